@@ -1,0 +1,160 @@
+//! Messages and their parts. Their serde form is stored in events and exports, so it is a promise.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One message of a conversation. It is immutable, and clones share it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Message(Arc<Content>);
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Content {
+    role: Role,
+    parts: Vec<Part>,
+}
+
+/// Who a message is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Instructions to the model.
+    System,
+    /// A person, or an event put into words.
+    User,
+    /// The model.
+    Assistant,
+    /// The result of a tool call.
+    Tool,
+}
+
+/// A piece of a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// Visible text.
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// The model asks for a tool.
+    ToolCall(ToolCall),
+    /// The answer to a call.
+    ToolResult(ToolResult),
+}
+
+/// A model's request to run a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Pairs the call with its result. It is never empty, and no two calls of a reply share one.
+    pub id: String,
+    /// The tool's model-facing name.
+    pub name: String,
+    /// A JSON object. If the model wrote something else, this is a string that holds what it wrote.
+    pub arguments: Value,
+}
+
+/// What a model reads in answer to one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    /// The id of the call.
+    pub call_id: String,
+    /// The name that the call used.
+    pub name: String,
+    /// The result, or the error.
+    pub content: String,
+    /// Whether `content` is an error.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+}
+
+impl Message {
+    /// A message of any parts.
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self(Arc::new(Content { role, parts }))
+    }
+
+    /// Instructions to the model.
+    pub fn system(text: impl Into<String>) -> Self {
+        Self::of_text(Role::System, text.into())
+    }
+
+    /// Text from a person.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::of_text(Role::User, text.into())
+    }
+
+    /// Text from the model.
+    pub fn assistant(text: impl Into<String>) -> Self {
+        Self::of_text(Role::Assistant, text.into())
+    }
+
+    /// The result of `call`.
+    pub fn tool_result(call: &ToolCall, content: impl Into<String>) -> Self {
+        Self::answer(call, content.into(), false)
+    }
+
+    /// Says that `call` failed.
+    pub fn tool_error(call: &ToolCall, error: impl Into<String>) -> Self {
+        Self::answer(call, error.into(), true)
+    }
+
+    /// Who it is from.
+    pub fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// Its parts, in order.
+    pub fn parts(&self) -> &[Part] {
+        &self.0.parts
+    }
+
+    /// Its visible text, joined with nothing between.
+    pub fn text(&self) -> String {
+        self.parts()
+            .iter()
+            .filter_map(|part| if let Part::Text { text, .. } = part { Some(&**text) } else { None })
+            .collect()
+    }
+
+    /// The calls that it makes, in order.
+    pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts().iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
+    }
+
+    /// The results that it carries, in order.
+    pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
+        self.parts().iter().filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
+    }
+
+    fn of_text(role: Role, text: String) -> Self {
+        Self::new(role, vec![Part::Text { text }])
+    }
+
+    fn answer(call: &ToolCall, content: String, is_error: bool) -> Self {
+        let result = ToolResult { call_id: call.id.clone(), name: call.name.clone(), content, is_error };
+        Self::new(Role::Tool, vec![Part::ToolResult(result)])
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message").field("role", &self.role()).field("parts", &self.parts()).finish()
+    }
+}
+
+impl From<&str> for Message {
+    fn from(text: &str) -> Self {
+        Self::user(text)
+    }
+}
+
+impl From<String> for Message {
+    fn from(text: String) -> Self {
+        Self::user(text)
+    }
+}

@@ -1,0 +1,47 @@
+//! A step: messages and tool declarations in, one reply out.
+//!
+//! This module owns the provider-neutral vocabulary. It knows no vendor and runs no tool.
+
+mod message;
+mod reply;
+mod request;
+
+use std::sync::Arc;
+
+pub use message::{Message, Part, Role, ToolCall, ToolResult};
+pub use reply::{Delta, Finish, ModelError, Reply, Usage};
+pub use request::{Request, ToolSpec};
+
+use crate::BoxFuture;
+
+/// Receives the pieces of a reply while it is being written.
+pub type OnDelta<'a> = &'a mut (dyn FnMut(Delta<'_>) + Send);
+
+/// A language model.
+pub trait Model: Send + Sync + 'static {
+    /// The model as `PROVIDER:NAME`, for events and logs.
+    fn name(&self) -> &str;
+
+    /// Asks for one reply. With `on_delta` the reply is streamed, and still returned whole at the end.
+    ///
+    /// Dropping the future abandons the request.
+    fn reply<'a>(
+        &'a self,
+        request: Request<'a>,
+        on_delta: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>>;
+}
+
+impl<M: Model + ?Sized> Model for Arc<M> {
+    fn name(&self) -> &str {
+        M::name(self)
+    }
+
+    fn reply<'a>(
+        &'a self,
+        request: Request<'a>,
+        on_delta: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        M::reply(self, request, on_delta)
+    }
+}
