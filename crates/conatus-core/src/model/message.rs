@@ -45,6 +45,41 @@ pub enum Part {
     ToolCall(ToolCall),
     /// The answer to a call.
     ToolResult(ToolResult),
+    /// What the model thought before it answered.
+    Reasoning(Reasoning),
+    /// A picture for the model to look at, in a user's message.
+    Image(Image),
+}
+
+/// A model's thinking. It is sent back unchanged to the provider that made it, and to no other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reasoning {
+    /// The provider that made it.
+    pub provider: String,
+    /// What can be read of it, which may be a summary or nothing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub text: String,
+    /// Signatures and the like, which only that provider understands.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub opaque: Value,
+}
+
+/// A picture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Image {
+    /// The picture itself.
+    Data {
+        /// Its type, such as `image/png`.
+        media_type: String,
+        /// Its bytes, in base64.
+        base64: String,
+    },
+    /// An address that the provider fetches.
+    Url {
+        /// The address.
+        url: String,
+    },
 }
 
 /// A model's request to run a tool.

@@ -3,14 +3,21 @@
 //! This module owns the provider-neutral vocabulary. It knows no vendor and runs no tool.
 
 mod message;
+mod output;
 mod reply;
 mod request;
+mod scripted;
+mod settings;
+mod tokens;
 
 use std::sync::Arc;
 
-pub use message::{Message, Part, Role, ToolCall, ToolResult};
+pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
+pub use output::{Mismatch, OutputSchema};
 pub use reply::{Delta, Finish, ModelError, Reply, Usage};
 pub use request::{Request, ToolSpec};
+pub use scripted::{Scripted, ScriptedReply, SeenRequest};
+pub use settings::{Effort, Output, Settings, ToolChoice};
 
 use crate::BoxFuture;
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Message;
+use super::{Message, Settings};
+
+static UNSET: Settings = Settings::new();
 
 /// One request to a model. It borrows the conversation, so making one copies nothing.
 #[derive(Clone, Copy, Debug)]
@@ -17,12 +19,14 @@ pub struct Request<'a> {
     pub messages: &'a [Message],
     /// The tools that the model may ask for.
     pub tools: &'a [ToolSpec],
+    /// How the model should answer.
+    pub settings: &'a Settings,
 }
 
 impl<'a> Request<'a> {
     /// A request to continue `messages`, with no tools.
     pub fn new(messages: &'a [Message]) -> Self {
-        Self { instructions: None, messages, tools: &[] }
+        Self { instructions: None, messages, tools: &[], settings: &UNSET }
     }
 
     /// Sets the instructions.
@@ -35,6 +39,12 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn tools(self, tools: &'a [ToolSpec]) -> Self {
         Self { tools, ..self }
+    }
+
+    /// Sets how the model should answer.
+    #[must_use]
+    pub fn settings(self, settings: &'a Settings) -> Self {
+        Self { settings, ..self }
     }
 }
 

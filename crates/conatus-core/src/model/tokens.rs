@@ -1,0 +1,50 @@
+//! Estimates of token counts, made without a tokenizer.
+
+use serde_json::Value;
+
+use super::{Message, Part, Request};
+
+/// What a chat template puts around a message, a call or a tool.
+const FRAMING: u64 = 4;
+
+/// Providers charge from about 100 to 1,600 tokens for an image, by its size.
+const IMAGE: u64 = 1_000;
+
+impl Request<'_> {
+    /// Roughly how many tokens a model reads for this request.
+    pub fn estimated_tokens(&self) -> u64 {
+        let instructions = self.instructions.map_or(0, |instructions| FRAMING + text(instructions));
+        let tools = self.tools.iter().map(|t| FRAMING + text(&t.name) + text(&t.description) + json(&t.parameters));
+        instructions + tools.sum::<u64>() + self.messages.iter().map(Message::estimated_tokens).sum::<u64>()
+    }
+}
+
+impl Message {
+    pub(super) fn estimated_tokens(&self) -> u64 {
+        FRAMING + self.parts().iter().map(part).sum::<u64>()
+    }
+}
+
+fn part(part: &Part) -> u64 {
+    match part {
+        Part::Text { text: words } => text(words),
+        Part::ToolCall(call) => FRAMING + text(&call.name) + json(&call.arguments),
+        Part::ToolResult(result) => FRAMING + text(&result.content),
+        Part::Reasoning(reasoning) => text(&reasoning.text),
+        Part::Image(_) => IMAGE,
+    }
+}
+
+/// English runs at about four bytes a token, and code and other scripts at about three.
+fn text(text: &str) -> u64 {
+    (text.len() as u64).div_ceil(3)
+}
+
+fn json(value: &Value) -> u64 {
+    match value {
+        Value::String(string) => 1 + text(string),
+        Value::Array(items) => 1 + items.iter().map(json).sum::<u64>(),
+        Value::Object(object) => 1 + object.iter().map(|(key, value)| 1 + text(key) + json(value)).sum::<u64>(),
+        _ => 2,
+    }
+}
