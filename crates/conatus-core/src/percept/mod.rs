@@ -1,0 +1,173 @@
+//! What an agent perceives, and where it is sent. This module knows no kernel.
+
+mod address;
+mod value;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use address::Address;
+pub(crate) use value::Shared;
+pub use value::ValueError;
+
+/// One work item for an agent: something that happened, a tick, a command or a job.
+///
+/// ```
+/// # use conatus_core::Percept;
+/// let percept = Percept::new("orders/placed", 1250).with_key("order-7").with_priority(1);
+/// assert_eq!(percept.payload::<u32>()?, 1250);
+/// # Ok::<(), conatus_core::ValueError>(())
+/// ```
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Percept {
+    topic: Cow<'static, str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    payload: Option<Shared>,
+    kind: Kind,
+    priority: i32,
+    // Most percepts have none of these, and mailboxes stay small without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    labels: Option<Box<Labels>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Labels {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    correlation: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
+}
+
+/// What sort of work a [`Percept`] is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Something happened.
+    #[default]
+    Percept,
+    /// Time has passed. A tick is not queued behind another of its topic that still waits.
+    Tick,
+    /// The agent is told to do something.
+    Command,
+    /// The agent is handed a piece of work.
+    Job,
+}
+
+impl Percept {
+    /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
+    pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
+        Self { payload: Some(Shared::new(payload)), ..Self::signal(topic) }
+    }
+
+    /// A percept without a payload.
+    pub fn signal(topic: impl Into<Cow<'static, str>>) -> Self {
+        Self { topic: topic.into(), payload: None, kind: Kind::Percept, priority: 0, labels: None }
+    }
+
+    /// Sets the kind.
+    #[must_use]
+    pub fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Sets the priority. Higher goes first, and the default is 0.
+    #[must_use]
+    pub fn with_priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Names the outside event, so that delivering it again is noticed and dropped.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        self.label(|labels| labels.id = Some(id.into()))
+    }
+
+    /// Picks the instance of each keyed agent that it is routed to, and the conversation of each assistant.
+    #[must_use]
+    pub fn with_key(self, key: impl Into<String>) -> Self {
+        self.label(|labels| labels.key = Some(key.into()))
+    }
+
+    /// Sets the moment after which handling it no longer starts.
+    #[must_use]
+    pub fn with_deadline(self, deadline: Timestamp) -> Self {
+        self.label(|labels| labels.deadline = Some(deadline))
+    }
+
+    /// Ties it to related work. What its handler sends, and the tools that it calls, inherit this.
+    #[must_use]
+    pub fn with_correlation(self, correlation: impl Into<String>) -> Self {
+        self.label(|labels| labels.correlation = Some(correlation.into()))
+    }
+
+    /// Adds a piece of metadata.
+    #[must_use]
+    pub fn with_metadata(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.label(|labels| drop(labels.metadata.insert(name.into(), value.into())))
+    }
+
+    /// What it is about, in segments split by `/`.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The payload as a `T`: a clone if it was sent as one, and otherwise converted through JSON.
+    /// No payload reads as JSON's `null`.
+    pub fn payload<T: DeserializeOwned + Clone + 'static>(&self) -> Result<T, ValueError> {
+        match &self.payload {
+            Some(payload) => payload.read(),
+            None => Shared::new(()).read(),
+        }
+    }
+
+    /// What sort of work it is.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// See [`with_priority`](Self::with_priority).
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    /// See [`with_id`](Self::with_id).
+    pub fn id(&self) -> Option<&str> {
+        self.labels.as_ref()?.id.as_deref()
+    }
+
+    /// See [`with_key`](Self::with_key).
+    pub fn key(&self) -> Option<&str> {
+        self.labels.as_ref()?.key.as_deref()
+    }
+
+    /// See [`with_deadline`](Self::with_deadline).
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.labels.as_ref()?.deadline
+    }
+
+    /// See [`with_correlation`](Self::with_correlation).
+    pub fn correlation(&self) -> Option<&str> {
+        self.labels.as_ref()?.correlation.as_deref()
+    }
+
+    /// See [`with_metadata`](Self::with_metadata).
+    pub fn metadata(&self, name: &str) -> Option<&str> {
+        self.labels.as_ref()?.metadata.get(name).map(String::as_str)
+    }
+
+    fn label(mut self, set: impl FnOnce(&mut Labels)) -> Self {
+        set(self.labels.get_or_insert_default());
+        self
+    }
+}

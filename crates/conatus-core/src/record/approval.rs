@@ -1,0 +1,235 @@
+//! Approvals: calls that wait for a person. They are rows, so waiting takes no task and outlives the process.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Page, Records, TIMERS, Timer};
+use crate::Address;
+use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
+
+pub(crate) const APPROVALS: Table = Table("approvals");
+/// The ids of the undecided ones.
+const PENDING: Table = Table("pending_approvals");
+/// Refusals kept with one approval. Without a bound, anyone who can press a button could fill the disk.
+const MAX_REFUSALS: usize = 100;
+
+/// A tool call that a person must decide on. It is bound to these exact arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// Names it to [`Records::decide`].
+    pub id: String,
+    /// The agent that wants to make the call. In a delegation, that is the specialist.
+    pub agent: String,
+    /// That agent's conversation, if it is an assistant.
+    pub conversation: Option<String>,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments that the tool will get.
+    pub arguments: Value,
+    /// Whether the call was begun before a crash, and may or may not have happened. Approving runs it again.
+    pub outcome_unknown: bool,
+    /// Who may decide. If empty, anyone who can reach the records may.
+    pub approvers: Vec<String>,
+    /// When it was raised.
+    pub requested_at: Timestamp,
+    /// When it expires, unless it is decided before.
+    pub expires_at: Timestamp,
+    /// The instance that waits. In a delegation, that is the coordinator at the top.
+    pub waiting: Address,
+    /// Attempts to decide by people who may not.
+    pub refusals: Vec<Refusal>,
+    /// How it ended, once it has.
+    pub decision: Option<Decision>,
+    /// When it ended.
+    pub decided_at: Option<Timestamp>,
+}
+
+/// A person tried to decide an approval that is not theirs to decide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Who.
+    pub by: String,
+    /// When.
+    pub at: Timestamp,
+}
+
+/// The answer to an [`Approval`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What was decided.
+    pub verdict: Verdict,
+    /// Who decided. Nobody did if it expired or was withdrawn.
+    pub by: Option<String>,
+    /// Why, in words that the model reads.
+    pub reason: Option<String>,
+}
+
+/// How an approval ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The call runs.
+    Approved,
+    /// A person said no.
+    Denied,
+    /// Nobody answered in time.
+    Expired,
+    /// The work that asked was cancelled.
+    Withdrawn,
+}
+
+impl Decision {
+    /// `by` lets the call run. The caller vouches for who that is.
+    pub fn approve(by: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Approved, by: Some(by.into()), reason: None }
+    }
+
+    /// `by` refuses the call.
+    pub fn deny(by: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Denied, ..Self::approve(by) }
+    }
+
+    /// Gives the reason.
+    #[must_use]
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    fn by_nobody(verdict: Verdict) -> Self {
+        Self { verdict, by: None, reason: None }
+    }
+}
+
+/// A decision was not taken.
+#[derive(Debug, thiserror::Error)]
+pub enum DecideError {
+    /// No approval has this id.
+    #[error("there is no approval with this id")]
+    Unknown,
+    /// It had already ended, in this way.
+    #[error("this approval has already {}", match .0 {
+        Verdict::Approved => "been approved",
+        Verdict::Denied => "been denied",
+        Verdict::Expired => "expired",
+        Verdict::Withdrawn => "been withdrawn",
+    })]
+    Closed(Verdict),
+    /// The person is not among its approvers. The attempt is recorded, and the approval stays open.
+    #[error("`{0}` is not among the approvers of this call")]
+    NotAllowed(String),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Approval {
+    /// Adds it to `batch` as pending, with a timer that wakes `waiting` when it expires.
+    pub(crate) fn raise(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        batch.put(APPROVALS, &self.id, encode(self)?).put(PENDING, &self.id, "null");
+        self.wake_at(self.expires_at, batch)
+    }
+
+    /// Adds to `batch` the removal of the wake that its decision set, once the decision has been taken up.
+    pub(crate) fn taken_up(&self, batch: &mut Batch) {
+        batch.delete(TIMERS, Timer::key(Timestamp::UNIX_EPOCH, &self.id));
+    }
+
+    fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+        batch.put(TIMERS, Timer::key(due, &self.id), encode(&Timer { due, to: self.waiting.clone(), percept: None })?);
+        Ok(())
+    }
+
+    fn close(&mut self, decision: Decision, now: Timestamp) {
+        self.decision = Some(decision);
+        self.decided_at = Some(now);
+    }
+}
+
+impl Records {
+    /// The approvals that wait for a decision, oldest first.
+    pub async fn pending_approvals(&self, after: Option<&str>, limit: usize) -> Result<Page<Approval>, StoreError> {
+        let ids = self.page::<()>(PENDING, Scan::page(after, limit)).await?;
+        let now = self.clock().now();
+        let mut items = Vec::new();
+        for (id, ()) in ids.items {
+            items.extend(self.approval(&id).await?.filter(|found| found.decision.is_none() && now < found.expires_at));
+        }
+        Ok(Page { items, next: ids.next })
+    }
+
+    /// One approval, pending or ended.
+    pub async fn approval(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        self.row(APPROVALS, id).await
+    }
+
+    /// Stores a decision. The host that runs now, or the next one to start, then continues the work that waited.
+    pub async fn decide(&self, id: &str, decision: Decision) -> Result<Approval, DecideError> {
+        let by = decision.by.clone().unwrap_or_default();
+        let mut outcome = Ok(());
+        let approval = self
+            .amend(id, |approval, now| {
+                outcome = if let Some(earlier) = &approval.decision {
+                    Err(DecideError::Closed(earlier.verdict))
+                } else if approval.approvers.is_empty() || approval.approvers.contains(&by) {
+                    approval.close(decision.clone(), now);
+                    Ok(())
+                } else {
+                    if approval.refusals.len() < MAX_REFUSALS {
+                        approval.refusals.push(Refusal { by: by.clone(), at: now });
+                    }
+                    Err(DecideError::NotAllowed(by.clone()))
+                };
+            })
+            .await?;
+        outcome.and(approval.ok_or(DecideError::Unknown))
+    }
+
+    /// The approval as it stands, after recording its expiry if that is due.
+    pub(crate) async fn settle(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        self.amend(id, |_, _| {}).await
+    }
+
+    /// Ends the approval as withdrawn, unless it has ended already.
+    pub(crate) async fn withdraw(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        self.amend(id, |approval, now| {
+            if approval.decision.is_none() {
+                approval.close(Decision::by_nobody(Verdict::Withdrawn), now);
+            }
+        })
+        .await
+    }
+
+    /// Changes one approval atomically, expiry first, and wakes whoever waits if anything changed.
+    async fn amend(
+        &self,
+        id: &str,
+        mut change: impl FnMut(&mut Approval, Timestamp) + Send,
+    ) -> Result<Option<Approval>, StoreError> {
+        loop {
+            let Some(row) = self.store().get(APPROVALS, id).await? else { return Ok(None) };
+            let before: Approval = decode(&row)?;
+            let (mut after, now) = (before.clone(), self.clock().now());
+            if after.decision.is_none() && now >= after.expires_at {
+                after.close(Decision::by_nobody(Verdict::Expired), after.expires_at);
+            }
+            change(&mut after, now);
+            if after == before {
+                return Ok(Some(after));
+            }
+            let mut batch = Batch::default();
+            batch.expect(APPROVALS, id, Some(row)).put(APPROVALS, id, encode(&after)?);
+            if after.decision.is_some() {
+                batch.delete(PENDING, id).delete(TIMERS, Timer::key(after.expires_at, id));
+            }
+            after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
+            match self.commit(batch).await {
+                Err(StoreError::Conflict) => {}
+                other => return other.map(|()| Some(after)),
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The record: what a store's rows and events mean, and how to read them.
+//!
+//! This module knows no kernel and no model. Hosts, assistants, the API and the command all go through it.
+
+mod approval;
+mod timer;
+
+use std::sync::Arc;
+
+pub use approval::{Approval, DecideError, Decision, Refusal, Verdict};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub(crate) use timer::{TIMERS, Timer};
+use tokio::sync::Notify;
+
+use crate::store::{Batch, MemoryStore, Scan, Store, StoreError, Table, Write, decode};
+use crate::{BoxFuture, Clock};
+
+/// The most items that one page of a list holds.
+const MAX_PAGE: usize = 1000;
+
+/// Conversations, approvals and dead letters, kept in a store. Clones share them.
+#[derive(Clone)]
+pub struct Records(Arc<Inner>);
+
+struct Inner {
+    store: Box<dyn Store>,
+    lasting: bool,
+    clock: Clock,
+    ids: Mutex<(u16, fastrand::Rng)>,
+    timer_set: Notify,
+}
+
+/// One page of a list.
+#[derive(Clone, Debug, Serialize)]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// What to pass as `after` for the next page, if there may be one.
+    pub next: Option<String>,
+}
+
+impl Records {
+    /// The records in `store`.
+    pub fn new(store: impl Store) -> Self {
+        Self::with(Some(Box::new(store)), Clock::system(), None)
+    }
+
+    /// Without a store, records are kept in memory. Without a seed, ids are random.
+    pub(crate) fn with(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
+        let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);
+        Self(Arc::new(Inner {
+            lasting: store.is_some(),
+            store: store.unwrap_or_else(|| Box::new(MemoryStore::new())),
+            clock,
+            ids: Mutex::new((0, fastrand::Rng::with_seed(seed))),
+            timer_set: Notify::new(),
+        }))
+    }
+
+    /// The store, for tables of your own.
+    pub fn store(&self) -> &dyn Store {
+        &*self.0.store
+    }
+
+    /// The clock that stamps and expires records.
+    pub fn clock(&self) -> Clock {
+        self.0.clock
+    }
+
+    /// Whether the user chose a store.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.0.lasting
+    }
+
+    /// 32 hex digits. Later ids sort later, which keeps a store's inserts together.
+    pub(crate) fn new_id(&self) -> String {
+        let millis = self.clock().now().as_millisecond().max(0);
+        let (count, random) = &mut *self.0.ids.lock();
+        *count = count.wrapping_add(1);
+        format!("{millis:012x}{count:04x}{:016x}", random.u64(..))
+    }
+
+    /// Like [`Store::commit`], and tells the host of any timer that the batch sets.
+    pub(crate) fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        let sets_timer = batch.writes.iter().any(|write| matches!(write, Write::Put { table: TIMERS, .. }));
+        let committed = self.store().commit(batch);
+        if sets_timer {
+            self.0.timer_set.notify_one();
+        }
+        committed
+    }
+
+    /// Resolves when a timer may have been set since it last resolved, and can be read.
+    pub(crate) async fn timer_set(&self) {
+        self.0.timer_set.notified().await;
+        // Batches apply in order, so this one resolves after the one that set the timer. If it fails, so did that.
+        self.store().commit(Batch::default()).await.ok();
+    }
+
+    pub(crate) async fn row<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>, StoreError> {
+        self.store().get(table, key).await?.as_deref().map(decode).transpose()
+    }
+
+    /// One page of (key, row).
+    pub(crate) async fn page<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        scan: Scan<'_>,
+    ) -> Result<Page<(String, T)>, StoreError> {
+        let limit = scan.limit.clamp(1, MAX_PAGE);
+        let rows = self.store().scan(table, Scan { limit, ..scan }).await?;
+        let next = rows.last().filter(|_| rows.len() == limit).map(|(key, _)| key.clone());
+        let items = rows.into_iter().map(|(key, row)| Ok((key, decode(&row)?))).collect::<Result<_, StoreError>>()?;
+        Ok(Page { items, next })
+    }
+}
+
+impl std::fmt::Debug for Records {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Records").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,68 @@
+//! A set of changes that a store applies as one.
+
+use std::ops::RangeInclusive;
+
+use super::Table;
+use crate::event::Event;
+
+/// Changes that take effect together and in order, or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// The changes.
+    pub writes: Vec<Write>,
+}
+
+/// One change, or one condition, of a [`Batch`].
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Write {
+    /// Adds an event to its conversation. It is a conflict unless its sequence is one above the highest there.
+    Append(Event),
+    /// Removes those events of a conversation whose sequences are in a range.
+    Forget { conversation: String, sequences: RangeInclusive<u64> },
+    /// Inserts or replaces a row. The value is JSON.
+    Put { table: Table, key: String, value: String },
+    /// Removes a row, if it is there.
+    Delete { table: Table, key: String },
+    /// Removes every row whose key begins with a prefix.
+    DeletePrefix { table: Table, prefix: String },
+    /// Is a conflict unless, before the batch, the row has exactly this value, or is absent for `None`.
+    Expect { table: Table, key: String, value: Option<String> },
+}
+
+impl Batch {
+    /// Adds a [`Write::Append`].
+    pub fn append(&mut self, event: Event) -> &mut Self {
+        self.push(Write::Append(event))
+    }
+
+    /// Adds a [`Write::Forget`].
+    pub fn forget(&mut self, conversation: impl Into<String>, sequences: RangeInclusive<u64>) -> &mut Self {
+        self.push(Write::Forget { conversation: conversation.into(), sequences })
+    }
+
+    /// Adds a [`Write::Put`].
+    pub fn put(&mut self, table: Table, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.push(Write::Put { table, key: key.into(), value: value.into() })
+    }
+
+    /// Adds a [`Write::Delete`].
+    pub fn delete(&mut self, table: Table, key: impl Into<String>) -> &mut Self {
+        self.push(Write::Delete { table, key: key.into() })
+    }
+
+    /// Adds a [`Write::DeletePrefix`].
+    pub fn delete_prefix(&mut self, table: Table, prefix: impl Into<String>) -> &mut Self {
+        self.push(Write::DeletePrefix { table, prefix: prefix.into() })
+    }
+
+    /// Adds a [`Write::Expect`].
+    pub fn expect(&mut self, table: Table, key: impl Into<String>, value: Option<String>) -> &mut Self {
+        self.push(Write::Expect { table, key: key.into(), value })
+    }
+
+    fn push(&mut self, write: Write) -> &mut Self {
+        self.writes.push(write);
+        self
+    }
+}

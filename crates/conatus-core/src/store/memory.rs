@@ -1,0 +1,121 @@
+//! The store that lasts as long as the process.
+
+use std::collections::{BTreeMap, HashMap};
+use std::future::ready;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Batch, Scan, Store, StoreError, Table, Write};
+use crate::BoxFuture;
+use crate::event::Event;
+
+/// Keeps everything in memory. Clones share it, so a test can start a second host on what the one before left.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryStore(Arc<Mutex<Contents>>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    tables: HashMap<Table, BTreeMap<String, String>>,
+    logs: HashMap<Arc<str>, Vec<Event>>,
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl Contents {
+    fn row(&self, table: Table, key: &str) -> Option<&String> {
+        self.tables.get(&table)?.get(key)
+    }
+
+    fn allows(&self, batch: &Batch) -> bool {
+        let mut appended: Vec<(&str, u64)> = Vec::new();
+        batch.writes.iter().all(|write| match write {
+            Write::Expect { table, key, value } => self.row(*table, key) == value.as_ref(),
+            Write::Append(event) => {
+                let id = &*event.conversation;
+                let stored = || self.logs.get(id).and_then(|log| log.last()).map_or(0, |last| last.sequence);
+                let last = appended.iter().rfind(|(other, _)| *other == id).map_or_else(stored, |(_, last)| *last);
+                appended.push((id, event.sequence));
+                last.checked_add(1) == Some(event.sequence)
+            }
+            _ => true,
+        })
+    }
+
+    fn apply(&mut self, write: Write) {
+        match write {
+            Write::Append(event) => self.logs.entry(event.conversation.clone()).or_default().push(event),
+            Write::Forget { conversation, sequences } => {
+                let Some(log) = self.logs.get_mut(&*conversation) else { return };
+                log.retain(|event| !sequences.contains(&event.sequence));
+                if log.is_empty() {
+                    self.logs.remove(&*conversation);
+                }
+            }
+            Write::Put { table, key, value } => drop(self.tables.entry(table).or_default().insert(key, value)),
+            Write::Delete { table, key } => drop(self.tables.entry(table).or_default().remove(&key)),
+            Write::DeletePrefix { table, prefix } => {
+                let rows = self.tables.entry(table).or_default();
+                let keys: Vec<_> =
+                    select(rows, Scan::prefix(&prefix)).into_iter().map(|(key, _)| key.clone()).collect();
+                for key in keys {
+                    rows.remove(&key);
+                }
+            }
+            Write::Expect { .. } => {}
+        }
+    }
+}
+
+fn select<'a>(rows: &'a BTreeMap<String, String>, scan: Scan<'_>) -> Vec<(&'a String, &'a String)> {
+    let matches = |(key, _): &(&String, &String)| key.starts_with(scan.prefix);
+    let from_prefix = Bound::Included(scan.prefix);
+    if !scan.reverse {
+        let start = scan.after.filter(|after| *after >= scan.prefix).map_or(from_prefix, Bound::Excluded);
+        return rows.range::<str, _>((start, Bound::Unbounded)).take_while(matches).take(scan.limit).collect();
+    }
+    if scan.after.is_some_and(|after| after <= scan.prefix) {
+        return Vec::new();
+    }
+    let end = scan.after.map_or(Bound::Unbounded, Bound::Excluded);
+    rows.range::<str, _>((from_prefix, end)).rev().filter(matches).take(scan.limit).collect()
+}
+
+impl Store for MemoryStore {
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        let mut contents = self.0.lock();
+        if !contents.allows(&batch) {
+            return Box::pin(ready(Err(StoreError::Conflict)));
+        }
+        batch.writes.into_iter().for_each(|write| contents.apply(write));
+        Box::pin(ready(Ok(())))
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        Box::pin(ready(Ok(self.0.lock().row(table, key).cloned())))
+    }
+
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        let contents = self.0.lock();
+        let rows = contents.tables.get(&table).map(|rows| select(rows, scan)).unwrap_or_default();
+        Box::pin(ready(Ok(rows.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect())))
+    }
+
+    fn events<'a>(
+        &'a self,
+        conversation: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+        let contents = self.0.lock();
+        let log = contents.logs.get(conversation).map(Vec::as_slice).unwrap_or_default();
+        let start = log.partition_point(|event| event.sequence <= after);
+        Box::pin(ready(Ok(log[start..].iter().take(limit).cloned().collect())))
+    }
+}

@@ -1,0 +1,123 @@
+//! The seam to storage: logs of events, and tables of rows, changed by atomic batches.
+//!
+//! A store knows nothing of what the rows mean. Inbox, timers, approvals and the rest are written once, on top of it.
+
+mod batch;
+mod memory;
+
+use std::sync::Arc;
+
+pub use batch::{Batch, Write};
+pub use memory::MemoryStore;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::BoxFuture;
+use crate::event::Event;
+
+/// Keeps what must outlive the process.
+pub trait Store: Send + Sync + 'static {
+    /// Applies all of `batch` or none of it, and resolves once it would survive a crash.
+    ///
+    /// Batches take effect in the order of the calls, whether or not their futures are polled. A read sees every
+    /// batch that has resolved.
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>>;
+
+    /// The value of one row.
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>>;
+
+    /// Rows as (key, value), in the byte order of their keys.
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>>;
+
+    /// Up to `limit` events of a conversation whose sequence is above `after`, in order.
+    fn events<'a>(
+        &'a self,
+        conversation: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>>;
+}
+
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        S::commit(self, batch)
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        S::get(self, table, key)
+    }
+
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        S::scan(self, table, scan)
+    }
+
+    fn events<'a>(
+        &'a self,
+        conversation: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+        S::events(self, conversation, after, limit)
+    }
+}
+
+/// The name of a set of rows: lowercase letters and `_`. A table exists once something is put in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Table(pub &'static str);
+
+/// Which rows of a table to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan<'a> {
+    /// Keys must begin with this.
+    pub prefix: &'a str,
+    /// The last key of the page before: the rows come after it, in the direction of the scan.
+    pub after: Option<&'a str>,
+    /// The most rows to return.
+    pub limit: usize,
+    /// Whether to go from the highest key down.
+    pub reverse: bool,
+}
+
+impl<'a> Scan<'a> {
+    /// Every row whose key begins with `prefix`.
+    pub fn prefix(prefix: &'a str) -> Self {
+        Self { prefix, after: None, limit: usize::MAX, reverse: false }
+    }
+
+    /// One page of a whole table.
+    pub fn page(after: Option<&'a str>, limit: usize) -> Self {
+        Self { prefix: "", after, limit, reverse: false }
+    }
+}
+
+/// A store did not do what it was asked. A batch that fails has changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// An expectation of the batch did not hold, or an event was out of sequence.
+    #[error("another writer changed the record in the meantime")]
+    Conflict,
+    /// A value cannot be stored, or a stored one cannot be read. Trying again will not help.
+    #[error("{0}")]
+    Invalid(String),
+    /// The storage failed, for the reason given.
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+/// The JSON reader stops at 128 levels, and what is stored must be readable.
+const MAX_DEPTH: usize = 120;
+
+/// The JSON of a value, for a row or an event. It refuses what [`decode`] could not read back.
+pub fn encode(value: &impl Serialize) -> Result<String, StoreError> {
+    let refuse = |cause: &dyn std::fmt::Display| StoreError::Invalid(format!("the value cannot be stored: {cause}"));
+    let json = serde_json::to_string(value).map_err(|cause| refuse(&cause))?;
+    if json.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > MAX_DEPTH {
+        serde_json::from_str::<serde_json::Value>(&json).map_err(|_| refuse(&"it is nested too deeply"))?;
+    }
+    Ok(json)
+}
+
+/// The value of a row or an event, from its JSON.
+pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, StoreError> {
+    serde_json::from_str(json).map_err(|cause| StoreError::Invalid(format!("a stored record cannot be read: {cause}")))
+}
