@@ -3,11 +3,13 @@
 //! A store knows nothing of what the rows mean. Inbox, timers, approvals and the rest are written once, on top of it.
 
 mod batch;
+mod folder;
 mod memory;
 
 use std::sync::Arc;
 
 pub use batch::{Batch, Write};
+pub use folder::{Folder, OpenError};
 pub use memory::MemoryStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,0 +1,224 @@
+//! The embedded store of Conatus: one SQLite file in a folder.
+//!
+//! This crate knows events and rows, and nothing of what they mean.
+
+mod file;
+mod read;
+mod write;
+
+use std::future::ready;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use conatus_core::BoxFuture;
+use conatus_core::event::Event;
+pub use conatus_core::store::OpenError;
+use conatus_core::store::{Batch, Folder, Scan, Store, StoreError, Table};
+use parking_lot::{Mutex, RwLock};
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+/// With two, a long read such as a backup does not hold up the others.
+const READERS: usize = 2;
+
+/// Keeps everything in `conatus.db`, in a folder that it owns. Clones share it, and dropping the last one closes it.
+///
+/// A batch resolves once it is on the disk. Batches that arrive together share one flush.
+///
+/// ```
+/// use conatus_core::store::{Batch, Store, Table};
+/// use conatus_sqlite::SqliteStore;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let store = SqliteStore::open(&folder)?;
+/// let mut batch = Batch::default();
+/// batch.put(Table("notes"), "greeting", r#""hello""#);
+/// store.commit(batch).await?;
+///
+/// let beside = SqliteStore::open_read_only(&folder)?;
+/// assert_eq!(beside.get(Table("notes"), "greeting").await?.as_deref(), Some(r#""hello""#));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct SqliteStore(Arc<RwLock<Option<Open>>>);
+
+type Read = Box<dyn FnOnce(&Connection) + Send>;
+
+/// The fields drop in order: the readers end, then the writer, whose connection folds the log into the file as the
+/// last one to close, and only then is the folder free.
+struct Open {
+    readers: Workers<Read>,
+    owner: Option<(Workers<write::Commit>, Folder)>,
+}
+
+impl SqliteStore {
+    /// Opens the store in `folder` as its one owner, and creates both if need be.
+    ///
+    /// Fails with [`OpenError::InUse`] while there is another owner. No refusal changes what is stored.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let folder = Folder::own(folder.as_ref())?;
+        let path = folder.path().join(file::NAME);
+        let connection = file::open_to_write(&folder)?;
+        let writer = Workers::start("conatus-write", &path, vec![connection], write::serve)?;
+        Self::with_readers(&path, Some((writer, folder)))
+    }
+
+    /// Opens an existing store to read it or back it up, whether or not it has an owner. Commits fail.
+    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
+        Self::with_readers(&file::find(folder.as_ref())?, None)
+    }
+
+    fn with_readers(path: &Path, owner: Option<(Workers<write::Commit>, Folder)>) -> Result<Self, OpenError> {
+        let connections = (0..READERS).map(|_| file::connect(path)).collect::<Result<_, _>>();
+        let connections = connections.map_err(|cause| file::refusal(path, &cause))?;
+        let readers = Workers::start("conatus-read", path, connections, |connection, queue: &Queue<Read>| {
+            let next = || queue.lock().recv();
+            while let Ok(read) = next() {
+                read(connection);
+            }
+        })?;
+        Ok(Self(Arc::new(RwLock::new(Some(Open { readers, owner })))))
+    }
+
+    /// Copies the store, as it is at one moment, into `folder`, which can then be opened like any other.
+    ///
+    /// Commits go on meanwhile. A folder that already holds a store is refused, and a failure leaves no half copy.
+    pub async fn backup(&self, folder: impl Into<PathBuf>) -> Result<(), StoreError> {
+        let folder = folder.into();
+        self.read(move |connection| {
+            file::backup(connection, &folder)
+                .map_err(|cause| StoreError::Failed(format!("no backup was made: {cause}")))
+        })
+        .await
+    }
+
+    /// Finishes what was begun and frees the folder, without waiting for the last clone to be dropped.
+    ///
+    /// It blocks the thread until then. Later calls to any clone fail.
+    pub fn close(&self) {
+        let open = self.0.write().take();
+        drop(open);
+    }
+
+    fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, StoreError>> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(open) = &*self.0.read() {
+            open.readers.send(Box::new(move |connection| drop(reply.send(read(connection)))));
+        }
+        answered(answer)
+    }
+}
+
+impl Store for SqliteStore {
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        let (reply, answer) = oneshot::channel();
+        let commit = match write::Commit::new(batch, reply) {
+            Ok(commit) => commit,
+            Err(error) => return Box::pin(ready(Err(error))),
+        };
+        match &*self.0.read() {
+            Some(Open { owner: Some((writer, _)), .. }) => writer.send(commit),
+            Some(_) => return Box::pin(ready(Err(StoreError::Invalid("the store was opened read-only".into())))),
+            None => {}
+        }
+        answered(answer)
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        let key = key.to_owned();
+        self.read(move |connection| read::row(connection, table, &key).map_err(failed))
+    }
+
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        let keys = read::Keys::of(scan);
+        let Scan { limit, reverse, .. } = scan;
+        self.read(move |connection| read::rows(connection, table, &keys, limit, reverse).map_err(failed))
+    }
+
+    fn events<'a>(
+        &'a self,
+        conversation: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+        let conversation = Arc::from(conversation);
+        self.read(move |connection| read::events(connection, &conversation, after, limit))
+    }
+}
+
+impl std::fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SqliteStore").finish_non_exhaustive()
+    }
+}
+
+fn answered<T: Send + 'static>(
+    answer: oneshot::Receiver<Result<T, StoreError>>,
+) -> BoxFuture<'static, Result<T, StoreError>> {
+    Box::pin(async { answer.await.unwrap_or_else(|_| Err(StoreError::Failed("it is closed".into()))) })
+}
+
+fn failed(cause: rusqlite::Error) -> StoreError {
+    if file::is_damage(&cause) {
+        return StoreError::Failed(format!("`{}` is damaged ({cause}): restore it from a backup", file::NAME));
+    }
+    StoreError::Failed(cause.to_string())
+}
+
+/// SQLite's integers are signed. No count or sequence that is stored comes near their limit.
+fn clamp(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+type Queue<T> = Mutex<mpsc::Receiver<T>>;
+
+/// Threads with a connection each and one queue. Dropping this waits until they have emptied the queue and closed.
+struct Workers<T> {
+    jobs: Option<mpsc::Sender<T>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl<T: Send + 'static> Workers<T> {
+    fn start(
+        name: &str,
+        path: &Path,
+        connections: Vec<Connection>,
+        serve: fn(&Connection, &Queue<T>),
+    ) -> Result<Self, OpenError> {
+        let (jobs, queue) = mpsc::channel();
+        let queue = Arc::new(Mutex::new(queue));
+        let mut workers = Self { jobs: Some(jobs), threads: Vec::new() };
+        for connection in connections {
+            let queue = queue.clone();
+            let thread = thread::Builder::new().name(name.into()).spawn(move || {
+                serve(&connection, &queue);
+                // One at a time: of two that close together, neither may find that it is the last.
+                let _turn = queue.lock();
+                drop(connection);
+            });
+            workers.threads.push(thread.map_err(|cause| OpenError::failed(path, cause))?);
+        }
+        Ok(workers)
+    }
+
+    /// A job that no thread can take is dropped, which its caller sees.
+    fn send(&self, job: T) {
+        if let Some(jobs) = &self.jobs {
+            jobs.send(job).ok();
+        }
+    }
+}
+
+impl<T> Drop for Workers<T> {
+    fn drop(&mut self) {
+        self.jobs = None;
+        for thread in self.threads.drain(..) {
+            thread.join().ok();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The queries.
+
+use std::sync::Arc;
+
+use conatus_core::Timestamp;
+use conatus_core::event::Event;
+use conatus_core::store::{Scan, StoreError, Table, decode};
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use crate::{clamp, failed};
+
+/// The keys from `first` up to, but not including, `end`.
+pub(crate) struct Keys {
+    pub(crate) first: Vec<u8>,
+    pub(crate) end: Vec<u8>,
+}
+
+impl Keys {
+    pub(crate) fn of(scan: Scan<'_>) -> Self {
+        // No UTF-8 holds the byte 0xFF, and a key followed by a zero is the lowest above it.
+        let mut keys = Self { first: scan.prefix.into(), end: [scan.prefix.as_bytes(), &[0xFF]].concat() };
+        match scan.after {
+            Some(after) if scan.reverse => keys.end = keys.end.min(after.into()),
+            Some(after) => keys.first = keys.first.max([after.as_bytes(), &[0]].concat()),
+            None => {}
+        }
+        keys
+    }
+}
+
+/// Binds bytes as text, which SQLite compares byte by byte.
+pub(crate) fn text(bytes: &[u8]) -> ToSqlOutput<'_> {
+    ToSqlOutput::Borrowed(ValueRef::Text(bytes))
+}
+
+pub(crate) fn row(connection: &Connection, table: Table, key: &str) -> rusqlite::Result<Option<String>> {
+    let mut select = connection.prepare_cached("SELECT json FROM rows WHERE tbl = ? AND key = ?")?;
+    select.query_row([table.0, key], |row| row.get(0)).optional()
+}
+
+pub(crate) fn rows(
+    connection: &Connection,
+    table: Table,
+    keys: &Keys,
+    limit: usize,
+    reverse: bool,
+) -> rusqlite::Result<Vec<(String, String)>> {
+    let mut select = connection.prepare_cached(if reverse {
+        "SELECT key, json FROM rows WHERE tbl = ? AND key >= ? AND key < ? ORDER BY key DESC"
+    } else {
+        "SELECT key, json FROM rows WHERE tbl = ? AND key >= ? AND key < ? ORDER BY key"
+    })?;
+    let bounds = params![table.0, text(&keys.first), text(&keys.end)];
+    select.query_map(bounds, |row| Ok((row.get(0)?, row.get(1)?)))?.take(limit).collect()
+}
+
+pub(crate) fn events(
+    connection: &Connection,
+    conversation: &Arc<str>,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<Event>, StoreError> {
+    let sql = "SELECT sequence, version, turn, round, second, nanosecond, json FROM logs JOIN events USING (log)
+        WHERE conversation = ? AND sequence > ? ORDER BY sequence";
+    let mut select = connection.prepare_cached(sql).map_err(failed)?;
+    let events = select.query_map(params![&**conversation, clamp(after)], |row| event(conversation, row));
+    events.map_err(failed)?.take(limit).map(|event| event.map_err(failed)?).collect()
+}
+
+fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Event, StoreError>> {
+    let sequence = row.get::<_, i64>(0)?.unsigned_abs();
+    let (version, turn, round) = (row.get(1)?, row.get(2)?, row.get(3)?);
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        StoreError::Invalid(format!("event {sequence} (version {version}) of conversation {conversation:?}: {cause}"))
+    };
+    let at = Timestamp::new(row.get(4)?, row.get(5)?).map_err(|cause| unreadable(&cause));
+    let kind = decode(&row.get::<_, String>(6)?).map_err(|cause| unreadable(&cause));
+    Ok(at.and_then(|at| {
+        let mut event = Event::new(conversation.clone(), sequence, at, kind?);
+        (event.version, event.turn, event.round) = (version, turn, round);
+        Ok(event)
+    }))
+}

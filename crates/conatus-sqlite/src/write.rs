@@ -1,0 +1,157 @@
+//! The writer: takes the batches that have queued up, and gives them one transaction and one flush.
+
+use std::collections::HashMap;
+
+use conatus_core::store::{Batch, Scan, StoreError, Write, encode};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use tokio::sync::oneshot;
+
+use crate::read::{self, Keys, text};
+use crate::{Queue, clamp, failed};
+
+/// The most batches in one flush, which bounds how long the first of them waits.
+const MAX_GROUP: usize = 1024;
+
+/// A batch on its way to the writer.
+pub(crate) struct Commit {
+    writes: Vec<Write>,
+    /// The JSON of each appended event's kind. Callers encode it, since they are many and the writer is one.
+    kinds: Vec<String>,
+    reply: oneshot::Sender<Result<(), StoreError>>,
+}
+
+impl Commit {
+    pub(crate) fn new(batch: Batch, reply: oneshot::Sender<Result<(), StoreError>>) -> Result<Self, StoreError> {
+        let kinds = batch.writes.iter().filter_map(|write| match write {
+            Write::Append(event) => Some(encode(&event.kind)),
+            _ => None,
+        });
+        Ok(Self { kinds: kinds.collect::<Result<_, _>>()?, writes: batch.writes, reply })
+    }
+}
+
+pub(crate) fn serve(connection: &Connection, queue: &Queue<Commit>) {
+    let queue = queue.lock();
+    while let Ok(first) = queue.recv() {
+        if first.writes.is_empty() {
+            first.reply.send(Ok(())).ok();
+            continue;
+        }
+        let mut group = vec![first];
+        let flushed = flush(connection, &mut group, &mut queue.try_iter().take(MAX_GROUP - 1)).map_err(failed);
+        if flushed.is_err() {
+            // SQLite may have rolled back already. Folding the log lets the next flush reuse its room on a full disk.
+            run(connection, "ROLLBACK", []).ok();
+            connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+        }
+        // A conflict is reported no sooner than a success: its cause may be a batch of this group.
+        for (index, commit) in group.into_iter().enumerate() {
+            let outcome = match &flushed {
+                Ok(applied) if applied[index] => Ok(()),
+                Ok(_) => Err(StoreError::Conflict),
+                Err(error) => Err(error.clone()),
+            };
+            commit.reply.send(outcome).ok();
+        }
+    }
+}
+
+/// Applies `group`, adding to it what arrives meanwhile, and says of each batch whether its conditions held.
+fn flush(
+    connection: &Connection,
+    group: &mut Vec<Commit>,
+    arrivals: &mut impl Iterator<Item = Commit>,
+) -> rusqlite::Result<Vec<bool>> {
+    run(connection, "BEGIN IMMEDIATE", [])?;
+    let mut applied = Vec::new();
+    while let Some(commit) = group.get(applied.len()) {
+        applied.push(apply(connection, commit)?);
+        group.extend(arrivals.next());
+    }
+    run(connection, "COMMIT", [])?;
+    Ok(applied)
+}
+
+/// The end of a conversation's log.
+#[derive(Clone, Copy, Default)]
+struct Tail {
+    /// Its number, if it has events.
+    log: Option<i64>,
+    sequence: u64,
+}
+
+/// Every condition is checked before anything is written, so a conflict leaves nothing to undo.
+fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
+    let mut tails: HashMap<&str, Tail> = HashMap::new();
+    for write in &commit.writes {
+        match write {
+            Write::Expect { table, key, value } if read::row(connection, *table, key)? != *value => return Ok(false),
+            Write::Append(event) => {
+                let id = &*event.conversation;
+                let tail = tails.get(id).copied().map_or_else(|| tail(connection, id), Ok)?;
+                if tail.sequence + 1 != event.sequence {
+                    return Ok(false);
+                }
+                tails.insert(id, Tail { sequence: event.sequence, ..tail });
+            }
+            _ => {}
+        }
+    }
+
+    let mut kinds = commit.kinds.iter();
+    for write in &commit.writes {
+        match write {
+            Write::Append(event) => {
+                let tail = tails.entry(&event.conversation).or_default();
+                let log = tail.log.map_or_else(|| begin_log(connection, &event.conversation), Ok)?;
+                tail.log = Some(log);
+                let (sequence, second, nano) =
+                    (clamp(event.sequence), event.at.as_second(), event.at.subsec_nanosecond());
+                let values = params![log, sequence, event.version, event.turn, event.round, second, nano, kinds.next()];
+                run(connection, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+            }
+            Write::Forget { conversation, sequences } => {
+                let Some(log) = tail(connection, conversation)?.log else { continue };
+                let values = [log, clamp(*sequences.start()), clamp(*sequences.end())];
+                run(connection, "DELETE FROM events WHERE log = ? AND sequence BETWEEN ? AND ?", values)?;
+                let sql = "DELETE FROM logs WHERE conversation = ? AND NOT EXISTS (SELECT 1 FROM events WHERE log = ?)";
+                if run(connection, sql, params![conversation, log])? > 0 {
+                    tails.remove(&**conversation);
+                }
+            }
+            Write::Put { table, key, value } => {
+                let sql = "INSERT INTO rows VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
+                run(connection, sql, [table.0, key, value])?;
+            }
+            Write::Delete { table, key } => {
+                run(connection, "DELETE FROM rows WHERE tbl = ? AND key = ?", [table.0, key])?;
+            }
+            Write::DeletePrefix { table, prefix } => {
+                let keys = Keys::of(Scan::prefix(prefix));
+                let values = params![table.0, text(&keys.first), text(&keys.end)];
+                run(connection, "DELETE FROM rows WHERE tbl = ? AND key >= ? AND key < ?", values)?;
+            }
+            Write::Expect { .. } => {}
+        }
+    }
+    Ok(true)
+}
+
+fn tail(connection: &Connection, conversation: &str) -> rusqlite::Result<Tail> {
+    let sql = "SELECT log, (SELECT max(sequence) FROM events WHERE log = logs.log) FROM logs WHERE conversation = ?";
+    let tail = connection
+        .prepare_cached(sql)?
+        .query_row([conversation], |row| Ok(Tail { log: row.get(0)?, sequence: row.get::<_, i64>(1)?.unsigned_abs() }));
+    Ok(tail.optional()?.unwrap_or_default())
+}
+
+fn begin_log(connection: &Connection, conversation: &str) -> rusqlite::Result<i64> {
+    let mut select = connection.prepare_cached("SELECT coalesce(max(log), 0) + 1 FROM events")?;
+    let log = select.query_row([], |row| row.get(0))?;
+    run(connection, "INSERT INTO logs VALUES (?, ?)", params![conversation, log])?;
+    Ok(log)
+}
+
+fn run(connection: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
+    connection.prepare_cached(sql)?.execute(values)
+}
