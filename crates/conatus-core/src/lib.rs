@@ -4,6 +4,7 @@
 
 pub mod event;
 pub mod model;
+pub mod tool;
 pub mod store;
 
 mod cancel;

@@ -1,0 +1,51 @@
+//! The remembered results of one pure tool.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use super::{Cache, Invocation};
+
+pub(super) type Key = [u8; 32];
+
+#[derive(Default)]
+pub(super) struct Results {
+    by_key: HashMap<Key, Kept>,
+    by_age: BTreeMap<u64, Key>,
+    stored: u64,
+}
+
+struct Kept {
+    value: Value,
+    at: Instant,
+    serial: u64,
+}
+
+/// The same for arguments that differ only in the order of their keys.
+pub(super) fn key(settings: &Cache, call: &Invocation) -> Key {
+    let mut arguments = call.arguments.clone();
+    arguments.sort_all_objects();
+    let agent = (!settings.shared).then_some(&call.agent);
+    Sha256::digest(format!("{agent:?}{arguments}")).into()
+}
+
+impl Results {
+    pub(super) fn get(&self, settings: &Cache, key: &Key) -> Option<Value> {
+        self.by_key.get(key).filter(|kept| kept.at.elapsed() < settings.ttl).map(|kept| kept.value.clone())
+    }
+
+    pub(super) fn put(&mut self, settings: &Cache, key: Key, value: Value) {
+        self.stored += 1;
+        if let Some(replaced) = self.by_key.insert(key, Kept { value, at: Instant::now(), serial: self.stored }) {
+            self.by_age.remove(&replaced.serial);
+        }
+        self.by_age.insert(self.stored, key);
+        while let Some(oldest) = self.by_age.first_entry()
+            && (self.by_key.len() > settings.entries || self.by_key[oldest.get()].at.elapsed() >= settings.ttl)
+        {
+            self.by_key.remove(&oldest.remove());
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! One call, from the moment that it is authorized to its outcome.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+use tracing::{Instrument, Span, field};
+
+use super::catalog::Bound;
+use super::guards::time_left;
+use super::limits::after;
+use super::{
+    ApprovalRule, CircuitState, Effect, Origin, Policies, Tool, ToolError, ToolEvent, ToolEventKind, middleware, redact,
+};
+
+tokio::task_local! {
+    /// The correlation id of the call whose tool is running.
+    static CORRELATION: Arc<str>;
+}
+
+/// What a caller can say about a call, besides its arguments.
+#[derive(Clone, Debug, Default)]
+pub struct CallOptions {
+    /// The same for every repetition of this call. Without one, an idempotent tool is not retried.
+    pub idempotency_key: Option<String>,
+    /// Ties related calls together. By default it is that of the tool making this call, or else a new one.
+    pub correlation_id: Option<String>,
+    /// The event or call that led to this one.
+    pub causation_id: Option<String>,
+    /// The conversation that the call belongs to.
+    pub conversation_id: Option<String>,
+    /// When the caller stops waiting. It can shorten the timeout, and never lengthens it.
+    pub deadline: Option<Instant>,
+    /// Facts for the tool and for middleware, such as a tenant or a locale. Never secrets.
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// A call as the tool and middleware see it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Invocation {
+    /// The tool's full name.
+    pub tool: Arc<str>,
+    /// The version that was resolved.
+    pub version: Arc<str>,
+    /// The tool's effect level.
+    pub effect: Effect,
+    /// The agent that the toolbox is bound to.
+    pub agent: Arc<str>,
+    /// The validated arguments: an object.
+    pub arguments: Value,
+    /// Which attempt this is, from 1.
+    pub attempt: u32,
+    /// The same for every repetition of this call.
+    pub idempotency_key: Option<String>,
+    /// Ties related calls together.
+    pub correlation_id: Arc<str>,
+    /// The event or call that led to this one.
+    pub causation_id: Option<String>,
+    /// The conversation that the call belongs to.
+    pub conversation_id: Option<String>,
+    /// When the call is dropped. A tool always finds the end of its attempt here.
+    pub deadline: Option<Instant>,
+    /// The caller's [`CallOptions::metadata`].
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// How a call ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The tool's output, or why there is none.
+    pub result: Result<Value, ToolError>,
+    /// The attempts made, from 1, counting those that a limit refused.
+    pub attempts: u32,
+    /// The time from start to end, waits included.
+    pub duration: Duration,
+    /// Whether the result came from the cache.
+    pub cached: bool,
+    /// The tool that was resolved, with its version and origin.
+    pub tool: Tool,
+    /// The caller.
+    pub agent: Arc<str>,
+    /// Ties related calls together.
+    pub correlation_id: Arc<str>,
+    /// The policies that applied.
+    pub policies: Arc<Policies>,
+    /// The state that the call left the breaker in, if there is one.
+    pub circuit: Option<CircuitState>,
+}
+
+/// A call that is resolved, validated and authorized, and has not run.
+///
+/// It is the caller's duty to obtain the [`approval`](Self::approval), if one is needed, before it calls
+/// [`run`](Self::run).
+#[derive(Clone)]
+#[must_use]
+pub struct Prepared {
+    pub(super) bound: Arc<Bound>,
+    pub(super) arguments: Value,
+}
+
+impl Prepared {
+    /// The tool that will run.
+    pub fn tool(&self) -> &Tool {
+        &self.bound.entry.tool
+    }
+
+    /// The arguments that it will get, after coercion.
+    pub fn arguments(&self) -> &Value {
+        &self.arguments
+    }
+
+    /// The caller.
+    pub fn agent(&self) -> &str {
+        &self.bound.binding.agent
+    }
+
+    /// The tool's effect level.
+    pub fn effect(&self) -> Effect {
+        self.tool().effect_level()
+    }
+
+    /// The approval that the call needs, if any.
+    pub fn approval(&self) -> Option<&ApprovalRule> {
+        self.tool().approval_rule()
+    }
+
+    /// Runs the call under its middleware and policies, and checks the output. Dropping the future cancels it.
+    pub fn run(self, options: CallOptions) -> BoxFuture<'static, Outcome> {
+        Box::pin(async move {
+            let (run, call) = Run::begin(self, options);
+            let mut ending = Ending { run: &run, reported: false };
+            let secrets = redact::secrets_in(&call.arguments, run.tool().redacted_paths());
+            let work = async {
+                if run.bound.binding.middleware.is_empty() {
+                    run.enforce(call).await
+                } else {
+                    Box::pin(middleware::run(&run, call)).await
+                }
+            };
+            let mut result = work.instrument(run.span.clone()).await;
+            redact::finish(&mut result, run.tool(), secrets);
+            ending.report(result.as_ref().err());
+            let Progress { attempts, cached, .. } = *run.progress.lock();
+            Outcome {
+                result,
+                attempts,
+                duration: run.started.elapsed(),
+                cached,
+                tool: run.tool().clone(),
+                agent: run.bound.binding.agent.clone(),
+                correlation_id: run.correlation_id.clone(),
+                policies: run.bound.guards.policies.clone(),
+                circuit: run.bound.guards.circuit(),
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Prepared").field("tool", self.tool()).field("agent", &self.agent()).finish()
+    }
+}
+
+/// A call in flight.
+pub(super) struct Run {
+    pub(super) bound: Arc<Bound>,
+    pub(super) started: Instant,
+    pub(super) may_repeat: bool,
+    pub(super) progress: Mutex<Progress>,
+    correlation_id: Arc<str>,
+    span: Span,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub(super) attempts: u32,
+    pub(super) cached: bool,
+    /// The time spent in the tool itself, if it was reached.
+    pub(super) executing: Option<Duration>,
+    /// Since when middleware has had the call, if it has it now.
+    pub(super) in_middleware: Option<Instant>,
+}
+
+/// The caller's correlation id, or that of the tool which is calling, or a new one.
+pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
+    let given = given.filter(|id| !id.trim().is_empty()).map(Arc::from);
+    (given.or_else(|| CORRELATION.try_get().ok()))
+        .unwrap_or_else(|| Arc::from(&*uuid::Uuid::new_v4().simple().encode_lower(&mut [0; 32])))
+}
+
+impl Run {
+    fn begin(Prepared { bound, arguments }: Prepared, options: CallOptions) -> (Arc<Self>, Invocation) {
+        let tool = &bound.entry.tool;
+        let call = Invocation {
+            tool: tool.0.name.clone(),
+            version: tool.0.version.clone(),
+            effect: tool.effect_level(),
+            agent: bound.binding.agent.clone(),
+            arguments,
+            attempt: 1,
+            idempotency_key: options.idempotency_key.filter(|key| !key.is_empty()),
+            correlation_id: correlation_id(options.correlation_id),
+            causation_id: options.causation_id,
+            conversation_id: options.conversation_id,
+            deadline: options.deadline,
+            metadata: options.metadata,
+        };
+        let span = tracing::info_span!(
+            "tool",
+            otel.name = %format_args!("tool:{}", call.tool),
+            tool.name = &*call.tool,
+            tool.version = &*call.version,
+            tool.origin = %tool.origin(),
+            agent.id = &*call.agent,
+            correlation.id = &*call.correlation_id,
+            effect.level = %call.effect,
+            conversation.id = call.conversation_id.as_deref(),
+            mcp.server = if let Origin::Mcp(server) = tool.origin() { Some(server) } else { None },
+            "error.type" = field::Empty,
+        );
+        let run = Self {
+            started: Instant::now(),
+            may_repeat: match call.effect {
+                Effect::Idempotent => call.idempotency_key.is_some(),
+                effect => effect.is_safe_to_repeat(),
+            },
+            progress: Mutex::new(Progress { attempts: 1, cached: false, executing: None, in_middleware: None }),
+            correlation_id: call.correlation_id.clone(),
+            span,
+            bound,
+        };
+        run.bound.binding.counters.lock().invoked(Some(&call.tool));
+        run.bound.counters.lock().invoked += 1;
+        run.emit(ToolEventKind::Invoked);
+        run.emit(ToolEventKind::PolicyApplied { policies: &run.bound.guards.policies });
+        (Arc::new(run), call)
+    }
+
+    fn tool(&self) -> &Tool {
+        &self.bound.entry.tool
+    }
+
+    pub(super) fn emit(&self, kind: ToolEventKind<'_>) {
+        let (binding, tool) = (&self.bound.binding, self.tool());
+        let (agent, correlation_id) = (&*binding.agent, &*self.correlation_id);
+        binding.tools.emit(&ToolEvent { name: tool.name(), tool: Some(tool), agent, correlation_id, kind });
+    }
+
+    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call small.
+    pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
+        let guards = &self.bound.guards;
+        if guards.is_plain() { self.execute(call).await } else { Box::pin(guards.enforce(self, call)).await }
+    }
+
+    /// Runs the tool once, within its time limit, and checks what it returns.
+    pub(super) async fn execute(&self, mut call: Invocation) -> Result<Value, ToolError> {
+        let limit = self.bound.guards.timeout().min(time_left(call.deadline)?);
+        let began = Instant::now();
+        let until = *call.deadline.insert(after(began, limit));
+        self.progress.lock().executing.get_or_insert_default();
+        let work = AssertUnwindSafe(async { (self.tool().0.handler)(call).await }).catch_unwind();
+        let ended = timeout_at(until, CORRELATION.scope(self.correlation_id.clone(), work)).await;
+        let elapsed = began.elapsed();
+        *self.progress.lock().executing.get_or_insert_default() += elapsed;
+
+        let mut error = match ended {
+            Ok(Ok(Ok(output))) => return self.bound.entry.check_output(output),
+            Ok(Ok(Err(error))) => error,
+            Ok(Err(panic)) => ToolError::panicked("the tool", &*panic),
+            Err(_) => ToolError::timed_out(limit, elapsed, self.may_repeat),
+        };
+        error.retryable &= self.may_repeat;
+        Err(error)
+    }
+}
+
+/// Reports the end of a call exactly once, also when its future is dropped.
+struct Ending<'a> {
+    run: &'a Run,
+    reported: bool,
+}
+
+impl Ending<'_> {
+    fn report(&mut self, error: Option<&ToolError>) {
+        self.reported = true;
+        let run = self.run;
+        let (duration, progress) = (run.started.elapsed(), *run.progress.lock());
+        let Progress { attempts, cached, .. } = progress;
+        run.bound.counters.lock().ended(error, duration, &progress);
+        match error {
+            None => run.emit(ToolEventKind::Succeeded { duration, attempts, cached }),
+            Some(error) => {
+                run.span.record("error.type", field::display(error.code));
+                run.bound.binding.counters.lock().errors += 1;
+                run.emit(ToolEventKind::Failed { error, duration, attempts });
+            }
+        }
+    }
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        if !self.reported {
+            self.report(Some(&ToolError::cancelled()));
+        }
+    }
+}

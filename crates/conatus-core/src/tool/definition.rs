@@ -1,0 +1,342 @@
+//! What a tool is: a contract and a function.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::policy::duration;
+use super::schema::{self, Input};
+use super::{BoxError, ErrorCode, Invocation, Origin, Policies, Program, SetupError, ToolError, names};
+
+type Handler = Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
+
+/// A function that agents and models can call, with its contract. Clones share it.
+///
+/// ```
+/// use conatus_core::tool::{BoxError, Effect, Tool};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Read {
+///     /// The name of the runbook.
+///     name: String,
+/// }
+///
+/// async fn read(args: Read) -> Result<String, BoxError> {
+///     let number: u32 = args.name.parse()?;
+///     Ok(tokio::fs::read_to_string(format!("runbooks/{number}.md")).await?)
+/// }
+///
+/// let tool = Tool::new("runbook", "Read a runbook.", read).effect(Effect::Pure);
+/// assert_eq!(tool.input_schema()["required"][0], "name");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Tool(pub(super) Arc<Contract>);
+
+#[derive(Clone)]
+pub(super) struct Contract {
+    pub(super) name: Arc<str>,
+    pub(super) version: Arc<str>,
+    pub(super) description: Arc<str>,
+    pub(super) input: Arc<Input>,
+    pub(super) handler: Handler,
+    pub(super) concealed: Vec<String>,
+    output: Option<Value>,
+    effect: Effect,
+    /// The outer `None` leaves it to the effect level.
+    approval: Option<Option<ApprovalRule>>,
+    policies: Policies,
+    redacted: Vec<String>,
+    metadata: BTreeMap<String, String>,
+}
+
+/// What running a tool does to the world. It decides retry, caching, approval and recovery after a crash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Reads only.
+    Pure,
+    /// A write that is safe to repeat under one idempotency key.
+    Idempotent,
+    /// A write that is duplicated when it is repeated.
+    #[default]
+    Write,
+    /// Reaches the real world or cannot be undone, as mail and payments do. Needs approval unless that is removed.
+    External,
+}
+
+impl Effect {
+    /// Whether a call may run again, with the same idempotency key, without asking anyone.
+    pub fn is_safe_to_repeat(self) -> bool {
+        matches!(self, Self::Pure | Self::Idempotent)
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// Who must agree before a call runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApprovalRule {
+    /// The people who may decide. Empty means anyone with access to the approvals.
+    pub approvers: Vec<String>,
+    /// How long a request stays open: 7 days by default.
+    #[serde(with = "duration")]
+    pub expires: Duration,
+}
+
+static ANYONE: ApprovalRule = ApprovalRule { approvers: Vec::new(), expires: Duration::from_secs(7 * 24 * 60 * 60) };
+
+impl Default for ApprovalRule {
+    fn default() -> Self {
+        ANYONE.clone()
+    }
+}
+
+impl Tool {
+    /// A tool from an async function. The schema and the arguments' descriptions come from the type `A`.
+    ///
+    /// The function may fail with any error, a [`BoxError`] or a string. A [`ToolError`] keeps its code.
+    pub fn new<A, R, E, Fut>(name: &str, description: &str, function: impl Fn(A) -> Fut + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize + 'static,
+        E: Into<BoxError> + 'static,
+        Fut: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        Self::with_invocation(name, description, move |arguments, _| function(arguments))
+    }
+
+    /// Like [`new`](Self::new), for a function that also wants the caller's name, the idempotency key or the deadline.
+    pub fn with_invocation<A, R, E, Fut>(
+        name: &str,
+        description: &str,
+        function: impl Fn(A, Invocation) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize + 'static,
+        E: Into<BoxError> + 'static,
+        Fut: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        let (schema, is_unit) = schema::of::<A>();
+        let handler = move |call: Invocation| match A::deserialize(if is_unit { &Value::Null } else { &call.arguments })
+        {
+            Ok(arguments) => function(arguments, call).map(into_json).boxed(),
+            Err(error) => std::future::ready(Err(ToolError::invalid(format!("invalid arguments: {error}")))).boxed(),
+        };
+        Self::assemble(name, description, schema, Arc::new(handler))
+    }
+
+    /// A tool from a function that blocks or computes for long. It runs on a thread of its own, so the timeout ends
+    /// the call on time, although nothing can stop the function itself.
+    pub fn blocking<A, R, E>(
+        name: &str,
+        description: &str,
+        function: impl Fn(A) -> Result<R, E> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        let function = Arc::new(function);
+        Self::new(name, description, move |arguments: A| {
+            let function = function.clone();
+            tokio::task::spawn_blocking(move || into_json(function(arguments))).map(|joined| {
+                joined.unwrap_or_else(|error| match error.try_into_panic() {
+                    Ok(panic) => Err(ToolError::panicked("the tool", &*panic)),
+                    Err(_) => Err(ToolError::cancelled()),
+                })
+            })
+        })
+    }
+
+    /// A tool whose JSON Schema is known only at run time.
+    pub fn dynamic<Fut>(
+        name: &str,
+        description: &str,
+        schema: Value,
+        function: impl Fn(Invocation) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        Self::assemble(name, description, schema, Arc::new(move |call| function(call).boxed()))
+    }
+
+    /// A tool that its caller carries out in some other way, as a turn does a delegation. Calls to it are validated
+    /// and authorized like any other, and running one fails.
+    pub fn declared(name: &str, description: &str, schema: Value) -> Self {
+        Self::dynamic(name, description, schema, |call| async move {
+            Err(ToolError::new(ErrorCode::NotImplemented, format!("`{}` cannot be run from here", call.tool)))
+        })
+    }
+
+    /// A tool that starts a [`Program`] for each call.
+    pub fn program(name: &str, description: &str, schema: Value, program: Program) -> Self {
+        let secrets = program.secrets().to_vec();
+        let program = Arc::new(program);
+        let tool = Self::dynamic(name, description, schema, move |call| program.clone().run(call));
+        secrets.into_iter().fold(tool, Self::conceal)
+    }
+
+    fn assemble(name: &str, description: &str, schema: Value, handler: Handler) -> Self {
+        Self(Arc::new(Contract {
+            name: name.into(),
+            version: "1.0.0".into(),
+            description: description.into(),
+            input: Arc::new(Input::new(schema)),
+            handler,
+            concealed: Vec::new(),
+            output: None,
+            effect: Effect::default(),
+            approval: None,
+            policies: Policies::default(),
+            redacted: Vec::new(),
+            metadata: BTreeMap::new(),
+        }))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Contract)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// Sets the effect level. The default, [`Effect::Write`], is unsafe to repeat.
+    pub fn effect(self, effect: Effect) -> Self {
+        self.edit(|tool| tool.effect = effect)
+    }
+
+    /// Requires approval under a rule, or with `None` requires none, whatever the effect level.
+    pub fn approval(self, rule: impl Into<Option<ApprovalRule>>) -> Self {
+        self.edit(|tool| tool.approval = Some(rule.into()))
+    }
+
+    /// Limits each attempt, in place of the toolbox's timeout.
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.edit(|tool| tool.policies.timeout = Some(limit))
+    }
+
+    /// Sets the policies that `policies` names, and keeps the others.
+    pub fn policies(self, policies: Policies) -> Self {
+        self.edit(|tool| tool.policies = policies.or(&tool.policies))
+    }
+
+    /// Sets the version, `1.0.0` by default: a SemVer version or a label.
+    pub fn version(self, version: &str) -> Self {
+        self.edit(|tool| tool.version = version.into())
+    }
+
+    /// Checks every result against a JSON Schema.
+    pub fn output_schema(self, schema: Value) -> Self {
+        self.edit(|tool| tool.output = Some(schema))
+    }
+
+    /// Marks a field of the arguments or the result, such as `card.number`, for [`redact`](super::redact).
+    pub fn redact(self, path: impl Into<String>) -> Self {
+        self.edit(|tool| tool.redacted.push(path.into()))
+    }
+
+    /// Names a credential that the tool holds. It is removed from every result and error before anyone sees them.
+    pub fn conceal(self, secret: impl Into<String>) -> Self {
+        self.edit(|tool| tool.concealed.extend(Some(secret.into()).filter(|secret| !secret.is_empty())))
+    }
+
+    /// Attaches a fact for catalogs and events, such as the file that a script came from.
+    pub fn meta(self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.edit(|tool| tool.metadata.extend([(key.into(), value.into())]))
+    }
+
+    /// The full name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The name that models use: at most 64 letters, digits, `_` and `-`. It depends on the full name alone.
+    pub fn model_name(&self) -> String {
+        names::for_model(self.name())
+    }
+
+    /// What the tool does.
+    pub fn description(&self) -> &str {
+        &self.0.description
+    }
+
+    /// Where the tool lives, going by its name.
+    pub fn origin(&self) -> Origin<'_> {
+        Origin::of(self.name())
+    }
+
+    /// The version.
+    pub fn version_label(&self) -> &str {
+        &self.0.version
+    }
+
+    /// The effect level.
+    pub fn effect_level(&self) -> Effect {
+        self.0.effect
+    }
+
+    /// The approval that each call needs, if any.
+    pub fn approval_rule(&self) -> Option<&ApprovalRule> {
+        match &self.0.approval {
+            Some(chosen) => chosen.as_ref(),
+            None => (self.0.effect == Effect::External).then_some(&ANYONE),
+        }
+    }
+
+    /// The schema of the arguments, as declared.
+    pub fn input_schema(&self) -> &Value {
+        &self.0.input.source
+    }
+
+    /// The schema of the result, if one is declared.
+    pub fn result_schema(&self) -> Option<&Value> {
+        self.0.output.as_ref()
+    }
+
+    /// The policies set on the tool itself.
+    pub fn own_policies(&self) -> &Policies {
+        &self.0.policies
+    }
+
+    /// The paths to pass to [`redact`](super::redact).
+    pub fn redacted_paths(&self) -> &[String] {
+        &self.0.redacted
+    }
+
+    /// The facts attached with [`meta`](Self::meta).
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.0.metadata
+    }
+
+    /// Finds what would make publishing fail: a bad name, version, schema or policy.
+    pub fn check(&self) -> Result<(), SetupError> {
+        super::registry::Entry::new(self.clone(), None).map(drop)
+    }
+}
+
+fn into_json<R: Serialize, E: Into<BoxError>>(result: Result<R, E>) -> Result<Value, ToolError> {
+    serde_json::to_value(result.map_err(|error| ToolError::from(error.into()))?).map_err(|error| {
+        ToolError::new(ErrorCode::Unhandled, format!("the tool ran, but its result is not JSON: {error}"))
+    })
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Tool({} {}, {})", self.name(), self.version_label(), self.effect_level())
+    }
+}

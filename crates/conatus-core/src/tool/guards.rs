@@ -1,0 +1,269 @@
+//! Enforces the policies: the cache, then for each attempt the breaker, budget, rate limit, slot and timeout.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::call::Run;
+use super::error::readable;
+use super::limits::{Account, Breaker, Bucket, after};
+use super::policy::DEFAULT_TIMEOUT;
+use super::slots::{Claim, Slots};
+use super::{
+    Budget, Charge, CircuitBreaker, CircuitState, Concurrency, ErrorClass, ErrorCode, Invocation, LimiterStats,
+    Policies, RateLimit, Tool, ToolError, ToolEventKind, cache,
+};
+
+/// Everything that is counted under one id or one tool's name.
+#[derive(Default)]
+pub(super) struct Limiter {
+    id: String,
+    bucket: Mutex<Bucket>,
+    account: Mutex<Account>,
+    breaker: Mutex<Breaker>,
+    slots: Slots,
+}
+
+/// Whose calls a limiter counts, by what name, and whether that name is an id.
+type Scope = (Option<Arc<str>>, String, bool);
+
+/// A registry's limiters. They outlive the tools, so publishing a tool again resets nothing.
+#[derive(Default)]
+pub(super) struct Limiters(Mutex<BTreeMap<Scope, Arc<Limiter>>>);
+
+impl Limiters {
+    fn get(&self, agent: Option<&Arc<str>>, id: Option<&str>, tool: &Tool) -> Arc<Limiter> {
+        let name = id.unwrap_or(tool.name());
+        let fresh = || Arc::new(Limiter { id: name.to_owned(), ..Limiter::default() });
+        self.0.lock().entry((agent.cloned(), name.to_owned(), id.is_some())).or_insert_with(fresh).clone()
+    }
+
+    pub(super) fn stats(&self) -> Vec<LimiterStats> {
+        let describe = |((agent, ..), limiter): (&Scope, &Arc<Limiter>)| {
+            let (in_use, waiting) = limiter.slots.load();
+            LimiterStats {
+                id: limiter.id.clone(),
+                agent: agent.clone(),
+                saturation: limiter.bucket.lock().saturation(Instant::now()).unwrap_or(0.0),
+                in_use,
+                waiting,
+                circuit: limiter.breaker.lock().state,
+            }
+        };
+        self.0.lock().iter().map(describe).collect()
+    }
+}
+
+/// The policies of one tool for one agent, with the limiters that they count in.
+pub(super) struct Guards {
+    pub(super) policies: Arc<Policies>,
+    breaker: Option<(CircuitBreaker, Arc<Limiter>)>,
+    budget: Option<(Budget, Arc<Limiter>)>,
+    rate: Option<(RateLimit, Arc<Limiter>)>,
+    slots: Option<(Concurrency, Arc<Limiter>)>,
+}
+
+impl Guards {
+    /// A limit that comes from the agent's own settings counts that agent's calls alone.
+    pub(super) fn new(tool: &Tool, agent: &Arc<str>, agents: &Policies, defaults: &Policies, all: &Limiters) -> Self {
+        let own = tool.own_policies();
+        let mut policies = own.clone().or(agents).or(defaults).permitted_for(tool.effect_level());
+        policies.timeout.get_or_insert(DEFAULT_TIMEOUT);
+        let scope = |is_set: fn(&Policies) -> bool| (is_set(agents) && !is_set(own)).then_some(agent);
+        Self {
+            breaker: policies.circuit_breaker.clone().map(|breaker| {
+                let limiter = all.get(scope(|layer| layer.circuit_breaker.is_some()), breaker.id.as_deref(), tool);
+                (breaker, limiter)
+            }),
+            budget: policies.budget.clone().map(|budget| {
+                let limiter = all.get((!budget.shared).then_some(agent), budget.id.as_deref(), tool);
+                (budget, limiter)
+            }),
+            rate: policies.rate_limit.clone().map(|rate| {
+                let limiter = all.get(scope(|layer| layer.rate_limit.is_some()), rate.id.as_deref(), tool);
+                (rate, limiter)
+            }),
+            slots: policies.concurrency.clone().map(|slots| {
+                let limiter = all.get(scope(|layer| layer.concurrency.is_some()), slots.id.as_deref(), tool);
+                (slots, limiter)
+            }),
+            policies: Arc::new(policies),
+        }
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.policies.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    pub(super) fn circuit(&self) -> Option<CircuitState> {
+        self.breaker.as_ref().map(|(_, limiter)| limiter.breaker.lock().state)
+    }
+
+    /// Whether the timeout is all there is to enforce.
+    pub(super) fn is_plain(&self) -> bool {
+        *self.policies == Policies { timeout: self.policies.timeout, ..Policies::default() }
+    }
+
+    pub(super) async fn enforce(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
+        let Some(settings) = &self.policies.cache else { return self.retry(run, call).await };
+        let (results, key) = (&run.bound.entry.results, cache::key(settings, &call));
+        if let Some(value) = results.lock().get(settings, &key) {
+            run.progress.lock().cached = true;
+            return Ok(value);
+        }
+        let value = self.retry(run, call).await?;
+        results.lock().put(settings, key, value.clone());
+        Ok(value)
+    }
+
+    async fn retry(&self, run: &Run, mut call: Invocation) -> Result<Value, ToolError> {
+        let Some(retry) = self.policies.retry.as_ref().filter(|_| run.may_repeat) else {
+            return self.attempt(run, call).await;
+        };
+        let last_start = after(run.started, retry.within);
+        let last_start = call.deadline.map_or(last_start, |deadline| deadline.min(last_start));
+        loop {
+            let error = match self.attempt(run, call.clone()).await {
+                Err(error) if error.retryable && call.attempt <= retry.retries => error,
+                finished => return finished,
+            };
+            let wait = retry.backoff(call.attempt).max(error.retry_delay().unwrap_or_default());
+            if after(Instant::now(), wait) >= last_start {
+                return Err(error);
+            }
+            sleep(wait).await;
+            call.attempt = call.attempt.saturating_add(1);
+            run.progress.lock().attempts = call.attempt;
+        }
+    }
+
+    async fn attempt(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
+        let deadline = call.deadline;
+        let mut pass = Pass { guards: self, run, era: None, paid: None, began: None, healthy: None };
+        time_left(deadline)?;
+        pass.pass_breaker()?;
+        pass.pay()?;
+        self.take_token(run)?;
+        let _slot = self.take_slot(&call.agent, deadline).await?;
+        let hurried = time_left(deadline)? < self.timeout();
+
+        let began = *pass.began.insert(Instant::now());
+        let result = run.execute(call).await;
+        let slow = self.breaker.as_ref().and_then(|(settings, _)| settings.slow);
+        pass.healthy = match &result {
+            Ok(_) => Some(slow.is_none_or(|slow| began.elapsed() <= slow)),
+            Err(error) => match error.code {
+                ErrorCode::Timeout => (!hurried).then_some(false),
+                ErrorCode::OutputInvalid | ErrorCode::BadCredentials => Some(false),
+                code => matches!(code.class(), ErrorClass::Execution | ErrorClass::System).then_some(false),
+            },
+        };
+        result
+    }
+
+    fn take_token(&self, run: &Run) -> Result<(), ToolError> {
+        let Some((rate, limiter)) = &self.rate else { return Ok(()) };
+        let Err(wait) = limiter.bucket.lock().take(rate, Instant::now()) else { return Ok(()) };
+        run.emit(ToolEventKind::RateLimited { limiter: &limiter.id, retry_after: wait });
+        let (calls, per, wait_text) = (rate.calls, readable(rate.per), readable(wait));
+        let message = format!("the limit of {calls} calls in {per} is reached; try again in {wait_text}");
+        Err(refusal(ErrorCode::RateLimited, message, limiter).retry_after(wait))
+    }
+
+    async fn take_slot(&self, agent: &Arc<str>, deadline: Option<Instant>) -> Result<Option<Claim<'_>>, ToolError> {
+        let Some((settings, limiter)) = &self.slots else { return Ok(None) };
+        let busy = |why: &str| {
+            let message = format!("the tool is busy with its limit of {} calls at once, and {why}", settings.limit);
+            refusal(ErrorCode::ConcurrencyLimited, message, limiter).retryable()
+        };
+        let mut claim = limiter.slots.claim(settings, agent).ok_or_else(|| busy("the queue is full"))?;
+        let until = after(Instant::now(), settings.wait.min(time_left(deadline)?));
+        timeout_at(until, claim.granted()).await.map_err(|_| busy("none ended in time"))?;
+        Ok(Some(claim))
+    }
+}
+
+/// The time until the deadline, or the error for one that has passed.
+pub(super) fn time_left(deadline: Option<Instant>) -> Result<Duration, ToolError> {
+    match deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now()) {
+        Duration::ZERO => Err(ToolError::new(ErrorCode::Timeout, "the call timed out before the tool could start")),
+        left => Ok(left),
+    }
+}
+
+fn refusal(code: ErrorCode, message: String, limiter: &Limiter) -> ToolError {
+    ToolError::new(code, message).detail("limiter", limiter.id.as_str())
+}
+
+/// One attempt's dealings with the breaker and the budget, which are settled however the attempt ends.
+struct Pass<'a> {
+    guards: &'a Guards,
+    run: &'a Run,
+    era: Option<u64>,
+    paid: Option<(Instant, f64)>,
+    began: Option<Instant>,
+    healthy: Option<bool>,
+}
+
+impl Pass<'_> {
+    fn pass_breaker(&mut self) -> Result<(), ToolError> {
+        let Some((settings, limiter)) = &self.guards.breaker else { return Ok(()) };
+        let admitted = self.with_breaker(limiter, |breaker| breaker.admit(settings, Instant::now()));
+        self.era = Some(admitted.map_err(|cooldown| {
+            let refused = |message| refusal(ErrorCode::CircuitOpen, message, limiter).retryable();
+            match cooldown {
+                Some(wait) => refused(format!("the tool keeps failing, and is paused for {}", readable(wait)))
+                    .detail("circuit_state", "open")
+                    .retry_after(wait),
+                None => {
+                    refused("the tool kept failing, and is being tested".into()).detail("circuit_state", "half_open")
+                }
+            }
+        })?);
+        Ok(())
+    }
+
+    fn with_breaker<T>(&self, limiter: &Limiter, action: impl FnOnce(&mut Breaker) -> T) -> T {
+        let mut breaker = limiter.breaker.lock();
+        let (before, outcome, state) = (breaker.state, action(&mut breaker), breaker.state);
+        drop(breaker);
+        if state != before {
+            self.run.emit(ToolEventKind::CircuitChanged { limiter: &limiter.id, state });
+        }
+        outcome
+    }
+
+    fn pay(&mut self) -> Result<(), ToolError> {
+        let Some((budget, limiter)) = &self.guards.budget else { return Ok(()) };
+        let price = if budget.charge == Charge::Call { budget.cost as f64 } else { 0.0 };
+        let period = limiter.account.lock().pay(budget, price, Instant::now()).map_err(|wait| {
+            let (units, per, wait) = (budget.units, readable(budget.per), readable(wait));
+            let message = format!("the budget of {units} units in {per} is spent; it is renewed in {wait}");
+            refusal(ErrorCode::BudgetExceeded, message, limiter)
+        })?;
+        self.paid = Some((period, price));
+        Ok(())
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        if let (Some((budget, limiter)), Some((period, price))) = (&self.guards.budget, self.paid) {
+            match self.began {
+                None => limiter.account.lock().refund(period, price),
+                Some(began) if budget.charge == Charge::Second => {
+                    limiter.account.lock().owe(budget, (now - began).as_secs_f64() * budget.cost as f64, now);
+                }
+                Some(_) => {}
+            }
+        }
+        if let (Some((settings, limiter)), Some(era)) = (&self.guards.breaker, self.era) {
+            self.with_breaker(limiter, |breaker| breaker.settle(settings, era, self.healthy, now));
+        }
+    }
+}

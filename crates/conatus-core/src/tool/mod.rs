@@ -1,0 +1,59 @@
+//! Tools, and the one pipeline that every call takes, whoever makes it and wherever the tool lives.
+//!
+//! A [`Tool`] is published in [`Tools`], the shared registry. An agent sees the registry through its [`Toolbox`], and
+//! takes a [`Catalog`] of it for the length of a turn. [`Catalog::prepare`] resolves, validates and authorizes a call.
+//! [`Prepared::run`] applies the policies, executes it and checks the output. Between the two the caller may store an
+//! approval: nothing here waits for a person, stores anything or calls a model.
+//!
+//! ```
+//! use conatus_core::tool::{Effect, Tool, ToolError, Tools};
+//! use serde_json::json;
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Add { a: i32, b: i32 }
+//!
+//! async fn add(Add { a, b }: Add) -> Result<i64, ToolError> {
+//!     Ok(i64::from(a) + i64::from(b))
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let tools = Tools::new();
+//! tools.publish(Tool::new("add", "Add two integers.", add).effect(Effect::Pure))?;
+//! assert_eq!(tools.bind("clerk").call("add", json!({"a": 2, "b": "17"})).await?, 19);
+//! # Ok(())
+//! # }
+//! ```
+
+mod cache;
+mod call;
+mod catalog;
+mod definition;
+mod error;
+mod guards;
+mod limits;
+mod middleware;
+mod names;
+mod observe;
+mod policy;
+mod program;
+mod redact;
+mod registry;
+mod schema;
+mod slots;
+mod toolbox;
+mod version;
+
+pub use call::{CallOptions, Invocation, Outcome, Prepared};
+pub use catalog::Catalog;
+pub use definition::{ApprovalRule, Effect, Tool};
+pub use error::{BoxError, ErrorClass, ErrorCode, SetupError, ToolError};
+pub use limits::CircuitState;
+pub use middleware::Next;
+pub use names::{Origin, Patterns};
+pub use observe::{AgentToolStats, Latency, LimiterStats, ToolEvent, ToolEventKind, ToolStats};
+pub use policy::{Budget, Cache, Charge, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
+pub use program::{ProcessGroup, Program};
+pub use redact::{REDACTED, redact};
+pub use registry::Tools;
+pub use toolbox::Toolbox;

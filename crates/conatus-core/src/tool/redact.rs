@@ -1,0 +1,188 @@
+//! Keeps secrets out of what leaves the process.
+
+use serde_json::Value;
+
+use super::{Tool, ToolError};
+
+/// What stands in place of a secret.
+pub const REDACTED: &str = "[redacted]";
+
+const LONGEST_MESSAGE: usize = 16 * 1024;
+
+/// A shorter argument is not looked for in messages, where it would match ordinary words and numbers.
+const SHORTEST_SECRET: usize = 4;
+
+/// Endings of keys that hold secrets, in lower case and without separators.
+const SECRET_ENDINGS: &str = "password passwords passwd passphrase passwordhash secret secrets secretvalue secretstring \
+    authorization cookie cookies credential credentials apikey apikeys accesskey secretkey privatekey signingkey \
+    encryptionkey connectionstring accesstokens token";
+
+/// Tokens that page through a list, count text or name a request.
+const INNOCENT_ENDINGS: &str = "nexttoken pagetoken pagingtoken paginationtoken continuationtoken cursortoken synctoken \
+    prevtoken previoustoken idempotencytoken progresstoken firsttoken lasttoken stoptoken eostoken bostoken";
+
+/// Replaces the secrets in JSON that is about to leave the process, and returns a JSON Pointer to each.
+///
+/// A secret is the value of a key such as `password`, `api_key` or `accessToken`, or of one of `paths`, usually
+/// [`Tool::redacted_paths`]. A path such as `card.number` matches at any depth, through arrays and in any letter case;
+/// `*` stands for any one key. JSON that is held in a string is searched too.
+///
+/// ```
+/// use conatus_core::tool::redact;
+/// use serde_json::json;
+///
+/// let mut event = json!({"api_key": "k-1", "card": {"number": "4111"}, "input_tokens": 7, "next_token": "p2"});
+/// assert_eq!(redact(&mut event, &["card.number".into()]), ["/api_key", "/card/number"]);
+/// assert_eq!(event["next_token"], "p2");
+/// ```
+pub fn redact(value: &mut Value, paths: &[String]) -> Vec<String> {
+    let mut removed = Vec::new();
+    redact_below(value, paths, &mut Vec::new(), &mut String::new(), &mut removed);
+    removed
+}
+
+fn redact_below(
+    value: &mut Value,
+    paths: &[String],
+    keys: &mut Vec<String>,
+    at: &mut String,
+    removed: &mut Vec<String>,
+) {
+    let parent = at.len();
+    match value {
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                keys.push(key.clone());
+                at.push('/');
+                at.push_str(&key.replace('~', "~0").replace('/', "~1"));
+                if is_secret(keys, field, paths) {
+                    *field = REDACTED.into();
+                    removed.push(at.clone());
+                } else {
+                    redact_below(field, paths, keys, at, removed);
+                }
+                keys.pop();
+                at.truncate(parent);
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                at.push_str(&format!("/{index}"));
+                redact_below(item, paths, keys, at, removed);
+                at.truncate(parent);
+            }
+        }
+        Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
+            let Ok(mut inner) = serde_json::from_str::<Value>(text) else { return };
+            let before = removed.len();
+            redact_below(&mut inner, paths, keys, at, removed);
+            if removed.len() > before {
+                *text = inner.to_string();
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_secret(keys: &[impl AsRef<str>], value: &Value, paths: &[String]) -> bool {
+    let ends_the_keys = |path: &String| {
+        let mut keys = keys.iter().rev();
+        path.rsplit('.')
+            .all(|step| keys.next().is_some_and(|key| step == "*" || step.eq_ignore_ascii_case(key.as_ref())))
+    };
+    paths.iter().any(ends_the_keys)
+        || (!value.is_null() && !value.is_boolean() && keys.last().is_some_and(|key| is_secret_key(key.as_ref())))
+}
+
+fn is_secret_key(key: &str) -> bool {
+    use std::sync::LazyLock;
+    static SECRET: LazyLock<Vec<&str>> = LazyLock::new(|| SECRET_ENDINGS.split_whitespace().collect());
+
+    let ends_with = |ending: &str| {
+        let mut letters = key.bytes().rev().filter(u8::is_ascii_alphabetic);
+        ending.bytes().rev().all(|wanted| letters.next().is_some_and(|letter| letter.to_ascii_lowercase() == wanted))
+    };
+    SECRET.iter().copied().any(ends_with)
+        && !INNOCENT_ENDINGS.split_whitespace().any(ends_with)
+        && !key.ends_with("_per_token")
+}
+
+/// The secrets among a call's arguments, which its error must not repeat.
+pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
+    fn gather<'a>(value: &'a Value, secret: bool, paths: &[String], keys: &mut Vec<&'a str>, found: &mut Vec<String>) {
+        match value {
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    keys.push(key);
+                    gather(field, secret || is_secret(keys, field, paths), paths, keys, found);
+                    keys.pop();
+                }
+            }
+            Value::Array(items) => items.iter().for_each(|item| gather(item, secret, paths, keys, found)),
+            Value::String(text) if secret => found.push(text.clone()),
+            Value::Number(number) if secret => found.push(number.to_string()),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    gather(arguments, false, paths, &mut Vec::new(), &mut found);
+    found.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    found
+}
+
+/// The last step of a call. A result loses only the tool's own credentials, since a model must be able to read it.
+pub(super) fn finish(result: &mut Result<Value, ToolError>, tool: &Tool, secrets: Vec<String>) {
+    match result {
+        Ok(_) if tool.0.concealed.is_empty() => {}
+        Ok(output) => conceal(output, &longest_first(tool.0.concealed.clone())),
+        Err(error) => sanitize(error, tool, secrets),
+    }
+}
+
+/// Makes an error fit to store and show: no secrets, no terminal controls, and a bounded length.
+pub(super) fn sanitize(error: &mut ToolError, tool: &Tool, mut secrets: Vec<String>) {
+    secrets.extend_from_slice(&tool.0.concealed);
+    let secrets = longest_first(secrets);
+    let message = &mut error.message;
+    conceal_in(message, &secrets);
+    message.retain(|c| !c.is_control() || c == '\n' || c == '\t');
+    if message.len() > LONGEST_MESSAGE {
+        let head = message.floor_char_boundary(LONGEST_MESSAGE / 2);
+        let tail = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE / 2);
+        message.replace_range(head..tail, " [cut] ");
+    }
+    if let Some(details) = &mut error.details {
+        redact(details, tool.redacted_paths());
+        conceal(details, &secrets);
+    }
+}
+
+/// Removing a secret that is part of another first would leave the rest of the other.
+fn longest_first(mut secrets: Vec<String>) -> Vec<String> {
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
+}
+
+fn conceal(value: &mut Value, secrets: &[String]) {
+    match value {
+        Value::String(text) => conceal_in(text, secrets),
+        Value::Array(items) => items.iter_mut().for_each(|item| conceal(item, secrets)),
+        Value::Object(fields) => {
+            for (mut key, mut field) in std::mem::take(fields) {
+                conceal_in(&mut key, secrets);
+                conceal(&mut field, secrets);
+                fields.insert(key, field);
+            }
+        }
+        Value::Number(number) if secrets.contains(&number.to_string()) => *value = REDACTED.into(),
+        _ => {}
+    }
+}
+
+pub(super) fn conceal_in(text: &mut String, secrets: &[String]) {
+    for secret in secrets {
+        if text.contains(secret) {
+            *text = text.replace(secret, REDACTED);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The shared registry of tools.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::cache::Results;
+use super::guards::Limiters;
+use super::schema::{Arguments, Output};
+use super::version::Version;
+use super::{
+    AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats, Toolbox, names,
+};
+use crate::model::ToolSpec;
+
+type Observer = Arc<dyn Fn(&ToolEvent<'_>) + Send + Sync>;
+
+/// The tools that agents can be given, with the limits and counters that they share. Clones share it.
+///
+/// ```
+/// use conatus_core::tool::{Tool, ToolError, Tools};
+///
+/// let ping = Tool::new("ping", "Answer.", |(): ()| async { Ok::<_, ToolError>("pong") });
+/// let tools = Tools::new();
+/// tools.publish(ping.clone())?;
+/// tools.publish(ping.version("1.1.0"))?;
+/// assert_eq!(tools.list().len(), 2);
+/// assert_eq!(tools.bind("ops").catalog().get("ping").unwrap().version_label(), "1.1.0");
+/// # Ok::<_, conatus_core::tool::SetupError>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Tools(pub(super) Arc<Registry>);
+
+#[derive(Default)]
+pub(super) struct Registry {
+    pub(super) published: RwLock<Published>,
+    /// Rises with each change, while `published` is locked.
+    pub(super) generation: AtomicU64,
+    pub(super) limiters: Limiters,
+    changes: watch::Sender<()>,
+    observers: RwLock<Option<Arc<[Observer]>>>,
+    agent_counters: Counters<AgentToolStats>,
+    pub(super) tool_counters: Counters<ToolStats>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Published {
+    /// Each name's versions, lowest first.
+    pub(super) versions: BTreeMap<Arc<str>, Vec<Arc<Entry>>>,
+    pub(super) defaults: Policies,
+    by_model_name: HashMap<Arc<str>, Arc<str>>,
+}
+
+/// A tool that has passed its checks.
+pub(super) struct Entry {
+    pub(super) tool: Tool,
+    pub(super) version: Version,
+    pub(super) spec: ToolSpec,
+    pub(super) arguments: Arc<Arguments>,
+    pub(super) results: Mutex<Results>,
+    output: Option<Output>,
+    group: Option<Arc<str>>,
+}
+
+impl Entry {
+    pub(super) fn new(tool: Tool, group: Option<Arc<str>>) -> Result<Arc<Self>, SetupError> {
+        let refused = |problem: String| SetupError::new(tool.name(), problem);
+        names::check(tool.name()).map_err(refused)?;
+        let version = Version::parse(tool.version_label()).map_err(refused)?;
+        tool.own_policies().check_for(tool.effect_level()).map_err(|error| refused(error.to_string()))?;
+        let arguments = tool.0.input.compiled().map_err(|problem| refused(format!("bad input schema: {problem}")))?;
+        let output = tool.result_schema().map(Output::new).transpose();
+        let output = output.map_err(|problem| refused(format!("bad output schema: {problem}")))?;
+        let spec = ToolSpec {
+            name: tool.model_name().into(),
+            description: tool.0.description.clone(),
+            parameters: arguments.for_model.clone(),
+        };
+        Ok(Arc::new(Self { tool, version, spec, arguments, results: Mutex::default(), output, group }))
+    }
+
+    pub(super) fn check_output(&self, output: Value) -> Result<Value, ToolError> {
+        self.output.as_ref().map_or(Ok(()), |schema| schema.check(&output)).map(|()| output)
+    }
+}
+
+impl Published {
+    pub(super) fn insert(&mut self, entry: Arc<Entry>) -> Result<(), SetupError> {
+        let name = &entry.tool.0.name;
+        if let Some(other) = self.versions.get(name).and_then(|versions| versions.first())
+            && other.group != entry.group
+        {
+            let owner = other.group.as_ref().map_or("another tool".to_owned(), |group| format!("a tool of `{group}`"));
+            return Err(SetupError::new(name, format!("{owner} has this name")));
+        }
+        let holder = self.by_model_name.entry(entry.spec.name.clone()).or_insert_with(|| name.clone());
+        if holder != name {
+            return Err(SetupError::new(name, format!("models could not tell it from `{holder}`")));
+        }
+        let versions = self.versions.entry(name.clone()).or_default();
+        match versions.binary_search_by(|other| other.version.cmp(&entry.version)) {
+            Ok(place) => versions[place] = entry,
+            Err(place) => versions.insert(place, entry),
+        }
+        Ok(())
+    }
+
+    /// Says whether anything was removed.
+    fn remove(&mut self, unwanted: impl Fn(&Entry) -> bool) -> bool {
+        let mut removed = false;
+        self.versions.retain(|_, versions| {
+            removed |= versions.extract_if(.., |entry| unwanted(entry)).count() > 0;
+            !versions.is_empty()
+        });
+        self.by_model_name.retain(|_, name| self.versions.contains_key(name));
+        removed
+    }
+}
+
+pub(super) struct Counters<T>(Mutex<BTreeMap<Arc<str>, Arc<Mutex<T>>>>);
+
+impl<T> Default for Counters<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone + Default> Counters<T> {
+    pub(super) fn of(&self, name: &Arc<str>) -> Arc<Mutex<T>> {
+        self.0.lock().entry(name.clone()).or_default().clone()
+    }
+}
+
+impl Tools {
+    /// An empty registry.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tool, or replaces the one of the same name and version. A bad name, schema or policy fails here.
+    pub fn publish(&self, tool: Tool) -> Result<(), SetupError> {
+        let entry = Entry::new(tool, None)?;
+        self.change(|published| published.insert(entry))
+    }
+
+    /// Removes one version of a tool, and says whether it was there.
+    pub fn unpublish(&self, name: &str, version: &str) -> bool {
+        let version = Version::parse(version);
+        let unwanted = |entry: &Entry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
+        self.change(|published| published.remove(unwanted).then_some(()).ok_or(())).is_ok()
+    }
+
+    /// Replaces all the tools of a group, such as an MCP server's or a script project's, in one step.
+    ///
+    /// If any tool is bad, is given twice or has the name of one outside the group, nothing changes.
+    pub fn replace_group(&self, group: &str, tools: impl IntoIterator<Item = Tool>) -> Result<(), SetupError> {
+        let group = Some(Arc::from(group));
+        let mut entries = BTreeMap::new();
+        for tool in tools {
+            let entry = Entry::new(tool, group.clone())?;
+            if let Some(twin) = entries.insert((entry.tool.0.name.clone(), entry.version.clone()), entry) {
+                return Err(SetupError::new(twin.tool.name(), "two tools have this name and version"));
+            }
+        }
+        self.change(|published| {
+            let mut next = published.clone();
+            next.remove(|entry| entry.group == group);
+            entries.into_values().try_for_each(|entry| next.insert(entry))?;
+            Ok(std::mem::replace(published, next))
+        })
+        .map(drop)
+    }
+
+    /// Removes all the tools of a group.
+    pub fn remove_group(&self, group: &str) {
+        let unwanted = |entry: &Entry| entry.group.as_deref() == Some(group);
+        let _ = self.change(|published| published.remove(unwanted).then_some(()).ok_or(()));
+    }
+
+    /// Sets the policies that hold where neither the toolbox nor the tool has its own.
+    pub fn set_policies(&self, policies: Policies) -> Result<(), SetupError> {
+        self.change(|published| policies.check().map(|()| published.defaults = policies))
+    }
+
+    fn change<T, E>(&self, edit: impl FnOnce(&mut Published) -> Result<T, E>) -> Result<T, E> {
+        let mut published = self.0.published.write();
+        let outcome = edit(&mut published)?;
+        self.0.generation.fetch_add(1, Ordering::Release);
+        self.0.changes.send_replace(());
+        Ok(outcome)
+    }
+
+    /// Every version of every tool, by name and then by version.
+    pub fn list(&self) -> Vec<Tool> {
+        self.0.published.read().versions.values().flatten().map(|entry| entry.tool.clone()).collect()
+    }
+
+    /// An agent's view of this registry. Every tool is visible until the toolbox is given an allow list.
+    pub fn bind(&self, agent: &str) -> Toolbox {
+        let agent = Arc::from(agent);
+        Toolbox::new(self.clone(), self.0.agent_counters.of(&agent), agent)
+    }
+
+    /// A receiver that is woken whenever the registry changes.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    /// Adds a function that sees the events of every call. It should be quick. If it panics, the call goes on.
+    pub fn observe(&self, observer: impl Fn(&ToolEvent<'_>) + Send + Sync + 'static) {
+        let mut observers = self.0.observers.write();
+        let earlier = observers.iter().flat_map(|earlier| earlier.iter().cloned());
+        *observers = Some(earlier.chain([Arc::new(observer) as Observer]).collect());
+    }
+
+    pub(super) fn emit(&self, event: &ToolEvent<'_>) {
+        let Some(observers) = self.0.observers.read().clone() else { return };
+        for observer in &*observers {
+            if catch_unwind(AssertUnwindSafe(|| observer(event))).is_err() {
+                tracing::error!("an observer of tool calls panicked");
+            }
+        }
+    }
+
+    /// One agent's counters.
+    pub fn agent_stats(&self, agent: &str) -> AgentToolStats {
+        self.0.agent_counters.0.lock().get(agent).map(|counters| counters.lock().clone()).unwrap_or_default()
+    }
+
+    /// The totals of each tool that has been called, by full name.
+    pub fn tool_stats(&self) -> BTreeMap<Arc<str>, ToolStats> {
+        let counters = self.0.tool_counters.0.lock();
+        let totals = counters.iter().map(|(name, totals)| (name.clone(), totals.lock().clone()));
+        totals.filter(|(_, totals)| totals.invoked > 0).collect()
+    }
+
+    /// The present state of the rate limits, concurrency caps and breakers.
+    pub fn limiter_stats(&self) -> Vec<LimiterStats> {
+        self.0.limiters.stats()
+    }
+}
+
+impl fmt::Debug for Tools {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.list()).finish()
+    }
+}

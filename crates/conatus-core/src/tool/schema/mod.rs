@@ -1,0 +1,119 @@
+//! A tool's JSON Schemas: deriving them, checking values against them, and showing them to models.
+
+mod inline;
+mod problems;
+mod shape;
+
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use self::shape::Shape;
+use super::{ErrorCode, ToolError};
+
+/// The schema of a function's argument, and whether that is `()`, which stands for an object with no fields.
+pub(super) fn of<A: JsonSchema>() -> (Value, bool) {
+    let mut schema = schemars::schema_for!(A);
+    schema.remove("$schema");
+    schema.remove("title");
+    if schema.get("type").is_some_and(|kind| kind == "null") {
+        return (json!({"type": "object", "properties": {}}), true);
+    }
+    if schema.as_object().is_some_and(|keywords| keywords.is_empty()) {
+        return (json!({"type": "object", "additionalProperties": true}), false);
+    }
+    (schema.to_value(), false)
+}
+
+/// An input schema, compiled once however many toolboxes get the tool.
+pub(super) struct Input {
+    pub(super) source: Value,
+    compiled: OnceLock<Result<Arc<Arguments>, String>>,
+}
+
+impl Input {
+    pub(super) fn new(source: Value) -> Self {
+        Self { source, compiled: OnceLock::new() }
+    }
+
+    pub(super) fn compiled(&self) -> Result<Arc<Arguments>, String> {
+        self.compiled.get_or_init(|| Arguments::new(&self.source).map(Arc::new)).clone()
+    }
+}
+
+pub(super) struct Arguments {
+    pub(super) for_model: Arc<Value>,
+    shape: Shape,
+    validator: Validator,
+}
+
+impl Arguments {
+    fn new(schema: &Value) -> Result<Self, String> {
+        let (shape, mut for_model, validator) = compile(schema)?;
+        let Some(root) = for_model.as_object_mut().filter(|_| shape.takes_objects()) else {
+            return Err("the arguments must be an object, such as a struct with named fields".to_owned());
+        };
+        root.insert("type".to_owned(), "object".into());
+        root.entry("properties").or_insert_with(|| json!({}));
+        Ok(Self { for_model: Arc::new(for_model), shape, validator })
+    }
+
+    /// Coerces the arguments where nothing is lost, and then lists all that is wrong with them.
+    pub(super) fn check(&self, arguments: &mut Value) -> Result<(), ToolError> {
+        if !arguments.is_object() {
+            return Err(not_an_object(arguments));
+        }
+        let mut problems = self.shape.fit(arguments);
+        if problems.is_empty() && self.validator.is_valid(arguments) {
+            return Ok(());
+        }
+        problems::gather(&self.validator, arguments, &mut problems);
+        Err(problems::into_error(ErrorCode::ValidationFailed, "invalid arguments", problems))
+    }
+}
+
+fn not_an_object(arguments: &Value) -> ToolError {
+    let fault = match arguments.as_str().map(serde_json::from_str::<Value>) {
+        Some(Err(error)) => format!("are not valid JSON ({error})"),
+        Some(Ok(_)) => "are malformed: a JSON string and not an object".to_owned(),
+        None => format!("are a JSON {} and not an object", problems::type_name(arguments)),
+    };
+    ToolError::invalid(format!("the arguments {fault}; call the tool again with one complete JSON object"))
+}
+
+pub(super) struct Output(Validator);
+
+impl Output {
+    pub(super) fn new(schema: &Value) -> Result<Self, String> {
+        compile(schema).map(|(_, _, validator)| Self(validator))
+    }
+
+    pub(super) fn check(&self, output: &Value) -> Result<(), ToolError> {
+        if self.0.is_valid(output) {
+            return Ok(());
+        }
+        let mut problems = Vec::new();
+        problems::gather(&self.0, output, &mut problems);
+        Err(problems::into_error(ErrorCode::OutputInvalid, "the tool ran, but its result is invalid", problems))
+    }
+}
+
+/// Inlining comes first, because it bounds the size and the depth of what the other two walk.
+fn compile(schema: &Value) -> Result<(Shape, Value, Validator), String> {
+    let inlined = inline::references(schema)?;
+    let shape = Shape::new(schema)?;
+    let validator = jsonschema::options().should_validate_formats(true).offline().build(schema).map_err(|error| {
+        let place = error.instance_path();
+        if place.is_empty() { error.to_string() } else { format!("at {place}: {error}") }
+    })?;
+    Ok((shape, inlined, validator))
+}
+
+/// What a `$ref` points to.
+fn resolve<'a>(root: &'a Value, reference: &str) -> Result<&'a Value, String> {
+    (reference.strip_prefix('#'))
+        .and_then(|pointer| root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy()))
+        .ok_or_else(|| format!("the reference {reference:?} is not a JSON Pointer to a part of the same schema"))
+}
