@@ -1,20 +1,34 @@
 //! Messages and their parts. Their serde form is stored in events and exports, so it is a promise.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+/// Keeping an encoded form doubles a message's memory, so images and long results are encoded anew each time.
+const LARGEST_KEPT: usize = 8 << 10;
 
 /// One message of a conversation. It is immutable, and clones share it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Message(Arc<Content>);
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Content {
     role: Role,
     parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    follow_up: bool,
+    #[serde(skip)]
+    encoded: OnceLock<(u64, Box<[u8]>)>,
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        (self.role, self.follow_up, &self.parts) == (other.role, other.follow_up, &other.parts)
+    }
 }
 
 /// Who a message is from.
@@ -82,6 +96,13 @@ pub enum Image {
     },
 }
 
+impl Image {
+    /// A picture from the bytes of a file whose type is `media_type`, such as `image/png`.
+    pub fn from_bytes(media_type: &str, bytes: &[u8]) -> Self {
+        Self::Data { media_type: media_type.to_owned(), base64: BASE64_STANDARD.encode(bytes) }
+    }
+}
+
 /// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
@@ -110,7 +131,7 @@ pub struct ToolResult {
 impl Message {
     /// A message of any parts.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self(Arc::new(Content { role, parts }))
+        Self(Arc::new(Content { role, parts, follow_up: false, encoded: OnceLock::new() }))
     }
 
     /// Instructions to the model.
@@ -121,6 +142,19 @@ impl Message {
     /// Text from a person.
     pub fn user(text: impl Into<String>) -> Self {
         Self::of_text(Role::User, text.into())
+    }
+
+    /// Text from a person, with pictures.
+    pub fn user_with_images(text: impl Into<String>, images: impl IntoIterator<Item = Image>) -> Self {
+        Self::new(Role::User, images.into_iter().map(Part::Image).chain([Part::Text { text: text.into() }]).collect())
+    }
+
+    /// A user message that carries on the current turn, such as a request to correct the last reply.
+    ///
+    /// It does not take the place of the question when a request is fitted to a window.
+    pub fn follow_up(text: impl Into<String>) -> Self {
+        let parts = vec![Part::Text { text: text.into() }];
+        Self(Arc::new(Content { role: Role::User, parts, follow_up: true, encoded: OnceLock::new() }))
     }
 
     /// Text from the model.
@@ -164,6 +198,33 @@ impl Message {
     /// The results that it carries, in order.
     pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
         self.parts().iter().filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
+    }
+
+    /// Whether it is a user message other than a [follow-up](Self::follow_up).
+    pub fn starts_turn(&self) -> bool {
+        self.role() == Role::User && !self.0.follow_up
+    }
+
+    /// For authors of a [`Model`](super::Model): appends the message to a request body, encoding it only once.
+    ///
+    /// `encode` must append the same bytes whenever `format` is the same. The message keeps the first form that it is
+    /// given, if that is at most 8 KiB.
+    pub fn encode_once<E>(
+        &self,
+        format: u64,
+        body: &mut Vec<u8>,
+        encode: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if let Some((_, bytes)) = self.0.encoded.get().filter(|(kept, _)| *kept == format) {
+            body.extend_from_slice(bytes);
+            return Ok(());
+        }
+        let start = body.len();
+        encode(body)?;
+        if let Some(bytes) = body.get(start..).filter(|bytes| bytes.len() <= LARGEST_KEPT) {
+            self.0.encoded.get_or_init(|| (format, bytes.into()));
+        }
+        Ok(())
     }
 
     fn of_text(role: Role, text: String) -> Self {

@@ -2,20 +2,27 @@
 //!
 //! This module owns the provider-neutral vocabulary. It knows no vendor and runs no tool.
 
+mod chat;
+mod fallback;
+mod fit;
 mod message;
 mod output;
 mod reply;
 mod request;
+mod script_file;
 mod scripted;
 mod settings;
 mod tokens;
 
 use std::sync::Arc;
 
+pub use chat::{Chat, ChatError};
+pub use fallback::Fallback;
 pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
 pub use output::{Mismatch, OutputSchema};
 pub use reply::{Delta, Finish, ModelError, Reply, Usage};
 pub use request::{Request, ToolSpec};
+pub use script_file::ScriptFile;
 pub use scripted::{Scripted, ScriptedReply, SeenRequest};
 pub use settings::{Effort, Output, Settings, ToolChoice};
 

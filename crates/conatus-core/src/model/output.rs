@@ -48,7 +48,7 @@ pub struct Mismatch(String);
 impl Mismatch {
     /// A message that asks the model to put it right.
     pub fn re_ask(&self) -> Message {
-        Message::user(format!("That reply was not valid: {}. Answer again, with only the corrected JSON.", self.0))
+        Message::follow_up(format!("That reply was not valid: {}. Answer again, with only the corrected JSON.", self.0))
     }
 }
 

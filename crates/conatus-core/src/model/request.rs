@@ -29,6 +29,12 @@ impl<'a> Request<'a> {
         Self { instructions: None, messages, tools: &[], settings: &UNSET }
     }
 
+    /// Replaces the messages.
+    #[must_use]
+    pub fn messages(self, messages: &'a [Message]) -> Self {
+        Self { messages, ..self }
+    }
+
     /// Sets the instructions.
     #[must_use]
     pub fn instructions(self, instructions: &'a str) -> Self {

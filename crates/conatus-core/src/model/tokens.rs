@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::{Message, Part, Request};
 
+/// English runs at about four bytes a token, and code and other scripts at about three.
+pub(super) const BYTES_PER_TOKEN: u64 = 3;
+
 /// What a chat template puts around a message, a call or a tool.
 const FRAMING: u64 = 4;
 
@@ -20,7 +23,8 @@ impl Request<'_> {
 }
 
 impl Message {
-    pub(super) fn estimated_tokens(&self) -> u64 {
+    /// Roughly how many tokens it takes.
+    pub fn estimated_tokens(&self) -> u64 {
         FRAMING + self.parts().iter().map(part).sum::<u64>()
     }
 }
@@ -35,9 +39,8 @@ fn part(part: &Part) -> u64 {
     }
 }
 
-/// English runs at about four bytes a token, and code and other scripts at about three.
 fn text(text: &str) -> u64 {
-    (text.len() as u64).div_ceil(3)
+    (text.len() as u64).div_ceil(BYTES_PER_TOKEN)
 }
 
 fn json(value: &Value) -> u64 {
