@@ -1,0 +1,343 @@
+//! Options, and the environment, made into a model.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use conatus_core::BoxFuture;
+use conatus_core::model::{Model, ModelError, ScriptFile, Settings};
+use reqwest::Url;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Map, Value};
+
+use crate::codec::{self, Target};
+use crate::endpoint;
+use crate::preset::{self, Api, Preset, SCRIPTED, Vendor};
+use crate::provider::{Inner, Provider};
+use crate::secrets::Secrets;
+use crate::transport::{self, Limits, Transport};
+
+pub(crate) type TokenSource = Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
+
+type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
+/// The fields of a request that carry the conversation and its framing.
+const OWN_FIELDS: [&str; 4] = ["messages", "input", "contents", "stream"];
+
+const AZURE_TOKEN_VARIABLE: &str = "AZURE_OPENAI_AD_TOKEN";
+
+/// The options of a model. [`Provider::builder`] makes one, and mistakes are reported when it is built.
+#[must_use]
+pub struct Builder {
+    name: String,
+    base_url: Option<SecretString>,
+    api_key: Option<SecretString>,
+    key_variable: Option<String>,
+    token_source: Option<TokenSource>,
+    headers: Vec<(String, SecretString)>,
+    fields: Map<String, Value>,
+    settings: Settings,
+    context_tokens: Option<u32>,
+    prompt_caching: bool,
+    retries: u32,
+    limits: Limits,
+    folder: PathBuf,
+    variables: Variables,
+}
+
+impl Builder {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            base_url: None,
+            api_key: None,
+            key_variable: None,
+            token_source: None,
+            headers: Vec::new(),
+            fields: Map::new(),
+            settings: Settings::new(),
+            context_tokens: None,
+            prompt_caching: true,
+            retries: 2,
+            limits: Limits { idle: Duration::from_mins(10), total: Duration::from_hours(1), reply_bytes: 64 << 20 },
+            folder: PathBuf::new(),
+            variables: Box::new(|name| std::env::var(name).ok()),
+        }
+    }
+
+    /// The server's address, in place of the provider's own. A key is then optional, except on Azure.
+    pub fn base_url(self, url: impl Into<String>) -> Self {
+        Self { base_url: Some(url.into().into()), ..self }
+    }
+
+    /// The key, in place of the one in the provider's usual variable.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { api_key: Some(key.into().into()), ..self }
+    }
+
+    /// The variable that holds the key, which must then be set.
+    pub fn api_key_env(self, variable: impl Into<String>) -> Self {
+        Self { key_variable: Some(variable.into()), ..self }
+    }
+
+    /// A bearer token in place of a key, such as a Microsoft Entra token for Azure.
+    pub fn bearer_token(self, token: impl Into<String>) -> Self {
+        let token = SecretString::from(token.into());
+        self.bearer_token_from(move || std::future::ready(Ok(token.expose_secret().to_owned())))
+    }
+
+    /// A source of bearer tokens that expire. It is asked before every request, so it should keep its own cache.
+    pub fn bearer_token_from<F>(self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, ModelError>> + Send + 'static,
+    {
+        Self { token_source: Some(Box::new(move || Box::pin(source()))), ..self }
+    }
+
+    /// Adds a header to every request. Its value is treated as a secret.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into().into()));
+        self
+    }
+
+    /// Adds a field to every request's body. An object is merged into the field of that name, and `null` removes it.
+    pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// Settings for whatever a request leaves unset.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// The model's context window, to which requests are fitted. Ollama is also told to load the model with it.
+    pub fn context_tokens(self, tokens: u32) -> Self {
+        Self { context_tokens: Some(tokens), ..self }
+    }
+
+    /// Whether Anthropic is asked to cache the prompt, as it is by default. Other providers decide for themselves.
+    pub fn prompt_caching(self, on: bool) -> Self {
+        Self { prompt_caching: on, ..self }
+    }
+
+    /// How often a request that may work later is tried again. The default is 2.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// How long the server may send nothing. The default is 10 minutes, which lets a local model load.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.idle = timeout;
+        self
+    }
+
+    /// How long a reply may take in all, retries included. The default is an hour.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.total = timeout;
+        self
+    }
+
+    /// The most bytes that a response may have. The default is 64 MiB.
+    pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
+        self.limits.reply_bytes = bytes;
+        self
+    }
+
+    /// The folder that the file of `scripted:FILE` is relative to. The default is the current one.
+    pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    /// Reads variables through `look_up`, and not from the process's environment.
+    pub fn variables(self, look_up: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { variables: Box::new(look_up), ..self }
+    }
+
+    /// Checks the name, the options and a scripted model's file. It needs no key and makes no request.
+    pub fn check(&self) -> Result<(), ModelError> {
+        if let Some(script) = self.script()? {
+            return ScriptFile::load(script).map(drop);
+        }
+        let preset = self.preset()?;
+        self.base_url.as_ref().map(|url| endpoint::parse(preset, url.expose_secret())).transpose()?;
+        self.add_own_headers(&mut HeaderMap::new(), &mut Secrets::default())
+    }
+
+    /// Builds any model, `scripted:FILE` included, on which the options of a server have no effect.
+    pub fn open(self) -> Result<Arc<dyn Model>, ModelError> {
+        Ok(match self.script()? {
+            Some(script) => Arc::new(ScriptFile::load(script)?),
+            None => Arc::new(self.build()?),
+        })
+    }
+
+    /// Builds a model behind an API. It makes no request.
+    pub fn build(self) -> Result<Provider, ModelError> {
+        let preset = self.preset()?;
+        let (_, model) = preset::split(&self.name)?;
+        let mut secrets = Secrets::default();
+        let given = self.base(preset)?;
+        secrets.add_url(&given);
+
+        // Building a request is what moves a URL's user and password into a header.
+        let unusable = |error: reqwest::Error| {
+            let cause = crate::failure::Failure::from(error).message;
+            ModelError::new(format!("{}: cannot set up HTTP: {}", self.name, secrets.scrub(&cause)))
+        };
+        let client = transport::client(&given).map_err(unusable)?;
+        let bare = client.post(given).build().map_err(unusable)?;
+        let (base, mut headers) = (bare.url(), bare.headers().clone());
+        headers.values().filter_map(|basic| basic.to_str().ok()).for_each(|basic| secrets.add(basic));
+
+        let origin = base.origin().ascii_serialization();
+        let is_official = preset.is_at(&origin);
+        let key_advice = self.add_key(preset, base, is_official, &mut headers, &mut secrets)?;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("conatus/", env!("CARGO_PKG_VERSION"))));
+        if preset.api == Api::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        self.add_own_headers(&mut headers, &mut secrets)?;
+
+        let api_version = self.variable("OPENAI_API_VERSION");
+        let [plain_url, stream_url] =
+            [false, true].map(|stream| endpoint::address_of(preset, base, model, stream, api_version.as_deref()));
+        let maker = match base.host_str() {
+            Some(host) if !is_official => format!("{}@{host}", preset.name),
+            _ => preset.name.to_owned(),
+        };
+        let target = Target {
+            context_tokens: self.context_tokens,
+            prompt_caching: self.prompt_caching,
+            fields: self.fields,
+            ..Target::new(model, maker, preset.vendor_at(&origin))
+        };
+        Ok(Provider(Arc::new(Inner {
+            name: format!("{}:{model}", preset.name),
+            preset,
+            codec: codec::of(preset)?,
+            target,
+            transport: Transport { client, plain_url, stream_url, limits: self.limits },
+            headers,
+            token_source: self.token_source,
+            secrets,
+            key_advice,
+            settings: self.settings,
+            retries: self.retries,
+            fitted_tokens: u64::MAX.into(),
+        })))
+    }
+
+    fn script(&self) -> Result<Option<PathBuf>, ModelError> {
+        let (provider, file) = preset::split(&self.name)?;
+        Ok((provider == SCRIPTED).then(|| self.folder.join(file)))
+    }
+
+    /// The provider, once the options are known to make sense.
+    fn preset(&self) -> Result<&'static Preset, ModelError> {
+        if self.script()?.is_some() {
+            return Err(ModelError::new("a scripted model has no API: build it with `open`"));
+        }
+        if let Some(field) = OWN_FIELDS.iter().find(|field| self.fields.contains_key(**field)) {
+            return Err(ModelError::new(format!("`{field}` cannot be an extra field, since each request sets it")));
+        }
+        if self.context_tokens == Some(0) {
+            return Err(ModelError::new("`context_tokens` must be more than 0"));
+        }
+        let preset = preset::find(&preset::split(&self.name)?.0)?;
+        codec::of(preset).map(|_| preset)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn base(&self, preset: &Preset) -> Result<Url, ModelError> {
+        if let Some(url) = &self.base_url {
+            return endpoint::parse(preset, url.expose_secret());
+        }
+        match preset.url_variable.map(|variable| (variable, self.variable(variable))) {
+            Some((variable, Some(url))) => {
+                endpoint::parse(preset, &url).map_err(|error| ModelError::new(format!("{variable}: {error}")))
+            }
+            Some((variable, None)) if preset.base_url.is_empty() => {
+                Err(ModelError::new(format!("{} needs the address of its resource: set {variable}", self.name)))
+            }
+            _ => endpoint::parse(preset, preset.base_url),
+        }
+    }
+
+    /// Adds the key if there is one, and gives the advice for when the server refuses the credentials.
+    fn add_key(
+        &self,
+        preset: &Preset,
+        base: &Url,
+        is_official: bool,
+        headers: &mut HeaderMap,
+        secrets: &mut Secrets,
+    ) -> Result<String, ModelError> {
+        if self.token_source.is_some() {
+            return Ok("check the bearer token".to_owned());
+        }
+        let is_azure = preset.vendor == Vendor::Azure;
+        let key_header = match preset.api {
+            _ if is_azure => HeaderName::from_static("api-key"),
+            Api::Anthropic => HeaderName::from_static("x-api-key"),
+            Api::Gemini => HeaderName::from_static("x-goog-api-key"),
+            Api::Chat | Api::Responses | Api::Ollama => AUTHORIZATION,
+        };
+        let variables = match &self.key_variable {
+            Some(variable) => vec![variable.as_str()],
+            None => preset.key_variables.iter().copied().chain(is_azure.then_some(AZURE_TOKEN_VARIABLE)).collect(),
+        };
+        let given = self.api_key.as_ref().map(|key| ("`api_key`", key.expose_secret().trim().to_owned()));
+        let is_explicit = given.is_some() || self.key_variable.is_some();
+        let found = given.or_else(|| variables.iter().find_map(|&name| Some((name, self.variable(name)?))));
+        let Some((source, key)) = found.filter(|(_, key)| !key.is_empty()) else {
+            let is_auth = |name: &str| [&key_header, &AUTHORIZATION].iter().any(|auth| **auth == *name);
+            let has_other = base.query_pairs().any(|(name, _)| name.ends_with("key"))
+                || self.headers.iter().any(|(name, _)| is_auth(name));
+            let is_needed = is_azure || is_official && preset.vendor != Vendor::Local;
+            let set = format!("set {}", variables.join(" or "));
+            if self.key_variable.is_some() || is_needed && !has_other {
+                return Err(ModelError::new(format!("{} needs a key: {set}", self.name)));
+            }
+            return Ok(format!("if the server needs a key, {set}"));
+        };
+        let header = if source == AZURE_TOKEN_VARIABLE { AUTHORIZATION } else { key_header };
+        secrets.add(&key);
+        if headers.contains_key(&header) && !is_explicit {
+            return Ok("check the user and password in the base URL".to_owned());
+        }
+        let value = if header == AUTHORIZATION { format!("Bearer {key}") } else { key };
+        headers.insert(header, secret_header(source, &value)?);
+        Ok(format!("check {source}"))
+    }
+
+    fn add_own_headers(&self, headers: &mut HeaderMap, secrets: &mut Secrets) -> Result<(), ModelError> {
+        for (name, value) in &self.headers {
+            let name = HeaderName::try_from(name).map_err(|_| ModelError::new("an extra header's name is invalid"))?;
+            secrets.add(value.expose_secret());
+            let value = secret_header(&format!("the header `{name}`"), value.expose_secret())?;
+            headers.insert(name, value);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, ModelError> {
+    let mut value = HeaderValue::from_str(value).map_err(|_| {
+        ModelError::new(format!("{source} holds a character that cannot be sent, such as a line break"))
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,305 @@
+//! Anthropic's Messages.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use conatus_core::model::{Effort, Finish, Image, Message, Output, Part, Request, Role, ToolChoice};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::body::{Body, Items};
+use super::draft::{Call, Piece, Thought};
+use super::history::{self, Naming};
+use super::{Codec, Draft, Target, schema};
+use crate::failure::Failure;
+
+/// The API demands a cap.
+const OUTPUT_TOKENS: u32 = 8_192;
+
+/// In the names of the models that take a budget for thinking. Later ones take an effort.
+const BUDGETED_MODELS: [&str; 5] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025"];
+
+const SMALLEST_BUDGET: u32 = 1_024;
+
+pub(super) struct Anthropic;
+
+impl Codec for Anthropic {
+    fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure> {
+        let mut body = Body::open(target, request, &head(target, request, stream), "messages")?;
+        let openings = [r#"{"role":"user","content":["#, r#"{"role":"assistant","content":["#];
+        body.alternating(request.messages, openings, |message, items| encode(target, message, items))?;
+        if target.prompt_caching && request.messages.last().is_some_and(|last| last.role() != Role::Assistant) {
+            body.extend_last_part(r#""cache_control":{"type":"ephemeral"}"#);
+        }
+        Ok(body.close())
+    }
+
+    fn read_event(&self, event: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+        let event: Event<'_> = serde_json::from_slice(event)?;
+        if let Some(error) = event.error {
+            return Err(Failure::reported(&error));
+        }
+        draft.closed = event.r#type.as_deref() == Some("message_stop");
+        for block in event.content.into_iter().flatten() {
+            start(block, None, draft)?;
+        }
+        if let Some(block) = event.content_block {
+            start(block, event.index, draft)?;
+        }
+        if let Some(tokens) = event.usage.or(event.message.and_then(|message| message.usage)) {
+            count(&tokens, draft);
+        }
+        if let Some(mut delta) = event.delta {
+            let reason = delta.stop_reason.take();
+            extend(delta, event.index, draft)?;
+            return reason.map_or(Ok(()), |reason| stop(&reason, draft));
+        }
+        let Some(reason) = event.stop_reason else { return Ok(()) };
+        stop(&reason, draft)?;
+        // In a whole reply, a call that was cut off has the arguments so far, as if they were all.
+        if let (Some(Finish::Length), Some(Piece::Call(call))) = (draft.finish, draft.pieces.last_mut()) {
+            call.arguments.clear();
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+struct Head<'a> {
+    model: &'a str,
+    max_tokens: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    stream: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    temperature: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thinking: Option<Value>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    output_config: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_choice: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<[System<'a>; 1]>,
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: Cow<'a, Value>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct System<'a> {
+    text: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<Ephemeral>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "ephemeral")]
+struct Ephemeral {}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Written<'a> {
+    Text { text: &'a str },
+    Image { source: Source<'a> },
+    Thinking { thinking: &'a str, signature: &'a str },
+    RedactedThinking { data: &'a str },
+    ToolUse { id: Cow<'a, str>, name: Cow<'a, str>, input: Cow<'a, Value> },
+    ToolResult { tool_use_id: Cow<'a, str>, content: &'a str, is_error: bool },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Source<'a> {
+    Base64 { media_type: &'a str, data: &'a str },
+    Url { url: &'a str },
+}
+
+fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
+    let settings = request.settings;
+    let mut output_config = Value::Null;
+    if let Some(Output::Schema(own)) = &settings.output
+        && let Some(schema) = schema::strict(own.as_json(), false)
+    {
+        output_config["format"] = json!({"type": "json_schema", "schema": schema});
+    }
+    let budget = match settings.reasoning {
+        None | Some(Effort::None) => 0,
+        Some(Effort::Low) => SMALLEST_BUDGET,
+        Some(Effort::Medium) => 4_096,
+        Some(Effort::High) => 16_384,
+    };
+    let max_tokens = settings.max_output_tokens.unwrap_or(OUTPUT_TOKENS + budget);
+    let is_budgeted = BUDGETED_MODELS.iter().any(|mark| target.model.contains(mark));
+    let thinking = settings.reasoning.map(|effort| {
+        if effort == Effort::None || is_budgeted && continues_without_thinking(target, request.messages) {
+            json!({"type": "disabled"})
+        } else if is_budgeted {
+            json!({"type": "enabled", "budget_tokens": budget.min(max_tokens / 2).max(SMALLEST_BUDGET)})
+        } else {
+            output_config["effort"] = json!(effort);
+            json!({"type": "adaptive"})
+        }
+    });
+    let tools = request.tools.iter().map(|tool| Tool {
+        name: &tool.name,
+        description: &tool.description,
+        input_schema: schema::parameters(&tool.parameters),
+    });
+    let cache_control = target.prompt_caching.then_some(Ephemeral {});
+    Head {
+        model: &target.model,
+        max_tokens,
+        stream,
+        temperature: settings.temperature,
+        thinking,
+        output_config,
+        tool_choice: settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty()).map(|choice| match choice {
+            ToolChoice::Required => json!({"type": "any"}),
+            ToolChoice::Tool(name) => json!({"type": "tool", "name": name}),
+            choice => json!({ "type": choice }),
+        }),
+        tools: tools.collect(),
+        system: history::system(request, true).0.map(|text| [System { text, cache_control }]),
+    }
+}
+
+/// Budgeted thinking cannot start in the middle of a turn, such as one that another provider began.
+fn continues_without_thinking(target: &Target, messages: &[Message]) -> bool {
+    let turn = messages.iter().rev().take_while(|message| message.role() != Role::User);
+    let first_reply = turn.filter(|message| message.role() == Role::Assistant).last();
+    first_reply.is_some_and(|reply| reply.parts().iter().all(|part| target.own(part).is_none()))
+}
+
+fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
+    const NAMING: Naming = Naming::Plain;
+    let blocks = message.parts().iter().filter_map(|part| match part {
+        Part::Text { text } => (!text.trim().is_empty()).then_some(Written::Text { text }),
+        Part::Image(Image::Url { url }) => Some(Written::Image { source: Source::Url { url } }),
+        Part::Image(Image::Data { media_type, base64 }) => {
+            Some(Written::Image { source: Source::Base64 { media_type, data: base64 } })
+        }
+        Part::ToolCall(call) => Some(Written::ToolUse {
+            id: NAMING.id(&call.id),
+            name: NAMING.name(&call.name),
+            input: history::arguments(call),
+        }),
+        Part::ToolResult(result) => Some(Written::ToolResult {
+            tool_use_id: NAMING.id(&result.call_id),
+            content: if result.is_error && result.content.is_empty() { "Error" } else { &result.content },
+            is_error: result.is_error,
+        }),
+        part => {
+            let own = target.own(part)?;
+            let signed = own.opaque["signature"].as_str().filter(|signature| !signature.is_empty());
+            (signed.map(|signature| Written::Thinking { thinking: &own.text, signature }))
+                .or_else(|| Some(Written::RedactedThinking { data: own.opaque["redacted"].as_str()? }))
+        }
+    });
+    blocks.into_iter().try_for_each(|block| items.push(&block))
+}
+
+/// A whole message, or any event of a stream.
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Option<String>,
+    index: Option<usize>,
+    #[serde(borrow)]
+    content: Option<Vec<Block<'a>>>,
+    content_block: Option<Block<'a>>,
+    delta: Option<Block<'a>>,
+    message: Option<Started>,
+    stop_reason: Option<String>,
+    usage: Option<Tokens>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Started {
+    usage: Option<Tokens>,
+}
+
+/// A block of content, or a delta.
+#[derive(Deserialize)]
+struct Block<'a> {
+    r#type: Option<String>,
+    text: Option<String>,
+    thinking: Option<String>,
+    signature: Option<String>,
+    data: Option<String>,
+    id: Option<String>,
+    name: Option<String>,
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
+    partial_json: Option<String>,
+    stop_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Tokens {
+    input_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+}
+
+fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+    match block.r#type.as_deref() {
+        Some("tool_use") => {
+            // A streamed call opens with an empty object, and its arguments follow.
+            let input = block.input.map(RawValue::get).filter(|input| index.is_none() || *input != "{}");
+            let (id, name) = (block.id.unwrap_or_default(), block.name.unwrap_or_default());
+            draft.push(Piece::Call(Call { index, id, name, arguments: input.unwrap_or_default().to_owned() }))
+        }
+        Some("redacted_thinking") => draft.keep(json!({"redacted": block.data})),
+        Some("thinking") => {
+            draft.keep(json!({"signature": ""}))?;
+            extend(block, index, draft)
+        }
+        Some("text") => extend(block, index, draft),
+        _ => Ok(()),
+    }
+}
+
+fn extend(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+    draft.think(block.thinking.unwrap_or_default(), || json!({"signature": ""}))?;
+    draft.say(block.text.unwrap_or_default())?;
+    for piece in draft.pieces.iter_mut().rev() {
+        match (piece, &block.signature, &block.partial_json) {
+            (Piece::Thought(Thought { opaque, .. }), Some(more), _) => {
+                opaque["signature"] = [opaque["signature"].as_str().unwrap_or_default(), more].concat().into();
+            }
+            (Piece::Call(call), _, Some(more)) if call.index == index => call.arguments.push_str(more),
+            (_, None, None) => {}
+            _ => continue,
+        }
+        break;
+    }
+    Ok(())
+}
+
+fn count(tokens: &Tokens, draft: &mut Draft<'_, '_>) {
+    let input = [tokens.input_tokens, tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens];
+    let input = input.into_iter().flatten().fold(0, u64::saturating_add);
+    // The closing counts replace the opening ones, but may leave out the cached tokens.
+    draft.count(Some(input.max(draft.usage.input_tokens)), tokens.output_tokens, None);
+}
+
+fn stop(reason: &str, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+    draft.stop(match reason {
+        "max_tokens" | "model_context_window_exceeded" => Finish::Length,
+        "refusal" => Finish::ContentFilter,
+        "pause_turn" => {
+            return Err(Failure::lasting("the reply paused for a server-side tool, which is not supported"));
+        }
+        _ => Finish::Stop,
+    });
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! A reply while it arrives, and the rules that make it whole. They are the same for every API.
+
+use std::collections::HashSet;
+
+use conatus_core::model::{Delta, Finish, Message, OnDelta, Part, Reasoning, Reply, Request, Role, ToolCall, Usage};
+use serde_json::{Map, Value};
+
+use super::Target;
+use super::history::MINTED;
+use crate::failure::Failure;
+
+/// The most texts, thoughts and calls in one reply.
+const MOST_PIECES: usize = 4_096;
+
+/// Whoever reads a streamed reply, across its attempts.
+pub(crate) struct Reader<'a> {
+    on_delta: Option<OnDelta<'a>>,
+    has_seen: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(on_delta: Option<OnDelta<'a>>) -> Self {
+        Self { on_delta, has_seen: false }
+    }
+
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.on_delta.is_some()
+    }
+
+    pub(crate) fn discard(&mut self) {
+        if self.has_seen {
+            self.show(Delta::Discard);
+            self.has_seen = false;
+        }
+    }
+
+    pub(super) fn show(&mut self, delta: Delta<'_>) {
+        if let Some(on_delta) = &mut self.on_delta
+            && !matches!(delta, Delta::Text("") | Delta::Reasoning(""))
+        {
+            self.has_seen = true;
+            on_delta(delta);
+        }
+    }
+}
+
+pub(crate) struct Draft<'r, 'a> {
+    pub(super) reader: &'r mut Reader<'a>,
+    pub(super) pieces: Vec<Piece>,
+    /// Why the model stopped. `Stop` also stands for tool calls, which are detected by their presence.
+    pub(super) finish: Option<Finish>,
+    pub(super) usage: Usage,
+    /// How many items have been read, for an API whose last event lists them all again.
+    pub(super) position: usize,
+    /// Whether the stream has said that nothing follows.
+    pub(crate) closed: bool,
+}
+
+pub(super) enum Piece {
+    Text(String),
+    Thought(Thought),
+    Call(Call),
+}
+
+#[derive(Default)]
+pub(super) struct Thought {
+    pub(super) text: String,
+    pub(super) opaque: Value,
+}
+
+#[derive(Default)]
+pub(super) struct Call {
+    /// The key that later deltas of this call bear.
+    pub(super) index: Option<usize>,
+    pub(super) id: String,
+    pub(super) name: String,
+    /// JSON, or what there is of it.
+    pub(super) arguments: String,
+}
+
+impl<'r, 'a> Draft<'r, 'a> {
+    pub(crate) fn new(reader: &'r mut Reader<'a>) -> Self {
+        Self { reader, pieces: Vec::new(), finish: None, usage: Usage::default(), position: 0, closed: false }
+    }
+
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.reader.is_streamed()
+    }
+
+    pub(super) fn push(&mut self, piece: Piece) -> Result<(), Failure> {
+        if self.pieces.len() == MOST_PIECES {
+            return Err(Failure::lasting(format!("the reply has more than {MOST_PIECES} parts")));
+        }
+        self.pieces.push(piece);
+        Ok(())
+    }
+
+    /// Adds visible text, and shows it.
+    pub(super) fn say(&mut self, text: String) -> Result<(), Failure> {
+        self.reader.show(Delta::Text(&text));
+        match self.pieces.last_mut() {
+            _ if text.is_empty() => {}
+            Some(Piece::Text(so_far)) => so_far.push_str(&text),
+            _ => self.push(Piece::Text(text))?,
+        }
+        Ok(())
+    }
+
+    /// Adds reasoning to the thought that is being written, or starts one with `opaque`, and shows it.
+    pub(super) fn think(&mut self, text: String, opaque: impl FnOnce() -> Value) -> Result<(), Failure> {
+        self.reader.show(Delta::Reasoning(&text));
+        match self.pieces.last_mut() {
+            _ if text.is_empty() => {}
+            Some(Piece::Thought(thought)) => thought.text.push_str(&text),
+            _ => self.push(Piece::Thought(Thought { text, opaque: opaque() }))?,
+        }
+        Ok(())
+    }
+
+    /// Keeps something that cannot be read, but must be sent back.
+    pub(super) fn keep(&mut self, opaque: Value) -> Result<(), Failure> {
+        self.push(Piece::Thought(Thought { text: String::new(), opaque }))
+    }
+
+    /// Adds a call that arrived in one piece.
+    pub(super) fn call(&mut self, id: Option<String>, name: Option<String>, arguments: &str) -> Result<(), Failure> {
+        let (id, name) = (id.unwrap_or_default(), name.unwrap_or_default());
+        self.push(Piece::Call(Call { index: None, id, name, arguments: arguments.to_owned() }))
+    }
+
+    /// Notes why the model stopped. Once it is known to have been cut off, a later reason does not undo that.
+    pub(super) fn stop(&mut self, finish: Finish) {
+        if matches!(self.finish, None | Some(Finish::Stop)) {
+            self.finish = Some(finish);
+        }
+    }
+
+    /// Counts tokens. A total beyond the sum is hidden reasoning, and so is output.
+    pub(super) fn count(&mut self, input: Option<u64>, output: Option<u64>, total: Option<u64>) {
+        let input_tokens = input.unwrap_or(self.usage.input_tokens);
+        let rest = total.unwrap_or(0).saturating_sub(input_tokens);
+        self.usage = Usage { input_tokens, output_tokens: output.unwrap_or(self.usage.output_tokens).max(rest) };
+    }
+
+    pub(crate) fn into_reply(self, target: &Target, request: Request<'_>) -> Result<Reply, Failure> {
+        let finish = self.finish.ok_or_else(|| Failure::passing("the reply ended before it was complete"))?;
+        let is_cut = finish != Finish::Stop;
+        let last_call = self.pieces.iter().rposition(|piece| matches!(piece, Piece::Call(_)));
+        let (mut parts, mut lost_a_call) = (Vec::with_capacity(self.pieces.len()), false);
+        for (at, piece) in self.pieces.into_iter().enumerate() {
+            match piece {
+                Piece::Text(text) => parts.push(Part::Text { text }),
+                Piece::Thought(Thought { text, opaque }) => {
+                    parts.push(Part::Reasoning(Reasoning { provider: target.maker.clone(), text, opaque }));
+                }
+                Piece::Call(Call { id, name, arguments, .. }) => match read_arguments(arguments) {
+                    // The last call's arguments may be empty only because the cut came first.
+                    None if is_cut && Some(at) == last_call => lost_a_call = true,
+                    Some(Value::String(_)) if is_cut => lost_a_call = true,
+                    arguments => {
+                        let arguments = arguments.unwrap_or_else(|| Map::new().into());
+                        parts.push(Part::ToolCall(ToolCall { id, name, arguments }));
+                    }
+                },
+            }
+        }
+        if last_call.is_some() {
+            give_unique_ids(&mut parts, request.messages);
+        }
+        let message = Message::new(Role::Assistant, parts);
+        let usage = match self.usage.total() {
+            0 => Usage { input_tokens: request.estimated_tokens(), output_tokens: message.estimated_tokens() },
+            _ => self.usage,
+        };
+        let mut reply =
+            Reply::new(message, if !is_cut && last_call.is_some() { Finish::ToolCalls } else { finish }, usage);
+        reply.cut_call = lost_a_call && finish == Finish::Length;
+        Ok(reply)
+    }
+}
+
+/// An object, or else a string of what the model wrote, or `None` if it wrote nothing.
+fn read_arguments(written: String) -> Option<Value> {
+    match serde_json::from_str(&written) {
+        Ok(object @ Value::Object(_)) => Some(object),
+        Ok(Value::Null) => None,
+        _ if written.trim().is_empty() => None,
+        _ => Some(Value::String(written)),
+    }
+}
+
+/// Some servers give no ids, and some start again from `call_0` in every reply, which others then refuse.
+fn give_unique_ids(parts: &mut [Part], history: &[Message]) {
+    let mut taken: HashSet<&str> = history.iter().flat_map(Message::tool_calls).map(|call| &*call.id).collect();
+    for part in parts {
+        if let Part::ToolCall(ToolCall { id, .. }) = part {
+            if id.is_empty() || taken.contains(&**id) {
+                *id = MINTED.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(16)).collect();
+            }
+            taken.insert(id);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The codecs: each turns a request into one API's bytes, and that API's bytes into a reply. None does I/O.
+
+#[cfg(feature = "anthropic")]
+mod anthropic;
+mod body;
+#[cfg(feature = "openai")]
+mod chat;
+mod draft;
+#[cfg(feature = "gemini")]
+mod gemini;
+mod history;
+#[cfg(feature = "ollama")]
+mod ollama;
+#[cfg(feature = "openai")]
+mod responses;
+mod schema;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use bytes::Bytes;
+use conatus_core::model::{ModelError, Part, Reasoning, Request};
+use serde_json::{Map, Value};
+
+pub(crate) use self::draft::{Draft, Reader};
+use crate::failure::Failure;
+use crate::preset::{Api, Preset, Vendor};
+
+pub(crate) trait Codec: Sync {
+    fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure>;
+
+    /// Reads one event or line of a stream.
+    fn read_event(&self, event: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure>;
+
+    /// Reads a reply that was not streamed. In most APIs it has the form of one event.
+    fn read_whole(&self, body: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+        self.read_event(body, draft)
+    }
+
+    /// Whether a stream is lines of JSON, and not server-sent events.
+    fn streams_lines(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) fn of(preset: &Preset) -> Result<&'static dyn Codec, ModelError> {
+    let is_built = cfg!(feature = "azure") || preset.vendor != Vendor::Azure;
+    match (preset.api, is_built) {
+        #[cfg(feature = "openai")]
+        (Api::Chat, true) => Ok(&chat::Chat),
+        #[cfg(feature = "openai")]
+        (Api::Responses, true) => Ok(&responses::Responses),
+        #[cfg(feature = "ollama")]
+        (Api::Ollama, true) => Ok(&ollama::Ollama),
+        #[cfg(feature = "anthropic")]
+        (Api::Anthropic, true) => Ok(&anthropic::Anthropic),
+        #[cfg(feature = "gemini")]
+        (Api::Gemini, true) => Ok(&gemini::Gemini),
+        _ => Err(ModelError::new(format!(
+            "`{}` is not in this build: turn on the feature `{}`",
+            preset.name,
+            preset.feature()
+        ))),
+    }
+}
+
+/// Whom requests are written for.
+pub(crate) struct Target {
+    pub(crate) model: String,
+    /// The tag on reasoning from here: the provider, and its host if that is not the usual one.
+    pub(crate) maker: String,
+    pub(crate) vendor: Vendor,
+    /// Stands for all that a message's encoded form depends on.
+    pub(crate) format: u64,
+    pub(crate) context_tokens: Option<u32>,
+    pub(crate) prompt_caching: bool,
+    pub(crate) fields: Map<String, Value>,
+}
+
+impl Target {
+    pub(crate) fn new(model: &str, maker: String, vendor: Vendor) -> Self {
+        let mut format = DefaultHasher::new();
+        (&maker, vendor).hash(&mut format);
+        Self {
+            model: model.to_owned(),
+            maker,
+            vendor,
+            format: format.finish(),
+            context_tokens: None,
+            prompt_caching: false,
+            fields: Map::new(),
+        }
+    }
+
+    /// The part, if it is reasoning that may be sent back here.
+    fn own<'a>(&self, part: &'a Part) -> Option<&'a Reasoning> {
+        match part {
+            Part::Reasoning(reasoning) if reasoning.provider == self.maker => Some(reasoning),
+            _ => None,
+        }
+    }
+
+    fn is_openai(&self) -> bool {
+        matches!(self.vendor, Vendor::OpenAi | Vendor::Azure)
+    }
+}

@@ -1,0 +1,147 @@
+//! Why one attempt failed, and what is worth doing about it.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime};
+
+use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+/// How servers say that a request is longer than the model's window.
+const OVERFLOW_PHRASES: &[&str] = &[
+    "context_length_exceeded",
+    "context length",
+    "context size",
+    "context window",
+    "context limit",
+    "prompt is too long",
+    "input is too long",
+    "maximum prompt length",
+    "maximum model length",
+    "exceeds the maximum number of tokens",
+    "reduce the length of the messages",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The same request would fail again.
+    Lasting,
+    /// The server or the network may recover.
+    Passing,
+    /// No connection was made.
+    Unreachable,
+    /// The server refused what the model wrote, and the model may do better next time.
+    ModelMistake,
+    /// The request is longer than the model's window.
+    Overflow,
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) kind: Kind,
+    /// Not yet scrubbed of credentials.
+    pub(crate) message: String,
+    pub(crate) status: Option<StatusCode>,
+    /// How long the server asks us to wait.
+    pub(crate) wait: Option<Duration>,
+}
+
+impl Failure {
+    pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), status: None, wait: None }
+    }
+
+    pub(crate) fn lasting(message: impl Into<String>) -> Self {
+        Self::new(Kind::Lasting, message)
+    }
+
+    pub(crate) fn passing(message: impl Into<String>) -> Self {
+        Self::new(Kind::Passing, message)
+    }
+
+    /// A response whose status is not a success.
+    pub(crate) fn refused(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(body);
+        let json = serde_json::from_slice(body).unwrap_or(Value::Null);
+        let mut failure = Self::described(Some(status.as_u16()), json.get(0).unwrap_or(&json), &text);
+        failure.message = format!("status {}: {}", status.as_u16(), failure.message);
+        failure.status = Some(status);
+        failure.wait = asked_wait(headers).or(failure.wait);
+        match headers.get("x-should-retry").map(AsRef::as_ref) {
+            Some(b"true") if failure.kind == Kind::Lasting => failure.kind = Kind::Passing,
+            Some(b"false") if failure.kind == Kind::Passing => failure.kind = Kind::Lasting,
+            _ => {}
+        }
+        failure
+    }
+
+    /// An error inside a response whose status was a success.
+    pub(crate) fn reported(error: &Value) -> Self {
+        let number = |key| error[key].as_u64().or_else(|| error[key].as_str()?.parse().ok());
+        let status = ["status_code", "code", "status"].into_iter().filter_map(number).find(|n| (400..600).contains(n));
+        Self::described(status.and_then(|status| status.try_into().ok()), error, &error.to_string())
+    }
+
+    fn described(status: Option<u16>, body: &Value, raw: &str) -> Self {
+        let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
+        let message = [&error["message"], error, &body["message"], &body["detail"]].into_iter().find_map(Value::as_str);
+        let message = message.unwrap_or(if raw.trim().is_empty() { "the server gave no reason" } else { raw });
+        let labels = [&error["code"], &error["type"]].map(|label| label.as_str().unwrap_or_default()).join(" ");
+        let passing = match status {
+            Some(status) => matches!(status, 408 | 409 | 429 | 500..),
+            None => !["invalid", "authentication", "permission", "not_found", "content_filter"]
+                .iter()
+                .any(|lasting| labels.contains(lasting)),
+        };
+        let words = format!("{labels} {message}").to_lowercase();
+        let kind = if status == Some(413) || status != Some(429) && OVERFLOW_PHRASES.iter().any(|p| words.contains(p)) {
+            Kind::Overflow
+        } else if labels.contains("tool_use_failed") {
+            Kind::ModelMistake
+        } else if passing && !labels.contains("insufficient_quota") {
+            Kind::Passing
+        } else {
+            Kind::Lasting
+        };
+        let mut details = error["details"].as_array().into_iter().flatten();
+        let wait = details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?));
+        Self { wait, ..Self::new(kind, message) }
+    }
+}
+
+fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    header("retry-after-ms").and_then(seconds).map(|thousandfold| thousandfold / 1_000).or_else(|| {
+        let after = header("retry-after")?;
+        seconds(after).or_else(|| httpdate::parse_http_date(after).ok()?.duration_since(SystemTime::now()).ok())
+    })
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let (kind, what) = match error.is_connect() {
+            true => (Kind::Unreachable, "cannot connect"),
+            false => (Kind::Passing, "the connection failed"),
+        };
+        let error = error.without_url();
+        let mut cause: &dyn Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        Self::new(kind, format!("{what}: {cause}"))
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        if error.is_eof() {
+            Self::passing("the reply ended before it was complete")
+        } else {
+            Self::lasting(format!("the reply is not in this API's format ({error}): check the base URL"))
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Model providers for Conatus: one thin codec for each API, over one HTTP transport.
+//!
+//! [`Provider`] is a model behind an API, named `PROVIDER:NAME`. It retries, fits requests to the context window, and
+//! keeps credentials out of its errors. This crate knows nothing of agents or of running tools.
+//!
+//! ```no_run
+//! use conatus_core::model::Chat;
+//! use conatus_models::Provider;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut chat = Chat::new(Provider::new("ollama:qwen3:8b")?);
+//! println!("{}", chat.send("Why is the sky blue?").await?.message.text());
+//! # Ok(())
+//! # }
+//! ```
+
+// The codecs share helpers, and no single one needs them all.
+#![cfg_attr(
+    not(all(feature = "anthropic", feature = "azure", feature = "gemini", feature = "ollama")),
+    allow(dead_code, unused_imports, unused_variables)
+)]
+
+mod builder;
+mod codec;
+mod endpoint;
+mod failure;
+mod preset;
+mod provider;
+mod secrets;
+mod transport;
+
+use std::sync::Arc;
+
+pub use builder::Builder;
+use conatus_core::model::{Model, ModelError};
+pub use provider::Provider;
+
+/// The model for any `PROVIDER:NAME`, `scripted:FILE` included. [`Builder::open`] does the same with options.
+pub fn open(name: &str) -> Result<Arc<dyn Model>, ModelError> {
+    Provider::builder(name).open()
+}

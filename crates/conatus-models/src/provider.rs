@@ -1,0 +1,230 @@
+//! A model behind an API: fitting, retries and errors around the exchange.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use conatus_core::BoxFuture;
+use conatus_core::model::{Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, HeaderMap};
+use tokio::time::{Instant, sleep};
+
+use crate::builder::{Builder, TokenSource, secret_header};
+use crate::codec::{Codec, Draft, Reader, Target};
+use crate::failure::{Failure, Kind};
+use crate::preset::{Api, Preset};
+use crate::secrets::Secrets;
+use crate::transport::Transport;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+
+/// A server that asks for a longer wait than this is reported at once, so that a fallback can take over.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// A model behind a provider's API. Clones share it and its connections.
+///
+/// ```no_run
+/// use conatus_core::model::Settings;
+/// use conatus_models::Provider;
+///
+/// let hosted = Provider::new("anthropic:claude-sonnet-4-5")?;
+/// let local = Provider::builder("openai:qwen3")
+///     .base_url("http://127.0.0.1:8080/v1")
+///     .context_tokens(8192)
+///     .settings(Settings::new().temperature(0.2))
+///     .build()?;
+/// # Ok::<(), conatus_core::model::ModelError>(())
+/// ```
+#[derive(Clone)]
+pub struct Provider(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) name: String,
+    pub(crate) preset: &'static Preset,
+    pub(crate) codec: &'static dyn Codec,
+    pub(crate) target: Target,
+    pub(crate) transport: Transport,
+    pub(crate) headers: HeaderMap,
+    pub(crate) token_source: Option<TokenSource>,
+    pub(crate) secrets: Secrets,
+    /// What to tell someone whose credentials were refused.
+    pub(crate) key_advice: String,
+    pub(crate) settings: Settings,
+    pub(crate) retries: u32,
+    /// The size that last fitted after an overflow, so that the next overflow is put right in one try.
+    pub(crate) fitted_tokens: AtomicU64,
+}
+
+impl Provider {
+    /// The model `PROVIDER:NAME`, with its key and address from the provider's usual variables.
+    pub fn new(name: &str) -> Result<Self, ModelError> {
+        Self::builder(name).build()
+    }
+
+    /// The model `PROVIDER:NAME`, with options to follow.
+    pub fn builder(name: &str) -> Builder {
+        Builder::new(name)
+    }
+}
+
+impl Model for Provider {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    fn reply<'a>(
+        &'a self,
+        request: Request<'a>,
+        on_delta: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        Box::pin(self.0.reply(request, Reader::new(on_delta)))
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider").field("name", &self.0.name).field("at", &self.0.origin()).finish_non_exhaustive()
+    }
+}
+
+impl Inner {
+    async fn reply(&self, request: Request<'_>, mut reader: Reader<'_>) -> Result<Reply, ModelError> {
+        let began = Instant::now();
+        let settings = request.settings.or(&self.settings);
+        let instructions = instructions(request.instructions, settings.output.as_ref());
+        let mut request = request.settings(&settings);
+        request.instructions = instructions.as_deref();
+        let invalid = |cause: &dyn fmt::Display| ModelError::new(format!("{}: {cause}", self.name));
+        check(request).map_err(|cause| invalid(&cause))?;
+        let mut messages = request.fit(self.target.context_tokens).map_err(|cause| invalid(&cause))?;
+        let mut aim = None;
+        loop {
+            let request = request.messages(&messages);
+            let body = self.codec.write(&self.target, request, reader.is_streamed());
+            let (error, kind) =
+                match self.send(body.map_err(|f| invalid(&f.message))?, request, began, &mut reader).await {
+                    Ok(reply) => {
+                        if let Some(aim) = aim {
+                            self.fitted_tokens.store(aim, Ordering::Relaxed);
+                        }
+                        return Ok(reply);
+                    }
+                    Err(failed) => failed,
+                };
+            if kind != Kind::Overflow {
+                return Err(error);
+            }
+            let tokens = (request.estimated_tokens() * 2 / 3).min(self.fitted_tokens.load(Ordering::Relaxed));
+            messages = Cow::Owned(request.shrink(tokens).ok_or(error)?);
+            aim = Some(tokens);
+            tracing::info!(model = self.name, messages = messages.len(), "the request overflowed, so less is sent");
+            reader.discard();
+        }
+    }
+
+    /// Sends one body, as often as the retries allow.
+    async fn send(
+        &self,
+        body: Bytes,
+        request: Request<'_>,
+        began: Instant,
+        reader: &mut Reader<'_>,
+    ) -> Result<Reply, (ModelError, Kind)> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let mut headers = self.headers.clone();
+            let secrets = self.authorize(&mut headers).await.map_err(|error| (error, Kind::Lasting))?;
+            let mut draft = Draft::new(reader);
+            let exchanged = self.transport.exchange(headers, body.clone(), began, self.codec, &mut draft).await;
+            let failure = match exchanged.and_then(|()| draft.into_reply(&self.target, request)) {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            let error = self.explain(&failure, &secrets);
+            let Some(wait) = self.wait_before_retry(&failure, attempts, began) else {
+                return Err((error, failure.kind));
+            };
+            tracing::warn!(%error, ?wait, "a model request failed, and is tried again");
+            reader.discard();
+            sleep(wait).await;
+        }
+    }
+
+    /// Adds a fresh token if there is a source of them, and gives every secret that the request carries.
+    async fn authorize(&self, headers: &mut HeaderMap) -> Result<Cow<'_, Secrets>, ModelError> {
+        let mut secrets = Cow::Borrowed(&self.secrets);
+        if let Some(source) = &self.token_source {
+            let token = source().await?;
+            secrets.to_mut().add(token.trim());
+            headers.insert(AUTHORIZATION, secret_header("the bearer token", &format!("Bearer {}", token.trim()))?);
+        }
+        Ok(secrets)
+    }
+
+    fn wait_before_retry(&self, failure: &Failure, attempts: u32, began: Instant) -> Option<Duration> {
+        let backoff = (FIRST_BACKOFF * (1 << (attempts - 1).min(8))).min(LONGEST_BACKOFF);
+        let wait = failure.wait.unwrap_or_else(|| backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
+        let left = self.transport.limits.total.saturating_sub(began.elapsed());
+        let may_pass = matches!(failure.kind, Kind::Passing | Kind::Unreachable | Kind::ModelMistake);
+        (may_pass && attempts <= self.retries && wait < left && wait <= LONGEST_WAIT).then_some(wait)
+    }
+
+    fn explain(&self, failure: &Failure, secrets: &Secrets) -> ModelError {
+        let is_ollama = self.preset.api == Api::Ollama;
+        let advice = match (failure.kind, failure.status, failure.wait) {
+            (Kind::Unreachable, ..) if is_ollama => "start Ollama with `ollama serve`, or set OLLAMA_HOST".to_owned(),
+            (Kind::Overflow, ..) if is_ollama => "raise `context_tokens` to give the model a larger window".to_owned(),
+            (_, Some(StatusCode::UNAUTHORIZED), _) => self.key_advice.clone(),
+            (_, Some(StatusCode::NOT_FOUND), _) if is_ollama => format!("try `ollama pull {}`", self.target.model),
+            (_, Some(StatusCode::NOT_FOUND), _) => "check the model's name and the base URL".to_owned(),
+            (Kind::Passing, _, Some(wait)) => format!("the server asks for a wait of {wait:.0?}"),
+            _ => String::new(),
+        };
+        let mut message = format!("{} at {}: {}", self.name, self.origin(), secrets.scrub(&failure.message));
+        if !advice.is_empty() {
+            message.extend([" (", &advice, ")"]);
+        }
+        match failure.kind {
+            Kind::Passing | Kind::Unreachable => ModelError::retryable(message),
+            Kind::Lasting | Kind::ModelMistake | Kind::Overflow => ModelError::new(message),
+        }
+    }
+
+    /// The only part of the address that is ever shown, since any other may hold a credential.
+    fn origin(&self) -> String {
+        self.transport.plain_url.origin().ascii_serialization()
+    }
+}
+
+/// Says in words what form is wanted: some servers cannot enforce it, and others enforce it without telling the model.
+fn instructions<'a>(given: Option<&'a str>, output: Option<&Output>) -> Option<Cow<'a, str>> {
+    let given = given.filter(|given| !given.trim().is_empty());
+    let form = match output {
+        None => return given.map(Cow::Borrowed),
+        Some(Output::Json) => "Give your answer as one JSON object and nothing else.".to_owned(),
+        Some(Output::Schema(schema)) => {
+            format!("Give your answer as one JSON object and nothing else, matching this schema: {}", schema.as_json())
+        }
+    };
+    Some(Cow::Owned(given.map_or_else(|| form.clone(), |given| format!("{given}\n\n{form}"))))
+}
+
+fn check(request: Request<'_>) -> Result<(), String> {
+    match &request.settings.tool_choice {
+        _ if request.messages.is_empty() => Err("there are no messages to reply to".into()),
+        _ if request.settings.temperature.is_some_and(|t| !t.is_finite()) => Err("the temperature is no number".into()),
+        Some(ToolChoice::Required) if request.tools.is_empty() => {
+            Err("a call is required, but no tool is offered".into())
+        }
+        Some(ToolChoice::Tool(name)) if !request.tools.iter().any(|tool| *tool.name == **name) => {
+            Err(format!("a call to `{name}` is required, but that tool is not offered"))
+        }
+        _ => Ok(()),
+    }
+}

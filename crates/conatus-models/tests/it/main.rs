@@ -1,0 +1,1 @@
+//! The providers, against servers on loopback.
