@@ -1,5 +1,6 @@
 //! A set of changes that a store applies as one.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::Table;
@@ -16,7 +17,8 @@ pub struct Batch {
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Write {
-    /// Adds an event to its conversation. It is a conflict unless its sequence is one above the highest there.
+    /// Adds an event to its conversation. It is a conflict unless its sequence is one above the highest that was
+    /// there before the batch, or that the batch has appended.
     Append(Event),
     /// Removes those events of a conversation whose sequences are in a range.
     Forget { conversation: String, sequences: RangeInclusive<u64> },
@@ -59,6 +61,32 @@ impl Batch {
     /// Adds a [`Write::Expect`].
     pub fn expect(&mut self, table: Table, key: impl Into<String>, value: Option<String>) -> &mut Self {
         self.push(Write::Expect { table, key: key.into(), value })
+    }
+
+    /// Whether the batch is free of conflicts, for those who write a store.
+    ///
+    /// `row` gives the value of a row, and `last` the highest sequence in a conversation or 0, before the batch.
+    pub fn holds<'a, E>(
+        &'a self,
+        mut row: impl FnMut(Table, &'a str) -> Result<Option<String>, E>,
+        mut last: impl FnMut(&'a str) -> Result<u64, E>,
+    ) -> Result<bool, E> {
+        let mut appended = HashMap::new();
+        for write in &self.writes {
+            let holds = match write {
+                Write::Expect { table, key, value } => row(*table, key)? == *value,
+                Write::Append(event) => {
+                    let id = &*event.conversation;
+                    let before = appended.insert(id, event.sequence).map_or_else(|| last(id), Ok)?;
+                    before.checked_add(1) == Some(event.sequence)
+                }
+                _ => true,
+            };
+            if !holds {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn push(&mut self, write: Write) -> &mut Self {

@@ -1,6 +1,7 @@
 //! The store that lasts as long as the process.
 
 use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::future::ready;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -34,18 +35,8 @@ impl Contents {
     }
 
     fn allows(&self, batch: &Batch) -> bool {
-        let mut appended: Vec<(&str, u64)> = Vec::new();
-        batch.writes.iter().all(|write| match write {
-            Write::Expect { table, key, value } => self.row(*table, key) == value.as_ref(),
-            Write::Append(event) => {
-                let id = &*event.conversation;
-                let stored = || self.logs.get(id).and_then(|log| log.last()).map_or(0, |last| last.sequence);
-                let last = appended.iter().rfind(|(other, _)| *other == id).map_or_else(stored, |(_, last)| *last);
-                appended.push((id, event.sequence));
-                last.checked_add(1) == Some(event.sequence)
-            }
-            _ => true,
-        })
+        let last = |id| self.logs.get(id).and_then(|log| log.last()).map_or(0, |last| last.sequence);
+        batch.holds::<Infallible>(|table, key| Ok(self.row(table, key).cloned()), |id| Ok(last(id))) == Ok(true)
     }
 
     fn apply(&mut self, write: Write) {
@@ -83,8 +74,17 @@ fn select<'a>(rows: &'a BTreeMap<String, String>, scan: Scan<'_>) -> Vec<(&'a St
     if scan.after.is_some_and(|after| after <= scan.prefix) {
         return Vec::new();
     }
-    let end = scan.after.map_or(Bound::Unbounded, Bound::Excluded);
-    rows.range::<str, _>((from_prefix, end)).rev().filter(matches).take(scan.limit).collect()
+    let beyond = beyond(scan.prefix);
+    let end = scan.after.into_iter().chain(beyond.as_deref()).min().map_or(Bound::Unbounded, Bound::Excluded);
+    rows.range::<str, _>((from_prefix, end)).rev().take(scan.limit).collect()
+}
+
+/// The lowest key above all that begin with `prefix`, if there is one.
+fn beyond(prefix: &str) -> Option<String> {
+    let mut key = prefix.trim_end_matches(char::MAX).to_owned();
+    let next = (key.pop()?..=char::MAX).nth(1)?;
+    key.push(next);
+    Some(key)
 }
 
 impl Store for MemoryStore {

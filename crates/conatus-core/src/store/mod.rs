@@ -4,12 +4,14 @@
 
 mod batch;
 mod folder;
+mod jsonl;
 mod memory;
 
 use std::sync::Arc;
 
 pub use batch::{Batch, Write};
 pub use folder::{Folder, OpenError};
+pub use jsonl::JsonlStore;
 pub use memory::MemoryStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

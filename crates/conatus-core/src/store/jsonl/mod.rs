@@ -1,0 +1,173 @@
+//! The store that keeps each conversation as a file of JSON Lines.
+
+mod log;
+mod name;
+mod plan;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use plan::Plan;
+use tokio::sync::oneshot;
+
+use super::{Batch, Folder, OpenError, Scan, Store, StoreError, Table};
+use crate::BoxFuture;
+use crate::event::Event;
+
+/// Holds the plan that undoes the batch in progress, and is otherwise empty.
+const UNDO: &str = ".undo";
+
+/// Keeps each conversation in `<id>.jsonl`, one event a line, in a folder that it owns.
+///
+/// It suits an assistant that runs without a host: batches are atomic and synced, but go to the disk one at a time.
+/// Clones share it, and dropping the last one frees the folder.
+///
+/// ```
+/// use conatus_core::Records;
+/// use conatus_core::store::JsonlStore;
+///
+/// # let folder = tempfile::tempdir()?;
+/// let records = Records::new(JsonlStore::open(&folder)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct JsonlStore(Arc<Worker>);
+
+type Job = Box<dyn FnOnce(&mut Files) + Send>;
+
+/// The thread that does all the work, in order.
+#[derive(Debug)]
+struct Worker(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
+
+struct Files {
+    folder: Folder,
+    undo_file: File,
+    /// What undoes a batch that is in progress or has failed. Nothing else is done until that is carried out.
+    undo: Option<Plan>,
+}
+
+impl JsonlStore {
+    /// Opens the store in `folder` as its one owner, and creates the folder if need be.
+    ///
+    /// A batch that a crash interrupted is undone. Fails with [`OpenError::InUse`] while there is another owner.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let path = folder.as_ref();
+        let mut files = Files::open(Folder::own(path)?).map_err(|cause| OpenError::failed(path, cause))?;
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let work = move || queue.into_iter().for_each(|job| job(&mut files));
+        let thread = thread::Builder::new().name("conatus-jsonl".into()).spawn(work);
+        Ok(Self(Arc::new(Worker(Some((jobs, thread.map_err(|cause| OpenError::failed(path, cause))?))))))
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Files) -> Result<T, StoreError> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, StoreError>> {
+        let (reply, answer) = oneshot::channel();
+        if let Some((jobs, _)) = &self.0.0 {
+            let job = move |files: &mut Files| drop(reply.send(files.roll_back().and_then(|()| job(files))));
+            jobs.send(Box::new(job)).ok();
+        }
+        Box::pin(async { answer.await.unwrap_or_else(|_| Err(StoreError::Failed("its thread has ended".into()))) })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some((jobs, thread)) = self.0.take() {
+            drop(jobs);
+            thread.join().ok();
+        }
+    }
+}
+
+impl Store for JsonlStore {
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        self.run(move |files| files.commit(&batch))
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        let key = key.to_owned();
+        self.run(move |files| rows::get(files.folder.path(), table, &key))
+    }
+
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        let (prefix, after) = (scan.prefix.to_owned(), scan.after.map(str::to_owned));
+        let Scan { limit, reverse, .. } = scan;
+        self.run(move |files| {
+            rows::scan(files.folder.path(), table, Scan { prefix: &prefix, after: after.as_deref(), limit, reverse })
+        })
+    }
+
+    fn events<'a>(
+        &'a self,
+        conversation: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+        let id = conversation.to_owned();
+        self.run(move |files| log::events(files.folder.path(), &id, after, limit))
+    }
+}
+
+impl Files {
+    fn open(folder: Folder) -> io::Result<Self> {
+        let undo_file = Folder::private_file().create(true).open(folder.path().join(UNDO))?;
+        folder.sync()?;
+        // A plan that is not whole was still being written, so its batch had not begun.
+        let undo = match serde_json::from_reader(io::BufReader::new(&undo_file)) {
+            Err(cause) if cause.is_io() => return Err(cause.into()),
+            plan => plan.ok(),
+        };
+        let mut files = Self { folder, undo_file, undo };
+        files.roll_back().map_err(io::Error::other)?;
+        Ok(files)
+    }
+
+    fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
+        let plan = Plan::of(self.folder.path(), batch)?;
+        let undo = plan.inverse(self.folder.path())?;
+        let done = if plan.is_atomic() {
+            plan.apply(self.folder.path())
+        } else {
+            let json = super::encode(&undo)?;
+            self.note(&json).and_then(|()| plan.apply(self.folder.path())).and_then(|()| self.note(""))
+        };
+        if done.is_err() {
+            self.undo = Some(undo);
+            self.roll_back().ok();
+        }
+        done
+    }
+
+    fn roll_back(&mut self) -> Result<(), StoreError> {
+        if let Some(undo) = &self.undo {
+            undo.apply(self.folder.path())?;
+            self.note("")?;
+            self.undo = None;
+        }
+        Ok(())
+    }
+
+    fn note(&self, undo: &str) -> Result<(), StoreError> {
+        plan::replace_from(&self.undo_file, 0, undo).map_err(failed(&self.folder.path().join(UNDO)))
+    }
+}
+
+fn failed(path: &Path) -> impl Fn(io::Error) -> StoreError + Copy {
+    move |cause| StoreError::Failed(format!("`{}`: {cause}", path.display()))
+}
+
+/// Makes a missing file `None`.
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
