@@ -14,7 +14,7 @@ const MAX_GROUP: usize = 1024;
 
 /// A batch on its way to the writer.
 pub(crate) struct Commit {
-    writes: Vec<Write>,
+    batch: Batch,
     /// The JSON of each appended event's kind. Callers encode it, since they are many and the writer is one.
     kinds: Vec<String>,
     reply: oneshot::Sender<Result<(), StoreError>>,
@@ -26,14 +26,14 @@ impl Commit {
             Write::Append(event) => Some(encode(&event.kind)),
             _ => None,
         });
-        Ok(Self { kinds: kinds.collect::<Result<_, _>>()?, writes: batch.writes, reply })
+        Ok(Self { kinds: kinds.collect::<Result<_, _>>()?, batch, reply })
     }
 }
 
 pub(crate) fn serve(connection: &Connection, queue: &Queue<Commit>) {
     let queue = queue.lock();
     while let Ok(first) = queue.recv() {
-        if first.writes.is_empty() {
+        if first.batch.writes.is_empty() {
             first.reply.send(Ok(())).ok();
             continue;
         }
@@ -73,50 +73,43 @@ fn flush(
 }
 
 /// The end of a conversation's log.
-#[derive(Clone, Copy, Default)]
 struct Tail {
-    /// Its number, if it has events.
-    log: Option<i64>,
+    /// The log's number.
+    log: i64,
     sequence: u64,
 }
 
 /// Every condition is checked before anything is written, so a conflict leaves nothing to undo.
 fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
-    let mut tails: HashMap<&str, Tail> = HashMap::new();
-    for write in &commit.writes {
-        match write {
-            Write::Expect { table, key, value } if read::row(connection, *table, key)? != *value => return Ok(false),
-            Write::Append(event) => {
-                let id = &*event.conversation;
-                let tail = tails.get(id).copied().map_or_else(|| tail(connection, id), Ok)?;
-                if tail.sequence + 1 != event.sequence {
-                    return Ok(false);
-                }
-                tails.insert(id, Tail { sequence: event.sequence, ..tail });
-            }
-            _ => {}
-        }
+    let mut logs: HashMap<&str, i64> = HashMap::new();
+    let last = |conversation| {
+        let Some(tail) = tail(connection, conversation)? else { return Ok(0) };
+        logs.insert(conversation, tail.log);
+        Ok(tail.sequence)
+    };
+    if !commit.batch.holds(|table, key| read::row(connection, table, key), last)? {
+        return Ok(false);
     }
 
     let mut kinds = commit.kinds.iter();
-    for write in &commit.writes {
+    for write in &commit.batch.writes {
         match write {
             Write::Append(event) => {
-                let tail = tails.entry(&event.conversation).or_default();
-                let log = tail.log.map_or_else(|| begin_log(connection, &event.conversation), Ok)?;
-                tail.log = Some(log);
+                let id = &*event.conversation;
+                let log = logs.get(id).copied().map_or_else(|| begin_log(connection, id), Ok)?;
+                logs.insert(id, log);
                 let (sequence, second, nano) =
                     (clamp(event.sequence), event.at.as_second(), event.at.subsec_nanosecond());
                 let values = params![log, sequence, event.version, event.turn, event.round, second, nano, kinds.next()];
                 run(connection, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
             }
             Write::Forget { conversation, sequences } => {
-                let Some(log) = tail(connection, conversation)?.log else { continue };
+                let Some(Tail { log, .. }) = tail(connection, conversation)? else { continue };
                 let values = [log, clamp(*sequences.start()), clamp(*sequences.end())];
                 run(connection, "DELETE FROM events WHERE log = ? AND sequence BETWEEN ? AND ?", values)?;
                 let sql = "DELETE FROM logs WHERE conversation = ? AND NOT EXISTS (SELECT 1 FROM events WHERE log = ?)";
                 if run(connection, sql, params![conversation, log])? > 0 {
-                    tails.remove(&**conversation);
+                    logs.remove(&**conversation);
                 }
             }
             Write::Put { table, key, value } => {
@@ -137,12 +130,12 @@ fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
     Ok(true)
 }
 
-fn tail(connection: &Connection, conversation: &str) -> rusqlite::Result<Tail> {
+fn tail(connection: &Connection, conversation: &str) -> rusqlite::Result<Option<Tail>> {
     let sql = "SELECT log, (SELECT max(sequence) FROM events WHERE log = logs.log) FROM logs WHERE conversation = ?";
     let tail = connection
         .prepare_cached(sql)?
         .query_row([conversation], |row| Ok(Tail { log: row.get(0)?, sequence: row.get::<_, i64>(1)?.unsigned_abs() }));
-    Ok(tail.optional()?.unwrap_or_default())
+    tail.optional()
 }
 
 fn begin_log(connection: &Connection, conversation: &str) -> rusqlite::Result<i64> {

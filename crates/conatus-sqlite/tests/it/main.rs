@@ -1,0 +1,74 @@
+//! The contract of every store, and what is particular to SQLite.
+
+mod contract;
+#[cfg(unix)]
+mod faults;
+mod file;
+mod model;
+#[cfg(unix)]
+mod ownership;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use conatus_core::Timestamp;
+use conatus_core::event::{Event, EventKind};
+use conatus_core::model::Message;
+use conatus_core::store::{Batch, JsonlStore, MemoryStore, OpenError, Scan, Store, Table};
+use conatus_sqlite::SqliteStore;
+
+const NOTES: Table = Table("notes");
+
+type Open = fn(&Path) -> Result<Arc<dyn Store>, OpenError>;
+
+fn memory(_: &Path) -> Result<Arc<dyn Store>, OpenError> {
+    Ok(Arc::new(MemoryStore::new()))
+}
+
+fn jsonl(folder: &Path) -> Result<Arc<dyn Store>, OpenError> {
+    Ok(Arc::new(JsonlStore::open(folder)?))
+}
+
+fn sqlite(folder: &Path) -> Result<Arc<dyn Store>, OpenError> {
+    Ok(Arc::new(SqliteStore::open(folder)?))
+}
+
+/// Makes a test, for each store named, of each `async fn(Open, &Path)` named.
+macro_rules! on {
+    ([$($store:ident),*] $tests:tt) => { $(crate::on!($store $tests);)* };
+    ($store:ident { $($test:ident,)* }) => {
+        mod $store {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(crate::$store, tempfile::tempdir().unwrap().path()).await;
+            })*
+        }
+    };
+}
+use on;
+
+fn saying(conversation: &str, sequence: u64, text: &str) -> Event {
+    Event::new(conversation, sequence, Timestamp::UNIX_EPOCH, EventKind::MessageAdded { message: Message::user(text) })
+}
+
+fn event(conversation: &str, sequence: u64) -> Event {
+    saying(conversation, sequence, "hello")
+}
+
+fn batch(fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Batch {
+    let mut batch = Batch::default();
+    fill(&mut batch);
+    batch
+}
+
+async fn sequences(store: &impl Store, conversation: &str) -> Vec<u64> {
+    store.events(conversation, 0, usize::MAX).await.unwrap().iter().map(|event| event.sequence).collect()
+}
+
+async fn keys(store: &impl Store, scan: Scan<'_>) -> Vec<String> {
+    store.scan(NOTES, scan).await.unwrap().into_iter().map(|(key, _)| key).collect()
+}
+
+async fn note(store: &impl Store, key: &str) -> Option<String> {
+    store.get(NOTES, key).await.unwrap()
+}
