@@ -1,0 +1,39 @@
+//! Measures Conatus through its public API, with default settings. It runs on Linux.
+//!
+//! `conatus-bench WORKLOAD key=value...` prints one line of JSON, and fails if the work gave a wrong result. Every
+//! workload takes `threads`, the number of scheduler threads (2 by default).
+
+mod commit;
+mod measure;
+
+use std::process::exit;
+
+use measure::{Args, Result};
+use tokio::runtime::Builder;
+
+async fn run(args: Args) -> Result {
+    match args.workload.as_str() {
+        "commit" => commit::run(&args).await,
+        other => Err(format!("there is no workload `{other}`").into()),
+    }
+}
+
+fn start() -> Result {
+    let args = Args::parse(std::env::args().skip(1))?;
+    let runtime = match args.get("threads", 2)? {
+        0 => return Err("threads must be at least 1".into()),
+        1 => Builder::new_current_thread().enable_all().build()?,
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
+    // As a task, so that it runs on the scheduler's threads and on no other.
+    runtime.block_on(runtime.spawn(run(args)))??;
+    // Taking the runtime down is part of no workload.
+    exit(0)
+}
+
+fn main() {
+    if let Err(error) = start() {
+        eprintln!("conatus-bench: {error}");
+        exit(1);
+    }
+}
