@@ -2,19 +2,33 @@
 //!
 //! This crate knows no HTTP, SQL or vendor. Programs depend on `conatus`, which re-exports it with the adapters.
 
+pub mod engine;
 pub mod event;
 pub mod model;
-pub mod tool;
+pub mod policy;
 pub mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+pub mod tool;
 
+mod agent;
 mod cancel;
 mod clock;
+mod error;
+mod host;
+mod kernel;
 mod percept;
 mod record;
 
+pub use agent::{Agent, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
+pub use error::{Error, Result};
 pub use futures_util::future::BoxFuture;
+pub use host::{AgentInfo, AgentRef, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
+pub use kernel::{
+    AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError, Snapshot, Stopped,
+};
 pub use percept::{Address, Kind, Percept, ValueError};
-pub use record::{Approval, DecideError, Decision, Page, Records, Refusal, Verdict};
+pub use record::{Approval, DeadLetter, DecideError, Decision, Page, Records, Refusal, Verdict};

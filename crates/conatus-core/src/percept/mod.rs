@@ -65,6 +65,9 @@ pub enum Kind {
 }
 
 impl Percept {
+    /// The longest topic, key or id, in bytes.
+    pub(crate) const MAX_LABEL: usize = 1024;
+
     /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
     pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
         Self { payload: Some(Shared::new(payload)), ..Self::signal(topic) }
@@ -164,6 +167,25 @@ impl Percept {
     /// See [`with_metadata`](Self::with_metadata).
     pub fn metadata(&self, name: &str) -> Option<&str> {
         self.labels.as_ref()?.metadata.get(name).map(String::as_str)
+    }
+
+    /// Says which limit it is past, if any.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        let longest = [Some(self.topic()), self.id(), self.key()].into_iter().flatten().map(str::len).max();
+        if longest > Some(Self::MAX_LABEL) { Err("a topic, key or id is at most 1,024 bytes") } else { Ok(()) }
+    }
+
+    pub(crate) fn without_payload(self) -> Self {
+        Self { payload: None, ..self }
+    }
+
+    pub(crate) fn without_deadline(self) -> Self {
+        self.label(|labels| labels.deadline = None)
+    }
+
+    /// A percept that names no topic is about `unknown`.
+    pub(crate) fn or_unknown(self) -> Self {
+        if self.topic.trim().is_empty() { Self { topic: "unknown".into(), ..self } } else { self }
     }
 
     fn label(mut self, set: impl FnOnce(&mut Labels)) -> Self {

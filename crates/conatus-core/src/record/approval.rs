@@ -139,8 +139,7 @@ impl Approval {
     }
 
     fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
-        batch.put(TIMERS, Timer::key(due, &self.id), encode(&Timer { due, to: self.waiting.clone(), percept: None })?);
-        Ok(())
+        Timer { due, to: self.waiting.clone(), percept: None, retries: None }.set(&self.id, batch)
     }
 
     fn close(&mut self, decision: Decision, now: Timestamp) {

@@ -3,11 +3,14 @@
 //! This module knows no kernel and no model. Hosts, assistants, the API and the command all go through it.
 
 mod approval;
+mod dead_letter;
+pub(crate) mod inbox;
 mod timer;
 
 use std::sync::Arc;
 
 pub use approval::{Approval, DecideError, Decision, Refusal, Verdict};
+pub use dead_letter::DeadLetter;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +31,7 @@ struct Inner {
     store: Box<dyn Store>,
     lasting: bool,
     clock: Clock,
-    ids: Mutex<(u16, fastrand::Rng)>,
+    ids: Mutex<(u64, fastrand::Rng)>,
     timer_set: Notify,
 }
 
@@ -76,10 +79,10 @@ impl Records {
 
     /// 32 hex digits. Later ids sort later, which keeps a store's inserts together.
     pub(crate) fn new_id(&self) -> String {
-        let millis = self.clock().now().as_millisecond().max(0);
-        let (count, random) = &mut *self.0.ids.lock();
-        *count = count.wrapping_add(1);
-        format!("{millis:012x}{count:04x}{:016x}", random.u64(..))
+        let millis = self.clock().now().as_millisecond().max(0).unsigned_abs();
+        let (last, random) = &mut *self.0.ids.lock();
+        *last = (*last + 1).max(millis << 16);
+        format!("{last:016x}{:016x}", random.u64(..))
     }
 
     /// Like [`Store::commit`], and tells the host of any timer that the batch sets.
@@ -92,9 +95,17 @@ impl Records {
         committed
     }
 
-    /// Resolves when a timer may have been set since it last resolved, and can be read.
-    pub(crate) async fn timer_set(&self) {
-        self.0.timer_set.notified().await;
+    /// Resolves when a timer has been set since it last resolved and can be read, or else after `limit`.
+    pub(crate) async fn timer_set(&self, limit: Option<std::time::Duration>) {
+        let set = self.0.timer_set.notified();
+        match limit {
+            Some(limit) => {
+                if tokio::time::timeout(limit, set).await.is_err() {
+                    return;
+                }
+            }
+            None => set.await,
+        }
         // Batches apply in order, so this one resolves after the one that set the timer. If it fails, so did that.
         self.store().commit(Batch::default()).await.ok();
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::store::Table;
+use crate::store::{Batch, StoreError, Table, encode};
 use crate::{Address, Percept};
 
 pub(crate) const TIMERS: Table = Table("timers");
@@ -15,9 +15,18 @@ pub(crate) struct Timer {
     /// Without one, the agent is woken to look at the approvals that it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) percept: Option<Percept>,
+    /// The id of the item that this tries again, whose recorded steps it takes over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retries: Option<String>,
 }
 
 impl Timer {
+    /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
+    pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
+        batch.put(TIMERS, Self::key(self.due, id), encode(self)?);
+        Ok(())
+    }
+
     /// Keys sort by the time they are due.
     pub(crate) fn key(due: Timestamp, id: &str) -> String {
         format!("{:016}/{id}", due.as_millisecond().max(0))

@@ -172,10 +172,15 @@ impl ToolError {
     /// Adds to the message that the call may or may not have happened.
     #[must_use]
     pub fn uncertain(mut self) -> Self {
-        if !self.message.ends_with(UNCERTAIN) {
+        if !self.is_uncertain() {
             self.message = format!("{}; {UNCERTAIN}", self.message);
         }
         self
+    }
+
+    /// Whether the call may or may not have happened.
+    pub fn is_uncertain(&self) -> bool {
+        self.message.ends_with(UNCERTAIN)
     }
 
     /// Adds one fact to the details.

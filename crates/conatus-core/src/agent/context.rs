@@ -1,0 +1,166 @@
+//! The context of one attempt, from its beginning to its commit or roll-back.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::Memo;
+use super::mail::Outgoing;
+use crate::kernel::{DIRECT, Ending, EngineIndex, Instance, Kernel};
+use crate::percept::Shared;
+use crate::record::inbox::{INBOX, RUNS, STEPS, inbox_key};
+use crate::store::{Batch, StoreError};
+use crate::{Address, Cancel, Capability, Knowledge, Percept, Records};
+
+/// What a handler can see and do during one attempt at one percept.
+///
+/// After a failure or a crash the handler runs again from the top, and gets back what it had recorded: its
+/// [steps](Self::step), [tool calls](Self::call_tool), [asks](Self::ask), [times](Self::now) and
+/// [random numbers](Self::random). So do any other I/O inside a step.
+pub struct Context {
+    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) knowledge: Knowledge,
+    engine: EngineIndex,
+    attempt: u32,
+    pub(super) correlation: Option<String>,
+    pub(super) outbox: Vec<Outgoing>,
+    pub(super) reply: Option<Shared>,
+    pub(super) memo: Option<Box<Memo>>,
+    items: Knowledge,
+}
+
+impl Context {
+    /// The agent instance that is running.
+    pub fn address(&self) -> &Address {
+        &self.instance.address
+    }
+
+    /// The engine that the percept came through, unless it was sent straight to the agent.
+    pub fn engine(&self) -> Option<&str> {
+        self.kernel.engine_names.get(usize::from(self.engine)).map(String::as_str)
+    }
+
+    /// The item's id: 32 hex digits, the same in every attempt.
+    pub fn item_id(&mut self) -> &str {
+        &self.memo().id
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// What this instance knows.
+    pub fn knowledge(&mut self) -> &mut Knowledge {
+        &mut self.knowledge
+    }
+
+    /// Scratch values that last for this attempt. A [`Capability`] can leave some here for the handler.
+    pub fn items(&mut self) -> &mut Knowledge {
+        &mut self.items
+    }
+
+    /// The host's capability of this type, if it has one.
+    pub fn capability<C: Capability>(&self) -> Option<Arc<C>> {
+        self.kernel.capabilities.get()
+    }
+
+    /// The signal that asks this attempt to stop, for a timeout, preemption or shutdown.
+    ///
+    /// After a timeout or shutdown the handler has 100 ms to clean up, and is then dropped.
+    pub fn cancellation(&self) -> Cancel {
+        self.instance.cancellation()
+    }
+
+    /// Logs a message through `tracing`, with the agent and the attempt.
+    pub fn trace(&self, message: impl Display) {
+        let correlation = self.correlation.as_deref();
+        tracing::info!(agent = %self.address(), attempt = self.attempt, correlation, "{message}");
+    }
+
+    pub(crate) fn new(kernel: Arc<Kernel>, instance: Arc<Instance>) -> Self {
+        Self {
+            kernel,
+            instance,
+            knowledge: Knowledge::new(),
+            engine: DIRECT,
+            attempt: 0,
+            correlation: None,
+            outbox: Vec::new(),
+            reply: None,
+            memo: None,
+            items: Knowledge::new(),
+        }
+    }
+
+    pub(crate) fn records(&self) -> &Records {
+        &self.kernel.records
+    }
+
+    pub(crate) fn memo(&mut self) -> &mut Memo {
+        self.memo.get_or_insert_with(|| Box::new(Memo::new(&self.kernel.records)))
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.memo.as_ref().is_some_and(|memo| memo.stored.is_some())
+    }
+
+    pub(crate) fn has_steps(&self) -> bool {
+        self.memo.as_ref().is_some_and(|memo| memo.has_steps())
+    }
+
+    /// Why the attempt cannot count, whatever its handler returned.
+    pub(crate) fn interruption(&mut self) -> Option<Ending> {
+        self.memo.as_mut()?.interruption()
+    }
+
+    #[inline]
+    pub(crate) fn begin(&mut self, engine: EngineIndex, attempt: u32, percept: &Percept, memo: Option<Box<Memo>>) {
+        (self.engine, self.attempt, self.memo) = (engine, attempt, memo);
+        self.correlation = percept.correlation().map(String::from);
+        self.items = Knowledge::new();
+    }
+
+    /// Whether the attempt's success must reach the store before it counts.
+    pub(crate) fn must_store(&self) -> bool {
+        self.is_stored() || (self.knowledge.has_changes() && self.records().is_lasting())
+    }
+
+    /// Writes the knowledge changes, and for a stored percept the sends and the acknowledgement, in one batch.
+    pub(crate) async fn store_commit(&mut self) -> Result<(), StoreError> {
+        let mut batch = Batch::default();
+        if self.records().is_lasting() {
+            self.knowledge.write_changes(&self.instance.address, &mut batch)?;
+        }
+        if let Some(memo) = &self.memo
+            && let Some(stored) = &memo.stored
+        {
+            let key = inbox_key(stored.sequence);
+            batch.delete(INBOX, &key).delete(RUNS, key);
+            if memo.has_rows() {
+                batch.delete_prefix(STEPS, format!("{}/", memo.id));
+            }
+            self.outbox.iter_mut().try_for_each(|outgoing| outgoing.write(&self.kernel, &mut batch))?;
+        }
+        self.records().commit(batch).await
+    }
+
+    /// Lets the attempt take effect in memory, and returns its reply.
+    #[inline]
+    pub(crate) fn commit(&mut self) -> Option<Shared> {
+        self.knowledge.commit();
+        self.memo = None;
+        if !self.outbox.is_empty() {
+            self.outbox.drain(..).for_each(|outgoing| outgoing.post(&self.kernel));
+        }
+        self.reply.take()
+    }
+
+    /// Undoes the attempt, and returns what it recorded.
+    pub(crate) fn roll_back(&mut self) -> Option<Box<Memo>> {
+        self.knowledge.roll_back();
+        self.outbox.drain(..).for_each(|outgoing| outgoing.withdraw(&self.kernel));
+        self.reply = None;
+        self.memo.take().map(Memo::rewound)
+    }
+}

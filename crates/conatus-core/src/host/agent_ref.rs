@@ -1,0 +1,94 @@
+//! Talking to one agent from outside the host.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use crate::agent::await_answer;
+use crate::engine::Feed;
+use crate::kernel::{DIRECT, Instance, Item, Kernel, Origin, Recipient, ReplyTo};
+use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target};
+
+/// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send) or
+/// [`Context::ask`](crate::Context::ask), which cannot deadlock.
+#[derive(Clone)]
+pub struct AgentRef {
+    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) instance: Arc<Instance>,
+}
+
+impl AgentRef {
+    /// The agent's address.
+    pub fn address(&self) -> &Address {
+        &self.instance.address
+    }
+
+    /// A handle to this keyed agent's instance for `key`.
+    pub fn key(&self, key: &str) -> Result<Self, Refused> {
+        Ok(Self { instance: self.kernel.instance(self.address().agent(), Some(key))?, kernel: self.kernel.clone() })
+    }
+
+    /// Queues a percept in memory, waiting for room.
+    pub async fn send(&self, percept: Percept) -> Result<Receipt, SendError> {
+        self.queue(percept, None).await
+    }
+
+    /// Queues a percept in memory if there is room now.
+    pub fn try_send(&self, percept: Percept) -> Result<Receipt, SendError> {
+        match Target::from(self).resolve(&self.kernel, &percept) {
+            Ok(to) => self.kernel.try_send(&to, Item::new(percept, DIRECT), Origin::Outside),
+            Err(reason) => Err(SendError { reason, percept }),
+        }
+    }
+
+    /// Sends a percept and waits for its handler's [reply](crate::Context::reply). No reply reads as `()`.
+    ///
+    /// Dropping the future, as a timeout does, does not take the percept back.
+    pub async fn ask<T: DeserializeOwned + Clone + 'static>(&self, percept: Percept) -> Result<T, AskError> {
+        let (reply, answer) = oneshot::channel();
+        self.queue(percept, Some(reply)).await.map_err(|error| error.reason)?;
+        await_answer(answer).await
+    }
+
+    /// Stores a percept for this agent, waiting for room. An [id](Percept::with_id) that this address was given in the
+    /// last seven days is dropped.
+    pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
+        self.store(percept, None).await
+    }
+
+    /// Like [`ask`](Self::ask), with the percept stored before it is handled.
+    pub async fn deliver_and_ask<T: DeserializeOwned + Clone + 'static>(
+        &self,
+        percept: Percept,
+    ) -> Result<T, AskError> {
+        let (reply, answer) = oneshot::channel();
+        match self.store(percept, Some(reply)).await {
+            Ok(Delivery::Stored(_)) => await_answer(answer).await,
+            Ok(Delivery::Duplicate) => Err(Refused::Rejected("its id was delivered before").into()),
+            Err(DeliverError::Refused(reason)) => Err(reason.into()),
+            Err(DeliverError::Store(error)) => Err(error.into()),
+        }
+    }
+
+    #[inline]
+    async fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Receipt, SendError> {
+        match Target::from(self).resolve(&self.kernel, &percept) {
+            Ok(to) => self.kernel.send(&to, Item::new(percept, DIRECT).replying(reply)).await,
+            Err(reason) => Err(SendError { reason, percept }),
+        }
+    }
+
+    async fn store(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Delivery, DeliverError> {
+        let instance = Target::from(self).resolve(&self.kernel, &percept)?.into_owned();
+        let scope = serde_json::json!([self.address().agent(), self.address().key()]);
+        let once = percept.id().map(|id| (format!("{scope} {id}"), Feed::repeat_window()));
+        self.kernel.deliver(vec![Recipient { instance, percept, engine: DIRECT, reply }], once).await
+    }
+}
+
+impl std::fmt::Debug for AgentRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "AgentRef({})", self.address())
+    }
+}

@@ -1,0 +1,200 @@
+//! Describing a host before it starts.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::service::DynService;
+use super::{MetricsProvider, Registration, Service};
+use crate::agent::Capabilities;
+use crate::engine::{DynRunner, Engine, Reactive, Runner};
+use crate::kernel::EngineIndex;
+use crate::policy::{Policies, RoundRobin, Scheduling};
+use crate::store::Store;
+use crate::tool::{SetupError, Tool, Tools};
+use crate::{Agent, Capability, Clock};
+
+/// Names an engine of one [`HostBuilder`], and of the host that it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EngineId {
+    pub(super) builder: u64,
+    pub(super) index: EngineIndex,
+}
+
+/// Collects agents, engines and settings. Mistakes in the wiring are reported together by [`start`](Self::start).
+pub struct HostBuilder {
+    pub(super) id: u64,
+    pub(super) agents: Vec<Registration>,
+    pub(super) engines: Vec<(String, Box<dyn Engine>)>,
+    pub(super) runners: Vec<(EngineId, Box<dyn DynRunner>)>,
+    pub(super) services: Vec<Box<dyn DynService>>,
+    pub(super) capabilities: Capabilities,
+    pub(super) metrics: Vec<(String, MetricsProvider)>,
+    pub(super) tools: Tools,
+    pub(super) tool_errors: Vec<SetupError>,
+    pub(super) policies: Policies,
+    pub(super) scheduling: Box<dyn Scheduling>,
+    pub(super) workers: usize,
+    pub(super) concurrency: usize,
+    pub(super) drain: Duration,
+    pub(super) store: Option<Box<dyn Store>>,
+    pub(super) clock: Clock,
+    pub(super) seed: Option<u64>,
+}
+
+impl HostBuilder {
+    pub(super) fn new() -> Self {
+        static BUILDERS: AtomicU64 = AtomicU64::new(0);
+        let tools = Tools::new();
+        let mut builder = Self {
+            id: BUILDERS.fetch_add(1, Ordering::Relaxed),
+            agents: Vec::new(),
+            engines: vec![("topics".into(), Box::new(Reactive::filtered()))],
+            runners: Vec::new(),
+            services: Vec::new(),
+            capabilities: Capabilities::default(),
+            metrics: Vec::new(),
+            tools: tools.clone(),
+            tool_errors: Vec::new(),
+            policies: Policies::new(),
+            scheduling: Box::new(RoundRobin::default()),
+            workers: std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1)),
+            concurrency: 10_000,
+            drain: Duration::from_secs(30),
+            store: None,
+            clock: Clock::system(),
+            seed: None,
+        };
+        builder.metrics("Tools", move |agent| {
+            let stats = tools.agent_stats(agent);
+            let last = stats.last_tool.as_deref().into();
+            BTreeMap::from([
+                ("TotalInvoked".into(), stats.invoked.into()),
+                ("Errors".into(), stats.errors.into()),
+                ("LastTool".into(), last),
+            ])
+        });
+        builder
+    }
+
+    /// Adds an agent. `make` builds it for its earliest percept, and again after a panic or a timeout.
+    ///
+    /// A name is 1 to 64 letters, digits, `_` and `-`.
+    pub fn agent<A: Agent>(&mut self, name: &str, make: impl Fn() -> A + Send + Sync + 'static) -> &mut Registration {
+        let registration = self.keyed(name, move |_| make());
+        registration.info.keyed = false;
+        registration
+    }
+
+    /// Adds an agent with one instance for each key, made on demand and dropped from memory when idle.
+    ///
+    /// Percepts without a key share one more instance, for which `make` is given `""`.
+    pub fn keyed<A: Agent>(
+        &mut self,
+        name: &str,
+        make: impl Fn(&str) -> A + Send + Sync + 'static,
+    ) -> &mut Registration {
+        let toolbox = self.tools.bind(name);
+        self.agents.push_mut(Registration::new(name, true, Box::new(move |key| Box::new(make(key))), toolbox))
+    }
+
+    /// Adds an engine, to which agents can be [attached](Registration::attach).
+    pub fn engine(&mut self, name: &str, engine: impl Engine) -> EngineId {
+        self.engines.push((name.into(), Box::new(engine)));
+        EngineId { builder: self.id, index: (self.engines.len() - 1).try_into().unwrap_or(EngineIndex::MAX) }
+    }
+
+    /// The built-in engine, `topics`. It routes by the filters that agents declare with [`Registration::on`].
+    pub fn topics(&self) -> EngineId {
+        EngineId { builder: self.id, index: 0 }
+    }
+
+    /// Adds a runner that reports to an engine.
+    pub fn runner(&mut self, engine: EngineId, runner: impl Runner) -> &mut Self {
+        self.runners.push((engine, Box::new(runner)));
+        self
+    }
+
+    /// Publishes a tool to all agents.
+    pub fn tool(&mut self, tool: Tool) -> &mut Self {
+        self.tool_errors.extend(self.tools.publish(tool).err());
+        self
+    }
+
+    /// The registry of the tools that agents share. It can change while the host runs.
+    pub fn tools(&self) -> &Tools {
+        &self.tools
+    }
+
+    /// Adds a capability, in place of any other of its type.
+    pub fn capability(&mut self, capability: impl Capability) -> &mut Self {
+        self.capabilities.add_or_replace(capability);
+        self
+    }
+
+    /// Adds a service.
+    pub fn service(&mut self, service: impl Service) -> &mut Self {
+        self.services.push(Box::new(service));
+        self
+    }
+
+    /// Adds a metrics provider: figures about an agent, by its name, that appear in snapshots as `provider.name`.
+    pub fn metrics(
+        &mut self,
+        provider: &str,
+        provide: impl Fn(&str) -> BTreeMap<String, Value> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.metrics.push((provider.into(), Box::new(provide)));
+        self
+    }
+
+    /// Keeps delivered percepts, knowledge, conversations and approvals in `store`, so that they outlive the process.
+    pub fn store(&mut self, store: impl Store) -> &mut Self {
+        self.store = Some(Box::new(store));
+        self
+    }
+
+    /// Sets policies for all agents.
+    pub fn policies(&mut self, policies: Policies) -> &mut Self {
+        self.policies = policies.over(&self.policies);
+        self
+    }
+
+    /// Sets the scheduling policy, instead of round-robin.
+    pub fn scheduling(&mut self, scheduling: impl Scheduling) -> &mut Self {
+        self.scheduling = Box::new(scheduling);
+        self
+    }
+
+    /// Sets how many handlers may be started at the same moment: by default half the CPUs. One that awaits holds no worker.
+    pub fn workers(&mut self, workers: usize) -> &mut Self {
+        self.workers = workers;
+        self
+    }
+
+    /// Sets how many handlers may be under way at once, awaiting or not: by default 10,000.
+    pub fn concurrency(&mut self, handlers: usize) -> &mut Self {
+        self.concurrency = handlers;
+        self
+    }
+
+    /// Sets how long stopping waits for queued work: by default 30 seconds.
+    pub fn drain(&mut self, limit: Duration) -> &mut Self {
+        self.drain = limit;
+        self
+    }
+
+    /// Sets the clock, instead of the system's.
+    pub fn clock(&mut self, clock: Clock) -> &mut Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Seeds ids, jitter and the agents' random numbers, so that a run can be repeated.
+    pub fn seed(&mut self, seed: u64) -> &mut Self {
+        self.seed = Some(seed);
+        self
+    }
+}

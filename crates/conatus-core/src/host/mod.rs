@@ -1,0 +1,191 @@
+//! The host: it owns the kernel, the engines and the services, and starts and stops them in order.
+
+mod agent_ref;
+mod builder;
+mod registration;
+mod service;
+mod wiring;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use agent_ref::AgentRef;
+pub use builder::{EngineId, HostBuilder};
+use parking_lot::Mutex;
+pub use registration::{AgentInfo, Registration};
+use serde_json::Value;
+pub use service::Service;
+pub use wiring::StartError;
+
+use crate::engine::{Feed, Running};
+use crate::kernel::Kernel;
+use crate::tool::Tools;
+use crate::{Cancel, Capability, DeliverError, Delivery, Error, Percept, Records, Refused, Snapshot, Stopped};
+
+type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
+
+/// A running society of agents. Clones share it, and it runs until [`stop`](Self::stop).
+///
+/// ```
+/// # use conatus_core::{Agent, Context, Host, Percept, Result};
+/// # struct Greeter;
+/// # impl Agent for Greeter {
+/// #     async fn perceive(&mut self, _: &Percept, cx: &mut Context) -> Result { cx.reply("hello"); Ok(()) }
+/// # }
+/// # #[tokio::main] async fn main() -> Result {
+/// let mut host = Host::builder();
+/// host.agent("greeter", || Greeter).on("doorbell/#");
+/// let host = host.start().await?;
+/// host.publish(Percept::signal("doorbell/front")).await;
+/// host.stop().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Host(Arc<Inner>);
+
+struct Inner {
+    kernel: Arc<Kernel>,
+    /// The built-in engine, then the others in the order of their ids.
+    feeds: Vec<Feed>,
+    tools: Tools,
+    agents: Vec<AgentInfo>,
+    metrics: Vec<(String, MetricsProvider)>,
+    drain: Duration,
+    /// What has started, in order.
+    started: tokio::sync::Mutex<Started>,
+    ending: Cancel,
+    failure: Mutex<Option<Error>>,
+}
+
+#[derive(Default)]
+struct Started {
+    runners: Vec<Running>,
+    services: Vec<Box<dyn service::DynService>>,
+    stopped: Option<Stopped>,
+}
+
+impl Host {
+    /// A builder with working defaults and no agents.
+    pub fn builder() -> HostBuilder {
+        HostBuilder::new()
+    }
+
+    /// A handle to the agent of this name.
+    pub fn agent(&self, name: &str) -> Result<AgentRef, Refused> {
+        Ok(AgentRef { instance: self.0.kernel.instance(name, None)?, kernel: self.0.kernel.clone() })
+    }
+
+    /// The registered agents, in the order of registration.
+    pub fn agents(&self) -> &[AgentInfo] {
+        &self.0.agents
+    }
+
+    /// Sends a percept, in memory, to every agent whose [filters](Registration::on) match. See [`Feed::send`].
+    pub async fn publish(&self, percept: Percept) -> usize {
+        self.topics().send(percept).await
+    }
+
+    /// Stores a percept for every agent whose filters match. Outside events come this way. See [`Feed::deliver`].
+    pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
+        self.topics().deliver(percept).await
+    }
+
+    /// The feed of the built-in engine, which routes by the agents' filters.
+    pub fn topics(&self) -> &Feed {
+        &self.0.feeds[0]
+    }
+
+    /// The feed of an engine, unless the id is another host's.
+    pub fn feed(&self, engine: EngineId) -> Option<&Feed> {
+        self.0.feeds.get(usize::from(engine.index)).filter(|_| engine.builder == self.0.kernel.builder)
+    }
+
+    /// Conversations, approvals and dead letters.
+    pub fn records(&self) -> &Records {
+        &self.0.kernel.records
+    }
+
+    /// The tools that agents share.
+    pub fn tools(&self) -> &Tools {
+        &self.0.tools
+    }
+
+    /// The capability of this type, if there is one.
+    pub fn capability<C: Capability>(&self) -> Option<Arc<C>> {
+        self.0.kernel.capabilities.get()
+    }
+
+    /// The type names of the capabilities.
+    pub fn capabilities(&self) -> Vec<&'static str> {
+        self.0.kernel.capabilities.names()
+    }
+
+    /// The state of every agent, with its metrics. Its cost follows the number of instances in memory.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.0.kernel.snapshot();
+        for agent in &mut snapshot.agents {
+            for (provider, provide) in &self.0.metrics {
+                let metrics = self.0.kernel.contain("a metrics provider", || provide(&agent.id)).unwrap_or_default();
+                agent.metrics.extend(metrics.into_iter().map(|(name, value)| (format!("{provider}.{name}"), value)));
+            }
+        }
+        snapshot
+    }
+
+    /// Stops the services, then the runners, each in reverse order, and then drains the kernel within the
+    /// [time limit](HostBuilder::drain). A second call waits for the earlier one and gives the same report.
+    pub async fn stop(&self) -> Stopped {
+        let host = self.clone();
+        // A task of its own, so that a caller that goes away, or a handler that is cancelled by it, cannot leave it half done.
+        self.0.kernel.runtime.spawn(async move { host.wind_down().await }).await.unwrap_or_default()
+    }
+
+    /// Resolves once the host has begun to stop, or has [failed](Self::fail).
+    pub async fn stopping(&self) {
+        self.0.ending.cancelled().await;
+    }
+
+    /// Reports a fatal error, such as a service's lost socket. [`HostBuilder::run`] then stops and returns it.
+    pub fn fail(&self, error: Error) {
+        self.0.failure.lock().get_or_insert(error);
+        self.0.ending.cancel();
+    }
+
+    async fn wind_down(&self) -> Stopped {
+        self.0.ending.cancel();
+        let mut started = self.0.started.lock().await;
+        if let Some(stopped) = started.stopped {
+            return stopped;
+        }
+        let mut late = Vec::new();
+        while let Some(service) = started.services.pop() {
+            match service.outlasts_agents() {
+                true => late.push(service),
+                false => self.stop_service(service).await,
+            }
+        }
+        while let Some(runner) = started.runners.pop() {
+            runner.stop().await;
+        }
+        let stopped = self.0.kernel.stop(self.0.drain).await;
+        for service in late {
+            self.stop_service(service).await;
+        }
+        *started.stopped.insert(stopped)
+    }
+
+    async fn stop_service(&self, mut service: Box<dyn service::DynService>) {
+        let limit = self.0.drain.max(Duration::from_secs(1));
+        let stopped = tokio::time::timeout(limit, service.stop()).await;
+        if let Err(error) = stopped.unwrap_or_else(|_| Err(Error::msg(format_args!("it took longer than {limit:?}")))) {
+            self.0.kernel.fault("a service did not stop cleanly", &error);
+        }
+    }
+}
+
+impl std::fmt::Debug for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Host").field("agents", &self.0.agents).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,47 @@
+//! Things that start and stop with the host.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+
+use crate::{BoxFuture, Error, Host, Result};
+
+/// Something that runs beside the agents, such as an HTTP server.
+pub trait Service: Send + 'static {
+    /// Whether agents depend on it, as on a server of tools. It then starts before them, and stops after the drain.
+    const SUPPORTS_AGENTS: bool = false;
+
+    /// Starts it, and returns once it is ready. An error undoes the whole start.
+    fn start(&mut self, host: &Host) -> impl Future<Output = Result> + Send;
+
+    /// Stops it, within the host's drain limit.
+    fn stop(&mut self) -> impl Future<Output = Result> + Send {
+        async { Ok(()) }
+    }
+}
+
+pub(super) trait DynService: Send {
+    fn outlasts_agents(&self) -> bool;
+    fn start<'a>(&'a mut self, host: &'a Host) -> BoxFuture<'a, Result>;
+    fn stop(&mut self) -> BoxFuture<'_, Result>;
+}
+
+impl<S: Service> DynService for S {
+    fn outlasts_agents(&self) -> bool {
+        S::SUPPORTS_AGENTS
+    }
+
+    fn start<'a>(&'a mut self, host: &'a Host) -> BoxFuture<'a, Result> {
+        contained(async move { Service::start(self, host).await })
+    }
+
+    fn stop(&mut self) -> BoxFuture<'_, Result> {
+        contained(async move { Service::stop(self).await })
+    }
+}
+
+fn contained<'a>(hook: impl Future<Output = Result> + Send + 'a) -> BoxFuture<'a, Result> {
+    Box::pin(
+        AssertUnwindSafe(hook).catch_unwind().map(|ran| ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))),
+    )
+}

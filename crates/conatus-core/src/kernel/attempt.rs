@@ -1,0 +1,147 @@
+//! One attempt at one item: build the agent, run its handler under the time limit, contain its panics.
+
+use std::future::{pending, poll_fn};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Poll;
+use std::time::Duration;
+
+use super::{Item, Kernel};
+use crate::agent::DynAgent;
+use crate::store::StoreError;
+use crate::{BoxFuture, CancelReason, Context, Error, Result};
+
+/// How long a handler has to clean up after a timeout or shutdown, before it is dropped.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// How an attempt ended.
+pub(crate) enum Ending {
+    Done,
+    Failed(Error),
+    Expired,
+    Cancelled(CancelReason),
+    /// The handler waits for a person, and perhaps has an approval to raise.
+    Parked(Option<Box<crate::agent::Raised>>),
+    /// Stored work may not start now.
+    Gated,
+    /// The store failed. That is not the item's fault, so it costs no attempt.
+    Stalled(StoreError),
+}
+
+impl From<StoreError> for Ending {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Invalid(_) => Self::Failed(Error::from(error).permanent()),
+            _ => Self::Stalled(error),
+        }
+    }
+}
+
+/// What a handler returned, or why its agent cannot be trusted any more.
+type Ran = std::result::Result<Result, Ending>;
+
+impl Kernel {
+    pub(super) async fn attempt(
+        &self,
+        cx: &mut Context,
+        agent: &mut Option<Box<dyn DynAgent>>,
+        item: &mut Item,
+    ) -> Ending {
+        cx.begin(
+            item.engine,
+            item.failures + 1,
+            &item.percept,
+            item.extra.as_mut().and_then(|extra| extra.memo.take()),
+        );
+        if (agent.is_none() || cx.is_stored())
+            && let Err(ending) = Box::pin(self.prepare(cx, agent, item)).await
+        {
+            return ending;
+        }
+        // Work that has begun is finished, however late: it may have waited for a person, or through a restart.
+        if self.is_overdue(&item.percept) && !cx.has_steps() {
+            return Ending::Expired;
+        }
+        let Some(handler) = agent else { return Ending::Failed(Error::msg("the agent was not built")) };
+        if let Err(error) = self.capabilities.attach(cx) {
+            return Ending::Failed(error);
+        }
+        let policy = &self.agent_of(&cx.instance).policies(item.engine).timeout;
+        let limit = policy.as_ref().and_then(|decide| self.contain("the timeout policy", || decide(&item.percept))?);
+        let deadline =
+            limit.filter(|limit| !limit.is_zero()).and_then(|limit| tokio::time::Instant::now().checked_add(limit));
+        let instance = cx.instance.clone();
+        let mut running = handler.perceive(&item.percept, cx);
+        let ran = match poll_fn(|task| Poll::Ready(poll_contained(&mut running, task))).await {
+            Poll::Ready(ran) => ran,
+            Poll::Pending => Box::pin(self.supervise(&instance, &mut running, deadline)).await,
+        };
+        self.contain("dropping a handler", || drop(running));
+        match (ran, cx.interruption()) {
+            (Err(ending), _) => {
+                self.contain("dropping an agent", || drop(agent.take()));
+                ending
+            }
+            (Ok(_), Some(ending)) => ending,
+            (Ok(Ok(())), None) => Ending::Done,
+            (Ok(Err(error)), None) => match cx.cancellation().reason() {
+                Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => Ending::Cancelled(reason),
+                _ => Ending::Failed(error),
+            },
+        }
+    }
+
+    /// Loads what the attempt needs from the store, and builds the agent if there is none.
+    async fn prepare(
+        &self,
+        cx: &mut Context,
+        agent: &mut Option<Box<dyn DynAgent>>,
+        item: &mut Item,
+    ) -> Result<(), Ending> {
+        if cx.is_stored() {
+            self.open_letter(cx, item).await?;
+        }
+        if agent.is_none() {
+            let definition = &self.agent_of(&cx.instance).definition;
+            if self.records.is_lasting() && definition.conversational.is_none() {
+                cx.knowledge = crate::Knowledge::load(&self.records, &cx.instance.address).await?;
+            }
+            cx.knowledge.start_from(&definition.knowledge);
+            let built = catch_unwind(AssertUnwindSafe(|| (definition.factory)(cx.address().key().unwrap_or_default())));
+            *agent = Some(built.map_err(|panic| Ending::Failed(Error::from_panic(&*panic)))?);
+        }
+        Ok(())
+    }
+
+    /// Sees a handler that awaits through to its end, its deadline or the host's.
+    async fn supervise(
+        &self,
+        instance: &super::Instance,
+        running: &mut BoxFuture<'_, Result>,
+        deadline: Option<tokio::time::Instant>,
+    ) -> Ran {
+        instance.lock().rare.get_or_insert_default().began.get_or_insert_with(|| self.now());
+        let mut running = poll_fn(|task| poll_contained(running, task));
+        let overdue = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => pending().await,
+            }
+        };
+        let reason = tokio::select! {
+            biased;
+            ran = &mut running => return ran,
+            () = overdue => CancelReason::Timeout,
+            reason = self.halt.cancelled() => reason,
+        };
+        instance.cancellation().raise(reason);
+        tokio::time::timeout(GRACE, running).await.ok();
+        Err(Ending::Cancelled(reason))
+    }
+}
+
+fn poll_contained(running: &mut BoxFuture<'_, Result>, task: &mut std::task::Context<'_>) -> Poll<Ran> {
+    match catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(task))) {
+        Ok(poll) => poll.map(Ok),
+        Err(panic) => Poll::Ready(Err(Ending::Failed(Error::from_panic(&*panic)))),
+    }
+}

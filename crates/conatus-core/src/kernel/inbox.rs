@@ -1,0 +1,286 @@
+//! Stored percepts: delivering them, and keeping their rows in step with their handling.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::attempt::Ending;
+use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Origin, Refused, ReplyTo, Reservation};
+use crate::agent::{Memo, Raised};
+use crate::record::inbox::{INBOX, Letter, RUNS, Run, SEEN, encode_bounded, inbox_key};
+use crate::store::{Batch, StoreError, decode, encode};
+use crate::{Context, DeadLetter, Percept};
+
+/// Dead letters kept for each agent out of percepts that were never stored. A failing tick would fill any disk.
+const MOST_UNSTORED_DEAD: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub(super) next: AtomicU64,
+    /// While this is set, stored work does not start, and the instances that have some are listed here.
+    pub(super) gate: Mutex<Option<Vec<Arc<Instance>>>>,
+}
+
+/// What the kernel keeps in memory of a stored percept.
+#[derive(Default)]
+pub(crate) struct Stored {
+    pub(crate) sequence: u64,
+    pub(crate) run: Run,
+    /// The store may hold steps of it.
+    pub(crate) begun: bool,
+    /// It is suspected of a crash and is being tried alone, until this is dropped.
+    pub(crate) trial: Option<oneshot::Sender<()>>,
+}
+
+/// The answer to a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// It is stored, for this many agents. With none, nothing was stored.
+    Stored(usize),
+    /// Its id was delivered before, so it was dropped.
+    Duplicate,
+}
+
+/// A percept was not stored, for any of its agents. The sender must not acknowledge it.
+#[derive(Debug, thiserror::Error)]
+pub enum DeliverError {
+    /// The kernel did not take it.
+    #[error("the percept was refused: {0}")]
+    Refused(#[from] Refused),
+    /// The store did not take it.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(crate) struct Recipient {
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) percept: Percept,
+    pub(crate) engine: EngineIndex,
+    pub(crate) reply: Option<ReplyTo>,
+}
+
+/// Items that enter their mailboxes once their rows are committed. Dropping it gives their places back.
+pub(super) struct Post {
+    kernel: Arc<Kernel>,
+    pub(super) batch: Batch,
+    places: Vec<Reservation>,
+    items: Vec<Item>,
+}
+
+impl Post {
+    pub(super) fn new(kernel: &Arc<Kernel>) -> Self {
+        Self { kernel: kernel.clone(), batch: Batch::default(), places: Vec::new(), items: Vec::new() }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        place: Reservation,
+        item: impl FnOnce(&Instance, &mut Batch) -> Result<Item, StoreError>,
+    ) -> Result<(), StoreError> {
+        let item = item(&place.instance, &mut self.batch).inspect_err(|_| self.kernel.release(&place))?;
+        self.places.push(place);
+        self.items.push(item);
+        Ok(())
+    }
+
+    /// Runs as a task of its own: a sender that goes away must not leave rows that no mailbox knows of.
+    pub(super) async fn commit(mut self) -> Result<(), StoreError> {
+        let kernel = self.kernel.clone();
+        kernel.postponed.fetch_add(1, Ordering::SeqCst);
+        let committed = kernel.records.commit(std::mem::take(&mut self.batch));
+        let task = kernel.runtime.spawn(async move {
+            let committed = committed.await;
+            if committed.is_ok() {
+                for (place, item) in std::mem::take(&mut self.places).into_iter().zip(std::mem::take(&mut self.items)) {
+                    self.kernel.fill(place, item, true);
+                }
+            }
+            self.kernel.no_longer_postponed();
+            committed
+        });
+        task.await.map_err(|error| StoreError::Failed(error.to_string()))?
+    }
+}
+
+impl Drop for Post {
+    fn drop(&mut self) {
+        self.places.iter().for_each(|place| self.kernel.release(place));
+    }
+}
+
+impl Kernel {
+    /// Stores a percept for all of its recipients or none. With `once`, that id is taken once within that time.
+    pub(crate) async fn deliver(
+        self: &Arc<Self>,
+        recipients: Vec<Recipient>,
+        once: Option<(String, Duration)>,
+    ) -> Result<Delivery, DeliverError> {
+        let (mut post, count) = (Post::new(self), recipients.len());
+        if let Some((id, window)) = once {
+            let seen = self.records.store().get(SEEN, &id).await?;
+            if seen.as_deref().map(decode::<Timestamp>).transpose()? > Some(self.records.clock().now()) {
+                return Ok(self.duplicate());
+            }
+            post.batch.expect(SEEN, &id, seen).put(SEEN, id, encode(&self.records.clock().after(window))?);
+        }
+        let mut origin = Origin::Outside;
+        for Recipient { instance, percept, engine, reply } in recipients {
+            percept.check().map_err(Refused::Invalid)?;
+            let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
+            post.add(place, |to, batch| Ok(self.write_letter(to, percept, engine, None, batch)?.replying(reply)))?;
+            origin = Origin::OutsideAgain;
+        }
+        if count == 0 {
+            return Ok(Delivery::Stored(0));
+        }
+        match post.commit().await {
+            Err(StoreError::Conflict) => Ok(self.duplicate()),
+            other => Ok(other.map(|()| Delivery::Stored(count))?),
+        }
+    }
+
+    fn duplicate(&self) -> Delivery {
+        self.counts.duplicates.fetch_add(1, Ordering::Relaxed);
+        Delivery::Duplicate
+    }
+
+    /// Adds a percept's row to `batch`, and returns the item to queue once that is committed.
+    pub(crate) fn write_letter(
+        &self,
+        to: &Instance,
+        percept: Percept,
+        engine: EngineIndex,
+        resumes: Option<String>,
+        batch: &mut Batch,
+    ) -> Result<Item, StoreError> {
+        let sequence = self.inbox.next.fetch_add(1, Ordering::Relaxed);
+        let stored = Stored { sequence, begun: resumes.is_some(), ..Stored::default() };
+        let letter = Letter {
+            id: resumes.unwrap_or_else(|| self.records.new_id()),
+            to: to.address.clone(),
+            engine: self.engine_names.get(usize::from(engine)).cloned(),
+            percept,
+        };
+        batch.put(INBOX, inbox_key(sequence), encode_bounded(&letter)?);
+        if stored.begun {
+            batch.put(RUNS, inbox_key(sequence), encode(&stored.run)?);
+        }
+        Ok(Item::stored(letter.percept, engine, letter.id, stored))
+    }
+
+    pub(super) fn engine_index(&self, name: Option<&str>) -> EngineIndex {
+        let index = self.engine_names.iter().position(|engine| Some(engine.as_str()) == name);
+        index.and_then(|index| index.try_into().ok()).unwrap_or(DIRECT)
+    }
+
+    /// Marks a stored percept as running, and loads its payload and steps.
+    pub(super) async fn open_letter(&self, cx: &mut Context, item: &mut Item) -> Result<(), Ending> {
+        let instance = cx.instance.clone();
+        let memo = cx.memo();
+        let Some(stored) = &mut memo.stored else { return Ok(()) };
+        if let Some(waiting) = self.inbox.gate.lock().as_mut().filter(|_| stored.trial.is_none()) {
+            waiting.push(instance);
+            return Err(Ending::Gated);
+        }
+        let (key, mut batch) = (inbox_key(stored.sequence), Batch::default());
+        stored.run = Run { running: true, progress: false, ..stored.run };
+        batch.put(RUNS, &key, encode(&stored.run)?);
+        let marked = self.records.commit(batch);
+        let letter: Option<Letter> = self.records.row(INBOX, &key).await?;
+        item.percept = letter.ok_or_else(|| StoreError::Invalid("the stored percept is missing".into()))?.percept;
+        if std::mem::replace(&mut stored.begun, true) {
+            memo.load(&self.records).await?;
+        }
+        Ok(marked.await?)
+    }
+
+    /// Records that a stored percept is no longer running, so that a crash from here on does not count against it.
+    pub(super) async fn put_down(&self, item: &mut Item) {
+        let mut batch = Batch::default();
+        let written = async {
+            Self::write_rest(item, &mut batch)?;
+            if batch.writes.is_empty() { Ok(()) } else { self.records.commit(batch).await }
+        };
+        if let Err(error) = written.await {
+            self.fault("the end of an attempt was not recorded", &error);
+        }
+    }
+
+    fn write_rest(item: &mut Item, batch: &mut Batch) -> Result<(), StoreError> {
+        let failures = item.failures;
+        let Some(memo) = item.memo() else { return Ok(()) };
+        let Some(stored) = &mut memo.stored else { return Ok(()) };
+        (stored.run, stored.trial) = (Run { failures, ..Run::default() }, None);
+        batch.put(RUNS, inbox_key(stored.sequence), encode(&stored.run)?);
+        memo.write_unsaved(batch)
+    }
+
+    /// Stores an item that waits for a person, with its approval. An item that was in memory becomes a stored one.
+    pub(super) async fn park(
+        &self,
+        instance: &Instance,
+        item: &mut Item,
+        raised: Option<&Raised>,
+    ) -> Result<(), StoreError> {
+        let (percept, engine, was_stored) = (item.percept.clone(), item.engine, item.is_stored());
+        let parked = async {
+            let mut batch = Batch::default();
+            if let Some(memo) = item.memo().filter(|_| !was_stored) {
+                let mut written = self.write_letter(instance, percept, engine, Some(memo.id.clone()), &mut batch)?;
+                memo.stored = written.memo().and_then(|written| written.stored.take());
+            }
+            Self::write_rest(item, &mut batch)?;
+            if let (Some(raised), Some(memo)) = (raised, item.memo()) {
+                raised.approval.raise(&mut batch)?;
+                memo.write_step(raised.index, &raised.step, &mut batch)?;
+            }
+            self.records.commit(batch).await
+        };
+        let parked = parked.await;
+        match item.memo() {
+            Some(memo) if parked.is_ok() => {
+                memo.unload();
+                item.percept = item.percept.clone().without_payload();
+            }
+            Some(memo) if !was_stored => memo.stored = None,
+            _ => {}
+        }
+        parked
+    }
+
+    /// Turns an item into a dead letter.
+    pub(super) async fn bury(&self, instance: &Instance, item: &mut Item, why: &str) -> Result<(), StoreError> {
+        let agent = self.agent_of(instance);
+        let (percept, attempts) = (item.percept.clone(), item.failures);
+        let memo = item.extra.get_or_insert_default().memo.get_or_insert_with(|| Box::new(Memo::new(&self.records)));
+        tracing::error!(agent = %instance.address, topic = percept.topic(), id = memo.id, "dead letter: {why}");
+        if let Some(conversational) = &agent.definition.conversational {
+            conversational.give_up(&instance.address, &memo.id, &percept, why).await;
+        }
+        let (id, to, at) = (memo.id.clone(), instance.address.clone(), self.records.clock().now());
+        let mut letter = DeadLetter { id, to, percept, error: why.into(), attempts, at };
+        let mut batch = Batch::default();
+        if self.contain("storing a payload", || letter.keep(&mut batch)).is_none_or(|kept| kept.is_err()) {
+            letter.error.push_str(" (its payload could not be stored)");
+            letter.percept = letter.percept.without_payload();
+            letter.keep(&mut batch)?;
+        }
+        memo.write_unsaved(&mut batch)?;
+        if let Some(stored) = &memo.stored {
+            batch.delete(INBOX, inbox_key(stored.sequence)).delete(RUNS, inbox_key(stored.sequence));
+        } else {
+            let mut dead = agent.dead.lock();
+            dead.push_back(letter.id);
+            if dead.len() > MOST_UNSTORED_DEAD
+                && let Some(oldest) = dead.pop_front()
+            {
+                DeadLetter::discard(&oldest, &mut batch);
+            }
+        }
+        self.records.commit(batch).await
+    }
+}

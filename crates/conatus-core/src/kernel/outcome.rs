@@ -1,0 +1,147 @@
+//! What follows an attempt: commit, retry, wait or give up.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::attempt::Ending;
+use super::stats::Outcome;
+use super::{Instance, Item, Kernel};
+use crate::agent::DynAgent;
+use crate::percept::Shared;
+use crate::policy::{self, Failure, Retry};
+use crate::store::StoreError;
+use crate::{AskError, CancelReason, Context, Error};
+
+/// How long an item waits after the store has failed.
+pub(super) const STALL: Duration = Duration::from_secs(1);
+
+/// Where an item goes after an attempt.
+pub(super) enum After {
+    /// It has an outcome, or waits outside the mailbox.
+    Gone,
+    /// Back behind the item that preempted it.
+    Requeue(Box<Item>),
+    /// Back to the head, where it holds up the mailbox for a time or until a wake.
+    Hold(Box<Item>, Option<Duration>),
+}
+
+impl Kernel {
+    pub(super) async fn handle(
+        self: &Arc<Self>,
+        cx: &mut Context,
+        agent: &mut Option<Box<dyn DynAgent>>,
+        mut item: Item,
+    ) -> After {
+        let mut ending = self.attempt(cx, agent, &mut item).await;
+        if matches!(ending, Ending::Done) && cx.must_store() {
+            // Serializing runs the user's code.
+            ending = match Box::pin(std::panic::AssertUnwindSafe(cx.store_commit()).catch_unwind()).await {
+                Ok(Ok(())) => Ending::Done,
+                Ok(Err(error)) => error.into(),
+                Err(panic) => Ending::Failed(Error::from_panic(&*panic).permanent()),
+            };
+        }
+        if !matches!(ending, Ending::Done) {
+            if let Some(memo) = cx.roll_back() {
+                item.extra.get_or_insert_default().memo = Some(memo);
+            }
+            return Box::pin(self.setback(&cx.instance, item, ending)).await;
+        }
+        let reply = cx.commit();
+        self.count(&cx.instance, Outcome::Succeeded);
+        item.answer(|| Ok(reply.unwrap_or_else(|| Shared::new(()))));
+        self.contain("dropping a percept", || drop(item));
+        After::Gone
+    }
+
+    async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: Ending) -> After {
+        let stored = item.is_stored();
+        let (outcome, why) = match ending {
+            Ending::Done | Ending::Gated => return After::Hold(Box::new(item), None),
+            Ending::Stalled(error) => return self.stall(item, &error),
+            Ending::Parked(raised) => match self.park(instance, &mut item, raised.as_deref()).await {
+                Ok(()) => return After::Hold(Box::new(item), None),
+                Err(error @ StoreError::Invalid(_)) => (Outcome::Failed, error.to_string()),
+                Err(error) => return self.stall(item, &error),
+            },
+            Ending::Failed(error) => {
+                item.failures += 1;
+                let (agent, topic, attempt) = (&instance.address, item.percept.topic(), item.failures);
+                tracing::warn!(%agent, topic, attempt, "the handler failed: {error}");
+                match self.retry(instance, &item, &error) {
+                    Retry::After(delay) => return self.try_again(instance, item, delay).await,
+                    Retry::GiveUp => (Outcome::Failed, error.to_string()),
+                }
+            }
+            Ending::Cancelled(CancelReason::Shutdown) => {
+                self.put_down(&mut item).await;
+                self.abandon(instance, item);
+                return After::Gone;
+            }
+            Ending::Cancelled(CancelReason::Preemption) => {
+                if stored || instance.lock().rare.as_ref().is_some_and(|rare| rare.requeue) {
+                    self.put_down(&mut item).await;
+                    return After::Requeue(Box::new(item));
+                }
+                (Outcome::Preempted, "it gave way to more urgent work".into())
+            }
+            Ending::Cancelled(_) => (Outcome::TimedOut, "its handler timed out".into()),
+            Ending::Expired => (Outcome::Expired, "its deadline passed before it was handled".into()),
+        };
+        if (stored || outcome == Outcome::Failed)
+            && let Err(error) = self.bury(instance, &mut item, &why).await
+        {
+            // The inbox still has a stored percept, and it must keep its place until it is out of there.
+            if stored {
+                return self.stall(item, &error);
+            }
+            self.fault("a dead letter could not be kept", &error);
+        }
+        self.count(instance, outcome);
+        item.answer(|| Err(AskError::Failed(why)));
+        After::Gone
+    }
+
+    fn retry(&self, instance: &Instance, item: &Item, error: &Error) -> Retry {
+        if error.is_permanent() {
+            return Retry::GiveUp;
+        }
+        let failure =
+            Failure { percept: &item.percept, error, attempt: item.failures, random: self.random.lock().f64() };
+        let policy = &self.agent_of(instance).policies(item.engine).retry;
+        let chosen = policy.as_ref().and_then(|decide| self.contain("the retry policy", || decide(failure)));
+        chosen.unwrap_or_else(|| policy::backoff(3)(failure))
+    }
+
+    /// A stored percept keeps its place in its key's order. Any other may be overtaken while it waits.
+    async fn try_again(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, delay: Duration) -> After {
+        if item.is_stored() {
+            self.put_down(&mut item).await;
+            return After::Hold(Box::new(item), Some(delay));
+        }
+        item.pinned = false;
+        instance.lock().reserved += 1;
+        self.postpone(instance.clone(), item, delay);
+        After::Gone
+    }
+
+    fn stall(&self, item: Item, error: &StoreError) -> After {
+        self.fault("work is held up", error);
+        After::Hold(Box::new(item), Some(STALL))
+    }
+
+    /// Ends an item that the host will not get to.
+    pub(super) fn abandon(&self, instance: &Instance, mut item: Item) {
+        let kept = item.is_stored() && self.records.is_lasting();
+        self.count(instance, if kept { Outcome::Suspended } else { Outcome::Dropped });
+        item.answer(|| Err(AskError::Refused(super::Refused::Stopped)));
+    }
+
+    fn count(&self, instance: &Instance, outcome: Outcome) {
+        self.agent_of(instance).count(outcome, 1);
+        self.unfinished.fetch_sub(1, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,106 @@
+//! The rows of a stored percept, from delivery to acknowledgement. They are stored, so their serde form is a promise.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Records;
+use crate::store::{Batch, Scan, StoreError, Table, encode};
+use crate::tool::ToolError;
+use crate::{Address, Percept};
+
+/// [`Letter`]s, by [`inbox_key`].
+pub(crate) const INBOX: Table = Table("inbox");
+/// A [`Run`] for each letter that has been started, by the same key.
+pub(crate) const RUNS: Table = Table("runs");
+/// What handlers have recorded, under their item's id: [`Step`]s, and the times that they read.
+pub(crate) const STEPS: Table = Table("steps");
+/// For each delivered id, the time until which a repeat is dropped.
+pub(crate) const SEEN: Table = Table("seen");
+
+/// The largest stored percept, step or piece of knowledge, as JSON.
+const MAX_ROW: usize = 16 << 20;
+
+/// A stored percept for one agent instance.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Letter {
+    pub(crate) id: String,
+    pub(crate) to: Address,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) engine: Option<String>,
+    pub(crate) percept: Percept,
+}
+
+/// How the handling of a letter has gone so far.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// A handler has it. Found at start, this means a crash.
+    pub(crate) running: bool,
+    /// That handler has recorded something.
+    pub(crate) progress: bool,
+    /// Attempts that failed.
+    pub(crate) failures: u32,
+    /// Crashes since its last progress, while it ran alone.
+    pub(crate) crashes: u32,
+    /// Crashes since its last progress, alone or not.
+    pub(crate) suspected: u32,
+}
+
+/// One recorded step of a handler.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) name: String,
+    /// A hash of its input.
+    pub(crate) input: String,
+    pub(crate) state: StepState,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StepState {
+    Done(Value),
+    /// A tool call that must not be repeated has failed.
+    Failed(ToolError),
+    /// An execution of the handler, named by this nonce, began a call that must not be repeated.
+    Started(String),
+    /// A call waits for the approval with this id.
+    Waiting(String),
+}
+
+pub(crate) fn inbox_key(sequence: u64) -> String {
+    format!("{sequence:016x}")
+}
+
+/// Like [`encode`], for a value whose size a sender or a handler chose.
+pub(crate) fn encode_bounded(value: &impl Serialize) -> Result<String, StoreError> {
+    let json = encode(value)?;
+    if json.len() > MAX_ROW {
+        return Err(StoreError::Invalid(format!(
+            "the value takes {} bytes, and at most 16 MiB are stored",
+            json.len()
+        )));
+    }
+    Ok(json)
+}
+
+impl Records {
+    /// Forgets the delivered ids whose time has run out.
+    pub(crate) async fn forget_seen(&self) -> Result<(), StoreError> {
+        let mut after = None;
+        loop {
+            let page = self.page::<Timestamp>(SEEN, Scan::page(after.as_deref(), usize::MAX)).await?;
+            let (now, mut batch) = (self.clock().now(), Batch::default());
+            for (key, until) in page.items.into_iter().filter(|(_, until)| *until <= now) {
+                batch.expect(SEEN, &key, Some(encode(&until)?)).delete(SEEN, key);
+            }
+            // After a conflict, one of the ids is in use again. The rest of the page goes next time.
+            if !batch.writes.is_empty()
+                && let Err(error @ StoreError::Failed(_)) = self.commit(batch).await
+            {
+                return Err(error);
+            }
+            let Some(next) = page.next else { return Ok(()) };
+            after = Some(next);
+        }
+    }
+}
