@@ -1,0 +1,10 @@
+//! Conatus is a runtime for agents that keep going.
+
+#[cfg(doctest)]
+mod manual;
+
+pub use conatus_core::*;
+#[cfg(feature = "models")]
+pub use conatus_models as models;
+#[cfg(feature = "sqlite")]
+pub use conatus_sqlite as sqlite;
