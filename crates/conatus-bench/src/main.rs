@@ -4,6 +4,7 @@
 //! workload takes `threads`, the number of scheduler threads (2 by default).
 
 mod commit;
+mod kernel;
 mod measure;
 
 use std::process::exit;
@@ -14,6 +15,10 @@ use tokio::runtime::Builder;
 async fn run(args: Args) -> Result {
     match args.workload.as_str() {
         "commit" => commit::run(&args).await,
+        "fanout" => kernel::fanout(&args).await,
+        "pingpong" => kernel::pingpong(&args).await,
+        "idle" => kernel::idle(&args).await,
+        "flood" => kernel::flood(&args).await,
         other => Err(format!("there is no workload `{other}`").into()),
     }
 }

@@ -102,7 +102,7 @@ impl Measured {
 }
 
 /// User and system time of all threads.
-fn cpu_time() -> Duration {
+pub(crate) fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
