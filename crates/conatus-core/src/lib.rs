@@ -12,6 +12,7 @@ pub mod testing;
 pub mod tool;
 
 mod agent;
+mod assistant;
 mod cancel;
 mod clock;
 mod error;
@@ -19,11 +20,14 @@ mod host;
 mod kernel;
 mod percept;
 mod record;
+mod turn;
 
 pub use agent::{Agent, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
+pub use assistant::{Assistant, Conversation, Divergence, ReplayError, TokenBudget, TurnError, TurnResult};
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
 pub use error::{Error, Result};
+pub use event::StopReason;
 pub use futures_util::future::BoxFuture;
 pub use host::{AgentInfo, AgentRef, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
@@ -31,4 +35,7 @@ pub use kernel::{
     AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError, Snapshot, Stopped,
 };
 pub use percept::{Address, Kind, Percept, ValueError};
-pub use record::{Approval, DeadLetter, DecideError, Decision, Page, Records, Refusal, Verdict};
+pub use record::{
+    Approval, ConversationState, DailyUsage, DeadLetter, DecideError, Decision, Export, ImportError, Page, Pruned,
+    Records, Refusal, Subscription, Summary, Update, Verdict,
+};

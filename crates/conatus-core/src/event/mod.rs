@@ -1,11 +1,20 @@
 //! The events of a conversation: its one history. Their serde form is stored, so it is a promise.
 
+mod display;
+mod sink;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub(crate) use sink::Sinks;
+pub use sink::{ConsoleSink, JsonLinesSink, MemorySink, Sink};
 
-use crate::model::Message;
+use crate::model::{Finish, Message, ToolResult, Usage};
+use crate::tool::ErrorCode;
+use crate::{Approval, Decision};
 
 /// One thing that happened in a conversation. It never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,4 +57,233 @@ pub enum EventKind {
         /// The message.
         message: Message,
     },
+    /// A message arrived while a turn was open, and waits for a turn of its own.
+    MessageQueued(Input),
+    /// A turn began.
+    TurnStarted {
+        /// The assistant that takes it.
+        agent: Arc<str>,
+        /// What it answers.
+        #[serde(flatten)]
+        input: Input,
+        /// Whether that is the oldest of the queued messages.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        queued: bool,
+    },
+    /// The model is about to be asked. After a crash, a round may have this twice.
+    ModelRequestStarted {
+        /// The model, as `PROVIDER:NAME`.
+        model: Arc<str>,
+        /// The instructions and tools, if they differ from the last ones in this conversation.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        setup: Option<Arc<Setup>>,
+    },
+    /// The model replied. A reply that is cut off or blank stays out of the history.
+    ModelResponseReceived {
+        /// Its text, reasoning and calls.
+        message: Message,
+        /// Why it stopped.
+        finish: Finish,
+        /// The tokens of this request.
+        usage: Usage,
+        /// Whether the output cap fell inside a call.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        cut_call: bool,
+        /// The paths in its calls' arguments that their tools mark for redaction.
+        #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+        redact: Box<[String]>,
+    },
+    /// The reply had a cut call, or not the form that was asked for, so the model is asked again.
+    ReplyRejected {
+        /// What the model is told.
+        message: Message,
+    },
+    /// A call is about to run. Its arguments are in the reply.
+    ToolCallStarted {
+        /// The call's id.
+        call_id: String,
+        /// The tool's name.
+        tool: String,
+        /// For a call that is unsafe to repeat, tells this execution from any other.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        nonce: Option<String>,
+    },
+    /// A call was handed to another assistant.
+    DelegationStarted {
+        /// The call's id.
+        call_id: String,
+        /// The specialist's name.
+        agent: String,
+        /// The specialist's own conversation.
+        delegated_to: String,
+    },
+    /// A call succeeded.
+    ToolCallCompleted(CallEnd),
+    /// A policy or a person refused a call, or its approval expired.
+    ToolCallDenied(CallEnd),
+    /// A call failed, was interrupted, or could not be made.
+    ToolCallFailed(CallEnd),
+    /// A call waits for a person.
+    ApprovalRequested {
+        /// The call's id.
+        call_id: String,
+        /// What is asked.
+        approval: Box<Approval>,
+        /// The paths in its arguments that the tool marks for redaction.
+        #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+        redact: Box<[String]>,
+    },
+    /// Someone who may not decide an approval tried to. It stays open.
+    ApprovalRefused {
+        /// The approval's id.
+        approval_id: String,
+        /// Who tried.
+        by: String,
+    },
+    /// An approval ended.
+    ApprovalDecided {
+        /// The approval's id.
+        approval_id: String,
+        /// How it ended, and who decided.
+        #[serde(flatten)]
+        decision: Decision,
+    },
+    /// The one closing event of a turn. A final answer is the text of the last reply.
+    TurnEnded {
+        /// Why it ended.
+        stop_reason: StopReason,
+        /// What went wrong, or which limit was reached.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        /// The tokens of the whole turn, those of its specialists included.
+        usage: Usage,
+    },
+}
+
+impl EventKind {
+    /// The kind's name, as in its JSON.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::MessageAdded { .. } => "message_added",
+            Self::MessageQueued(_) => "message_queued",
+            Self::TurnStarted { .. } => "turn_started",
+            Self::ModelRequestStarted { .. } => "model_request_started",
+            Self::ModelResponseReceived { .. } => "model_response_received",
+            Self::ReplyRejected { .. } => "reply_rejected",
+            Self::ToolCallStarted { .. } => "tool_call_started",
+            Self::DelegationStarted { .. } => "delegation_started",
+            Self::ToolCallCompleted(_) => "tool_call_completed",
+            Self::ToolCallDenied(_) => "tool_call_denied",
+            Self::ToolCallFailed(_) => "tool_call_failed",
+            Self::ApprovalRequested { .. } => "approval_requested",
+            Self::ApprovalRefused { .. } => "approval_refused",
+            Self::ApprovalDecided { .. } => "approval_decided",
+            Self::TurnEnded { .. } => "turn_ended",
+        }
+    }
+
+    /// How a call ended, if this is one of the three kinds that close one.
+    pub fn call_end(&self) -> Option<&CallEnd> {
+        match self {
+            Self::ToolCallCompleted(end) | Self::ToolCallDenied(end) | Self::ToolCallFailed(end) => Some(end),
+            _ => None,
+        }
+    }
+}
+
+/// What a turn answers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Input {
+    /// The message.
+    pub message: Message,
+    /// The percept that brought it, in a host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Arc<Trigger>>,
+    /// The JSON Schema that the answer must match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Arc<Value>>,
+}
+
+impl From<Message> for Input {
+    fn from(message: Message) -> Self {
+        Self { message, trigger: None, output: None }
+    }
+}
+
+/// The percept that started a turn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trigger {
+    /// Names this handing of the percept to the agent. It stays the same across a crash.
+    pub delivery: String,
+    /// The percept's topic.
+    pub topic: String,
+    /// Its id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Its key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// Its correlation, which the turn's calls inherit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correlation: Option<String>,
+    /// Its metadata.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// Digests of what a model is given besides the history, by which a replay notices a change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Setup {
+    /// Of the instructions.
+    pub instructions: String,
+    /// Of each tool's description and schema, by its name.
+    pub tools: BTreeMap<String, String>,
+}
+
+/// The one result of a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallEnd {
+    /// What the model reads.
+    #[serde(flatten)]
+    pub result: ToolResult,
+    /// The kind of failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<ErrorCode>,
+    /// How long the tool ran, if it ran to an end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u32>,
+    /// The tokens that a specialist took for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+/// Why a turn stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    /// The model answered.
+    FinalAnswer,
+    /// The turn waits for a person, and goes on once they have decided. No event has this reason.
+    AwaitingApproval,
+    /// The model had not answered by the last round.
+    MaxRounds,
+    /// One reply made too many calls, and none of them ran.
+    ToolCallLimit,
+    /// A token budget is used up.
+    Budget,
+    /// The turn was cancelled, or its future was dropped.
+    Cancelled,
+    /// The model gave no usable reply.
+    Failed,
+}
+
+/// The name, as in its JSON.
+impl std::fmt::Display for StopReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }

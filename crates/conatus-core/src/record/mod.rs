@@ -2,20 +2,38 @@
 //!
 //! This module knows no kernel and no model. Hosts, assistants, the API and the command all go through it.
 
+mod agent_kit;
 mod approval;
+mod conversation;
 mod dead_letter;
+mod export;
+mod feed;
+mod handle;
+mod import;
 pub(crate) mod inbox;
+mod journal;
+mod retention;
 mod timer;
+mod usage;
 
 use std::sync::Arc;
 
 pub use approval::{Approval, DecideError, Decision, Refusal, Verdict};
+pub(crate) use conversation::check_id;
+pub use conversation::{ConversationState, Summary};
 pub use dead_letter::DeadLetter;
+pub use export::{Export, ImportError};
+pub use feed::{Subscription, Update};
+pub(crate) use handle::Handle;
+pub(crate) use journal::{Journal, abandon_specialist};
 use parking_lot::Mutex;
+pub use retention::Pruned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use timer::{TIMERS, Timer};
 use tokio::sync::Notify;
+pub(crate) use usage::Charge;
+pub use usage::DailyUsage;
 
 use crate::store::{Batch, MemoryStore, Scan, Store, StoreError, Table, Write, decode};
 use crate::{BoxFuture, Clock};
@@ -33,6 +51,28 @@ struct Inner {
     clock: Clock,
     ids: Mutex<(u64, fastrand::Rng)>,
     timer_set: Notify,
+    /// Whether these are an assistant's own, which hold only the conversations that are in use, and list none.
+    scratch: bool,
+    handles: handle::Handles,
+    feeds: feed::Feeds,
+    ledger: usage::Ledger,
+}
+
+impl Inner {
+    fn new(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
+        let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);
+        Self {
+            lasting: store.is_some(),
+            store: store.unwrap_or_else(|| Box::new(MemoryStore::new())),
+            clock,
+            ids: Mutex::new((0, fastrand::Rng::with_seed(seed))),
+            timer_set: Notify::new(),
+            scratch: false,
+            handles: Mutex::default(),
+            feeds: feed::Feeds::default(),
+            ledger: Mutex::default(),
+        }
+    }
 }
 
 /// One page of a list.
@@ -50,16 +90,19 @@ impl Records {
         Self::with(Some(Box::new(store)), Clock::system(), None)
     }
 
+    /// The records in `store`, stamped and expired by `clock`.
+    pub fn with_clock(store: impl Store, clock: Clock) -> Self {
+        Self::with(Some(Box::new(store)), clock, None)
+    }
+
+    /// The records of an assistant for which no store was chosen.
+    pub(crate) fn scratch() -> Self {
+        Self(Arc::new(Inner { scratch: true, ..Inner::new(None, Clock::system(), None) }))
+    }
+
     /// Without a store, records are kept in memory. Without a seed, ids are random.
     pub(crate) fn with(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
-        let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);
-        Self(Arc::new(Inner {
-            lasting: store.is_some(),
-            store: store.unwrap_or_else(|| Box::new(MemoryStore::new())),
-            clock,
-            ids: Mutex::new((0, fastrand::Rng::with_seed(seed))),
-            timer_set: Notify::new(),
-        }))
+        Self(Arc::new(Inner::new(store, clock, seed)))
     }
 
     /// The store, for tables of your own.
@@ -75,6 +118,11 @@ impl Records {
     /// Whether the user chose a store.
     pub(crate) fn is_lasting(&self) -> bool {
         self.0.lasting
+    }
+
+    /// Whether summaries and token use are stored.
+    pub(crate) fn keeps_rows(&self) -> bool {
+        !self.0.scratch
     }
 
     /// 32 hex digits. Later ids sort later, which keeps a store's inserts together.

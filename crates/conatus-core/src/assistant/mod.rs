@@ -1,0 +1,302 @@
+//! The assistant: a model with tools, and the one driver that carries out its turns.
+//!
+//! `turn` decides what is due and `record` stores it. This module does the I/O in between.
+
+mod conversation;
+mod delegation;
+mod driver;
+mod replay;
+mod result;
+mod steps;
+mod team;
+
+use std::sync::{Arc, OnceLock};
+
+pub use conversation::Conversation;
+pub use replay::{Divergence, ReplayError};
+pub use result::{TurnError, TurnResult};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use team::Team;
+
+use crate::event::{Sink, Sinks};
+use crate::model::{Message, Model, Settings};
+use crate::record::check_id;
+use crate::store::Store;
+use crate::tool::{Prepared, SetupError, Tool, Toolbox, Tools};
+use crate::turn::Limits;
+use crate::{DecideError, Decision, Export, ImportError, Records};
+
+/// A model with instructions and tools. Clones are cheap and share its conversations.
+///
+/// ```
+/// use conatus_core::Assistant;
+/// use conatus_core::model::Scripted;
+/// use conatus_core::tool::{Tool, ToolError};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Add { a: i32, b: i32 }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let add = Tool::new("add", "Add two numbers.", |Add { a, b }| async move { Ok::<_, ToolError>(a + b) });
+/// let model = Scripted::new().calls("add", serde_json::json!({"a": 17, "b": 25})).says("It is 42.");
+/// let result = Assistant::new(model).instructions("Be brief.").tool(add).ask("What is 17 + 25?").await?;
+/// assert_eq!(result.answer.as_deref(), Some("It is 42."));
+/// # Ok(()) }
+/// ```
+///
+/// The builder methods do not fail. A mistake is reported by [`check`](Self::check), and by every turn.
+#[derive(Clone)]
+#[must_use]
+pub struct Assistant {
+    config: Arc<Config>,
+    team: Arc<OnceLock<Result<Team, SetupError>>>,
+}
+
+type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
+
+#[derive(Clone)]
+struct Config {
+    name: Arc<str>,
+    description: Option<String>,
+    model: Arc<dyn Model>,
+    instructions: Option<String>,
+    settings: Settings,
+    toolbox: Option<Toolbox>,
+    /// The host's tools, once it is registered with one.
+    registry: Option<Tools>,
+    allowed: Vec<String>,
+    tools: Vec<Tool>,
+    authorizers: Vec<Authorizer>,
+    limits: Limits,
+    max_depth: usize,
+    budget: TokenBudget,
+    specialists: Vec<Arc<Config>>,
+    named: Vec<String>,
+    colleagues: Vec<Arc<Config>>,
+    sinks: Sinks,
+    records: Records,
+}
+
+/// Limits on the tokens that an assistant takes, together with its specialists.
+///
+/// Once one is used up no further request starts, so the last request can go over it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TokenBudget {
+    /// For one turn.
+    pub tokens_per_turn: Option<u64>,
+    /// For all its conversations on one day, in UTC.
+    pub tokens_per_day: Option<u64>,
+}
+
+impl Assistant {
+    /// An assistant called `assistant`, with no tools, that keeps its conversations in memory.
+    pub fn new(model: impl Model) -> Self {
+        let config = Config {
+            name: "assistant".into(),
+            description: None,
+            model: Arc::new(model),
+            instructions: None,
+            settings: Settings::new(),
+            toolbox: None,
+            registry: None,
+            allowed: Vec::new(),
+            tools: Vec::new(),
+            authorizers: Vec::new(),
+            limits: Limits { rounds: 8, calls_per_round: 8, result_chars: 100_000 },
+            max_depth: 4,
+            budget: TokenBudget::default(),
+            specialists: Vec::new(),
+            named: Vec::new(),
+            colleagues: Vec::new(),
+            sinks: Sinks::default(),
+            records: Records::scratch(),
+        };
+        Self { config: Arc::new(config), team: Arc::default() }
+    }
+
+    fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
+        let Self { mut config, team } = self;
+        drop(team);
+        change(Arc::make_mut(&mut config));
+        Self { config, team: Arc::default() }
+    }
+
+    /// Names it, for events, approvals, budgets and delegation.
+    pub fn named(self, name: &str) -> Self {
+        self.edit(|config| config.name = name.into())
+    }
+
+    /// Says what it is good at, to the assistants that may delegate to it.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        self.edit(|config| config.description = Some(description.into()))
+    }
+
+    /// Sets what the model is told ahead of every conversation. It is not stored, so a change applies to old ones too.
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        self.edit(|config| config.instructions = Some(instructions.into()))
+    }
+
+    /// Sets how the model should answer. A tool choice that forces a call holds for a turn's first round.
+    pub fn settings(self, settings: Settings) -> Self {
+        self.edit(|config| config.settings = settings)
+    }
+
+    /// Gives it a tool of its own.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.tools([tool])
+    }
+
+    /// Gives it tools of its own.
+    pub fn tools(self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.edit(|config| config.tools.extend(tools))
+    }
+
+    /// Gives it the tools of a shared registry as well, with the toolbox's policies and middleware over all of them.
+    pub fn toolbox(self, toolbox: Toolbox) -> Self {
+        self.edit(|config| config.toolbox = Some(toolbox))
+    }
+
+    /// Lets it call those tools of its host, or of its toolbox's registry, that match these names or globs.
+    pub fn allow(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.edit(|config| config.allowed.extend(patterns.into_iter().map(Into::into)))
+    }
+
+    /// Adds a policy that allows each valid call, or denies it with a reason that the model reads.
+    pub fn authorize(self, policy: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.edit(|config| config.authorizers.push(Arc::new(policy)))
+    }
+
+    /// Limits the model requests of one turn. The default is 8.
+    pub fn max_rounds(self, rounds: u32) -> Self {
+        self.edit(|config| config.limits.rounds = rounds)
+    }
+
+    /// Limits the calls of one reply. The default is 8. If a reply has more, none of them runs.
+    pub fn max_calls_per_round(self, calls: usize) -> Self {
+        self.edit(|config| config.limits.calls_per_round = calls)
+    }
+
+    /// Limits the characters of a tool's result that are kept. The default is 100,000.
+    pub fn max_result_chars(self, characters: usize) -> Self {
+        self.edit(|config| config.limits.result_chars = characters)
+    }
+
+    /// Limits the levels of specialists below its turns. The default is 4, and the most is 16.
+    pub fn max_depth(self, levels: usize) -> Self {
+        self.edit(|config| config.max_depth = levels)
+    }
+
+    /// Limits its tokens. By default there is no limit.
+    pub fn budget(self, budget: TokenBudget) -> Self {
+        self.edit(|config| config.budget = budget)
+    }
+
+    /// Offers `specialist` to the model as the tool `ask_<name>`. It works on this assistant's records.
+    pub fn delegate(self, specialist: Assistant) -> Self {
+        self.edit(|config| config.specialists.push(specialist.config))
+    }
+
+    /// Like [`delegate`](Self::delegate) by name, which allows cycles. The names are looked up in the host, or in the
+    /// [`team`](Self::team) of the assistant whose turn it is.
+    pub fn delegates(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.edit(|config| config.named.extend(names.into_iter().map(Into::into)))
+    }
+
+    /// Makes assistants known by name to this one and to its specialists. It may be among them itself.
+    pub fn team(self, assistants: impl IntoIterator<Item = Assistant>) -> Self {
+        self.edit(|config| config.colleagues.extend(assistants.into_iter().map(|assistant| assistant.config)))
+    }
+
+    /// Copies its events, and those of its specialists, to `sink`. Sinks are called in the order they were added.
+    pub fn sink(self, sink: impl Sink) -> Self {
+        self.edit(|config| config.sinks = config.sinks.with(sink))
+    }
+
+    /// Keeps its conversations in `store`. Assistants that share a store should share one [`Records`] instead.
+    pub fn store(self, store: impl Store) -> Self {
+        self.with_records(Records::new(store))
+    }
+
+    /// Keeps its conversations in `records`.
+    pub fn with_records(self, records: Records) -> Self {
+        self.edit(|config| config.records = records)
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// Where its conversations and approvals are kept.
+    pub fn records(&self) -> &Records {
+        &self.config.records
+    }
+
+    /// The tools that its model is offered now, its specialists among them.
+    pub fn catalog(&self) -> Result<crate::tool::Catalog, SetupError> {
+        Ok(self.bound()?.root().toolbox.catalog())
+    }
+
+    /// Finds a mistake in it or in its specialists, such as a bad tool, a limit of zero or an unknown delegate.
+    pub fn check(&self) -> Result<(), SetupError> {
+        self.bound().map(drop)
+    }
+
+    fn bound(&self) -> Result<&Team, SetupError> {
+        self.team.get_or_init(|| Team::of(&self.config)).as_ref().map_err(Clone::clone)
+    }
+
+    /// Runs one turn in a new conversation.
+    pub async fn ask(&self, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
+        self.conversation().send(message).await
+    }
+
+    /// Like [`Conversation::send_as`], in a new conversation.
+    pub async fn ask_as<T: JsonSchema + DeserializeOwned>(&self, message: impl Into<Message>) -> Result<T, TurnError> {
+        self.conversation().send_as(message).await
+    }
+
+    /// A new conversation. Nothing is stored until something happens in it.
+    ///
+    /// Without a store, a conversation is freed when its last handle is dropped, unless it waits for a person.
+    pub fn conversation(&self) -> Conversation {
+        Conversation { assistant: self.clone(), handle: self.records().new_handle() }
+    }
+
+    /// The conversation `id`, which is new if there is none. An id has 1 to 128 letters, digits, `-`, `_` and `.`.
+    pub fn open(&self, id: &str) -> Result<Conversation, TurnError> {
+        check_id(id).map_err(TurnError::Invalid)?;
+        Ok(Conversation { assistant: self.clone(), handle: self.records().handle(id) })
+    }
+
+    /// Decides an approval of this assistant's or of its specialists', and continues the turn that waited for it.
+    ///
+    /// The result is `awaiting_approval` again while the turn has more to wait for.
+    pub async fn decide(&self, approval: &str, decision: Decision) -> Result<TurnResult, TurnError> {
+        let waiting = self.records().approval(approval).await?.ok_or(DecideError::Unknown)?.waiting;
+        let Some(id) = waiting.key().filter(|_| waiting.agent() == self.name()) else {
+            return Err(TurnError::Invalid(format!("this approval is for `{}` to continue", waiting.agent())));
+        };
+        let conversation = self.open(id)?;
+        self.records().decide(approval, decision).await?;
+        conversation.go_on().await
+    }
+
+    /// Stores an exported conversation as this assistant's. See [`Records::import`].
+    pub async fn import(&self, mut export: Export) -> Result<Conversation, ImportError> {
+        let conversation = self.open(&export.id).map_err(|error| ImportError::Invalid(error.to_string()))?;
+        export.agent = None;
+        self.records().import(&[export], self.name()).await?;
+        conversation.handle.journal.lock().await.load(&conversation.handle.id, &self.config.sinks).await?;
+        Ok(conversation)
+    }
+}
+
+impl std::fmt::Debug for Assistant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Assistant").field("name", &self.name()).field("model", &self.config.model.name()).finish()
+    }
+}

@@ -1,0 +1,192 @@
+//! Replay: would today's assistant have done what the record shows?
+//!
+//! The recorded events are folded one by one, and before each the machine is asked what it would do under today's
+//! rules. There is no driver here, so no model, tool or store can be reached.
+
+use super::Assistant;
+use super::team::{Member, Team};
+use crate::Export;
+use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
+use crate::tool::ErrorCode;
+use crate::turn::{Ending, Machine, Plan, Rules, Step};
+
+/// A replay did not come out as recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    /// Today's assistant would have done something else.
+    #[error(transparent)]
+    Diverged(Box<Divergence>),
+    /// The export or the assistant cannot be replayed, for the reason given.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The first place at which today's assistant parts from the record.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, thiserror::Error)]
+#[error(
+    "in turn {} round {} of {}, {}\nrecorded: {recorded}",
+    recorded.turn, recorded.round, recorded.conversation, today.replace(char::is_control, " ")
+)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The event that would not have happened like this, redacted.
+    pub recorded: Event,
+    /// What would happen instead.
+    pub today: String,
+}
+
+impl Assistant {
+    /// Checks a recorded conversation against today's instructions, tools, policy and limits, and gives the number
+    /// of turns that came out the same.
+    ///
+    /// The replies, results and decisions are the recorded ones: no model is asked and no tool runs. Daily budgets
+    /// and tool middleware play no part.
+    ///
+    /// ```
+    /// # use conatus_core::{Assistant, model::Scripted};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let assistant = Assistant::new(Scripted::new().says("Hello.")).instructions("Be kind.");
+    /// let chat = assistant.conversation();
+    /// chat.send("Hi").await?;
+    /// let export = chat.export().await?;
+    /// assert_eq!(assistant.replay(&export)?, 1);
+    /// assert!(assistant.instructions("Be curt.").replay(&export).is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn replay(&self, export: &Export) -> Result<u32, ReplayError> {
+        let team = self.bound().map_err(|error| ReplayError::Invalid(error.to_string()))?;
+        match replay(team, team.root(), export, None, 0)? {
+            0 => Err(ReplayError::Invalid("the conversation has no recorded turn to replay".into())),
+            turns => Ok(turns),
+        }
+    }
+}
+
+fn replay(
+    team: &Team,
+    member: &Member,
+    export: &Export,
+    allowance: Option<u64>,
+    depth: usize,
+) -> Result<u32, ReplayError> {
+    let (catalog, mut machine, mut form, mut turns) = (member.toolbox.catalog(), Machine::default(), None, 0);
+    for (place, event) in export.events.iter().enumerate() {
+        if let EventKind::TurnStarted { input, .. } = &event.kind {
+            (form, turns) = (member.form(input), turns + 1);
+        }
+        let rules = member.rules(&catalog, form.as_ref(), allowance, depth < team.root().config.max_depth);
+        let today = difference(&machine, &export.events[place..], &rules).or_else(|| match &event.kind {
+            EventKind::ModelRequestStarted { setup, .. } => {
+                changes(setup.as_ref().or(machine.setup.as_ref())?, &member.setup(&catalog))
+            }
+            _ => None,
+        });
+        machine.apply(event).map_err(|cause| ReplayError::Invalid(format!("the export is not sound: {cause}")))?;
+        if let Some(today) = today {
+            return Err(ReplayError::Diverged(Box::new(Divergence { recorded: event.redacted(), today })));
+        }
+        if let EventKind::DelegationStarted { agent, delegated_to, .. } = &event.kind
+            && let Some(specialist) = team.specialist(member, agent)
+            && let Some(theirs) = export.delegated.iter().find(|theirs| theirs.id == *delegated_to)
+        {
+            let left = rules.allowance.map(|tokens| tokens.saturating_sub(machine.usage().total()));
+            replay(team, specialist, theirs, left, depth + 1)?;
+        }
+    }
+    Ok(turns)
+}
+
+/// What would happen in place of the first of `events`, if that is something else.
+fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<String> {
+    let kind = &events.first()?.kind;
+    let call_id = match kind {
+        EventKind::ToolCallStarted { call_id, .. }
+        | EventKind::DelegationStarted { call_id, .. }
+        | EventKind::ApprovalRequested { call_id, .. } => call_id,
+        other => match other.call_end() {
+            Some(end) => &end.result.call_id,
+            None => return difference_between_calls(machine, kind, rules),
+        },
+    };
+    let over_limit = machine.over_limit(rules);
+    if kind.call_end().is_some_and(|end| end.code == Some(ErrorCode::Cancelled) && end.duration_ms.is_none()) {
+        let next = events.iter().find(|event| event.kind.call_end().is_none()).map(|event| &event.kind);
+        let was_over = matches!(next, Some(EventKind::TurnEnded { stop_reason: StopReason::ToolCallLimit, .. }));
+        return (was_over && over_limit.is_none()).then(|| "the calls would be within the limit".into());
+    }
+    if let Some(ending) = over_limit {
+        return Some(ends(&ending));
+    }
+    if let Some(end) = kind.call_end().filter(|_| machine.mark(call_id).flatten().is_some() || ran(kind)) {
+        let limit = rules.limits.result_chars;
+        let is_longer = crate::turn::uncut(&end.result.content).chars().nth(limit).is_some();
+        return is_longer.then(|| format!("the result would be cut to {limit} characters"));
+    }
+    match (kind, machine.plan(call_id, rules)?) {
+        (EventKind::ToolCallStarted { .. }, Plan::Run(_))
+        | (EventKind::DelegationStarted { .. }, Plan::Delegate(_)) => None,
+        (EventKind::ApprovalRequested { approval, .. }, Plan::Raise(request)) => (approval.approvers
+            != request.rule.approvers)
+            .then(|| format!("the approvers would be {:?}", request.rule.approvers)),
+        (_, Plan::Refuse(refusal)) => {
+            let today = refusal.call_end()?;
+            let is_same =
+                |end: &CallEnd| end.code == today.code && (end.code != Some(ErrorCode::NotAuthorized) || end == today);
+            (!kind.call_end().is_some_and(is_same))
+                .then(|| format!("the call would be refused: {}", today.result.content))
+        }
+        (_, Plan::Raise(_) | Plan::Wait) => Some("the call would need approval".into()),
+        (_, Plan::Run(_)) => Some("the call would run at once".into()),
+        (_, Plan::Delegate(to)) => Some(format!("the call would go to {}", to.agent)),
+        (_, Plan::Cancel) => Some(ends(&Ending::cancelled())),
+    }
+}
+
+fn ran(kind: &EventKind) -> bool {
+    kind.call_end().is_some_and(|end| end.duration_ms.is_some() || end.usage.is_some())
+}
+
+fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'_>) -> Option<String> {
+    let recorded = match kind {
+        EventKind::ModelRequestStarted { .. } | EventKind::ReplyRejected { .. } => None,
+        // The world decided these, and not the rules.
+        EventKind::TurnEnded {
+            stop_reason: StopReason::Cancelled | StopReason::Failed | StopReason::ToolCallLimit,
+            ..
+        } => return None,
+        EventKind::TurnEnded { stop_reason: StopReason::Budget, error, .. }
+            if error.as_deref() != Some(Ending::TURN_BUDGET) =>
+        {
+            return None;
+        }
+        EventKind::TurnEnded { stop_reason, .. } => Some(*stop_reason),
+        _ => return None,
+    };
+    match (kind, machine.next(rules)?) {
+        (EventKind::ModelRequestStarted { .. }, Step::Ask) | (EventKind::ReplyRejected { .. }, Step::Reject(_)) => None,
+        (_, Step::End(ending)) => (recorded != Some(ending.stop_reason)).then(|| ends(&ending)),
+        (_, Step::Reject(message)) => Some(format!("the model would be told: {}", message.text())),
+        (_, Step::Ask) => Some("the model would be asked again".into()),
+        (_, Step::Calls(_)) => Some("the calls would be made".into()),
+    }
+}
+
+fn ends(Ending { stop_reason, error }: &Ending) -> String {
+    format!(
+        "the turn would end with {stop_reason}{}",
+        error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
+    )
+}
+
+fn changes(recorded: &Setup, today: &Setup) -> Option<String> {
+    let instructions =
+        (recorded.instructions != today.instructions).then(|| "the instructions have changed".to_owned());
+    let old = recorded.tools.iter().filter_map(|(name, digest)| match today.tools.get(name) {
+        None => Some(format!("`{name}` is no longer offered")),
+        Some(now) => (now != digest).then(|| format!("the description or schema of `{name}` has changed")),
+    });
+    let new =
+        today.tools.keys().filter(|name| !recorded.tools.contains_key(*name)).map(|name| format!("`{name}` is new"));
+    let changes: Vec<_> = instructions.into_iter().chain(old).chain(new).collect();
+    (!changes.is_empty()).then(|| format!("the model would get another request: {}", changes.join("; ")))
+}

@@ -1,0 +1,93 @@
+//! How a turn came out.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::event::StopReason;
+use crate::model::{Message, OutputSchema, Usage};
+use crate::store::StoreError;
+use crate::tool::SetupError;
+use crate::turn::Outcome;
+use crate::{Approval, DecideError};
+
+/// A turn that has ended, or waits for a person. A reached limit and a model's error are results too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnResult {
+    /// The conversation's id.
+    pub conversation: String,
+    /// Why it stopped.
+    pub stop_reason: StopReason,
+    /// The final answer, if it came to one.
+    pub answer: Option<String>,
+    /// The rounds that it has begun.
+    pub rounds: u32,
+    /// Its tokens so far, those of its specialists included.
+    pub usage: Usage,
+    /// What went wrong, or which limit was reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What it waits for, in its specialists too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Approval>,
+}
+
+/// A turn could not be run or recorded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TurnError {
+    /// The store failed. The turn stays as it was last stored, and goes on when the conversation is next used.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The assistant is set up wrongly.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The message, id or conversation cannot be used, for the reason given. Nothing was stored.
+    #[error("{0}")]
+    Invalid(String),
+    /// Too many messages are queued already. This one was not stored.
+    #[error("this conversation waits for an approval, and has 100 messages queued: decide it or cancel the turn")]
+    BacklogFull,
+    /// The decision was not taken.
+    #[error(transparent)]
+    Decide(#[from] DecideError),
+    /// An answer was asked for, and the turn stopped without one.
+    #[error("the turn stopped without an answer ({}){}", .0.stop_reason, .0.error.iter().map(|error| format!(": {error}")).collect::<String>())]
+    Unanswered(Box<TurnResult>),
+    /// The host is stopping. What it has stored goes on at its next start.
+    #[error("the host is stopping")]
+    Stopping,
+}
+
+impl TurnResult {
+    pub(super) fn of(conversation: &str, outcome: &Outcome) -> Self {
+        Self {
+            conversation: conversation.into(),
+            stop_reason: outcome.stop_reason,
+            answer: outcome.answer.as_ref().map(Message::text),
+            rounds: outcome.rounds,
+            usage: outcome.usage,
+            error: outcome.error.clone(),
+            approvals: Vec::new(),
+        }
+    }
+
+    /// The final answer, or an error that says why there is none.
+    pub fn text(&self) -> Result<&str, TurnError> {
+        self.answer.as_deref().ok_or_else(|| TurnError::Unanswered(Box::new(self.clone())))
+    }
+
+    /// The final answer as a `T`, for a turn that asked for one and then waited for a person.
+    pub fn parse<T: JsonSchema + DeserializeOwned>(&self) -> Result<T, TurnError> {
+        self.parse_with(&schema_of::<T>()?)
+    }
+
+    pub(super) fn parse_with<T: DeserializeOwned>(&self, schema: &OutputSchema) -> Result<T, TurnError> {
+        schema.parse(self.text()?).map_err(|mismatch| TurnError::Invalid(mismatch.to_string()))
+    }
+}
+
+pub(super) fn schema_of<T: JsonSchema>() -> Result<OutputSchema, TurnError> {
+    OutputSchema::of::<T>().map_err(|error| TurnError::Invalid(error.message))
+}

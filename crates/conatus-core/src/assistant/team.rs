@@ -1,0 +1,159 @@
+//! An assistant and all that it can delegate to, checked and bound to their tools.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::Config;
+use crate::event::{Input, Setup};
+use crate::model::{Output, OutputSchema};
+use crate::tool::{Catalog, SetupError, Tool, Toolbox, Tools};
+use crate::turn::{Form, Rules};
+
+/// A tree this deep still fits the nesting that an export may have.
+const MAX_DEPTH: usize = 16;
+
+/// Members refer to each other by their places here, since delegation may have cycles.
+pub(super) struct Team(Vec<Member>);
+
+pub(super) struct Member {
+    pub(super) config: Arc<Config>,
+    pub(super) model_name: Arc<str>,
+    pub(super) toolbox: Toolbox,
+    specialists: Vec<String>,
+    /// In step with `specialists`.
+    places: Vec<usize>,
+    /// The catalog is kept so that its address cannot be another's.
+    setup: Mutex<Option<(Catalog, Arc<Setup>)>>,
+}
+
+impl Team {
+    pub(super) fn of(root: &Arc<Config>) -> Result<Self, SetupError> {
+        let (mut configs, mut members) = (vec![root.clone()], Vec::new());
+        while let Some(config) = configs.get(members.len()).cloned() {
+            let mut specialists = config.specialists.clone();
+            for name in &config.named {
+                let mut known = [root].into_iter().chain(&config.colleagues).chain(&root.colleagues);
+                let unknown = || SetupError::new(&config.name, format!("it delegates to `{name}`, which is not known"));
+                specialists.push(known.find(|other| *other.name == **name).ok_or_else(unknown)?.clone());
+            }
+            let place = |specialist: &Arc<Config>| {
+                configs.iter().position(|other| Arc::ptr_eq(other, specialist)).unwrap_or_else(|| {
+                    configs.push(specialist.clone());
+                    configs.len() - 1
+                })
+            };
+            members.push(Member {
+                model_name: config.model.name().into(),
+                toolbox: toolbox(&config, root.registry.as_ref(), &specialists)?,
+                places: specialists.iter().map(place).collect(),
+                specialists: specialists.iter().map(|specialist| specialist.name.to_string()).collect(),
+                setup: Mutex::default(),
+                config,
+            });
+        }
+        Ok(Self(members))
+    }
+
+    pub(super) fn root(&self) -> &Member {
+        &self.0[0]
+    }
+
+    pub(super) fn specialist(&self, of: &Member, name: &str) -> Option<&Member> {
+        of.specialists.iter().zip(&of.places).find(|(other, _)| *other == name).map(|(_, place)| &self.0[*place])
+    }
+}
+
+fn toolbox(config: &Config, host: Option<&Tools>, specialists: &[Arc<Config>]) -> Result<Toolbox, SetupError> {
+    let require =
+        |holds: bool, problem: &str| holds.then_some(()).ok_or_else(|| SetupError::new(&config.name, problem));
+    require(!config.name.trim().is_empty(), "an assistant's name cannot be blank")?;
+    require(config.limits.rounds > 0, "`max_rounds` must be at least 1")?;
+    require(config.limits.calls_per_round > 0, "`max_calls_per_round` must be at least 1")?;
+    require(config.limits.result_chars > 0, "`max_result_chars` must be at least 1")?;
+    require(config.max_depth <= MAX_DEPTH, "`max_depth` can be at most 16")?;
+    let has_registry = config.toolbox.is_some() || host.is_some();
+    require(has_registry || config.allowed.is_empty(), "`allow` needs a host or a toolbox to take tools from")?;
+
+    let mut toolbox = match &config.toolbox {
+        Some(given) if config.allowed.is_empty() => given.clone(),
+        Some(given) => given.clone().allow(&config.allowed),
+        None => host.cloned().unwrap_or_default().bind(&config.name).allow(&config.allowed),
+    };
+    if toolbox.agent() != &*config.name {
+        toolbox = toolbox.clone().rebind(toolbox.registry(), &config.name);
+    }
+    let mut names = HashSet::new();
+    for tool in config.tools.iter().cloned().chain(specialists.iter().map(|specialist| as_tool(specialist))) {
+        let is_new = names.insert((tool.name().to_owned(), tool.version_label().to_owned()));
+        require(is_new, &format!("it has two tools called `{}`", tool.name()))?;
+        toolbox = toolbox.with(tool);
+    }
+    for policy in config.authorizers.iter().cloned() {
+        toolbox = toolbox.authorize(move |call| policy(call));
+    }
+    toolbox.check().map(|()| toolbox)
+}
+
+fn as_tool(Config { name, description, .. }: &Config) -> Tool {
+    let request =
+        json!({"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."});
+    let schema = json!({"type": "object", "properties": {"request": request}, "required": ["request"], "additionalProperties": false});
+    let description =
+        description.clone().unwrap_or_else(|| format!("Hand a task to the agent {name}, and get its answer."));
+    Tool::declared(&format!("ask_{name}"), &description, schema)
+}
+
+impl Member {
+    /// `allowance` is what the coordinators above have left, and `may_delegate` whether the tree may grow deeper.
+    pub(super) fn rules<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        form: Option<&'a Form>,
+        allowance: Option<u64>,
+        may_delegate: bool,
+    ) -> Rules<'a> {
+        let Config { limits, budget, settings, .. } = &*self.config;
+        Rules {
+            limits: *limits,
+            catalog,
+            specialists: &self.specialists,
+            may_delegate,
+            allowance: allowance.into_iter().chain(budget.tokens_per_turn).min(),
+            output_cap: settings.max_output_tokens,
+            form,
+        }
+    }
+
+    /// The form that the answer to `input` must have.
+    pub(super) fn form(&self, input: &Input) -> Option<Form> {
+        let schema = match (&input.output, &self.config.settings.output) {
+            (Some(schema), _) => OutputSchema::new((**schema).clone()).ok()?,
+            (None, Some(Output::Schema(schema))) => schema.clone(),
+            (None, _) => return None,
+        };
+        Some(Form { schema, check: |schema, text| schema.check(text).map(drop) })
+    }
+
+    /// The digests of its instructions and of `catalog`, which are worked out again only when the catalog is new.
+    pub(super) fn setup(&self, catalog: &Catalog) -> Arc<Setup> {
+        let mut latest = self.setup.lock();
+        if let Some((_, setup)) = latest.as_ref().filter(|(known, _)| std::ptr::eq(known.specs(), catalog.specs())) {
+            return setup.clone();
+        }
+        let tools = catalog
+            .specs()
+            .iter()
+            .map(|spec| (spec.name.to_string(), digest(&json!([spec.description, spec.parameters]).to_string(), 4)));
+        let instructions = digest(self.config.instructions.as_deref().unwrap_or_default(), 8);
+        latest.insert((catalog.clone(), Arc::new(Setup { instructions, tools: tools.collect() }))).1.clone()
+    }
+}
+
+/// The first bytes of the SHA-256 of `text`, in hex.
+pub(super) fn digest(text: &str, bytes: usize) -> String {
+    Sha256::digest(text).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
+}

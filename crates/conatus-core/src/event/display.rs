@@ -1,0 +1,143 @@
+//! Events as they leave for logs: without secrets, and as one harmless line of text.
+
+use std::fmt::{self, Write};
+
+use serde_json::Value;
+
+use super::{Event, EventKind, Input};
+use crate::Verdict;
+use crate::model::{Message, Part};
+use crate::tool::redact;
+
+/// The most characters of one text that a line shows.
+const SHOWN: usize = 200;
+
+impl Event {
+    /// A copy for logs and APIs, without the values of keys such as `password`, or of those that a tool marks.
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        let mut event = self.clone();
+        match &mut event.kind {
+            EventKind::MessageAdded { message } => redact_message(message, &[]),
+            EventKind::ModelResponseReceived { message, redact: paths, .. } => redact_message(message, paths),
+            EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end) => {
+                redact_json(&mut end.result.content);
+            }
+            EventKind::ApprovalRequested { approval, redact: paths, .. } => {
+                drop(redact(&mut approval.arguments, paths))
+            }
+            _ => {}
+        }
+        event
+    }
+}
+
+fn redact_message(message: &mut Message, paths: &[String]) {
+    let mut parts = message.parts().to_vec();
+    parts.iter_mut().for_each(|part| match part {
+        // Malformed arguments have no keys to go by.
+        Part::ToolCall(call) if call.arguments.is_string() => call.arguments = "[malformed]".into(),
+        Part::ToolCall(call) => drop(redact(&mut call.arguments, paths)),
+        Part::ToolResult(result) => redact_json(&mut result.content),
+        _ => {}
+    });
+    *message = Message::new(message.role(), parts);
+}
+
+fn redact_json(text: &mut String) {
+    if let Ok(mut json) = serde_json::from_str::<Value>(text)
+        && !redact(&mut json, &[]).is_empty()
+    {
+        *text = json.to_string();
+    }
+}
+
+/// One line: time, sequence, kind and the gist. Long texts are shortened, and control characters are escaped.
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3} #{} {} ", self.at, self.sequence, self.kind.name())?;
+        gist(&self.kind, &mut Escaped(f))
+    }
+}
+
+fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
+    match kind {
+        EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => said(message, out),
+        EventKind::MessageQueued(input) => asked(input, out),
+        EventKind::TurnStarted { agent, input, .. } => {
+            write!(out, "{agent}: ")?;
+            asked(input, out)
+        }
+        EventKind::ModelRequestStarted { model, .. } => out.write_str(model),
+        EventKind::ModelResponseReceived { message, usage, .. } => {
+            said(message, out)?;
+            write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
+        }
+        EventKind::ToolCallStarted { tool, .. } => out.write_str(tool),
+        EventKind::DelegationStarted { agent, delegated_to, .. } => write!(out, "{agent} in {delegated_to}"),
+        EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end) => {
+            write!(out, "{}: {}", Short(&end.result.name), Short(&end.result.content))?;
+            end.duration_ms.map_or(Ok(()), |ms| write!(out, " ({ms} ms)"))
+        }
+        EventKind::ApprovalRequested { approval, .. } => {
+            write!(out, "{}: {}({})", approval.id, approval.tool, Short(&approval.arguments.to_string()))?;
+            out.write_str(if approval.outcome_unknown { ", outcome unknown" } else { "" })
+        }
+        EventKind::ApprovalRefused { approval_id, by } => write!(out, "{approval_id}: {} may not decide", Short(by)),
+        EventKind::ApprovalDecided { approval_id, decision } => {
+            let verdict = match decision.verdict {
+                Verdict::Approved => "approved",
+                Verdict::Denied => "denied",
+                Verdict::Expired => "expired",
+                Verdict::Withdrawn => "withdrawn",
+            };
+            write!(out, "{approval_id}: {verdict}")?;
+            decision.by.iter().try_for_each(|by| write!(out, " by {}", Short(by)))?;
+            decision.reason.iter().try_for_each(|reason| write!(out, ": {}", Short(reason)))
+        }
+        EventKind::TurnEnded { stop_reason, error, usage } => {
+            write!(out, "{stop_reason}")?;
+            error.iter().try_for_each(|error| write!(out, ": {error}"))?;
+            write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
+        }
+    }
+}
+
+fn asked(input: &Input, out: &mut impl Write) -> fmt::Result {
+    input.trigger.iter().try_for_each(|trigger| write!(out, "[{}] ", Short(&trigger.topic)))?;
+    said(&input.message, out)
+}
+
+fn said(message: &Message, out: &mut impl Write) -> fmt::Result {
+    let text = Some(Short(&message.text()).to_string()).filter(|text| !text.is_empty());
+    let calls =
+        message.tool_calls().map(|call| format!("{}({})", Short(&call.name), Short(&call.arguments.to_string())));
+    let results = message.tool_results().map(|result| format!("{}: {}", Short(&result.name), Short(&result.content)));
+    out.write_str(&text.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join(" "))
+}
+
+struct Short<'a>(&'a str);
+
+impl fmt::Display for Short<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.char_indices().nth(SHOWN) {
+            Some((end, _)) => write!(f, "{}…", &self.0[..end]),
+            None => f.write_str(self.0),
+        }
+    }
+}
+
+/// Escapes what could move a terminal's cursor, or turn the line's direction around.
+struct Escaped<W>(W);
+
+impl<W: Write> Write for Escaped<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|character| {
+            if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                write!(self.0, "{}", character.escape_default())
+            } else {
+                self.0.write_char(character)
+            }
+        })
+    }
+}

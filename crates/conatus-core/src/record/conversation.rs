@@ -1,0 +1,181 @@
+//! Reading conversations: their summaries, their events, and which of them have work left.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_PAGE, Page, Records};
+use crate::event::Event;
+use crate::model::{Message, Usage};
+use crate::store::{Batch, Scan, StoreError, Table, encode};
+use crate::turn::Machine;
+
+pub(super) const CONVERSATIONS: Table = Table("conversations");
+/// Their ids, in the order in which they were made.
+const BY_AGE: Table = Table("conversations_by_age");
+/// The agent of each conversation that has work to do and waits for nobody. A specialist's is reached from its root.
+const RUNNING: Table = Table("running_conversations");
+
+const MAX_ID: usize = 128;
+const TITLE: usize = 80;
+
+/// A conversation at a glance. It is written when a turn starts, begins to wait, and ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The conversation's id.
+    pub id: String,
+    /// The assistant that it is with.
+    pub agent: String,
+    /// How its first turn began.
+    pub title: String,
+    /// What it is doing.
+    pub state: ConversationState,
+    /// When it was made or imported.
+    pub created_at: Timestamp,
+    /// When it last changed.
+    pub updated_at: Timestamp,
+    /// How many turns have begun.
+    pub turns: u32,
+    /// Its tokens, those of its specialists included.
+    pub usage: Usage,
+    /// For a specialist's conversation, the one that delegated to it.
+    pub parent: Option<String>,
+}
+
+/// What a conversation is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConversationState {
+    /// No turn is open.
+    Idle,
+    /// A turn runs, or was running when its process stopped.
+    Running,
+    /// A turn waits for a person.
+    AwaitingApproval,
+}
+
+impl Summary {
+    pub(super) fn new(id: &str, agent: &str, parent: Option<&str>, now: Timestamp) -> Self {
+        Self {
+            id: id.into(),
+            agent: agent.into(),
+            title: String::new(),
+            state: ConversationState::Idle,
+            created_at: now,
+            updated_at: now,
+            turns: 0,
+            usage: Usage::default(),
+            parent: parent.map(Into::into),
+        }
+    }
+
+    /// Takes account of one more event.
+    pub(super) fn note(&mut self, event: &Event) {
+        use crate::event::EventKind::{MessageAdded, ModelResponseReceived, TurnStarted};
+        self.turns = self.turns.max(event.turn);
+        match &event.kind {
+            TurnStarted { input, .. } if self.title.is_empty() => {
+                let payload = input.trigger.as_ref().filter(|_| input.message.text().contains("<untrusted"));
+                self.title = payload.map_or_else(|| title(&input.message.text()), |trigger| title(&trigger.topic));
+            }
+            MessageAdded { message } if self.title.is_empty() && message.role() == crate::model::Role::User => {
+                self.title = title(&message.text());
+            }
+            ModelResponseReceived { usage, .. } => self.usage += *usage,
+            kind => self.usage += kind.call_end().and_then(|end| end.usage).unwrap_or_default(),
+        }
+    }
+
+    fn index(&self, before: Option<ConversationState>, batch: &mut Batch) -> Result<(), StoreError> {
+        if before.is_none() {
+            batch.put(BY_AGE, self.age_key(), "null");
+        }
+        match (before == Some(ConversationState::Running), self.state == ConversationState::Running) {
+            (false, true) if self.parent.is_none() => batch.put(RUNNING, &self.id, encode(&self.agent)?),
+            (true, false) if self.parent.is_none() => batch.delete(RUNNING, &self.id),
+            _ => batch,
+        };
+        Ok(())
+    }
+
+    pub(super) fn delete(&self, batch: &mut Batch) {
+        batch.delete(CONVERSATIONS, &self.id).delete(BY_AGE, self.age_key()).delete(RUNNING, &self.id);
+    }
+
+    fn age_key(&self) -> String {
+        format!("{:016}/{}", self.created_at.as_millisecond().max(0), self.id)
+    }
+}
+
+fn title(text: &str) -> String {
+    let line = text.trim_start().lines().next().unwrap_or_default();
+    line.chars().take(TITLE).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}
+
+/// Refuses an id that would not be harmless as a file's name or in a URL.
+pub(crate) fn check_id(id: &str) -> Result<(), String> {
+    let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
+    if plain && (1..=MAX_ID).contains(&id.len()) && !id.starts_with('.') {
+        return Ok(());
+    }
+    let shown: String = id.chars().take(MAX_ID).collect();
+    Err(format!(
+        "{shown:?} cannot be a conversation's id: use 1 to {MAX_ID} letters, digits, `-`, `_` and `.`, with no `.` first"
+    ))
+}
+
+impl Records {
+    /// Adds a summary to `batch`. `before` is the state that is stored, if any is.
+    pub(super) fn put_summary(
+        &self,
+        summary: &Summary,
+        before: Option<ConversationState>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        if self.keeps_rows() || summary.parent.is_some() {
+            batch.put(CONVERSATIONS, &summary.id, encode(summary)?);
+        }
+        if self.keeps_rows() { summary.index(before, batch) } else { Ok(()) }
+    }
+
+    /// The conversations, newest first.
+    pub async fn conversations(&self, after: Option<&str>, limit: usize) -> Result<Page<Summary>, StoreError> {
+        let keys = self.page::<()>(BY_AGE, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
+        let mut items = Vec::new();
+        for (key, ()) in &keys.items {
+            items.extend(self.conversation(key.split_once('/').unwrap_or_default().1).await?);
+        }
+        Ok(Page { items, next: keys.next })
+    }
+
+    /// One conversation's summary.
+    pub async fn conversation(&self, id: &str) -> Result<Option<Summary>, StoreError> {
+        self.row(CONVERSATIONS, id).await
+    }
+
+    /// Up to `limit` events of a conversation whose sequence is above `after`. They are not redacted.
+    pub async fn events(&self, id: &str, after: u64, limit: usize) -> Result<Page<Event>, StoreError> {
+        let limit = limit.clamp(1, MAX_PAGE);
+        let items = if check_id(id).is_ok() { self.store().events(id, after, limit).await? } else { Vec::new() };
+        let next = items.last().filter(|_| items.len() == limit).map(|last| last.sequence.to_string());
+        Ok(Page { items, next })
+    }
+
+    /// The history of a conversation, as the model reads it.
+    pub async fn messages(&self, id: &str) -> Result<Vec<Message>, StoreError> {
+        Ok(fold(id, &self.all_events(id).await?)?.history)
+    }
+
+    /// One page of (conversation, agent) for the turns that run, or were running when their process stopped.
+    pub async fn running(&self, after: Option<&str>, limit: usize) -> Result<Page<(String, String)>, StoreError> {
+        self.page(RUNNING, Scan::page(after, limit)).await
+    }
+
+    pub(super) async fn all_events(&self, id: &str) -> Result<Vec<Event>, StoreError> {
+        if check_id(id).is_ok() { self.store().events(id, 0, usize::MAX).await } else { Ok(Vec::new()) }
+    }
+}
+
+pub(super) fn fold(id: &str, events: &[Event]) -> Result<Machine, StoreError> {
+    Machine::of(events).map_err(|cause| StoreError::Invalid(format!("the conversation {id} cannot be read: {cause}")))
+}

@@ -1,0 +1,147 @@
+//! A conversation as one document, to keep, move or replay.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::conversation::fold;
+use super::{Records, agent_kit};
+use crate::BoxFuture;
+use crate::event::{Event, EventKind};
+use crate::model::Message;
+use crate::store::StoreError;
+
+/// The largest file that is read.
+const MAX_FILE: u64 = 1 << 30;
+
+/// A conversation with all its events, and those of its specialists. Its JSON is a promise, and is not redacted.
+///
+/// ```
+/// # use conatus_core::{Assistant, Export, model::Scripted};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let conversation = Assistant::new(Scripted::new().says("Hello.")).conversation();
+/// conversation.send("Hi").await?;
+/// let json = serde_json::to_string(&conversation.export().await?)?;
+/// assert_eq!(Export::parse(&json)?.messages()?.len(), 2);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Export {
+    /// The version of this format.
+    pub version: u32,
+    /// The conversation's id. Change it to import a copy.
+    pub id: String,
+    /// The assistant that it is with. Agent Kit's exports name none.
+    pub agent: Option<String>,
+    /// Its events, in order.
+    pub events: Vec<Event>,
+    /// The conversations of its specialists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delegated: Vec<Export>,
+}
+
+/// An export was not read or stored. Nothing has changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// It cannot be read, or is not a conversation that could have happened, for the reason given.
+    #[error("{0}")]
+    Invalid(String),
+    /// A conversation has this id already.
+    #[error("the conversation {0} exists already, and an import never overwrites")]
+    Exists(String),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Export {
+    /// The version that this release writes.
+    pub const VERSION: u32 = 1;
+
+    pub(crate) fn empty(id: &str, agent: Option<&str>) -> Self {
+        let (events, delegated) = Default::default();
+        Self { version: Self::VERSION, id: id.into(), agent: agent.map(Into::into), events, delegated }
+    }
+
+    /// Reads the JSON of an export, ours or Agent Kit's.
+    pub fn parse(json: &str) -> Result<Self, ImportError> {
+        let json = json.trim_start_matches('\u{feff}');
+        let invalid = |cause| ImportError::Invalid(format!("it is not an exported conversation: {cause}"));
+        let fields: std::collections::HashMap<String, &serde_json::value::RawValue> =
+            serde_json::from_str(json).map_err(invalid)?;
+        match fields.get("version").map(|version| version.get().parse::<u32>()) {
+            Some(Ok(version)) if version > Self::VERSION => {
+                Err(ImportError::Invalid(format!("the export has format {version}, from a newer version of Conatus")))
+            }
+            None if !fields.contains_key("events") => {
+                agent_kit::convert(serde_json::from_str::<Value>(json).map_err(invalid)?)
+            }
+            _ => serde_json::from_str(json).map_err(invalid),
+        }
+    }
+
+    /// Reads a file with one export, or the conversations in a folder or `conversations.jsonl` of Agent Kit's.
+    pub fn read(path: impl AsRef<Path>) -> Result<Vec<Self>, ImportError> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            agent_kit::read_folder(path)
+        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl")) {
+            agent_kit::read_saves(path)
+        } else {
+            read_one(path).map(|export| vec![export])
+        }
+    }
+
+    /// The history, as the model reads it.
+    pub fn messages(&self) -> Result<Vec<Message>, StoreError> {
+        Ok(fold(&self.id, &self.events)?.history)
+    }
+
+    /// A copy in which every event is [redacted](Event::redacted).
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        let events = self.events.iter().map(Event::redacted).collect();
+        let delegated = self.delegated.iter().map(Self::redacted).collect();
+        Self { version: self.version, events, delegated, ..Self::empty(&self.id, self.agent.as_deref()) }
+    }
+}
+
+pub(super) fn read_one(path: &Path) -> Result<Export, ImportError> {
+    let in_file = |cause: &dyn std::fmt::Display| ImportError::Invalid(format!("{}: {cause}", path.display()));
+    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
+        return Err(in_file(&"an export may have at most 1 GiB"));
+    }
+    Export::parse(&std::fs::read_to_string(path).map_err(|cause| in_file(&cause))?).map_err(|cause| in_file(&cause))
+}
+
+impl Records {
+    /// A conversation as it is stored now, with those of its specialists.
+    pub fn export<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Export>, StoreError>> {
+        Box::pin(async move {
+            let summary = self.conversation(id).await?;
+            let events = self.all_events(id).await?;
+            if summary.is_none() && events.is_empty() {
+                return Ok(None);
+            }
+            let mut export = Export::empty(id, summary.as_ref().map(|summary| &*summary.agent));
+            for event in &events {
+                match &event.kind {
+                    EventKind::TurnStarted { agent, .. } if export.agent.is_none() => {
+                        export.agent = Some(agent.to_string())
+                    }
+                    EventKind::DelegationStarted { delegated_to, .. } => {
+                        let specialist = self.conversation(delegated_to).await?;
+                        if specialist.is_none_or(|specialist| specialist.parent.as_deref() == Some(id)) {
+                            export.delegated.extend(self.export(delegated_to).await?);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+            Ok(Some(Export { events, ..export }))
+        })
+    }
+}

@@ -1,0 +1,271 @@
+//! The writer of one conversation. It folds each event at once, and stores them in batches with the rows they change.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+
+use super::conversation::fold;
+use super::usage::Charge;
+use super::{ConversationState, Handle, Records, Summary, TIMERS, Timer};
+use crate::event::{Event, EventKind, Sinks};
+use crate::model::Usage;
+use crate::store::{Batch, StoreError, Write, encode};
+use crate::turn::{Ending, Machine};
+use crate::{Address, Approval, BoxFuture};
+
+type Commit = BoxFuture<'static, Result<(), StoreError>>;
+
+pub(crate) struct Journal {
+    records: Records,
+    id: Arc<str>,
+    pub(crate) machine: Machine,
+    /// The tokens of the specialist at work, which join the turn's when its call ends.
+    pub(crate) delegated: Usage,
+    /// Whether `machine` and `summary` are what the store has, or will have.
+    loaded: bool,
+    summary: Option<Summary>,
+    /// The state in the stored summary.
+    stored: Option<ConversationState>,
+    summary_due: bool,
+    parked: bool,
+    /// Whether it has had an approval or a specialist.
+    pub(super) has_dependents: bool,
+    /// The conversation at the top of the delegation, whose readers get these events too.
+    root: Arc<str>,
+    sinks: Sinks,
+    events: Vec<Event>,
+    /// Rows for the next commit.
+    pub(crate) rows: Batch,
+    pub(crate) charges: Vec<Charge>,
+    /// Commits that have not resolved, with the events to publish once they have.
+    in_flight: VecDeque<(Commit, Vec<Event>)>,
+}
+
+impl Journal {
+    pub(super) fn new(records: Records, id: Arc<str>, loaded: bool) -> Self {
+        Self {
+            records,
+            root: id.clone(),
+            id,
+            machine: Machine::default(),
+            delegated: Usage::default(),
+            loaded,
+            summary: None,
+            stored: None,
+            summary_due: false,
+            parked: false,
+            has_dependents: false,
+            sinks: Sinks::default(),
+            events: Vec::new(),
+            rows: Batch::default(),
+            charges: Vec::new(),
+            in_flight: VecDeque::new(),
+        }
+    }
+
+    /// Makes it ready to write, reading the conversation unless it is in memory.
+    pub(crate) async fn load(&mut self, root: &Arc<str>, sinks: &Sinks) -> Result<(), StoreError> {
+        // The writer before may have left a commit behind. If that failed, reading shows what is true.
+        self.settle().await.ok();
+        if !self.loaded {
+            Box::pin(self.read()).await?;
+        }
+        (self.root, self.sinks, self.delegated) = (root.clone(), sinks.clone(), Usage::default());
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<(), StoreError> {
+        let summary = self.records.conversation(&self.id).await?;
+        let events = self.records.all_events(&self.id).await?;
+        self.machine = fold(&self.id, &events)?;
+        self.has_dependents = events.iter().any(|event| has_dependents(&event.kind));
+        self.stored = summary.as_ref().map(|summary| summary.state);
+        self.parked = self.stored == Some(ConversationState::AwaitingApproval);
+        (self.summary, self.loaded) = (summary, true);
+        Ok(())
+    }
+
+    /// Forgets what is in memory, so that the next writer reads the store.
+    pub(crate) fn unload(&mut self) {
+        *self = Self::new(self.records.clone(), self.id.clone(), false);
+    }
+
+    /// The summary, which is made with this agent and parent if the conversation has none.
+    pub(crate) fn claim(&mut self, agent: &str, parent: Option<&str>) -> &Summary {
+        self.summary.get_or_insert_with(|| Summary::new(&self.id, agent, parent, self.records.clock().now()))
+    }
+
+    /// Stores the summary with the next commit, even if nothing has happened.
+    pub(crate) fn touch(&mut self) {
+        self.summary_due = true;
+    }
+
+    /// Says whether the turn waits for a person. Any progress ends the wait.
+    pub(crate) fn set_parked(&mut self, parked: bool) {
+        self.parked = parked;
+    }
+
+    /// Applies an event, and keeps it for the next commit.
+    pub(crate) fn record(&mut self, kind: EventKind) -> Result<(), StoreError> {
+        let (turn, round) = self.machine.place(&kind);
+        let (sequence, now) = (self.machine.sequence.saturating_add(1), self.records.clock().now());
+        let event = Event { turn, round, ..Event::new(self.id.clone(), sequence, now, kind) };
+        if let Err(cause) = self.machine.apply(&event) {
+            self.unload();
+            return Err(StoreError::Invalid(cause));
+        }
+        match event.kind {
+            EventKind::MessageQueued(_) | EventKind::ApprovalRefused { .. } => {}
+            EventKind::MessageAdded { .. } | EventKind::TurnStarted { .. } | EventKind::TurnEnded { .. } => {
+                (self.summary_due, self.parked) = (true, false);
+            }
+            _ => self.parked = false,
+        }
+        self.has_dependents |= has_dependents(&event.kind);
+        if let Some(summary) = self.summary.as_mut().filter(|_| !self.records.0.scratch) {
+            summary.note(&event);
+        }
+        self.events.push(event);
+        Ok(())
+    }
+
+    /// Stores all that has been recorded, and then publishes it.
+    pub(crate) async fn flush(&mut self) -> Result<(), StoreError> {
+        self.submit().inspect_err(|_| self.unload())?;
+        self.settle().await
+    }
+
+    fn submit(&mut self) -> Result<(), StoreError> {
+        let mut batch = take(&mut self.rows);
+        let events = take(&mut self.events);
+        batch.writes.extend(events.iter().cloned().map(Write::Append));
+        let state = match (self.machine.is_busy(), self.parked) {
+            (false, _) => ConversationState::Idle,
+            (true, false) => ConversationState::Running,
+            (true, true) => ConversationState::AwaitingApproval,
+        };
+        if let Some(summary) = self.summary.as_mut()
+            && (take(&mut self.summary_due) || summary.state != state)
+        {
+            (summary.state, summary.updated_at) = (state, self.records.clock().now());
+            self.records.put_summary(summary, self.stored.replace(state), &mut batch)?;
+        }
+        if !batch.writes.is_empty() {
+            self.in_flight.push_back((self.records.commit_charging(batch, take(&mut self.charges))?, events));
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<(), StoreError> {
+        while let Some((commit, _)) = self.in_flight.front_mut() {
+            commit.await.inspect_err(|_| self.unload())?;
+            for event in self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events) {
+                self.sinks.record(&event);
+                self.records.0.feeds.event(&self.root, event);
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what has happened to an approval's row since `known` was folded, and says whether it has ended.
+    pub(crate) fn take_up(&mut self, known: &Approval, row: Approval) -> Result<bool, StoreError> {
+        for refusal in row.refusals.into_iter().skip(known.refusals.len()) {
+            self.record(EventKind::ApprovalRefused { approval_id: row.id.clone(), by: refusal.by })?;
+        }
+        let Some(decision) = row.decision else { return Ok(false) };
+        known.taken_up(&mut self.rows);
+        self.record(EventKind::ApprovalDecided { approval_id: row.id, decision }).map(|()| true)
+    }
+
+    /// Ends the open turn, giving each open call a result first.
+    pub(crate) fn close(&mut self, ending: &Ending) -> Result<(), StoreError> {
+        self.machine.closing(ending, take(&mut self.delegated)).into_iter().try_for_each(|kind| self.record(kind))
+    }
+
+    /// Ends the open turn from outside: its specialist's first, and then its approvals.
+    ///
+    /// In this order, a crash halfway leaves a turn that finds itself cancelled when it goes on.
+    pub(crate) fn abandon<'a>(&'a mut self, ending: &'a Ending) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            if let Some(specialist) = self.machine.delegated().map(|id| self.records.handle(id)) {
+                self.delegated = abandon_specialist(&specialist, &self.root, &self.sinks).await?;
+            }
+            for approval in self.machine.undecided() {
+                if let Some(row) = self.records.withdraw(&approval.id).await? {
+                    self.take_up(&approval, row)?;
+                }
+            }
+            self.close(ending)?;
+            self.flush().await
+        })
+    }
+
+    /// Has a host take up the queued messages once the open turn has been ended from outside.
+    pub(crate) fn wake_for_backlog(&mut self) -> Result<(), StoreError> {
+        if let Some(summary) =
+            self.summary.as_ref().filter(|_| !self.machine.backlog.is_empty() && !self.records.0.scratch)
+        {
+            let timer =
+                Timer { due: Timestamp::UNIX_EPOCH, to: Address::keyed(&summary.agent, &self.id), percept: None };
+            self.rows.put(TIMERS, Timer::key(timer.due, &self.id), encode(&timer)?);
+        }
+        Ok(())
+    }
+
+    /// Hands all that has been recorded to the store without waiting, after cancelling a running turn if asked to.
+    /// This is for a future that is being dropped. What must be awaited is left to a task.
+    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, cancel: bool) {
+        let (mut approvals, mut specialist) = (Vec::new(), None);
+        if cancel && !self.parked && self.machine.turn.is_some() {
+            approvals = self.machine.undecided();
+            specialist = self.machine.delegated().map(|id| self.records.handle(id));
+            // A failure unloads the journal, and the turn is then open as it would be after a crash.
+            self.close(&Ending::cancelled()).ok();
+        }
+        if self.flush().now_or_never().is_some() && approvals.is_empty() && specialist.is_none() {
+            return;
+        }
+        let (handle, root, sinks) = (handle.clone(), self.root.clone(), self.sinks.clone());
+        let mut rest = Box::pin(async move {
+            for approval in approvals {
+                handle.records.withdraw(&approval.id).await?;
+                let mut batch = Batch::default();
+                approval.taken_up(&mut batch);
+                handle.records.commit(batch).await?;
+            }
+            if let Some(specialist) = specialist {
+                abandon_specialist(&specialist, &root, &sinks).await?;
+            }
+            handle.journal.lock().await.settle().await
+        });
+        if rest.as_mut().now_or_never().is_none()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(
+                rest.map(|done| done.inspect_err(|error| tracing::warn!(%error, "a dropped turn is not tidied"))),
+            );
+        }
+    }
+
+    pub(super) fn is_finished_root(&self) -> bool {
+        let is_specialist = self.summary.as_ref().is_some_and(|summary| summary.parent.is_some());
+        self.machine.sequence > 0 && !self.machine.is_busy() && !is_specialist
+    }
+}
+
+/// Cancels a specialist's turn unless it has ended, and gives its tokens.
+pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: &Sinks) -> Result<Usage, StoreError> {
+    let mut journal = handle.journal.lock().await;
+    journal.load(root, sinks).await?;
+    if journal.machine.turn.is_some() {
+        journal.abandon(&Ending::cancelled()).await?;
+    }
+    Ok(journal.machine.outcome.as_ref().map(|outcome| outcome.usage).unwrap_or_default())
+}
+
+fn has_dependents(kind: &EventKind) -> bool {
+    matches!(kind, EventKind::ApprovalRequested { .. } | EventKind::DelegationStarted { .. })
+}

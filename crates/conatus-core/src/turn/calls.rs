@@ -1,0 +1,342 @@
+//! The calls of one reply: where each stands, and what today's rules do with it.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Ending, Rules, Step};
+use crate::event::{CallEnd, Event, EventKind, StopReason};
+use crate::model::{Message, Part, Role, ToolCall, ToolResult, Usage};
+use crate::tool::{ApprovalRule, Effect, ErrorCode, Prepared, ToolError};
+use crate::{Approval, Decision, Verdict};
+
+/// Begins the note after a result that is too long.
+const CUT: &str = "\n[The result is cut off here: ";
+
+pub(super) struct Calls {
+    calls: Vec<Call>,
+    /// The sequence and time of the reply, which name its calls for good.
+    reply: (u64, Timestamp),
+    /// Whether any call has started or asked for approval.
+    begun: bool,
+}
+
+struct Call {
+    call: ToolCall,
+    /// The latest one.
+    approval: Option<Box<Approval>>,
+    /// Whether it has started since then, and with which nonce.
+    mark: Option<Option<String>>,
+    /// Whether it is unsafe to repeat and has started at some time.
+    doubtful: bool,
+    /// The specialist's name and conversation.
+    delegation: Option<(String, String)>,
+    result: Option<Message>,
+}
+
+/// What becomes of a call that has no result.
+pub(crate) enum Plan {
+    /// It ends, with this event, and does not run.
+    Refuse(EventKind),
+    /// A person is asked.
+    Raise(Request),
+    Run(Ready),
+    Delegate(Delegation),
+    /// A person has been asked.
+    Wait,
+    /// Its approval was withdrawn, by a cancellation that did not get as far as ending the turn.
+    Cancel,
+}
+
+pub(crate) struct Request {
+    pub(crate) call_id: String,
+    pub(crate) prepared: Prepared,
+    pub(crate) rule: ApprovalRule,
+    pub(crate) outcome_unknown: bool,
+}
+
+pub(crate) struct Ready {
+    pub(crate) call_id: String,
+    pub(crate) name: String,
+    pub(crate) prepared: Prepared,
+    /// With the conversation's id, the same for every repetition of this call and for no other.
+    pub(crate) key: (u64, Timestamp, usize),
+}
+
+pub(crate) struct Delegation {
+    pub(crate) call_id: String,
+    pub(crate) name: String,
+    pub(crate) agent: String,
+    pub(crate) request: String,
+    /// The specialist's conversation, once it has one.
+    pub(crate) conversation: Option<String>,
+}
+
+impl Calls {
+    pub(super) fn of(reply: &Message, event: &Event) -> Result<Self, String> {
+        let mut ids = HashSet::new();
+        if reply.tool_calls().nth(1).is_some() && !reply.tool_calls().all(|call| ids.insert(&call.id)) {
+            return Err("has two calls with one id".into());
+        }
+        let fresh = |call: &ToolCall| {
+            let (approval, mark, doubtful, delegation, result) = Default::default();
+            Call { call: call.clone(), approval, mark, doubtful, delegation, result }
+        };
+        Ok(Self { calls: reply.tool_calls().map(fresh).collect(), reply: (event.sequence, event.at), begun: false })
+    }
+
+    pub(super) fn fold(&mut self, kind: &EventKind) -> Result<(), String> {
+        self.begun |= kind.call_end().is_none();
+        match kind {
+            EventKind::ToolCallStarted { call_id, nonce, .. } => {
+                let call = self.open_mut(call_id)?;
+                call.doubtful |= nonce.is_some();
+                call.mark = Some(nonce.clone());
+            }
+            EventKind::DelegationStarted { call_id, agent, delegated_to } => {
+                self.open_mut(call_id)?.delegation = Some((agent.clone(), delegated_to.clone()));
+            }
+            EventKind::ApprovalRequested { approval, .. } if approval.decision.is_some() => {
+                return Err("asks for an approval that is decided already".into());
+            }
+            EventKind::ApprovalRequested { call_id, approval, .. } => {
+                let call = self.open_mut(call_id)?;
+                call.doubtful |= approval.outcome_unknown;
+                (call.approval, call.mark) = (Some(approval.clone()), None);
+            }
+            EventKind::ApprovalRefused { approval_id, by } => {
+                let approval = self.undecided_mut(approval_id)?;
+                approval.refusals.push(crate::Refusal { by: by.clone(), at: approval.requested_at });
+            }
+            EventKind::ApprovalDecided { approval_id, decision } => {
+                self.undecided_mut(approval_id)?.decision = Some(decision.clone());
+            }
+            other => {
+                let unanswered = || format!("comes while {} has no result", self.first_open());
+                let result = &other.call_end().ok_or_else(unanswered)?.result;
+                let message = Message::new(Role::Tool, vec![Part::ToolResult(result.clone())]);
+                self.open_mut(&result.call_id)?.result = Some(message);
+            }
+        }
+        Ok(())
+    }
+
+    /// Once every call has its result, adds them to `history` in the order of the calls and says so.
+    pub(super) fn finish_into(&mut self, history: &mut Vec<Message>) -> bool {
+        let finished = self.open().next().is_none();
+        if finished {
+            history.extend(self.calls.drain(..).filter_map(|call| call.result));
+        }
+        finished
+    }
+
+    pub(super) fn next(&self, rules: &Rules<'_>) -> Step {
+        if let Some(ending) = self.over_limit(rules) {
+            return Step::End(ending);
+        }
+        let tool = |call: &Call| rules.catalog.get(&call.call.name);
+        let plan = |(index, call): (usize, &Call)| call.plan(rules, (self.reply.0, self.reply.1, index));
+        let only_reads = |call: &Call| {
+            tool(call).is_none_or(|tool| tool.effect_level() == Effect::Pure && tool.approval_rule().is_none())
+        };
+        let mut open = self.open();
+        if !self.begun && self.calls.iter().all(only_reads) {
+            return Step::Calls(open.map(plan).collect());
+        }
+        let mut plans: Vec<_> = open.next().map(plan).into_iter().collect();
+        if let [Plan::Raise(_)] = plans[..] {
+            let will_ask = |(_, call): &(usize, &Call)| {
+                call.approval.is_none() && tool(call).is_some_and(|tool| tool.approval_rule().is_some())
+            };
+            plans.extend(open.filter(will_ask).map(plan));
+        }
+        Step::Calls(plans)
+    }
+
+    pub(super) fn over_limit(&self, rules: &Rules<'_>) -> Option<Ending> {
+        let (count, limit) = (self.calls.len(), rules.limits.calls_per_round);
+        let error = || format!("the model made {count} calls in one reply, and the limit is {limit}");
+        (!self.begun && count > limit).then(|| Ending::new(StopReason::ToolCallLimit, error()))
+    }
+
+    /// The plan for one call alone.
+    pub(super) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
+        let (index, call) = self.open().find(|(_, call)| call.call.id == call_id)?;
+        Some(call.plan(rules, (self.reply.0, self.reply.1, index)))
+    }
+
+    /// The events that leave no approval undecided and no call without a result.
+    pub(super) fn closing(&self, ending: &Ending, delegated: Usage) -> Vec<EventKind> {
+        let withdrawn = self.undecided().map(|approval| EventKind::ApprovalDecided {
+            approval_id: approval.id.clone(),
+            decision: Decision { verdict: Verdict::Withdrawn, by: None, reason: None },
+        });
+        let why = ending.error.as_deref().unwrap_or("the turn was cancelled");
+        let interrupted = self.open().map(|(_, call)| {
+            let began = call.mark.is_some() || call.doubtful || call.delegation.is_some();
+            let when = if began { "before it gave a result" } else { "before it ran" };
+            let error = ToolError::new(ErrorCode::Cancelled, format!("the call was interrupted {when}: {why}"));
+            let error = if call.doubtful || call.delegation.is_some() { error.uncertain() } else { error };
+            let usage = call.delegation.as_ref().map(|_| delegated);
+            ended(&call.call.id, &call.call.name, Err(error), usize::MAX, None, usage)
+        });
+        withdrawn.chain(interrupted).collect()
+    }
+
+    pub(super) fn undecided(&self) -> impl Iterator<Item = &Approval> {
+        self.open().filter_map(|(_, call)| call.undecided())
+    }
+
+    pub(super) fn delegated(&self) -> Option<&str> {
+        self.open().find_map(|(_, call)| call.delegation.as_ref()).map(|(_, conversation)| &**conversation)
+    }
+
+    pub(super) fn waits(&self) -> bool {
+        self.open().next().is_some_and(|(_, call)| call.undecided().is_some())
+    }
+
+    /// The nonce in the mark of a call that has started: none if it is safe to repeat.
+    pub(super) fn mark(&self, call_id: &str) -> Option<Option<&str>> {
+        let (_, call) = self.open().find(|(_, call)| call.call.id == call_id)?;
+        call.mark.as_ref().map(Option::as_deref).or(call.delegation.as_ref().map(|_| None))
+    }
+
+    pub(super) fn first_open(&self) -> String {
+        let name = |(_, Call { call, .. }): (usize, &Call)| format!("the call `{}` to `{}`", call.id, call.name);
+        self.open().next().map(name).unwrap_or_default()
+    }
+
+    fn open(&self) -> impl Iterator<Item = (usize, &Call)> {
+        self.calls.iter().enumerate().filter(|(_, call)| call.result.is_none())
+    }
+
+    fn open_mut(&mut self, id: &str) -> Result<&mut Call, String> {
+        let found = self.calls.iter_mut().find(|call| call.call.id == id && call.result.is_none());
+        found.ok_or_else(|| format!("is about the call `{id}`, which is not open"))
+    }
+
+    fn undecided_mut(&mut self, id: &str) -> Result<&mut Approval, String> {
+        let mut approvals = self.calls.iter_mut().filter_map(|call| call.approval.as_deref_mut());
+        let found = approvals.find(|approval| approval.id == id && approval.decision.is_none());
+        found.ok_or_else(|| format!("is about the approval `{id}`, which is not open"))
+    }
+}
+
+impl Call {
+    fn undecided(&self) -> Option<&Approval> {
+        self.approval.as_deref().filter(|approval| approval.decision.is_none())
+    }
+
+    fn plan(&self, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
+        let ToolCall { id, name, arguments } = &self.call;
+        let refuse = |error: ToolError| {
+            let error = if self.doubtful { error.uncertain() } else { error };
+            Plan::Refuse(ended(id, name, Err(error), rules.limits.result_chars, None, None))
+        };
+        if let Some((agent, conversation)) = &self.delegation {
+            return self.delegate(agent, Some(conversation.clone()));
+        }
+        let refusal = match self.approval.as_ref().map(|approval| &approval.decision) {
+            Some(None) => return Plan::Wait,
+            Some(Some(Decision { verdict: Verdict::Withdrawn, .. })) => return Plan::Cancel,
+            Some(Some(decision)) => self.refusal(decision),
+            None => None,
+        };
+        let prepared = match (rules.catalog.prepare(name, arguments), refusal) {
+            (Ok(prepared), None) => prepared,
+            (Ok(prepared), Some(error)) => return refuse(prepared.refuse(error)),
+            (Err(error), refusal) => return refuse(refusal.unwrap_or(error)),
+        };
+        let interrupted =
+            self.mark.as_ref().is_some_and(|nonce| nonce.is_some() || !prepared.effect().is_safe_to_repeat());
+        if interrupted || (self.doubtful || prepared.approval().is_some()) && !self.is_approved(&prepared) {
+            let rule = prepared.approval().cloned().unwrap_or_default();
+            return Plan::Raise(Request {
+                call_id: id.clone(),
+                prepared,
+                rule,
+                outcome_unknown: interrupted || self.doubtful,
+            });
+        }
+        match rules.specialists.iter().find(|agent| prepared.tool().name().strip_prefix("ask_") == Some(agent)) {
+            None => Plan::Run(Ready { call_id: id.clone(), name: name.clone(), prepared, key }),
+            Some(_) if !rules.may_delegate => refuse(
+                prepared.refuse(ToolError::denied("delegation has reached its greatest depth: answer it yourself")),
+            ),
+            Some(_) if self.request().trim().is_empty() => {
+                refuse(prepared.refuse(ToolError::invalid("`request` is empty")))
+            }
+            Some(agent) => self.delegate(agent, None),
+        }
+    }
+
+    fn refusal(&self, decision: &Decision) -> Option<ToolError> {
+        let by = decision.by.as_deref().unwrap_or("a person");
+        let reason = decision.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let again = "the call was interrupted, and";
+        match (decision.verdict, self.doubtful) {
+            (Verdict::Approved, _) => None,
+            (Verdict::Expired, false) => Some(ToolError::approval_expired()),
+            (Verdict::Expired, true) => {
+                Some(ToolError::new(ErrorCode::ApprovalExpired, format!("{again} the request to run it again expired")))
+            }
+            (_, false) => Some(ToolError::denied(format!("{by} did not approve the call{reason}"))),
+            (_, true) => Some(ToolError::denied(format!("{again} {by} chose not to run it again{reason}"))),
+        }
+    }
+
+    /// Whether these very arguments were approved, by someone who may approve them today.
+    fn is_approved(&self, prepared: &Prepared) -> bool {
+        let Some(Approval { decision: Some(decision), tool, arguments, .. }) = self.approval.as_deref() else {
+            return false;
+        };
+        let approvers = prepared.approval().map(|rule| &rule.approvers[..]).unwrap_or_default();
+        let may = approvers.is_empty() || decision.by.as_ref().is_some_and(|by| approvers.contains(by));
+        may && tool == prepared.tool().name() && arguments == prepared.arguments()
+    }
+
+    fn request(&self) -> String {
+        match &self.call.arguments["request"] {
+            Value::String(request) => request.clone(),
+            other => other.to_string(),
+        }
+    }
+
+    fn delegate(&self, agent: &str, conversation: Option<String>) -> Plan {
+        let (call_id, name) = (self.call.id.clone(), self.call.name.clone());
+        Plan::Delegate(Delegation { call_id, name, agent: agent.into(), request: self.request(), conversation })
+    }
+}
+
+/// A result without the note that it was cut.
+pub(crate) fn uncut(content: &str) -> &str {
+    content.rsplit_once(CUT).map_or(content, |(kept, _)| kept)
+}
+
+/// The event that closes a call. What the model reads is cut to `limit` characters, and then says so.
+pub(crate) fn ended(
+    call_id: &str,
+    name: &str,
+    result: Result<Value, ToolError>,
+    limit: usize,
+    duration_ms: Option<u32>,
+    usage: Option<Usage>,
+) -> EventKind {
+    let (mut content, code) = match result {
+        Ok(Value::String(text)) => (text, None),
+        Ok(other) => (other.to_string(), None),
+        Err(error) => (error.for_model(), Some(error.code)),
+    };
+    if let Some((end, _)) = (content.len() > limit).then(|| content.char_indices().nth(limit)).flatten() {
+        let total = content.chars().count();
+        content = format!("{}{CUT}these are the first {limit} of {total} characters.]", &content[..end]);
+    }
+    let result = ToolResult { call_id: call_id.into(), name: name.into(), content, is_error: code.is_some() };
+    let end = CallEnd { result, code, duration_ms, usage };
+    match code {
+        None => EventKind::ToolCallCompleted(end),
+        Some(ErrorCode::NotAuthorized | ErrorCode::ApprovalExpired) => EventKind::ToolCallDenied(end),
+        Some(_) => EventKind::ToolCallFailed(end),
+    }
+}
