@@ -9,10 +9,10 @@ use jiff::Timestamp;
 
 use super::conversation::fold;
 use super::usage::Charge;
-use super::{ConversationState, Handle, Records, Summary, TIMERS, Timer};
+use super::{ConversationState, Handle, Records, Summary, Timer};
 use crate::event::{Event, EventKind, Sinks};
 use crate::model::Usage;
-use crate::store::{Batch, StoreError, Write, encode};
+use crate::store::{Batch, StoreError, Write};
 use crate::turn::{Ending, Machine};
 use crate::{Address, Approval, BoxFuture};
 
@@ -208,9 +208,8 @@ impl Journal {
         if let Some(summary) =
             self.summary.as_ref().filter(|_| !self.machine.backlog.is_empty() && !self.records.0.scratch)
         {
-            let timer =
-                Timer { due: Timestamp::UNIX_EPOCH, to: Address::keyed(&summary.agent, &self.id), percept: None };
-            self.rows.put(TIMERS, Timer::key(timer.due, &self.id), encode(&timer)?);
+            let to = Address::keyed(&summary.agent, &self.id);
+            Timer { due: Timestamp::UNIX_EPOCH, to, percept: None, retries: None }.set(&self.id, &mut self.rows)?;
         }
         Ok(())
     }
