@@ -244,6 +244,9 @@ impl Builder {
         if let Some(field) = OWN_FIELDS.iter().find(|field| self.fields.contains_key(**field)) {
             return Err(ModelError::new(format!("`{field}` cannot be an extra field, since each request sets it")));
         }
+        if self.key_variable.as_deref().is_some_and(looks_like_a_key) {
+            return Err(ModelError::new("`api_key_env` takes the name of a variable, such as MY_KEY, and not the key"));
+        }
         if self.context_tokens == Some(0) {
             return Err(ModelError::new("`context_tokens` must be more than 0"));
         }
@@ -320,12 +323,18 @@ impl Builder {
     fn add_own_headers(&self, headers: &mut HeaderMap, secrets: &mut Secrets) -> Result<(), ModelError> {
         for (name, value) in &self.headers {
             let name = HeaderName::try_from(name).map_err(|_| ModelError::new("an extra header's name is invalid"))?;
-            secrets.add(value.expose_secret());
+            secrets.add(value.expose_secret().trim().rsplit(' ').next().unwrap_or_default());
             let value = secret_header(&format!("the header `{name}`"), value.expose_secret())?;
             headers.insert(name, value);
         }
         Ok(())
     }
+}
+
+/// Errors name a missing variable, which would show a key that was pasted in its place.
+fn looks_like_a_key(variable: &str) -> bool {
+    let is_random = |word: &str| word.len() >= 20 && word.contains(|c: char| c.is_ascii_digit());
+    variable.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_') || variable.split('_').any(is_random)
 }
 
 pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, ModelError> {

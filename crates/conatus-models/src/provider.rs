@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use conatus_core::BoxFuture;
-use conatus_core::model::{Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice};
+use conatus_core::model::{Finish, Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice, Usage};
 use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, sleep};
@@ -102,29 +102,46 @@ impl Inner {
         let invalid = |cause: &dyn fmt::Display| ModelError::new(format!("{}: {cause}", self.name));
         check(request).map_err(|cause| invalid(&cause))?;
         let mut messages = request.fit(self.target.context_tokens).map_err(|cause| invalid(&cause))?;
-        let mut aim = None;
+        let (mut aim, mut spent) = (None, Usage::default());
         loop {
             let request = request.messages(&messages);
             let body = self.codec.write(&self.target, request, reader.is_streamed());
-            let (error, kind) =
-                match self.send(body.map_err(|f| invalid(&f.message))?, request, began, &mut reader).await {
-                    Ok(reply) => {
-                        if let Some(aim) = aim {
-                            self.fitted_tokens.store(aim, Ordering::Relaxed);
-                        }
-                        return Ok(reply);
-                    }
-                    Err(failed) => failed,
-                };
-            if kind != Kind::Overflow {
-                return Err(error);
+            let body = body.map_err(|failure| invalid(&failure.message))?;
+            let (mut outcome, overflowed) = match self.send(body, request, began, &mut reader).await {
+                Ok(reply) => {
+                    let overflowed = self.filled_the_window(&reply, &settings);
+                    (Ok(reply), overflowed)
+                }
+                Err((error, kind)) => (Err(error), kind == Kind::Overflow),
+            };
+            if let Ok(reply) = &mut outcome {
+                spent += reply.usage;
+                reply.usage = spent;
+            }
+            if !overflowed {
+                if let Some(aim) = aim.filter(|_| outcome.is_ok()) {
+                    self.fitted_tokens.store(aim, Ordering::Relaxed);
+                }
+                return outcome;
             }
             let tokens = (request.estimated_tokens() * 2 / 3).min(self.fitted_tokens.load(Ordering::Relaxed));
-            messages = Cow::Owned(request.shrink(tokens).ok_or(error)?);
-            aim = Some(tokens);
-            tracing::info!(model = self.name, messages = messages.len(), "the request overflowed, so less is sent");
+            let Some(fewer) = request.shrink(tokens) else { return outcome };
+            tracing::info!(model = self.name, messages = fewer.len(), "the request overflowed, so less is sent");
+            (messages, aim) = (Cow::Owned(fewer), Some(tokens));
             reader.discard();
         }
+    }
+
+    /// Whether a reply was cut off because a long prompt left it no room.
+    ///
+    /// Local servers report that as they do the output cap. It shows in the total, which is within a token of the
+    /// window: the configured one, or else some multiple of 1,024.
+    fn filled_the_window(&self, reply: &Reply, settings: &Settings) -> bool {
+        let Usage { input_tokens, output_tokens } = reply.usage;
+        let reached = reply.usage.total().saturating_add(1);
+        reply.finish == Finish::Length
+            && output_tokens < settings.max_output_tokens.map_or(input_tokens, u64::from).min(input_tokens)
+            && (reached % 1_024 <= 2 || self.target.context_tokens.is_some_and(|window| reached >= window.into()))
     }
 
     /// Sends one body, as often as the retries allow.
@@ -142,6 +159,9 @@ impl Inner {
             let secrets = self.authorize(&mut headers).await.map_err(|error| (error, Kind::Lasting))?;
             let mut draft = Draft::new(reader);
             let exchanged = self.transport.exchange(headers, body.clone(), began, self.codec, &mut draft).await;
+            if self.preset.api == Api::Responses && !self.target.is_openai() {
+                draft.suspect_cap(request.settings.max_output_tokens);
+            }
             let failure = match exchanged.and_then(|()| draft.into_reply(&self.target, request)) {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,

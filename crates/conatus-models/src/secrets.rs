@@ -43,11 +43,12 @@ impl Secrets {
                 clean.push('…');
                 break;
             }
-            let word = piece.trim_end_matches(|c| !in_word(c) || c == '.');
+            let word = piece.trim_end_matches(|c| !in_word(c));
+            let word = word.strip_suffix('.').filter(|sentence| !sentence.ends_with('.')).unwrap_or(word);
             let word_shown = &word[..word.floor_char_boundary(LONGEST_MESSAGE)];
             let leaks = self.0.iter().any(|secret| shows(word_shown, secret.expose_secret()));
             clean.push_str(if leaks { "[redacted]" } else { word_shown });
-            clean.extend(piece[word.len()..].chars().take(RUN).map(|c| if c.is_control() { ' ' } else { c }));
+            clean.extend(piece[word.len()..].chars().map(|c| if c.is_control() { ' ' } else { c }));
         }
         // A short secret with punctuation in it spans several words.
         let spanning = self.0.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.chars().all(in_word));

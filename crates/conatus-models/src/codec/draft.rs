@@ -49,7 +49,7 @@ pub(crate) struct Draft<'r, 'a> {
     pub(super) pieces: Vec<Piece>,
     /// Why the model stopped. `Stop` also stands for tool calls, which are detected by their presence.
     pub(super) finish: Option<Finish>,
-    pub(super) usage: Usage,
+    pub(super) usage: Option<Usage>,
     /// How many items have been read, for an API whose last event lists them all again.
     pub(super) position: usize,
     /// Whether the stream has said that nothing follows.
@@ -80,7 +80,7 @@ pub(super) struct Call {
 
 impl<'r, 'a> Draft<'r, 'a> {
     pub(crate) fn new(reader: &'r mut Reader<'a>) -> Self {
-        Self { reader, pieces: Vec::new(), finish: None, usage: Usage::default(), position: 0, closed: false }
+        Self { reader, pieces: Vec::new(), finish: None, usage: None, position: 0, closed: false }
     }
 
     pub(crate) fn is_streamed(&self) -> bool {
@@ -135,11 +135,24 @@ impl<'r, 'a> Draft<'r, 'a> {
         }
     }
 
+    /// Takes a reply that spent the whole of `cap` as cut off, for servers that call every reply complete.
+    pub(crate) fn suspect_cap(&mut self, cap: Option<u32>) {
+        if self.finish.is_some()
+            && self.usage.zip(cap).is_some_and(|(usage, cap)| usage.output_tokens == u64::from(cap))
+        {
+            self.stop(Finish::Length);
+        }
+    }
+
     /// Counts tokens. A total beyond the sum is hidden reasoning, and so is output.
     pub(super) fn count(&mut self, input: Option<u64>, output: Option<u64>, total: Option<u64>) {
-        let input_tokens = input.unwrap_or(self.usage.input_tokens);
+        if input.or(output).or(total).is_none() {
+            return;
+        }
+        let earlier = self.usage.unwrap_or_default();
+        let input_tokens = input.unwrap_or(earlier.input_tokens);
         let rest = total.unwrap_or(0).saturating_sub(input_tokens);
-        self.usage = Usage { input_tokens, output_tokens: output.unwrap_or(self.usage.output_tokens).max(rest) };
+        self.usage = Some(Usage { input_tokens, output_tokens: output.unwrap_or(earlier.output_tokens).max(rest) });
     }
 
     pub(crate) fn into_reply(self, target: &Target, request: Request<'_>) -> Result<Reply, Failure> {
@@ -168,10 +181,10 @@ impl<'r, 'a> Draft<'r, 'a> {
             give_unique_ids(&mut parts, request.messages);
         }
         let message = Message::new(Role::Assistant, parts);
-        let usage = match self.usage.total() {
-            0 => Usage { input_tokens: request.estimated_tokens(), output_tokens: message.estimated_tokens() },
-            _ => self.usage,
-        };
+        let usage = self.usage.unwrap_or_else(|| Usage {
+            input_tokens: request.estimated_tokens(),
+            output_tokens: message.estimated_tokens(),
+        });
         let mut reply =
             Reply::new(message, if !is_cut && last_call.is_some() { Finish::ToolCalls } else { finish }, usage);
         reply.cut_call = lost_a_call && finish == Finish::Length;

@@ -99,7 +99,7 @@ impl Target {
         }
     }
 
-    fn is_openai(&self) -> bool {
+    pub(crate) fn is_openai(&self) -> bool {
         matches!(self.vendor, Vendor::OpenAi | Vendor::Azure)
     }
 }

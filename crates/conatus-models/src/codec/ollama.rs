@@ -57,8 +57,9 @@ impl Codec for Ollama {
 struct Head<'a> {
     model: &'a str,
     stream: bool,
-    /// Otherwise Ollama drops whatever does not fit, and says nothing.
+    /// Unless these two are off, Ollama drops whatever does not fit, and says nothing.
     truncate: bool,
+    shift: bool,
     options: Options,
     #[serde(skip_serializing_if = "Option::is_none")]
     think: Option<Value>,
@@ -117,6 +118,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<He
         model: &target.model,
         stream,
         truncate: false,
+        shift: false,
         options: Options {
             temperature: settings.temperature,
             num_predict: settings.max_output_tokens,

@@ -159,11 +159,12 @@ fn join_call(piece: CallPiece, is_whole: bool, draft: &mut Draft<'_, '_>) -> Res
         Some(Value::String(text)) => Cow::Owned(text),
         Some(object) => Cow::Owned(object.to_string()),
     };
+    let only_arguments = name.is_empty() && !arguments.is_empty();
     let calls = draft.pieces.iter_mut().rev().filter_map(|p| if let Piece::Call(call) = p { Some(call) } else { None });
     // `index` is a key, but servers omit it or give every call 0. Then a new id starts a new call, and so does a name
     // that comes when the last call's arguments are complete.
     let open = (calls.filter(|call| !is_whole && (index.is_none() || call.index == index)))
-        .find(|call| id.is_empty() || call.id.is_empty() || call.id == id)
+        .find(|call| id.is_empty() || call.id.is_empty() || call.id == id || index.is_some() && only_arguments)
         .filter(|call| name.is_empty() || call.name.is_empty() || name == call.name && !starts_again(call, &arguments));
     let Some(call) = open else {
         if let Some(extra) = piece.extra_content {
