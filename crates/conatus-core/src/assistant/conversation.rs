@@ -134,13 +134,9 @@ impl Conversation {
     pub(super) async fn lock(&self) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
         let mut journal = self.handle.journal.lock().await;
         journal.load(&self.handle.id, &self.assistant.config.sinks).await?;
-        let summary = journal.claim(self.assistant.name(), None);
-        let fault = match &summary.parent {
-            Some(parent) => format!("is part of the conversation {parent}, which alone can continue it"),
-            None if summary.agent != self.assistant.name() => format!("is with `{}`", summary.agent),
-            None => return Ok(journal),
-        };
-        Err(TurnError::Invalid(format!("the conversation {} {fault}", self.id())))
+        let name = self.assistant.name();
+        journal.claim(name, None).check_writer(name).map_err(TurnError::Invalid)?;
+        Ok(journal)
     }
 }
 

@@ -14,9 +14,10 @@ use super::{Conversation, TurnError, TurnResult};
 use crate::event::{EventKind, Input, Sinks, StopReason};
 use crate::model::Usage;
 use crate::record::{Handle, Journal};
+use crate::store::{Batch, StoreError};
 use crate::tool::Catalog;
 use crate::turn::{Ending, Form, Rules, Step, check_message};
-use crate::{Approval, Cancel, CancelReason};
+use crate::{Approval, Cancel, CancelReason, Refused};
 
 /// The most messages that wait behind an open turn.
 const BACKLOG: usize = 100;
@@ -52,6 +53,16 @@ pub(super) struct Scope<'a> {
     pub(super) correlation: Option<String>,
     pub(super) sinks: Sinks,
     pub(super) stop: Stop,
+    pub(super) progress: Option<Progress<'a>>,
+}
+
+/// Adds to a batch that the handler is getting somewhere, so that a crash does not count against its percept.
+type Progress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
+
+/// The attempt at a percept that a turn runs in, in a host.
+pub(super) struct Handler<'a> {
+    pub(super) cancel: Cancel,
+    pub(super) progress: Progress<'a>,
 }
 
 /// The turn's own signal, and that of the handler which runs it in a host.
@@ -64,6 +75,13 @@ pub(super) struct Stop {
 impl Stop {
     pub(super) fn reason(&self) -> Option<CancelReason> {
         self.own.reason().or_else(|| self.handler.as_ref()?.reason())
+    }
+
+    fn ending(&self) -> Ending {
+        match self.reason() {
+            Some(CancelReason::Timeout) => Ending::new(StopReason::Failed, "its handler timed out"),
+            _ => Ending::cancelled(),
+        }
     }
 
     /// The output of `work`, unless a signal comes first.
@@ -80,12 +98,21 @@ impl Stop {
 
 impl<'a> Driver<'a> {
     /// Waits for the conversation's earlier turns.
-    pub(super) async fn open(conversation: &'a Conversation, handler: Option<Cancel>) -> Result<Self, TurnError> {
+    pub(super) async fn open(conversation: &'a Conversation, handler: Option<Handler<'a>>) -> Result<Self, TurnError> {
         let Conversation { assistant, handle } = conversation;
         let (team, journal) = (assistant.bound()?, conversation.lock().await?);
+        let (handler, progress) = handler.map(|handler| (handler.cancel, handler.progress)).unzip();
         let (stop, sinks) = (Stop { own: handle.begin(), handler }, assistant.config.sinks.clone());
-        let scope =
-            Scope { team, root: &handle.id, above: Vec::new(), allowance: None, correlation: None, sinks, stop };
+        let scope = Scope {
+            team,
+            root: &handle.id,
+            above: Vec::new(),
+            allowance: None,
+            correlation: None,
+            sinks,
+            stop,
+            progress,
+        };
         Ok(Self::new(team.root(), handle, journal, scope, None))
     }
 
@@ -129,8 +156,14 @@ impl<'a> Driver<'a> {
         }
         let turn = machine.turns.saturating_add(machine.backlog.len() as u32 + 1);
         let kind = if machine.is_busy() { EventKind::MessageQueued(input) } else { self.start(input, false) };
-        self.journal.record(kind)?;
+        self.record_progress(kind)?;
         Ok(turn)
+    }
+
+    /// Records an event that going on after a crash would not record again.
+    pub(super) fn record_progress(&mut self, kind: EventKind) -> Result<(), StoreError> {
+        self.journal.record(kind)?;
+        self.scope.progress.take().map_or(Ok(()), |progress| progress(&mut self.journal.rows))
     }
 
     fn start(&self, input: Input, queued: bool) -> EventKind {
@@ -215,7 +248,7 @@ impl<'a> Driver<'a> {
         while self.journal.machine.turn.is_some() {
             if self.is_suspended() {
                 self.journal.flush().await?;
-                return Err(TurnError::Stopping);
+                return Err(Refused::Stopped.into());
             }
             let step = if self.scope.stop.reason().is_some() { None } else { self.journal.machine.next(&self.rules()) };
             match step {
@@ -227,7 +260,7 @@ impl<'a> Driver<'a> {
                     }
                 }
                 Some(Step::End(ending)) => self.journal.close(&ending)?,
-                None => self.journal.abandon(&Ending::cancelled()).await?,
+                None => self.journal.abandon(&self.scope.stop.ending()).await?,
             }
         }
         Ok(None)
@@ -240,7 +273,7 @@ impl<'a> Driver<'a> {
 
     /// The result of the latest turn that has ended.
     pub(super) fn latest(&self) -> Result<TurnResult, TurnError> {
-        let outcome = self.journal.machine.outcome.as_ref().ok_or(TurnError::Stopping)?;
+        let outcome = self.journal.machine.outcome.as_ref().ok_or(Refused::Stopped)?;
         Ok(TurnResult::of(&self.handle.id, outcome))
     }
 
@@ -261,9 +294,9 @@ impl<'a> Driver<'a> {
 
 impl Drop for Driver<'_> {
     fn drop(&mut self) {
-        let cancel = self.under_way && !self.is_suspended();
+        let ending = (self.under_way && !self.is_suspended()).then(|| self.scope.stop.ending());
         self.handle.finish();
-        self.journal.leave(self.handle, cancel);
+        self.journal.leave(self.handle, ending);
         let usage = self.usage();
         self.report.iter_mut().for_each(|report| **report = usage);
     }

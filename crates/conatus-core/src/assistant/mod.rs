@@ -5,6 +5,8 @@
 mod conversation;
 mod delegation;
 mod driver;
+mod hosted;
+mod hosting;
 mod replay;
 mod result;
 mod steps;
@@ -13,6 +15,7 @@ mod team;
 use std::sync::{Arc, OnceLock};
 
 pub use conversation::Conversation;
+pub(crate) use hosting::Roster;
 pub use replay::{Divergence, ReplayError};
 pub use result::{TurnError, TurnResult};
 use schemars::JsonSchema;
@@ -48,7 +51,6 @@ use crate::{DecideError, Decision, Export, ImportError, Records};
 ///
 /// The builder methods do not fail. A mistake is reported by [`check`](Self::check), and by every turn.
 #[derive(Clone)]
-#[must_use]
 pub struct Assistant {
     config: Arc<Config>,
     team: Arc<OnceLock<Result<Team, SetupError>>>,
@@ -125,102 +127,122 @@ impl Assistant {
     }
 
     /// Names it, for events, approvals, budgets and delegation.
+    #[must_use]
     pub fn named(self, name: &str) -> Self {
         self.edit(|config| config.name = name.into())
     }
 
     /// Says what it is good at, to the assistants that may delegate to it.
+    #[must_use]
     pub fn description(self, description: impl Into<String>) -> Self {
         self.edit(|config| config.description = Some(description.into()))
     }
 
     /// Sets what the model is told ahead of every conversation. It is not stored, so a change applies to old ones too.
+    #[must_use]
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
         self.edit(|config| config.instructions = Some(instructions.into()))
     }
 
     /// Sets how the model should answer. A tool choice that forces a call holds for a turn's first round.
+    #[must_use]
     pub fn settings(self, settings: Settings) -> Self {
         self.edit(|config| config.settings = settings)
     }
 
     /// Gives it a tool of its own.
+    #[must_use]
     pub fn tool(self, tool: Tool) -> Self {
         self.tools([tool])
     }
 
     /// Gives it tools of its own.
+    #[must_use]
     pub fn tools(self, tools: impl IntoIterator<Item = Tool>) -> Self {
         self.edit(|config| config.tools.extend(tools))
     }
 
     /// Gives it the tools of a shared registry as well, with the toolbox's policies and middleware over all of them.
+    #[must_use]
     pub fn toolbox(self, toolbox: Toolbox) -> Self {
         self.edit(|config| config.toolbox = Some(toolbox))
     }
 
     /// Lets it call those tools of its host, or of its toolbox's registry, that match these names or globs.
+    #[must_use]
     pub fn allow(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.edit(|config| config.allowed.extend(patterns.into_iter().map(Into::into)))
     }
 
     /// Adds a policy that allows each valid call, or denies it with a reason that the model reads.
+    #[must_use]
     pub fn authorize(self, policy: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static) -> Self {
         self.edit(|config| config.authorizers.push(Arc::new(policy)))
     }
 
     /// Limits the model requests of one turn. The default is 8.
+    #[must_use]
     pub fn max_rounds(self, rounds: u32) -> Self {
         self.edit(|config| config.limits.rounds = rounds)
     }
 
     /// Limits the calls of one reply. The default is 8. If a reply has more, none of them runs.
+    #[must_use]
     pub fn max_calls_per_round(self, calls: usize) -> Self {
         self.edit(|config| config.limits.calls_per_round = calls)
     }
 
     /// Limits the characters of a tool's result that are kept. The default is 100,000.
+    #[must_use]
     pub fn max_result_chars(self, characters: usize) -> Self {
         self.edit(|config| config.limits.result_chars = characters)
     }
 
     /// Limits the levels of specialists below its turns. The default is 4, and the most is 16.
+    #[must_use]
     pub fn max_depth(self, levels: usize) -> Self {
         self.edit(|config| config.max_depth = levels)
     }
 
     /// Limits its tokens. By default there is no limit.
+    #[must_use]
     pub fn budget(self, budget: TokenBudget) -> Self {
         self.edit(|config| config.budget = budget)
     }
 
     /// Offers `specialist` to the model as the tool `ask_<name>`. It works on this assistant's records.
+    #[must_use]
     pub fn delegate(self, specialist: Assistant) -> Self {
         self.edit(|config| config.specialists.push(specialist.config))
     }
 
     /// Like [`delegate`](Self::delegate) by name, which allows cycles. The names are looked up in the host, or in the
     /// [`team`](Self::team) of the assistant whose turn it is.
+    #[must_use]
     pub fn delegates(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.edit(|config| config.named.extend(names.into_iter().map(Into::into)))
     }
 
     /// Makes assistants known by name to this one and to its specialists. It may be among them itself.
+    #[must_use]
     pub fn team(self, assistants: impl IntoIterator<Item = Assistant>) -> Self {
         self.edit(|config| config.colleagues.extend(assistants.into_iter().map(|assistant| assistant.config)))
     }
 
     /// Copies its events, and those of its specialists, to `sink`. Sinks are called in the order they were added.
+    #[must_use]
     pub fn sink(self, sink: impl Sink) -> Self {
         self.edit(|config| config.sinks = config.sinks.with(sink))
     }
 
     /// Keeps its conversations in `store`. Assistants that share a store should share one [`Records`] instead.
+    #[must_use]
     pub fn store(self, store: impl Store) -> Self {
         self.with_records(Records::new(store))
     }
 
     /// Keeps its conversations in `records`.
+    #[must_use]
     pub fn with_records(self, records: Records) -> Self {
         self.edit(|config| config.records = records)
     }

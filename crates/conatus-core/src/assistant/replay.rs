@@ -17,7 +17,7 @@ pub enum ReplayError {
     #[error(transparent)]
     Diverged(Box<Divergence>),
     /// The export or the assistant cannot be replayed, for the reason given.
-    #[error("{0}")]
+    #[error("{}", .0.replace(char::is_control, " "))]
     Invalid(String),
 }
 
@@ -25,7 +25,7 @@ pub enum ReplayError {
 #[derive(Clone, Debug, PartialEq, serde::Serialize, thiserror::Error)]
 #[error(
     "in turn {} round {} of {}, {}\nrecorded: {recorded}",
-    recorded.turn, recorded.round, recorded.conversation, today.replace(char::is_control, " ")
+    recorded.turn, recorded.round, recorded.conversation.escape_debug(), today.replace(char::is_control, " ")
 )]
 #[non_exhaustive]
 pub struct Divergence {

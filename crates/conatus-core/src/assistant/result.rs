@@ -9,7 +9,7 @@ use crate::model::{Message, OutputSchema, Usage};
 use crate::store::StoreError;
 use crate::tool::SetupError;
 use crate::turn::Outcome;
-use crate::{Approval, DecideError};
+use crate::{Approval, DecideError, Refused};
 
 /// A turn that has ended, or waits for a person. A reached limit and a model's error are results too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,9 +55,15 @@ pub enum TurnError {
     /// An answer was asked for, and the turn stopped without one.
     #[error("the turn stopped without an answer ({}){}", .0.stop_reason, .0.error.iter().map(|error| format!(": {error}")).collect::<String>())]
     Unanswered(Box<TurnResult>),
-    /// The host is stopping. What it has stored goes on at its next start.
-    #[error("the host is stopping")]
-    Stopping,
+    /// No conversation has this id.
+    #[error("there is no conversation with this id")]
+    UnknownConversation,
+    /// The host has no such assistant or no room, or is stopping. What it has stored goes on at its next start.
+    #[error(transparent)]
+    Refused(#[from] Refused),
+    /// The host gave up on the message for the reason given, and keeps it as a dead letter.
+    #[error("{0}")]
+    GivenUp(String),
 }
 
 impl TurnResult {

@@ -129,7 +129,7 @@ impl<'a> Driver<'a> {
             };
             self.journal.charges = self.payers().enumerate().map(charge).collect();
         }
-        self.journal.record(EventKind::ModelResponseReceived { message, finish, usage, cut_call, redact })
+        self.record_progress(EventKind::ModelResponseReceived { message, finish, usage, cut_call, redact })
     }
 
     /// Carries out the plans that are due. If the turn then has to wait, this gives the approvals that it waits for.
@@ -176,7 +176,7 @@ impl<'a> Driver<'a> {
             let limit = self.member.config.limits.result_chars;
             for (call_id, name, outcome) in finished {
                 let duration = u32::try_from(outcome.duration.as_millis()).unwrap_or(u32::MAX);
-                self.journal.record(ended(&call_id, &name, outcome.result, limit, Some(duration), None))?;
+                self.record_progress(ended(&call_id, &name, outcome.result, limit, Some(duration), None))?;
             }
             if !running.is_empty() {
                 self.journal.flush().await?;

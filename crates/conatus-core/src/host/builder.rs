@@ -26,7 +26,7 @@ pub struct EngineId {
 /// Collects agents, engines and settings. Mistakes in the wiring are reported together by [`start`](Self::start).
 pub struct HostBuilder {
     pub(super) id: u64,
-    pub(super) agents: Vec<Registration>,
+    pub(crate) agents: Vec<Registration>,
     pub(super) engines: Vec<(String, Box<dyn Engine>)>,
     pub(super) runners: Vec<(EngineId, Box<dyn DynRunner>)>,
     pub(super) services: Vec<Box<dyn DynService>>,
@@ -39,9 +39,10 @@ pub struct HostBuilder {
     pub(super) workers: usize,
     pub(super) concurrency: usize,
     pub(super) drain: Duration,
-    pub(super) store: Option<Box<dyn Store>>,
+    pub(crate) store: Option<Box<dyn Store>>,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
+    pub(crate) roster: crate::assistant::Roster,
 }
 
 impl HostBuilder {
@@ -66,6 +67,7 @@ impl HostBuilder {
             store: None,
             clock: Clock::system(),
             seed: None,
+            roster: Default::default(),
         };
         builder.metrics("Tools", move |agent| {
             let stats = tools.agent_stats(agent);

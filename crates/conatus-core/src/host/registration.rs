@@ -21,7 +21,7 @@ pub struct Registration {
     pub(super) attachments: Vec<(EngineId, Policies)>,
     pub(super) policies: Policies,
     pub(super) knowledge: Knowledge,
-    pub(super) toolbox: Toolbox,
+    pub(crate) toolbox: Toolbox,
     pub(super) idle: (Duration, usize),
     pub(crate) conversational: Option<Arc<dyn Conversational>>,
 }

@@ -28,19 +28,22 @@ impl HostBuilder {
     /// Checks the wiring, and then starts the kernel with its stored work, the runners and the services, in that order.
     pub async fn start(mut self) -> Result<Host, StartError> {
         self.add_timers();
-        let problems = self.problems();
+        let problems = [self.bind_assistants(), self.problems()].concat();
         if !problems.is_empty() {
             return Err(StartError::Wiring(problems));
         }
         let runners = std::mem::take(&mut self.runners);
         let (early, late): (Vec<_>, Vec<_>) = self.services.drain(..).partition(|service| service.outlasts_agents());
+        let roster = std::mem::take(&mut self.roster);
         let host = self.assemble();
+        roster.attach(&host);
         let starting = async {
             let mut started = host.0.started.lock().await;
             for mut service in early {
                 service.start(&host).await.map_err(StartError::Service)?;
                 started.services.push(service);
             }
+            host.resume_turns().await?;
             host.0.kernel.start().await?;
             for (engine, runner) in runners {
                 started.runners.extend(host.feed(engine).map(|feed| feed.start(runner)));

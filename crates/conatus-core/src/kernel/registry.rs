@@ -32,7 +32,7 @@ pub(crate) struct Definition {
 }
 
 /// What the kernel must know of an agent that keeps its progress in conversations rather than in steps.
-pub(crate) trait Conversational: Send + Sync + 'static {
+pub(crate) trait Conversational: std::any::Any + Send + Sync {
     /// The key of the instance that handles a routed percept.
     fn key(&self, percept: &Percept) -> Option<String>;
 

@@ -47,6 +47,8 @@ struct Labels {
     correlation: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    message: bool,
 }
 
 /// What sort of work a [`Percept`] is.
@@ -71,6 +73,12 @@ impl Percept {
     /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
     pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
         Self { payload: Some(Shared::new(payload)), ..Self::signal(topic) }
+    }
+
+    /// A percept whose payload is words that an assistant should act on: a person's, or a schedule's.
+    /// An assistant reads any other payload as untrusted data.
+    pub fn message(topic: impl Into<Cow<'static, str>>, text: impl Into<String>) -> Self {
+        Self::new(topic, text.into()).label(|labels| labels.message = true)
     }
 
     /// A percept without a payload.
@@ -167,6 +175,15 @@ impl Percept {
     /// See [`with_metadata`](Self::with_metadata).
     pub fn metadata(&self, name: &str) -> Option<&str> {
         self.labels.as_ref()?.metadata.get(name).map(String::as_str)
+    }
+
+    /// Whether it was made by [`message`](Self::message).
+    pub fn is_message(&self) -> bool {
+        self.labels.as_ref().is_some_and(|labels| labels.message)
+    }
+
+    pub(crate) fn all_metadata(&self) -> BTreeMap<String, String> {
+        self.labels.as_ref().map(|labels| labels.metadata.clone()).unwrap_or_default()
     }
 
     /// Says which limit it is past, if any.

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Page, Records};
 use crate::event::Event;
-use crate::model::{Message, Usage};
+use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
+use crate::model::{Message, Role, Usage};
 use crate::store::{Batch, Scan, StoreError, Table, encode};
 use crate::turn::Machine;
 
@@ -36,7 +37,7 @@ pub struct Summary {
     pub updated_at: Timestamp,
     /// How many turns have begun.
     pub turns: u32,
-    /// Its tokens, those of its specialists included.
+    /// The tokens of its ended turns, those of its specialists included.
     pub usage: Usage,
     /// For a specialist's conversation, the one that delegated to it.
     pub parent: Option<String>,
@@ -69,20 +70,29 @@ impl Summary {
         }
     }
 
+    /// Refuses an agent that may not send messages to this conversation.
+    pub(crate) fn check_writer(&self, agent: &str) -> Result<(), String> {
+        let fault = match &self.parent {
+            Some(parent) => format!("is part of the conversation {parent}, which alone can continue it"),
+            None if self.agent != agent => format!("is with `{}`", self.agent),
+            None => return Ok(()),
+        };
+        Err(format!("the conversation {} {fault}", self.id))
+    }
+
     /// Takes account of one more event.
     pub(super) fn note(&mut self, event: &Event) {
-        use crate::event::EventKind::{MessageAdded, ModelResponseReceived, TurnStarted};
         self.turns = self.turns.max(event.turn);
         match &event.kind {
             TurnStarted { input, .. } if self.title.is_empty() => {
-                let payload = input.trigger.as_ref().filter(|_| input.message.text().contains("<untrusted"));
+                let payload = input.trigger.as_ref().filter(|_| input.message.text().contains("<untrusted_data>"));
                 self.title = payload.map_or_else(|| title(&input.message.text()), |trigger| title(&trigger.topic));
             }
-            MessageAdded { message } if self.title.is_empty() && message.role() == crate::model::Role::User => {
+            MessageAdded { message } if self.title.is_empty() && message.role() == Role::User => {
                 self.title = title(&message.text());
             }
-            ModelResponseReceived { usage, .. } => self.usage += *usage,
-            kind => self.usage += kind.call_end().and_then(|end| end.usage).unwrap_or_default(),
+            TurnEnded { usage, .. } => self.usage += *usage,
+            _ => {}
         }
     }
 

@@ -47,7 +47,7 @@ pub struct Export {
 #[non_exhaustive]
 pub enum ImportError {
     /// It cannot be read, or is not a conversation that could have happened, for the reason given.
-    #[error("{0}")]
+    #[error("{}", .0.replace(char::is_control, " "))]
     Invalid(String),
     /// A conversation has this id already.
     #[error("the conversation {0} exists already, and an import never overwrites")]

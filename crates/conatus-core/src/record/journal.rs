@@ -103,6 +103,10 @@ impl Journal {
         self.summary_due = true;
     }
 
+    pub(crate) fn is_parked(&self) -> bool {
+        self.parked
+    }
+
     /// Says whether the turn waits for a person. Any progress ends the wait.
     pub(crate) fn set_parked(&mut self, parked: bool) {
         self.parked = parked;
@@ -203,26 +207,24 @@ impl Journal {
         })
     }
 
-    /// Has a host take up the queued messages once the open turn has been ended from outside.
+    /// Has a host take up the queued messages, which no driver is about to.
     pub(crate) fn wake_for_backlog(&mut self) -> Result<(), StoreError> {
-        if let Some(summary) =
-            self.summary.as_ref().filter(|_| !self.machine.backlog.is_empty() && !self.records.0.scratch)
-        {
-            let to = Address::keyed(&summary.agent, &self.id);
-            Timer { due: Timestamp::UNIX_EPOCH, to, percept: None, retries: None }.set(&self.id, &mut self.rows)?;
-        }
-        Ok(())
+        let summary = self.summary.as_ref().filter(|_| !self.machine.backlog.is_empty() && self.records.keeps_rows());
+        summary.map_or(Ok(()), |summary| wake(&summary.agent, &self.id, &mut self.rows))
     }
 
-    /// Hands all that has been recorded to the store without waiting, after cancelling a running turn if asked to.
+    /// Hands all that has been recorded to the store without waiting, after ending a running turn if told how.
     /// This is for a future that is being dropped. What must be awaited is left to a task.
-    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, cancel: bool) {
+    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<Ending>) {
         let (mut approvals, mut specialist) = (Vec::new(), None);
-        if cancel && !self.parked && self.machine.turn.is_some() {
+        if let Some(ending) = ending.filter(|_| !self.parked) {
             approvals = self.machine.undecided();
             specialist = self.machine.delegated().map(|id| self.records.handle(id));
             // A failure unloads the journal, and the turn is then open as it would be after a crash.
-            self.close(&Ending::cancelled()).ok();
+            self.close(&ending).ok();
+        }
+        if self.machine.turn.is_none() {
+            self.wake_for_backlog().ok();
         }
         if self.flush().now_or_never().is_some() && approvals.is_empty() && specialist.is_none() {
             return;
@@ -263,6 +265,11 @@ pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: 
         journal.abandon(&Ending::cancelled()).await?;
     }
     Ok(journal.machine.outcome.as_ref().map(|outcome| outcome.usage).unwrap_or_default())
+}
+
+/// Adds to `batch` a timer that has a host go on with a conversation.
+pub(crate) fn wake(agent: &str, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
+    Timer { due: Timestamp::UNIX_EPOCH, to: Address::keyed(agent, id), percept: None, retries: None }.set(id, batch)
 }
 
 fn has_dependents(kind: &EventKind) -> bool {

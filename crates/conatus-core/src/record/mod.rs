@@ -25,7 +25,7 @@ pub use dead_letter::DeadLetter;
 pub use export::{Export, ImportError};
 pub use feed::{Subscription, Update};
 pub(crate) use handle::Handle;
-pub(crate) use journal::{Journal, abandon_specialist};
+pub(crate) use journal::{Journal, abandon_specialist, wake};
 use parking_lot::Mutex;
 pub use retention::Pruned;
 use serde::Serialize;

@@ -3,3 +3,4 @@
 mod model_chat;
 mod model_fit;
 mod model_scripts;
+mod turns;

@@ -1,0 +1,193 @@
+//! Adding assistants to a host, and talking to them through it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+
+use super::hosted::{ASK, Hosted, Instance};
+use super::{Assistant, TurnError, TurnResult};
+use crate::event::{Sink, Sinks};
+use crate::model::Message;
+use crate::record::wake;
+use crate::store::{Batch, StoreError};
+use crate::turn::check_message;
+use crate::{AskError, Host, HostBuilder, Percept, Refused, Registration, Result, Service, Timestamp};
+
+/// How long a host without a store remembers, unless it is told otherwise.
+const IN_MEMORY: Duration = Duration::from_hours(24);
+
+/// What a host's builder has been told about assistants.
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// Each with the place of its registration.
+    assistants: Vec<(usize, Assistant, Arc<Hosted>)>,
+    sinks: Sinks,
+    retention: Option<Duration>,
+}
+
+impl HostBuilder {
+    /// Adds an assistant, as a keyed agent whose keys are the ids of its conversations.
+    ///
+    /// It works on the host's records, may delegate by name to the host's other assistants, and may call those of the
+    /// host's tools that it [allows](Assistant::allow). Each percept is one turn: in the conversation for its key, or
+    /// without one in a new conversation. If the turn fails, the percept becomes a dead letter.
+    ///
+    /// ```
+    /// use conatus_core::{Assistant, Host, Percept, model::Scripted};
+    ///
+    /// # #[tokio::main] async fn main() -> conatus_core::Result {
+    /// let mut host = Host::builder();
+    /// host.assistant(Assistant::new(Scripted::new().says("On it.")).named("ops")).on("alerts/*");
+    /// let host = host.start().await?;
+    /// host.deliver(Percept::new("alerts/disk", "db-1 is 95% full").with_key("db-1")).await?;
+    /// host.stop().await;
+    /// assert_eq!(host.records().messages("ops.db-1").await?[1].text(), "On it.");
+    /// # Ok(()) }
+    /// ```
+    pub fn assistant(&mut self, assistant: Assistant) -> &mut Registration {
+        let (hosted, config) = (Arc::<Hosted>::default(), assistant.config.clone());
+        self.roster.assistants.push((self.agents.len(), assistant, hosted.clone()));
+        let shared = hosted.clone();
+        let registration = self.keyed(&config.name, move |_| Instance { hosted: shared.clone(), kept: None });
+        registration.conversational = Some(hosted);
+        registration.info.assistant = true;
+        registration.info.description = config.description.clone().unwrap_or_default();
+        let specialists = config.specialists.iter().map(|specialist| specialist.name.to_string());
+        registration.info.delegates = specialists.chain(config.named.iter().cloned()).collect();
+        // An idle instance holds its whole history, and reading it again is quick.
+        registration.keep_idle(Duration::from_secs(60), 1024);
+        registration.toolbox(|host| config.toolbox.clone().unwrap_or_else(|| host.allow([""; 0])))
+    }
+
+    /// Copies the events of all assistants to `sink`.
+    pub fn sink(&mut self, sink: impl Sink) -> &mut Self {
+        self.roster.sinks = self.roster.sinks.with(sink);
+        self
+    }
+
+    /// Has the host [prune](crate::Records::prune), once an hour, what was finished longer ago than `keep`.
+    ///
+    /// By default a host with a store keeps everything, and one without keeps a day.
+    pub fn retention(&mut self, keep: Duration) -> &mut Self {
+        self.roster.retention = Some(keep);
+        self
+    }
+
+    /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong with any.
+    pub(crate) fn bind_assistants(&mut self) -> Vec<String> {
+        let (tools, Roster { assistants, sinks, retention }) = (self.tools().clone(), &mut self.roster);
+        for (place, assistant, _) in assistants.iter_mut() {
+            *assistant = assistant.clone().edit(|config| {
+                (config.toolbox, config.registry) = (Some(self.agents[*place].toolbox.clone()), Some(tools.clone()));
+                config.sinks = sinks.and(&config.sinks);
+            });
+        }
+        let team: Vec<_> = assistants.iter().map(|(_, assistant, _)| assistant.clone()).collect();
+        assistants.iter_mut().for_each(|(_, assistant, _)| *assistant = assistant.clone().team(team.clone()));
+        let mut problems: Vec<_> =
+            assistants.iter().filter_map(|(_, each, _)| Some(each.check().err()?.to_string())).collect();
+        problems.dedup();
+        if let Some(keep) = retention.or((self.store.is_none() && !team.is_empty()).then_some(IN_MEMORY)) {
+            self.service(Pruning { keep, task: None });
+        }
+        problems
+    }
+}
+
+impl Roster {
+    /// Puts the assistants on the host's records.
+    pub(crate) fn attach(self, host: &Host) {
+        for (_, assistant, hosted) in self.assistants {
+            hosted.0.get_or_init(|| assistant.with_records(host.records().clone()));
+        }
+    }
+}
+
+impl Host {
+    /// The assistant of this name, on the host's records and tools. Turns that are run on it directly pass the kernel
+    /// by, and are cancelled if their future is dropped.
+    pub fn assistant(&self, name: &str) -> Option<Assistant> {
+        Hosted::in_host(self, name)
+    }
+
+    /// Stores an empty conversation with the assistant `agent`, and gives its id.
+    pub async fn create_conversation(&self, agent: &str) -> Result<String, TurnError> {
+        let conversation = self.assistant(agent).ok_or_else(|| Refused::UnknownAgent(agent.into()))?.conversation();
+        conversation.add([]).await.map(|()| conversation.id().into())
+    }
+
+    /// Stores a message for a conversation, and gives the result once its turn ends or waits for a person.
+    ///
+    /// Once the message is stored its turn runs, even if this future is dropped or the process restarts.
+    pub async fn run_turn(&self, conversation: &str, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
+        let message = message.into();
+        check_message(&message).map_err(TurnError::Invalid)?;
+        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
+        summary.check_writer(&summary.agent).map_err(TurnError::Invalid)?;
+        self.assistant(&summary.agent).ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
+        let instance = self.agent(&summary.agent)?.key(conversation)?;
+        match instance.deliver_and_ask::<Option<TurnResult>>(Percept::new(ASK, message)).await {
+            Ok(result) => result.ok_or(TurnError::BacklogFull),
+            Err(AskError::Refused(reason)) => Err(reason.into()),
+            Err(AskError::Store(error)) => Err(error.into()),
+            Err(other) => Err(TurnError::GivenUp(other.to_string())),
+        }
+    }
+
+    /// Cancels a conversation's open turn, ahead of its mailbox. See [`Records::cancel`](crate::Records::cancel).
+    pub async fn cancel(&self, conversation: &str) -> Result<bool, TurnError> {
+        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
+        let sinks = self.assistant(&summary.agent).map(|assistant| assistant.config.sinks.clone()).unwrap_or_default();
+        Ok(self.records().cancel_to(conversation, &sinks).await?)
+    }
+
+    /// Has the kernel wake each conversation that was running when its process stopped.
+    pub(crate) async fn resume_turns(&self) -> Result<(), StoreError> {
+        let mut after = None;
+        while self.agents().iter().any(|agent| agent.assistant) {
+            let (page, mut batch) = (self.records().running(after.as_deref(), usize::MAX).await?, Batch::default());
+            for (id, agent) in page.items.iter().filter(|(_, agent)| self.assistant(agent).is_some()) {
+                wake(agent, id, &mut batch)?;
+            }
+            if !batch.writes.is_empty() {
+                self.records().commit(batch).await?;
+            }
+            let Some(next) = page.next else { break };
+            after = Some(next);
+        }
+        Ok(())
+    }
+}
+
+struct Pruning {
+    keep: Duration,
+    task: Option<JoinHandle<()>>,
+}
+
+impl Service for Pruning {
+    async fn start(&mut self, host: &Host) -> Result {
+        let (records, keep) = (host.records().clone(), self.keep);
+        self.task = Some(tokio::spawn(async move {
+            // Not at once, which would slow the start; and not after a whole hour, which some hosts never see.
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            loop {
+                if let Err(error) =
+                    records.prune(records.clock().now().checked_sub(keep).unwrap_or(Timestamp::MIN)).await
+                {
+                    tracing::error!(%error, "old records were not removed");
+                }
+                tokio::time::sleep(Duration::from_hours(1)).await;
+            }
+        }));
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> Result {
+        if let Some(task) = self.task.take() {
+            task.abort();
+            task.await.ok();
+        }
+        Ok(())
+    }
+}
