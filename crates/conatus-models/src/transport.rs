@@ -69,10 +69,11 @@ impl Transport {
             return Err(incoming.refusal().await);
         }
         let content_type = incoming.response.headers().get(CONTENT_TYPE);
-        let is_json = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+        let content_type = content_type.and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let is_no_stream = content_type.starts_with("application/json") || content_type.starts_with("text/html");
         match (draft.is_streamed(), codec.streams_lines()) {
             (true, true) => incoming.lines(codec, draft).await,
-            (true, false) if !is_json => incoming.events(codec, draft).await,
+            (true, false) if !is_no_stream => incoming.events(codec, draft).await,
             _ => codec.read_whole(&incoming.whole(usize::MAX).await?, draft),
         }
     }
@@ -142,8 +143,8 @@ impl Incoming<'_> {
             while let Some(event) = decoder.next(&mut chunk) {
                 let SseEvent::Message(event) = event.map_err(|_| self.too_large())? else { continue };
                 match event.data.trim() {
-                    "" => {}
                     "[DONE]" => draft.closed = true,
+                    torn if "[DONE]".starts_with(torn) => {}
                     data => codec.read_event(data.as_bytes(), draft)?,
                 }
                 if draft.closed {
