@@ -7,4 +7,6 @@ macro_rules! pages {
     )*};
 }
 
-pages! {}
+pages! {
+    models: "docs/models.md",
+}

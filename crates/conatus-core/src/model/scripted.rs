@@ -35,10 +35,12 @@ const REMEMBERED: usize = 1_000;
 #[derive(Clone, Default)]
 pub struct Scripted {
     steps: Vec<Step>,
-    /// Conversations that are amid steps which leave no trace, with how many of those they have had.
-    detours: Arc<Mutex<VecDeque<(Vec<Message>, usize)>>>,
+    detours: Arc<Mutex<VecDeque<Detour>>>,
     seen: Option<Arc<Mutex<VecDeque<SeenRequest>>>>,
 }
+
+/// A conversation that is amid steps which leave no trace, with how many of those it has had.
+type Detour = (Vec<Message>, usize);
 
 type Compute = dyn Fn(&[Message]) -> ScriptedReply + Send + Sync;
 

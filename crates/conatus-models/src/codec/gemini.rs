@@ -93,14 +93,14 @@ struct Declaration<'a> {
 #[serde(rename_all = "camelCase")]
 struct Written<'a> {
     #[serde(flatten)]
-    data: Data<'a>,
+    data: Payload<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thought_signature: Option<&'a str>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Data<'a> {
+enum Payload<'a> {
     Text(&'a str),
     InlineData {
         mime_type: &'a str,
@@ -186,14 +186,20 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     let (mut signature, mut is_first_call) = (None, true);
     for part in message.parts() {
         let data = match part {
-            Part::Text { text } if !text.is_empty() => Data::Text(text),
-            Part::Image(Image::Data { media_type, base64 }) => Data::InlineData { mime_type: media_type, data: base64 },
-            Part::Image(Image::Url { url }) => Data::FileData { file_uri: url },
+            Part::Text { text } if !text.is_empty() => Payload::Text(text),
+            Part::Image(Image::Data { media_type, base64 }) => {
+                Payload::InlineData { mime_type: media_type, data: base64 }
+            }
+            Part::Image(Image::Url { url }) => Payload::FileData { file_uri: url },
             Part::ToolCall(call) => {
                 signature = signature.or(std::mem::take(&mut is_first_call).then_some(UNSIGNED));
-                Data::FunctionCall { id: &call.id, name: Naming::Free.name(&call.name), args: history::arguments(call) }
+                Payload::FunctionCall {
+                    id: &call.id,
+                    name: Naming::Free.name(&call.name),
+                    args: history::arguments(call),
+                }
             }
-            Part::ToolResult(result) => Data::FunctionResponse {
+            Part::ToolResult(result) => Payload::FunctionResponse {
                 id: &result.call_id,
                 name: Naming::Free.name(&result.name),
                 response: if result.is_error {
@@ -205,7 +211,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             part => {
                 let Some(next) = target.own(part).and_then(|own| own.opaque["signature"].as_str()) else { continue };
                 if let earlier @ Some(_) = signature.replace(next) {
-                    items.push(&Written { data: Data::Text(""), thought_signature: earlier })?;
+                    items.push(&Written { data: Payload::Text(""), thought_signature: earlier })?;
                 }
                 continue;
             }
@@ -213,7 +219,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         items.push(&Written { data, thought_signature: signature.take() })?;
     }
     // A stream's last part may be empty text that carries only a signature.
-    signature.map_or(Ok(()), |_| items.push(&Written { data: Data::Text(""), thought_signature: signature }))
+    signature.map_or(Ok(()), |_| items.push(&Written { data: Payload::Text(""), thought_signature: signature }))
 }
 
 #[derive(Deserialize)]
