@@ -59,7 +59,9 @@ pub(super) struct Contract {
 }
 
 /// What running a tool does to the world. It decides retry, caching, approval and recovery after a crash.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+///
+/// The levels are ordered from the safest to the least safe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Reads only.

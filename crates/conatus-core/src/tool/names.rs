@@ -44,6 +44,9 @@ pub(super) fn check(name: &str) -> Result<(), String> {
     if name.is_empty() || name.len() > LONGEST || !name.chars().all(allowed) {
         return Err(format!("a tool's name is 1 to {LONGEST} letters, digits and any of `_-./:`"));
     }
+    if name.starts_with("mcp__") {
+        return Err("names that begin with `mcp__` are what models call the tools of MCP servers".to_owned());
+    }
     Ok(())
 }
 
@@ -53,7 +56,7 @@ pub(super) fn for_model(name: &str) -> String {
     let opens_well = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
     let (short, unambiguous) = match server_and_tool(name) {
         Some((server, tool)) => (format!("mcp__{server}__{tool}"), !server.contains("__") && !server.ends_with('_')),
-        None => (name.to_owned(), !name.starts_with("mcp__")),
+        None => (name.to_owned(), true),
     };
     if unambiguous && short.len() <= LONGEST_FOR_MODELS && opens_well(&short) && short.chars().all(plain) {
         return short;

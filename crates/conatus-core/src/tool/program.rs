@@ -211,18 +211,34 @@ impl ProcessGroup {
         self.signal(rustix::process::Signal::TERM);
     }
 
+    /// Ends the processes, with `SIGKILL`.
+    pub fn kill(&self) {
+        #[cfg(unix)]
+        self.signal(rustix::process::Signal::KILL);
+    }
+
+    /// Whether they have all ended and been reaped.
+    pub fn is_empty(&self) -> bool {
+        #[cfg(unix)]
+        return self.leader().is_none_or(|leader| rustix::process::test_kill_process_group(leader).is_err());
+        #[cfg(not(unix))]
+        true
+    }
+
+    #[cfg(unix)]
+    fn leader(&self) -> Option<rustix::process::Pid> {
+        rustix::process::Pid::from_raw(self.0?.try_into().ok()?)
+    }
+
     #[cfg(unix)]
     fn signal(&self, signal: rustix::process::Signal) {
-        if let Some(leader) = self.0.and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?)) {
-            // This fails only if they have all gone.
-            let _ = rustix::process::kill_process_group(leader, signal);
-        }
+        // This fails only if they have all gone.
+        let _ = self.leader().map(|leader| rustix::process::kill_process_group(leader, signal));
     }
 }
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        #[cfg(unix)]
-        self.signal(rustix::process::Signal::KILL);
+        self.kill();
     }
 }

@@ -12,14 +12,56 @@ const LONGEST_MESSAGE: usize = 16 * 1024;
 /// A shorter argument is not looked for in messages, where it would match ordinary words and numbers.
 const SHORTEST_SECRET: usize = 4;
 
-/// Endings of keys that hold secrets, in lower case and without separators.
-const SECRET_ENDINGS: &str = "password passwords passwd passphrase passwordhash secret secrets secretvalue secretstring \
-    authorization cookie cookies credential credentials apikey apikeys accesskey secretkey privatekey signingkey \
-    encryptionkey connectionstring accesstokens token";
+/// JSON that is quoted within JSON more often than this is removed unread.
+const MOST_QUOTED: usize = 4;
 
-/// Tokens that page through a list, count text or name a request.
-const INNOCENT_ENDINGS: &str = "nexttoken pagetoken pagingtoken paginationtoken continuationtoken cursortoken synctoken \
-    prevtoken previoustoken idempotencytoken progresstoken firsttoken lasttoken stoptoken eostoken bostoken";
+/// Endings of keys that hold secrets, in lower case and without separators.
+const SECRET_ENDINGS: &[&str] = &[
+    "password",
+    "passwords",
+    "passwd",
+    "passphrase",
+    "passwordhash",
+    "secret",
+    "secrets",
+    "secretvalue",
+    "secretstring",
+    "authorization",
+    "cookie",
+    "cookies",
+    "credential",
+    "credentials",
+    "apikey",
+    "apikeys",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "signingkey",
+    "encryptionkey",
+    "connectionstring",
+    "accesstokens",
+    "token",
+];
+
+/// Kinds of token that page through a list, count text or name a request.
+const INNOCENT_TOKENS: &[&str] = &[
+    "next",
+    "page",
+    "paging",
+    "pagination",
+    "continuation",
+    "cursor",
+    "sync",
+    "prev",
+    "previous",
+    "idempotency",
+    "progress",
+    "first",
+    "last",
+    "stop",
+    "eos",
+    "bos",
+];
 
 /// Replaces the secrets in JSON that is about to leave the process, and returns a JSON Pointer to each.
 ///
@@ -36,51 +78,61 @@ const INNOCENT_ENDINGS: &str = "nexttoken pagetoken pagingtoken paginationtoken 
 /// assert_eq!(event["next_token"], "p2");
 /// ```
 pub fn redact(value: &mut Value, paths: &[String]) -> Vec<String> {
-    let mut removed = Vec::new();
-    redact_below(value, paths, &mut Vec::new(), &mut String::new(), &mut removed);
-    removed
+    let mut search = Search { paths, keys: Vec::new(), pointer: String::new(), removed: Vec::new() };
+    search.redact(value, 0);
+    search.removed
 }
 
-fn redact_below(
-    value: &mut Value,
-    paths: &[String],
-    keys: &mut Vec<String>,
-    at: &mut String,
-    removed: &mut Vec<String>,
-) {
-    let parent = at.len();
-    match value {
-        Value::Object(fields) => {
-            for (key, field) in fields {
-                keys.push(key.clone());
-                at.push('/');
-                at.push_str(&key.replace('~', "~0").replace('/', "~1"));
-                if is_secret(keys, field, paths) {
-                    *field = REDACTED.into();
-                    removed.push(at.clone());
-                } else {
-                    redact_below(field, paths, keys, at, removed);
+struct Search<'a> {
+    paths: &'a [String],
+    keys: Vec<String>,
+    pointer: String,
+    removed: Vec<String>,
+}
+
+impl Search<'_> {
+    /// `quoted` counts the strings of JSON that the value lies within.
+    fn redact(&mut self, value: &mut Value, quoted: usize) {
+        let parent = self.pointer.len();
+        match value {
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    self.keys.push(key.clone());
+                    self.pointer.push_str(&format!("/{}", key.replace('~', "~0").replace('/', "~1")));
+                    if is_secret(&self.keys, field, self.paths) {
+                        self.remove(field);
+                    } else {
+                        self.redact(field, quoted);
+                    }
+                    self.keys.pop();
+                    self.pointer.truncate(parent);
                 }
-                keys.pop();
-                at.truncate(parent);
             }
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                at.push_str(&format!("/{index}"));
-                redact_below(item, paths, keys, at, removed);
-                at.truncate(parent);
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.pointer.push_str(&format!("/{index}"));
+                    self.redact(item, quoted);
+                    self.pointer.truncate(parent);
+                }
             }
-        }
-        Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
-            let Ok(mut inner) = serde_json::from_str::<Value>(text) else { return };
-            let before = removed.len();
-            redact_below(&mut inner, paths, keys, at, removed);
-            if removed.len() > before {
-                *text = inner.to_string();
+            Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
+                let Ok(mut inner) = serde_json::from_str::<Value>(text) else { return };
+                if quoted == MOST_QUOTED {
+                    return self.remove(value);
+                }
+                let before = self.removed.len();
+                self.redact(&mut inner, quoted + 1);
+                if self.removed.len() > before {
+                    *text = inner.to_string();
+                }
             }
+            _ => {}
         }
-        _ => {}
+    }
+
+    fn remove(&mut self, value: &mut Value) {
+        *value = REDACTED.into();
+        self.removed.push(self.pointer.clone());
     }
 }
 
@@ -95,15 +147,12 @@ fn is_secret(keys: &[impl AsRef<str>], value: &Value, paths: &[String]) -> bool 
 }
 
 fn is_secret_key(key: &str) -> bool {
-    use std::sync::LazyLock;
-    static SECRET: LazyLock<Vec<&str>> = LazyLock::new(|| SECRET_ENDINGS.split_whitespace().collect());
-
-    let ends_with = |ending: &str| {
-        let mut letters = key.bytes().rev().filter(u8::is_ascii_alphabetic);
-        ending.bytes().rev().all(|wanted| letters.next().is_some_and(|letter| letter.to_ascii_lowercase() == wanted))
+    let ends_with = |first: &str, last: &str| {
+        let mut letters = key.bytes().rev().filter(u8::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase());
+        first.bytes().chain(last.bytes()).rev().all(|wanted| letters.next() == Some(wanted))
     };
-    SECRET.iter().copied().any(ends_with)
-        && !INNOCENT_ENDINGS.split_whitespace().any(ends_with)
+    SECRET_ENDINGS.iter().any(|ending| ends_with("", ending))
+        && !INNOCENT_TOKENS.iter().any(|kind| ends_with(kind, "token"))
         && !key.ends_with("_per_token")
 }
 

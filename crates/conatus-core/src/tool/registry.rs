@@ -1,6 +1,6 @@
 //! The shared registry of tools.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -43,6 +43,7 @@ pub(super) struct Registry {
     /// Rises with each change, while `published` is locked.
     pub(super) generation: AtomicU64,
     pub(super) limiters: Limiters,
+    reserved_groups: Mutex<HashSet<String>>,
     changes: watch::Sender<()>,
     observers: RwLock<Option<Arc<[Observer]>>>,
     agent_counters: Counters<AgentToolStats>,
@@ -99,10 +100,12 @@ impl Published {
             let owner = other.group.as_ref().map_or("another tool".to_owned(), |group| format!("a tool of `{group}`"));
             return Err(SetupError::new(name, format!("{owner} has this name")));
         }
-        let holder = self.by_model_name.entry(entry.spec.name.clone()).or_insert_with(|| name.clone());
-        if holder != name {
-            return Err(SetupError::new(name, format!("models could not tell it from `{holder}`")));
+        let as_full_name = self.versions.get_key_value(&entry.spec.name).map(|(other, _)| other);
+        let rivals = [self.by_model_name.get(&entry.spec.name), self.by_model_name.get(name), as_full_name];
+        if let Some(rival) = rivals.into_iter().flatten().find(|rival| *rival != name) {
+            return Err(SetupError::new(name, format!("models could not tell it from `{rival}`")));
         }
+        self.by_model_name.insert(entry.spec.name.clone(), name.clone());
         let versions = self.versions.entry(name.clone()).or_default();
         match versions.binary_search_by(|other| other.version.cmp(&entry.version)) {
             Ok(place) => versions[place] = entry,
@@ -177,10 +180,18 @@ impl Tools {
         .map(drop)
     }
 
-    /// Removes all the tools of a group.
+    /// Reserves a group's name until [`remove_group`](Self::remove_group), so that two owners do not replace each
+    /// other's tools. It fails if the name is reserved already.
+    pub fn reserve_group(&self, group: &str) -> Result<(), SetupError> {
+        let is_new = self.0.reserved_groups.lock().insert(group.to_owned());
+        if is_new { Ok(()) } else { Err(SetupError::new(group, "this name is already in use")) }
+    }
+
+    /// Removes all the tools of a group, and frees its name.
     pub fn remove_group(&self, group: &str) {
         let unwanted = |entry: &Entry| entry.group.as_deref() == Some(group);
         let _ = self.change(|published| published.remove(unwanted).then_some(()).ok_or(()));
+        self.0.reserved_groups.lock().remove(group);
     }
 
     /// Sets the policies that hold where neither the toolbox nor the tool has its own.

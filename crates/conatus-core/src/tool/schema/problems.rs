@@ -26,6 +26,11 @@ impl Problem {
         Self { field, problem: "unknown_field", message: format!("is not a known field{hint}"), facts: json!({}) }
     }
 
+    pub(super) fn rounded(field: String) -> Self {
+        let facts = json!({"expected": "integer", "actual": "number"});
+        Self { field, problem: "invalid_type", message: "is too large to be read as an exact integer".into(), facts }
+    }
+
     /// Whether the list has room for another.
     pub(super) fn fits(problems: &[Self]) -> bool {
         problems.len() < MOST_PROBLEMS

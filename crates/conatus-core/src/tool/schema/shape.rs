@@ -186,14 +186,14 @@ impl Shape {
         self.types(&[0]) & OBJECT != 0
     }
 
-    /// Coerces what can be coerced, and returns the unknown fields.
+    /// Coerces what can be coerced, and returns the problems that a validator would let pass.
     pub(super) fn fit(&self, arguments: &mut Value) -> Vec<Problem> {
-        let mut unknown = Vec::new();
-        self.fit_to(&[0], arguments, &Place::Root, &mut unknown);
-        unknown
+        let mut problems = Vec::new();
+        self.fit_to(&[0], arguments, &Place::Root, &mut problems);
+        problems
     }
 
-    fn fit_to(&self, parts: &[usize], value: &mut Value, place: &Place<'_>, unknown: &mut Vec<Problem>) {
+    fn fit_to(&self, parts: &[usize], value: &mut Value, place: &Place<'_>, problems: &mut Vec<Problem>) {
         if parts.is_empty() {
             return;
         }
@@ -203,19 +203,23 @@ impl Shape {
         {
             *value = coerced;
         }
+        let is_rounded = value.is_f64() && value.as_f64().is_some_and(|float| float.abs() > LARGEST_EXACT);
+        if is_rounded && types & (INTEGER | FRACTION) == INTEGER && Problem::fits(problems) {
+            problems.push(Problem::rounded(place.dotted()));
+        }
         if types & type_of(value) & (ARRAY | OBJECT) == 0 {
             return;
         }
         let mut applying = Vec::new();
         parts.iter().for_each(|&part| self.gather(part, value, &mut applying));
         match value {
-            Value::Object(fields) => self.fit_fields(&applying, fields, place, unknown),
+            Value::Object(fields) => self.fit_fields(&applying, fields, place, problems),
             Value::Array(items) => {
                 let mut inner = Vec::new();
                 for (index, item) in items.iter_mut().enumerate() {
                     inner.clear();
                     inner.extend(applying.iter().filter_map(|part| part.prefix.get(index).copied().or(part.items)));
-                    self.fit_to(&inner, item, &Place::Item(place, index), unknown);
+                    self.fit_to(&inner, item, &Place::Item(place, index), problems);
                 }
             }
             _ => {}
@@ -228,7 +232,7 @@ impl Shape {
         parts: &[&Part],
         fields: &mut Map<String, Value>,
         place: &Place<'_>,
-        unknown: &mut Vec<Problem>,
+        problems: &mut Vec<Problem>,
     ) {
         let declared = || parts.iter().filter_map(|part| part.properties.as_ref());
         let closed = !parts.iter().any(|part| part.rules_on_others)
@@ -240,14 +244,14 @@ impl Shape {
             inner.extend(parts.iter().filter_map(|part| {
                 part.properties.as_ref().and_then(|properties| properties.get(name).copied()).or(part.others)
             }));
-            self.fit_to(&inner, field, &place, unknown);
+            self.fit_to(&inner, field, &place, problems);
             if closed
                 && inner.is_empty()
                 && !parts.iter().any(|part| part.required.contains(name))
-                && Problem::fits(unknown)
+                && Problem::fits(problems)
             {
                 let known = declared().flat_map(BTreeMap::keys).map(String::as_str);
-                unknown.push(Problem::unknown(place.dotted(), nearest(name, known)));
+                problems.push(Problem::unknown(place.dotted(), nearest(name, known)));
             }
         }
     }
