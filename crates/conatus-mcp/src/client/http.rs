@@ -1,0 +1,107 @@
+//! The streamable HTTP transport.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryFutureExt;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Url, redirect};
+use rmcp::model::ClientJsonRpcMessage;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::common::client_side_sse::{BoxedSseResponse, ExponentialBackoff};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
+};
+
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+
+pub(super) fn transport(url: &Url, headers: &HeaderMap) -> reqwest::Result<StreamableHttpClientTransport<Discreet>> {
+    let mut resumption = ExponentialBackoff::default();
+    (resumption.max_times, resumption.base_duration) = (Some(3), Duration::from_millis(200));
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.origin().ascii_serialization());
+    config.retry_config = Arc::new(resumption);
+    let client = Discreet { http: client(url, headers)?, url: url.as_str().into() };
+    Ok(StreamableHttpClientTransport::with_client(client, config))
+}
+
+fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
+    #[allow(deprecated, reason = "ring needs only a C compiler, and a provider that was installed earlier stays")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let origin = url.origin();
+    // Any other redirect would lose the request's body or show its headers to another host.
+    let redirects = redirect::Policy::custom(move |attempt| {
+        let keeps_body = matches!(attempt.status().as_u16(), 307 | 308);
+        if keeps_body && attempt.url().origin() == origin && attempt.previous().len() < 5 {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    let mut builder = reqwest::Client::builder()
+        .default_headers(headers.clone())
+        .redirect(redirects)
+        .connect_timeout(Duration::from_secs(10))
+        // A pooled connection that the server has closed would leave the outcome of a call unknown.
+        .pool_max_idle_per_host(0);
+    if url.scheme() == "http" {
+        builder = builder.tls_certs_only([]);
+    }
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        builder = builder.no_proxy();
+    }
+    builder.build()
+}
+
+/// Keeps the URL from the protocol library, which logs its errors: a path or a query may hold a key.
+#[derive(Clone)]
+pub(super) struct Discreet {
+    http: reqwest::Client,
+    url: Arc<str>,
+}
+
+fn without_url(error: HttpError) -> HttpError {
+    match error {
+        HttpError::Client(error) => HttpError::Client(error.without_url()),
+        other => other,
+    }
+}
+
+impl StreamableHttpClient for Discreet {
+    type Error = reqwest::Error;
+
+    fn post_message(
+        &self,
+        _: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> impl Future<Output = Result<StreamableHttpPostResponse, HttpError>> + Send + '_ {
+        self.http.post_message(self.url.clone(), message, session, token, headers).map_err(without_url)
+    }
+
+    fn delete_session(
+        &self,
+        _: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> impl Future<Output = Result<(), HttpError>> + Send + '_ {
+        self.http.delete_session(self.url.clone(), session, token, headers).map_err(without_url)
+    }
+
+    fn get_stream(
+        &self,
+        _: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> impl Future<Output = Result<BoxedSseResponse, HttpError>> + Send + '_ {
+        self.http.get_stream(self.url.clone(), session, last_event, token, headers).map_err(without_url)
+    }
+}

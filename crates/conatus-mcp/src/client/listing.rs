@@ -1,0 +1,136 @@
+//! Turns a server's list of tools into tools of ours.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use conatus_core::tool::{Concurrency, Effect, Patterns, Policies, Tool, ToolError};
+use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams, ServerResult, Tool as Remote};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::connection::Shared;
+use super::session::Link;
+use super::{Client, call};
+
+const MOST_TOOLS: usize = 10_000;
+const CALLS_AT_ONCE: usize = 16;
+
+/// Reads every page, past the protocol library's cache, which could answer for a server that has gone.
+pub(super) async fn fetch(link: &Link) -> Result<Vec<Remote>, ToolError> {
+    if link.peer.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
+        return Ok(Vec::new());
+    }
+    let (mut tools, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
+    loop {
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let reply = link.peer.send_request(ClientRequest::ListToolsRequest(request)).await;
+        let ServerResult::ListToolsResult(page) = reply.map_err(|error| call::fault(&error))? else {
+            return Err(ToolError::failed("its list of tools is malformed"));
+        };
+        tools.extend(page.tools);
+        if tools.len().max(seen.len()) > MOST_TOOLS {
+            return Err(ToolError::failed(format!("it lists more than {MOST_TOOLS} tools or pages")));
+        }
+        cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+        match &cursor {
+            None => return Ok(tools),
+            Some(cursor) if seen.insert(Sha256::digest(cursor)) => {}
+            Some(_) => return Err(ToolError::failed("its list of tools goes round in a circle")),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Offer {
+    pub(super) tools: Vec<Tool>,
+    pub(super) hidden: Vec<String>,
+    pub(super) refused: BTreeMap<String, String>,
+}
+
+/// A tool that cannot be published is left out, and the others still work.
+pub(super) fn choose(shared: &Arc<Shared>, version: Option<&str>, listed: &[Remote]) -> Offer {
+    let client = &shared.client;
+    let (mut offer, mut taken) = (Offer::default(), HashSet::new());
+    for remote in listed {
+        if !matches(&client.allow, remote) && !matches(&client.ask, remote) {
+            offer.hidden.push(client.printable(&remote.name));
+            continue;
+        }
+        let tool =
+            version.into_iter().fold(adopt(shared, remote), |tool, version| tool.meta("server_version", version));
+        let problem = match tool.check() {
+            Ok(()) if taken.insert(tool.model_name()) => {
+                offer.tools.push(tool);
+                continue;
+            }
+            Ok(()) => "an earlier tool in the list has this name".to_owned(),
+            Err(error) => client.printable(&error.problem),
+        };
+        let name = client.printable(&remote.name);
+        tracing::warn!(server = client.name, tool = name, problem, "an MCP tool is left out");
+        offer.refused.insert(name, problem);
+    }
+    offer
+}
+
+fn matches(lists: &[Patterns], remote: &Remote) -> bool {
+    lists.iter().any(|patterns| patterns.matches(&remote.name))
+}
+
+fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
+    let client = &shared.client;
+    let (hash, effect) = (hash(remote), effect(client, remote));
+    let unpinned = client.pins.get(&*remote.name).is_some_and(|pinned| *pinned != hash);
+    if unpinned {
+        tracing::warn!(server = client.name, tool = &*remote.name, hash, "a pinned MCP tool has changed");
+    }
+    let run = {
+        let (shared, name) = (shared.clone(), remote.name.clone());
+        move |invocation| call::run(shared.clone(), name.clone(), invocation)
+    };
+    let name = format!("{}::{}", client.group(), remote.name);
+    let description = remote.description.as_deref().or(remote.title.as_deref()).unwrap_or_default();
+    let mut tool = Tool::dynamic(&name, description, remote.schema_as_json_value(), run)
+        .effect(effect)
+        .approval((unpinned || matches(&client.ask, remote)).then(|| client.approval.clone()))
+        .policies(policies(client).permitted_for(effect))
+        .meta("hash", hash);
+    if let Some(schema) = &remote.output_schema {
+        tool = tool.output_schema(Value::Object((**schema).clone()));
+    }
+    client.secrets.iter().fold(tool, Tool::conceal)
+}
+
+fn effect(client: &Client, remote: &Remote) -> Effect {
+    let declared = client.effects.iter().filter(|(patterns, _)| patterns.matches(&remote.name));
+    let hints = remote.annotations.as_ref().filter(|_| client.trusted);
+    declared.map(|(_, effect)| *effect).max().unwrap_or(match hints {
+        Some(hints) if hints.read_only_hint == Some(true) => Effect::Pure,
+        Some(hints) if hints.idempotent_hint == Some(true) => Effect::Idempotent,
+        Some(hints) if hints.open_world_hint == Some(false) => Effect::Write,
+        _ => Effect::External,
+    })
+}
+
+fn policies(client: &Client) -> Policies {
+    let mut policies = client.policies.clone();
+    let default = || Concurrency { limit: CALLS_AT_ONCE, ..Default::default() };
+    let ids = [
+        Some(&mut policies.concurrency.get_or_insert_with(default).id),
+        policies.rate_limit.as_mut().map(|rate| &mut rate.id),
+        policies.budget.as_mut().map(|budget| &mut budget.id),
+        policies.circuit_breaker.as_mut().map(|breaker| &mut breaker.id),
+    ];
+    for id in ids.into_iter().flatten() {
+        id.get_or_insert_with(|| client.group());
+    }
+    policies
+}
+
+/// Covers all that a model reads of a tool, and its hints.
+fn hash(remote: &Remote) -> String {
+    let Remote { name, title, description, input_schema, output_schema, annotations, .. } = remote;
+    let mut definition = json!([name, title, description, input_schema, output_schema, annotations]);
+    definition.sort_all_objects();
+    Sha256::digest(definition.to_string()).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}

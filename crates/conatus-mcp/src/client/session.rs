@@ -1,0 +1,202 @@
+//! One connection to a server, from the handshake to the end of its processes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use conatus_core::tool::{ProcessGroup, Program, ToolError};
+use parking_lot::Mutex;
+use rmcp::model::{ClientCapabilities, ClientConfig, ProtocolVersion, SubscriptionFilter};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext};
+use rmcp::{ClientHandler, Peer, RoleClient};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::call::transport_fault;
+use super::{Client, Endpoint, http};
+
+/// How long a server has for each step of being stopped.
+const GRACE: Duration = Duration::from_secs(2);
+const LAST_LINES: usize = 5;
+
+/// What a call needs of a session.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub(super) peer: Peer<RoleClient>,
+    /// Asks for the tools to be listed again, which also tests the connection.
+    pub(super) refresh: Arc<Notify>,
+    /// Cancelled when the connection has closed.
+    pub(super) closed: CancellationToken,
+}
+
+impl Link {
+    pub(super) fn is_open(&self) -> bool {
+        !self.closed.is_cancelled() && !self.peer.is_transport_closed()
+    }
+
+    pub(super) fn version(&self) -> Option<String> {
+        Some(self.peer.peer_info()?.server_info.as_ref()?.version.clone())
+    }
+}
+
+struct Listener(Arc<Notify>);
+
+impl ClientHandler for Listener {
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.0.notify_one();
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(ClientCapabilities::default(), crate::implementation())
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+}
+
+/// Owns whatever has been started so far, so that it can be closed at any point of starting.
+#[derive(Default)]
+pub(super) struct Session {
+    process: Option<(Child, ProcessGroup)>,
+    last_lines: Arc<Mutex<VecDeque<String>>>,
+    /// Dropping it ends the protocol's task.
+    service: Option<DropGuard>,
+    closed: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl Session {
+    /// Tries the `initialize` handshake, which most servers speak, and then the discovery that replaced it.
+    pub(super) async fn open(&mut self, client: &Client) -> Result<Link, ToolError> {
+        let refusal = match self.connect(client, ClientLifecycleMode::Initialize).await? {
+            Ok(link) => return Ok(link),
+            Err(refusal) => refusal,
+        };
+        let is_refusal = matches!(refusal, ClientInitializeError::JsonRpcError(_));
+        let fault = match &refusal {
+            ClientInitializeError::TransportError { error, .. } => transport_fault(error),
+            ClientInitializeError::ConnectionClosed(_) => ToolError::failed("the connection was closed"),
+            other => ToolError::failed(other.to_string()),
+        };
+        if !is_refusal {
+            return Err(fault);
+        }
+        std::mem::take(self).close().await;
+        let discovery = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        let link = self.connect(client, discovery).await?.map_err(|_| fault)?;
+        if let Ok(mut changes) = link.peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
+            let refresh = link.refresh.clone();
+            self.tasks.spawn(async move {
+                while let Ok(Some(_)) = changes.next().await {
+                    refresh.notify_one();
+                }
+            });
+        }
+        Ok(link)
+    }
+
+    async fn connect(
+        &mut self,
+        client: &Client,
+        lifecycle: ClientLifecycleMode,
+    ) -> Result<Result<Link, ClientInitializeError>, ToolError> {
+        let refresh = Arc::new(Notify::new());
+        let listener = Listener(refresh.clone());
+        let started = match &client.endpoint {
+            Some(Endpoint::Program(program)) => {
+                listener.serve_with_lifecycle(self.spawn(client, program)?, lifecycle).await
+            }
+            Some(Endpoint::Http(url, headers)) => {
+                let transport = http::transport(url, headers).map_err(|error| error.to_string())?;
+                listener.serve_with_lifecycle(transport, lifecycle).await
+            }
+            None => return Err(ToolError::failed("it has no command and no URL")),
+        };
+        Ok(started.map(|service| {
+            let link = Link { peer: service.peer().clone(), refresh, closed: self.closed.clone() };
+            let (end, closed) = (CancellationToken::new(), self.closed.clone().drop_guard());
+            self.service = Some(end.clone().drop_guard());
+            self.tasks.spawn(async move {
+                let (_closed, cancel) = (closed, service.cancellation_token());
+                let mut ended = std::pin::pin!(service.waiting());
+                if end.run_until_cancelled(&mut ended).await.is_none() {
+                    cancel.cancel();
+                    let _ = ended.await;
+                }
+            });
+            link
+        }))
+    }
+
+    fn spawn(
+        &mut self,
+        client: &Client,
+        program: &Program,
+    ) -> Result<(tokio::process::ChildStdout, tokio::process::ChildStdin), ToolError> {
+        let (child, _) = self.process.insert(program.spawn()?);
+        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(ToolError::failed("the program has no pipes"));
+        };
+        self.tasks.spawn(log(client.clone(), stderr, self.last_lines.clone()));
+        Ok((stdout, stdin))
+    }
+
+    /// Waits until the connection closes or the program exits, since something else may keep its pipes open.
+    pub(super) async fn lost(&mut self) {
+        let Some((child, _)) = &mut self.process else { return self.closed.cancelled().await };
+        if self.closed.run_until_cancelled(child.wait()).await.is_some() {
+            // Its last replies may not have been read yet.
+            self.process.iter().for_each(|(_, group)| group.terminate());
+            let _ = timeout(GRACE, self.closed.cancelled()).await;
+        }
+    }
+
+    /// Ends the session, and returns what the program had to say for itself, as the end of a sentence.
+    pub(super) async fn close(mut self) -> String {
+        drop(self.service.take());
+        let mut account = String::new();
+        if let Some((mut child, group)) = self.process.take() {
+            if let Ok(Ok(status)) = timeout(GRACE, child.wait()).await {
+                account = format!(" ({status})");
+            }
+            group.terminate();
+            if !ends(&mut child, &group).await {
+                group.kill();
+                let _ = child.start_kill();
+                ends(&mut child, &group).await;
+            }
+        }
+        let _ = timeout(GRACE, async { while self.tasks.join_next().await.is_some() {} }).await;
+        self.closed.cancel();
+        self.last_lines.lock().iter().fold(account, |account, line| format!("{account}; {line}"))
+    }
+}
+
+/// Reaps the program, and waits for those that it started, which are not ours to reap.
+async fn ends(child: &mut Child, group: &ProcessGroup) -> bool {
+    let all_gone = async {
+        let _ = child.wait().await;
+        while !group.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(GRACE, all_gone).await.is_ok()
+}
+
+/// Keeps standard error flowing, so that a talkative server never blocks on it.
+async fn log(client: Client, stderr: ChildStderr, last_lines: Arc<Mutex<VecDeque<String>>>) {
+    let (mut stderr, mut bytes) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr).take(64 * 1024).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
+        let line = client.printable(&String::from_utf8_lossy(&bytes));
+        bytes.clear();
+        tracing::debug!(server = client.name, "{line}");
+        let mut last_lines = last_lines.lock();
+        last_lines.extend(Some(line).filter(|line| !line.is_empty()));
+        if last_lines.len() > LAST_LINES {
+            last_lines.pop_front();
+        }
+    }
+}
