@@ -4,6 +4,8 @@
 mod manual;
 
 pub use conatus_core::*;
+#[cfg(feature = "mcp")]
+pub use conatus_mcp as mcp;
 #[cfg(feature = "models")]
 pub use conatus_models as models;
 #[cfg(feature = "sqlite")]

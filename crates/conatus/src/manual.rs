@@ -8,5 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    mcp: "docs/mcp.md",
     models: "docs/models.md",
+    tools: "docs/tools.md",
 }
