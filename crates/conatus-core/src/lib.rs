@@ -6,6 +6,7 @@ pub mod engine;
 pub mod event;
 pub mod model;
 pub mod policy;
+pub mod society;
 pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -30,7 +30,7 @@ pub struct HostBuilder {
     pub(super) engines: Vec<(String, Box<dyn Engine>)>,
     pub(super) runners: Vec<(EngineId, Box<dyn DynRunner>)>,
     pub(super) services: Vec<Box<dyn DynService>>,
-    pub(super) capabilities: Capabilities,
+    pub(crate) capabilities: Capabilities,
     pub(super) metrics: Vec<(String, MetricsProvider)>,
     pub(super) tools: Tools,
     pub(super) tool_errors: Vec<SetupError>,

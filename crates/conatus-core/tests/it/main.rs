@@ -3,6 +3,11 @@
 mod model_chat;
 mod model_fit;
 mod model_scripts;
+mod society_blackboard;
+mod society_contracts;
+mod society_directory;
+mod society_support;
+mod society_watching;
 mod turns;
 mod tool_arguments;
 mod tool_calls;

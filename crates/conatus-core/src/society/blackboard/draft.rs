@@ -1,0 +1,184 @@
+//! One change to one fact, and the batch that makes it together with its notices.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::watch::{self, Origin, Watchers};
+use super::{Change, ChangeKind, Fact, Lease, Version};
+use crate::society::access::{Scope, call_off, send_at};
+use crate::society::roster::NOTICES;
+use crate::society::{fold, invalid};
+use crate::store::{Batch, Table, decode, encode};
+use crate::{Address, Percept, Result};
+
+/// Rows by folded key.
+pub(super) const FACTS: Table = Table("blackboard");
+
+/// Each watcher gets a copy of what is posted.
+const MOST_NOTICE_BYTES: usize = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Row {
+    fact: Fact,
+    /// How many timers were set to tell watchers that the lease has expired.
+    alarms: usize,
+}
+
+impl Row {
+    pub(super) fn at(mut self, now: Timestamp) -> Fact {
+        self.fact.lease.take_if(|lease| lease.until <= now);
+        self.fact
+    }
+}
+
+pub(in crate::society) struct Draft {
+    pub(in crate::society) scope: Scope,
+    /// For whatever must commit with the change.
+    pub(in crate::society) batch: Batch,
+    key: String,
+    stored: Option<String>,
+    /// The stored lease, lapsed or not, and its alarms.
+    alarms: Option<(Lease, usize)>,
+    fact: Option<Fact>,
+    changed: bool,
+    notice: Option<Change>,
+}
+
+impl Draft {
+    pub(super) async fn open(scope: Scope, key: &str) -> Result<Self> {
+        let stored = scope.records.store().get(FACTS, &fold(key)).await?;
+        let row = stored.as_deref().map(decode::<Row>).transpose()?;
+        let alarms = row.as_ref().and_then(|row| Some((row.fact.lease.clone()?, row.alarms)));
+        let fact = row.map(|row| row.at(scope.records.clock().now()));
+        Ok(Self { scope, batch: Batch::default(), key: key.into(), stored, alarms, fact, changed: false, notice: None })
+    }
+
+    pub(in crate::society) fn fact(&self) -> Option<&Fact> {
+        self.fact.as_ref()
+    }
+
+    pub(super) fn is_held_under(&self, lease: &Lease) -> bool {
+        self.lease().is_some_and(|held| held.id == lease.id)
+    }
+
+    pub(in crate::society) fn post(&mut self, value: Value) -> Version {
+        let version = Version(self.scope.records.new_id());
+        self.fact = Some(Fact {
+            key: self.key.clone(),
+            value: value.clone(),
+            version: version.clone(),
+            author: self.scope.actor.clone(),
+            posted_at: self.scope.records.clock().now(),
+            lease: self.lease().cloned(),
+        });
+        self.announce(ChangeKind::Posted, value);
+        version
+    }
+
+    pub(in crate::society) fn remove(&mut self) -> bool {
+        self.announce(ChangeKind::Removed, Value::Null);
+        self.fact.take().is_some()
+    }
+
+    pub(super) fn claim(&mut self, time: Duration) -> Option<Lease> {
+        let Scope { records, actor, .. } = &self.scope;
+        let fact = self.fact.as_mut().filter(|fact| fact.lease.is_none())?;
+        let (key, version, until) = (fact.key.clone(), fact.version.clone(), records.clock().after(time));
+        fact.lease = Some(Lease { key, holder: actor.clone(), until, version, id: records.new_id() });
+        self.changed = true;
+        fact.lease.clone()
+    }
+
+    pub(super) fn renew(&mut self, time: Duration) -> Option<Lease> {
+        let lease = self.fact.as_mut()?.lease.as_mut()?;
+        lease.until = self.scope.records.clock().after(time);
+        self.changed = true;
+        Some(lease.clone())
+    }
+
+    pub(super) fn release(&mut self) {
+        if let Some(fact) = &mut self.fact {
+            fact.lease = None;
+        }
+        self.announce(ChangeKind::Released, Value::Null);
+    }
+
+    /// The batch. It is empty if nothing has changed.
+    pub(super) async fn close(mut self) -> Result<Batch> {
+        if !self.changed {
+            return Ok(self.batch);
+        }
+        let (key, lease) = (fold(&self.key), self.lease().cloned());
+        let kept = self.alarms.take_if(|(before, _)| Some(&*before) == lease.as_ref()).map(|(_, alarms)| alarms);
+        if let Some((before, alarms)) = &self.alarms {
+            (0..*alarms).for_each(|nth| call_off(before.until, &alarm_id(before, nth), &mut self.batch));
+        }
+        let watchers = watch::watchers(&self.scope, &key, &mut self.batch).await?;
+        if let Some(change) = self.notice.take() {
+            self.notify(&watchers, change)?;
+        }
+        let alarms = match (kept, lease) {
+            (None, Some(lease)) => self.set_alarms(watchers, &lease)?,
+            (kept, _) => kept.unwrap_or(0),
+        };
+        self.batch.expect(FACTS, &key, self.stored);
+        match self.fact {
+            Some(fact) => self.batch.put(FACTS, key, encode(&Row { fact, alarms })?),
+            None => self.batch.delete(FACTS, key),
+        };
+        Ok(self.batch)
+    }
+
+    fn lease(&self) -> Option<&Lease> {
+        self.fact.as_ref()?.lease.as_ref()
+    }
+
+    fn announce(&mut self, kind: ChangeKind, value: Value) {
+        let Some(Fact { key, version, .. }) = &self.fact else { return };
+        let by = self.scope.actor.clone();
+        self.notice = Some(Change { kind, key: key.clone(), version: version.clone(), by, value });
+        self.changed = true;
+    }
+
+    fn notify(&mut self, watchers: &Watchers, change: Change) -> Result {
+        if watchers.len() > 1 && watchers.len() * change.value.to_string().len() > MOST_NOTICE_BYTES {
+            let problem = format!("the value is too large for its {} watchers: their copies", watchers.len());
+            return Err(invalid(problem + " may take 64 MiB together"));
+        }
+        let (notice, scope) = (notice(change), &self.scope);
+        // An agent that answers a notice with a write would otherwise never rest. Nor would an assistant whose every
+        // write began a conversation about that key.
+        let is_own = |watcher: &Address, origin: Origin| {
+            scope.actor.as_ref().is_some_and(|actor| {
+                actor == watcher
+                    || (origin == Origin::Declared
+                        && actor.agent() == watcher.agent()
+                        && scope.roster.is_assistant(actor))
+            })
+        };
+        let mut others = watchers.iter().filter(|(watcher, origin)| !is_own(watcher, **origin));
+        others.try_for_each(|(watcher, _)| scope.send(watcher.clone(), notice.clone(), &mut self.batch))
+    }
+
+    fn set_alarms(&mut self, watchers: Watchers, lease: &Lease) -> Result<usize> {
+        let Lease { key, holder: by, version, .. } = lease.clone();
+        let notice = notice(Change { kind: ChangeKind::Expired, key, version, by, value: Value::Null });
+        let alarms = watchers.len();
+        for (nth, watcher) in watchers.into_keys().enumerate() {
+            send_at(lease.until, &alarm_id(lease, nth), watcher, notice.clone(), &mut self.batch)?;
+        }
+        Ok(alarms)
+    }
+}
+
+fn alarm_id(lease: &Lease, nth: usize) -> String {
+    format!("{}-{nth}", lease.id)
+}
+
+fn notice(change: Change) -> Percept {
+    let key = fold(&change.key);
+    Percept::new(format!("{NOTICES}{}", change.key), change).with_key(key)
+}

@@ -1,0 +1,241 @@
+//! Contract Net: a manager calls for bids, the best bidder is awarded the task, and the result comes back as a percept.
+//!
+//! An open contract is one fact on the blackboard. Whoever acts on it changes that fact, and stores the percepts that
+//! follow in the same batch. So no handler waits, and a crash leaves no contract half moved.
+
+mod contractor;
+mod state;
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+pub use contractor::{Contracting, Contractor};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use state::{Contract, Event, Next};
+
+use super::access::{call_off, send_at};
+use super::blackboard::{Draft, bounded, typed};
+use super::directory::Label;
+use super::{Society, invalid, off};
+use crate::{Address, Agent, Context, Error, HostBuilder, Kind, Percept, Result};
+
+/// The prefix of the keys of open contracts.
+pub(super) const CONTRACTS: &str = "contracts/";
+
+const CALL: &str = "contract/call";
+const AWARD: &str = "contract/award";
+const TIMEKEEPER: &str = "contract-net";
+const MOST_INVITED: usize = 1000;
+
+/// A call for bids: who is invited, and how long they have. See [`Context::call_for_bids`].
+#[derive(Clone, Debug, Serialize)]
+#[must_use]
+pub struct Call {
+    audience: Label,
+    bids_within: Duration,
+    result_within: Duration,
+}
+
+impl Call {
+    /// Invites the agents that have this role in the directory.
+    pub fn to_role(role: &str) -> Self {
+        Self::to(Label::role(role))
+    }
+
+    /// Invites the agents that have this skill in the directory.
+    pub fn to_skill(skill: &str) -> Self {
+        Self::to(Label::skill(skill))
+    }
+
+    /// Sets when the bidding closes if some have not answered: by default after 10 seconds.
+    pub fn bids_within(self, bids_within: Duration) -> Self {
+        Self { bids_within, ..self }
+    }
+
+    /// Sets how long a winner has before the task goes to the next best: by default 10 minutes.
+    pub fn result_within(self, result_within: Duration) -> Self {
+        Self { result_within, ..self }
+    }
+
+    fn to(audience: Label) -> Self {
+        Self { audience, bids_within: Duration::from_secs(10), result_within: Duration::from_secs(600) }
+    }
+}
+
+/// How a contract ended. Its manager gets exactly one, on the topic [`Settlement::TOPIC`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Settlement {
+    /// The id that [`Context::call_for_bids`] returned.
+    pub contract: String,
+    /// The task.
+    pub task: Value,
+    /// What came of it.
+    pub outcome: Outcome,
+    /// The winners that did not deliver, in order.
+    pub breaches: Vec<Breach>,
+}
+
+impl Settlement {
+    /// The topic of the percept that carries a settlement.
+    pub const TOPIC: &str = "contract/settled";
+
+    /// The result as a `T`, if the task was done.
+    pub fn result<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let Outcome::Done { result, .. } = &self.outcome else { return Ok(None) };
+        typed(&key_of(&self.contract), result).map(Some)
+    }
+}
+
+/// What came of a contract.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The task was done.
+    Done {
+        /// By whom, and at what cost.
+        bid: Bid,
+        /// What the contractor reported.
+        result: Value,
+    },
+    /// Nobody was invited, or all refused or were silent.
+    NoBids,
+    /// Every bidder was awarded the task in turn, and none delivered.
+    AllFailed,
+}
+
+/// An offer to do a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bid {
+    /// Who made it.
+    pub contractor: Address,
+    /// The lowest wins, and among equals the earliest.
+    pub cost: f64,
+}
+
+/// A winner that failed, or did not report in time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Breach {
+    /// Its bid.
+    pub bid: Bid,
+    /// What went wrong.
+    pub reason: String,
+}
+
+impl HostBuilder {
+    /// Adds the [society](Self::society), and the agent `contract-net`, which keeps the deadlines of contracts.
+    pub fn contract_net(&mut self) -> &mut Self {
+        if !self.society().0.contract_net.swap(true, Ordering::Relaxed) {
+            self.agent(TIMEKEEPER, || Timekeeper).description("Keeps the deadlines of contracts.");
+        }
+        self
+    }
+}
+
+impl Context {
+    /// Offers `task` to the [contractors](Contractor) that `call` invites, and returns the contract's id at once.
+    ///
+    /// This instance later gets a [`Settlement`]. It is not invited itself, and neither are assistants. The call is a
+    /// step, and the host needs [`HostBuilder::contract_net`].
+    pub async fn call_for_bids(&mut self, call: Call, task: impl Serialize) -> Result<String> {
+        if !self.capability::<Society>().is_some_and(|society| society.0.contract_net.load(Ordering::Relaxed)) {
+            return Err(off("contract_net"));
+        }
+        if call.bids_within.is_zero() || call.result_within.is_zero() {
+            return Err(invalid("a call must leave some time for bids and for the result"));
+        }
+        let (task, manager, records) = (bounded(task)?, self.address().clone(), self.records().clone());
+        let audience = self.directory().with(&call.audience).await?;
+        if audience.len() > MOST_INVITED {
+            return Err(invalid(format!("a call invites at most 1,000 contractors, and {} fit", audience.len())));
+        }
+        let id = self.step("contract.id", (), async move { Ok(records.new_id()) }).await?;
+        let open = |draft: &mut Draft| {
+            let can_bid = |address: &Address| *address != manager && !draft.scope.roster.is_assistant(address);
+            let contract = Contract {
+                manager: manager.clone(),
+                task: task.clone(),
+                result_within: call.result_within,
+                invited: audience.iter().map(|entry| entry.address.clone()).filter(can_bid).collect(),
+                bids: Vec::new(),
+                awarded: None,
+                breaches: Vec::new(),
+                round: 0,
+                deadline: draft.scope.records.clock().after(call.bids_within),
+            };
+            if contract.invited.is_empty() {
+                return settle(draft, &id, contract, Outcome::NoBids);
+            }
+            for contractor in &contract.invited {
+                draft.scope.send(contractor.clone(), about(&id, CALL, id.clone()), &mut draft.batch)?;
+            }
+            begin_round(draft, &id, &contract)
+        };
+        self.blackboard().edit_any("contract.call", &key_of(&id), json!([call, task]), open).await?;
+        Ok(id)
+    }
+}
+
+struct Timekeeper;
+
+impl Agent for Timekeeper {
+    async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
+        let (id, round): (String, u32) = percept.payload().map_err(|error| Error::from(error).permanent())?;
+        advance(cx, &id, Event::RoundEnded(round)).await
+    }
+}
+
+/// Applies an event to a contract, if that is still open, and carries out what follows.
+async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
+    let apply = |draft: &mut Draft| {
+        let Some(mut contract) = draft.fact().map(|fact| fact.read::<Contract>()).transpose()? else { return Ok(()) };
+        let (due, timer) = (contract.deadline, timer_id(id, &contract));
+        match contract.apply(event.clone()) {
+            Next::Ignore => Ok(()),
+            Next::Wait => save(draft, &contract),
+            Next::Award(winner) => {
+                call_off(due, &timer, &mut draft.batch);
+                contract.deadline = draft.scope.records.clock().after(contract.result_within);
+                draft.scope.send(winner, about(id, AWARD, id.to_owned()).with_kind(Kind::Job), &mut draft.batch)?;
+                begin_round(draft, id, &contract)
+            }
+            Next::Settle(outcome) => {
+                call_off(due, &timer, &mut draft.batch);
+                settle(draft, id, contract, outcome)
+            }
+        }
+    };
+    cx.blackboard().edit_any("contract.advance", &key_of(id), json!(event), apply).await
+}
+
+fn begin_round(draft: &mut Draft, id: &str, contract: &Contract) -> Result {
+    let end = about(id, "contract/deadline", (id.to_owned(), contract.round));
+    send_at(contract.deadline, &timer_id(id, contract), Address::new(TIMEKEEPER), end, &mut draft.batch)?;
+    save(draft, contract)
+}
+
+fn save(draft: &mut Draft, contract: &Contract) -> Result {
+    draft.post(serde_json::to_value(contract)?);
+    Ok(())
+}
+
+fn settle(draft: &mut Draft, id: &str, contract: Contract, outcome: Outcome) -> Result {
+    let Contract { manager, task, breaches, .. } = contract;
+    draft.remove();
+    let settlement = Settlement { contract: id.into(), task, outcome, breaches };
+    draft.scope.send(manager, about(id, Settlement::TOPIC, settlement), &mut draft.batch)
+}
+
+fn about(id: &str, topic: &'static str, payload: impl Serialize + Send + Sync + 'static) -> Percept {
+    Percept::new(topic, payload).with_correlation(id)
+}
+
+fn key_of(id: &str) -> String {
+    format!("{CONTRACTS}{id}")
+}
+
+fn timer_id(id: &str, contract: &Contract) -> String {
+    format!("{id}-{}", contract.round)
+}

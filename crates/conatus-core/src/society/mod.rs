@@ -1,0 +1,174 @@
+//! How agents find each other and work together: a [`Directory`], a [`Blackboard`], and Contract Net on top of them.
+//!
+//! Society is a [`Capability`], switched on with [`HostBuilder::society`]. Its state is rows in the host's store, and
+//! the kernel knows nothing of it.
+//!
+//! ```
+//! use conatus_core::{Host, Result};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result {
+//! let mut host = Host::builder();
+//! host.society();
+//! let host = host.start().await?;
+//! host.blackboard().post("Weather", "rain").await?;
+//! assert_eq!(host.blackboard().read::<String>("weather").await?.as_deref(), Some("rain"));
+//! # Ok(()) }
+//! ```
+
+mod access;
+mod blackboard;
+mod contract;
+mod directory;
+mod roster;
+mod tools;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use access::Access;
+pub use blackboard::{Blackboard, Change, ChangeKind, Fact, Lease, Version};
+pub use contract::{Bid, Breach, Call, Contracting, Contractor, Outcome, Settlement};
+pub use directory::{Directory, Entry};
+use parking_lot::RwLock;
+use roster::Roster;
+
+use crate::{Capability, Context, Error, Host, HostBuilder, Records, Result, Service};
+
+/// Writers of one key take turns. Without that, each of them would try again after every other one's commit.
+const TURNSTILES: usize = 256;
+
+/// The capability behind [`Context::blackboard`] and [`Context::directory`]. Clones share it.
+#[derive(Clone)]
+pub struct Society(Arc<Inner>);
+
+struct Inner {
+    roster: OnceLock<Arc<Roster>>,
+    /// For tools, which have neither a context nor a host. They may outlive the host, and its store must not.
+    records: RwLock<Option<Records>>,
+    turnstiles: [tokio::sync::Mutex<()>; TURNSTILES],
+    contract_net: AtomicBool,
+}
+
+/// A request that the society refuses, and would refuse again. An [`Error`] that holds one is permanent.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SocietyError {
+    /// The host was built without this method of [`HostBuilder`].
+    #[error("this host was built without `HostBuilder::{0}`")]
+    Off(&'static str),
+    /// The request is past a limit, or of the wrong shape.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Capability for Society {}
+
+impl Society {
+    fn new() -> Self {
+        Self(Arc::new(Inner {
+            roster: OnceLock::new(),
+            records: RwLock::new(None),
+            turnstiles: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
+            contract_net: AtomicBool::new(false),
+        }))
+    }
+
+    fn enrol(&self, host: &Host) {
+        self.0.roster.get_or_init(|| Arc::new(Roster::of(host)));
+    }
+
+    fn turnstile(&self, key: &str) -> &tokio::sync::Mutex<()> {
+        let mut hasher = DefaultHasher::new();
+        key.hash(&mut hasher);
+        &self.0.turnstiles[hasher.finish() as usize % TURNSTILES]
+    }
+}
+
+impl std::fmt::Debug for Society {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Society").finish_non_exhaustive()
+    }
+}
+
+/// Fills the directory before any agent runs.
+struct Founder(Society);
+
+impl Service for Founder {
+    const SUPPORTS_AGENTS: bool = true;
+
+    async fn start(&mut self, host: &Host) -> Result {
+        self.0.enrol(host);
+        directory::fill(host.records(), host.agents()).await?;
+        *self.0.0.records.write() = Some(host.records().clone());
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> Result {
+        *self.0.0.records.write() = None;
+        Ok(())
+    }
+}
+
+impl HostBuilder {
+    /// Adds the directory and the blackboard. Each call returns the same society, which has [tools](Society::tools).
+    pub fn society(&mut self) -> Society {
+        if let Some(society) = self.capabilities.get::<Society>() {
+            return Society::clone(&society);
+        }
+        let society = Society::new();
+        self.capability(society.clone()).service(Founder(society.clone()));
+        society
+    }
+}
+
+impl Context {
+    /// The blackboard. Each operation is a recorded [step](Self::step), made in this instance's name.
+    pub fn blackboard(&mut self) -> Blackboard<'_> {
+        Blackboard(Access::handler(self))
+    }
+
+    /// The directory. Each operation is a recorded [step](Self::step).
+    pub fn directory(&mut self) -> Directory<'_> {
+        Directory(Access::handler(self))
+    }
+}
+
+impl Host {
+    /// The blackboard. Its operations fail unless the host has the [`Society`] capability.
+    pub fn blackboard(&self) -> Blackboard<'static> {
+        Blackboard(Access::host(self))
+    }
+
+    /// The directory. Its operations fail unless the host has the [`Society`] capability.
+    pub fn directory(&self) -> Directory<'static> {
+        Directory(Access::host(self))
+    }
+}
+
+fn invalid(problem: impl Into<String>) -> Error {
+    Error::from(SocietyError::Invalid(problem.into())).permanent()
+}
+
+fn off(switch: &'static str) -> Error {
+    Error::from(SocietyError::Off(switch)).permanent()
+}
+
+/// The form in which texts that ignore case are compared. It goes letter by letter, so that a prefix stays a prefix.
+fn fold(text: &str) -> String {
+    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
+/// Checks a key, pattern, role or skill, and returns it [folded](fold).
+fn label(what: &str, text: &str) -> Result<String> {
+    const LONGEST: usize = 512;
+    if text.trim().is_empty() {
+        return Err(invalid(format!("a {what} cannot be blank")));
+    }
+    let folded = Some(text).filter(|text| text.len() <= LONGEST).map(fold).filter(|folded| folded.len() <= LONGEST);
+    let folded = folded.ok_or_else(|| invalid(format!("a {what} is at most {LONGEST} bytes")))?;
+    if text.contains(char::is_control) {
+        return Err(invalid(format!("the {what} {text:?} has a control character")));
+    }
+    Ok(folded)
+}
