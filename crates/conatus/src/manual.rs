@@ -10,5 +10,6 @@ macro_rules! pages {
 pages! {
     mcp: "docs/mcp.md",
     models: "docs/models.md",
+    society: "docs/society.md",
     tools: "docs/tools.md",
 }

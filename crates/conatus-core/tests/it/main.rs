@@ -7,6 +7,7 @@ mod society_blackboard;
 mod society_contracts;
 mod society_directory;
 mod society_support;
+mod society_tools;
 mod society_watching;
 mod turns;
 mod tool_arguments;
