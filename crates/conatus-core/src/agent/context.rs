@@ -105,6 +105,11 @@ impl Context {
         self.memo.as_ref().is_some_and(|memo| memo.stored.is_some())
     }
 
+    /// Whether what this handler sends must outlive the process.
+    pub(super) fn sends_are_stored(&self) -> bool {
+        self.is_stored() && self.records().is_lasting()
+    }
+
     pub(crate) fn has_steps(&self) -> bool {
         self.memo.as_ref().is_some_and(|memo| memo.has_steps())
     }
@@ -140,6 +145,8 @@ impl Context {
             if memo.has_rows() {
                 batch.delete_prefix(STEPS, format!("{}/", memo.id));
             }
+        }
+        if self.sends_are_stored() {
             self.outbox.iter_mut().try_for_each(|outgoing| outgoing.write(&self.kernel, &mut batch))?;
         }
         self.records().commit(batch).await

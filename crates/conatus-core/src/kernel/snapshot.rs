@@ -155,7 +155,7 @@ impl Kernel {
         let mut all = AgentSnapshot {
             id: agent.definition.name.to_string(),
             keyed,
-            instances: if keyed { instances.len() } else { 1 },
+            instances: usize::from(!keyed),
             total_handled: outcomes.succeeded,
             rejected: outcomes.rejected + outcomes.shed,
             outcomes,
@@ -165,6 +165,9 @@ impl Kernel {
         for instance in &instances {
             let state = instance.lock();
             let (load, is_running) = (state.load(now), state.status == Status::Running);
+            // A handle to a keyed agent's bare name is no instance until it is used.
+            let used = is_running || load.queue_length > 0 || state.mind.agent.is_some();
+            all.instances += usize::from(keyed && (used || instance.address.key.is_some()));
             all.running += usize::from(is_running);
             all.queue_length += load.queue_length;
             all.queue_growth_rate += load.queue_growth_rate;

@@ -34,7 +34,7 @@ pub(super) fn smooth(previous: f64, amount: f64, span: u64) -> f64 {
 }
 
 /// One instance's recent work. Handling an item only adds to the window; reading changes nothing.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Stats {
     /// When the window began. The last item ended less than [`WINDOW`] after that.
     pub(super) since: u64,
@@ -54,24 +54,34 @@ impl Stats {
     pub(super) fn add(&mut self, items: u32, busy: u64, queue: usize, now: u64) {
         let each = busy as f32 / (1e6 * items.max(1) as f32);
         self.average_ms = if self.average_ms == 0.0 { each } else { 0.8 * self.average_ms + 0.2 * each };
+        self.close_window(queue, now.saturating_sub(busy));
         self.busy += busy;
-        if now.saturating_sub(self.since) >= WINDOW {
-            let load = self.load(0, queue, now);
-            self.utilization = load.utilization_percent as f32;
-            self.growth = load.queue_growth_rate as f32;
-            (self.since, self.busy, self.queue_then) = (now, 0, queue as u32);
-        }
+        self.close_window(queue, now);
     }
 
     /// The load `now`, with `running` nanoseconds of a handler that has not ended.
-    pub(super) fn load(&self, running: u64, queue: usize, now: u64) -> AgentLoad {
+    pub(super) fn load(mut self, running: u64, queue: usize, now: u64) -> AgentLoad {
+        if running > 0 {
+            self.close_window(self.queue_then as usize, now.saturating_sub(running));
+            self.busy += running;
+        }
         let span = now.saturating_sub(self.since);
-        let busy_percent_seconds = (self.busy + running).min(span) as f64 / 1e7;
+        let busy_percent_seconds = self.busy.min(span) as f64 / 1e7;
         AgentLoad {
             queue_length: queue,
             utilization_percent: smooth(self.utilization.into(), busy_percent_seconds, span),
             average_ms: self.average_ms.into(),
             queue_growth_rate: smooth(self.growth.into(), queue as f64 - f64::from(self.queue_then), span),
+        }
+    }
+
+    /// Folds the window into the smoothed figures if it is long enough, so that a long rest dilutes no new work.
+    #[inline]
+    fn close_window(&mut self, queue: usize, at: u64) {
+        if at.saturating_sub(self.since) >= WINDOW {
+            let load = self.load(0, queue, at);
+            (self.utilization, self.growth) = (load.utilization_percent as f32, load.queue_growth_rate as f32);
+            (self.since, self.busy, self.queue_then) = (at, 0, queue as u32);
         }
     }
 }

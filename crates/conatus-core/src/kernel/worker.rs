@@ -129,12 +129,12 @@ impl Kernel {
         let mut queue = self.run_queue.lock();
         if let Some(shift) = last {
             queue.running -= 1;
-            queue.handled += u64::from(shift.items);
             let span = shift.ended.saturating_sub(queue.since);
             if span >= super::stats::WINDOW {
                 queue.throughput = super::stats::smooth(queue.throughput, queue.handled as f64, span);
                 (queue.handled, queue.since) = (0, shift.ended);
             }
+            queue.handled += u64::from(shift.items);
             if let Some(instance) = shift.still_ready {
                 self.push(&mut queue, instance);
             }

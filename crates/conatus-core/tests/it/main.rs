@@ -1,5 +1,6 @@
 //! The core, through its public API.
 
+mod kernel;
 mod model_chat;
 mod model_fit;
 mod model_scripts;

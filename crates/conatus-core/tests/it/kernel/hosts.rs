@@ -1,0 +1,107 @@
+use conatus_core::engine::{Feed, Loop, Runner, Timer};
+use conatus_core::policy::Policies;
+use conatus_core::tool::Tool;
+use conatus_core::{Error, Host, Result, Service, StartError};
+use serde_json::json;
+
+use super::puppet::*;
+
+#[tokio::test]
+async fn every_mistake_in_the_wiring_is_reported_before_anything_starts() {
+    let foreign = Host::builder().engine("loop", Loop::default());
+    let (mut host, log) = stage();
+    let ours = host.engine("loop", Loop::default());
+    host.engine("loop", Loop::default());
+    host.workers(0).runner(foreign, Timer::every(ms(1))).service(Part::<false>("service", log.clone()));
+    host.tool(Tool::declared("broken", "", json!({"type": "nonsense"})));
+    host.agent("a", log.puppet()).attach(foreign).on(" ");
+    host.agent("two words", log.puppet())
+        .attach(ours)
+        .attach_with(ours, Policies::new().ordering(|_, _| std::cmp::Ordering::Equal));
+    let Err(StartError::Wiring(problems)) = host.start().await else { panic!("it started") };
+    assert!(problems[0].starts_with("`broken`"));
+    assert_eq!(
+        problems[1..],
+        [
+            "there must be at least one worker",
+            "a runner reports to an engine of another host",
+            "two engines are named `loop`",
+            "two agents are named `a`",
+            "`a` has a blank topic pattern",
+            "`a` is attached to an engine of another host",
+            "the agent name \"two words\" is not 1 to 64 letters, digits, `_` and `-`",
+            "`two words` is attached to one engine twice",
+            "`two words` has an ordering on an attachment: a mailbox has one, so set it on the agent",
+        ]
+    );
+    assert_eq!(log.text(), "");
+}
+
+struct Part<const SUPPORTS: bool>(&'static str, Log);
+
+impl<const SUPPORTS: bool> Service for Part<SUPPORTS> {
+    const SUPPORTS_AGENTS: bool = SUPPORTS;
+
+    async fn start(&mut self, host: &Host) -> Result {
+        pass(1).await;
+        self.1.add(format!("+{}", self.0));
+        match self.0 {
+            "refuses" => return Err(Error::msg("the port is in use")),
+            "panics" => panic!("it blew up"),
+            "fails" => host.fail(Error::msg("the socket closed")),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> Result {
+        self.1.add(format!("-{}", self.0));
+        if self.0 == "hangs" { std::future::pending().await } else { Ok(()) }
+    }
+}
+
+impl Runner for Part<false> {
+    async fn run(&mut self, feed: &Feed) -> Result {
+        self.1.add(format!("+{}", self.0));
+        feed.stopping().await;
+        self.1.add(format!("-{}", self.0));
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopping_reverses_the_start() {
+    let (host, a, log) = start(|host, log| {
+        let part = |name| Part::<false>(name, log.clone());
+        host.service(part("web")).service(part("hangs")).service(Part::<true>("tools", log.clone()));
+        let topics = host.topics();
+        host.runner(topics, part("r1")).runner(topics, part("r2"));
+    })
+    .await;
+    a.send(order("busy", [Do::Wait(31_000), Do::Send("a".into(), "drained".into(), vec![])])).await.unwrap();
+    pass(1).await;
+    host.stop().await;
+    assert_eq!(log.text(), "+tools +r1 +r2 +web +hangs busy -hangs -web -r2 -r1 drained -tools");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_start_undoes_what_it_started() {
+    for (name, why) in [("refuses", "the port is in use"), ("panics", "panicked: it blew up")] {
+        let (mut host, log) = stage();
+        let part = |name| Part::<false>(name, log.clone());
+        host.service(part("web")).service(part(name)).service(part("never"));
+        host.runner(host.topics(), part("runner"));
+        assert_eq!(host.start().await.unwrap_err().to_string(), format!("a service did not start: {why}"));
+        assert_eq!(log.text(), format!("+runner +web +{name} -web -runner"));
+        pass(1).await;
+        assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_error_ends_the_run() {
+    let (mut host, log) = stage();
+    host.service(Part::<false>("fails", log.clone()));
+    assert_eq!(host.run().await.unwrap_err().to_string(), "the socket closed");
+    assert_eq!(log.text(), "+fails -fails");
+}

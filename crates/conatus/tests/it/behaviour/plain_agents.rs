@@ -1,0 +1,340 @@
+use std::time::Duration;
+
+use conatus::store::{Scan, Store, Table};
+use conatus::tool::{ApprovalRule, Effect, Tool, ToolError};
+use conatus::{Agent, Context, Decision, DeliverError, Delivery, Error, Host, HostBuilder, Percept, Result};
+use serde_json::{Value, json};
+
+use super::{Disk, NewDisk, World, pass};
+
+super::on_every_store! {
+    what_was_acknowledged_is_handled_in_order_after_a_kill,
+    a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out,
+    a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect,
+    a_failing_percept_keeps_its_place_and_then_frees_its_key,
+    a_percept_that_kills_the_process_is_singled_out,
+    a_clean_stop_counts_as_no_crash,
+    an_approval_outlives_the_process_even_for_a_percept_in_memory,
+    a_denied_or_expired_call_never_runs,
+    a_full_disk_acknowledges_nothing_and_costs_no_attempt,
+    a_delayed_send_outlives_the_process,
+    knowledge_outlives_eviction_and_the_process,
+    work_for_an_agent_that_is_gone_is_kept,
+    what_cannot_be_read_back_is_refused,
+}
+
+/// Does what each word of the topic says.
+struct Clerk(World, Disk);
+
+impl Agent for Clerk {
+    async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
+        let Self(world, disk) = self;
+        for word in percept.topic().split(' ') {
+            match word {
+                "slow" => cx.sleep(Duration::from_secs(60)).await?,
+                "fail" if world.count("mended") == 0 => return Err(Error::msg("it broke")),
+                "kill" => {
+                    pass(3).await;
+                    disk.kill();
+                    std::future::pending().await
+                }
+                "count" => {
+                    let count = cx.knowledge().get_or_default::<u32>("count") + 1;
+                    cx.knowledge().set("count", count);
+                }
+                "forward" => cx.send("clerk", Percept::signal("count").with_key("other"))?,
+                "remind" => cx.send_after(Duration::from_secs(3600), "clerk", Percept::signal("reminded"))?,
+                "step" => {
+                    let effect = async {
+                        world.add("step");
+                        Ok(())
+                    };
+                    cx.step("step", (), effect).await?;
+                }
+                "lookup" | "charge" | "refund" => match cx.call_tool::<Value>(word, json!({"cents": "5"})).await {
+                    Err(error) if error.downcast_ref::<ToolError>().is_some() => world.add(format!("[{error}]")),
+                    other => drop(other?),
+                },
+                other => world.add(other),
+            }
+        }
+        let count = cx.knowledge().get_or_default::<u32>("count");
+        cx.reply(count);
+        Ok(())
+    }
+}
+
+async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
+    for (name, effect) in [("lookup", Effect::Idempotent), ("charge", Effect::Write), ("refund", Effect::External)] {
+        let (world, schema) = (world.clone(), json!({"type": "object", "properties": {"cents": {"type": "integer"}}}));
+        let tool = Tool::dynamic(name, "", schema, move |call| {
+            world.add(name);
+            if name == "lookup" {
+                world.add(format!("key={}", call.options.idempotency_key.unwrap()));
+            }
+            std::future::ready(Ok(Value::Null))
+        });
+        let rule = ApprovalRule { expires: Duration::from_secs(86_400), ..ApprovalRule::default() };
+        host.tool(tool.effect(effect).approval((name == "refund").then_some(rule)));
+    }
+    let (world, disk) = (world.clone(), disk.clone());
+    host.keyed("clerk", move |_| Clerk(world.clone(), disk.clone())).on("*");
+    host.start().await.unwrap()
+}
+
+/// One life of a host with a clerk.
+fn life<T>(disk: &Disk, world: &World, life: impl AsyncFnOnce(&Host) -> T) -> Option<T> {
+    disk.life(async |host| life(&start(host, world, disk).await).await)
+}
+
+async fn deliver(host: &Host, key: &str, topic: &'static str) {
+    assert_eq!(host.deliver(Percept::signal(topic).with_key(key)).await.unwrap(), Delivery::Stored(1));
+}
+
+async fn count(host: &Host, key: &str) -> u32 {
+    host.agent("clerk").unwrap().ask(Percept::signal("peek").with_key(key)).await.unwrap()
+}
+
+async fn dead(host: &Host) -> Vec<String> {
+    let letters = host.records().dead_letters(None, 100).await.unwrap().items;
+    letters.iter().map(|letter| format!("{} {}: {}", letter.to, letter.percept.topic(), letter.error)).collect()
+}
+
+async fn assert_nothing_is_left(disk: &Disk) {
+    for table in ["inbox", "runs", "steps", "timers", "pending_approvals"] {
+        assert_eq!(disk.scan(Table(table), Scan::prefix("")).await.unwrap(), [], "{table}");
+    }
+}
+
+fn what_was_acknowledged_is_handled_in_order_after_a_kill(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        for topic in ["step slow one", "two", "three"] {
+            deliver(host, "a", topic).await;
+        }
+        pass(1).await;
+        let urgent = Percept::signal("urgent").with_key("a").with_priority(1);
+        host.deliver(urgent).await.unwrap();
+    });
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "four").await;
+        pass(100).await;
+        assert_nothing_is_left(&disk).await;
+    });
+    assert_eq!(world.text(), "step one urgent two three four");
+}
+
+fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out(new: NewDisk<'_>) {
+    let (disk, world, percept) = (new(), World::default(), || Percept::signal("seen").with_id("delivery-1"));
+    life(&disk, &world, async |host| {
+        let (one, other) = tokio::join!(host.deliver(percept()), host.deliver(percept()));
+        assert_eq!((one.unwrap(), other.unwrap()), (Delivery::Stored(1), Delivery::Duplicate));
+    });
+    life(&disk, &world, async |host| {
+        assert_eq!(host.deliver(percept()).await.unwrap(), Delivery::Duplicate);
+        pass(7 * 86_400 + 3601).await;
+        assert_eq!((world.count("seen"), host.snapshot().duplicates), (1, 1));
+        assert_eq!(disk.scan(Table("seen"), Scan::prefix("")).await.unwrap(), []);
+        assert_eq!(host.deliver(percept()).await.unwrap(), Delivery::Stored(1));
+    });
+}
+
+fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect(new: NewDisk<'_>) {
+    let mut unknown_outcomes = 0;
+    for boundary in 0.. {
+        let (disk, world) = (new(), World::default());
+        let finish = async |host: &Host| {
+            // The sender repeats what it has not seen acknowledged.
+            let percept = Percept::signal("count step lookup charge refund forward remind").with_key("a").with_id("one");
+            host.deliver(percept).await.unwrap();
+            let mut unknown = 0;
+            for _ in 0..3 {
+                pass(3601).await;
+                for approval in host.records().pending_approvals(None, 10).await.unwrap().items {
+                    unknown += usize::from(approval.outcome_unknown);
+                    // The person looks at the world before deciding.
+                    let decision = if world.count(&approval.tool) == 0 { Decision::approve("ops") } else { Decision::deny("ops") };
+                    host.records().decide(&approval.id, decision).await.unwrap();
+                }
+            }
+            pass(3601).await;
+            assert_eq!((count(host, "a").await, count(host, "other").await, dead(host).await), (1, 1, vec![]));
+            assert_nothing_is_left(&disk).await;
+            unknown
+        };
+        disk.kill_at(boundary);
+        let survived = life(&disk, &world, finish).is_some();
+        unknown_outcomes += life(&disk, &world, finish).unwrap();
+        let text = format!("{boundary}: {}", world.text());
+        assert_eq!([world.count("charge"), world.count("refund")], [1, 1], "{text}");
+        // Only the one that the kill cut short is done again, and under the same key.
+        let repeatable = ["step", "lookup", "reminded"].map(|effect| world.count(effect));
+        assert!(!repeatable.contains(&0) && repeatable.iter().sum::<usize>() <= 4, "{text}");
+        let key = text.split(' ').find(|word| word.starts_with("key=")).unwrap();
+        assert_eq!(world.count(key), world.count("lookup"), "{text}");
+        if survived {
+            assert!(boundary > 30);
+            break;
+        }
+    }
+    // After the mark and before the result, for each of the two unsafe calls.
+    assert_eq!(unknown_outcomes, 4);
+}
+
+fn a_failing_percept_keeps_its_place_and_then_frees_its_key(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "try charge count fail").await;
+        deliver(host, "a", "next").await;
+        tokio::time::sleep(Duration::from_millis(400)).await;
+    });
+    life(&disk, &world, async |host| {
+        pass(10).await;
+        assert_eq!(world.text(), "try charge try try next");
+        assert_eq!(dead(host).await, ["clerk/a try charge count fail: it broke"]);
+    });
+    life(&disk, &world, async |host| {
+        world.add("mended");
+        let id = host.records().dead_letters(None, 1).await.unwrap().items.remove(0).id;
+        assert!(host.records().retry_dead_letter(&id).await.unwrap());
+        assert!(!host.records().retry_dead_letter(&id).await.unwrap());
+        pass(10).await;
+        assert_eq!((world.count("charge"), count(host, "a").await, dead(host).await), (1, 1, vec![]));
+        assert_nothing_is_left(&disk).await;
+    });
+}
+
+fn a_percept_that_kills_the_process_is_singled_out(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        for (key, topic) in [("a", "slow innocent"), ("b", "step kill"), ("b", "next"), ("c", "step slow innocent")] {
+            deliver(host, key, topic).await;
+        }
+    });
+    let kills = (0..30).take_while(|_| life(&disk, &world, async |_| pass(600).await).is_none()).count();
+    life(&disk, &world, async |host| {
+        assert_eq!(dead(host).await, ["clerk/b step kill: the process died 5 times while handling it"]);
+    });
+    assert!((5..20).contains(&kills), "{kills}");
+    assert_eq!([world.count("step"), world.count("next"), world.count("innocent")], [2, 1, 2]);
+}
+
+fn a_clean_stop_counts_as_no_crash(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| deliver(host, "a", "slow done").await);
+    for _ in 0..10 {
+        let stopped = life(&disk, &world, async |host| {
+            pass(1).await;
+            host.stop().await
+        });
+        assert_eq!(stopped.map(|stopped| (stopped.suspended, stopped.dropped)), Some((1, 0)));
+    }
+    life(&disk, &world, async |_| pass(100).await);
+    assert_eq!(world.text(), "done");
+}
+
+fn an_approval_outlives_the_process_even_for_a_percept_in_memory(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        host.publish(Percept::signal("charge refund done").with_key("a")).await;
+        pass(1).await;
+        deliver(host, "a", "next").await;
+        pass(1).await;
+        assert_eq!(host.snapshot().running_agents, 0);
+    });
+    life(&disk, &world, async |host| {
+        pass(10).await;
+        let pending = host.records().pending_approvals(None, 10).await.unwrap().items;
+        assert_eq!((pending.len(), &*pending[0].agent, &pending[0].arguments), (1, "clerk", &json!({"cents": 5})));
+        assert_eq!(world.text(), "charge");
+        host.records().decide(&pending[0].id, Decision::approve("ops")).await.unwrap();
+        pass(1).await;
+    });
+    assert_eq!(world.text(), "charge refund done next");
+}
+
+fn a_denied_or_expired_call_never_runs(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "refund").await;
+        deliver(host, "b", "refund").await;
+        pass(1).await;
+        let pending = host.records().pending_approvals(None, 10).await.unwrap().items;
+        host.records().decide(&pending[0].id, Decision::deny("ops").because("too much")).await.unwrap();
+        pass(86_400).await;
+        let late = host.records().decide(&pending[1].id, Decision::approve("ops")).await;
+        assert_eq!(late.unwrap_err().to_string(), "this approval has already expired");
+        pass(1).await;
+        assert_nothing_is_left(&disk).await;
+    });
+    assert_eq!(world.text(), "[too much] [the request for approval expired, so the tool did not run]");
+}
+
+fn a_full_disk_acknowledges_nothing_and_costs_no_attempt(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "slow step charge count").await;
+        pass(1).await;
+        disk.set_full(true);
+        let refused = || Percept::signal("refused").with_id("one");
+        assert!(matches!(host.deliver(refused()).await, Err(DeliverError::Store(_))));
+        pass(600).await;
+        // The mark of the unsafe call cannot be written, so it does not run.
+        assert_eq!((world.text(), host.snapshot().queued_items), ("step".into(), 1));
+        disk.set_full(false);
+        pass(100).await;
+        assert_eq!((world.text(), count(host, "a").await), ("step charge".into(), 1));
+        assert_eq!(host.deliver(refused()).await.unwrap(), Delivery::Stored(1));
+    });
+}
+
+fn a_delayed_send_outlives_the_process(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "remind").await;
+        pass(1000).await;
+    });
+    life(&disk, &world, async |_| {
+        pass(2590).await;
+        assert_eq!(world.text(), "");
+        pass(20).await;
+    });
+    life(&disk, &world, async |_| pass(10_000).await);
+    assert_eq!(world.text(), "reminded");
+}
+
+fn knowledge_outlives_eviction_and_the_process(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| {
+        for key in ["a", "a/1:a", "a"] {
+            host.publish(Percept::signal("count").with_key(key)).await;
+            pass(400).await;
+            assert_eq!(host.snapshot().total_agents, 0);
+        }
+    });
+    life(&disk, &world, async |host| {
+        assert_eq!([count(host, "a").await, count(host, "a/1:a").await, count(host, "").await], [2, 1, 0]);
+    });
+}
+
+fn work_for_an_agent_that_is_gone_is_kept(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    life(&disk, &world, async |host| deliver(host, "a", "slow").await);
+    let letters = disk.life(async |host| dead(&host.start().await.unwrap()).await);
+    assert_eq!(letters.unwrap(), ["clerk/a slow: there is no agent named `clerk`"]);
+}
+
+fn what_cannot_be_read_back_is_refused(new: NewDisk<'_>) {
+    let (disk, world) = (new(), World::default());
+    let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
+    life(&disk, &world, async |host| {
+        for payload in [nested(200), json!("x".repeat(17 << 20))] {
+            let refused = host.deliver(Percept::new("slow", payload)).await;
+            assert!(matches!(refused, Err(DeliverError::Store(conatus::store::StoreError::Invalid(_)))));
+        }
+        assert_eq!(host.snapshot().queued_items, 0);
+        host.deliver(Percept::new("slow done", nested(100))).await.unwrap();
+    });
+    life(&disk, &world, async |_| pass(100).await);
+    assert_eq!(world.text(), "done");
+}
