@@ -180,7 +180,10 @@ impl Context {
 
     #[inline]
     fn enclose(&mut self, to: Target<'_>, percept: Percept, delay: Option<Duration>) -> Result<(), SendError> {
-        match to.resolve(&self.kernel, &percept).and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored())) {
+        match to
+            .resolve(&self.kernel, &percept)
+            .and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored()))
+        {
             Ok(place) => {
                 let percept = self.correlated(percept);
                 self.outbox.push(Outgoing { place, percept, delay, written: None });

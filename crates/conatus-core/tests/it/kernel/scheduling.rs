@@ -11,7 +11,7 @@ async fn transcript(scheduling: impl Scheduling, backlog: &[(&'static str, usize
     })
     .await;
     for (name, items) in backlog {
-        (0..*items).for_each(|_| drop(host.agent(name).unwrap().try_send(say(name)).unwrap()));
+        (0..*items).for_each(|_| _ = host.agent(name).unwrap().try_send(say(name)).unwrap());
     }
     host.stop().await;
     log.lines().concat()

@@ -70,7 +70,7 @@ async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
         let tool = Tool::dynamic(name, "", schema, move |call| {
             world.add(name);
             if name == "lookup" {
-                world.add(format!("key={}", call.options.idempotency_key.unwrap()));
+                world.add(format!("key={}", call.idempotency_key.unwrap()));
             }
             std::future::ready(Ok(Value::Null))
         });
@@ -145,7 +145,8 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect(new: NewDisk<'
         let (disk, world) = (new(), World::default());
         let finish = async |host: &Host| {
             // The sender repeats what it has not seen acknowledged.
-            let percept = Percept::signal("count step lookup charge refund forward remind").with_key("a").with_id("one");
+            let percept =
+                Percept::signal("count step lookup charge refund forward remind").with_key("a").with_id("one");
             host.deliver(percept).await.unwrap();
             let mut unknown = 0;
             for _ in 0..3 {
@@ -153,7 +154,8 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect(new: NewDisk<'
                 for approval in host.records().pending_approvals(None, 10).await.unwrap().items {
                     unknown += usize::from(approval.outcome_unknown);
                     // The person looks at the world before deciding.
-                    let decision = if world.count(&approval.tool) == 0 { Decision::approve("ops") } else { Decision::deny("ops") };
+                    let decision =
+                        if world.count(&approval.tool) == 0 { Decision::approve("ops") } else { Decision::deny("ops") };
                     host.records().decide(&approval.id, decision).await.unwrap();
                 }
             }
