@@ -1,6 +1,7 @@
 //! Following conversations live: events once they are stored, and text while it is being written.
 
 use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,7 +11,7 @@ use futures_util::{Stream, StreamExt};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
-use super::Records;
+use super::{Records, Summary};
 use crate::event::Event;
 use crate::model::Delta;
 
@@ -61,16 +62,19 @@ pub struct Subscription {
 struct Queue {
     updates: VecDeque<Update>,
     missed: u64,
+    only_events: bool,
     reader: Option<Waker>,
 }
 
 type Queues = Vec<Arc<Mutex<Queue>>>;
+type Observer = Box<dyn Fn(&Summary, &Event) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Feeds {
     count: AtomicUsize,
     /// By conversation. Those under `None` hear everything.
     queues: RwLock<HashMap<Option<Arc<str>>, Queues>>,
+    observers: RwLock<Vec<Observer>>,
 }
 
 impl Records {
@@ -79,7 +83,23 @@ impl Records {
     /// A model's replies are streamed while someone listens. To miss nothing, subscribe first, then read the stored
     /// events, and skip those that come twice.
     pub fn subscribe(&self, conversation: Option<&str>) -> Subscription {
-        let (conversation, queue) = (conversation.map(Arc::from), Arc::<Mutex<Queue>>::default());
+        self.follow(conversation, Queue::default())
+    }
+
+    /// Follows the events of all conversations, without their text as it is written. No reply is streamed for its sake.
+    pub fn subscribe_to_events(&self) -> Subscription {
+        self.follow(None, Queue { only_events: true, ..Queue::default() })
+    }
+
+    /// Hands `observer` every event that this process's turns store from now on, with its conversation's summary.
+    ///
+    /// Unlike a subscription, it misses none. It is called on the turn's task, so it should be quick.
+    pub fn observe(&self, observer: impl Fn(&Summary, &Event) + Send + Sync + 'static) {
+        self.0.feeds.observers.write().push(Box::new(observer));
+    }
+
+    fn follow(&self, conversation: Option<&str>, queue: Queue) -> Subscription {
+        let (conversation, queue) = (conversation.map(Arc::from), Arc::new(Mutex::new(queue)));
         self.0.feeds.queues.write().entry(conversation.clone()).or_default().push(queue.clone());
         self.0.feeds.count.fetch_add(1, Ordering::SeqCst);
         Subscription { records: self.clone(), conversation, queue }
@@ -87,12 +107,15 @@ impl Records {
 
     pub(crate) fn is_followed(&self, root: &Arc<str>, conversation: &Arc<str>) -> bool {
         let mut followed = false;
-        self.0.feeds.each(root, conversation, |_| followed = true);
+        self.0.feeds.each(root, conversation, |queue| followed |= !queue.only_events);
         followed
     }
 
     pub(crate) fn publish(&self, root: &Arc<str>, id: &Arc<str>, delta: Delta<'_>) {
         self.0.feeds.each(root, id, |queue| {
+            if queue.only_events {
+                return;
+            }
             let conversation = id.clone();
             queue.push(match delta {
                 Delta::Text(text) => Update::Text { conversation, text: text.into() },
@@ -104,7 +127,14 @@ impl Records {
 }
 
 impl Feeds {
-    pub(super) fn event(&self, root: &Arc<str>, event: Event) {
+    pub(super) fn event(&self, root: &Arc<str>, summary: Option<&Summary>, event: Event) {
+        if let Some(summary) = summary {
+            for observer in self.observers.read().iter() {
+                if catch_unwind(AssertUnwindSafe(|| observer(summary, &event))).is_err() {
+                    tracing::warn!("an observer of events panicked");
+                }
+            }
+        }
         self.each(root, &event.conversation, |queue| queue.push(Update::Event(event.clone())));
     }
 

@@ -168,7 +168,7 @@ impl Journal {
             commit.await.inspect_err(|_| self.unload())?;
             for event in self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events) {
                 self.sinks.record(&event);
-                self.records.0.feeds.event(&self.root, event);
+                self.records.0.feeds.event(&self.root, self.summary.as_ref(), event);
             }
         }
         Ok(())
