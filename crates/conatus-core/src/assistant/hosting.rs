@@ -121,18 +121,28 @@ impl Host {
     ///
     /// Once the message is stored its turn runs, even if this future is dropped or the process restarts.
     pub async fn run_turn(&self, conversation: &str, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
-        let message = message.into();
+        self.begin_turn(conversation, message.into()).await?.await
+    }
+
+    /// The first half of [`run_turn`](Self::run_turn): waits for room, stores the message, and gives the wait for its turn.
+    pub async fn begin_turn(
+        &self,
+        conversation: &str,
+        message: Message,
+    ) -> Result<impl Future<Output = Result<TurnResult, TurnError>> + Send + use<>, TurnError> {
         check_message(&message).map_err(TurnError::Invalid)?;
         let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
         summary.check_writer(&summary.agent).map_err(TurnError::Invalid)?;
         self.assistant(&summary.agent).ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
         let instance = self.agent(&summary.agent)?.key(conversation)?;
-        match instance.deliver_and_ask::<Option<TurnResult>>(Percept::new(ASK, message)).await {
-            Ok(result) => result.ok_or(TurnError::BacklogFull),
-            Err(AskError::Refused(reason)) => Err(reason.into()),
-            Err(AskError::Store(error)) => Err(error.into()),
-            Err(other) => Err(TurnError::GivenUp(other.to_string())),
-        }
+        let failure = |error| match error {
+            AskError::Refused(reason) => reason.into(),
+            AskError::Store(error) => error.into(),
+            other => TurnError::GivenUp(other.to_string()),
+        };
+        let answer =
+            instance.deliver_question::<Option<TurnResult>>(Percept::new(ASK, message)).await.map_err(failure)?;
+        Ok(async move { answer.await.map_err(failure)?.ok_or(TurnError::BacklogFull) })
     }
 
     /// Cancels a conversation's open turn, ahead of its mailbox. See [`Records::cancel`](crate::Records::cancel).

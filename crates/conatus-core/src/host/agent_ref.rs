@@ -62,9 +62,17 @@ impl AgentRef {
         &self,
         percept: Percept,
     ) -> Result<T, AskError> {
+        self.deliver_question(percept).await?.await
+    }
+
+    /// Stores a percept, and gives the wait for its answer.
+    pub(crate) async fn deliver_question<T: DeserializeOwned + Clone + 'static>(
+        &self,
+        percept: Percept,
+    ) -> Result<impl Future<Output = Result<T, AskError>> + use<T>, AskError> {
         let (reply, answer) = oneshot::channel();
         match self.store(percept, Some(reply)).await {
-            Ok(Delivery::Stored(_)) => await_answer(answer).await,
+            Ok(Delivery::Stored(_)) => Ok(await_answer(answer)),
             Ok(Delivery::Duplicate) => Err(Refused::Rejected("its id was delivered before").into()),
             Err(DeliverError::Refused(reason)) => Err(reason.into()),
             Err(DeliverError::Store(error)) => Err(error.into()),
