@@ -8,5 +8,7 @@ pub use conatus_core::*;
 pub use conatus_mcp as mcp;
 #[cfg(feature = "models")]
 pub use conatus_models as models;
+#[cfg(feature = "server")]
+pub use conatus_server as server;
 #[cfg(feature = "sqlite")]
 pub use conatus_sqlite as sqlite;

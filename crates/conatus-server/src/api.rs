@@ -1,0 +1,79 @@
+//! What every handler shares: the host, the settings, and the ways of waiting that are bounded.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use conatus_core::Host;
+use tokio::sync::Semaphore;
+
+use crate::error::{ApiError, ApiResult};
+use crate::metrics::Metrics;
+use crate::routes::Reloads;
+use crate::{Limits, Server};
+
+/// How many bodies of the largest size may be held at once for senders that are not yet known.
+const UNCHECKED_BODIES: usize = 16;
+
+/// The state of the router. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Api(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) host: Host,
+    pub(crate) server: Server,
+    pub(crate) streams: Arc<Semaphore>,
+    /// One permit is one byte.
+    pub(crate) unchecked_bytes: Arc<Semaphore>,
+    pub(crate) importing: tokio::sync::Mutex<()>,
+    pub(crate) reloads: Reloads,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Api {
+    pub(crate) fn new(server: Server, host: &Host) -> Self {
+        let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
+        Self(Arc::new(Shared {
+            streams: semaphore(server.limits.streams),
+            unchecked_bytes: semaphore(server.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
+            importing: tokio::sync::Mutex::default(),
+            reloads: Reloads::new(host),
+            metrics: Metrics::watch(host),
+            host: host.clone(),
+            server,
+        }))
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.server.limits
+    }
+
+    /// Awaits a delivery, such as [`Host::deliver`], for no longer than the limit. Only `Ok` may be acknowledged.
+    pub(crate) async fn admit<T>(
+        &self,
+        delivery: impl Future<Output = Result<T, impl Into<ApiError>>>,
+    ) -> ApiResult<T> {
+        tokio::select! {
+            biased;
+            () = self.host.stopping() => Err(ApiError::stopping()),
+            delivered = tokio::time::timeout(self.limits().room_time, delivery) => match delivered {
+                Ok(result) => result.map_err(Into::into),
+                Err(_) => Err(ApiError::overloaded("the host has no room for this now")),
+            },
+        }
+    }
+}
+
+impl Deref for Api {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// Runs `work` on a task of its own, so that it ends even if the client goes away.
+pub(crate) async fn detached<T: Send + 'static>(
+    work: impl Future<Output = ApiResult<T>> + Send + 'static,
+) -> ApiResult<T> {
+    tokio::spawn(work).await.map_err(ApiError::internal)?
+}

@@ -1,0 +1,106 @@
+//! Reading a request's body within the limits of size, time and nesting.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::api::Api;
+use crate::error::{ApiError, ApiResult};
+
+/// A JSON body, from a client that has shown the token. Its media type is not looked at.
+pub(crate) struct JsonBody<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Api> for JsonBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Api) -> ApiResult<Self> {
+        let bytes = read(request.into_body(), api.limits().body_bytes, api.limits().body_time, |_| Ok(())).await?;
+        parse_json(&bytes, api.limits().nesting).map(Self)
+    }
+}
+
+/// The exact bytes of a body whose signature is still to be checked. Together, such bodies take bounded memory.
+pub(crate) struct RawBody {
+    pub(crate) bytes: Vec<u8>,
+    _held: Vec<OwnedSemaphorePermit>,
+}
+
+impl FromRequest<Api> for RawBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Api) -> ApiResult<Self> {
+        let mut held: Vec<OwnedSemaphorePermit> = Vec::new();
+        let hold = |length: usize| {
+            let permit = api.unchecked_bytes.clone().try_acquire_many_owned(length.try_into().unwrap_or(u32::MAX));
+            let permit = permit.map_err(|_| ApiError::overloaded("too many large requests are being read"))?;
+            match held.first_mut() {
+                Some(earlier) => earlier.merge(permit),
+                None => held.push(permit),
+            }
+            Ok(())
+        };
+        let bytes = read(request.into_body(), api.limits().body_bytes, api.limits().body_time, hold).await?;
+        Ok(Self { bytes, _held: held })
+    }
+}
+
+/// The whole of `body`. `hold` is asked before each piece is kept.
+pub(crate) async fn read(
+    body: Body,
+    most: usize,
+    time: Duration,
+    mut hold: impl FnMut(usize) -> ApiResult<()>,
+) -> ApiResult<Vec<u8>> {
+    let too_large =
+        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", format_args!("a body has at most {most} bytes"));
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    let reading = async {
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(piece) = pieces.next().await {
+            let piece = piece.map_err(|cause| ApiError::invalid(format_args!("the body cannot be read: {cause}")))?;
+            if piece.len() > most - bytes.len() {
+                return Err(too_large());
+            }
+            hold(piece.len())?;
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    };
+    let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "too_slow", format_args!("the body took over {time:?}"));
+    tokio::time::timeout(time, reading).await.map_err(late)?
+}
+
+/// A `T` from JSON that nests at most `nesting` levels.
+pub(crate) fn parse_json<T: DeserializeOwned>(bytes: &[u8], nesting: usize) -> ApiResult<T> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if nests_deeper(bytes, nesting) {
+        return Err(ApiError::invalid(format_args!("JSON may nest at most {nesting} levels")));
+    }
+    serde_json::from_slice(bytes).map_err(|cause| {
+        let problem = if cause.is_data() { "the body does not fit this route" } else { "the body is not JSON" };
+        // The cause can quote a value of any length.
+        ApiError::invalid(format_args!("{problem}: {:.500}", cause.to_string()))
+    })
+}
+
+fn nests_deeper(json: &[u8], most: usize) -> bool {
+    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) if depth == most => return true,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}

@@ -1,0 +1,21 @@
+//! The HTTP side of Conatus: the API, the dashboard and the routes of triggers.
+//!
+//! A [`Server`] gives an axum router for a host, or a [`Listener`] that starts and stops with it. This crate knows no
+//! SQL, no vendor and no script language.
+
+mod api;
+mod body;
+mod error;
+mod guard;
+mod limits;
+mod listener;
+mod metrics;
+mod redaction;
+mod routes;
+mod server;
+mod token;
+
+pub use limits::Limits;
+pub use listener::Listener;
+pub use server::{Server, Trigger};
+pub use token::{Token, TokenError};

@@ -1,0 +1,61 @@
+//! Approvals. Their arguments are never redacted, since a person must see what they allow.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use conatus_core::{Approval, DecideError, Decision, Page};
+use serde::Deserialize;
+
+use super::paging::Paging;
+use crate::api::Api;
+use crate::body::JsonBody;
+use crate::error::{ApiError, ApiResult};
+
+/// Who decided, when the request does not say.
+const ANONYMOUS: &str = "api";
+const LONGEST_NAME: usize = 256;
+const LONGEST_REASON: usize = 8192;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewDecision {
+    decision: Choice,
+    reason: Option<String>,
+    by: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Choice {
+    Approve,
+    Deny,
+}
+
+pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Approval>>> {
+    Ok(Json(api.host.records().pending_approvals(page.after(), page.limit()).await?))
+}
+
+pub(super) async fn show(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Approval>> {
+    Ok(Json(api.host.records().approval(&id).await?.ok_or(DecideError::Unknown)?))
+}
+
+pub(super) async fn decide(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    JsonBody(NewDecision { decision, reason, by }): JsonBody<NewDecision>,
+) -> ApiResult<Json<Approval>> {
+    let by = text("by", by.as_deref(), LONGEST_NAME)?.unwrap_or(ANONYMOUS);
+    let mut decision = match decision {
+        Choice::Approve => Decision::approve(by),
+        Choice::Deny => Decision::deny(by),
+    };
+    decision.reason = text("reason", reason.as_deref(), LONGEST_REASON)?.map(Into::into);
+    Ok(Json(api.host.records().decide(&id, decision).await?))
+}
+
+/// What a field says, unless it was left blank.
+fn text<'a>(field: &str, given: Option<&'a str>, most: usize) -> ApiResult<Option<&'a str>> {
+    match given.map(str::trim).filter(|text| !text.is_empty()) {
+        Some(text) if text.len() > most => Err(ApiError::invalid(format_args!("`{field}` has at most {most} bytes"))),
+        text => Ok(text),
+    }
+}

@@ -1,0 +1,166 @@
+//! Conversations: making, reading and importing them, and running their turns.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use conatus_core::model::Message;
+use conatus_core::{Assistant, Export, Host, Page, Refused, Summary, TurnError, TurnResult};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::paging::Paging;
+use crate::api::{Api, detached};
+use crate::body::{self, JsonBody};
+use crate::error::{ApiError, ApiResult};
+use crate::redaction::Redaction;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewConversation {
+    agent: Option<String>,
+    system_prompt: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewTurn {
+    message: String,
+    agent: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Owner {
+    agent: Option<String>,
+}
+
+/// An export that says so if something was taken out of it.
+#[derive(Serialize)]
+pub(super) struct Marked {
+    #[serde(flatten)]
+    export: Export,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    redacted: bool,
+}
+
+pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Summary>>> {
+    Ok(Json(api.host.records().conversations(page.after(), page.limit()).await?))
+}
+
+pub(super) async fn create(State(api): State<Api>, JsonBody(new): JsonBody<NewConversation>) -> ApiResult<Json<Value>> {
+    let conversation = assistant(&api.host, new.agent.as_deref())?.conversation();
+    conversation.add(new.system_prompt.filter(|text| !text.trim().is_empty()).map(Message::system)).await?;
+    Ok(Json(json!({"id": conversation.id()})))
+}
+
+pub(super) async fn summary(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Summary>> {
+    Ok(Json(api.host.records().conversation(&id).await?.ok_or(TurnError::UnknownConversation)?))
+}
+
+pub(super) async fn export(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    Query(redaction): Query<Redaction>,
+) -> ApiResult<Json<Marked>> {
+    let mut export = api.host.records().export(&id).await?.ok_or(TurnError::UnknownConversation)?;
+    let redacted = redaction.export(&mut export);
+    Ok(Json(Marked { export, redacted }))
+}
+
+pub(super) async fn turn(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    JsonBody(NewTurn { message, agent }): JsonBody<NewTurn>,
+) -> ApiResult<Json<TurnResult>> {
+    if message.trim().is_empty() {
+        return Err(ApiError::invalid("the message is empty"));
+    }
+    if let Some(agent) = agent {
+        // Opening takes the conversation's lock, which a running turn holds.
+        match api.host.records().conversation(&id).await? {
+            None => assistant(&api.host, Some(&agent))?.open(&id)?.add([]).await?,
+            Some(summary) if summary.agent == agent => {}
+            Some(summary) => {
+                return Err(ApiError::invalid(format_args!("this conversation is with `{}`", summary.agent)));
+            }
+        }
+    }
+    Ok(Json(begin_turn(api, id, Message::user(message)).await?.await?))
+}
+
+/// Stores a message, whether or not the client stays. The future that it gives waits for the turn.
+pub(super) async fn begin_turn(
+    api: Api,
+    id: String,
+    message: Message,
+) -> ApiResult<impl Future<Output = ApiResult<TurnResult>> + Send + 'static> {
+    let host = api.host.clone();
+    let turn = detached(async move { api.admit(api.host.begin_turn(&id, message)).await }).await?;
+    Ok(async move {
+        let unfinished = || {
+            let message = "the host is stopping; the message is stored, so do not send it again";
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "turn_unfinished", message)
+        };
+        tokio::select! {
+            biased;
+            result = turn => result.map_err(|error| match error {
+                TurnError::Refused(Refused::Stopped) => unfinished(),
+                other => other.into(),
+            }),
+            () = host.stopping() => Err(unfinished()),
+        }
+    })
+}
+
+pub(super) async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Value>> {
+    let cancelled = detached(async move { Ok(api.host.cancel(&id).await?) }).await?;
+    Ok(Json(json!({"cancelled": cancelled})))
+}
+
+pub(super) async fn import(State(api): State<Api>, Query(owner): Query<Owner>, body: Body) -> ApiResult<Json<Value>> {
+    let _alone = api.importing.try_lock().map_err(|_| ApiError::overloaded("another import is under way"))?;
+    let bytes =
+        body::read(body, api.limits().import_bytes, api.limits().body_time.saturating_mul(10), |_| Ok(())).await?;
+    let exports = tokio::task::spawn_blocking(move || parse_exports(&bytes)).await.map_err(ApiError::internal)??;
+    let owner = match owner.agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
+        true => assistant(&api.host, owner.agent.as_deref())?.name().to_owned(),
+        false => String::new(),
+    };
+    api.host.records().import(&exports, &owner).await?;
+    Ok(Json(json!({"ids": exports.iter().map(|export| &export.id).collect::<Vec<_>>()})))
+}
+
+fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {
+    let not_json = |cause: &dyn std::fmt::Display| ApiError::invalid(format_args!("the body is not JSON: {cause}"));
+    let text = str::from_utf8(bytes).map_err(|cause| not_json(&cause))?.trim_start_matches('\u{feff}');
+    if !text.trim_start().starts_with('[') {
+        return Ok(vec![parse_export(text)?]);
+    }
+    let each: Vec<&RawValue> = serde_json::from_str(text).map_err(|cause| not_json(&cause))?;
+    each.iter().map(|export| parse_export(export.get())).collect()
+}
+
+fn parse_export(json: &str) -> ApiResult<Export> {
+    #[derive(Deserialize)]
+    struct Mark {
+        redacted: bool,
+    }
+    if serde_json::from_str(json).is_ok_and(|Mark { redacted }| redacted) {
+        let message = "values were redacted from this export, and would be lost: export it with `?redact=false`";
+        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "redacted_export", message));
+    }
+    Ok(Export::parse(json)?)
+}
+
+/// The assistant of this name, or with no name the host's only one.
+pub(super) fn assistant(host: &Host, name: Option<&str>) -> ApiResult<Assistant> {
+    let names: Vec<_> = host.agents().iter().filter(|agent| agent.assistant).map(|agent| &*agent.name).collect();
+    let known = || if names.is_empty() { "no assistants".into() } else { names.join(", ") };
+    let name = match (name, &names[..]) {
+        (Some(name), _) | (None, &[name]) => name,
+        (None, _) => return Err(ApiError::invalid(format_args!("name an `agent`; this host has {}", known()))),
+    };
+    let unknown = || ApiError::not_found(format_args!("assistant named `{name:.64}`; this host has {}", known()));
+    host.assistant(name).ok_or_else(unknown)
+}

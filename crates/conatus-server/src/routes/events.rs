@@ -1,0 +1,191 @@
+//! Events, by the page and as server-sent streams.
+
+use std::collections::{HashSet, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, header};
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use conatus_core::event::{Event, EventKind};
+use conatus_core::store::StoreError;
+use conatus_core::{Page, Records, Subscription, TurnError, Update};
+use futures_util::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::paging::Paging;
+use crate::api::Api;
+use crate::error::{ApiError, ApiResult};
+use crate::redaction::Redaction;
+
+/// How many stored events a stream holds at a time.
+const CATCH_UP: usize = 200;
+
+#[derive(Deserialize)]
+pub(super) struct Scope {
+    #[serde(default)]
+    delegated: bool,
+}
+
+pub(super) async fn of_conversation(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    Query(page): Query<Paging>,
+    Query(redaction): Query<Redaction>,
+    Query(Scope { delegated }): Query<Scope>,
+    headers: HeaderMap,
+) -> ApiResult {
+    let records = api.host.records();
+    records.conversation(&id).await?.ok_or(TurnError::UnknownConversation)?;
+    let resumed = headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")).filter(|id| !id.is_empty());
+    let after = resumed.or(page.after()).map_or(Ok(0), str::parse::<u64>);
+    let after = after.map_err(|_| ApiError::invalid("`after` and `Last-Event-ID` are the sequence of an event"))?;
+    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|types| types.to_str().ok());
+    if !accepted.any(|types| types.to_ascii_lowercase().contains("text/event-stream")) {
+        let Page { items, next } = records.events(&id, after, page.limit_or(usize::MAX)).await?;
+        let items = items.into_iter().map(|event| redaction.event(event)).collect();
+        return Ok(Json(Page { items, next }).into_response());
+    }
+    let updates = stream::unfold(Some(Follower::new(records, &id, after, delegated)), move |follower| {
+        let id = id.clone();
+        async move {
+            let mut follower = follower?;
+            Some(match follower.next().await {
+                Ok(Update::Event(event)) if *event.conversation == id => {
+                    let place = event.sequence.to_string();
+                    (frame(Update::Event(event), redaction).id(place), Some(follower))
+                }
+                Ok(update) => (frame(update, redaction), Some(follower)),
+                Err(error) => (data(sse::Event::default().event("error"), &ApiError::from(error).body()), None),
+            })
+        }
+    });
+    respond(&api, updates)
+}
+
+pub(super) async fn of_all(State(api): State<Api>) -> ApiResult {
+    respond(&api, api.host.records().subscribe_to_events().map(|update| frame(update, Redaction::default())))
+}
+
+/// Streams `frames` in one of the places for streams, until the host stops.
+fn respond(api: &Api, frames: impl Stream<Item = sse::Event> + Send + 'static) -> ApiResult {
+    let place = api.streams.clone().try_acquire_owned();
+    let (place, host) = (place.map_err(|_| ApiError::overloaded("too many streams are open"))?, api.host.clone());
+    Ok(event_stream(frames.take_until(async move {
+        host.stopping().await;
+        drop(place);
+    })))
+}
+
+pub(super) fn event_stream(frames: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
+    let stream = Sse::new(frames.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new());
+    // Without this header, nginx holds a stream back until its buffer is full.
+    ([("x-accel-buffering", "no"), ("cache-control", "no-store")], stream).into_response()
+}
+
+/// Stored events have no name, so that a client which knows nothing else gets exactly them.
+fn frame(update: Update, redaction: Redaction) -> sse::Event {
+    let name = match update {
+        Update::Event(event) => {
+            return data(sse::Event::default(), &Update::Event(redaction.event(event)));
+        }
+        Update::Text { .. } => "text",
+        Update::Reasoning { .. } => "reasoning",
+        Update::Discard { .. } => "discard",
+        Update::Lagged { .. } => "lagged",
+        _ => "other",
+    };
+    data(sse::Event::default().event(name), &update)
+}
+
+pub(super) fn data(frame: sse::Event, value: &impl Serialize) -> sse::Event {
+    frame.json_data(value).unwrap_or_else(|_| sse::Event::default().comment("an update could not be written"))
+}
+
+/// Gives each event of one conversation once and in order, from the store whenever the live updates have a hole.
+///
+/// Pieces of text are not stored. They are given only for a reply that was heard from its start, so those that a reader
+/// has always add up to a beginning of the reply.
+pub(super) struct Follower {
+    records: Records,
+    id: String,
+    live: Subscription,
+    delegated: bool,
+    /// The sequence of the last event that was given.
+    last: u64,
+    behind: bool,
+    stored: VecDeque<Event>,
+    /// The conversations whose reply has been heard from its start.
+    writing: HashSet<Arc<str>>,
+}
+
+impl Follower {
+    pub(super) fn new(records: &Records, id: &str, last: u64, delegated: bool) -> Self {
+        let (live, stored, writing) = (records.subscribe(Some(id)), VecDeque::new(), HashSet::new());
+        Self { records: records.clone(), id: id.into(), live, delegated, last, behind: true, stored, writing }
+    }
+
+    /// Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<Update, StoreError> {
+        loop {
+            if let Some(event) = self.next_stored().await? {
+                return Ok(Update::Event(event));
+            }
+            let update = self.live.recv().await;
+            if self.is_news(&update) {
+                return Ok(update);
+            }
+        }
+    }
+
+    /// Has it read the store again before it goes on live.
+    pub(super) fn look_back(&mut self) {
+        self.behind = true;
+    }
+
+    /// The next event, as long as it is catching up with the store.
+    pub(super) async fn next_stored(&mut self) -> Result<Option<Event>, StoreError> {
+        if self.stored.is_empty() && self.behind {
+            let page = self.records.events(&self.id, self.last, CATCH_UP).await?;
+            (self.stored, self.behind) = (page.items.into(), page.next.is_some());
+        }
+        Ok(self.stored.pop_front().inspect(|event| self.last = event.sequence))
+    }
+
+    fn is_news(&mut self, update: &Update) -> bool {
+        match update {
+            Update::Event(event) if *event.conversation != self.id => {
+                if self.delegated {
+                    self.note(event, true);
+                }
+                self.delegated
+            }
+            Update::Event(event) => {
+                let is_next = event.sequence.checked_sub(1) == Some(self.last);
+                self.last += u64::from(is_next);
+                self.behind = event.sequence > self.last;
+                self.note(event, event.sequence == self.last);
+                is_next
+            }
+            Update::Text { conversation, .. }
+            | Update::Reasoning { conversation, .. }
+            | Update::Discard { conversation } => self.writing.contains(conversation),
+            Update::Lagged { .. } => {
+                self.behind = true;
+                self.writing.clear();
+                self.delegated
+            }
+            _ => false,
+        }
+    }
+
+    fn note(&mut self, event: &Event, is_latest: bool) {
+        if is_latest && matches!(event.kind, EventKind::ModelRequestStarted { .. }) {
+            self.writing.insert(event.conversation.clone());
+        } else {
+            self.writing.remove(&event.conversation);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The host as a whole: its health, its agents, what wakes them and what they cost.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use conatus_core::engine::Filter;
+use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot};
+use futures_util::FutureExt;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::paging::{Paging, whole};
+use crate::Trigger;
+use crate::api::Api;
+use crate::error::{ApiError, ApiResult};
+
+pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
+    match api.host.stopping().now_or_never() {
+        Some(()) => Err(ApiError::stopping()),
+        None => Ok(Json(json!({"status": "ok"}))),
+    }
+}
+
+pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {
+    Json(api.host.snapshot())
+}
+
+pub(super) async fn agents(State(api): State<Api>) -> Json<Page<AgentInfo>> {
+    whole(api.host.agents().iter().cloned())
+}
+
+pub(super) async fn usage(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<DailyUsage>>> {
+    Ok(Json(api.host.records().usage(page.after(), page.limit()).await?))
+}
+
+#[derive(Serialize)]
+pub(super) struct Wired {
+    #[serde(flatten)]
+    trigger: Trigger,
+    agents: Vec<String>,
+}
+
+pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<Wired>> {
+    whole(api.server.triggers.iter().map(|trigger| {
+        let hears = |agent: &&AgentInfo| agent.topics.iter().any(|pattern| overlap(pattern, &trigger.topic));
+        let agents = api.host.agents().iter().filter(hears).map(|agent| agent.name.clone()).collect();
+        Wired { trigger: trigger.clone(), agents }
+    }))
+}
+
+/// Whether some topic matches both patterns. Wildcards only end a pattern, so one then matches the other's stem or text.
+fn overlap(one: &str, other: &str) -> bool {
+    let covers = |pattern: &str, other: &str| {
+        let matches = |topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
+        matches(other) || other.strip_suffix("/#").is_some_and(matches)
+    };
+    covers(one, other) || covers(other, one)
+}

@@ -1,0 +1,176 @@
+//! Reading a Chat Completions request, and accounting for each of its fields.
+
+use std::collections::HashMap;
+
+use conatus_core::model::{Image, Message, Part, Role, ToolCall};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::error::{ApiError, ApiResult};
+
+/// Fields that clients send by habit, and that do not change what a response means. The agent's own settings apply.
+const UNUSED: &str = "temperature top_p max_tokens max_completion_tokens frequency_penalty presence_penalty seed \
+    reasoning_effort verbosity parallel_tool_calls service_tier user safety_identifier prompt_cache_key metadata \
+    store";
+
+pub(super) struct Request {
+    pub(super) model: String,
+    pub(super) history: Vec<Message>,
+    pub(super) message: Message,
+    pub(super) stream: bool,
+    pub(super) include_usage: bool,
+    /// The fields that were given and have no effect.
+    pub(super) unused: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct StreamOptions {
+    include_usage: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct WireMessage {
+    role: String,
+    #[serde(default)]
+    content: Value,
+    tool_calls: Option<Vec<WireCall>>,
+    tool_call_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum WirePart {
+    Text { text: String },
+    Refusal { refusal: String },
+    ImageUrl { image_url: ImageUrl },
+}
+
+#[derive(Deserialize)]
+struct ImageUrl {
+    url: String,
+}
+
+#[derive(Deserialize)]
+struct WireCall {
+    id: String,
+    function: Function,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    name: String,
+    arguments: String,
+}
+
+impl Request {
+    pub(super) fn read(mut fields: Map<String, Value>) -> ApiResult<Self> {
+        fields.retain(|_, value| !value.is_null());
+        let missing = |name| ApiError::invalid(format_args!("`{name}` is missing"));
+        let model = take(&mut fields, "model")?.ok_or_else(|| missing("model"))?;
+        let mut history = messages(take(&mut fields, "messages")?.ok_or_else(|| missing("messages"))?)?;
+        let message = history.pop().filter(|last| last.role() == Role::User && !is_blank(last));
+        let message = message.ok_or_else(|| ApiError::invalid("the last message must be a user's, and not empty"))?;
+        let stream = take(&mut fields, "stream")?.unwrap_or(false);
+        let options: StreamOptions = take(&mut fields, "stream_options")?.unwrap_or_default();
+        let mut unused = Vec::new();
+        for (name, _) in fields.into_iter().filter(|(name, value)| !is_what_happens(name, value)) {
+            if !UNUSED.split_whitespace().any(|known| known == name) {
+                let message = format!("`{name:.64}` cannot be honoured: an agent has its own tools and settings");
+                return Err(ApiError::new(axum::http::StatusCode::BAD_REQUEST, "unsupported_field", message));
+            }
+            unused.push(name);
+        }
+        Ok(Self { model, history, message, stream, include_usage: options.include_usage == Some(true), unused })
+    }
+}
+
+/// Whether a field only asks for what an agent does anyway.
+fn is_what_happens(name: &str, value: &Value) -> bool {
+    match name {
+        "n" => value == 1,
+        "logprobs" => value == false,
+        "tools" | "functions" | "stop" => *value == json!([]),
+        "tool_choice" | "function_call" => value == "auto",
+        "logit_bias" => *value == json!({}),
+        "modalities" => *value == json!(["text"]),
+        "response_format" => *value == json!({"type": "text"}),
+        _ => false,
+    }
+}
+
+fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> ApiResult<Option<T>> {
+    let value = fields.remove(name).map(serde_json::from_value).transpose();
+    value.map_err(|cause| ApiError::invalid(format_args!("`{name}`: {:.300}", cause.to_string())))
+}
+
+fn is_blank(message: &Message) -> bool {
+    message.parts().iter().all(|part| matches!(part, Part::Text { text } if text.trim().is_empty()))
+}
+
+fn messages(wire: Vec<WireMessage>) -> ApiResult<Vec<Message>> {
+    let (mut messages, mut calls, count) = (Vec::new(), HashMap::new(), wire.len());
+    for (index, each) in wire.into_iter().enumerate() {
+        let message = each.convert(&mut calls);
+        let message = message.map_err(|cause| ApiError::invalid(format_args!("`messages[{index}]`: {cause:.300}")))?;
+        // Providers refuse a blank message, and it says nothing.
+        if !is_blank(&message) || index + 1 == count {
+            messages.push(message);
+        }
+    }
+    Ok(messages)
+}
+
+impl WireMessage {
+    /// `calls` holds those that wait for their result.
+    fn convert(self, calls: &mut HashMap<String, ToolCall>) -> Result<Message, String> {
+        let role = match &*self.role {
+            "system" | "developer" => Role::System,
+            "user" => Role::User,
+            "assistant" => Role::Assistant,
+            "tool" => Role::Tool,
+            other => return Err(format!("the role {other:?} is not supported")),
+        };
+        let wire = match self.content {
+            Value::Null => Vec::new(),
+            Value::String(text) => vec![WirePart::Text { text }],
+            parts => serde_json::from_value(parts).map_err(|cause| cause.to_string())?,
+        };
+        let mut parts = Vec::new();
+        for part in wire {
+            match (part, parts.last_mut()) {
+                (WirePart::ImageUrl { image_url }, _) if role == Role::User => parts.push(image(image_url.url)?),
+                (WirePart::ImageUrl { .. }, _) => return Err("only a user's message can hold an image".into()),
+                (WirePart::Text { text } | WirePart::Refusal { refusal: text }, last) => match last {
+                    Some(Part::Text { text: earlier }) => earlier.extend(["\n", &text]),
+                    _ if text.is_empty() => {}
+                    _ => parts.push(Part::Text { text }),
+                },
+            }
+        }
+        if role == Role::Tool {
+            let call = self.tool_call_id.and_then(|id| calls.remove(&id)).ok_or("it answers no earlier call")?;
+            return Ok(Message::tool_result(&call, Message::new(role, parts).text()));
+        }
+        for WireCall { id, function: Function { name, arguments } } in self.tool_calls.unwrap_or_default() {
+            if role != Role::Assistant || id.is_empty() {
+                return Err("a call needs an id, and only an assistant's message can hold one".into());
+            }
+            let arguments = serde_json::from_str(&arguments).map_or(Value::String(arguments), Value::Object);
+            let call = ToolCall { id: id.clone(), name, arguments };
+            calls.insert(id, call.clone());
+            parts.push(Part::ToolCall(call));
+        }
+        Ok(Message::new(role, parts))
+    }
+}
+
+fn image(url: String) -> Result<Part, String> {
+    if url.starts_with("https://") || url.starts_with("http://") {
+        return Ok(Part::Image(Image::Url { url }));
+    }
+    let data = url.strip_prefix("data:").and_then(|data| data.split_once(";base64,"));
+    let (media_type, base64) =
+        data.ok_or("an image is an `http` or `https` address, or a `data:` address in base64")?;
+    Ok(Part::Image(Image::Data { media_type: media_type.into(), base64: base64.into() }))
+}

@@ -1,0 +1,33 @@
+//! Lists and their pages.
+
+use std::num::NonZeroUsize;
+
+use axum::Json;
+use conatus_core::Page;
+use serde::Deserialize;
+
+/// Which page of a list is wanted.
+#[derive(Deserialize)]
+pub(super) struct Paging {
+    after: Option<String>,
+    limit: Option<NonZeroUsize>,
+}
+
+impl Paging {
+    pub(super) fn after(&self) -> Option<&str> {
+        self.after.as_deref().filter(|after| !after.is_empty())
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit_or(100)
+    }
+
+    pub(super) fn limit_or(&self, usual: usize) -> usize {
+        self.limit.map_or(usual, NonZeroUsize::get)
+    }
+}
+
+/// A list that is short enough to have one page.
+pub(super) fn whole<T>(items: impl IntoIterator<Item = T>) -> Json<Page<T>> {
+    Json(Page { items: items.into_iter().collect(), next: None })
+}

@@ -1,0 +1,114 @@
+//! The catalog of tools, and reloading it through the embedder's function.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use conatus_core::tool::Tool;
+use conatus_core::{Host, Timestamp};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::api::{Api, detached};
+use crate::error::{ApiError, ApiResult};
+
+/// How reloading has gone.
+pub(crate) struct Reloads {
+    running: tokio::sync::Mutex<()>,
+    last: Mutex<Last>,
+}
+
+#[derive(Clone)]
+struct Last {
+    loaded_at: Timestamp,
+    errors: Option<Vec<String>>,
+}
+
+impl Reloads {
+    pub(crate) fn new(host: &Host) -> Self {
+        let last = Last { loaded_at: host.records().clock().now(), errors: None };
+        Self { running: tokio::sync::Mutex::default(), last: Mutex::new(last) }
+    }
+}
+
+pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
+    let Last { loaded_at, errors } = api.reloads.last.lock().clone();
+    let status = match (api.reloads.running.try_lock(), &errors) {
+        (Err(_), _) => "loading",
+        (Ok(_), Some(_)) => "failed",
+        (Ok(_), None) => "loaded",
+    };
+    Json(json!({
+        "items": catalog(&api.host),
+        "next": null,
+        "status": status,
+        "errors": errors.unwrap_or_default(),
+        "loaded_at": loaded_at,
+        "reloadable": api.server.reload.is_some(),
+    }))
+}
+
+pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
+    let nothing = || ApiError::new(StatusCode::CONFLICT, "nothing_to_reload", "this host has no scripts to reload");
+    let (reload, shared) = (api.server.reload.clone().ok_or_else(nothing)?, api.clone());
+    detached(async move {
+        let _alone = shared.reloads.running.lock().await;
+        let reloaded = AssertUnwindSafe(async { reload().await }).catch_unwind().await;
+        let mut last = shared.reloads.last.lock();
+        last.errors = reloaded.unwrap_or_else(|_| Err(vec!["the reload panicked".into()])).err();
+        if let Some(errors) = &last.errors {
+            let message = format!("the old tools stay, because: {}", errors.join("\n"));
+            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "reload_failed", message));
+        }
+        last.loaded_at = shared.host.records().clock().now();
+        Ok(())
+    })
+    .await?;
+    Ok(list(State(api)).await)
+}
+
+/// The shared tools and the assistants' own, each with the assistants that may call it.
+fn catalog(host: &Host) -> Vec<Value> {
+    let mut found: BTreeMap<String, Vec<(Value, Vec<&str>)>> = BTreeMap::new();
+    let mut add = |tool: &Tool, agent| {
+        // Two assistants can each have a tool of their own under one name.
+        let (namesakes, described) = (found.entry(tool.name().into()).or_default(), describe(tool));
+        match namesakes.iter_mut().find(|(known, _)| *known == described) {
+            Some((_, agents)) => agents.extend(agent),
+            None => namesakes.push((described, Vec::from_iter(agent))),
+        }
+    };
+    host.tools().list().iter().for_each(|tool| add(tool, None));
+    for agent in host.agents() {
+        if let Some(Ok(catalog)) = host.assistant(&agent.name).map(|assistant| assistant.catalog()) {
+            catalog.tools().iter().for_each(|tool| add(tool, Some(&*agent.name)));
+        }
+    }
+    let stats = host.tools().tool_stats();
+    let mut items = Vec::new();
+    for (name, namesakes) in found {
+        let stats = stats.get(&*name).cloned().unwrap_or_default();
+        for (mut tool, agents) in namesakes {
+            tool["agents"] = agents.into();
+            tool["calls"] = stats.invoked.into();
+            tool["errors"] = stats.errors.values().sum::<u64>().into();
+            items.push(tool);
+        }
+    }
+    items
+}
+
+fn describe(tool: &Tool) -> Value {
+    json!({
+        "name": tool.name(),
+        "description": tool.description(),
+        "version": tool.version_label(),
+        "effect": tool.effect_level(),
+        "approval": tool.approval_rule(),
+        "schema": tool.input_schema(),
+        "metadata": tool.metadata(),
+    })
+}

@@ -1,0 +1,71 @@
+//! The secret that opens the API.
+
+use std::fmt;
+
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+/// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it.
+///
+/// ```
+/// # use conatus_server::Token;
+/// let token = match std::env::var("CONATUS_TOKEN") {
+///     Ok(text) => Token::new(&text)?,
+///     Err(_) => Token::generate()?,
+/// };
+/// # Ok::<(), conatus_server::TokenError>(())
+/// ```
+#[derive(Clone)]
+pub struct Token {
+    text: SecretString,
+    digest: [u8; 32],
+}
+
+/// There is no usable token. The message never repeats the text that was given.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TokenError {
+    /// It is empty, too long, or has a character that a header cannot carry.
+    #[error("a token is 1 to 1,024 visible ASCII characters, with no space among them")]
+    Invalid,
+    /// The operating system gave no random bytes.
+    #[error("no token could be made: {0}")]
+    Random(String),
+}
+
+impl Token {
+    /// A token that you chose. Space around it and a byte order mark, as a file may have, are not part of it.
+    pub fn new(text: &str) -> Result<Self, TokenError> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if !(1..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(TokenError::Invalid);
+        }
+        Ok(Self { text: text.into(), digest: Sha256::digest(text).into() })
+    }
+
+    /// A new token of 256 random bits.
+    pub fn generate() -> Result<Self, TokenError> {
+        let mut bytes = [0; 32];
+        getrandom::fill(&mut bytes).map_err(|error| TokenError::Random(error.to_string()))?;
+        Self::new(&bytes.map(|byte| format!("{byte:02x}")).concat())
+    }
+
+    /// Its text, to store or to send.
+    pub fn expose(&self) -> &str {
+        self.text.expose_secret()
+    }
+
+    /// Whether the value of an `Authorization` header carries it.
+    pub(crate) fn authorizes(&self, header: &[u8]) -> bool {
+        let Some((scheme, given)) = header.split_at_checked("Bearer ".len()) else { return false };
+        // Digests have one length, so the time taken does not tell the token's either.
+        scheme.eq_ignore_ascii_case(b"Bearer ") && Sha256::digest(given.trim_ascii())[..].ct_eq(&self.digest).into()
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}

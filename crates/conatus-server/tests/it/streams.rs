@@ -1,0 +1,93 @@
+use conatus_core::Assistant;
+use conatus_core::model::{Finish, Message, Scripted};
+use serde_json::json;
+
+use crate::site::{Frame, Frames, Move, Site, hosting, ops, puppet, server, until_closed};
+
+fn ids(frames: &[Frame]) -> Vec<u64> {
+    frames.iter().filter_map(|frame| frame.id).collect()
+}
+
+fn text(frames: &[Frame]) -> String {
+    frames.iter().filter(|frame| frame.name == "text").map(|frame| frame.data["text"].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn a_stream_gives_the_past_and_then_text_as_it_is_written() {
+    let site = Site::of(ops(Scripted::new().says("One.").says("Two and three."))).await;
+    let path = site.conversation().await;
+    site.turn(&path, "Hi").await.ok();
+    let mut stream = site.follow(&format!("{path}/events")).await;
+    let past = stream.until("turn_ended").await;
+    site.turn(&path, "More").await.ok();
+    let live = stream.until("turn_ended").await;
+    assert_eq!((ids(&past), text(&past)), (vec![1, 2, 3, 4], String::new()));
+    assert_eq!((ids(&live), text(&live)), (vec![5, 6, 7, 8], "Two and three.".into()));
+}
+
+#[tokio::test]
+async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() {
+    let (model, tell) = puppet();
+    let site = Site::of(ops(model)).await;
+    let path = site.conversation().await;
+    let events = format!("{path}/events");
+    let (mut first, turn) = (site.follow(&events).await, site.turn_in_background(&path));
+    assert_eq!(ids(&first.until("model_request_started").await), [1, 2]);
+    tell(Move::Write("Half "));
+    assert_eq!(first.next().await.unwrap().data["text"], "Half ");
+    let mut second = Frames::open(site.request("get", &format!("{events}?after=0")).header("last-event-id", "2")).await;
+    tell(Move::Write("and half."));
+    tell(Move::Finish(Finish::Stop));
+    let rest = second.until("turn_ended").await;
+    assert_eq!((ids(&rest), text(&rest)), (vec![3, 4], String::new()));
+    assert_eq!(rest[0].data["message"]["parts"][0]["text"], "Half and half.");
+    turn.await.unwrap().ok();
+}
+
+#[tokio::test]
+async fn a_reader_that_falls_behind_misses_no_event() {
+    let site = Site::of(ops(Scripted::new().says("Done."))).await;
+    let path = site.conversation().await;
+    let (mut one, mut all) = (site.follow(&format!("{path}/events")).await, site.follow("/api/events").await);
+    let conversation = site.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
+    // One commit announces them all before this thread lets a stream run.
+    conversation.add((0..3000).map(|number| Message::user(number.to_string()))).await.unwrap();
+    site.turn(&path, "Go").await.ok();
+    assert_eq!(ids(&one.until("turn_ended").await), (1..=3004).collect::<Vec<_>>());
+    let heard = all.until("turn_ended").await;
+    let missed: u64 = heard.iter().filter_map(|frame| frame.data["missed"].as_u64()).sum();
+    assert!(missed > 0);
+    assert_eq!(missed as usize + heard.iter().filter(|frame| frame.name.is_empty()).count(), 3004);
+}
+
+#[tokio::test]
+async fn specialists_are_heard_on_request_and_never_move_the_cursor() {
+    let dba = Assistant::new(Scripted::new().says("Fine.")).named("dba");
+    let site =
+        Site::of(ops(Scripted::new().calls("ask_dba", json!({"request": "?"})).says("Good.")).delegate(dba)).await;
+    let path = site.conversation().await;
+    let mut own = site.follow(&format!("{path}/events")).await;
+    let mut tree = site.follow(&format!("{path}/events?delegated=true")).await;
+    site.turn(&path, "Go").await.ok();
+    let own = own.until("turn_ended").await;
+    let mut frames = tree.until("turn_ended").await;
+    frames.extend(tree.until("turn_ended").await);
+    assert_eq!((text(&own), text(&frames)), ("Good.".into(), "Fine.Good.".into()));
+    assert_eq!(ids(&frames), ids(&own));
+}
+
+#[tokio::test]
+async fn stopping_ends_streams_waiting_turns_and_half_sent_requests() {
+    let (model, _tell) = puppet();
+    let site = Site::start(hosting(ops(model)), server()).await;
+    let path = site.conversation().await;
+    let half = site.raw("GET /health HTT").await;
+    let (mut one, mut all) = (site.follow(&format!("{path}/events")).await, site.follow("/api/events").await);
+    let turn = site.turn_in_background(&path);
+    one.until("model_request_started").await;
+    site.host.stop().await;
+    assert_eq!(turn.await.unwrap().refusal(), (503, "turn_unfinished"));
+    assert!(one.next().await.is_none());
+    assert!(all.until("none").await.len() <= 2);
+    assert_eq!(until_closed(half).await, "");
+}
