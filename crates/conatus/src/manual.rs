@@ -8,6 +8,8 @@ macro_rules! pages {
 }
 
 pages! {
+    assistants: "docs/assistants.md",
+    events: "docs/events.md",
     mcp: "docs/mcp.md",
     models: "docs/models.md",
     society: "docs/society.md",

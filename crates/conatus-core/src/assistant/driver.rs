@@ -181,7 +181,9 @@ impl<'a> Driver<'a> {
                     self.scope.stop.own = self.handle.begin();
                 }
                 if self.scope.stop.reason().is_some() {
-                    break;
+                    // An earlier turn's result must not pass for that of a message which is still queued.
+                    let is_reached = wanted.is_none_or(|wanted| wanted <= self.journal.machine.turns);
+                    return if is_reached { Ok(kept) } else { Err(Refused::Stopped.into()) };
                 }
                 let started = self.start(input, true);
                 self.journal.record(started)?;

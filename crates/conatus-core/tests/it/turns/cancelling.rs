@@ -128,14 +128,15 @@ async fn act(assistant: &Assistant, act: Act, upset: Upset) {
             tokio::join!(work, cancel);
         }
     }
-    sleep(SECOND).await;
+    sleep(10 * SECOND).await;
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: prop::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: prop::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn every_call_has_one_result_and_every_turn_one_end(
+        commit_millis in prop::sample::select(vec![0, 300]),
         replies in prop::collection::vec(any_reply(), 1..10),
         clerk_replies in prop::collection::vec(any_reply(), 1..4),
         acts in prop::collection::vec(
@@ -148,7 +149,8 @@ proptest! {
     ) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
-            let (world, sink, records) = (World::default(), MemorySink::new(), Records::new(super::store()));
+            let store = Process::slow(&super::store(), Duration::from_millis(commit_millis));
+            let (world, sink, records) = (World::default(), MemorySink::new(), Records::new(store));
             let script = |replies: Vec<ScriptedReply>| replies.into_iter().fold(Scripted::new(), Scripted::replies).recording();
             let model = script(replies);
             let clerk = Assistant::new(script(clerk_replies)).named("clerk").tools(world.tools());

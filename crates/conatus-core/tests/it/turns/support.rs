@@ -10,6 +10,7 @@ use conatus_core::model::{Finish, Message, Part, Reply, Role, Scripted, ToolCall
 use conatus_core::store::{Batch, Scan, Store, StoreError, Table};
 use conatus_core::tool::{Effect, Invocation, Tool};
 use conatus_core::{Approval, BoxFuture, Clock, Conversation, Records};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -112,6 +113,8 @@ struct Fuse {
     store: Arc<dyn Store>,
     /// Boundary `2n` is just before the commit `n`, and `2n + 1` just after it.
     crash_at: Option<usize>,
+    /// How long a commit takes to resolve.
+    delay: Duration,
     commits: AtomicUsize,
     dead: AtomicBool,
     full: AtomicBool,
@@ -121,7 +124,13 @@ struct Fuse {
 impl Process {
     pub(crate) fn on(store: &Arc<dyn Store>, crash_at: Option<usize>) -> Self {
         let (commits, dead, full, died) = Default::default();
-        Self(Arc::new(Fuse { store: store.clone(), crash_at, commits, dead, full, died }))
+        Self(Arc::new(Fuse { store: store.clone(), crash_at, delay: Duration::ZERO, commits, dead, full, died }))
+    }
+
+    pub(crate) fn slow(store: &Arc<dyn Store>, delay: Duration) -> Self {
+        let mut process = Self::on(store, None);
+        Arc::get_mut(&mut process.0).unwrap().delay = delay;
+        process
     }
 
     pub(crate) fn commits(&self) -> usize {
@@ -162,7 +171,12 @@ impl Store for Process {
         }
         let number = fuse.commits.fetch_add(1, SeqCst);
         let Some(boundary) = fuse.crash_at.filter(|boundary| boundary / 2 == number) else {
-            return fuse.store.commit(batch);
+            let committed = fuse.store.commit(batch);
+            return if fuse.delay.is_zero() {
+                committed
+            } else {
+                Box::pin(tokio::time::sleep(fuse.delay).then(|()| committed))
+            };
         };
         fuse.dead.store(true, SeqCst);
         let last = (boundary % 2 == 1).then(|| fuse.store.commit(batch));
