@@ -4,5 +4,14 @@ mod approving;
 mod hosting;
 mod keeping;
 mod recovering;
+mod steady;
 
-use super::{store, support};
+use std::sync::Arc;
+
+use conatus_core::store::Store;
+
+use super::support;
+
+fn store() -> Arc<dyn Store> {
+    Arc::new(steady::Steady(super::store()))
+}
