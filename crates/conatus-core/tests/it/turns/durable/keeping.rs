@@ -104,7 +104,8 @@ async fn importing_a_running_turn_runs_nothing() {
 async fn a_half_valid_import_stores_nothing() {
     let (records, good) = (Records::new(store()), Export::parse(r#"{"Id": "good"}"#).unwrap());
     let sound = parked_export(&World::default()).await;
-    let damages: [(fn(&mut Export), &str); 6] = [
+    type Damage = fn(&mut Export);
+    let damages: [(Damage, &str); 6] = [
         (|export| export.id = "../../outside".into(), "cannot be a conversation's id"),
         (|export| export.id = "good".into(), "given twice"),
         (|export| export.events.swap(2, 3), "does not follow"),
