@@ -2,8 +2,10 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use conatus_core::Host;
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 
 use crate::error::{ApiError, ApiResult};
@@ -52,14 +54,21 @@ impl Api {
         &self,
         delivery: impl Future<Output = Result<T, impl Into<ApiError>>>,
     ) -> ApiResult<T> {
-        tokio::select! {
-            biased;
-            () = self.host.stopping() => Err(ApiError::stopping()),
-            delivered = tokio::time::timeout(self.limits().room_time, delivery) => match delivered {
-                Ok(result) => result.map_err(Into::into),
-                Err(_) => Err(ApiError::overloaded("the host has no room for this now")),
-            },
-        }
+        self.admit_within(self.limits().room_time, delivery).await
+    }
+
+    pub(crate) async fn admit_within<T>(
+        &self,
+        limit: Duration,
+        delivery: impl Future<Output = Result<T, impl Into<ApiError>>>,
+    ) -> ApiResult<T> {
+        self.check_running()?;
+        let delivered = tokio::time::timeout(limit, delivery).await;
+        delivered.map_err(|_| ApiError::overloaded("the host has no room for this now"))?.map_err(Into::into)
+    }
+
+    pub(crate) fn check_running(&self) -> ApiResult<()> {
+        self.host.stopping().now_or_never().map_or(Ok(()), |()| Err(ApiError::stopping()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The bounds on requests. Past one, a request is refused and nothing is stored.
+/// The bounds on requests. Past one, a request is refused.
 ///
 /// ```
 /// let mut limits = conatus_server::Limits::default();
@@ -24,6 +24,7 @@ pub struct Limits {
     /// An import has ten times as long.
     pub body_time: Duration,
     /// How long a delivery waits for room and for the store: 2 seconds, since Slack waits for 3.
+    /// A turn's message has ten times as long.
     pub room_time: Duration,
     /// Open connections: 4,096, or half of the process's limit on open files if that is less.
     /// Only a [`Listener`](crate::Listener) applies it.

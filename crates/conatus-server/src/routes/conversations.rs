@@ -96,7 +96,9 @@ pub(super) async fn begin_turn(
     message: Message,
 ) -> ApiResult<impl Future<Output = ApiResult<TurnResult>> + Send + 'static> {
     let host = api.host.clone();
-    let turn = detached(async move { api.admit(api.host.begin_turn(&id, message)).await }).await?;
+    // A message has no id by which a repeat would be noticed, so a slow disk must not make its sender try again.
+    let limit = api.limits().room_time.saturating_mul(10);
+    let turn = detached(async move { api.admit_within(limit, api.host.begin_turn(&id, message)).await }).await?;
     Ok(async move {
         let unfinished = || {
             let message = "the host is stopping; the message is stored, so do not send it again";

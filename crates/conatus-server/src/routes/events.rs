@@ -48,7 +48,9 @@ pub(super) async fn of_conversation(
         let items = items.into_iter().map(|event| redaction.event(event)).collect();
         return Ok(Json(Page { items, next }).into_response());
     }
-    let updates = stream::unfold(Some(Follower::new(records, &id, after, delegated)), move |follower| {
+    let mut follower = Follower::new(records, &id, after, delegated);
+    follower.look_back();
+    let updates = stream::unfold(Some(follower), move |follower| {
         let id = id.clone();
         async move {
             let mut follower = follower?;
@@ -122,9 +124,10 @@ pub(super) struct Follower {
 }
 
 impl Follower {
+    /// Follows from now on. `last` is the sequence of the last event that the reader has.
     pub(super) fn new(records: &Records, id: &str, last: u64, delegated: bool) -> Self {
         let (live, stored, writing) = (records.subscribe(Some(id)), VecDeque::new(), HashSet::new());
-        Self { records: records.clone(), id: id.into(), live, delegated, last, behind: true, stored, writing }
+        Self { records: records.clone(), id: id.into(), live, delegated, last, behind: false, stored, writing }
     }
 
     /// Dropping the future loses nothing.
@@ -140,7 +143,7 @@ impl Follower {
         }
     }
 
-    /// Has it read the store again before it goes on live.
+    /// Has it read the store before it goes on live.
     pub(super) fn look_back(&mut self) {
         self.behind = true;
     }

@@ -4,20 +4,16 @@ use axum::Json;
 use axum::extract::{Query, State};
 use conatus_core::engine::Filter;
 use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot};
-use futures_util::FutureExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::paging::{Paging, whole};
 use crate::Trigger;
 use crate::api::Api;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 
 pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
-    match api.host.stopping().now_or_never() {
-        Some(()) => Err(ApiError::stopping()),
-        None => Ok(Json(json!({"status": "ok"}))),
-    }
+    api.check_running().map(|()| Json(json!({"status": "ok"})))
 }
 
 pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {

@@ -9,6 +9,7 @@ mod openai;
 mod openapi;
 mod paging;
 mod percepts;
+mod society;
 mod tools;
 
 use axum::Router;
@@ -121,6 +122,11 @@ fn table() -> Vec<Route> {
             .named("retryDeadLetter", "Hands a dead letter to its agent again.")
             .status(202)
             .gives("Created"),
+        get("/api/blackboard", society::blackboard)
+            .named("listFacts", "The facts on the blackboard, in the order of their keys.")
+            .with(&["prefix", "after", "limit", "redact"])
+            .gives("Fact[]"),
+        get("/api/directory", society::directory).named("listDirectory", "The directory.").with(PAGED).gives("Entry[]"),
         get("/metrics", crate::metrics::scrape).named("getMetrics", "Prometheus text.").gives_as("text/plain", "Text"),
         get("/v1/models", openai::models).named("listModels", "The assistants, as models.").gives("Models"),
         get("/v1/models/{model}", openai::model).named("getModel", "One assistant, as a model.").gives("Model"),

@@ -2,15 +2,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use conatus_core::Percept;
 use conatus_core::model::Scripted;
 use conatus_core::policy::{Admission, Policies};
 use conatus_server::Limits;
 use serde_json::json;
 
-use crate::site::{Disk, Site, eventually, head, hosting, ops, puppet, server, until_closed};
+use crate::site::{Disk, Site, eventually, head, hosting, ops, patient, puppet, server, until_closed};
 
 fn limited(change: impl FnOnce(&mut Limits)) -> conatus_server::Server {
-    let mut limits = Limits::default();
+    let mut limits = patient();
     change(&mut limits);
     server().limits(limits)
 }
@@ -83,12 +84,15 @@ async fn connections_past_the_limit_are_told_to_come_back() {
 async fn a_full_mailbox_refuses_in_time_and_stores_nothing() {
     let (model, _tell) = puppet();
     let mut host = hosting(ops(model));
-    host.policies(Policies::new().admission(|_, mailbox| if mailbox.len < 1 { Admission::Accept } else { Admission::Full }));
-    let site = Site::start(host, limited(|limits| limits.room_time = Duration::from_millis(300))).await;
+    host.policies(
+        Policies::new().admission(|_, mailbox| if mailbox.len < 1 { Admission::Accept } else { Admission::Full }),
+    );
+    let site = Site::start(host, limited(|limits| limits.room_time = Duration::from_millis(20))).await;
+    let fill = || site.host.deliver(Percept::signal("alerts/a").with_key("k"));
     let percept = || site.post("/api/percepts", json!({"topic": "alerts/a", "key": "k"}));
-    percept().await.ok();
+    fill().await.unwrap();
     site.event("/api/conversations/ops.k", "model_request_started").await;
-    percept().await.ok();
+    fill().await.unwrap();
     assert_eq!(percept().await.refusal(), (429, "overloaded"));
     assert_eq!(site.turn("/api/conversations/ops.k", "Hi").await.refusal(), (429, "overloaded"));
     assert_eq!(site.get("/api/snapshot").await.ok()["queued_items"], 1);

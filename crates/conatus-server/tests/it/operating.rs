@@ -93,3 +93,18 @@ async fn dead_letters_are_shown_retried_and_discarded() {
     eventually(async || (site.get("/api/snapshot").await.ok()["total_handled_items"] == 1).then_some(())).await;
     assert_eq!(site.get("/api/dead-letters").await.ok()["items"], json!([]));
 }
+
+#[tokio::test]
+async fn the_blackboard_and_the_directory_are_listed() {
+    let mut host = hosting(ops(Scripted::new()));
+    host.society();
+    let site = Site::start(host, server()).await;
+    for (key, value) in [("db/password", json!("hunter2")), ("db/size", json!(7)), ("web/size", json!(1))] {
+        site.host.blackboard().post(key, value).await.unwrap();
+    }
+    assert_eq!(column(&site.get("/api/blackboard?prefix=db/").await.ok(), "value"), json!(["[redacted]", 7]));
+    assert_eq!(column(&site.get("/api/blackboard?redact=false&limit=1").await.ok(), "value"), json!(["hunter2"]));
+    assert_eq!(column(&site.get("/api/directory").await.ok(), "address"), json!([{"agent": "ops"}]));
+    let alone = Site::of(ops(Scripted::new())).await;
+    assert_eq!(alone.get("/api/blackboard").await.refusal(), (409, "no_society"));
+}

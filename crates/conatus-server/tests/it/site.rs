@@ -10,7 +10,7 @@ use conatus_core::model::{Delta, Finish, Message, Model, ModelError, OnDelta, Re
 use conatus_core::store::{Batch, MemoryStore, Scan, Store, StoreError, Table};
 use conatus_core::tool::{Effect, Tool, ToolError};
 use conatus_core::{Assistant, BoxFuture, Host, HostBuilder};
-use conatus_server::{Server, Token};
+use conatus_server::{Limits, Server, Token};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -53,7 +53,14 @@ impl Answer {
 }
 
 pub(crate) fn server() -> Server {
-    Server::new(Token::new(TOKEN).unwrap())
+    Server::new(Token::new(TOKEN).unwrap()).limits(patient())
+}
+
+/// Limits that a busy machine does not reach.
+pub(crate) fn patient() -> Limits {
+    let mut limits = Limits::default();
+    (limits.room_time, limits.header_time) = (PATIENCE, PATIENCE);
+    limits
 }
 
 pub(crate) fn client() -> Client {
