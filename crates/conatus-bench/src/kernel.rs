@@ -15,13 +15,10 @@ static SAMPLES: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
 static PAIR: OnceLock<Vec<AgentRef>> = OnceLock::new();
 static RALLY_OVER: Notify = Notify::const_new();
 
+/// A payload that is not a bare number, and so takes an allocation.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Message {
-    /// With the time of sending if it is sampled, and otherwise 0.
-    Increment(u64),
-    /// With the number of hops left.
-    Ball(u64),
-    Report,
+struct Stamp {
+    sent: u64,
 }
 
 #[derive(Default)]
@@ -32,30 +29,38 @@ struct Counter {
 
 impl Agent for Counter {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> conatus_core::Result {
-        match percept.payload()? {
-            Message::Increment(sent) => {
+        match percept.topic() {
+            // With the time of sending if it is sampled, and otherwise 0.
+            "increment" => {
                 self.count += 1;
-                sample(sent);
+                sample(percept.payload()?);
             }
-            Message::Ball(0) => RALLY_OVER.notify_one(),
-            Message::Ball(left) => {
+            "increment-struct" => {
                 self.count += 1;
-                match left % 202 {
-                    2 => self.served_at = now(),
-                    0 => sample(self.served_at),
-                    _ => {}
-                }
-                let pair = PAIR.get().ok_or_else(|| conatus_core::Error::msg("there is no pair"))?;
-                cx.send(&pair[((left - 1) % 2) as usize], message(Message::Ball(left - 1)))?;
+                sample(percept.payload::<Stamp>()?.sent);
             }
-            Message::Report => cx.reply(self.count),
+            // With the number of hops left.
+            "ball" => self.hit(percept.payload()?, cx)?,
+            _ => cx.reply(self.count),
         }
         Ok(())
     }
 }
 
-fn message(message: Message) -> Percept {
-    Percept::new("bench", message)
+impl Counter {
+    fn hit(&mut self, left: u64, cx: &mut Context) -> conatus_core::Result {
+        let (Some(pair), 1..) = (PAIR.get(), left) else {
+            RALLY_OVER.notify_one();
+            return Ok(());
+        };
+        self.count += 1;
+        match left % 202 {
+            2 => self.served_at = now(),
+            0 => sample(self.served_at),
+            _ => {}
+        }
+        Ok(cx.send(&pair[((left - 1) % 2) as usize], Percept::new("ball", left - 1))?)
+    }
 }
 
 fn now() -> u64 {
@@ -75,7 +80,7 @@ fn samples() -> Vec<Duration> {
 }
 
 async fn expect_count(agent: &AgentRef, expected: u64) -> Result {
-    let count: u64 = agent.ask(message(Message::Report)).await?;
+    let count: u64 = agent.ask(Percept::signal("report")).await?;
     if count == expected { Ok(()) } else { Err(format!("{} counted {count}, not {expected}", agent.address()).into()) }
 }
 
@@ -104,7 +109,8 @@ async fn start(args: &Args, count: usize) -> Result<Vec<AgentRef>> {
 
 /// Sends round-robin to `active` of the `agents`, which by default is all of them.
 pub(crate) async fn fanout(args: &Args) -> Result {
-    args.allow(&["agents", "active", "messages", "scheduler"])?;
+    args.allow(&["agents", "active", "messages", "scheduler", "struct"])?;
+    let in_struct = args.get("struct", 0)? == 1;
     let agents = start(args, args.get("agents", 1000)?).await?;
     let active: usize = args.get("active", agents.len())?;
     let active: Vec<_> = agents.iter().step_by((agents.len() / active.max(1)).max(1)).take(active).cloned().collect();
@@ -113,7 +119,11 @@ pub(crate) async fn fanout(args: &Args) -> Result {
     for _ in 0..rounds {
         for agent in &active {
             sent += 1;
-            agent.send(message(Message::Increment(if sent % 1009 == 0 { now() } else { 0 }))).await?;
+            let stamp = if sent % 1009 == 0 { now() } else { 0 };
+            match in_struct {
+                false => agent.send(Percept::new("increment", stamp)).await?,
+                true => agent.send(Percept::new("increment-struct", Stamp { sent: stamp })).await?,
+            };
         }
     }
     for agent in &active {
@@ -127,7 +137,7 @@ pub(crate) async fn pingpong(args: &Args) -> Result {
     let (trips, agents) = (args.get("trips", 500_000_u64)?, start(args, 2).await?);
     let pair = PAIR.get_or_init(|| agents);
     let span = Span::start();
-    pair[0].send(message(Message::Ball(2 * trips))).await?;
+    pair[0].send(Percept::new("ball", 2 * trips)).await?;
     RALLY_OVER.notified().await;
     let measured = span.stop(trips);
     for agent in pair {

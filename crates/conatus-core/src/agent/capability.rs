@@ -33,6 +33,7 @@ impl Capabilities {
         self.0.iter().map(|(name, _)| *name).collect()
     }
 
+    #[inline]
     pub(crate) fn attach(&self, cx: &mut Context) -> Result {
         self.0.iter().try_for_each(|(_, capability)| {
             catch_unwind(AssertUnwindSafe(|| capability.attach(cx)))

@@ -24,6 +24,8 @@ pub struct Context {
     attempt: u32,
     pub(super) correlation: Option<String>,
     pub(super) outbox: Vec<Outgoing>,
+    /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next, under one lock.
+    pub(crate) readied: Vec<Arc<Instance>>,
     pub(super) reply: Option<Shared>,
     pub(super) memo: Option<Box<Memo>>,
     items: Knowledge,
@@ -87,6 +89,7 @@ impl Context {
             attempt: 0,
             correlation: None,
             outbox: Vec::new(),
+            readied: Vec::new(),
             reply: None,
             memo: None,
             items: Knowledge::new(),
@@ -101,6 +104,7 @@ impl Context {
         self.memo.get_or_insert_with(|| Box::new(Memo::new(&self.kernel.records)))
     }
 
+    #[inline]
     pub(crate) fn is_stored(&self) -> bool {
         self.memo.as_ref().is_some_and(|memo| memo.stored.is_some())
     }
@@ -115,6 +119,7 @@ impl Context {
     }
 
     /// Why the attempt cannot count, whatever its handler returned.
+    #[inline]
     pub(crate) fn interruption(&mut self) -> Option<Ending> {
         self.memo.as_mut()?.interruption()
     }
@@ -122,11 +127,14 @@ impl Context {
     #[inline]
     pub(crate) fn begin(&mut self, engine: EngineIndex, attempt: u32, percept: &Percept, memo: Option<Box<Memo>>) {
         (self.engine, self.attempt, self.memo) = (engine, attempt, memo);
-        self.correlation = percept.correlation().map(String::from);
+        if self.correlation.is_some() || percept.correlation().is_some() {
+            self.correlation = percept.correlation().map(String::from);
+        }
         self.items = Knowledge::new();
     }
 
     /// Whether the attempt's success must reach the store before it counts.
+    #[inline]
     pub(crate) fn must_store(&self) -> bool {
         self.is_stored() || (self.knowledge.has_changes() && self.records().is_lasting())
     }
@@ -152,15 +160,21 @@ impl Context {
         self.records().commit(batch).await
     }
 
-    /// Lets the attempt take effect in memory, and returns its reply.
+    /// Lets the attempt take effect in memory, and returns its reply. The agents that it made ready are in `readied`.
     #[inline]
     pub(crate) fn commit(&mut self) -> Option<Shared> {
         self.knowledge.commit();
         self.memo = None;
         if !self.outbox.is_empty() {
-            self.outbox.drain(..).for_each(|outgoing| outgoing.post(&self.kernel));
+            self.post();
         }
         self.reply.take()
+    }
+
+    fn post(&mut self) {
+        for outgoing in self.outbox.drain(..) {
+            self.readied.extend(outgoing.post(&self.kernel));
+        }
     }
 
     /// Undoes the attempt, and returns what it recorded.

@@ -87,6 +87,7 @@ impl Knowledge {
         self.0.as_ref().map_or(0, |facts| facts.version)
     }
 
+    #[inline]
     pub(crate) fn has_changes(&self) -> bool {
         self.0.as_ref().is_some_and(|facts| facts.version != facts.committed)
     }
@@ -103,6 +104,7 @@ impl Knowledge {
         }
     }
 
+    #[inline]
     pub(crate) fn commit(&mut self) {
         if let Some(facts) = self.0.as_mut().filter(|facts| facts.version != facts.committed) {
             facts.committed = facts.version;

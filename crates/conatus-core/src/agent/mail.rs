@@ -46,6 +46,7 @@ impl<'a> From<&'a AgentRef> for Target<'a> {
 }
 
 impl<'a> Target<'a> {
+    #[inline]
     pub(crate) fn resolve(self, kernel: &Arc<Kernel>, percept: &Percept) -> Result<Cow<'a, Arc<Instance>>, Refused> {
         match self.0 {
             Place::Handle(agent) if !Arc::ptr_eq(&agent.kernel, kernel) => {
@@ -110,14 +111,16 @@ impl Outgoing {
         Ok(())
     }
 
+    /// Lets it go, and returns its receiver if that must now be scheduled.
     #[inline]
-    pub(super) fn post(self, kernel: &Arc<Kernel>) {
+    pub(super) fn post(self, kernel: &Arc<Kernel>) -> Option<Arc<Instance>> {
         match (self.written, self.delay) {
-            (None, None) => kernel.fill(self.place, Item::new(self.percept, DIRECT), false),
+            (None, None) => return kernel.fill_quietly(self.place, Item::new(self.percept, DIRECT)),
+            (Some(Some(item)), _) => return kernel.fill_quietly(self.place, *item),
             (None, Some(delay)) => kernel.delay(self.place.instance, Item::new(self.percept, DIRECT), delay),
-            (Some(Some(item)), _) => kernel.fill(self.place, *item, false),
             (Some(None), _) => kernel.release(&self.place),
         }
+        None
     }
 
     pub(super) fn withdraw(self, kernel: &Kernel) {
@@ -153,7 +156,7 @@ impl Context {
     ///
     /// This agent handles nothing else meanwhile, so a question that would make agents wait for each other fails at
     /// once. The error holds an [`AskError`].
-    pub async fn ask<'a, T>(&mut self, to: impl Into<Target<'a>>, percept: Percept, limit: Duration) -> Result<T>
+    pub async fn ask<'a, T>(&mut self, to: impl Into<Target<'a>>, mut percept: Percept, limit: Duration) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Clone + 'static,
     {
@@ -165,7 +168,8 @@ impl Context {
         let to = to.resolve(&kernel, &percept).map_err(AskError::from)?;
         let waiting = Waiting::begin(&kernel, self.address(), &to.address)?;
         let (reply, answer) = oneshot::channel();
-        let item = Item::new(self.correlated(percept), DIRECT).replying(Some(reply));
+        self.correlate(&mut percept);
+        let item = Item::new(percept, DIRECT).replying(Some(reply));
         kernel.try_send(&to, item, Origin::Handler).map_err(|error| AskError::from(error.reason))?;
         let cancel = self.cancellation();
         let answer: T = tokio::select! {
@@ -179,13 +183,13 @@ impl Context {
     }
 
     #[inline]
-    fn enclose(&mut self, to: Target<'_>, percept: Percept, delay: Option<Duration>) -> Result<(), SendError> {
-        match to
+    fn enclose(&mut self, to: Target<'_>, mut percept: Percept, delay: Option<Duration>) -> Result<(), SendError> {
+        let place = to
             .resolve(&self.kernel, &percept)
-            .and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored()))
-        {
+            .and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored()));
+        match place {
             Ok(place) => {
-                let percept = self.correlated(percept);
+                self.correlate(&mut percept);
                 self.outbox.push(Outgoing { place, percept, delay, written: None });
                 Ok(())
             }
@@ -193,10 +197,10 @@ impl Context {
         }
     }
 
-    fn correlated(&self, percept: Percept) -> Percept {
-        match &self.correlation {
-            Some(correlation) if percept.correlation().is_none() => percept.with_correlation(correlation),
-            _ => percept,
+    #[inline]
+    fn correlate(&self, percept: &mut Percept) {
+        if let Some(correlation) = self.correlation.as_ref().filter(|_| percept.correlation().is_none()) {
+            *percept = percept.clone().with_correlation(correlation);
         }
     }
 }

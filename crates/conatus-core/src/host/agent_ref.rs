@@ -30,8 +30,12 @@ impl AgentRef {
     }
 
     /// Queues a percept in memory, waiting for room.
+    #[inline]
     pub async fn send(&self, percept: Percept) -> Result<Receipt, SendError> {
-        self.queue(percept, None).await
+        match self.kernel.send_plain(&self.instance, percept) {
+            None => Ok(Receipt::Accepted),
+            Some(percept) => Box::pin(self.queue(percept, None)).await,
+        }
     }
 
     /// Queues a percept in memory if there is room now.
@@ -79,7 +83,6 @@ impl AgentRef {
         }
     }
 
-    #[inline]
     async fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Receipt, SendError> {
         match Target::from(self).resolve(&self.kernel, &percept) {
             Ok(to) => self.kernel.send(&to, Item::new(percept, DIRECT).replying(reply)).await,

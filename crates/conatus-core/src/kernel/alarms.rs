@@ -71,7 +71,7 @@ impl Kernel {
             Status::Held => {
                 state.status = Status::Ready;
                 drop(state);
-                self.schedule(instance, true);
+                self.schedule(instance);
             }
             Status::Running => state.woken = true,
             _ => {}
@@ -172,7 +172,7 @@ impl Kernel {
             }
             Job::Queue(delayed) => {
                 self.unfinished.fetch_add(usize::from(!delayed.postponed), Ordering::SeqCst);
-                self.fill(Reservation { instance: delayed.instance, defer: None }, delayed.item, true);
+                self.fill(Reservation { instance: delayed.instance, defer: None }, delayed.item);
                 delayed.postponed
             }
         };

@@ -24,27 +24,30 @@ pub(crate) enum Ending {
     /// Stored work may not start now.
     Gated,
     /// The store failed. That is not the item's fault, so it costs no attempt.
-    Stalled(StoreError),
+    Stalled(Box<StoreError>),
 }
 
 impl From<StoreError> for Ending {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Invalid(_) => Self::Failed(Error::from(error).permanent()),
-            _ => Self::Stalled(error),
+            _ => Self::Stalled(Box::new(error)),
         }
     }
 }
 
 /// What a handler returned, or why its agent cannot be trusted any more.
-type Ran = std::result::Result<Result, Ending>;
+type Ran = std::result::Result<Result, Box<Ending>>;
 
 impl Kernel {
+    #[inline(always)]
     pub(super) async fn attempt(
         &self,
+        instance: &super::Instance,
         cx: &mut Context,
         agent: &mut Option<Box<dyn DynAgent>>,
         item: &mut Item,
+        uncounted: &mut u32,
     ) -> Ending {
         cx.begin(
             item.engine,
@@ -65,21 +68,23 @@ impl Kernel {
         if let Err(error) = self.capabilities.attach(cx) {
             return Ending::Failed(error);
         }
-        let policy = &self.agent_of(&cx.instance).policies(item.engine).timeout;
-        let limit = policy.as_ref().and_then(|decide| self.contain("the timeout policy", || decide(&item.percept))?);
-        let deadline =
-            limit.filter(|limit| !limit.is_zero()).and_then(|limit| tokio::time::Instant::now().checked_add(limit));
-        let instance = cx.instance.clone();
+        let deadline = self.agent_of(instance).policies(item.engine).timeout.as_ref().and_then(|decide| {
+            let limit = self.contain("the timeout policy", || decide(&item.percept))??;
+            (!limit.is_zero()).then(|| self.now().saturating_add(super::nanos(limit)))
+        });
         let mut running = handler.perceive(&item.percept, cx);
         let ran = match poll_fn(|task| Poll::Ready(poll_contained(&mut running, task))).await {
             Poll::Ready(ran) => ran,
-            Poll::Pending => Box::pin(self.supervise(&instance, &mut running, deadline)).await,
+            Poll::Pending => {
+                self.count_successes(instance, uncounted);
+                Box::pin(self.supervise(instance, &mut running, deadline)).await
+            }
         };
         self.contain("dropping a handler", || drop(running));
         match (ran, cx.interruption()) {
             (Err(ending), _) => {
                 self.contain("dropping an agent", || drop(agent.take()));
-                ending
+                *ending
             }
             (Ok(_), Some(ending)) => ending,
             (Ok(Ok(())), None) => Ending::Done,
@@ -117,13 +122,13 @@ impl Kernel {
         &self,
         instance: &super::Instance,
         running: &mut BoxFuture<'_, Result>,
-        deadline: Option<tokio::time::Instant>,
+        deadline: Option<u64>,
     ) -> Ran {
         instance.lock().rare.get_or_insert_default().began.get_or_insert_with(|| self.now());
         let mut running = poll_fn(|task| poll_contained(running, task));
         let overdue = async {
             match deadline {
-                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                Some(deadline) => tokio::time::sleep(Duration::from_nanos(deadline.saturating_sub(self.now()))).await,
                 None => pending().await,
             }
         };
@@ -135,13 +140,14 @@ impl Kernel {
         };
         instance.cancellation().raise(reason);
         tokio::time::timeout(GRACE, running).await.ok();
-        Err(Ending::Cancelled(reason))
+        Err(Box::new(Ending::Cancelled(reason)))
     }
 }
 
+#[inline]
 fn poll_contained(running: &mut BoxFuture<'_, Result>, task: &mut std::task::Context<'_>) -> Poll<Ran> {
     match catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(task))) {
         Ok(poll) => poll.map(Ok),
-        Err(panic) => Poll::Ready(Err(Ending::Failed(Error::from_panic(&*panic)))),
+        Err(panic) => Poll::Ready(Err(Box::new(Ending::Failed(Error::from_panic(&*panic))))),
     }
 }

@@ -88,6 +88,7 @@ pub(super) struct Room {
 }
 
 impl Room {
+    #[inline]
     pub(super) fn offer(&self) {
         if self.wanted.load(Ordering::SeqCst) && self.wanted.swap(false, Ordering::SeqCst) {
             self.freed.notify_one();
@@ -118,27 +119,58 @@ impl Kernel {
         item: Item,
         origin: Origin,
     ) -> Result<Receipt, SendError> {
-        let mut item = Some(item);
-        let sent = self.at_once(to, |instance| self.offer(instance, &mut item, origin));
-        Self::hand_back(sent, item)
+        let place = self.at_once(to, |instance| self.place(instance, &item.percept, item.engine, origin));
+        self.take_place(place, item)
     }
 
     /// Queues `item`, waiting for room. A tick does not wait for a mailbox, so that one slow agent stops no timer.
     pub(crate) async fn send(self: &Arc<Self>, to: &Arc<Instance>, item: Item) -> Result<Receipt, SendError> {
-        let patient = item.percept.kind() != Kind::Tick;
-        let mut item = Some(item);
-        let mut offer = |instance: &Arc<Instance>| self.offer(instance, &mut item, Origin::Outside);
-        let sent = match offer(to) {
-            Ok(receipt) => return Ok(receipt),
-            Err(Blocked::For(reason)) => Err(self.refuse(to, reason)),
-            Err(_) => Box::pin(self.when_room(to, patient, offer)).await,
-        };
-        Self::hand_back(sent, item)
+        let place = |instance: &Arc<Instance>| self.place(instance, &item.percept, item.engine, Origin::Outside);
+        self.take_place(self.when_room(to, item.percept.kind() != Kind::Tick, place).await, item)
+    }
+
+    /// Does for a percept under the built-in policies what [`send`](Self::send) would, under one lock instead of two.
+    /// It gives the percept back, uncounted, in any other case than that it is accepted now.
+    #[inline]
+    pub(crate) fn send_plain(self: &Arc<Self>, to: &Arc<Instance>, percept: Percept) -> Option<Percept> {
+        let agent = self.agent_of(to);
+        if !agent.plain || percept.kind() == Kind::Tick || (agent.definition.keyed && to.address.key.is_none()) {
+            return Some(percept);
+        }
+        let mut state = to.lock();
+        if self.admit(to, &state, &percept, super::DIRECT, Origin::Outside, false).is_err() {
+            return Some(percept);
+        }
+        let ready = self.insert(to, &mut state, Item::new(percept, super::DIRECT));
+        drop(state);
+        if ready {
+            self.schedule(to.clone());
+        }
+        None
+    }
+
+    fn take_place(
+        self: &Arc<Self>,
+        place: Result<Option<Reservation>, Refused>,
+        item: Item,
+    ) -> Result<Receipt, SendError> {
+        match place {
+            Ok(Some(place)) => {
+                let receipt = place.defer.map_or(Receipt::Accepted, Receipt::Deferred);
+                self.fill(place, item);
+                Ok(receipt)
+            }
+            Ok(None) => Ok(Receipt::Collapsed),
+            Err(reason) => Err(SendError { reason, percept: item.percept }),
+        }
     }
 
     /// Takes a place for a handler's send, if there is one now.
+    #[inline]
     pub(crate) fn reserve(&self, to: &Arc<Instance>, percept: &Percept, stored: bool) -> Result<Reservation, Refused> {
-        self.at_once(to, |instance| self.place(instance, percept, super::DIRECT, Origin::Handler, stored))
+        self.at_once(to, |instance| {
+            self.reserve_in(instance, &mut instance.lock(), percept, super::DIRECT, Origin::Handler, stored)
+        })
     }
 
     /// Takes a place for a percept that is about to be stored, waiting for room.
@@ -149,7 +181,10 @@ impl Kernel {
         engine: EngineIndex,
         origin: Origin,
     ) -> Result<Reservation, Refused> {
-        self.when_room(to, true, |instance| self.place(instance, percept, engine, origin, true)).await
+        self.when_room(to, true, |instance| {
+            self.reserve_in(instance, &mut instance.lock(), percept, engine, origin, true)
+        })
+        .await
     }
 
     /// Takes a place for a percept that was accepted earlier, whatever the policies would say now.
@@ -175,33 +210,34 @@ impl Kernel {
         self.room.offer();
     }
 
-    /// Puts `item` in its reserved place. A worker passes `hire: false` when it is about to be free itself.
-    pub(crate) fn fill(self: &Arc<Self>, reservation: Reservation, item: Item, hire: bool) {
+    /// Puts `item` in its reserved place.
+    pub(crate) fn fill(self: &Arc<Self>, reservation: Reservation, item: Item) {
+        if let Some(ready) = self.fill_quietly(reservation, item) {
+            self.schedule(ready);
+        }
+    }
+
+    /// Like [`fill`](Self::fill), and leaves it to the caller to schedule the instance if that has become ready.
+    #[inline]
+    pub(crate) fn fill_quietly(self: &Arc<Self>, reservation: Reservation, item: Item) -> Option<Arc<Instance>> {
         let Reservation { instance, defer } = reservation;
         if let Some(delay) = defer.filter(|_| !item.is_stored()) {
-            return self.postpone(instance, item, delay);
+            self.postpone(instance, item, delay);
+            return None;
         }
         let mut state = instance.lock();
         state.reserved -= 1;
         if self.has_reached(Phase::Stopped) {
             drop(state);
-            return self.abandon(&instance, item);
+            self.abandon(&instance, item);
+            return None;
         }
         let ready = self.insert(&instance, &mut state, item);
         drop(state);
-        if ready {
-            self.schedule(instance, hire);
-        }
+        ready.then_some(instance)
     }
 
-    fn hand_back(sent: Result<Receipt, Refused>, item: Option<Item>) -> Result<Receipt, SendError> {
-        // The item is taken only when it is accepted, so there is one whenever there is a reason.
-        sent.map_err(|reason| SendError {
-            reason,
-            percept: item.map_or_else(|| Percept::signal(""), |item| item.percept),
-        })
-    }
-
+    #[inline]
     fn at_once<T>(
         &self,
         to: &Arc<Instance>,
@@ -272,52 +308,41 @@ impl Kernel {
         reason
     }
 
-    /// Admits and inserts under one lock, taking the item only if it is accepted.
-    fn offer(
-        self: &Arc<Self>,
-        to: &Arc<Instance>,
-        item: &mut Option<Item>,
-        origin: Origin,
-    ) -> Result<Receipt, Blocked> {
-        let mut state = to.lock();
-        let Some(Item { percept, engine, .. }) = item else { return Ok(Receipt::Accepted) };
-        let waits = |other: &Item| {
-            other.percept.kind() == Kind::Tick && other.engine == *engine && other.percept.topic() == percept.topic()
-        };
-        if percept.kind() == Kind::Tick && state.mailbox.iter().any(waits) {
-            self.agent_of(to).count(Outcome::Collapsed, 1);
-            return Ok(Receipt::Collapsed);
-        }
-        let defer = self.admit(to, &state, percept, *engine, origin, false)?;
-        let Some(item) = item.take() else { return Ok(Receipt::Accepted) };
-        if let Some(delay) = defer {
-            state.reserved += 1;
-            drop(state);
-            self.postpone(to.clone(), item, delay);
-            return Ok(Receipt::Deferred(delay));
-        }
-        let ready = self.insert(to, &mut state, item);
-        drop(state);
-        if ready {
-            self.schedule(to.clone(), true);
-        }
-        Ok(Receipt::Accepted)
-    }
-
+    /// A place for a percept in memory, or none for a tick that is not needed.
     fn place(
         &self,
         to: &Arc<Instance>,
         percept: &Percept,
         engine: EngineIndex,
         origin: Origin,
+    ) -> Result<Option<Reservation>, Blocked> {
+        let mut state = to.lock();
+        let waits = |other: &Item| {
+            other.percept.kind() == Kind::Tick && other.engine == engine && other.percept.topic() == percept.topic()
+        };
+        if percept.kind() == Kind::Tick && state.mailbox.iter().any(waits) {
+            self.agent_of(to).count(Outcome::Collapsed, 1);
+            return Ok(None);
+        }
+        self.reserve_in(to, &mut state, percept, engine, origin, false).map(Some)
+    }
+
+    #[inline]
+    fn reserve_in(
+        &self,
+        to: &Arc<Instance>,
+        state: &mut State,
+        percept: &Percept,
+        engine: EngineIndex,
+        origin: Origin,
         stored: bool,
     ) -> Result<Reservation, Blocked> {
-        let mut state = to.lock();
-        let defer = self.admit(to, &state, percept, engine, origin, stored)?;
+        let defer = self.admit(to, state, percept, engine, origin, stored)?;
         state.reserved += 1;
         Ok(Reservation { instance: to.clone(), defer })
     }
 
+    #[inline(always)]
     pub(super) fn pressure(&self, policies: &policy::Policies, stored: bool) -> Pressure {
         let running = self.running.load(Ordering::Relaxed);
         let load = Load { queued: self.unfinished.load(Ordering::SeqCst).saturating_sub(running), running, stored };
@@ -327,6 +352,7 @@ impl Kernel {
     }
 
     /// Asks backpressure and admission. On success the item counts as unfinished, and may have to be deferred.
+    #[inline(always)]
     fn admit(
         &self,
         to: &Instance,
@@ -368,11 +394,13 @@ impl Kernel {
         Ok(defer)
     }
 
+    #[inline]
     pub(super) fn is_overdue(&self, percept: &Percept) -> bool {
         percept.deadline().is_some_and(|deadline| deadline < self.records.clock().now())
     }
 
     /// Puts `item` in its order. Returns whether the instance must now go to the scheduler.
+    #[inline(always)]
     fn insert(&self, instance: &Instance, state: &mut State, item: Item) -> bool {
         let agent = self.agent_of(instance);
         if agent.preemptive && self.preempts(agent, state, &item) {
@@ -399,6 +427,7 @@ impl Kernel {
     }
 
     /// Asks preemption about a new item, and signals the running one if it says so.
+    #[inline(never)]
     fn preempts(&self, agent: &super::Registered, state: &mut State, item: &Item) -> bool {
         let (Some(decide), Some(rare), 0) = (&agent.policies(item.engine).preemption, &mut state.rare, item.failures)
         else {

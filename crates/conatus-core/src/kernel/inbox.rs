@@ -96,7 +96,7 @@ impl Post {
             let committed = committed.await;
             if committed.is_ok() {
                 for (place, item) in std::mem::take(&mut self.places).into_iter().zip(std::mem::take(&mut self.items)) {
-                    self.kernel.fill(place, item, true);
+                    self.kernel.fill(place, item);
                 }
             }
             self.kernel.no_longer_postponed();

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::enqueue::Room;
 use super::stats::Stats;
-use super::{EngineIndex, Stored};
+use super::{EngineIndex, QuickGuard, QuickLock, Stored};
 use crate::agent::{DynAgent, Memo};
 use crate::percept::Shared;
 use crate::policy::AgentLoad;
@@ -18,7 +17,7 @@ pub(crate) struct Instance {
     pub(crate) address: Address,
     /// Its place among the kernel's agents.
     pub(super) agent: u32,
-    state: Mutex<State>,
+    state: QuickLock<State>,
 }
 
 pub(crate) struct State {
@@ -90,6 +89,7 @@ pub(super) struct Extra {
 }
 
 impl Item {
+    #[inline]
     pub(crate) fn new(percept: Percept, engine: EngineIndex) -> Self {
         Self { percept, engine, pinned: false, failures: 0, extra: None }
     }
@@ -100,6 +100,7 @@ impl Item {
         Self { extra: Some(Box::new(extra)), ..Self::new(percept.without_payload(), engine) }
     }
 
+    #[inline]
     pub(crate) fn replying(mut self, reply: Option<ReplyTo>) -> Self {
         if reply.is_some() {
             self.extra.get_or_insert_default().reply = reply;
@@ -137,10 +138,11 @@ impl Instance {
             stats: Stats::starting(now),
             rare: None,
         };
-        Self { address, agent: agent as u32, state: Mutex::new(state) }
+        Self { address, agent: agent as u32, state: QuickLock::new(state) }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+    #[inline]
+    pub(crate) fn lock(&self) -> QuickGuard<'_, State> {
         self.state.lock()
     }
 
@@ -168,6 +170,7 @@ impl State {
     }
 
     /// Lets one waiting sender try again.
+    #[inline]
     pub(super) fn offer_room(&self) {
         if let Some(room) = self.rare.as_ref().and_then(|rare| rare.room.as_ref()) {
             room.offer();
@@ -175,6 +178,7 @@ impl State {
     }
 
     /// Forgets the attempt that has ended.
+    #[inline]
     pub(super) fn end_attempt(&mut self) {
         if let Some(rare) = self.rare.take()
             && let Some(room) = rare.room.filter(|room| Arc::strong_count(room) > 1)

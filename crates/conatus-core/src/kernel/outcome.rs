@@ -9,8 +9,6 @@ use futures_util::FutureExt;
 use super::attempt::Ending;
 use super::stats::Outcome;
 use super::{Instance, Item, Kernel};
-use crate::agent::DynAgent;
-use crate::percept::Shared;
 use crate::policy::{self, Failure, Retry};
 use crate::store::StoreError;
 use crate::{AskError, CancelReason, Context, Error};
@@ -29,32 +27,47 @@ pub(super) enum After {
 }
 
 impl Kernel {
-    pub(super) async fn handle(
+    /// Finishes an item whose success is in the store, or need not be.
+    fn succeed(&self, instance: &Instance, cx: &mut Context, mut item: Item) -> After {
+        let reply = cx.commit();
+        self.count(instance, Outcome::Succeeded);
+        item.answer(|| Ok(reply.unwrap_or_default()));
+        self.contain("dropping a percept", || drop(item));
+        After::Gone
+    }
+
+    /// Counts the successes that a worker has been adding up.
+    #[inline]
+    pub(super) fn count_successes(&self, instance: &Instance, uncounted: &mut u32) {
+        if let count @ 1.. = std::mem::take(uncounted) {
+            self.agent_of(instance).count(Outcome::Succeeded, count.into());
+            self.unfinished.fetch_sub(count as usize, Ordering::SeqCst);
+        }
+    }
+
+    /// Finishes any attempt.
+    pub(super) async fn conclude(
         self: &Arc<Self>,
+        instance: &Arc<Instance>,
         cx: &mut Context,
-        agent: &mut Option<Box<dyn DynAgent>>,
         mut item: Item,
+        mut ending: Ending,
     ) -> After {
-        let mut ending = self.attempt(cx, agent, &mut item).await;
-        if matches!(ending, Ending::Done) && cx.must_store() {
+        if matches!(ending, Ending::Done) {
+            if !cx.must_store() {
+                return self.succeed(instance, cx, item);
+            }
             // Serializing runs the user's code.
-            ending = match Box::pin(std::panic::AssertUnwindSafe(cx.store_commit()).catch_unwind()).await {
-                Ok(Ok(())) => Ending::Done,
+            ending = match std::panic::AssertUnwindSafe(cx.store_commit()).catch_unwind().await {
+                Ok(Ok(())) => return self.succeed(instance, cx, item),
                 Ok(Err(error)) => error.into(),
                 Err(panic) => Ending::Failed(Error::from_panic(&*panic).permanent()),
             };
         }
-        if !matches!(ending, Ending::Done) {
-            if let Some(memo) = cx.roll_back() {
-                item.extra.get_or_insert_default().memo = Some(memo);
-            }
-            return Box::pin(self.setback(&cx.instance, item, ending)).await;
+        if let Some(memo) = cx.roll_back() {
+            item.extra.get_or_insert_default().memo = Some(memo);
         }
-        let reply = cx.commit();
-        self.count(&cx.instance, Outcome::Succeeded);
-        item.answer(|| Ok(reply.unwrap_or_else(|| Shared::new(()))));
-        self.contain("dropping a percept", || drop(item));
-        After::Gone
+        self.setback(instance, item, ending).await
     }
 
     async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: Ending) -> After {
@@ -140,6 +153,7 @@ impl Kernel {
         item.answer(|| Err(AskError::Refused(super::Refused::Stopped)));
     }
 
+    #[inline]
     fn count(&self, instance: &Instance, outcome: Outcome) {
         self.agent_of(instance).count(outcome, 1);
         self.unfinished.fetch_sub(1, Ordering::SeqCst);

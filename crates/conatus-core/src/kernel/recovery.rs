@@ -56,7 +56,7 @@ impl Kernel {
                 }
                 suspects.push(Suspect { instance: place.instance.clone(), cleared, suspected: stored.run.suspected });
             }
-            self.fill(place, item, true);
+            self.fill(place, item);
         }
         Ok(suspects)
     }

@@ -52,6 +52,8 @@ pub(crate) trait Conversational: std::any::Any + Send + Sync {
 pub(crate) struct Registered {
     pub(crate) definition: Definition,
     pub(super) preemptive: bool,
+    /// Whether its direct sends are under the built-in backpressure and admission.
+    pub(super) plain: bool,
     /// The instance without a key. It is never evicted.
     sole: std::sync::OnceLock<Arc<Instance>>,
     keyed: RwLock<HashMap<Arc<str>, Arc<Instance>>>,
@@ -68,6 +70,7 @@ impl Registered {
         let preemptive = preempts(&definition.policies) || definition.attachments.iter().any(|(_, set)| preempts(set));
         Self {
             preemptive,
+            plain: definition.policies.backpressure.is_none() && definition.policies.admission.is_none(),
             definition,
             sole: std::sync::OnceLock::new(),
             keyed: RwLock::default(),
@@ -77,6 +80,7 @@ impl Registered {
         }
     }
 
+    #[inline]
     pub(super) fn policies(&self, engine: EngineIndex) -> &Policies {
         let attached = self.definition.attachments.iter().find(|(index, _)| *index == engine);
         attached.map_or(&self.definition.policies, |(_, policies)| policies)
@@ -110,6 +114,7 @@ impl Kernel {
         self.names.get(name).map(|index| &self.agents[*index])
     }
 
+    #[inline]
     pub(crate) fn agent_of(&self, instance: &Instance) -> &Registered {
         &self.agents[instance.agent as usize]
     }

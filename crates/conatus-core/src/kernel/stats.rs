@@ -51,6 +51,7 @@ impl Stats {
     }
 
     /// Adds `items` that took `busy` nanoseconds together and ended `now`.
+    #[inline]
     pub(super) fn add(&mut self, items: u32, busy: u64, queue: usize, now: u64) {
         let each = busy as f32 / (1e6 * items.max(1) as f32);
         self.average_ms = if self.average_ms == 0.0 { each } else { 0.8 * self.average_ms + 0.2 * each };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
+use super::attempt::Ending;
 use super::instance::{Mind, State, Status};
 use super::outcome::After;
 use super::{Instance, Item, Kernel, Phase};
@@ -18,7 +19,7 @@ use crate::policy::{Ready, RoundRobin, Scheduling};
 /// After this many nanoseconds an agent gives way to the next, and a worker to the runtime's other tasks.
 const SLICE: u64 = 1_000_000;
 /// A worker also gives way after this many items, since a paused clock shows no time passing.
-const ITEMS_BETWEEN_YIELDS: u32 = 2048;
+const ITEMS_BETWEEN_YIELDS: u32 = 16_384;
 
 pub(super) struct RunQueue {
     scheduling: Box<dyn Scheduling>,
@@ -62,21 +63,19 @@ impl Seat {
 struct Shift {
     items: u32,
     ended: u64,
-    still_ready: Option<Arc<Instance>>,
 }
 
 impl Kernel {
     /// Hands an instance that has just become ready to the scheduler.
-    pub(super) fn schedule(self: &Arc<Self>, instance: Arc<Instance>, hire: bool) {
+    pub(super) fn schedule(self: &Arc<Self>, instance: Arc<Instance>) {
         let mut queue = self.run_queue.lock();
         self.push(&mut queue, instance);
-        if hire {
-            self.hire(queue);
-        }
+        self.hire(queue);
     }
 
     /// Starts a worker if there is work for it and a seat.
-    fn hire(self: &Arc<Self>, mut queue: parking_lot::MutexGuard<'_, RunQueue>) {
+    #[inline]
+    fn hire(self: &Arc<Self>, mut queue: super::QuickGuard<'_, RunQueue>) {
         if queue.ready > 0 && queue.seated < self.workers && self.may_start(&queue) {
             queue.seated += 1;
             drop(queue);
@@ -90,6 +89,7 @@ impl Kernel {
         queue.running < self.concurrency && !self.has_reached(Phase::Stopped)
     }
 
+    #[inline]
     fn push(&self, queue: &mut RunQueue, instance: Arc<Instance>) {
         queue.ready += 1;
         let ready = Ready { instance, epoch: self.epoch };
@@ -125,9 +125,9 @@ impl Kernel {
     }
 
     /// Reports the last shift and takes the next agent. With none, the worker has left its seat and must end.
-    fn next(self: &Arc<Self>, last: Option<Shift>, seat: &Seat) -> Option<(Arc<Instance>, u32)> {
+    fn next(self: &Arc<Self>, last: Option<(Shift, &mut Context)>, seat: &Seat) -> Option<(Arc<Instance>, u32)> {
         let mut queue = self.run_queue.lock();
-        if let Some(shift) = last {
+        if let Some((shift, cx)) = last {
             queue.running -= 1;
             let span = shift.ended.saturating_sub(queue.since);
             if span >= super::stats::WINDOW {
@@ -135,9 +135,7 @@ impl Kernel {
                 (queue.handled, queue.since) = (0, shift.ended);
             }
             queue.handled += u64::from(shift.items);
-            if let Some(instance) = shift.still_ready {
-                self.push(&mut queue, instance);
-            }
+            cx.readied.drain(..).for_each(|instance| self.push(&mut queue, instance));
         }
         if seat.is(Seat::GIVEN_UP) && queue.seated < self.workers {
             queue.seated += 1;
@@ -173,47 +171,70 @@ impl Kernel {
     }
 
     async fn shifts(self: &Arc<Self>, seat: &Seat) {
-        let Some((instance, mut quantum)) = self.next(None, seat) else { return };
-        let mut cx = Context::new(self.clone(), instance);
+        let Some((mut instance, mut quantum)) = self.next(None, seat) else { return };
+        let mut cx = Context::new(self.clone(), instance.clone());
         let mut now = self.now();
         let (mut rested, mut items) = (now, 0);
         loop {
-            let mut shift = self.shift(&mut cx, quantum, now, seat).await;
+            let mut shift = self.shift(instance, &mut cx, quantum, now, seat).await;
             (now, items) = (shift.ended, items + shift.items);
             if seat.is(Seat::TAKEN) && (items >= ITEMS_BETWEEN_YIELDS || now - rested >= SLICE) {
+                self.hand_over(&mut cx);
                 seat.set(Seat::YIELDING);
                 tokio::task::yield_now().await;
                 seat.set(Seat::TAKEN);
                 now = self.now();
                 (rested, items, shift.ended) = (now, 0, now);
             }
-            let Some(next) = self.next(Some(shift), seat) else { return };
-            (cx.instance, quantum) = next;
+            let Some(next) = self.next(Some((shift, &mut cx)), seat) else { return };
+            (instance, quantum) = next;
+            cx.instance = instance.clone();
         }
     }
 
-    /// Runs up to `quantum` items of the context's instance.
-    async fn shift(self: &Arc<Self>, cx: &mut Context, quantum: u32, began: u64, seat: &Seat) -> Shift {
-        let mut shift = Shift { items: 0, ended: began, still_ready: None };
+    /// Runs up to `quantum` items of one instance.
+    async fn shift(
+        self: &Arc<Self>,
+        instance: Arc<Instance>,
+        cx: &mut Context,
+        quantum: u32,
+        began: u64,
+        seat: &Seat,
+    ) -> Shift {
+        let (mut items, mut uncounted, mut ended) = (0_u32, 0, began);
         let (mut item, mut agent) = {
-            let mut state = cx.instance.lock();
+            let mut state = instance.lock();
             // Only a replaced scheduler gives an instance twice.
             let ready = state.status == Status::Ready;
-            let Some(item) = ready.then(|| self.take(&cx.instance, &mut state)).flatten() else { return shift };
+            let Some(item) = ready.then(|| self.take(&instance, &mut state)).flatten() else {
+                return Shift { items, ended };
+            };
             state.status = Status::Running;
             let Mind { agent, knowledge } = std::mem::take(&mut state.mind);
             cx.knowledge = knowledge;
             (item, agent)
         };
-        loop {
-            let after = self.handle(cx, &mut agent, item).await;
-            shift.items += 1;
-            // Reading the clock costs as much as a quick handler. A slow one is noticed after its first item.
-            let timed = shift.items.is_power_of_two();
+        let ready = loop {
+            let after = match self.attempt(&instance, cx, &mut agent, &mut item, &mut uncounted).await {
+                // Nobody waits for it and nothing is to be stored, so its count can wait for the end of the shift.
+                Ending::Done if item.extra.is_none() && !cx.must_store() => {
+                    cx.commit();
+                    uncounted += 1;
+                    self.contain("dropping a percept", || drop(item));
+                    After::Gone
+                }
+                ending => {
+                    self.count_successes(&instance, &mut uncounted);
+                    Box::pin(self.conclude(&instance, cx, item, ending)).await
+                }
+            };
+            items += 1;
+            // Reading the clock costs as much as a quick handler. A slow one is noticed after its earliest item.
+            let timed = items % 16 == 1;
             if timed {
-                shift.ended = self.now();
+                ended = self.now();
             }
-            let mut state = cx.instance.lock();
+            let mut state = instance.lock();
             state.end_attempt();
             let hold = match after {
                 After::Gone => None,
@@ -227,37 +248,52 @@ impl Kernel {
                     Some(until)
                 }
             };
-            let go_on = hold.is_none()
-                && shift.items < quantum
-                && shift.ended - began < SLICE
-                && seat.is(Seat::TAKEN)
-                && !self.has_reached(Phase::Stopped);
-            if let Some(next) = go_on.then(|| self.take(&cx.instance, &mut state)).flatten() {
+            let in_turn = items < quantum && ended - began < SLICE && seat.is(Seat::TAKEN);
+            if hold.is_none()
+                && in_turn
+                && !self.has_reached(Phase::Stopped)
+                && let Some(next) = self.take(&instance, &mut state)
+            {
                 item = next;
+                drop(state);
+                self.hand_over(cx);
                 continue;
             }
             if !timed {
-                shift.ended = self.now();
+                ended = self.now();
             }
             let queue = state.len();
-            state.stats.add(shift.items, shift.ended - began, queue, shift.ended);
+            state.stats.add(items, ended - began, queue, ended);
             state.mind = Mind { agent, knowledge: std::mem::take(&mut cx.knowledge) };
-            shift.still_ready = self.put_back(&cx.instance, &mut state, hold).then(|| cx.instance.clone());
-            drop(state);
-            self.room.offer();
-            return shift;
+            break self.put_back(&instance, &mut state, hold);
+        };
+        self.count_successes(&instance, &mut uncounted);
+        self.room.offer();
+        if ready {
+            cx.readied.push(instance);
+        }
+        Shift { items, ended }
+    }
+
+    /// Schedules the agents that this worker has made ready, because it is not about to fetch its next.
+    #[inline]
+    fn hand_over(self: &Arc<Self>, cx: &mut Context) {
+        if !cx.readied.is_empty() {
+            cx.readied.drain(..).for_each(|instance| self.schedule(instance));
         }
     }
 
+    #[inline(always)]
     fn take(&self, instance: &Instance, state: &mut State) -> Option<Item> {
-        let item = state.mailbox.pop_front()?;
+        let next = state.mailbox.front()?;
+        if self.agent_of(instance).preemptive {
+            let running = Some(next.percept.clone());
+            let rare = state.rare.get_or_insert_default();
+            (rare.running, rare.began) = (running, Some(self.now()));
+        }
         state.woken = false;
         state.offer_room();
-        if self.agent_of(instance).preemptive {
-            let rare = state.rare.get_or_insert_default();
-            (rare.running, rare.began) = (Some(item.percept.clone()), Some(self.now()));
-        }
-        Some(item)
+        state.mailbox.pop_front()
     }
 
     /// Ends `Running`. Returns whether the instance is ready again.
@@ -272,8 +308,10 @@ impl Kernel {
             _ => Status::Ready,
         };
         if state.status == Status::Idle {
-            if !std::mem::replace(&mut state.warm, true) {
-                state.mailbox = Default::default();
+            // Clearing rewinds the ring, so that the next items land in memory that is still in the cache.
+            match std::mem::replace(&mut state.warm, true) {
+                true => state.mailbox.clear(),
+                false => state.mailbox = Default::default(),
             }
             self.sweep_later(instance, state);
         }

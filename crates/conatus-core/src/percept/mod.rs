@@ -25,8 +25,8 @@ pub use value::ValueError;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Percept {
     topic: Cow<'static, str>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    payload: Option<Shared>,
+    #[serde(default, skip_serializing_if = "Shared::is_absent")]
+    payload: Shared,
     kind: Kind,
     priority: i32,
     // Most percepts have none of these, and mailboxes stay small without them.
@@ -54,6 +54,7 @@ struct Labels {
 /// What sort of work a [`Percept`] is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[repr(u32)]
 pub enum Kind {
     /// Something happened.
     #[default]
@@ -72,7 +73,7 @@ impl Percept {
 
     /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
     pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
-        Self { payload: Some(Shared::new(payload)), ..Self::signal(topic) }
+        Self { payload: Shared::new(payload), ..Self::signal(topic) }
     }
 
     /// A percept whose payload is words that an assistant should act on: a person's, or a schedule's.
@@ -83,7 +84,7 @@ impl Percept {
 
     /// A percept without a payload.
     pub fn signal(topic: impl Into<Cow<'static, str>>) -> Self {
-        Self { topic: topic.into(), payload: None, kind: Kind::Percept, priority: 0, labels: None }
+        Self { topic: topic.into(), payload: Shared::NULL, kind: Kind::Percept, priority: 0, labels: None }
     }
 
     /// Sets the kind.
@@ -129,6 +130,7 @@ impl Percept {
     }
 
     /// What it is about, in segments split by `/`.
+    #[inline]
     pub fn topic(&self) -> &str {
         &self.topic
     }
@@ -136,18 +138,17 @@ impl Percept {
     /// The payload as a `T`: a clone if it was sent as one, and otherwise converted through JSON.
     /// No payload reads as JSON's `null`.
     pub fn payload<T: DeserializeOwned + Clone + 'static>(&self) -> Result<T, ValueError> {
-        match &self.payload {
-            Some(payload) => payload.read(),
-            None => Shared::new(()).read(),
-        }
+        self.payload.read()
     }
 
     /// What sort of work it is.
+    #[inline]
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
     /// See [`with_priority`](Self::with_priority).
+    #[inline]
     pub fn priority(&self) -> i32 {
         self.priority
     }
@@ -163,11 +164,13 @@ impl Percept {
     }
 
     /// See [`with_deadline`](Self::with_deadline).
+    #[inline]
     pub fn deadline(&self) -> Option<Timestamp> {
         self.labels.as_ref()?.deadline
     }
 
     /// See [`with_correlation`](Self::with_correlation).
+    #[inline]
     pub fn correlation(&self) -> Option<&str> {
         self.labels.as_ref()?.correlation.as_deref()
     }
@@ -193,7 +196,7 @@ impl Percept {
     }
 
     pub(crate) fn without_payload(self) -> Self {
-        Self { payload: None, ..self }
+        Self { payload: Shared::NULL, ..self }
     }
 
     pub(crate) fn without_deadline(self) -> Self {

@@ -2,18 +2,23 @@
 
 use std::any::{Any, type_name};
 use std::fmt;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-trait Erased: Any + erased_serde::Serialize + Send + Sync {}
+pub(crate) trait Erased: Any + erased_serde::Serialize + Send + Sync {}
 
 impl<T: Serialize + Send + Sync + 'static> Erased for T {}
 
 #[derive(Clone)]
-pub(crate) struct Shared(Arc<dyn Erased>);
+pub(crate) enum Shared {
+    /// Nothing, or a count or an id, plus one. These are common enough to be spared an allocation.
+    Inline(Option<NonZeroU64>),
+    Boxed(Arc<dyn Erased>),
+}
 
 /// A value is not of the type that it was read as.
 #[derive(Debug, thiserror::Error)]
@@ -24,26 +29,57 @@ pub struct ValueError {
 }
 
 impl Shared {
+    pub(crate) const NULL: Self = Self::Inline(None);
+
+    #[inline]
     pub(crate) fn new(value: impl Serialize + Send + Sync + 'static) -> Self {
-        Self(Arc::new(value))
+        let any: &dyn Any = &value;
+        let number = (any.downcast_ref::<u64>().copied())
+            .or_else(|| any.downcast_ref::<u32>().map(|number| u64::from(*number)))
+            .or_else(|| any.downcast_ref::<usize>().and_then(|number| u64::try_from(*number).ok()));
+        match number.and_then(|number| NonZeroU64::new(number.wrapping_add(1))) {
+            None => Self::Boxed(Arc::new(value)),
+            inline => Self::Inline(inline),
+        }
     }
 
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self, Self::Inline(None))
+    }
+
+    #[inline]
     pub(crate) fn read<T: DeserializeOwned + Clone + 'static>(&self) -> Result<T, ValueError> {
-        let any: &dyn Any = &*self.0;
-        if let Some(value) = any.downcast_ref::<T>() {
-            return Ok(value.clone());
-        }
-        match any.downcast_ref::<Value>() {
-            Some(json) => T::deserialize(json),
-            None => serde_json::to_value(self).and_then(serde_json::from_value),
+        match self {
+            Self::Inline(None) => T::deserialize(&Value::Null),
+            Self::Inline(Some(number)) => T::deserialize(&Value::from(number.get() - 1)),
+            Self::Boxed(boxed) => match (&**boxed as &dyn Any).downcast_ref::<T>() {
+                Some(value) => Ok(value.clone()),
+                None => convert(&**boxed),
+            },
         }
         .map_err(|cause| ValueError { wanted: type_name::<T>(), cause })
     }
 }
 
+fn convert<T: DeserializeOwned>(value: &dyn Erased) -> serde_json::Result<T> {
+    match (value as &dyn Any).downcast_ref::<Value>() {
+        Some(json) => T::deserialize(json),
+        None => erased_serde::serialize(value, serde_json::value::Serializer).and_then(serde_json::from_value),
+    }
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
 impl Serialize for Shared {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        erased_serde::serialize(&*self.0, serializer)
+        match self {
+            Self::Inline(number) => number.map(|number| number.get() - 1).serialize(serializer),
+            Self::Boxed(boxed) => erased_serde::serialize(&**boxed, serializer),
+        }
     }
 }
 

@@ -123,6 +123,7 @@ pub enum Pressure {
 }
 
 /// Throttles in-memory sends from `soft` queued items, and takes nothing more from `hard`.
+#[inline]
 pub fn throttle(soft: usize, hard: usize) -> impl Fn(Load) -> Pressure + Copy {
     move |load| match load.queued {
         queued if queued >= hard => Pressure::Full,
@@ -170,6 +171,7 @@ pub enum Admission {
 const STORED_CAPACITY: usize = 10_000;
 
 /// A mailbox is full at `capacity` items, or 10,000 for a stored percept. An overdue percept is rejected.
+#[inline]
 pub fn bounded(capacity: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
     move |_, mailbox| {
         if mailbox.overdue {
@@ -192,6 +194,7 @@ pub fn defer_then_reject(soft: usize, hard: usize) -> impl Fn(&Percept, Mailbox)
 }
 
 /// Higher priority goes ahead, and then the earlier deadline. No deadline comes last.
+#[inline]
 pub fn by_urgency(a: &Percept, b: &Percept) -> Ordering {
     b.priority().cmp(&a.priority()).then_with(|| match (a.deadline(), b.deadline()) {
         (Some(a), Some(b)) => a.cmp(&b),
