@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     assistants: "docs/assistants.md",
     events: "docs/events.md",
+    kernel: "docs/kernel.md",
     mcp: "docs/mcp.md",
     models: "docs/models.md",
     society: "docs/society.md",

@@ -77,7 +77,7 @@ impl Context {
     /// Logs a message through `tracing`, with the agent and the attempt.
     pub fn trace(&self, message: impl Display) {
         let correlation = self.correlation.as_deref();
-        tracing::info!(agent = %self.address(), attempt = self.attempt, correlation, "{message}");
+        tracing::info!(target: "conatus::agent", agent = %self.address(), attempt = self.attempt, correlation, "{message}");
     }
 
     pub(crate) fn new(kernel: Arc<Kernel>, instance: Arc<Instance>) -> Self {

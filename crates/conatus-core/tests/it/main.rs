@@ -1,5 +1,6 @@
 //! The core, through its public API.
 
+mod behaviour;
 mod kernel;
 mod model_chat;
 mod model_fit;
@@ -17,3 +18,8 @@ mod tool_programs;
 mod tool_registry;
 mod tool_support;
 mod turns;
+
+/// An empty store, for the behaviour suite.
+fn store() -> std::sync::Arc<dyn conatus_core::store::Store> {
+    std::sync::Arc::new(conatus_core::store::MemoryStore::new())
+}

@@ -1,5 +1,8 @@
 //! The contract of every store, and what is particular to SQLite.
 
+#[path = "../../../conatus-core/tests/it/behaviour/mod.rs"]
+#[allow(dead_code, reason = "the core's other tests use the rest of its helpers")]
+mod behaviour;
 mod contract;
 #[cfg(unix)]
 mod faults;
@@ -31,6 +34,12 @@ fn jsonl(folder: &Path) -> Result<Arc<dyn Store>, OpenError> {
 
 fn sqlite(folder: &Path) -> Result<Arc<dyn Store>, OpenError> {
     Ok(Arc::new(SqliteStore::open(folder)?))
+}
+
+/// An empty store for the behaviour suite, whose folder lasts as long as the test's thread.
+fn store() -> Arc<dyn Store> {
+    thread_local!(static ROOT: tempfile::TempDir = tempfile::tempdir().unwrap());
+    sqlite(&ROOT.with(|root| tempfile::tempdir_in(root).unwrap().keep())).unwrap()
 }
 
 /// Makes a test, for each store named, of each `async fn(Open, &Path)` named.

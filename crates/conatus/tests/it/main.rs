@@ -1,4 +1,3 @@
 //! The library as its users see it.
 
-mod behaviour;
 mod examples;

@@ -1,26 +1,34 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use conatus::store::{Scan, Store, Table};
-use conatus::tool::{ApprovalRule, Effect, Tool, ToolError};
-use conatus::{Agent, Context, Decision, DeliverError, Delivery, Error, Host, HostBuilder, Percept, Result};
+use conatus_core::store::{Scan, Store, Table};
+use conatus_core::tool::{ApprovalRule, Effect, Tool, ToolError};
+use conatus_core::{Agent, Context, Decision, DeliverError, Delivery, Error, Host, HostBuilder, Percept, Result};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Disk, NewDisk, World, pass};
+use super::disk::Disk;
 
-super::on_every_store! {
-    what_was_acknowledged_is_handled_in_order_after_a_kill,
-    a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out,
-    a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect,
-    a_failing_percept_keeps_its_place_and_then_frees_its_key,
-    a_percept_that_kills_the_process_is_singled_out,
-    a_clean_stop_counts_as_no_crash,
-    an_approval_outlives_the_process_even_for_a_percept_in_memory,
-    a_denied_or_expired_call_never_runs,
-    a_full_disk_acknowledges_nothing_and_costs_no_attempt,
-    a_delayed_send_outlives_the_process,
-    knowledge_outlives_eviction_and_the_process,
-    work_for_an_agent_that_is_gone_is_kept,
-    what_cannot_be_read_back_is_refused,
+/// What has happened in the world outside the process.
+#[derive(Clone, Default)]
+struct World(Arc<Mutex<Vec<String>>>);
+
+impl World {
+    fn add(&self, effect: impl ToString) {
+        self.0.lock().push(effect.to_string());
+    }
+
+    fn text(&self) -> String {
+        self.0.lock().join(" ")
+    }
+
+    fn count(&self, effect: &str) -> usize {
+        self.0.lock().iter().filter(|other| *other == effect).count()
+    }
+}
+
+async fn pass(seconds: u64) {
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
 /// Does what each word of the topic says.
@@ -106,8 +114,9 @@ async fn assert_nothing_is_left(disk: &Disk) {
     }
 }
 
-fn what_was_acknowledged_is_handled_in_order_after_a_kill(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn what_was_acknowledged_is_handled_in_order_after_a_kill() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         for topic in ["step slow one", "two", "three"] {
             deliver(host, "a", topic).await;
@@ -124,8 +133,9 @@ fn what_was_acknowledged_is_handled_in_order_after_a_kill(new: NewDisk<'_>) {
     assert_eq!(world.text(), "step one urgent two three four");
 }
 
-fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out(new: NewDisk<'_>) {
-    let (disk, world, percept) = (new(), World::default(), || Percept::signal("seen").with_id("delivery-1"));
+#[test]
+fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out() {
+    let (disk, world, percept) = (Disk::new(), World::default(), || Percept::signal("seen").with_id("delivery-1"));
     life(&disk, &world, async |host| {
         let (one, other) = tokio::join!(host.deliver(percept()), host.deliver(percept()));
         assert_eq!((one.unwrap(), other.unwrap()), (Delivery::Stored(1), Delivery::Duplicate));
@@ -139,10 +149,11 @@ fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out(new: NewDisk
     });
 }
 
-fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect(new: NewDisk<'_>) {
+#[test]
+fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
     let mut unknown_outcomes = 0;
     for boundary in 0.. {
-        let (disk, world) = (new(), World::default());
+        let (disk, world) = (Disk::new(), World::default());
         let finish = async |host: &Host| {
             // The sender repeats what it has not seen acknowledged.
             let percept =
@@ -183,8 +194,9 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect(new: NewDisk<'
     assert_eq!(unknown_outcomes, 4);
 }
 
-fn a_failing_percept_keeps_its_place_and_then_frees_its_key(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_failing_percept_keeps_its_place_and_then_frees_its_key() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         deliver(host, "a", "try charge count fail").await;
         deliver(host, "a", "next").await;
@@ -206,8 +218,9 @@ fn a_failing_percept_keeps_its_place_and_then_frees_its_key(new: NewDisk<'_>) {
     });
 }
 
-fn a_percept_that_kills_the_process_is_singled_out(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_percept_that_kills_the_process_is_singled_out() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         for (key, topic) in [("a", "slow innocent"), ("b", "step kill"), ("b", "next"), ("c", "step slow innocent")] {
             deliver(host, key, topic).await;
@@ -221,8 +234,9 @@ fn a_percept_that_kills_the_process_is_singled_out(new: NewDisk<'_>) {
     assert_eq!([world.count("step"), world.count("next"), world.count("innocent")], [2, 1, 2]);
 }
 
-fn a_clean_stop_counts_as_no_crash(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_clean_stop_counts_as_no_crash() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| deliver(host, "a", "slow done").await);
     for _ in 0..10 {
         let stopped = life(&disk, &world, async |host| {
@@ -235,8 +249,9 @@ fn a_clean_stop_counts_as_no_crash(new: NewDisk<'_>) {
     assert_eq!(world.text(), "done");
 }
 
-fn an_approval_outlives_the_process_even_for_a_percept_in_memory(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         host.publish(Percept::signal("charge refund done").with_key("a")).await;
         pass(1).await;
@@ -255,8 +270,9 @@ fn an_approval_outlives_the_process_even_for_a_percept_in_memory(new: NewDisk<'_
     assert_eq!(world.text(), "charge refund done next");
 }
 
-fn a_denied_or_expired_call_never_runs(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_denied_or_expired_call_never_runs() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         deliver(host, "a", "refund").await;
         deliver(host, "b", "refund").await;
@@ -272,8 +288,9 @@ fn a_denied_or_expired_call_never_runs(new: NewDisk<'_>) {
     assert_eq!(world.text(), "[too much] [the request for approval expired, so the tool did not run]");
 }
 
-fn a_full_disk_acknowledges_nothing_and_costs_no_attempt(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_full_disk_acknowledges_nothing_and_costs_no_attempt() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         deliver(host, "a", "slow step charge count").await;
         pass(1).await;
@@ -290,8 +307,9 @@ fn a_full_disk_acknowledges_nothing_and_costs_no_attempt(new: NewDisk<'_>) {
     });
 }
 
-fn a_delayed_send_outlives_the_process(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn a_delayed_send_outlives_the_process() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         deliver(host, "a", "remind").await;
         pass(1000).await;
@@ -305,8 +323,9 @@ fn a_delayed_send_outlives_the_process(new: NewDisk<'_>) {
     assert_eq!(world.text(), "reminded");
 }
 
-fn knowledge_outlives_eviction_and_the_process(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn knowledge_outlives_eviction_and_the_process() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| {
         for key in ["a", "a/1:a", "a"] {
             host.publish(Percept::signal("count").with_key(key)).await;
@@ -319,20 +338,22 @@ fn knowledge_outlives_eviction_and_the_process(new: NewDisk<'_>) {
     });
 }
 
-fn work_for_an_agent_that_is_gone_is_kept(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn work_for_an_agent_that_is_gone_is_kept() {
+    let (disk, world) = (Disk::new(), World::default());
     life(&disk, &world, async |host| deliver(host, "a", "slow").await);
     let letters = disk.life(async |host| dead(&host.start().await.unwrap()).await);
     assert_eq!(letters.unwrap(), ["clerk/a slow: there is no agent named `clerk`"]);
 }
 
-fn what_cannot_be_read_back_is_refused(new: NewDisk<'_>) {
-    let (disk, world) = (new(), World::default());
+#[test]
+fn what_cannot_be_read_back_is_refused() {
+    let (disk, world) = (Disk::new(), World::default());
     let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
     life(&disk, &world, async |host| {
         for payload in [nested(200), json!("x".repeat(17 << 20))] {
             let refused = host.deliver(Percept::new("slow", payload)).await;
-            assert!(matches!(refused, Err(DeliverError::Store(conatus::store::StoreError::Invalid(_)))));
+            assert!(matches!(refused, Err(DeliverError::Store(conatus_core::store::StoreError::Invalid(_)))));
         }
         assert_eq!(host.snapshot().queued_items, 0);
         host.deliver(Percept::new("slow done", nested(100))).await.unwrap();

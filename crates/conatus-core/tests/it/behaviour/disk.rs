@@ -3,15 +3,15 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use conatus::event::Event;
-use conatus::store::{Batch, Scan, Store, StoreError, Table};
-use conatus::{BoxFuture, Cancel, Clock, HostBuilder, Timestamp, testing};
+use conatus_core::event::Event;
+use conatus_core::store::{Batch, Scan, Store, StoreError, Table};
+use conatus_core::{BoxFuture, Cancel, Clock, HostBuilder, Timestamp, testing};
 
 #[derive(Clone)]
 pub(super) struct Disk(Arc<State>);
 
 struct State {
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
     /// Write boundaries that are left until the kill. Each commit has one before it and one after.
     fuse: AtomicUsize,
     killed: Mutex<Cancel>,
@@ -21,9 +21,9 @@ struct State {
 }
 
 impl Disk {
-    pub(super) fn new(store: impl Store) -> Self {
+    pub(super) fn new() -> Self {
         let (fuse, next) = (usize::MAX.into(), Mutex::new((Timestamp::constant(1_900_000_000, 0), 0)));
-        Self(Arc::new(State { store: Box::new(store), fuse, killed: Mutex::default(), full: false.into(), next }))
+        Self(Arc::new(State { store: crate::store(), fuse, killed: Mutex::default(), full: false.into(), next }))
     }
 
     /// Runs one life of a process on this disk. When `life` returns or is killed, everything in memory is gone.

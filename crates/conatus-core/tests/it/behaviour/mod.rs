@@ -1,0 +1,18 @@
+//! What must hold on every store. It reaches one only through `crate::store`, and `conatus-sqlite` runs it too.
+
+mod approving;
+mod disk;
+mod hosting;
+mod keeping;
+mod plain_agents;
+mod recovering;
+mod steady;
+pub(crate) mod support;
+
+use std::sync::Arc;
+
+use conatus_core::store::Store;
+
+fn store() -> Arc<dyn Store> {
+    Arc::new(steady::Steady(crate::store()))
+}
