@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use conatus_core::Percept;
-use conatus_core::model::Scripted;
+use conatus_core::model::{Message, Scripted};
 use conatus_core::policy::{Admission, Policies};
 use conatus_server::Limits;
 use serde_json::json;
@@ -112,4 +112,14 @@ async fn a_failed_write_acknowledges_nothing_and_its_retry_is_no_repeat() {
     assert_eq!(site.post("/api/percepts", percept.clone()).await.ok(), json!({"agents": 1, "duplicate": false}));
     assert_eq!(site.post("/api/percepts", percept).await.ok(), json!({"agents": 0, "duplicate": true}));
     assert_eq!(site.post("/api/percepts", json!({"topic": "alrts/a"})).await.refusal(), (422, "unrouted"));
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_loses_its_place() {
+    let site = site(|limits| (limits.streams, limits.body_time) = (1, Duration::from_millis(200))).await;
+    let conversation = site.host.assistant("ops").unwrap().open("long").unwrap();
+    conversation.add(vec![Message::user("x".repeat(100_000)); 200]).await.unwrap();
+    let stalled = site.raw(&head("GET", "/api/conversations/long/events", "Accept: text/event-stream")).await;
+    stalled.readable().await.unwrap();
+    eventually(async || site.request("get", "/api/events").send().await.unwrap().error_for_status().ok()).await;
 }
