@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Page, Records, TIMERS, Timer};
 use crate::Address;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
+use crate::tool::ApprovalRule;
 
 pub(crate) const APPROVALS: Table = Table("approvals");
 /// The ids of the undecided ones.
@@ -185,6 +186,46 @@ impl Records {
             })
             .await?;
         outcome.and(approval.ok_or(DecideError::Unknown))
+    }
+
+    /// Stores an approval for a call that no agent of a host makes, such as an MCP client's.
+    ///
+    /// It is listed and decided like any other, but nothing is woken: the caller reads it until it has ended, and
+    /// runs the call itself. Its `waiting` has an empty name.
+    pub async fn request_approval(
+        &self,
+        agent: &str,
+        tool: &str,
+        arguments: Value,
+        rule: ApprovalRule,
+    ) -> Result<Approval, StoreError> {
+        let approval = Approval {
+            id: self.new_id(),
+            agent: agent.into(),
+            conversation: None,
+            tool: tool.into(),
+            arguments,
+            outcome_unknown: false,
+            approvers: rule.approvers,
+            requested_at: self.clock().now(),
+            expires_at: self.clock().after(rule.expires),
+            waiting: Address::new(""),
+            refusals: Vec::new(),
+            decision: None,
+            decided_at: None,
+        };
+        let mut batch = Batch::default();
+        approval.raise(&mut batch)?;
+        self.commit(batch).await.map(|()| approval)
+    }
+
+    /// Withdraws an approval from [`request_approval`](Self::request_approval), unless it has ended already, and gives
+    /// it as it stands. An agent's approval is left alone, and gives `None`.
+    pub async fn withdraw_request(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        match self.approval(id).await? {
+            Some(approval) if approval.waiting.agent().is_empty() => self.withdraw(id).await,
+            _ => Ok(None),
+        }
     }
 
     /// The approval as it stands, after recording its expiry if that is due.

@@ -9,6 +9,7 @@ mod openai;
 mod openapi;
 mod paging;
 mod percepts;
+mod requests;
 mod society;
 mod tools;
 
@@ -106,6 +107,13 @@ fn table() -> Vec<Route> {
         post("/api/approvals/{id}", approvals::decide)
             .named("decideApproval", "Approves or denies a call.")
             .takes("NewDecision")
+            .gives("Approval"),
+        post("/api/approvals", requests::raise)
+            .named("requestApproval", "Asks for approval of a call that the client will make itself.")
+            .takes("NewApproval")
+            .gives("Approval"),
+        delete("/api/approvals/{id}", requests::withdraw)
+            .named("withdrawApproval", "Withdraws an approval that a client asked for.")
             .gives("Approval"),
         get("/api/dead-letters", dead_letters::list)
             .named("listDeadLetters", "The percepts that could not be handled, newest first.")
