@@ -8,6 +8,8 @@ pub use conatus_core::*;
 pub use conatus_mcp as mcp;
 #[cfg(feature = "models")]
 pub use conatus_models as models;
+#[cfg(feature = "protoscript")]
+pub use conatus_protoscript as protoscript;
 #[cfg(feature = "server")]
 pub use conatus_server as server;
 #[cfg(feature = "sqlite")]

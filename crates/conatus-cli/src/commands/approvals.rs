@@ -1,0 +1,83 @@
+//! `approvals`: listing and deciding.
+
+use conatus::{DecideError, Decision};
+use serde_json::json;
+
+use super::chat::View;
+use crate::args::{Approvals, ApprovalsAction};
+use crate::data::{Access, Data, pending_approvals};
+use crate::failure::Result;
+use crate::project::Project;
+use crate::session::{Session, Watch};
+use crate::signals::Signals;
+use crate::story;
+use crate::terminal::{aside, note, print, print_json};
+
+pub(super) async fn approvals(Approvals { action, place, output }: Approvals, signals: &mut Signals) -> Result {
+    let data = Data::at(&place)?;
+    let (decide, make): (_, fn(String) -> Decision) = match action {
+        None | Some(ApprovalsAction::List) => return list(&data, output.json).await,
+        Some(ApprovalsAction::Approve(decide)) => (decide, Decision::approve),
+        Some(ApprovalsAction::Deny(decide)) => (decide, Decision::deny),
+    };
+    let decision = make(decide.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(user_name));
+    let decision = decide.reason.into_iter().fold(decision, Decision::because);
+    let approval = data.read()?.approval(&decide.id).await?.ok_or(DecideError::Unknown)?;
+    let done = format!(
+        "{} is {} by {}.",
+        approval.tool,
+        story::verdict(decision.verdict),
+        decision.by.as_deref().unwrap_or_default()
+    );
+
+    let is_turn = approval.conversation.is_some() && approval.decision.is_none();
+    if is_turn && (decide.model.is_some() || data.host()?.is_none()) {
+        let project = Project::load(&place.project, decide.model)?;
+        let agent = project.choose_agent(Some(approval.waiting.agent()))?;
+        let session = Session::new(project, data);
+        let (mut view, (watch, updates)) = (View::new(&session, output.json), Watch::new());
+        let result = async {
+            signals.or_stop(session.prepare(&agent)).await?;
+            let result = view.attend(session.decide(&approval, decision, &watch), &watch, updates, signals).await?;
+            aside(done);
+            view.conclude(&result)
+        };
+        let result = result.await;
+        session.close().await;
+        return result;
+    }
+    let decided = match signals.or_stop(data.access()).await? {
+        Access::Own(owned) => owned.records().decide(&approval.id, decision).await?,
+        Access::Host(api) => api.decide(&approval.id, &decision).await?,
+    };
+    if output.json {
+        return print_json(&decided);
+    }
+    print(done)?;
+    decided
+        .waiting
+        .key()
+        .filter(|_| is_turn)
+        .iter()
+        .for_each(|id| aside(format!("The host continues the conversation {id}.")));
+    Ok(())
+}
+
+async fn list(data: &Data, as_json: bool) -> Result {
+    let approvals = pending_approvals(&data.read()?).await?;
+    if as_json {
+        return print_json(&json!({"items": approvals, "next": null}));
+    }
+    approvals.iter().try_for_each(|approval| print(story::request(approval) + "\n"))?;
+    note(match approvals.is_empty() {
+        true => format!("Nothing waits for approval in {}.", data.folder().display()),
+        false => "Decide with `conatus approvals approve ID` or `conatus approvals deny ID`.".into(),
+    });
+    Ok(())
+}
+
+/// Who is at the terminal, as far as the environment says.
+pub(super) fn user_name() -> String {
+    let named = ["USER", "LOGNAME", "USERNAME"].iter().filter_map(|variable| std::env::var(variable).ok());
+    named.into_iter().find(|name| !name.is_empty()).unwrap_or_else(|| "terminal".into())
+}

@@ -1,0 +1,139 @@
+//! `chat`: one turn, or as many as there are lines.
+
+mod input;
+mod view;
+
+use conatus::{Approval, Decision, StopReason, TurnResult};
+
+use self::input::{Input, Line};
+pub(super) use self::view::View;
+use super::approvals::user_name;
+use crate::args::Chat;
+use crate::data::Data;
+use crate::failure::{Failure, Result};
+use crate::project::Project;
+use crate::session::{Session, Watch, awaited};
+use crate::signals::Signals;
+use crate::story;
+use crate::terminal::{aside, count, note};
+
+pub(super) async fn chat(Chat { setup, agent, conversation, message, json }: Chat, signals: &mut Signals) -> Result {
+    let project = Project::load(&setup.path, setup.model)?;
+    let data = Data::of(&setup.path, setup.data.as_deref())?;
+    if message.as_ref().is_some_and(|message| message.trim().is_empty()) {
+        return Err(Failure::usage("the message is empty"));
+    }
+    let mut earlier = None;
+    if let Some(id) = &conversation {
+        earlier = data.read()?.conversation(id).await?;
+        if earlier.is_none() {
+            aside(format!("There is no conversation {id} yet, so this starts it."));
+        }
+    }
+    let agent = project.choose_agent(agent.as_deref().or(earlier.as_ref().map(|summary| summary.agent.as_str())))?;
+    let session = Session::new(project, data);
+    let mut chat = Talk { view: View::new(&session, json), session: &session, agent, conversation, signals };
+    let result = async {
+        chat.signals.or_stop(session.prepare(&chat.agent)).await?;
+        match message {
+            Some(message) => {
+                let result = chat.send(&message).await?;
+                chat.view.conclude(&result)
+            }
+            None => chat.converse(earlier.map_or(0, |summary| summary.turns)).await,
+        }
+    };
+    let result = result.await;
+    session.close().await;
+    result
+}
+
+struct Talk<'a> {
+    session: &'a Session,
+    agent: String,
+    conversation: Option<String>,
+    view: View,
+    signals: &'a mut Signals,
+}
+
+impl Talk<'_> {
+    async fn send(&mut self, message: &str) -> Result<TurnResult> {
+        let (watch, updates) = Watch::new();
+        let turn = self.session.send(&self.agent, self.conversation.as_deref(), message, &watch);
+        let result = self.view.attend(turn, &watch, updates, self.signals).await?;
+        self.conversation = Some(result.conversation.clone());
+        Ok(result)
+    }
+
+    async fn converse(&mut self, earlier_turns: u32) -> Result {
+        let mut input = Input::open(self.session.data.folder())?;
+        if !input.is_terminal() {
+            let mut outcome = Ok(());
+            while let Line::Text(message) = input.message(self.signals).await? {
+                let result = self.send(&message).await?;
+                match self.view.conclude(&result) {
+                    failed @ Err(Failure::Exit(1)) => outcome = failed,
+                    other => other?,
+                }
+            }
+            return outcome;
+        }
+        let after = if earlier_turns == 0 {
+            String::new()
+        } else {
+            format!(", after {}", count(earlier_turns as usize, "turn"))
+        };
+        aside(format!("Talking to {}{after}. Ctrl+C cancels a turn, and Ctrl+D ends the chat.", self.agent));
+        let mut waiting = match &self.conversation {
+            Some(id) => awaited(&self.session.data.read()?, id).await?,
+            None => Vec::new(),
+        };
+        while !self.view.is_terminated() {
+            let turn = match waiting.drain(..).next() {
+                Some(approval) => match self.put_to_user(&approval, &mut input).await? {
+                    Some(decision) => self.decide(&approval, decision).await,
+                    None => continue,
+                },
+                None => match input.message(self.signals).await? {
+                    Line::Text(message) => self.send(&message).await,
+                    Line::Interrupted => continue,
+                    Line::End => break,
+                },
+            };
+            match turn {
+                Ok(result) if result.stop_reason == StopReason::AwaitingApproval => waiting = result.approvals,
+                Ok(result) => _ = self.view.conclude(&result),
+                Err(failure) => failure.message().iter().for_each(|message| note(format!("error: {message}"))),
+            }
+        }
+        self.conversation.iter().for_each(|id| aside(format!("To continue this chat, add --conversation {id}")));
+        Ok(())
+    }
+
+    async fn decide(&mut self, approval: &Approval, decision: Decision) -> Result<TurnResult> {
+        let (watch, updates) = Watch::new();
+        self.view.attend(self.session.decide(approval, decision, &watch), &watch, updates, self.signals).await
+    }
+
+    /// The user's decision, unless they leave it for later.
+    async fn put_to_user(&mut self, approval: &Approval, input: &mut Input) -> Result<Option<Decision>> {
+        note(story::request(approval));
+        let user = user_name();
+        while approval.approvers.is_empty() || approval.approvers.contains(&user) {
+            let Line::Text(answer) = input.answer("Approve? [yes / no / no REASON / later] ", self.signals).await?
+            else {
+                break;
+            };
+            let (word, reason) = answer.trim().split_once([' ', ',']).unwrap_or((answer.trim(), ""));
+            match (word.to_lowercase().as_str(), reason.trim()) {
+                ("y" | "yes", "") => return Ok(Some(Decision::approve(user))),
+                ("n" | "no", "") => return Ok(Some(Decision::deny(user))),
+                ("n" | "no", reason) => return Ok(Some(Decision::deny(user).because(reason))),
+                ("l" | "later", "") => break,
+                _ => {}
+            }
+        }
+        self.view.explain_deciding(approval);
+        Ok(None)
+    }
+}

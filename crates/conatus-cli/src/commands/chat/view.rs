@@ -1,0 +1,210 @@
+//! A turn as it happens. Answers go to standard output, and all else to standard error.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use conatus::event::{Event, EventKind};
+use conatus::model::Finish;
+use conatus::{Approval, StopReason, TurnResult, Update};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::failure::{Failure, Result};
+use crate::session::{Session, Watch};
+use crate::signals::{Signal, Signals};
+use crate::story;
+use crate::terminal::{self, Typing, aside, note, one_line};
+
+/// The characters of an argument list or a result that are shown.
+const SHOWN: usize = 300;
+/// How long nothing happens before a terminal shows what is awaited, and before anything else is told so once.
+const QUIET: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
+
+pub(crate) struct View {
+    as_json: bool,
+    /// The options with which another command finds this project and its data.
+    place: String,
+    typing: Typing,
+    /// The text of the last reply, if it was typed out whole.
+    typed: Option<String>,
+    /// The specialists at work, by conversation.
+    specialists: HashMap<Arc<str>, Arc<str>>,
+    awaited: Option<String>,
+    since: Instant,
+    has_status: bool,
+    is_interrupted: bool,
+    is_terminated: bool,
+}
+
+impl View {
+    pub(crate) fn new(session: &Session, as_json: bool) -> Self {
+        let (file, folder) = (session.project.path(), session.data.folder());
+        let mut place = String::new();
+        if file != std::path::Path::new(crate::project::FILE_NAME) {
+            place += &format!(" --project {}", quoted(file));
+        }
+        if folder != file.with_file_name(".conatus") {
+            place += &format!(" --data {}", quoted(folder));
+        }
+        if let Some(model) = session.project.replaced_model() {
+            place += &format!(" --model {}", quoted(model.as_ref()));
+        }
+        Self {
+            as_json,
+            place,
+            typing: Typing::new(!as_json),
+            typed: None,
+            specialists: HashMap::new(),
+            awaited: None,
+            since: Instant::now(),
+            has_status: false,
+            is_interrupted: false,
+            is_terminated: false,
+        }
+    }
+
+    /// Whether a signal has asked the whole command to end.
+    pub(crate) fn is_terminated(&self) -> bool {
+        self.is_terminated
+    }
+
+    /// Shows a turn until it stops. A signal cancels it, and a second one stops waiting for that.
+    pub(crate) async fn attend(
+        &mut self,
+        turn: impl Future<Output = Result<TurnResult>>,
+        watch: &Watch,
+        mut updates: UnboundedReceiver<Update>,
+        signals: &mut Signals,
+    ) -> Result<TurnResult> {
+        (self.is_interrupted, self.typed) = (false, None);
+        let (mut turn, mut ticks) = (pin!(turn), tokio::time::interval(Duration::from_millis(250)));
+        let result = loop {
+            tokio::select! {
+                result = &mut turn => break result,
+                Some(update) = updates.recv() => self.show(update),
+                _ = ticks.tick() => self.show_waiting(),
+                signal = signals.next() => {
+                    self.is_terminated |= signal == Signal::Terminate;
+                    self.has_status = terminal::is_rich() && !self.typing.is_mid_line();
+                    if std::mem::replace(&mut self.is_interrupted, true) {
+                        break Err(Failure::INTERRUPTED);
+                    }
+                    watch.cancel.cancel();
+                }
+            }
+        };
+        std::iter::from_fn(|| updates.try_recv().ok()).for_each(|update| self.show(update));
+        self.wait_for(None);
+        self.typing.end();
+        self.specialists.clear();
+        result
+    }
+
+    /// Prints how a turn came out, and fails unless it answered or waits for a person.
+    pub(crate) fn conclude(&mut self, result: &TurnResult) -> Result {
+        if self.as_json {
+            terminal::print_json(result)?;
+        } else if let Some(answer) = result.answer.as_ref().filter(|answer| self.typed.as_ref() != Some(answer)) {
+            terminal::print(answer.trim_end_matches('\n'))?;
+        }
+        match result.stop_reason {
+            StopReason::FinalAnswer => {}
+            StopReason::AwaitingApproval => {
+                aside(format!("The turn is awaiting_approval, in the conversation {}.", result.conversation));
+                for approval in &result.approvals {
+                    note(story::request(approval));
+                    self.explain_deciding(approval);
+                }
+            }
+            StopReason::Cancelled => note("The turn was cancelled."),
+            reason => {
+                let cause: String = result.error.iter().map(|error| format!(": {error}")).collect();
+                note(format!("error: the turn ended without an answer ({reason}){cause}"));
+            }
+        }
+        match result.stop_reason {
+            _ if self.is_interrupted => Err(Failure::INTERRUPTED),
+            StopReason::FinalAnswer | StopReason::AwaitingApproval => Ok(()),
+            _ => Err(Failure::Exit(1)),
+        }
+    }
+
+    pub(crate) fn explain_deciding(&self, Approval { id, approvers, .. }: &Approval) {
+        let (by, place) = (if approvers.is_empty() { "" } else { " --by NAME" }, &self.place);
+        note(format!(
+            "To decide:\n  conatus approvals approve {id}{by}{place}\n  conatus approvals deny {id}{by}{place}"
+        ));
+    }
+
+    fn show(&mut self, update: Update) {
+        match update {
+            Update::Text { conversation, text } if !self.specialists.contains_key(&conversation) => {
+                if self.typing.is_live() {
+                    self.wait_for(self.awaited.clone());
+                }
+                self.typing.add(&text);
+            }
+            Update::Discard { conversation } if !self.specialists.contains_key(&conversation) => {
+                self.wait_for(self.awaited.clone());
+                self.typing.discard();
+            }
+            Update::Event(event) => self.show_event(&event),
+            _ => {}
+        }
+    }
+
+    fn show_event(&mut self, event: &Event) {
+        self.wait_for(None);
+        let specialist = self.specialists.get(&event.conversation).map(|name| format!("  {name} "));
+        let who = specialist.as_deref().unwrap_or_default();
+        match &event.redacted().kind {
+            EventKind::ModelRequestStarted { model, .. } => self.wait_for(Some(model.to_string())),
+            EventKind::ToolCallStarted { tool, .. } => self.wait_for(Some(tool.clone())),
+            EventKind::DelegationStarted { agent, delegated_to, .. } => {
+                self.specialists.insert(delegated_to.as_str().into(), agent.as_str().into());
+            }
+            EventKind::ModelResponseReceived { message, finish, .. } => {
+                let (text, streamed) = (message.text(), self.typing.end());
+                self.typed = (streamed == text).then(|| text.clone());
+                let is_aside =
+                    message.tool_calls().next().is_some() || matches!(finish, Finish::Length | Finish::ContentFilter);
+                if is_aside && self.typed.is_none() && !text.trim().is_empty() {
+                    aside(format!("{who}{}", one_line(&text, SHOWN)));
+                }
+                message.tool_calls().for_each(|call| aside(format!("{who}→ {}", story::call(call, SHOWN))));
+            }
+            EventKind::ReplyRejected { .. } => aside(story::tell(event, SHOWN)),
+            EventKind::MessageQueued(_) => aside("The message is queued behind a turn that has not ended."),
+            kind if kind.call_end().is_some() => aside(format!("{who}← {}", story::tell(event, SHOWN))),
+            _ => {}
+        }
+    }
+
+    /// Notes a sign of life, and what is awaited from now on.
+    fn wait_for(&mut self, awaited: Option<String>) {
+        if std::mem::take(&mut self.has_status) {
+            terminal::status("");
+        }
+        (self.awaited, self.since) = (awaited, Instant::now());
+    }
+
+    fn show_waiting(&mut self) {
+        let (is_rich, quiet) = (terminal::is_rich(), self.since.elapsed());
+        let Some(awaited) = self.awaited.as_deref().filter(|_| quiet >= QUIET[usize::from(!is_rich)]) else { return };
+        if !is_rich {
+            note(format!("Waiting for {awaited}…"));
+            self.awaited = None;
+        } else if !self.typing.is_mid_line() {
+            terminal::status(&format!("Waiting for {}… {} s", one_line(awaited, 40), quiet.as_secs()));
+            self.has_status = true;
+        }
+    }
+}
+
+/// A path as one word of a shell's command.
+fn quoted(path: &std::path::Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-:".contains(letter));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', "'\\''")) }
+}

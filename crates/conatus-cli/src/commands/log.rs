@@ -1,0 +1,125 @@
+//! `log`: the list of conversations, and the story of one.
+
+use conatus::event::{Event, EventKind};
+use conatus::{Records, Summary};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use serde_json::json;
+
+use crate::args::Log;
+use crate::data::{Data, POLL, collect};
+use crate::failure::{Failure, Result};
+use crate::story;
+use crate::terminal::{count, local_time, note, one_line, print, print_json, print_table};
+
+/// The characters of a message or result that are shown. `--json` has them all.
+const SHOWN: usize = 2000;
+
+pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result {
+    let data = Data::at(&place)?;
+    let records = data.read()?;
+    let id = match id {
+        Some(id) => id,
+        None if follow => conversations(&records, 1).await?.pop().ok_or_else(|| Failure::failed(none_in(&data)))?.id,
+        None => return list(&conversations(&records, limit).await?, &data, output.json),
+    };
+    let summary = records.conversation(&id).await?.ok_or_else(|| unknown(&id, &data))?;
+    let mut reader = Reader::new(id);
+    if output.json && !follow {
+        let mut events = Vec::new();
+        reader.read(&records, 0, &mut |event, _| Ok(events.push(event.redacted()))).await?;
+        return print_json(&json!({"conversation": summary, "events": events}));
+    }
+    let mut show = |event: &Event, depth: usize| match output.json {
+        true => print(serde_json::to_string(&event.redacted())?),
+        false => print(format!("{}  {}{}", local_time(event.at), "│ ".repeat(depth), story::tell(event, SHOWN))),
+    };
+    reader.read(&records, 0, &mut show).await?;
+    if follow {
+        loop {
+            tokio::time::sleep(POLL).await;
+            reader.read(&records, 0, &mut show).await?;
+        }
+    }
+    let Summary { id, agent, state, turns, usage, .. } = summary;
+    let (state, turns) = (story::name_of(&state), count(turns as usize, "turn"));
+    print(format!("\n{id} with {agent}: {state}, {turns}, {}", story::tokens(usage)))
+}
+
+pub(super) fn unknown(id: &str, data: &Data) -> Failure {
+    Failure::failed(format!("there is no conversation {id} in {}: `conatus log` lists them", data.folder().display()))
+}
+
+fn none_in(data: &Data) -> String {
+    format!("there are no conversations in {}", data.folder().display())
+}
+
+/// The newest conversations, without those of specialists.
+async fn conversations(records: &Records, most: usize) -> Result<Vec<Summary>> {
+    collect(most, |after| async move {
+        let mut page = records.conversations(after.as_deref(), 200).await?;
+        page.items.retain(|summary| summary.parent.is_none());
+        Ok(page)
+    })
+    .await
+}
+
+fn list(conversations: &[Summary], data: &Data, as_json: bool) -> Result {
+    if as_json {
+        return print_json(&json!({"items": conversations, "next": null}));
+    }
+    if conversations.is_empty() {
+        return Ok(note(format!("So far {}.", none_in(data))));
+    }
+    let row = |Summary { id, agent, title, state, updated_at, turns, usage, .. }: &Summary| {
+        let (turns, tokens, state) = (turns.to_string(), usage.total().to_string(), story::name_of(state));
+        [id.clone(), one_line(agent, 64), local_time(*updated_at), state, turns, tokens, one_line(title, 60)]
+    };
+    print_table(
+        ["CONVERSATION", "AGENT", "UPDATED", "STATE", "TURNS", "TOKENS", "TITLE"],
+        conversations.iter().map(row),
+    )
+}
+
+/// How far a conversation has been read, and each specialist that is still at work for it.
+struct Reader {
+    id: String,
+    after: u64,
+    specialists: Vec<(String, Reader)>,
+}
+
+type Show<'a> = &'a mut dyn FnMut(&Event, usize) -> Result;
+
+impl Reader {
+    fn new(id: String) -> Self {
+        Self { id, after: 0, specialists: Vec::new() }
+    }
+
+    /// Shows the events that are new. A specialist's come ahead of the result that they led to.
+    fn read<'a>(&'a mut self, records: &'a Records, depth: usize, show: Show<'a>) -> LocalBoxFuture<'a, Result> {
+        async move {
+            loop {
+                let page = records.events(&self.id, self.after, usize::MAX).await?;
+                for event in &page.items {
+                    let ended = event.kind.call_end().map(|end| &end.result.call_id);
+                    if let Some(place) = self.specialists.iter().position(|(call, _)| Some(call) == ended) {
+                        self.specialists.remove(place).1.read(records, depth + 1, show).await?;
+                    }
+                    if let EventKind::DelegationStarted { call_id, delegated_to, .. } = &event.kind {
+                        self.specialists.push((call_id.clone(), Self::new(delegated_to.clone())));
+                    }
+                    show(event, depth)?;
+                    self.after = event.sequence;
+                }
+                if page.next.is_none() {
+                    break;
+                }
+            }
+            for (_, specialist) in &mut self.specialists {
+                specialist.read(records, depth + 1, show).await?;
+            }
+            Ok(())
+        }
+        .boxed_local()
+    }
+}

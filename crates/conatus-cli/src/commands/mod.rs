@@ -1,0 +1,45 @@
+//! One module for each command, or for a few that belong together.
+
+mod approvals;
+mod ask;
+mod chat;
+mod dead_letters;
+mod log;
+mod mcp;
+mod projects;
+mod run;
+mod tools;
+mod transfer;
+
+use clap::CommandFactory;
+
+use crate::args::{Arguments, Command};
+use crate::failure::Result;
+use crate::signals::Signals;
+use crate::{project, terminal};
+
+/// Runs a command. Those that have turns or a host to wind down take the signals, and the others end at one.
+pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
+    match command {
+        Command::Run(arguments) => run::run(arguments, signals).await,
+        Command::Chat(arguments) => chat::chat(arguments, &mut signals).await,
+        Command::Approvals(arguments) => approvals::approvals(arguments, &mut signals).await,
+        Command::Mcp(arguments) => mcp::mcp(arguments, &mut signals).await,
+        Command::Ask(arguments) => signals.or_stop(ask::ask(arguments)).await,
+        Command::Tools(arguments) => signals.or_stop(tools::tools(arguments)).await,
+        Command::Log(arguments) => signals.or_stop(log::log(arguments)).await,
+        Command::Export(arguments) => signals.or_stop(transfer::export(arguments)).await,
+        Command::Import(arguments) => signals.or_stop(transfer::import(arguments)).await,
+        Command::Replay(arguments) => signals.or_stop(transfer::replay(arguments)).await,
+        Command::Backup { to, place } => transfer::backup(&place, to).await,
+        Command::DeadLetters(arguments) => signals.or_stop(dead_letters::dead_letters(arguments)).await,
+        Command::Init { dir } => projects::init(&dir),
+        Command::Check { path, output } => projects::check(&path, output),
+        Command::Schema => terminal::print(format!("{:#}", project::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "conatus", &mut script);
+            terminal::write(&String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! `init` and `check`.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::args::Output;
+use crate::failure::{Failure, Result};
+use crate::project::{FILE_NAME, Project};
+use crate::terminal::{count, note, print, print_json};
+
+const TEMPLATE: [(&str, &str); 2] = [
+    (FILE_NAME, include_str!("../../template/conatus.toml")),
+    ("replies.json", include_str!("../../template/replies.json")),
+];
+
+pub(super) fn init(folder: &Path) -> Result {
+    if let Some(taken) =
+        TEMPLATE.iter().map(|(name, _)| folder.join(name)).find(|path| path.is_symlink() || path.exists())
+    {
+        return Err(Failure::usage(format!("{} exists already: choose another folder", taken.display())));
+    }
+    let create = |name: &str, text: &str| fs::File::create_new(folder.join(name))?.write_all(text.as_bytes());
+    (fs::create_dir_all(folder).and_then(|()| TEMPLATE.iter().try_for_each(|(name, text)| create(name, text))))
+        .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", folder.display())))?;
+    if create(".gitignore", ".conatus/\n").is_err() {
+        note("Keep .conatus/ out of version control: it will hold the conversations and the API's token.");
+    }
+    let path = if folder == Path::new(".") { String::new() } else { format!(" {}", folder.display()) };
+    print(format!("Wrote {}. Try it:\n\n  conatus chat{path}", folder.join(FILE_NAME).display()))
+}
+
+pub(super) fn check(path: &Path, output: Output) -> Result {
+    let project = Project::load(path, None)?;
+    let (agents, tools, warnings) = (project.agent_names(), project.tool_names(), project.warnings());
+    if output.json {
+        return print_json(&json!({"agents": agents, "tools": tools, "warnings": warnings}));
+    }
+    warnings.iter().for_each(|warning| note(format!("warning: {warning}\n")));
+    let but = if warnings.is_empty() { String::new() } else { format!(", with {}", count(warnings.len(), "warning")) };
+    let (file, agents, tools) = (project.path().display(), count(agents.len(), "agent"), count(tools.len(), "tool"));
+    print(format!("{file} is valid{but}: {agents}, {tools}."))
+}

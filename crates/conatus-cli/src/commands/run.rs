@@ -1,0 +1,129 @@
+//! `run`: the host, on SQLite, with its API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use conatus::event::{Event, EventKind};
+use conatus::protoscript::Scripts;
+use conatus::server::{Server, Token};
+use conatus::{Host, Service, StopReason};
+
+use crate::args::Run;
+use crate::data::{Access, Data, Owned, Posted};
+use crate::failure::{Failure, Result};
+use crate::project::{Project, Toolset};
+use crate::signals::Signals;
+use crate::{story, terminal};
+
+/// How long the start waits for MCP servers, whose tools the turns that it resumes may need.
+const SERVERS_WAIT: Duration = Duration::from_secs(10);
+
+/// The characters of a message or result that are logged.
+const LOGGED: usize = 2000;
+
+pub(super) async fn run(Run { setup, listen }: Run, mut signals: Signals) -> Result {
+    let project = Project::load(&setup.path, setup.model)?;
+    let data = Data::of(&setup.path, setup.data.as_deref())?;
+    let prepare = async {
+        let (host, toolset) = project.host().await?;
+        let owned = own(&data).await?;
+        let token = data.token()?;
+        let server = reloading(project.serve(Server::new(token.clone()))?, &toolset);
+        let listener = server.bind(listen.as_str()).map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidInput => Failure::usage(format!("{error}: write --listen as HOST:PORT")),
+            _ => Failure::failed(format!("{error}: choose another address with --listen")),
+        })?;
+        tokio::time::timeout(SERVERS_WAIT, toolset.ready()).await.ok();
+        Ok::<_, Failure>((host, toolset, owned, token, listener))
+    };
+    let (mut host, toolset, owned, token, listener) = tokio::select! {
+        prepared = prepare => prepared?,
+        _ = signals.next() => return Ok(tracing::info!("Stopped before any agent ran.")),
+    };
+    let (url, sign_in_url) = (listener.url(), listener.sign_in_url());
+    if !listener.address().ip().is_loopback() {
+        tracing::warn!(
+            "Other machines can reach {}, and the token travels in the clear: put TLS in front.",
+            listener.address()
+        );
+    }
+    let presence = Presence { data, url, sign_in_url, token, signals: Some(signals), posted: None };
+    host.store(owned.store.clone()).sink(log).service(listener).service(presence);
+    let stopped = host.run().await;
+    toolset.stop().await;
+    let stopped = stopped.map_err(Failure::failed)?;
+    tracing::info!(suspended = stopped.suspended, dropped = stopped.dropped, "Stopped.");
+    Ok(())
+}
+
+async fn own(data: &Data) -> Result<Owned> {
+    match data.access().await? {
+        Access::Own(owned) => Ok(owned),
+        Access::Host(api) => Err(Failure::failed(format!(
+            "the data folder {} is in use by the host at {}: stop that one, or choose another folder with --data",
+            data.folder().display(),
+            api.url()
+        ))),
+    }
+}
+
+fn reloading(server: Server, toolset: &Toolset) -> Server {
+    let projects: Arc<[Scripts]> = toolset.scripts.as_slice().into();
+    server.reload(move || {
+        let projects = projects.clone();
+        async move {
+            let mut problems = Vec::new();
+            for scripts in projects.iter() {
+                problems.extend(scripts.reload().await.err().map(|error| error.to_string()));
+            }
+            if problems.is_empty() { Ok(()) } else { Err(problems) }
+        }
+    })
+}
+
+fn log(event: &Event) {
+    let (conversation, told) = (&*event.conversation, || story::tell(event, LOGGED));
+    match &event.kind {
+        EventKind::ModelRequestStarted { .. } | EventKind::ToolCallStarted { .. } => {
+            tracing::debug!(%conversation, "{}", told());
+        }
+        EventKind::TurnEnded { stop_reason, .. } if *stop_reason != StopReason::FinalAnswer => {
+            tracing::warn!(%conversation, "{}", told());
+        }
+        _ => tracing::info!(%conversation, "{}", told()),
+    }
+}
+
+/// Tells people and other commands where the host is, from when it is ready until it begins to stop.
+struct Presence {
+    data: Data,
+    url: String,
+    sign_in_url: String,
+    token: Token,
+    signals: Option<Signals>,
+    posted: Option<Posted>,
+}
+
+impl Service for Presence {
+    async fn start(&mut self, host: &Host) -> conatus::Result {
+        self.posted = Some(self.data.post(self.url.clone(), &self.token)?);
+        let agents: Vec<_> = host.agents().iter().map(|agent| agent.name.as_str()).collect();
+        tracing::info!("Running {}, with the data in {}.", agents.join(", "), self.data.folder().display());
+        terminal::print(format!("Dashboard: {}", self.sign_in_url)).ok();
+        // The host hears signals for itself, but not one that came just before it began to listen.
+        if let Some(mut signals) = self.signals.take() {
+            let host = host.clone();
+            tokio::spawn(async move {
+                signals.next().await;
+                host.stop().await;
+            });
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> conatus::Result {
+        self.posted = None;
+        tracing::info!("Stopping once the work under way is done. A second signal stops at once.");
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! `export`, `import`, `replay` and `backup`: records on their way in and out.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use conatus::ReplayError;
+use conatus::sqlite::SqliteStore;
+use conatus::store::Folder;
+use serde_json::{Value, json};
+
+use super::log::unknown;
+use crate::args::{Export, Import, Place, Replay};
+use crate::data::{Access, Data};
+use crate::failure::{Failure, Result};
+use crate::project::Project;
+use crate::story;
+use crate::terminal::{count, note, print, print_json};
+
+async fn stored(id: &str, place: &Place) -> Result<conatus::Export> {
+    let data = Data::at(place)?;
+    data.read()?.export(id).await?.ok_or_else(|| unknown(id, &data))
+}
+
+pub(super) async fn export(Export { id, output, redact, place }: Export) -> Result {
+    let export = stored(&id, &place).await?;
+    let json = serde_json::to_string_pretty(&if redact { export.redacted() } else { export })?;
+    let Some(path) = output else { return print(json) };
+    (Folder::private_file().create_new(true).open(&path).and_then(|mut file| writeln!(file, "{json}")))
+        .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))
+}
+
+pub(super) async fn import(Import { source, agent, place, output }: Import) -> Result {
+    let (data, mut exports) = (Data::at(&place)?, conatus::Export::read(&source)?);
+    if agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
+        let chosen = Project::load(&place.project, None)?.choose_agent(agent.as_deref())?;
+        for export in exports.iter_mut().filter(|export| agent.is_some() || export.agent.is_none()) {
+            export.agent = Some(chosen.clone());
+        }
+    }
+    match data.access().await? {
+        Access::Own(owned) => owned.records().import(&exports, "").await?,
+        Access::Host(api) => _ = api.post::<Value>(&["import"], &exports).await?,
+    }
+    let ids: Vec<_> = exports.iter().map(|export| &export.id).collect();
+    if output.json {
+        return print_json(&json!({"ids": ids}));
+    }
+    note(format!("Imported {}.", count(ids.len(), "conversation")));
+    ids.into_iter().try_for_each(print)
+}
+
+pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Result {
+    let project = Project::load(&place.project, None)?;
+    let exports = match Path::new(&conversation) {
+        path if path.is_file() || path.components().count() > 1 => conatus::Export::read(path)?,
+        _ => vec![stored(&conversation, &place).await?],
+    };
+    let toolset = project.survey_tools().await?;
+    toolset.ready().await;
+    let replayed = exports.iter().try_fold(0, |turns, export| {
+        let agent = project.choose_agent(export.agent.as_deref()).map_err(Err)?;
+        project.understudy(&agent, &toolset.tools).replay(export).map(|same| turns + same).map_err(
+            |error| match error {
+                ReplayError::Diverged(divergence) => Ok(divergence),
+                other => Err(other.into()),
+            },
+        )
+    });
+    toolset.stop().await;
+    let divergence = match replayed {
+        Ok(turns) if output.json => return print_json(&json!({"turns": turns, "divergence": null})),
+        Ok(turns) => return print(format!("No divergence in {}.", count(turns as usize, "turn"))),
+        Err(stopped) => stopped?,
+    };
+    let (recorded, today) = (&divergence.recorded, &divergence.today);
+    let printed = match output.json {
+        true => print_json(&json!({"divergence": {"recorded": recorded, "today": today}})),
+        false => print(format!(
+            "The first divergence is at event {} of {}, in turn {}.\n  recorded: {}\n  today:    {today}",
+            recorded.sequence,
+            recorded.conversation,
+            recorded.turn,
+            story::tell(recorded, 2000)
+        )),
+    };
+    Err(printed.err().filter(|failure| failure.message().is_some()).unwrap_or(Failure::Exit(1)))
+}
+
+pub(super) async fn backup(place: &Place, to: PathBuf) -> Result {
+    let data = Data::at(place)?;
+    SqliteStore::open_read_only(data.folder())?.backup(&to).await?;
+    print(format!("Copied {} to {}.", data.folder().display(), to.display()))
+}

@@ -1,0 +1,84 @@
+//! What a host leaves in its data folder for the other commands: its token, and where it listens.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use conatus::server::Token;
+use conatus::store::Folder;
+use serde::{Deserialize, Serialize};
+
+use super::{Api, Data};
+use crate::failure::{Failure, Result};
+
+const ADDRESS_FILE: &str = "host.json";
+const TOKEN_FILE: &str = "token";
+
+#[derive(Serialize, Deserialize)]
+struct Address {
+    url: String,
+    token: String,
+}
+
+/// The host's address in the folder, for as long as this lives.
+pub(crate) struct Posted {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Drop for Posted {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}
+
+impl Data {
+    /// The API of the host that runs on this folder now.
+    ///
+    /// The address counts only while its file is locked. One that a killed host left may be anybody's by now, and the
+    /// folder's own lock does not tell, since a `chat` takes that too.
+    pub(crate) fn host(&self) -> Result<Option<Api>> {
+        let Ok(file) = File::open(self.folder.join(ADDRESS_FILE)) else { return Ok(None) };
+        if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
+        let Address { url, token } = serde_json::from_reader(file)?;
+        Api::new(&url, token).map(Some)
+    }
+
+    /// Leaves the address for other commands. The caller owns the folder.
+    pub(crate) fn post(&self, url: String, token: &Token) -> io::Result<Posted> {
+        let address = serde_json::to_string(&Address { url, token: token.expose().into() })?;
+        Ok(Posted { _lock: self.replace(ADDRESS_FILE, &address)?, path: self.folder.join(ADDRESS_FILE) })
+    }
+
+    /// `CONATUS_TOKEN`, or else the folder's token, which is made if there is none. The caller owns the folder.
+    pub(crate) fn token(&self) -> Result<Token> {
+        if let Some(given) = std::env::var("CONATUS_TOKEN").ok().filter(|given| !given.is_empty()) {
+            return Token::new(&given).map_err(|error| Failure::usage(format!("CONATUS_TOKEN: {error}")));
+        }
+        let path = self.folder.join(TOKEN_FILE);
+        let unusable = |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
+        Folder::make_private(&path);
+        match fs::read_to_string(&path) {
+            Ok(kept) => Token::new(&kept).map_err(|error| unusable(&format!("{error}; remove it to get a new one"))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let token = Token::generate()?;
+                self.replace(TOKEN_FILE, token.expose()).map(|_| token).map_err(|error| unusable(&error))
+            }
+            Err(error) => Err(unusable(&error)),
+        }
+    }
+
+    /// Puts a private file in place whole, and gives it back locked.
+    fn replace(&self, name: &str, line: &str) -> io::Result<File> {
+        let draft = self.folder.join(format!("{name}.new"));
+        fs::remove_file(&draft).ok();
+        let mut file = Folder::private_file().create_new(true).open(&draft)?;
+        writeln!(file, "{line}")?;
+        file.sync_all()?;
+        file.lock()?;
+        fs::rename(draft, self.folder.join(name))?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,119 @@
+//! The data folder. Anyone may read it; a change needs its lock, or goes through the host that has the lock.
+
+mod api;
+mod host;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use conatus::sqlite::{OpenError, SqliteStore};
+use conatus::store::{MemoryStore, StoreError};
+use conatus::{Approval, Page, Records};
+
+pub(crate) use self::api::Api;
+pub(crate) use self::host::Posted;
+use crate::args::Place;
+use crate::failure::{Failure, Result};
+use crate::project;
+
+/// How long a command waits for others, each of which has the folder for one turn.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+/// How often another process's writes are looked for.
+pub(crate) const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) struct Data {
+    folder: PathBuf,
+}
+
+/// The way to change the data.
+pub(crate) enum Access {
+    Own(Owned),
+    Host(Api),
+}
+
+/// The store, which is free again as soon as this is dropped.
+pub(crate) struct Owned {
+    pub(crate) store: SqliteStore,
+}
+
+impl Owned {
+    pub(crate) fn records(&self) -> Records {
+        Records::new(self.store.clone())
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.store.close();
+    }
+}
+
+impl Data {
+    /// The folder `chosen`, or else the one beside the project's file.
+    pub(crate) fn of(project: &Path, chosen: Option<&Path>) -> Result<Self> {
+        let beside = || project::locate(project).map(|file| file.with_file_name(".conatus"));
+        Ok(Self { folder: chosen.map_or_else(beside, |folder| Ok(folder.into()))? })
+    }
+
+    pub(crate) fn at(place: &Place) -> Result<Self> {
+        Self::of(&place.project, place.data.as_deref())
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The records, to read. A folder that has none yet reads as empty.
+    pub(crate) fn read(&self) -> Result<Records> {
+        match SqliteStore::open_read_only(&self.folder) {
+            Ok(store) => Ok(Records::new(store)),
+            Err(OpenError::Missing(_)) => Ok(Records::new(MemoryStore::default())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Takes the folder or finds its host, waiting while another command has it.
+    pub(crate) async fn access(&self) -> Result<Access> {
+        let (began, mut has_told) = (Instant::now(), false);
+        loop {
+            let in_use = match SqliteStore::open(&self.folder) {
+                Ok(store) => return Ok(Access::Own(Owned { store })),
+                Err(error @ OpenError::InUse(_)) => error,
+                Err(error) => return Err(error.into()),
+            };
+            if let Some(api) = self.host()? {
+                return Ok(Access::Host(api));
+            }
+            if began.elapsed() > PATIENCE {
+                return Err(Failure::failed(format!("after 10 minutes of waiting, {in_use}")));
+            }
+            if began.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_told, true) {
+                tracing::warn!("Waiting for another command to finish with {}.", self.folder.display());
+            }
+            tokio::time::sleep(POLL / 4).await;
+        }
+    }
+}
+
+/// The first `most` items of a list that comes in pages.
+pub(crate) async fn collect<T, Fut>(most: usize, page: impl Fn(Option<String>) -> Fut) -> Result<Vec<T>>
+where
+    Fut: Future<Output = std::result::Result<Page<T>, StoreError>>,
+{
+    let (mut all, mut after) = (Vec::new(), None);
+    loop {
+        let Page { items, next } = page(after).await?;
+        all.extend(items);
+        if next.is_none() || all.len() >= most {
+            all.truncate(most);
+            return Ok(all);
+        }
+        after = next;
+    }
+}
+
+pub(crate) async fn pending_approvals(records: &Records) -> Result<Vec<Approval>> {
+    collect(usize::MAX, |after| async move { records.pending_approvals(after.as_deref(), usize::MAX).await }).await
+}

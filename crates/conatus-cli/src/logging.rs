@@ -1,0 +1,41 @@
+//! The log on standard error.
+
+use std::io::{self, Write};
+
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::args::LogFormat;
+use crate::failure::{Failure, Result};
+use crate::terminal;
+
+/// Starts the log. A host tells of its work, and the other commands only of what goes wrong.
+pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
+    let default = if is_host { "error,conatus=info" } else { "error,conatus=warn,conatus::project=info" };
+    let wanted = std::env::var("CONATUS_LOG").ok().filter(|filter| !filter.trim().is_empty());
+    let filter: Targets = (wanted.as_deref().unwrap_or(default).parse())
+        .map_err(|error| Failure::usage(format!("CONATUS_LOG is not a filter such as `conatus=debug`: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Inert).with_target(false);
+    let lines = match format {
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Text if is_host => lines.boxed(),
+        LogFormat::Text => lines.without_time().boxed(),
+    };
+    Ok(tracing_subscriber::registry().with(lines.with_filter(filter)).try_init()?)
+}
+
+/// Standard error. It is given one whole entry at a time.
+struct Inert;
+
+impl Write for Inert {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        // Later lines are indented, so that no text can pass for an entry of its own.
+        terminal::note(String::from_utf8_lossy(entry).trim().replace('\n', "\n    "));
+        Ok(entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

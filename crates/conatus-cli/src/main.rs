@@ -1,0 +1,52 @@
+//! The `conatus` command. It reads `conatus.toml`, and uses nothing that the `conatus` crate does not offer everyone.
+
+mod args;
+mod commands;
+mod data;
+mod failure;
+mod logging;
+mod project;
+mod session;
+mod signals;
+mod story;
+mod terminal;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use serde_json::json;
+
+use crate::args::{Arguments, Command, LogFormat};
+use crate::failure::Result;
+use crate::signals::Signals;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let (prints_json, log_format) = (arguments.command.prints_json(), arguments.log_format);
+    let Err(failure) = execute(arguments) else { return ExitCode::SUCCESS };
+    if let Some(message) = failure.message() {
+        if prints_json {
+            terminal::print_json(&json!({"error": {"message": message, "retryable": false}})).ok();
+        }
+        match log_format {
+            LogFormat::Text => terminal::note(format!("error: {message}")),
+            LogFormat::Json => {
+                terminal::note(json!({"timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": message}));
+            }
+        }
+    }
+    ExitCode::from(failure.status())
+}
+
+fn execute(Arguments { command, log_format }: Arguments) -> Result {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        let signals = Signals::listen()?;
+        logging::start(log_format, matches!(command, Command::Run(_)))?;
+        commands::dispatch(command, signals).await
+    });
+    // A thread that still waits for standard input must not keep the process.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    result
+}

@@ -1,0 +1,178 @@
+//! `[agents]`, as assistants.
+
+use std::sync::Arc;
+
+use conatus::Assistant;
+use conatus::model::Scripted;
+use conatus::tool::{Patterns, Tools};
+
+use super::Project;
+use super::models::Shared;
+use super::source::{Report, suggest};
+use crate::failure::{Failure, Result};
+
+impl Project {
+    pub(crate) fn agent_names(&self) -> Vec<&str> {
+        self.file.agents.keys().map(String::as_str).collect()
+    }
+
+    pub(crate) fn description_of(&self, agent: &str) -> Option<&str> {
+        self.file.agents.get(agent)?.description.as_deref()
+    }
+
+    pub(super) fn require_an_agent(&self) -> Result {
+        if self.file.agents.is_empty() {
+            let file = self.path().display();
+            return Err(Failure::usage(format!("{file} has no agent: add a table such as [agents.helper]")));
+        }
+        Ok(())
+    }
+
+    /// The agent of that name, or without one the agent that no other delegates to.
+    pub(crate) fn choose_agent(&self, wanted: Option<&str>) -> Result<String> {
+        self.require_an_agent()?;
+        let names = self.agent_names();
+        let is_specialist = |name: &str| {
+            self.file.agents.iter().any(|(other, agent)| other != name && agent.delegates.iter().any(|to| to == name))
+        };
+        let heads: Vec<_> = names.iter().filter(|name| !is_specialist(name)).collect();
+        match (wanted, heads.as_slice()) {
+            (Some(name), _) if names.contains(&name) => Ok(name.into()),
+            (Some(name), _) => {
+                Err(Failure::usage(format!("unknown agent `{name}`: {}", suggest(name, names, "agents"))))
+            }
+            (None, [name]) => Ok((**name).into()),
+            (None, _) => Err(Failure::usage(format!("choose an agent with --agent: {}", names.join(", ")))),
+        }
+    }
+
+    pub(super) fn check_agents(&self, report: &mut Report<'_>) {
+        let tools = Tools::new();
+        for (name, agent) in &self.file.agents {
+            let before = report.problems.len();
+            check_name(&["agents", name], report);
+            for (key, patterns) in [("tools", &agent.tools), ("deny", &agent.deny)] {
+                for pattern in patterns {
+                    // The exports of a script project that does not load are not known.
+                    if let Err((message, help)) = self.check_pattern(pattern)
+                        && !report.is_damaged(&["scripts"])
+                    {
+                        report.error(&["agents", name, key, pattern], message, help);
+                    }
+                }
+            }
+            for other in &agent.delegates {
+                let at = ["agents", name, "delegates", other];
+                if !self.file.agents.contains_key(other) {
+                    report.error(&at, format!("unknown agent `{other}`"), suggest(other, self.agent_names(), "agents"));
+                } else if self.tool_names.contains(&format!("ask_{other}")) {
+                    report.error(
+                        &at,
+                        format!("a tool is called `ask_{other}`, as this delegate would be"),
+                        "rename one",
+                    );
+                }
+            }
+            for pattern in agent.on.iter().filter(|pattern| !is_topic_pattern(pattern)) {
+                let help = "write a topic, or end it with `/*` for one more segment or `/#` for any number";
+                report.error(&["agents", name, "on", pattern], format!("`{pattern}` is not a topic pattern"), help);
+            }
+            // The library has the last word, on an agent in which nothing more precise was found.
+            if report.problems.len() == before
+                && let Err(error) = self.understudy(name, &tools).check()
+                && !self.team_of(name).iter().any(|member| !self.file.agents.contains_key(*member))
+            {
+                report.error(&["agents", name], error, "");
+            }
+        }
+    }
+
+    /// Finds why a name or glob can match no tool, and what to do about it.
+    pub(crate) fn check_pattern(&self, pattern: &str) -> std::result::Result<(), (String, String)> {
+        let compiled =
+            Patterns::new([pattern]).map_err(|error| (error.to_string(), "write a name or a glob".into()))?;
+        let is_glob = |text: &str| text.contains(['*', '?', '[', '{']);
+        if let Some(rest) = pattern.strip_prefix("mcp::") {
+            let (server, tool) = rest.split_once("::").unwrap_or((rest, ""));
+            let servers = || self.file.mcp.keys().map(String::as_str);
+            if is_glob(server) && !self.file.mcp.is_empty() {
+                return Ok(());
+            }
+            return match servers().find(|name| name.eq_ignore_ascii_case(server)) {
+                None => Err((format!("unknown MCP server `{server}`"), suggest(server, servers(), "[mcp] servers"))),
+                Some(_) if tool.is_empty() => Err((format!("`{pattern}` is no tool"), format!("write `{pattern}::*`"))),
+                Some(_) => Ok(()),
+            };
+        }
+        let may_be_remote = !self.file.mcp.is_empty() && is_glob(pattern) && pattern.starts_with(['*', 'm', '{']);
+        if may_be_remote || pattern == "*" || self.tool_names.iter().any(|name| compiled.matches(name)) {
+            return Ok(());
+        }
+        let help = match pattern.strip_prefix("ask_").filter(|agent| self.file.agents.contains_key(*agent)) {
+            Some(agent) => format!("to ask that agent, write `delegates = [\"{agent}\"]`"),
+            None => suggest(pattern, self.tool_names.iter().map(String::as_str), "tools"),
+        };
+        Err((format!("unknown tool `{pattern}`"), help))
+    }
+
+    /// `head` and every agent that its turns can reach.
+    fn team_of<'a>(&'a self, head: &'a str) -> Vec<&'a str> {
+        let (mut team, mut next) = (vec![head], 0);
+        while let Some(member) = team.get(next) {
+            for other in self.file.agents.get(*member).into_iter().flat_map(|agent| &agent.delegates) {
+                if !team.contains(&other.as_str()) {
+                    team.push(other);
+                }
+            }
+            next += 1;
+        }
+        team
+    }
+
+    /// An agent with its specialists, for turns outside a host.
+    pub(crate) fn team(&self, head: &str, tools: &Tools) -> Result<Assistant> {
+        let (members, mut report) = (self.team_of(head), Report::new(&self.source));
+        let models = self.open_models(&members, &mut report);
+        report.finish()?;
+        self.announce_prepared_replies(&members);
+        let team: Vec<_> = models.into_iter().map(|(name, model)| self.assistant(name, model, tools)).collect();
+        let head = team.first().cloned().ok_or_else(|| Failure::usage(format!("`{head}` has no model")))?;
+        Ok(head.team(team))
+    }
+
+    /// Like [`team`](Self::team) with models that have nothing to say, for checks that need no key.
+    pub(crate) fn understudy(&self, head: &str, tools: &Tools) -> Assistant {
+        let silent = |name| self.assistant(name, Arc::new(Scripted::new()), tools);
+        silent(head).team(self.team_of(head).into_iter().map(silent))
+    }
+
+    pub(super) fn assistant(&self, name: &str, model: Shared, tools: &Tools) -> Assistant {
+        let mut assistant = Assistant::new(model).named(name);
+        let Some(agent) = self.file.agents.get(name) else { return assistant };
+        assistant = agent.description.iter().fold(assistant, Assistant::description);
+        assistant = agent.instructions.iter().fold(assistant, Assistant::instructions);
+        assistant = agent.max_rounds.into_iter().map(Into::into).fold(assistant, Assistant::max_rounds);
+        assistant = agent.max_depth.into_iter().map(Into::into).fold(assistant, Assistant::max_depth);
+        assistant = agent.max_result_chars.into_iter().map(Into::into).fold(assistant, Assistant::max_result_chars);
+        assistant =
+            agent.max_calls_per_round.into_iter().map(Into::into).fold(assistant, Assistant::max_calls_per_round);
+        let toolbox = tools.bind(name).allow(&agent.tools).deny(&agent.deny).policies(agent.policies.clone());
+        assistant.toolbox(toolbox).delegates(&agent.delegates).budget(agent.budget)
+    }
+}
+
+/// Checks the name of the table `at`, which becomes part of topics, addresses and tool names.
+pub(super) fn check_name(at: &[&str; 2], report: &mut Report<'_>) {
+    let name = at[1];
+    if !(1..=60).contains(&name.len())
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    {
+        report.error(at, format!("`{name}` cannot be a name"), "use 1 to 60 letters, digits, `_` and `-`");
+    }
+}
+
+/// Wildcards anywhere else would be taken literally, and match nothing.
+fn is_topic_pattern(pattern: &str) -> bool {
+    let fixed = pattern.strip_suffix("/*").or_else(|| pattern.strip_suffix("/#")).unwrap_or(pattern);
+    pattern == "*" || !fixed.trim().is_empty() && !fixed.contains(['*', '#'])
+}

@@ -1,0 +1,211 @@
+//! The shape of `conatus.toml`. The comments here are the descriptions in its JSON Schema.
+//!
+//! A key that is needed is still optional here, so that the rest of its table can be checked without it.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+use conatus::TokenBudget;
+use conatus::model::Effort;
+use conatus::tool::{ApprovalRule, Effect, Policies};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::values::{self, Approval, Period, PoliciesSchema, Variable};
+
+/// A Conatus project. Paths are relative to this file, and secrets are named by variable.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "conatus.toml")]
+pub(super) struct File {
+    /// How long `conatus run` keeps finished conversations. By default it keeps them all.
+    pub(super) retention: Option<Period>,
+    /// The models, by the names that agents use. Agents use `default` unless they name another.
+    pub(super) models: BTreeMap<String, Model>,
+    /// The agents, by name.
+    pub(super) agents: BTreeMap<String, Agent>,
+    /// Programs as tools, by name.
+    pub(super) tools: BTreeMap<String, Tool>,
+    /// ProtoScript projects, whose exports become tools.
+    pub(super) scripts: BTreeMap<String, Scripts>,
+    /// MCP servers. Their tools are called `mcp::<server>::<tool>`.
+    pub(super) mcp: BTreeMap<String, Mcp>,
+    /// The policies of the tools that have none of their own.
+    #[schemars(with = "PoliciesSchema")]
+    pub(super) policies: Policies,
+    /// Schedules. Each has the topic `schedule/<name>`.
+    pub(super) schedules: BTreeMap<String, Schedule>,
+    /// Webhooks. Each is served at `POST /hooks/<name>`, and its topics begin with its name.
+    pub(super) webhooks: BTreeMap<String, Webhook>,
+    /// A Slack app. Its topics begin with `slack`.
+    pub(super) slack: Option<Slack>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Model {
+    /// `PROVIDER:NAME`, such as `openai:gpt-4.1-mini`, `ollama:qwen3:8b` or `scripted:replies.json`.
+    pub(super) name: Option<String>,
+    /// The server's address, in place of the provider's own.
+    pub(super) base_url: Option<String>,
+    /// The variable that holds the key, in place of the provider's usual one.
+    pub(super) api_key_env: Option<Variable>,
+    /// The context window, to which requests are fitted.
+    pub(super) context_tokens: Option<NonZeroU32>,
+    /// Sends only this many of the latest messages.
+    pub(super) window: Option<NonZeroUsize>,
+    /// How freely the model picks its words.
+    pub(super) temperature: Option<f64>,
+    /// The output cap.
+    pub(super) max_output_tokens: Option<NonZeroU32>,
+    /// How hard the model thinks.
+    #[schemars(schema_with = "values::effort_schema")]
+    pub(super) reasoning: Option<Effort>,
+    /// Whether Anthropic is asked to cache the prompt, as it is by default.
+    pub(super) prompt_caching: Option<bool>,
+    /// How often a failed request is tried again: 2 by default.
+    pub(super) retries: Option<u32>,
+    /// How long a reply may take in all: 1 hour by default.
+    pub(super) timeout: Option<Period>,
+    /// How long the server may send nothing: 10 minutes by default.
+    pub(super) idle_timeout: Option<Period>,
+    /// Other `[models]` to try, in order, when this one fails.
+    pub(super) fallbacks: Vec<String>,
+    /// Extra fields for the body of each request.
+    pub(super) fields: Map<String, Value>,
+    /// Extra headers.
+    pub(super) headers: BTreeMap<String, String>,
+    /// Extra headers whose values are secrets, each with the variable that holds it.
+    pub(super) headers_env: BTreeMap<String, Variable>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Agent {
+    /// What it is good at, for the agents that may delegate to it.
+    pub(super) description: Option<String>,
+    /// What the model is told ahead of every conversation.
+    pub(super) instructions: Option<String>,
+    /// One of the `[models]`: `default` unless set.
+    pub(super) model: Option<String>,
+    /// The tools that it may call, as names or globs.
+    pub(super) tools: Vec<String>,
+    /// Tools that it may not call, although `tools` matches them.
+    pub(super) deny: Vec<String>,
+    /// Agents that it may ask. Each is offered as the tool `ask_<name>`.
+    pub(super) delegates: Vec<String>,
+    /// The topic patterns that wake it, such as `alerts/*` or `github/#`.
+    pub(super) on: Vec<String>,
+    /// Limits on its tokens, with those of its specialists.
+    #[schemars(schema_with = "values::budget_schema")]
+    pub(super) budget: TokenBudget,
+    /// The model requests of one turn: 8 by default.
+    pub(super) max_rounds: Option<NonZeroU32>,
+    /// The tool calls of one reply: 8 by default.
+    pub(super) max_calls_per_round: Option<NonZeroUsize>,
+    /// The characters that are kept of a tool's result: 100,000 by default.
+    pub(super) max_result_chars: Option<NonZeroUsize>,
+    /// The levels of specialists below its turns: 4 by default.
+    pub(super) max_depth: Option<NonZeroUsize>,
+    /// Policies for its own calls of tools that have none.
+    #[schemars(with = "PoliciesSchema")]
+    pub(super) policies: Policies,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Tool {
+    /// What it does, and when a model should use it.
+    pub(super) description: Option<String>,
+    /// The program and its arguments. It reads JSON on standard input and prints the result. No shell is involved.
+    pub(super) command: Option<Vec<String>>,
+    /// Each argument's JSON Schema type, with `?` after it if it is optional, or its whole schema.
+    pub(super) parameters: Option<Map<String, Value>>,
+    /// A file with the JSON Schema of the arguments, in place of `parameters`.
+    pub(super) schema: Option<PathBuf>,
+    /// A file with a JSON Schema that every result must match.
+    pub(super) output_schema: Option<PathBuf>,
+    /// What a call does to the world, which decides retries, approval and recovery: `write` by default.
+    #[schemars(schema_with = "values::effect_schema")]
+    pub(super) effect: Effect,
+    /// Whether a person must approve each call. By default that is so for `external` tools alone.
+    #[schemars(schema_with = "values::approval_schema")]
+    pub(super) approval: Option<Approval>,
+    /// How long a call may take: 2 minutes by default.
+    pub(super) timeout: Option<Period>,
+    /// Variables for the program.
+    pub(super) env: BTreeMap<String, String>,
+    /// Variables to pass on to the program. Their values are removed from what it prints.
+    pub(super) secret_env: Vec<Variable>,
+    /// Fields of the arguments to hide in logs, such as `card.number`.
+    pub(super) redact: Vec<String>,
+    /// Retries, limits and caching.
+    #[schemars(with = "PoliciesSchema")]
+    pub(super) policies: Policies,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Scripts {
+    /// The project's `agentkit.json`.
+    pub(super) manifest: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Mcp {
+    /// The program and its arguments, for a server on standard input and output.
+    pub(super) command: Option<Vec<String>>,
+    /// The address of a server on streamable HTTP.
+    pub(super) url: Option<String>,
+    /// The tools that run at once, as the server's names or globs.
+    pub(super) allow: Vec<String>,
+    /// The tools that need approval.
+    pub(super) ask: Vec<String>,
+    /// Who approves those, and how long a request stays open.
+    #[schemars(schema_with = "values::rule_schema")]
+    pub(super) approval: ApprovalRule,
+    /// Effect levels by name or glob. A tool with none is never repeated.
+    #[schemars(schema_with = "values::effects_schema")]
+    pub(super) effects: BTreeMap<String, Effect>,
+    /// Whether to believe the server's hints that a tool only reads or is idempotent.
+    pub(super) trusted: bool,
+    /// Tools with the hash of their definition. One that has changed needs approval.
+    pub(super) pins: BTreeMap<String, String>,
+    /// The variable that holds a bearer token.
+    pub(super) token_env: Option<Variable>,
+    /// Variables for the program.
+    pub(super) env: BTreeMap<String, String>,
+    /// Variables to pass on to the program. Their values are removed from its results.
+    pub(super) secret_env: Vec<Variable>,
+    /// Headers for each request.
+    pub(super) headers: BTreeMap<String, String>,
+    /// Headers whose values are secrets, each with the variable that holds it.
+    pub(super) headers_env: BTreeMap<String, Variable>,
+    /// How long a call may take: 2 minutes by default.
+    pub(super) timeout: Option<Period>,
+    /// How long the server may take to start: 60 seconds by default.
+    pub(super) startup_timeout: Option<Period>,
+    /// Retries, limits and caching.
+    #[schemars(with = "PoliciesSchema")]
+    pub(super) policies: Policies,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Schedule {
+    /// The time between runs.
+    pub(super) every: Option<Period>,
+    /// What the agents are told.
+    pub(super) message: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Webhook {}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Slack {}

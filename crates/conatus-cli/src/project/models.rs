@@ -1,0 +1,177 @@
+//! `[models]`, and the model of each agent.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use conatus::model::{self, Fallback, Settings};
+use conatus::models::{Builder, Provider};
+
+use super::Project;
+use super::file::Model;
+use super::source::{Level, Report, suggest};
+use super::tools::refuse_secrets;
+use crate::failure::{Failure, Result};
+
+pub(super) type Shared = Arc<dyn model::Model>;
+
+const DEFAULT: &str = "default";
+
+impl Model {
+    fn provider(&self) -> String {
+        provider_of(self.name.as_deref().unwrap_or_default())
+    }
+
+    /// This table for another model. The address, the credentials and the provider's own options stay with their
+    /// provider.
+    fn replaced_by(&self, name: &str) -> Self {
+        let name = Some(name.to_owned());
+        if self.provider() == provider_of(name.as_deref().unwrap_or_default()) {
+            return Self { name, fallbacks: Vec::new(), ..self.clone() };
+        }
+        let Self { window, temperature, max_output_tokens, retries, timeout, idle_timeout, .. } = *self;
+        Self { name, window, temperature, max_output_tokens, retries, timeout, idle_timeout, ..Self::default() }
+    }
+
+    fn builder(&self, table: &str, folder: &Path, report: &mut Report<'_>) -> Builder {
+        let mut settings = Settings::new();
+        (settings.temperature, settings.reasoning) = (self.temperature, self.reasoning);
+        (settings.max_output_tokens, settings.window) =
+            (self.max_output_tokens.map(Into::into), self.window.map(Into::into));
+        let mut builder = Provider::builder(self.name.as_deref().unwrap_or_default()).relative_to(folder);
+        builder = builder.settings(settings);
+        builder = self.base_url.iter().fold(builder, Builder::base_url);
+        builder = self.api_key_env.iter().map(|variable| &variable.0).fold(builder, Builder::api_key_env);
+        builder = self.context_tokens.into_iter().map(Into::into).fold(builder, Builder::context_tokens);
+        builder = self.prompt_caching.into_iter().fold(builder, Builder::prompt_caching);
+        builder = self.retries.into_iter().fold(builder, Builder::retries);
+        builder = self.timeout.iter().map(|limit| limit.0).fold(builder, Builder::timeout);
+        builder = self.idle_timeout.iter().map(|limit| limit.0).fold(builder, Builder::idle_timeout);
+        builder = self.fields.iter().fold(builder, |builder, (name, value)| builder.field(name, value.clone()));
+        builder = self.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        for (name, variable) in &self.headers_env {
+            let value = report.variable(&["models", table, "headers_env", name], variable);
+            builder = builder.header(name, value.unwrap_or_default().trim());
+        }
+        builder
+    }
+}
+
+fn provider_of(name: &str) -> String {
+    name.split(':').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+impl Project {
+    fn model_names(&self) -> impl Iterator<Item = &str> {
+        self.file.models.keys().map(String::as_str)
+    }
+
+    /// The `PROVIDER:NAME` from the command line, unless that names one of the file's models.
+    fn replacement(&self) -> Option<&str> {
+        self.model.as_deref().filter(|name| !self.file.models.contains_key(*name))
+    }
+
+    /// The name of the table from which an agent's model is made.
+    fn table_of(&self, agent: &str) -> &str {
+        let chosen = self.model.as_deref().filter(|_| self.replacement().is_none());
+        chosen.or_else(|| self.file.agents.get(agent)?.model.as_deref()).unwrap_or(DEFAULT)
+    }
+
+    pub(crate) fn replaced_model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    pub(super) fn check_replacement(&self) -> Result {
+        let checked = self.replacement().map_or(Ok(()), |name| Provider::builder(name).check());
+        checked.map_err(|error| Failure::usage(format!("--model: {error}")))
+    }
+
+    pub(super) fn check_models(&self, report: &mut Report<'_>) {
+        for (table, model) in &self.file.models {
+            let at = |key| ["models", table.as_str(), key];
+            refuse_secrets(&at("headers"), &model.headers, "headers_env", report);
+            if model.temperature.is_some_and(|value| !value.is_finite() || value < 0.0) {
+                report.error(&at("temperature"), "the temperature is out of range", "write a number from 0 up");
+            }
+            for other in model.fallbacks.iter().filter(|other| !self.file.models.contains_key(*other)) {
+                let help = suggest(other, self.model_names(), "[models]");
+                report.error(&["models", table, "fallbacks", other], format!("unknown model `{other}`"), help);
+            }
+            let Some(name) = &model.name else {
+                report.missing(&["models", table], "a `name`", "name = \"openai:gpt-4.1-mini\"");
+                continue;
+            };
+            let named = Provider::builder(name).relative_to(self.folder());
+            if let Err(error) = named.check() {
+                report.error(&at("name"), error, "");
+            } else if let Err(error) = model.base_url.iter().fold(named, Builder::base_url).check() {
+                report.error(&at("base_url"), error, "");
+            } else if let Err(error) = model.builder(table, self.folder(), report).check() {
+                report.error(&["models", table], error, "");
+            }
+        }
+        for (name, agent) in &self.file.agents {
+            let at = ["agents", name.as_str(), "model"];
+            match agent.model.as_deref() {
+                Some(table) if self.file.models.contains_key(table) => {}
+                Some(table) if table.contains(':') => {
+                    let help = format!("add a table [models.NAME] with `name = \"{table}\"`, and write NAME here");
+                    report.error(&at, "`model` takes the name of one of the [models]", help);
+                }
+                Some(table) => {
+                    report.error(
+                        &at,
+                        format!("unknown model `{table}`"),
+                        suggest(table, self.model_names(), "[models]"),
+                    );
+                }
+                None if self.model.is_some() || self.file.models.contains_key(DEFAULT) => {}
+                None if report.is_damaged(&["agents", name]) || report.is_damaged(&["models"]) => {}
+                None => {
+                    let help = "add [models.default] with a line such as `name = \"openai:gpt-4.1-mini\"`";
+                    report.error(&at, format!("the agent `{name}` has no model"), help);
+                }
+            }
+        }
+    }
+
+    /// The model of each of `agents`. Those that lack a key are reported and left out.
+    pub(super) fn open_models<'a>(&self, agents: &[&'a str], report: &mut Report<'_>) -> Vec<(&'a str, Shared)> {
+        let mut opened = BTreeMap::new();
+        let mut model_of = |agent| {
+            let table = self.table_of(agent);
+            opened.entry(table).or_insert_with(|| self.open_with_fallbacks(table, report)).clone()
+        };
+        agents.iter().filter_map(|agent| Some((*agent, model_of(agent)?))).collect()
+    }
+
+    fn open_with_fallbacks(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
+        let written = self.file.models.get(table).cloned().unwrap_or_default();
+        if let Some(name) = self.replacement() {
+            return open(&written.replaced_by(name), table, Path::new(""), report);
+        }
+        let open_table = |table: &str| open(self.file.models.get(table)?, table, self.folder(), report);
+        let models: Vec<_> =
+            [table].into_iter().chain(written.fallbacks.iter().map(String::as_str)).map(open_table).collect();
+        let mut models = models.into_iter().collect::<Option<Vec<_>>>()?.into_iter();
+        let first = models.next()?;
+        Some(if models.len() == 0 { first } else { Arc::new(models.fold(Fallback::new(first), Fallback::or)) })
+    }
+
+    /// Says so if any of `agents` plays prepared replies, which a newcomer could take for a real model's.
+    pub(super) fn announce_prepared_replies(&self, agents: &[&str]) {
+        let name_of =
+            |agent| self.replacement().or_else(|| self.file.models.get(self.table_of(agent))?.name.as_deref());
+        if let Some(name) = agents.iter().copied().filter_map(name_of).find(|name| provider_of(name) == "scripted") {
+            tracing::info!(
+                "This project plays prepared replies ({name}). For a real model, add --model PROVIDER:NAME."
+            );
+        }
+    }
+}
+
+fn open(model: &Model, table: &str, folder: &Path, report: &mut Report<'_>) -> Option<Shared> {
+    let key = if model.api_key_env.is_some() { "api_key_env" } else { "name" };
+    let opened = model.builder(table, folder, report).open();
+    opened.inspect_err(|error| report.note(Level::Unset, &["models", table, key], error, "")).ok()
+}

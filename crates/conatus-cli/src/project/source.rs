@@ -1,0 +1,270 @@
+//! The text of `conatus.toml`, and the problems found in it, each tied to its line.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::file::File;
+use super::values::{Variable, is_secret_name, looks_like_a_key};
+use crate::failure::{Failure, Result};
+use crate::terminal::one_line;
+
+/// Reading stops at this many mistakes.
+const MOST_MISTAKES: usize = 50;
+
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) path: PathBuf,
+    pub(super) text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Level {
+    /// Nothing can use the project.
+    Error,
+    /// The environment lacks something, which stops only the commands that need it.
+    Unset,
+    Warning,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub(crate) struct Problem {
+    pub(crate) level: Level,
+    file: PathBuf,
+    line: usize,
+    column: usize,
+    message: String,
+    help: Option<String>,
+    #[serde(skip)]
+    excerpt: String,
+}
+
+/// Collects problems. A place in the file is a path of keys, whose last may be a string in a list.
+pub(super) struct Report<'a> {
+    source: &'a Source,
+    document: DeValue<'a>,
+    /// The tables from which a key was dropped as unreadable, so that it is not also reported as missing.
+    damaged: Vec<Vec<String>>,
+    pub(super) problems: Vec<Problem>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(source: &'a Source) -> Self {
+        let document = DeValue::Table(DeTable::parse_recoverable(&source.text).0.into_inner());
+        Self { source, document, damaged: Vec::new(), problems: Vec::new() }
+    }
+
+    /// Reads the file. Each key that cannot be read is reported and left out, so that the rest is checked too.
+    pub(super) fn read(&mut self) -> Option<File> {
+        let (mut table, errors) = DeTable::parse_recoverable(&self.source.text);
+        for error in errors.iter().take(MOST_MISTAKES) {
+            let help = "TOML has `[table.name]` headings and `key = \"value\"` lines, with each key once";
+            self.add(Level::Error, error.span().unwrap_or_default(), error.message(), Some(help.into()));
+        }
+        // One slip of syntax tends to bring several errors on its line.
+        self.problems.dedup_by_key(|problem| problem.line);
+        while errors.is_empty() && self.problems.len() < MOST_MISTAKES {
+            let error = match File::deserialize(Deserializer::from(table.clone())) {
+                Ok(file) => return Some(file),
+                Err(error) => error,
+            };
+            let span = error.span().unwrap_or_default();
+            let place = drop_entry(table.get_mut(), span.start);
+            let (message, help) = explain(error.message(), place.as_deref().unwrap_or_default());
+            self.add(Level::Error, span, &message, help);
+            let mut place = place?;
+            place.pop();
+            self.damaged.push(place);
+        }
+        None
+    }
+
+    pub(super) fn error(&mut self, at: &[&str], message: impl fmt::Display, help: impl fmt::Display) {
+        self.note(Level::Error, at, message, help);
+    }
+
+    pub(super) fn note(&mut self, level: Level, at: &[&str], message: impl fmt::Display, help: impl fmt::Display) {
+        let help = Some(help.to_string()).filter(|help| !help.is_empty());
+        self.add(level, self.span(at), &message.to_string(), help);
+    }
+
+    /// Reports that the table `at` lacks `what`, unless that may be the key that could not be read.
+    pub(super) fn missing(&mut self, at: &[&str], what: &str, example: &str) {
+        if !self.is_damaged(at) {
+            self.error(at, format!("[{}] needs {what}", at.join(".")), format!("add a line such as `{example}`"));
+        }
+    }
+
+    pub(super) fn mark_damaged(&mut self, at: &[&str]) {
+        self.damaged.push(at.iter().map(|key| (*key).into()).collect());
+    }
+
+    pub(super) fn is_damaged(&self, at: &[&str]) -> bool {
+        self.damaged.iter().any(|table| table == at)
+    }
+
+    /// The value of the variable that is named `at` a place.
+    pub(super) fn variable(&mut self, at: &[&str], Variable(name): &Variable) -> Option<String> {
+        let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        if value.is_none() {
+            let help = format!("set it where the command runs, as with `export {name}=…`");
+            self.note(Level::Unset, at, format!("the variable {name} is not set"), help);
+        }
+        value
+    }
+
+    /// Adds the problems of a script project, which has files of its own.
+    pub(super) fn scripts(&mut self, error: conatus::protoscript::LoadError) {
+        self.problems.extend(error.diagnostics.into_iter().map(|found| Problem {
+            level: Level::Error,
+            excerpt: excerpt(found.line, &found.source_line, &found.marker),
+            file: found.file,
+            line: found.line,
+            column: found.column,
+            message: found.message,
+            help: found.help,
+        }));
+    }
+
+    /// Fails if anything that was looked at cannot be used.
+    pub(super) fn finish(self) -> Result {
+        fail_on(self.problems.into_iter().filter(|problem| problem.level != Level::Warning).collect())
+    }
+
+    fn span(&self, at: &[&str]) -> Range<usize> {
+        let (mut node, mut span) = (&self.document, 0..0);
+        for segment in at {
+            let found = match node {
+                DeValue::Table(table) => table.get_key_value(*segment).map(|(key, value)| {
+                    (if value.get_ref().is_table() { key.span() } else { value.span() }, value.get_ref())
+                }),
+                DeValue::Array(items) => (items.iter().find(|item| item.get_ref().as_str() == Some(segment)))
+                    .map(|item| (item.span(), item.get_ref())),
+                _ => None,
+            };
+            let Some(found) = found else { break };
+            (span, node) = found;
+        }
+        span
+    }
+
+    fn add(&mut self, level: Level, span: Range<usize>, message: &str, help: Option<String>) {
+        let text = &self.source.text;
+        let before = &text[..text.floor_char_boundary(span.start)];
+        let start = before.rfind('\n').map_or(0, |end| end + 1);
+        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
+        let written = text[start..].lines().next().unwrap_or_default().replace('\t', " ");
+        let (mut message, mut shown) = (message.to_owned(), String::new());
+        if may_hold_a_secret(&written) {
+            // The reader's messages quote the value that they could not use.
+            if let (Some(open), Some(close)) = (message.find(" \""), message.rfind('"')) {
+                message.replace_range(open..=close, "");
+            }
+        } else if !span.is_empty() && written.chars().count() <= 200 {
+            let width = text.get(span).and_then(|marked| marked.lines().next()).map_or(1, |part| part.chars().count());
+            shown = excerpt(line, &written, &format!("{}{}", " ".repeat(column - 1), "^".repeat(width.max(1))));
+        }
+        let hide = |text: &str| {
+            let words = text.split(is_separator).filter(|word| looks_like_a_key(word) && written.contains(word));
+            words.fold(text.to_owned(), |text, word| text.replace(word, "…"))
+        };
+        let (file, message, help) =
+            (self.source.path.clone(), one_line(&hide(&message), 1000), help.as_deref().map(hide));
+        let problem = Problem { level, file, line, column, message, help, excerpt: shown };
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+}
+
+fn is_separator(character: char) -> bool {
+    !character.is_ascii_alphanumeric() && !"_-".contains(character)
+}
+
+fn may_hold_a_secret(line: &str) -> bool {
+    let has_credentials = line.contains("://") && line.contains(['@', '?']);
+    has_credentials || line.split(is_separator).any(|word| is_secret_name(word) || looks_like_a_key(word))
+}
+
+fn excerpt(line: usize, text: &str, marker: &str) -> String {
+    format!("\n{line:>5} | {text}\n      | {marker}")
+}
+
+/// Removes the innermost entry that covers `offset`, and gives its place.
+fn drop_entry(table: &mut DeTable<'_>, offset: usize) -> Option<Vec<String>> {
+    for (key, value) in table.iter_mut() {
+        if let DeValue::Table(inner) = value.get_mut()
+            && let Some(place) = drop_entry(inner, offset)
+        {
+            return Some([vec![key.get_ref().to_string()], place].concat());
+        }
+    }
+    let covers = |key: &Spanned<_>, value: &Spanned<_>| key.span().contains(&offset) || value.span().contains(&offset);
+    let key = table.iter().find(|(key, value)| covers(key, value))?.0.clone();
+    table.remove(&key);
+    Some(vec![key.get_ref().to_string()])
+}
+
+/// The reader's message in this file's terms, and what to do about it.
+fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    let (key, table) = place.split_last().map_or(("", String::new()), |(key, table)| (key, table.join(".")));
+    match quoted.split_first() {
+        Some((_, known)) if message.starts_with("unknown field") => {
+            let mut by_variable = known.iter().copied().filter(|name| name.ends_with("_env"));
+            let exact = by_variable.clone().find(|name| name.strip_suffix("_env") == Some(key));
+            if let Some(name) = exact.or(by_variable.next().filter(|_| is_secret_name(key))) {
+                let help = format!("put it in a variable, and give the variable's name as `{name}`");
+                return (format!("`{key}` would be a secret, and those are never written in this file"), Some(help));
+            }
+            let within = if table.is_empty() { table } else { format!(" in [{table}]") };
+            (format!("unknown key `{key}`{within}"), Some(suggest(key, known.iter().copied(), "keys")))
+        }
+        Some((wrong, known)) if message.starts_with("unknown variant") => {
+            (format!("`{key}` cannot be \"{wrong}\""), Some(suggest(wrong, known.iter().copied(), "choices")))
+        }
+        _ => {
+            let (cause, expected) = message.rsplit_once(", expected ").unzip();
+            let expected = expected.map(|expected| match expected {
+                "a sequence" => "a list, such as [\"one\", \"two\"]",
+                "u32" | "u64" | "usize" => "a whole number",
+                "f64" => "a number",
+                "a boolean" => "true or false",
+                "a string" | "path string" => "text in quotes",
+                _ if expected.starts_with("a nonzero") => "a whole number above 0",
+                _ if expected.starts_with("struct") || expected == "a map" => "a table, under a heading or in { }",
+                _ => expected,
+            });
+            (format!("`{key}`: {}", cause.unwrap_or(message)), expected.map(|expected| format!("write {expected}")))
+        }
+    }
+}
+
+/// Names the nearest of `known`, or else lists them as the `kind` that there are.
+pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>, kind: &str) -> String {
+    let (known, wrong): (Vec<_>, _) = (known.into_iter().collect(), one_line(wrong, 100).to_lowercase());
+    match known.iter().map(|name| (strsim::osa_distance(&name.to_lowercase(), &wrong), name)).min() {
+        None => format!("there are no {kind}"),
+        Some((distance, name)) if distance <= wrong.len().div_ceil(3).min(3) => format!("did you mean `{name}`?"),
+        Some(_) => format!("the {kind} are {}", one_line(&known.join(", "), 400)),
+    }
+}
+
+/// Fails with all of `problems`, if there are any.
+pub(super) fn fail_on(mut problems: Vec<Problem>) -> Result {
+    problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    let told: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    if told.is_empty() { Ok(()) } else { Err(Failure::Usage(told.join("\n\nerror: "))) }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}: {}{}", self.file.display(), self.line, self.column, self.message, self.excerpt)?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}

@@ -1,0 +1,156 @@
+//! The kinds of value in `conatus.toml` that have a form of their own.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use conatus::tool::{ApprovalRule, Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
+use jiff::{Span, SpanRelativeTo};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+/// A duration, such as `500ms`, `90s`, `24h` or `30d`.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct Period(pub(crate) Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let span = text.trim().to_ascii_lowercase().parse::<Span>();
+        let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())).ok();
+        (length.filter(|length| length.is_positive()).map(|length| Self(length.unsigned_abs())))
+            .ok_or_else(|| format!("invalid duration {text:?}, expected a duration above 0, such as 500ms, 90s or 24h"))
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// The name of an environment variable that holds a secret.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct Variable(pub(super) String);
+
+impl TryFrom<String> for Variable {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        if is_name && !looks_like_a_key(&name) {
+            return Ok(Self(name));
+        }
+        Err(
+            "this is not a variable's name, expected a name such as MY_KEY, and keep the secret itself in that variable",
+        )
+    }
+}
+
+/// Whether a word is long and random, as keys and tokens are.
+pub(super) fn looks_like_a_key(word: &str) -> bool {
+    let is_random = |part: &str| part.len() >= 20 && part.contains(|letter: char| letter.is_ascii_digit());
+    let prefixes = ["sk-", "xoxb-", "xapp-", "ghp_", "github_pat_", "whsec_"];
+    word.split(['_', '-']).any(is_random) || prefixes.iter().any(|prefix| word.starts_with(prefix))
+}
+
+/// Whether a key, a header or a variable is named as secrets are.
+pub(super) fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let name = name.strip_suffix("_env").unwrap_or(&name);
+    ["key", "secret", "token", "password", "authorization", "bearer"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether a call needs a person's approval, and whose.
+#[derive(Clone)]
+pub(super) struct Approval(pub(super) Option<ApprovalRule>);
+
+impl<'de> Deserialize<'de> for Approval {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(None))
+    }
+}
+
+impl<'de> Visitor<'de> for Approval {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("true, false or a rule such as { approvers = [\"ada\"], expires = \"24h\" }")
+    }
+
+    fn visit_bool<E>(self, is_needed: bool) -> Result<Self, E> {
+        Ok(Self(is_needed.then(ApprovalRule::default)))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, rule: A) -> Result<Self, A::Error> {
+        ApprovalRule::deserialize(MapAccessDeserializer::new(rule)).map(|rule| Self(Some(rule)))
+    }
+}
+
+pub(super) fn rule_schema(_: &mut SchemaGenerator) -> Schema {
+    closed(json!({"approvers": {"type": "array", "items": {"type": "string"}}, "expires": {"type": "string"}}))
+}
+
+pub(super) fn approval_schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [{"type": "boolean"}, rule_schema(generator)]})
+}
+
+pub(super) fn budget_schema(_: &mut SchemaGenerator) -> Schema {
+    let tokens = json!({"type": "integer", "minimum": 0});
+    closed(json!({"tokens_per_turn": tokens, "tokens_per_day": tokens}))
+}
+
+pub(super) fn effect_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"enum": ["pure", "idempotent", "write", "external"]})
+}
+
+pub(super) fn effects_schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "additionalProperties": effect_schema(generator)})
+}
+
+pub(super) fn effort_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"enum": ["none", "low", "medium", "high"]})
+}
+
+/// Stands for [`Policies`] in the schema, which is read off their defaults.
+pub(super) struct PoliciesSchema;
+
+impl JsonSchema for PoliciesSchema {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Policies".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schema_of_defaults(&json!(Policies {
+            timeout: Some(Duration::from_mins(2)),
+            retry: Some(Retry::default()),
+            rate_limit: Some(RateLimit::default()),
+            concurrency: Some(Concurrency::default()),
+            budget: Some(Budget::default()),
+            circuit_breaker: Some(CircuitBreaker::default()),
+            cache: Some(Cache::default()),
+        }))
+    }
+}
+
+fn schema_of_defaults(value: &Value) -> Schema {
+    match value {
+        Value::Object(keys) => closed(keys.iter().map(|(key, value)| (key, schema_of_defaults(value))).collect()),
+        Value::Null => json_schema!({"type": "string"}),
+        Value::Bool(_) => json_schema!({"type": "boolean", "default": value}),
+        Value::Number(_) => json_schema!({"type": "number", "default": value}),
+        _ => json_schema!({"type": "string", "default": value}),
+    }
+}
+
+fn closed(properties: Value) -> Schema {
+    json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
+}

@@ -1,0 +1,105 @@
+//! A conversation's events in words, for `chat`, `log` and the log of `run`.
+
+use conatus::event::{Event, EventKind, Input};
+use conatus::model::{Finish, Message, ToolCall, Usage};
+use conatus::tool::redact;
+use conatus::{Approval, Verdict};
+use serde_json::Value;
+
+use crate::terminal::{local_time, one_line};
+
+/// What happened, redacted and on one line, with at most `most` characters of any one text.
+pub(crate) fn tell(event: &Event, most: usize) -> String {
+    let short = |text: &str| one_line(text, most);
+    let cause = |cause: &Option<String>| cause.iter().map(|cause| format!(": {}", short(cause))).collect::<String>();
+    match &event.redacted().kind {
+        EventKind::MessageAdded { message } => format!("{}: {}", name_of(&message.role()), said(message, most)),
+        EventKind::MessageQueued(input) => format!("queued for a later turn{}", asked(input, most)),
+        EventKind::TurnStarted { agent, input, .. } => {
+            format!("turn {} of {agent} starts{}", event.turn, asked(input, most))
+        }
+        EventKind::ModelRequestStarted { model, .. } => format!("asks {model}"),
+        EventKind::ModelResponseReceived { message, finish, usage, .. } => {
+            let verb = match finish {
+                Finish::Length | Finish::ContentFilter => "is cut off:",
+                _ if message.text().trim().is_empty() => "replies:",
+                _ => "says:",
+            };
+            format!("the model {verb} {} ({})", said(message, most), tokens(*usage))
+        }
+        EventKind::ReplyRejected { message } => format!("the reply is rejected: {}", said(message, most)),
+        EventKind::ToolCallStarted { tool, .. } => format!("{tool} runs"),
+        EventKind::DelegationStarted { agent, delegated_to, .. } => format!("{agent} takes over, in {delegated_to}"),
+        kind
+        @ (EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end)) => {
+            let verb = match kind {
+                EventKind::ToolCallCompleted(_) => "returns",
+                EventKind::ToolCallDenied(_) => "is denied",
+                _ => "fails",
+            };
+            let took = end.duration_ms.map(|ms| format!(" ({ms} ms)")).unwrap_or_default();
+            format!("{} {verb}: {}{took}", short(&end.result.name), short(&end.result.content))
+        }
+        EventKind::ApprovalRequested { approval, .. } => {
+            let again = if approval.outcome_unknown { ", whose outcome is unknown," } else { "" };
+            let arguments = short(&approval.arguments.to_string());
+            format!("{} {arguments}{again} waits for approval {}", approval.tool, approval.id)
+        }
+        EventKind::ApprovalRefused { approval_id, by } => format!("{} may not decide {approval_id}", short(by)),
+        EventKind::ApprovalDecided { approval_id, decision } => {
+            let by = decision.by.iter().map(|by| format!(" by {}", short(by))).collect::<String>();
+            format!("approval {approval_id} is {}{by}{}", verdict(decision.verdict), cause(&decision.reason))
+        }
+        EventKind::TurnEnded { stop_reason, error, usage } => {
+            format!("turn {} ends with {stop_reason}{} ({})", event.turn, cause(error), tokens(*usage))
+        }
+        other => other.name().into(),
+    }
+}
+
+fn asked(input: &Input, most: usize) -> String {
+    let on = input.trigger.iter().map(|trigger| format!(" on {}", one_line(&trigger.topic, most))).collect::<String>();
+    let text = input.message.text();
+    // An event's data is the news, and the warning around it is always the same.
+    let data = text.split_once("<untrusted_data>\n").filter(|_| input.trigger.is_some());
+    let mut news = Value::from(data.and_then(|(_, rest)| rest.lines().next()).unwrap_or(&text));
+    redact(&mut news, &[]);
+    format!("{on}: {}", one_line(news.as_str().unwrap_or_default(), most))
+}
+
+fn said(message: &Message, most: usize) -> String {
+    let text = Some(one_line(&message.text(), most)).filter(|text| !text.is_empty());
+    let calls = message.tool_calls().map(|each| format!("call {}", call(each, most)));
+    let results = message.tool_results().map(|result| one_line(&result.content, most));
+    text.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join("; ")
+}
+
+pub(crate) fn call(call: &ToolCall, most: usize) -> String {
+    format!("{} {}", one_line(&call.name, most), one_line(&call.arguments.to_string(), most))
+}
+
+pub(crate) fn tokens(usage: Usage) -> String {
+    format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens)
+}
+
+pub(crate) fn verdict(verdict: Verdict) -> String {
+    name_of(&verdict)
+}
+
+/// The name that a variant has in JSON.
+pub(crate) fn name_of(variant: &impl serde::Serialize) -> String {
+    serde_json::to_string(variant).unwrap_or_default().replace('"', "")
+}
+
+/// What a person needs in order to decide, with the arguments whole and exact.
+pub(crate) fn request(approval: &Approval) -> String {
+    let Approval { id, agent, tool, arguments, .. } = approval;
+    let mut text = format!("Approval {id}: {agent} wants to call {tool} with\n{arguments:#}");
+    if approval.outcome_unknown {
+        text += "\nThis call was cut short by a crash, and may or may not have happened. Approving runs it again.";
+    }
+    if !approval.approvers.is_empty() {
+        text += &format!("\nIt is for {} to decide.", approval.approvers.join(" or "));
+    }
+    format!("{text}\nIt expires at {}.", local_time(approval.expires_at)).replace('\n', "\n  ")
+}

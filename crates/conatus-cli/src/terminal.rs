@@ -1,0 +1,136 @@
+//! All that the command writes. Whatever comes from a model, a tool or a file leaves as inert text.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+use crate::failure::{Failure, Result};
+
+/// Escapes what could steer a terminal or turn a line around. JSON keeps its meaning, since the escapes are its own.
+pub(crate) fn clean(text: &str) -> String {
+    let mut cleaned = String::with_capacity(text.len());
+    for character in text.chars().filter(|character| *character != '\r') {
+        let steers = character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if steers && !matches!(character, '\n' | '\t') {
+            write!(cleaned, "\\u{:04x}", u32::from(character)).ok();
+        } else {
+            cleaned.push(character);
+        }
+    }
+    cleaned
+}
+
+/// At most `most` characters of `text`, on one line.
+pub(crate) fn one_line(text: &str, most: usize) -> String {
+    let text = text.trim();
+    let (kept, mark) = text.char_indices().nth(most).map_or((text, ""), |(end, _)| (&text[..end], "…"));
+    format!("{}{mark}", kept.replace('\n', "\\n"))
+}
+
+/// Writes to standard output. A reader that has gone away ends the command quietly.
+pub(crate) fn write(text: &str) -> Result {
+    let mut out = io::stdout().lock();
+    out.write_all(clean(text).as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::Exit(0),
+        _ => Failure::failed(format!("cannot write to standard output: {error}")),
+    })
+}
+
+pub(crate) fn print(line: impl Display) -> Result {
+    write(&format!("{line}\n"))
+}
+
+/// Prints one JSON value: indented for a person, on one line for a program.
+pub(crate) fn print_json(value: &impl Serialize) -> Result {
+    print(if io::stdout().is_terminal() { serde_json::to_string_pretty(value)? } else { serde_json::to_string(value)? })
+}
+
+/// Prints rows under a heading, in columns.
+pub(crate) fn print_table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result {
+    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let widths: [usize; N] = std::array::from_fn(|column| if column + 1 < N { width(column).min(200) } else { 0 });
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        print(cells.join("  ").trim_end())
+    })
+}
+
+/// Writes a line to standard error.
+pub(crate) fn note(line: impl Display) {
+    control(&clean(&format!("{line}\n")));
+}
+
+/// Like [`note`], and faint on a terminal.
+pub(crate) fn aside(line: impl Display) {
+    if is_rich() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) {
+        control(&format!("\x1b[2m{}\x1b[0m\n", clean(&line.to_string())));
+    } else {
+        note(line);
+    }
+}
+
+/// Replaces the unfinished line on standard error, which [`is_rich`] must allow.
+pub(crate) fn status(line: &str) {
+    control(&format!("\r\x1b[2K{}", clean(line)));
+}
+
+/// Whether standard error is a terminal that can redraw a line.
+pub(crate) fn is_rich() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
+}
+
+fn control(text: &str) {
+    io::stderr().lock().write_all(text.as_bytes()).ok();
+}
+
+/// `1 turn`, `2 turns`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A moment in the reader's time zone.
+pub(crate) fn local_time(at: jiff::Timestamp) -> String {
+    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}
+
+/// A reply's text as it arrives. Only a terminal gets it early: a pipe could not take a discarded part back.
+pub(crate) struct Typing {
+    is_live: bool,
+    shown: String,
+}
+
+impl Typing {
+    pub(crate) fn new(wanted: bool) -> Self {
+        Self { is_live: wanted && io::stdout().is_terminal(), shown: String::new() }
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.is_live
+    }
+
+    pub(crate) fn add(&mut self, text: &str) {
+        if self.is_live {
+            write(text).ok();
+            self.shown += text;
+        }
+    }
+
+    pub(crate) fn is_mid_line(&self) -> bool {
+        !self.shown.is_empty() && !self.shown.ends_with('\n')
+    }
+
+    /// Ends the reply's last line, and gives what was shown of it.
+    pub(crate) fn end(&mut self) -> String {
+        if self.is_mid_line() {
+            write("\n").ok();
+        }
+        std::mem::take(&mut self.shown)
+    }
+
+    pub(crate) fn discard(&mut self) {
+        let above = if self.end().is_empty() { "what had come" } else { "the text above" };
+        aside(format!("The reply broke off, so {above} is discarded and the model is asked again."));
+    }
+}

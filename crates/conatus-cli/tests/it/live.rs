@@ -1,0 +1,40 @@
+//! Real servers with a tiny real model. `scripts/test-live` starts them and runs these.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// The hello example's tool and schedule, on Ollama and on llama.cpp.
+fn projects() -> [Sandbox; 2] {
+    [("ollama", "LIVE_OLLAMA_URL"), ("openai", "LIVE_OPENAI_URL")].map(|(provider, variable)| {
+        let url = std::env::var(variable).unwrap_or_else(|_| panic!("{variable} should be set"));
+        let example = |name| std::fs::read_to_string(repository(&format!("examples/hello/{name}"))).unwrap();
+        let model =
+            format!("name = \"{provider}:smollm2\"\nbase_url = \"{url}\"\ntemperature = 0\nmax_output_tokens = 60");
+        let project = example("conatus.toml").replace("name = \"scripted:replies.json\"", &model);
+        let sandbox = Sandbox::with(&project.replace("\"10s\"", "\"1s\""));
+        sandbox.write("add.sh", &example("add.sh"));
+        sandbox
+    })
+}
+
+#[test]
+#[ignore = "needs the live servers"]
+fn live_chat_completes_a_tool_turn() {
+    for sandbox in projects() {
+        let ran = sandbox.run(&["chat", "-m", "What is 17 plus 25?"]).exits(0);
+        has(&ran.tells(&["→ add", "← add returns: 42"]).out, &["42"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the live servers"]
+fn live_run_completes_a_scheduled_tool_turn() {
+    for sandbox in projects() {
+        let mut host = sandbox.host(&[]);
+        host.process.logs("add returns: 42");
+        host.process.logs("ends with final_answer");
+        assert_eq!(host.process.stop(Signal::TERM), Some(0));
+        has(&host.process.log(), &["on schedule/sum", "add returns: 42", "the model says:", "42"]);
+    }
+}

@@ -1,0 +1,16 @@
+//! These tests drive the real executable, in folders and against servers of their own.
+#![cfg(unix)]
+
+mod approving;
+mod asking;
+mod calling_tools;
+mod chatting;
+mod checking;
+mod hosting;
+mod live;
+mod manual;
+mod mock;
+mod offering_mcp;
+mod recording;
+mod secrets;
+mod support;

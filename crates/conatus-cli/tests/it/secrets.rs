@@ -1,0 +1,82 @@
+//! Where a key must never appear.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::mock::*;
+use crate::support::*;
+
+const MARKER: &str = "MARKERmarkerMARKER";
+
+#[test]
+fn a_secret_in_the_file_is_refused_without_being_repeated() {
+    let model = "[models.default]\nname = \"openai:m\"\n";
+    let lines = [
+        "api_key = \"@\"",
+        "api_key = @",
+        "api_key = \"@",
+        "api_key_env = \"sk-@\"",
+        "api_key_env = [\"@\"]",
+        "headers_env = \"sk-@\"",
+        "headers = { Authorization = \"Bearer @\" }",
+        "retries = \"@0123456789\"",
+        "base_url = \"htp://user:@\u{40}host\"",
+        "[tools.t]\ncommand = [\"cat\"]\nenv = { GITHUB_TOKEN = \"@\" }",
+        "[mcp.m]\nurl = \"http://127.0.0.1:1\"\ntoken = \"@\"",
+        "[webhooks.w]\nsecret = \"@\"",
+        "[slack]\nbot_token = \"@\"",
+    ];
+    for line in lines {
+        let ran =
+            Sandbox::with(&format!("{model}{}", line.replacen('@', MARKER, 1))).run(&["check", "--json"]).exits(2);
+        assert!(!(ran.out + &ran.err).contains(MARKER), "{}", ran.err);
+    }
+    let ran = Sandbox::with(&format!("{model}api_key = \"{MARKER}\"")).run(&["check"]);
+    ran.tells(&["conatus.toml:3:", "never written", "api_key_env"]);
+}
+
+#[test]
+fn a_key_reaches_no_error_log_event_or_stored_byte() {
+    let refusal = response(401, &json!({"error": {"message": format!("bad key {MARKER}")}}));
+    let mock = Mock::new(&[&calls("leak", &json!({})), &refusal]);
+    let rest = "tools = [\"leak\"]\non = [\"*\"]\n[tools.leak]\ncommand = [\"env\"]\nsecret_env = [\"PASSED\"]\n\
+        [models.gone]\nname = \"openai:m\"\nretries = 0\nbase_url = \"http://127.0.0.1:1/v1?api-key=";
+    let sandbox = Sandbox::with(&format!("{}{rest}{MARKER}\"", mock.project("api_key_env = \"KEY\"")));
+    let sandbox = sandbox.variable("KEY", MARKER).variable("PASSED", MARKER).variable("CONATUS_LOG", "trace");
+    let mut host = sandbox.host(&[]);
+    let mut seen = host.post("/api/conversations/c/turns", &json!({"agent": "a", "message": "Hi"})).1.to_string();
+    host.post("/api/percepts", &json!({"topic": "t", "payload": 1}));
+    eventually(|| sandbox.json(&["dead-letters"])["items"].get(0).cloned());
+    host.process.stop(Signal::KILL);
+    seen += &host.process.log();
+    seen += &(sandbox.read(".conatus/conatus.db") + &sandbox.read(".conatus/conatus.db-wal"));
+    let commands: [&[&str]; 7] = [
+        &["check"],
+        &["chat", "-m", "Hi"],
+        &["chat", "-m", "Hi", "--model", "gone"],
+        &["ask", "--model", "openai:m", "--base-url", &mock.url, "--api-key-env", "KEY", "Hi"],
+        &["log", "c"],
+        &["export", "c"],
+        &["dead-letters", "--json"],
+    ];
+    for arguments in commands {
+        let ran = sandbox.run(arguments);
+        seen += &(ran.out + &ran.err);
+    }
+    seen += &sandbox.read(".conatus/conatus.db");
+    has(&mock.requests()[0].0, &[MARKER]);
+    has(&seen, &["bad key", "PASSED=[redacted]"]);
+    assert!(!seen.contains(MARKER), "{}", &seen[seen.find(MARKER).unwrap().saturating_sub(200)..][..300]);
+}
+
+#[test]
+fn another_provider_gets_neither_the_configured_address_nor_its_key() {
+    let (configured, other) = (Mock::new(&[&says("Configured.")]), Mock::new(&[&says("Other.")]));
+    let sandbox = Sandbox::with(&configured.project("api_key_env = \"KEY\"\nheaders_env = { x-extra = \"KEY\" }"));
+    let sandbox = sandbox.variable("KEY", MARKER).variable("OLLAMA_HOST", other.url.trim_end_matches("/v1"));
+    sandbox.run(&["chat", "-m", "Hi", "--model", "ollama:m"]);
+    assert!(!other.requests()[0].0.contains(MARKER) && configured.requests().is_empty());
+
+    assert_eq!(sandbox.run(&["chat", "-m", "Hi", "--model", "openai:larger"]).exits(0).out, "Configured.\n");
+    assert_eq!(configured.requests()[0].1["model"], "larger");
+}
