@@ -3,10 +3,12 @@
 //! A [`Runner`] reports percepts to an [`Engine`], which makes work for the agents attached to it. The
 //! [`Reactive`] engine leaves the choice of agents to a [`Router`].
 
+mod cron;
 mod feed;
 mod router;
 mod runner;
 
+pub use cron::{Cron, CronError, Firings, Missed, MissedRuns};
 pub use feed::Feed;
 pub(crate) use feed::Running;
 pub use router::{Broadcast, Filter, Filtered, Router};
