@@ -13,9 +13,15 @@ mod metrics;
 mod redaction;
 mod routes;
 mod server;
+mod signing;
+mod slack;
 mod token;
+mod webhook;
 
 pub use limits::Limits;
 pub use listener::Listener;
 pub use server::{Server, Trigger};
+pub use signing::TriggerError;
+pub use slack::Slack;
 pub use token::{Token, TokenError};
+pub use webhook::Webhook;

@@ -15,4 +15,5 @@ pages! {
     models: "docs/models.md",
     society: "docs/society.md",
     tools: "docs/tools.md",
+    triggers: "docs/triggers.md",
 }

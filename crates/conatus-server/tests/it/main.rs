@@ -1,6 +1,7 @@
 //! The server as its clients see it, over real connections on loopback.
 
 mod access;
+mod alertmanager;
 mod approvals;
 mod completions;
 mod conversations;
@@ -8,4 +9,6 @@ mod limits;
 mod metrics;
 mod operating;
 mod site;
+mod slack;
 mod streams;
+mod webhooks;

@@ -1,0 +1,118 @@
+//! Slack's Web API: one call, its rate limit, and what its failure says about trying again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use conatus_core::Error;
+use parking_lot::Mutex;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{RequestBuilder, StatusCode, Url, redirect};
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use crate::Token;
+use crate::signing::header;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Errors after which a call may have taken effect, or may work later.
+const PASSING: [&str; 5] =
+    ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"];
+/// Errors of the app's installation, which an operator can mend.
+const INSTALLATION: [&str; 7] = [
+    "not_authed",
+    "invalid_auth",
+    "token_expired",
+    "token_revoked",
+    "account_inactive",
+    "missing_scope",
+    "not_allowed_token_type",
+];
+
+pub(super) struct Client {
+    pub(super) http: reqwest::Client,
+    url: String,
+    /// When each method that has met its rate limit may be called again.
+    limited: Mutex<HashMap<&'static str, Instant>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    /// The call had no effect, and the same call never will.
+    #[error("Slack refused {0}: {1}")]
+    Refused(&'static str, String),
+    /// The call had no effect, and will work with a better token.
+    #[error("Slack refused {0}: {1}; check the app's tokens and scopes")]
+    Installation(&'static str, String),
+    /// It may or may not have taken effect.
+    #[error("Slack did not complete {0}: {1}")]
+    Unsure(&'static str, String),
+}
+
+impl Client {
+    pub(super) fn new(url: &str) -> Result<Self, Error> {
+        // This fails only if the program has already chosen a provider, which then serves us too.
+        #[allow(deprecated, reason = "ring builds with only a C compiler")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Only HTTP/1 can be upgraded to the socket.
+        let mut http = reqwest::Client::builder().http1_only().redirect(redirect::Policy::none());
+        let parsed = Url::parse(url)?;
+        if parsed.scheme() == "http" {
+            http = http.tls_certs_only([]).no_proxy();
+        }
+        Ok(Self { http: http.build()?, url: url.into(), limited: Mutex::default() })
+    }
+
+    pub(super) async fn write(&self, token: &Token, method: &'static str, body: &Value) -> Result<Value, Failure> {
+        self.call(token, method, "application/json; charset=utf-8", body.to_string()).await
+    }
+
+    /// Methods that only read take no JSON.
+    pub(super) async fn read(
+        &self,
+        token: &Token,
+        method: &'static str,
+        fields: &[(&str, &str)],
+    ) -> Result<Value, Failure> {
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.call(token, method, "application/x-www-form-urlencoded", form).await
+    }
+
+    async fn call(&self, token: &Token, method: &'static str, media: &str, body: String) -> Result<Value, Failure> {
+        loop {
+            let until = self.limited.lock().get(method).copied();
+            if let Some(until) = until.filter(|until| *until > Instant::now()) {
+                sleep_until(until).await;
+                continue;
+            }
+            let request = self.http.post(format!("{}/{method}", self.url)).bearer_auth(token.expose());
+            match self.attempt(method, request.header(CONTENT_TYPE, media).body(body.clone())).await? {
+                Ok(answer) => return Ok(answer),
+                Err(pause) => _ = self.limited.lock().insert(method, Instant::now() + pause),
+            }
+        }
+    }
+
+    /// The answer, or how long the rate limit lasts.
+    async fn attempt(&self, method: &'static str, request: RequestBuilder) -> Result<Result<Value, Duration>, Failure> {
+        let unsure = |error: reqwest::Error| Failure::Unsure(method, Error::from(error.without_url()).to_string());
+        let response = request.timeout(TIMEOUT).send().await.map_err(unsure)?;
+        let seconds = header(response.headers(), RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
+        let (status, pause) = (response.status(), Duration::from_secs(seconds.unwrap_or(1).clamp(1, 3600)));
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            return Ok(Err(pause));
+        } else if status.is_server_error() {
+            return Err(Failure::Unsure(method, status.to_string()));
+        } else if !status.is_success() {
+            // Slack's own refusals have the status 200, so this is a wrong address or a proxy.
+            return Err(Failure::Installation(method, status.to_string()));
+        }
+        let answer: Value = response.json().await.map_err(unsure)?;
+        match answer["error"].as_str().unwrap_or("no reason was given") {
+            _ if answer["ok"] == true => Ok(Ok(answer)),
+            "ratelimited" | "rate_limited" => Ok(Err(pause)),
+            code if PASSING.contains(&code) => Err(Failure::Unsure(method, code.into())),
+            code if INSTALLATION.contains(&code) => Err(Failure::Installation(method, code.into())),
+            code => Err(Failure::Refused(method, format!("{code:.100}"))),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Text on its way to and from Slack.
+
+use std::fmt::Write;
+
+/// The bytes of one message. Slack advises against more than 4,000 characters.
+const PIECE: usize = 3800;
+const MOST_PIECES: usize = 20;
+
+/// Makes text unable to mention anyone or to disguise a link.
+pub(super) fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+pub(super) fn unescape(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
+/// An approver or a decider in markup: a mention for a Slack user's id, and otherwise the name.
+pub(super) fn person(name: &str) -> String {
+    let is_user = name.starts_with(['U', 'W'])
+        && name.len() <= 32
+        && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+    if is_user { format!("<@{name}>") } else { escape(&name[..name.floor_char_boundary(100)]) }
+}
+
+/// The same JSON, with an escape for each character that could hide, blank out or reorder what a person reads.
+pub(super) fn visible(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for character in json.chars() {
+        let is_filler = matches!(character, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}');
+        if character < '\u{7f}' || (character.is_alphanumeric() && !is_filler) {
+            shown.push(character);
+        } else {
+            character.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(shown, "\\u{unit:04x}"));
+        }
+    }
+    shown
+}
+
+/// Escaped messages that hold `text`, split between lines or words. `overflow` stands for what is too much.
+pub(super) fn pieces(text: &str, overflow: &str) -> Vec<String> {
+    let (mut pieces, mut rest) = (Vec::new(), text.trim_end());
+    while !rest.is_empty() {
+        if pieces.len() == MOST_PIECES {
+            pieces.push(escape(overflow));
+            break;
+        }
+        let mut size = 0;
+        let past = rest.char_indices().find(|(_, character)| {
+            size += if matches!(character, '&' | '<' | '>') { "&amp;".len() } else { character.len_utf8() };
+            size > PIECE
+        });
+        let end = past.map_or(rest.len(), |(most, _)| {
+            let after = |gap| rest[..most].rfind(gap).filter(|at| *at > most / 2).map(|at| at + 1);
+            after('\n').or_else(|| after(' ')).unwrap_or(most)
+        });
+        let (piece, more) = rest.split_at(end);
+        pieces.extend((!piece.trim().is_empty()).then(|| escape(piece)));
+        rest = more;
+    }
+    pieces
+}

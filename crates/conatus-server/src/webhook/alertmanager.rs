@@ -1,0 +1,91 @@
+//! Alertmanager's notices. They have no id, and are sent again for as long as a group fires.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use conatus_core::store::{Batch, Scan, StoreError, Table, decode, encode};
+use conatus_core::{Records, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Notice, digest};
+use crate::error::{ApiError, ApiResult};
+
+/// The latest [`State`] of each group, by a digest of its webhook and key.
+const GROUPS: Table = Table("alert_groups");
+/// How many rows are looked at, and removed if they have run out, for each that is written.
+const SWEPT: usize = 8;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Group<'a> {
+    status: &'a str,
+    #[serde(default)]
+    group_key: &'a str,
+    #[serde(default)]
+    group_labels: BTreeMap<&'a str, &'a str>,
+    alerts: BTreeSet<Alert<'a>>,
+}
+
+/// What tells one alert from another. Annotations and the end time change while it goes on firing.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Alert<'a> {
+    status: &'a str,
+    fingerprint: &'a str,
+    labels: BTreeMap<&'a str, &'a str>,
+    starts_at: &'a str,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    content: String,
+    /// How often the content has changed.
+    changes: u64,
+    /// When the same content counts as news again.
+    until: Timestamp,
+}
+
+/// A notice whose id is a digest of its content, for [`identify`].
+pub(super) fn read(payload: Value) -> ApiResult<Notice> {
+    let refuse = |cause: &str| ApiError::invalid(format_args!("this is not a notice of Alertmanager: {cause:.500}"));
+    let group = Group::deserialize(&payload).map_err(|cause| refuse(&cause.to_string()))?;
+    if !matches!(group.status, "firing" | "resolved") {
+        return Err(refuse("`status` is neither `firing` nor `resolved`"));
+    }
+    let key = if group.group_key.is_empty() { encode(&group.group_labels)? } else { group.group_key.into() };
+    let content = digest(encode(&(group.status, group.alerts))?);
+    Ok(Notice { event: group.status.into(), id: Some(content), key: Some(key), payload })
+}
+
+/// An id that stays the same for `window`, as long as the group's content does.
+///
+/// The content alone will not do: an alert that resolves and fires again can keep its start time.
+pub(super) async fn identify(
+    records: &Records,
+    group: &str,
+    content: &str,
+    window: Duration,
+) -> Result<String, StoreError> {
+    let (store, clock) = (records.store(), records.clock());
+    let id = |state: &State| format!("{group}/{}/{}", state.until.as_millisecond(), state.changes);
+    loop {
+        let row = store.get(GROUPS, group).await?;
+        let changes = match row.as_deref().map(decode::<State>).transpose()? {
+            Some(known) if known.content == content && clock.now() < known.until => return Ok(id(&known)),
+            known => known.map_or(0, |known| known.changes.wrapping_add(1)),
+        };
+        let (state, mut batch) =
+            (State { content: content.into(), changes, until: clock.after(window) }, Batch::default());
+        batch.expect(GROUPS, group, row).put(GROUPS, group, encode(&state)?);
+        for (other, row) in store.scan(GROUPS, Scan::page(Some(group), SWEPT)).await? {
+            if decode::<State>(&row)?.until <= clock.now() {
+                batch.expect(GROUPS, &other, Some(row)).delete(GROUPS, other);
+            }
+        }
+        match store.commit(batch).await {
+            Err(StoreError::Conflict) => {}
+            other => return other.map(|()| id(&state)),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! GitHub's deliveries. Only their body is signed: not the event's name, the delivery's id or a time.
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+use super::{Notice, digest, is_event};
+use crate::error::{ApiError, ApiResult};
+use crate::signing::{Key, header, json_or_form, required};
+
+/// Parts of a payload that are not its subject, and can be the same in two events.
+const CONTEXT: [&str; 8] =
+    ["repository", "organization", "enterprise", "installation", "sender", "changes", "inputs", "client_payload"];
+const TIMES: [&str; 4] = ["updated_at", "submitted_at", "completed_at", "timestamp"];
+
+/// The notice in a delivery. A ping has none.
+pub(super) fn read(key: &Key, headers: &HeaderMap, body: &[u8], nesting: usize) -> ApiResult<Option<Notice>> {
+    let given = required(headers, "x-hub-signature-256")?.strip_prefix("sha256=");
+    key.sign(&[body]).among(given.and_then(|given| hex::decode(given).ok()))?;
+    let event = header(headers, "x-github-event").filter(|event| is_event(event));
+    let event = event.ok_or_else(|| ApiError::invalid("the header `x-github-event` does not name an event"))?;
+    if event == "ping" {
+        return Ok(None);
+    }
+    let payload = json_or_form(body, nesting)?;
+    // Whoever has seen a delivery can send it again under a new id, so the body is the identity wherever it can be.
+    let id = match header(headers, "x-github-delivery") {
+        Some(delivery) if !is_dated(&payload) => delivery.into(),
+        _ => digest(body),
+    };
+    Ok(Some(Notice { event: event.into(), id: Some(id), key: subject(&payload), payload }))
+}
+
+/// Whether the payload says when its subject changed. If not, as in two dispatches of a workflow, separate events can
+/// have the very same body.
+fn is_dated(payload: &Value) -> bool {
+    let mut subjects = payload.as_object().into_iter().flatten().filter(|(name, _)| !CONTEXT.contains(&name.as_str()));
+    subjects.any(|(_, subject)| TIMES.iter().any(|time| subject[time].is_string()))
+}
+
+/// Issues, pull requests and discussions share one series of numbers in a repository.
+fn subject(payload: &Value) -> Option<String> {
+    let number = ["issue", "pull_request", "discussion"].iter().find_map(|kind| payload[kind]["number"].as_u64())?;
+    Some(format!("{}#{number}", payload["repository"]["full_name"].as_str().unwrap_or_default()))
+}

@@ -1,0 +1,119 @@
+//! Alerts, whose identity comes from their content.
+
+use std::time::Duration;
+
+use conatus_core::model::Scripted;
+use conatus_core::store::{Scan, Store, Table};
+use conatus_core::{Host, Timestamp};
+use conatus_server::Webhook;
+use serde_json::{Value, json};
+
+use crate::site::{Answer, Site, client, eventually, ops, server};
+use crate::webhooks::{Desk, SECRET};
+
+const HOUR: Duration = Duration::from_hours(1);
+
+fn hook() -> Webhook {
+    Webhook::alertmanager("alerts", SECRET).unwrap().repeat_window(HOUR)
+}
+
+fn notice(status: &str, hosts: &[&str]) -> Value {
+    let alert = |host| {
+        let annotations = json!({"seen": Timestamp::now()});
+        json!({"status": status, "labels": {"host": host}, "annotations": annotations, "startsAt": "2030-01-01T00:00:00Z"})
+    };
+    json!({"version": "4", "status": status, "groupKey": "disk", "alerts": hosts.iter().map(alert).collect::<Value>()})
+}
+
+async fn notify(site: &Site, notice: Value) -> Answer {
+    site.send(site.anonymous("post", "/hooks/alerts").bearer_auth(SECRET).json(&notice)).await
+}
+
+#[tokio::test]
+async fn a_repeat_is_dropped_and_every_change_is_an_event() {
+    let desk = Desk::default();
+    let site = desk.open(hook(), Timestamp::now()).await;
+    for (status, hosts, duplicate) in [
+        ("firing", &["a"][..], false),
+        ("firing", &["a"], true),
+        ("resolved", &["a"], false),
+        ("resolved", &["a"], true),
+        ("firing", &["a"], false),
+        ("firing", &["a", "b"], false),
+        ("firing", &["b", "a"], true),
+    ] {
+        assert_eq!(notify(&site, notice(status, hosts)).await.ok()["duplicate"], duplicate, "{status} {hosts:?}");
+    }
+    let firing = "alerts/firing disk";
+    assert_eq!(desk.close(site).await, [firing, "alerts/resolved disk", firing, firing]);
+}
+
+#[tokio::test]
+async fn a_repeat_is_dropped_across_restarts_until_the_window_ends() {
+    let (desk, start) = (Desk::default(), Timestamp::now());
+    for (later, events) in [(Duration::ZERO, 1), (HOUR / 2, 1), (HOUR * 3 / 2, 2)] {
+        let site = desk.open(hook(), start.checked_add(later).unwrap()).await;
+        futures_util::future::join_all((0..3).map(|_| notify(&site, notice("firing", &["a"])))).await;
+        assert_eq!(desk.close(site).await.len(), events);
+    }
+}
+
+#[tokio::test]
+async fn groups_that_are_long_quiet_are_forgotten() {
+    let desk = Desk::default();
+    for day in 0..10 {
+        let site = desk.open(hook(), Timestamp::now().checked_add(HOUR * 24 * day).unwrap()).await;
+        for group in 0..10 {
+            notify(&site, json!({"status": "firing", "groupKey": format!("{day}/{group}"), "alerts": []})).await.ok();
+        }
+        desk.close(site).await;
+    }
+    assert!(desk.disk.scan(Table("alert_groups"), Scan::prefix("")).await.unwrap().len() < 30);
+}
+
+#[tokio::test]
+async fn only_a_notice_with_the_token_is_taken() {
+    let desk = Desk::default();
+    let site = desk.open(hook(), Timestamp::now()).await;
+    assert_eq!(site.post("/hooks/alerts", notice("firing", &["a"])).await.status, 401);
+    assert_eq!(notify(&site, notice("pending", &["a"])).await.status, 400);
+    assert!(notify(&site, json!({"status": "firing"})).await.text.contains("missing field `alerts`"));
+    assert!(desk.close(site).await.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs Alertmanager: run scripts/test-alertmanager"]
+async fn a_real_alertmanager_wakes_an_assistant() {
+    let mut host = Host::builder();
+    host.assistant(ops(Scripted::new().says("Looking.").says("Good."))).on("alerts/*");
+    let site = Site::start(host, server().webhook(hook()).unwrap()).await;
+
+    let folder = tempfile::tempdir().unwrap();
+    let authorization = json!({"authorization": {"credentials": SECRET}});
+    let webhook = json!({"url": format!("http://{}/hooks/alerts", site.address), "http_config": authorization});
+    let route = json!({
+        "receiver": "ops", "group_by": ["alertname"], "group_wait": "0s", "group_interval": "1s", "repeat_interval": "1s",
+    });
+    let config = json!({"route": route, "receivers": [{"name": "ops", "webhook_configs": [webhook]}]});
+    std::fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut command = tokio::process::Command::new(std::env::var("ALERTMANAGER").expect("the program's path"));
+    command.args(["--config.file=config.yml", "--storage.path=data", "--cluster.listen-address=", "--log.level=warn"]);
+    command.arg(format!("--web.listen-address={address}")).current_dir(&folder).env_clear();
+    let mut alertmanager = command.kill_on_drop(true).spawn().unwrap();
+
+    let raise = async |ends: Option<Timestamp>| {
+        let alerts = json!([{"labels": {"alertname": "DiskFull"}, "startsAt": "2020-01-01T00:00:00Z", "endsAt": ends}]);
+        let post = async || client().post(format!("http://{address}/api/v2/alerts")).json(&alerts).send().await.ok();
+        eventually(post).await.error_for_status().unwrap();
+    };
+    raise(None).await;
+    eventually(async || (site.host.snapshot().duplicates > 0).then_some(())).await;
+    raise(Some(Timestamp::now())).await;
+    let id = site.host.assistant("ops").unwrap().conversation_id(r#"{}:{alertname="DiskFull"}"#);
+    let messages = eventually(async || site.host.records().messages(&id).await.ok().filter(|all| all.len() >= 4)).await;
+    alertmanager.kill().await.unwrap();
+    for (message, words) in messages.iter().zip(["alerts/firing", "Looking.", "alerts/resolved", "Good."]) {
+        assert!(message.text().contains(words), "{messages:?}");
+    }
+}

@@ -1,0 +1,155 @@
+//! Approvals in Slack: who may press, what they see, and how the message ends.
+
+use std::time::Duration;
+
+use conatus_core::model::Scripted;
+use conatus_core::tool::ApprovalRule;
+use conatus_core::{Approval, Assistant, Decision, Percept, Verdict};
+use serde_json::{Value, json};
+
+use super::workspace::{Workspace, mention, send, signed, start};
+use crate::site::{Site, eventually, ops, restart};
+use crate::webhooks::SECRET;
+
+fn restarting(approvers: &[&str], arguments: Value) -> Assistant {
+    let rule = ApprovalRule { approvers: approvers.iter().map(ToString::to_string).collect(), ..Default::default() };
+    ops(Scripted::new().calls("restart", arguments).says("Done.")).tool(restart().approval(rule))
+}
+
+async fn asked(slack: &Workspace, site: &Site) -> (Approval, Value) {
+    let card = slack.messages(1).await.remove(0);
+    (site.host.records().pending_approvals(None, 1).await.unwrap().items.remove(0), card)
+}
+
+async fn press(site: &Site, user: &str, action: &str, approval: &Approval) -> Approval {
+    let actions = [json!({"type": "button", "action_id": action, "value": approval.id})];
+    let payload = json!({"type": "block_actions", "user": {"id": user}, "channel": {"id": "C1"}, "actions": actions});
+    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &payload.to_string()).finish();
+    signed(site, SECRET, Duration::ZERO, form).await.ok();
+    site.host.records().approval(&approval.id).await.unwrap().unwrap()
+}
+
+fn buttons(card: &Value) -> Vec<&str> {
+    let elements = card["blocks"][2]["elements"].as_array().into_iter().flatten();
+    elements.map(|button| button["action_id"].as_str().unwrap()).collect()
+}
+
+fn arguments(card: &Value) -> &str {
+    card["blocks"][0]["elements"][1]["elements"][0]["text"].as_str().unwrap()
+}
+
+fn status(card: &Value) -> &str {
+    card["blocks"][1]["text"]["text"].as_str().unwrap()
+}
+
+async fn ending(slack: &Workspace) -> String {
+    let card = eventually(async || slack.messages(1).await.into_iter().next().filter(|card| buttons(card).is_empty()));
+    status(&card.await).into()
+}
+
+async fn told(slack: &Workspace, user: &str) -> String {
+    let find = async || slack.inside.lock().ephemeral.iter().find(|message| message["user"] == user).cloned();
+    eventually(find).await["text"].as_str().unwrap().into()
+}
+
+#[tokio::test]
+async fn only_a_named_approver_decides_and_the_record_names_everyone() {
+    let (slack, exact) = (Workspace::new().await, json!({"service": "db\u{202e} <!channel> ```"}));
+    let site = slack.install(restarting(&["U9"], exact.clone())).await;
+    send(&site, mention("1.0", "restart it")).await;
+    let (approval, card) = asked(&slack, &site).await;
+    assert_eq!((buttons(&card), &card["thread_ts"]), (vec!["approve", "deny"], &json!("1.0")));
+    assert_eq!(card["blocks"][2]["elements"][0]["value"], approval.id);
+    assert!(arguments(&card).is_ascii() && arguments(&card).parse::<Value>().unwrap() == exact);
+
+    let refused = press(&site, "U2", "approve", &approval).await;
+    assert_eq!((refused.decision, &*refused.refusals[0].by), (None, "U2"));
+    assert!(told(&slack, "U2").await.contains("not an approver"));
+
+    assert_eq!(press(&site, "U9", "approve", &approval).await.decision, Some(Decision::approve("U9")));
+    assert_eq!(ending(&slack).await, "Approved by <@U9>.");
+    assert_eq!(press(&site, "U9", "deny", &approval).await.decision, Some(Decision::approve("U9")));
+    assert!(told(&slack, "U9").await.contains("already been approved"));
+
+    let conversation = format!("/api/conversations/{}", approval.conversation.unwrap());
+    assert_eq!(site.event(&conversation, "approval_refused").await["by"], "U2");
+    assert_eq!(site.event(&conversation, "approval_decided").await["by"], "U9");
+    assert_eq!(slack.transcript(site).await[1..], ["1.0: Done."]);
+}
+
+#[tokio::test]
+async fn with_no_approvers_named_nobody_decides_from_slack() {
+    let slack = Workspace::new().await;
+    let site = slack.install(restarting(&[], json!({"service": "db"}))).await;
+    send(&site, mention("1.0", "restart it")).await;
+    let (approval, card) = asked(&slack, &site).await;
+    assert!(buttons(&card).is_empty() && status(&card).contains("dashboard"));
+    for action in ["approve", "deny"] {
+        assert_eq!(press(&site, "U1", action, &approval).await.decision, None);
+    }
+    assert!(told(&slack, "U1").await.contains("No approvers are named"));
+}
+
+#[tokio::test]
+async fn arguments_that_are_cut_or_hidden_can_only_be_denied() {
+    for hidden in [json!({"service": format!("{}hunter2", "é".repeat(3000))}), json!({"password": "hunter2"})] {
+        let slack = Workspace::new().await;
+        let site = slack.install(restarting(&["U9"], hidden)).await;
+        send(&site, mention("1.0", "restart it")).await;
+        let (approval, card) = asked(&slack, &site).await;
+        assert_eq!(buttons(&card), ["deny"]);
+        assert!(!card.to_string().contains("hunter2") && status(&card).contains(&approval.id));
+        assert!(arguments(&card).chars().count() <= 3000);
+        assert_eq!(press(&site, "U9", "approve", &approval).await.decision, None);
+        assert_eq!(press(&site, "U9", "deny", &approval).await.decision.unwrap().verdict, Verdict::Denied);
+    }
+}
+
+#[tokio::test]
+async fn a_decision_made_elsewhere_shows_in_the_message_even_after_a_restart() {
+    for restarts in [false, true] {
+        let (slack, assistant) = (Workspace::new().await, || restarting(&["U9", "<!here>"], json!({"service": "db"})));
+        let mut site = slack.install(assistant()).await;
+        send(&site, mention("1.0", "restart it")).await;
+        let (approval, _) = asked(&slack, &site).await;
+        if restarts {
+            site.host.stop().await;
+        }
+        site.host.records().decide(&approval.id, Decision::deny("<!here>")).await.unwrap();
+        if restarts {
+            site = slack.install(assistant()).await;
+        }
+        assert_eq!(ending(&slack).await, "Denied by &lt;!here&gt;.");
+        slack.messages(2).await;
+        assert_eq!(slack.transcript(site).await[1..], ["1.0: Done."]);
+    }
+}
+
+#[tokio::test]
+async fn a_specialist_asks_in_the_thread_of_its_coordinator() {
+    let slack = Workspace::new().await;
+    let mut host = slack
+        .host(ops(Scripted::new().calls("ask_dba", json!({"request": "go"})).says("All done.")).delegates(["dba"]));
+    host.assistant(restarting(&["U9"], json!({"service": "db"})).named("dba"));
+    let site = start(host, slack.app()).await;
+    send(&site, mention("1.0", "restart it")).await;
+    let (approval, card) = asked(&slack, &site).await;
+    assert_eq!((&card["text"], &card["thread_ts"]), (&json!("dba asks to call restart."), &json!("1.0")));
+    press(&site, "U9", "approve", &approval).await;
+    slack.messages(2).await;
+    assert_eq!(slack.transcript(site).await[1..], ["1.0: All done."]);
+}
+
+#[tokio::test]
+async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
+    let slack = Workspace::new().await;
+    let host = slack.host(restarting(&["U9"], json!({"service": "db"})));
+    let site = start(host, slack.app().approvals_channel("COPS").unwrap()).await;
+    site.host.deliver(Percept::signal("alerts/firing")).await.unwrap();
+    let (approval, card) = asked(&slack, &site).await;
+    assert_eq!((&card["channel"], card.get("thread_ts")), (&json!("COPS"), None));
+    site.host.cancel(&approval.conversation.unwrap()).await.unwrap();
+    assert!(ending(&slack).await.starts_with("Withdrawn"));
+    site.host.stop().await;
+    assert_eq!(slack.messages(1).await.len(), 1);
+}

@@ -1,0 +1,6 @@
+//! The Slack app, against a mock of Slack.
+
+mod answering;
+mod approving;
+mod socket;
+mod workspace;

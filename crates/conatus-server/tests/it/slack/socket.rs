@@ -1,0 +1,59 @@
+//! Socket Mode.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+
+use super::answering::echo;
+use super::workspace::{Socket, Workspace, callback, mention, start};
+
+async fn push(socket: &mut Socket, message: Value) {
+    socket.send(message.to_string().into()).await.unwrap();
+}
+
+fn envelope(id: &str, event: Value) -> Value {
+    json!({"type": "events_api", "envelope_id": id, "payload": callback(event)})
+}
+
+async fn acknowledged(socket: &mut Socket) -> Value {
+    loop {
+        let message = socket.next().await.unwrap().unwrap();
+        if message.is_text() {
+            return message.to_text().unwrap().parse::<Value>().unwrap()["envelope_id"].take();
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_envelope_is_acknowledged_only_once_it_is_stored() {
+    let slack = Workspace::new().await;
+    let site = start(slack.host(echo()), slack.app().app_token("xapp-test").unwrap()).await;
+    let mut socket = slack.next_socket().await;
+    push(&mut socket, json!({"type": "hello"})).await;
+    slack.disk.full.store(true, SeqCst);
+    push(&mut socket, envelope("a", mention("1.0", "hello"))).await;
+    push(&mut socket, envelope("b", json!({"ts": "2.0", "text": "chatter"}))).await;
+    assert_eq!(acknowledged(&mut socket).await, "b");
+    slack.disk.full.store(false, SeqCst);
+    push(&mut socket, envelope("c", mention("1.0", "hello"))).await;
+    assert_eq!(acknowledged(&mut socket).await, "c");
+    assert_eq!(slack.transcript(site).await, ["1.0: hello"]);
+}
+
+#[tokio::test]
+async fn it_connects_again_when_asked_to_and_when_cut_off() {
+    let slack = Workspace::new().await;
+    let site = start(slack.host(echo()), slack.app().app_token("xapp-test").unwrap()).await;
+    let mut first = slack.next_socket().await;
+    push(&mut first, json!({"type": "disconnect", "reason": "refresh_requested"})).await;
+    let mut second = slack.next_socket().await;
+    push(&mut second, envelope("a", mention("1.0", "hello"))).await;
+    assert_eq!(acknowledged(&mut second).await, "a");
+    assert_eq!(site.host.snapshot().faults, 0);
+    drop(second);
+    let mut third = slack.next_socket().await;
+    push(&mut third, envelope("b", mention("1.0", "hello"))).await;
+    assert_eq!(acknowledged(&mut third).await, "b");
+    assert_eq!(slack.transcript(site).await, ["1.0: hello"]);
+}
