@@ -3,9 +3,13 @@
 //! `conatus-bench WORKLOAD key=value...` prints one line of JSON, and fails if the work gave a wrong result. Every
 //! workload takes `threads`, the number of scheduler threads (2 by default).
 
+mod adder;
 mod commit;
+mod faults;
 mod kernel;
 mod measure;
+mod startup;
+mod turn;
 
 use std::process::exit;
 
@@ -19,6 +23,14 @@ async fn run(args: Args) -> Result {
         "pingpong" => kernel::pingpong(&args).await,
         "idle" => kernel::idle(&args).await,
         "flood" => kernel::flood(&args).await,
+        "turn" => turn::turn(&args).await,
+        "durable" => turn::durable(&args).await,
+        "thread" => turn::thread(&args).await,
+        "hosted" => turn::hosted(&args).await,
+        "fill" => startup::fill(&args).await,
+        "startup" => startup::startup(&args).await,
+        "stress" => faults::stress(&args).await,
+        "crash" => faults::crash(&args).await,
         other => Err(format!("there is no workload `{other}`").into()),
     }
 }

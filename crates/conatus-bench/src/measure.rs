@@ -39,6 +39,14 @@ impl Args {
         if self.params.contains_key(key) { self.need(key) } else { Ok(default) }
     }
 
+    /// `key=1` or `key=0`, which is the default.
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+        match self.get(key, 0_u8)? {
+            number @ 2.. => Err(format!("{key} is 0 or 1, not {number}").into()),
+            number => Ok(number == 1),
+        }
+    }
+
     pub(crate) fn need<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
         let value = self.params.get(key).ok_or_else(|| format!("`{}` needs {key}=", self.workload))?;
         value.parse().map_err(|cause| format!("{key}={value}: {cause}").into())

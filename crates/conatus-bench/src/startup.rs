@@ -1,0 +1,68 @@
+//! What it costs to start a host on a store that holds many finished conversations.
+
+use std::time::Instant;
+
+use conatus_core::model::Scripted;
+use conatus_core::{Assistant, Host};
+use serde_json::json;
+
+use crate::adder;
+use crate::measure::{Args, Result, Span, counter, memory};
+use crate::turn::{disk_bytes, open_store};
+
+/// Conversations in one batch.
+const CHUNK: usize = 500;
+
+/// `fill dir= conversations=`: stores that many copies of a conversation of one turn. An operation is a conversation.
+pub(crate) async fn fill(args: &Args) -> Result {
+    args.allow(&["dir", "conversations"])?;
+    let (count, store): (usize, _) = (args.need("conversations")?, open_store(args)?);
+    let assistant = scripted().store(store.clone());
+    let original = assistant.open(&id(1))?;
+    let span = Span::start();
+    original.send("start=100").await?.text()?;
+    let mut copies = vec![original.export().await?; CHUNK];
+    for first in (2..=count).step_by(CHUNK) {
+        copies.truncate(count - first + 1);
+        copies.iter_mut().zip(first..).for_each(|(copy, number)| copy.id = id(number));
+        assistant.records().import(&copies, assistant.name()).await?;
+    }
+    store.close();
+    span.stop(count as u64).report(args, &[("disk_bytes", disk_bytes(args)? as f64)])
+}
+
+/// `startup dir= conversations=`: starts a host on what `fill` stored, and has it answer in the last conversation.
+///
+/// The memory and the bytes read are taken after that answer, so they cover what a host does once it has started.
+pub(crate) async fn startup(args: &Args) -> Result {
+    args.allow(&["dir", "conversations"])?;
+    let (last, read_before) = (id(args.need("conversations")?), counter("io", "rchar")?);
+    let (span, began) = (Span::start(), Instant::now());
+    let store = open_store(args)?;
+    let mut host = Host::builder();
+    host.store(store.clone()).assistant(scripted());
+    let host = host.start().await?;
+    let ready = began.elapsed();
+    host.run_turn(&last, "start=100").await?.text()?;
+    let (answered, measured) = (began.elapsed(), span.stop(1));
+    let figures = [
+        ("ready_ms", ready.as_secs_f64() * 1e3),
+        ("first_answer_ms", answered.as_secs_f64() * 1e3),
+        ("rss_bytes", memory("VmRSS")? as f64),
+        ("read_bytes", (counter("io", "rchar")? - read_before) as f64),
+    ];
+    host.stop().await;
+    store.close();
+    measured.report(args, &figures)
+}
+
+fn id(number: usize) -> String {
+    format!("{number:032x}")
+}
+
+/// An assistant whose model takes one turn as the peers' mock would.
+fn scripted() -> Assistant {
+    let calls = [(100, 1), (101, 2), (103, 3)].into_iter();
+    let model = calls.fold(Scripted::new(), |model, (a, b)| model.calls("add", json!({"a": a, "b": b})));
+    adder::assistant(model.says("The answer is 106 after 7 messages."), |_, _| {})
+}
