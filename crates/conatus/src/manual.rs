@@ -14,6 +14,7 @@ pages! {
     mcp: "docs/mcp.md",
     models: "docs/models.md",
     society: "docs/society.md",
+    storage: "docs/storage.md",
     tools: "docs/tools.md",
     triggers: "docs/triggers.md",
 }
