@@ -71,22 +71,38 @@ pub(super) async fn export(
 pub(super) async fn turn(
     State(api): State<Api>,
     Path(id): Path<String>,
-    JsonBody(NewTurn { message, agent }): JsonBody<NewTurn>,
+    JsonBody(new): JsonBody<NewTurn>,
 ) -> ApiResult<Json<TurnResult>> {
+    let message = prepare(&api, &id, new).await?;
+    Ok(Json(begin_turn(api, id, message).await?.await?))
+}
+
+pub(super) async fn message(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    JsonBody(new): JsonBody<NewTurn>,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    let message = prepare(&api, &id, new).await?;
+    drop(begin_turn(api, id.clone(), message).await?);
+    Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))))
+}
+
+/// Checks a new turn, and makes its conversation if it names an agent.
+async fn prepare(api: &Api, id: &str, NewTurn { message, agent }: NewTurn) -> ApiResult<Message> {
     if message.trim().is_empty() {
         return Err(ApiError::invalid("the message is empty"));
     }
     if let Some(agent) = agent {
         // Opening takes the conversation's lock, which a running turn holds.
-        match api.host.records().conversation(&id).await? {
-            None => assistant(&api.host, Some(&agent))?.open(&id)?.add([]).await?,
+        match api.host.records().conversation(id).await? {
+            None => assistant(&api.host, Some(&agent))?.open(id)?.add([]).await?,
             Some(summary) if summary.agent == agent => {}
             Some(summary) => {
                 return Err(ApiError::invalid(format_args!("this conversation is with `{}`", summary.agent)));
             }
         }
     }
-    Ok(Json(begin_turn(api, id, Message::user(message)).await?.await?))
+    Ok(Message::user(message))
 }
 
 /// Stores a message, whether or not the client stays. The future that it gives waits for the turn.

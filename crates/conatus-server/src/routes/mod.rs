@@ -88,6 +88,11 @@ fn table() -> Vec<Route> {
             .named("runTurn", "Stores a message, and answers once its turn ends or waits for a person.")
             .takes("NewTurn")
             .gives("TurnResult"),
+        post("/api/conversations/{id}/messages", conversations::message)
+            .named("sendMessage", "Stores a message, and answers without waiting for its turn.")
+            .takes("NewTurn")
+            .status(202)
+            .gives("Created"),
         post("/api/conversations/{id}/cancel", conversations::cancel)
             .named("cancelTurn", "Cancels the open turn.")
             .gives("Cancelled"),

@@ -128,3 +128,16 @@ async fn an_import_stores_everything_or_nothing() {
     site.post("/api/import", json!([copy])).await.ok();
     assert_eq!(site.turn("/api/conversations/copy", "And?").await.ok()["answer"], "Two.");
 }
+
+#[tokio::test]
+async fn a_message_is_acknowledged_before_its_turn_ends() {
+    let (model, play) = puppet();
+    let site = Site::of(ops(model)).await;
+    let conversation = site.conversation().await;
+    let messages = format!("{conversation}/messages");
+    assert_eq!(site.post(&messages, json!({"message": " "})).await.refusal(), (400, "invalid_request"));
+    assert_eq!(site.post(&messages, json!({"message": "Go"})).await.status, 202);
+    play(Move::Write("Done."));
+    play(Move::Finish(Finish::Stop));
+    assert_eq!(site.event(&conversation, "turn_ended").await["stop_reason"], "final_answer");
+}
