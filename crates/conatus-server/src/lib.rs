@@ -5,6 +5,7 @@
 
 mod api;
 mod body;
+mod dashboard;
 mod error;
 mod guard;
 mod limits;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::api::Api;
 use crate::error::ApiError;
 use crate::routes::{self, Access};
-use crate::{Limits, Listener, Token, guard, metrics};
+use crate::{Limits, Listener, Token, dashboard, guard, metrics};
 
 pub(crate) type Reload = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Vec<String>>> + Send + Sync>;
 
@@ -123,7 +123,7 @@ impl Server {
             .fallback(async || ApiError::not_found("such route"))
             .layer(from_fn_with_state(api.clone(), guard::token));
         // Pages hold no data, and a browser cannot send the token when it opens one.
-        let pages = Router::new();
+        let pages = dashboard::router();
         let own_site = pages.merge(private).layer(from_fn_with_state(api.clone(), guard::same_site));
         let open = routes::router(Access::Open).merge(signed);
         let all = open.merge(own_site).layer(map_response(guard::finish));

@@ -1,4 +1,5 @@
 //! All the other examples in one host: three engines, two workers and a time-slice aware scheduler.
+//! It prints the address of its dashboard, which is at port 6060.
 
 #![allow(dead_code, reason = "each of the other examples has a `main` of its own")]
 
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use conatus::engine::{Loop, Timer};
 use conatus::policy::{self, Policies, TimeSlice};
+use conatus::server::{Server, Token};
 use conatus::{Host, HostBuilder, Result};
 
 /// `beat` is the period of the ticks, and the other sources keep pace with it.
@@ -42,8 +44,11 @@ pub(crate) fn add(host: &mut HostBuilder, beat: Duration) {
 #[tokio::main]
 async fn main() -> Result {
     tracing_subscriber::fmt().init();
+    let listener = Server::new(Token::generate()?).bind("127.0.0.1:6060")?;
+    println!("Dashboard: {}", listener.sign_in_url());
     let mut host = Host::builder();
     add(&mut host, Duration::from_secs(1));
+    host.service(listener);
     host.run().await?;
     Ok(())
 }

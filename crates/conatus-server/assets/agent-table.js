@@ -1,0 +1,83 @@
+// One row for each agent. A keyed agent is one row too, however many instances it has, and opens to its busiest.
+
+/** @import { AgentLoad, Load, Snapshot } from "./types.js" */
+
+import { h } from "./dom.js";
+import { number, plural } from "./format.js";
+import { card, empty, numberCell, pill, search, table, visible } from "./parts.js";
+import { pressure, remarks } from "./remarks.js";
+import { redraw } from "./view.js";
+
+const MOST_ROWS = 100;
+const COLUMNS = ["Agent", "#Queue", "#Δ/s", "#Avg ms", "#Util%", "#Rej", "#Handled", "#Tools", "#Errors", "Last tool", "Status"];
+
+/** @param {Load} load */
+function timeCells({ avg_execution_ms, utilization_percent }) {
+  const meter = h("span.meter", { "--share": `${utilization_percent}%` });
+  return [numberCell(avg_execution_ms), h("td.number", {}, utilization_percent.toFixed(1), meter)];
+}
+
+/** @param {Load} load */
+function statusCell({ is_running, queue_length }) {
+  return h("td", {}, is_running ? pill("Running", "busy") : pill(queue_length ? "Queued" : "Idle", "quiet"));
+}
+
+/** @param {AgentLoad} agent */
+function instanceRows({ id, busiest }) {
+  return busiest.map((instance) =>
+    h("tr.instance", { key: `${id}/${instance.key}`, class: pressure(instance) },
+      h("th", { scope: "row" }, visible(instance.key)),
+      numberCell(instance.queue_length), h("td"), timeCells(instance), h("td", { colspan: 5 }), statusCell(instance)));
+}
+
+/** @param {Snapshot} snapshot */
+function summary(snapshot) {
+  const figures = [
+    plural(snapshot.total_agents, "agent"),
+    `${number(snapshot.running_agents)} running`,
+    `${number(snapshot.queued_items)} queued`,
+    `${number(snapshot.total_handled_items)} handled`,
+    `${number(snapshot.rejected_items)} rejected`,
+    `${number(snapshot.throughput_per_second)}/s`,
+    plural(snapshot.worker_count, "worker"),
+  ];
+  return h("p.facts", {}, figures.map((figure) => h("span", {}, figure)));
+}
+
+export function agentTable() {
+  const opened = new Set();
+  let filter = "";
+
+  /** @param {AgentLoad} agent */
+  function rows(agent) {
+    const { id, metrics } = agent;
+    const onclick = () => {
+      if (!opened.delete(id)) opened.add(id);
+      redraw();
+    };
+    const expander = agent.busiest.length > 0 &&
+      h("button.expander", { "aria-expanded": opened.has(id), title: "Its busiest instances", onclick }, plural(agent.instances, "instance"));
+    const row = h("tr", { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && "dimmed") },
+      h("th", { scope: "row" }, id, " ", expander),
+      [agent.queue_length, agent.queue_growth_rate].map(numberCell),
+      timeCells(agent),
+      [agent.rejected, agent.total_handled, metrics["Tools.TotalInvoked"] ?? 0, metrics["Tools.Errors"] ?? 0].map(numberCell),
+      h("td", {}, h("code", {}, metrics["Tools.LastTool"])),
+      statusCell(agent));
+    return [row, opened.has(id) && instanceRows(agent)];
+  }
+
+  return (/** @type {Snapshot} */ snapshot) => {
+    if (!snapshot.agents.length) {
+      return card("Agents", null, empty("This host has no agents", "Add one to conatus.toml or to the host's builder, and start it again."));
+    }
+    const found = snapshot.agents.filter(({ id }) => id.toLowerCase().includes(filter));
+    const tooMany = found.length > MOST_ROWS;
+    if (tooMany) found.sort((a, b) => b.queue_length - a.queue_length);
+    return card("Agents", [summary(snapshot), search("Filter agents", (text) => (filter = text.toLowerCase()))],
+      table("Agents", COLUMNS, found.slice(0, MOST_ROWS).map(rows)),
+      !found.length && empty("No agent has that in its name", "Shorten the filter."),
+      tooMany && h("p.foot", {}, `These are the ${MOST_ROWS} of ${number(found.length)} with the longest queues. Filter to find another.`),
+      remarks(snapshot.agents));
+  };
+}

@@ -1,0 +1,137 @@
+// The inspector: one conversation, live.
+
+/** @import { Call } from "../turns.js" */
+/** @import { Event, Export, Summary, Update } from "../types.js" */
+
+import { get, path, send } from "../api.js";
+import { ApprovalCard } from "../approval.js";
+import { Composer } from "../composer.js";
+import { h } from "../dom.js";
+import { number, plural, tokens } from "../format.js";
+import { button, conversationLink, empty, folded, heading, json, problem, statePill } from "../parts.js";
+import { watch } from "../stream.js";
+import { said, timeline } from "../timeline.js";
+import { Transcript } from "../turns.js";
+import { Action, redraw, refresh } from "../view.js";
+
+const TURNS_AT_ONCE = 20;
+const EVENTS_AT_ONCE = 500;
+
+/**
+ * The messages that begin new conversations, by id. This page sends them, since a reply streams only to a reader who
+ * was there when it began.
+ * @type {Map<string, string>}
+ */
+export const firstMessages = new Map();
+
+/**
+ * The ids of the approvals that a specialist waits for, or its own specialists.
+ * @param {Export} specialist
+ * @returns {string[]}
+ */
+function pendingIn({ events, delegated = [] }) {
+  const transcript = new Transcript();
+  events.forEach((event) => transcript.add(event));
+  return [...transcript.openCalls.flatMap(undecided), ...delegated.flatMap(pendingIn)];
+}
+
+/** @param {Call} call */
+function undecided({ approvals }) {
+  return [...approvals].flatMap(([id, decision]) => (decision ? [] : id));
+}
+
+/** @param {Event[]} events */
+function eventLog(events) {
+  const line = (/** @type {Event} */ event) =>
+    h("li", { key: event.sequence }, folded([h("span.muted", {}, `#${event.sequence} `), h("code", {}, event.kind)], () => json(event)));
+  const cut = events.length > EVENTS_AT_ONCE ? `, of which the last ${number(EVENTS_AT_ONCE)} are shown` : "";
+  return h("div.log", {}, folded(plural(events.length, "event") + cut, () => h("ol", {}, events.slice(-EVENTS_AT_ONCE).map(line))));
+}
+
+/** Keeps the end of the page in view as it grows, for a reader who is there. */
+function stayAtEnd() {
+  const page = document.documentElement;
+  if (page.scrollHeight - scrollY - innerHeight < 40) requestAnimationFrame(() => scrollTo(0, page.scrollHeight));
+}
+
+/**
+ * @param {string} id
+ * @param {AbortSignal} leave
+ * @returns {import("../view.js").Page}
+ */
+export function conversation(id, leave) {
+  const transcript = new Transcript();
+  const cancelling = new Action();
+  // A request to `turns` would hold one of the browser's connections until the turn ends.
+  const composer = new Composer(firstMessages.get(id) ?? "", (message) => send("POST", path`conversations/${id}/messages`, { message }));
+  /** @type {Map<Call, ApprovalCard[]>} */
+  const asking = new Map();
+  /** @type {Summary | undefined} */
+  let summary;
+  let shown = TURNS_AT_ONCE;
+
+  /** @param {Update} update */
+  function onUpdate(update) {
+    const ours = update.update === "lagged" || update.conversation === id;
+    if (update.update === "event") {
+      if (ours) transcript.add(update);
+      if (/^(approval|turn|delegation)_/.test(update.kind)) refresh();
+    } else if (ours && "text" in update) {
+      if (transcript.writing) transcript.writing[update.update] += update.text;
+    } else if (ours) {
+      transcript.discard();
+    }
+    redraw();
+    if (update.update !== "lagged") stayAtEnd();
+    else if (firstMessages.delete(id)) void composer.send();
+  }
+
+  /** @param {Call} call */
+  async function findApprovals(call) {
+    // A specialist's conversation is stored a moment after the event that names it.
+    const absent = (/** @type {{status: number}} */ error) => (error.status === 404 ? { events: [] } : Promise.reject(error));
+    const below = call.specialist ? pendingIn(await get(path`conversations/${call.specialist.conversation}`).catch(absent)) : [];
+    const cards = [...undecided(call), ...below].map(async (wanted) =>
+      asking.get(call)?.find(({ approval }) => approval.id === wanted) ?? new ApprovalCard(await get(path`approvals/${wanted}`)));
+    asking.set(call, await Promise.all(cards));
+  }
+
+  /** @param {Call} call */
+  function cardsOf(call) {
+    const isOpen = (/** @type {ApprovalCard} */ { approval }) => !call.result && !call.approvals.get(approval.id);
+    return (asking.get(call) ?? []).filter(isOpen).map((card) => card.view(id));
+  }
+
+  function showEarlier() {
+    shown += TURNS_AT_ONCE;
+    redraw();
+  }
+
+  void watch(id, leave, onUpdate);
+  return {
+    async load() {
+      summary = await get(path`conversations/${id}/summary`);
+      await Promise.all(transcript.openCalls.map(findApprovals));
+    },
+    view() {
+      if (!summary) return null;
+      const { agent, parent, title, turns, usage } = summary;
+      const { entries, queued, events, open } = transcript;
+      const cancel = () => cancelling.run(() => send("POST", path`conversations/${id}/cancel`));
+      const facts = h("span.facts", {}, h("span", {}, `with ${agent}`), h("span", {}, plural(turns, "turn")),
+        h("span", {}, `${tokens(usage)} tokens`), h("span", {}, h("code", {}, id)));
+      return [
+        heading(title || "Untitled", facts, statePill(summary)),
+        parent && h("p.notice", {}, "This is a specialist's part of a turn. ", conversationLink(parent, "Back to the conversation that asked")),
+        entries.length > shown && h("div.row", {}, button("Show earlier turns", showEarlier)),
+        entries.slice(-shown).map((entry) =>
+          "rounds" in entry ? timeline(entry, agent, cardsOf) : h("div.card.turn", {}, said(entry, entry.role))),
+        queued.map((message) => h("div.card.turn.queued", {}, said(message, "queued"))),
+        turns === 0 && !entries.length && empty("Nothing has been said yet", "Write the first message below."),
+        problem(cancelling.error),
+        !parent && composer.view(open && button("Cancel the turn", cancel, { kind: "danger", busy: cancelling.busy })),
+        eventLog(events),
+      ];
+    },
+  };
+}

@@ -1,0 +1,55 @@
+// Percepts that could not be handled.
+
+/** @import { DeadLetter } from "../types.js" */
+
+import { path, send } from "../api.js";
+import { h } from "../dom.js";
+import { plural, who } from "../format.js";
+import { Pager, button, empty, folded, heading, json, problem, time, visible } from "../parts.js";
+import { Action, redraw } from "../view.js";
+
+/** @returns {import("../view.js").Page} */
+export function deadLetters() {
+  /** @type {Pager<DeadLetter>} */
+  const pager = new Pager();
+  const action = new Action();
+  /** The letter whose discarding waits to be confirmed. */
+  let doomed = "";
+
+  /** @param {string} id */
+  function controls(id) {
+    const { busy } = action;
+    const doom = (/** @type {string} */ which) => () => {
+      doomed = which;
+      redraw();
+    };
+    const retry = () => action.run(() => send("POST", path`dead-letters/${id}/retry`));
+    const discard = () => action.run(() => send("DELETE", path`dead-letters/${id}`));
+    const asked = doomed === id;
+    // One element is both Discard and Keep, so it keeps the focus and a double click discards nothing.
+    const toggle = h("button", { type: "button", onclick: doom(asked ? "" : id) }, asked ? "Keep" : "Discard");
+    return h("div.row", {}, toggle,
+      asked ? button("Discard for good", discard, { kind: "danger", busy }) : button("Retry", retry, { kind: "primary", busy }));
+  }
+
+  /** @param {DeadLetter} letter */
+  function letterCard({ id, to, percept, error, attempts, at }) {
+    return h("article.card.letter", { key: id },
+      h("header", {},
+        h("h2", {}, h("code", {}, visible(percept.topic)), h("span.muted", {}, " for "), visible(who(to))),
+        h("p.facts", {}, time(at), h("span", {}, plural(attempts, "attempt")))),
+      h("pre.notice.bad", {}, visible(error)),
+      folded("Percept", () => json(percept)),
+      controls(id));
+  }
+
+  return {
+    load: () => pager.load("dead-letters?limit=20"),
+    view: () => [
+      heading("Dead letters", "Percepts that an agent gave up on, newest first. Remove the cause, then retry.", pager.controls()),
+      problem(action.error),
+      pager.list.items.map(letterCard),
+      !pager.list.items.length && h("div.card", {}, empty("No dead letters", "If an agent fails at a percept and its retries run out, it is kept here.")),
+    ],
+  };
+}

@@ -1,0 +1,63 @@
+// What the numbers of a snapshot mean.
+
+/** @import { AgentLoad, Load, Snapshot } from "./types.js" */
+/** @import { Tone } from "./parts.js" */
+
+import { h } from "./dom.js";
+import { number, plural, size } from "./format.js";
+import { pill } from "./parts.js";
+import { host } from "./view.js";
+
+const QUEUE = { amber: 128, overloaded: 200, red: 256 };
+const NAMED = 5;
+
+/** @param {Load} load */
+const isOverloaded = (load) => load.queue_length > QUEUE.overloaded;
+
+/** @type {[string, Tone, (agent: AgentLoad) => boolean, string][]} */
+const REMARKS = [
+  ["Overloaded", "bad", isOverloaded, "Work arrives faster than it is handled: spread it over keys, or slow its source."],
+  ["Dropping work", "bad", (agent) => agent.rejected > 0, "Percepts were refused: check the admission and backpressure policies."],
+  ["Tool errors", "warn", (agent) => (agent.metrics["Tools.Errors"] ?? 0) > 0, "The Tools page shows which calls fail."],
+  ["Mostly idle", "quiet", (agent) => agent.utilization_percent < 10 && agent.queue_length === 0, ""],
+];
+
+/**
+ * @param {Load} load
+ * @returns {Tone | undefined}
+ */
+export function pressure({ queue_length }) {
+  if (queue_length >= QUEUE.red) return "bad";
+  return queue_length >= QUEUE.amber ? "warn" : undefined;
+}
+
+/** @param {AgentLoad[]} agents */
+function names(agents) {
+  const more = agents.length > NAMED ? ` and ${number(agents.length - NAMED)} more` : "";
+  return agents.slice(0, NAMED).map(({ id }) => id).join(", ") + more;
+}
+
+/** @param {AgentLoad[]} agents */
+export function remarks(agents) {
+  const items = REMARKS.flatMap(([title, tone, applies, advice]) => {
+    const found = agents.filter(applies);
+    return found.length ? h("li", {}, pill(title, tone), h("span", {}, `${names(found)}. ${advice}`)) : [];
+  });
+  return h("ul.remarks", { "aria-label": "Remarks" }, items.length ? items : h("li", {}, pill("All stable", "good")));
+}
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {[verdict: string, reason: string, tone: Tone]}
+ */
+export function health({ agents, faults, rejected_items }) {
+  const overloaded = agents.filter(isOverloaded);
+  if (!host.reachable) return ["Unreachable", "Trying again every second", "bad"];
+  if (overloaded.length) return ["Overloaded", names(overloaded), "bad"];
+  const troubles = [
+    host.letters.items.length && `${size(host.letters)} dead ${host.letters.items.length === 1 ? "letter" : "letters"}`,
+    rejected_items && `${number(rejected_items)} rejected`,
+    faults && `${plural(faults, "fault")} in the log`,
+  ].filter(Boolean);
+  return troubles.length ? ["Needs a look", troubles.join(" · "), "warn"] : ["Healthy", "Keeping up with its work", "good"];
+}

@@ -1,0 +1,162 @@
+//! The host that the browser tests drive, on scripted models. Its arguments are an address and a data folder; without
+//! the folder it has no agents. The dashboard is at `/`, and again under `/ops/agents`. The token is `browser-tests`.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::post;
+use conatus_core::model::{Delta, Finish, Message, Model, ModelError, OnDelta, Reply, Request};
+use conatus_core::model::{Scripted, ScriptedReply, Usage};
+use conatus_core::policy::{self, Policies};
+use conatus_core::tool::{Effect, Invocation, Tool, ToolError};
+use conatus_core::{Agent, Assistant, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result};
+use conatus_server::{Server, Token, Trigger};
+use conatus_sqlite::SqliteStore;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+const CROWD: usize = 100_000;
+
+/// `POST /step` lets the writer go on.
+static STEPS: Semaphore = Semaphore::const_new(0);
+/// Every other reload fails.
+static BROKEN: AtomicBool = AtomicBool::new(true);
+
+/// A model that starts, is tried again and ends, one step at a time.
+struct Writer;
+
+impl Model for Writer {
+    fn name(&self) -> &str {
+        "test:writer"
+    }
+
+    fn reply<'a>(&'a self, _: Request<'a>, mut on: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        Box::pin(async move {
+            for step in [&[Delta::Text("A false start")][..], &[Delta::Discard, Delta::Text("The real")]] {
+                on.iter_mut().for_each(|on| step.iter().for_each(|delta| on(*delta)));
+                STEPS.acquire().await.expect("it is never closed").forget();
+            }
+            let usage = Usage { input_tokens: 1200, output_tokens: 34 };
+            Ok(Reply::new(Message::assistant("The real answer."), Finish::Stop, usage))
+        })
+    }
+}
+
+enum Plain {
+    Quick,
+    Stuck,
+    Failing,
+    Posting,
+}
+
+impl Agent for Plain {
+    async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
+        match self {
+            Self::Quick => Ok(()),
+            Self::Stuck => pending().await,
+            Self::Failing => Err(Error::msg("the file has no column `<b>sku</b>`")),
+            Self::Posting => cx.blackboard().post(percept.topic(), percept.payload::<Value>()?).await.map(drop),
+        }
+    }
+}
+
+fn canned(name: &str, description: &str, effect: Effect, milliseconds: u64, result: Value) -> Tool {
+    let schema = json!({"type": "object", "properties": {"service": {"type": "string"}}, "required": ["service"]});
+    let run = move |_: Invocation| {
+        let result = result.clone();
+        async move {
+            sleep(Duration::from_millis(milliseconds)).await;
+            Ok::<_, ToolError>(result)
+        }
+    };
+    Tool::dynamic(name, description, schema, run).effect(effect)
+}
+
+fn operations(host: &mut HostBuilder) {
+    let checkout = || json!({"service": "checkout"});
+    let queries = canned("slow_queries", "List slow queries.", Effect::Pure, 180, json!({"held_connections": 50}));
+    let classify = canned("classify", "Rate an incident.", Effect::Pure, 40, json!({"severity": "high"}));
+    let restart = canned("restart", "Restart a service.", Effect::External, 320, json!({"restarted": true}));
+    let dba = Scripted::new().calls("slow_queries", checkout()).says("Checkout holds all 50 connections, idle.");
+    let ops = Scripted::new()
+        .calls("classify", checkout())
+        .calls("ask_dba", json!({"request": "Why is checkout waiting on the database?"}))
+        .calls("restart", checkout())
+        .then(|messages| {
+            format!("Checkout had leaked its connections. The restart gave {}", Scripted::last_result(messages))
+        });
+    host.assistant(Assistant::new(dba).named("dba").description("Knows the database.").tool(queries));
+    let ops = Assistant::new(ops).named("ops").description("Looks after checkout.").tools([classify, restart]);
+    host.assistant(ops.delegates(["dba"])).on("alerts/*").on("schedule/daily");
+}
+
+/// `mailer` sends its message as the arguments of a call, which never ends if they have `hang`.
+fn mail(host: &mut HostBuilder) {
+    let run = |call: Invocation| async move {
+        if call.arguments.get("hang").is_some() {
+            pending::<()>().await;
+        }
+        Ok::<_, ToolError>(call.arguments)
+    };
+    let schema = json!({"type": "object", "additionalProperties": true});
+    let send = Tool::dynamic("send", "Send <b>mail</b>.", schema, run).effect(Effect::External);
+    let mailer = Scripted::new()
+        .then(|messages| {
+            let text = messages.last().map(Message::text).unwrap_or_default();
+            ScriptedReply::call("send", serde_json::from_str(&text).unwrap_or(json!({"text": text})))
+        })
+        .then(|messages| format!("Result: {}", Scripted::last_result(messages)));
+    let manager = Scripted::new().calls("ask_mailer", json!({"request": "Hello"})).says("It is sent.");
+    host.assistant(Assistant::new(mailer).named("mailer").description("Sends <b>mail</b>.").tool(send));
+    host.assistant(Assistant::new(manager).named("manager").delegates(["mailer"]));
+}
+
+fn populate(host: &mut HostBuilder) {
+    operations(host);
+    mail(host);
+    host.assistant(Assistant::new(Writer).named("writer"));
+    host.society();
+    host.keyed("device", |_| Plain::Quick).on("devices/*").keep_idle(Duration::from_secs(3600), 2 * CROWD);
+    host.agent("archive", || Plain::Stuck).on("archive/*");
+    host.agent("importer", || Plain::Failing).on("imports/*").policies(Policies::new().retry(policy::backoff(1)));
+    host.agent("scribe", || Plain::Posting).on("notes/#").role("clerk").skill("<b>notes</b>");
+}
+
+async fn reload() -> Result<(), Vec<String>> {
+    match BROKEN.fetch_not(Ordering::SeqCst) {
+        true => Err(vec!["rules.pts:3: expected `;` before `<b>`".into()]),
+        false => Ok(()),
+    }
+}
+
+async fn crowd(host: Host) {
+    for key in 0..CROWD {
+        host.publish(Percept::signal("devices/ping").with_key(format!("unit-{key}"))).await;
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result {
+    let mut arguments = std::env::args().skip(1);
+    let socket = tokio::net::TcpListener::bind(arguments.next().unwrap_or("127.0.0.1:0".into())).await?;
+    let (mut host, mut server) = (Host::builder(), Server::new(Token::new("browser-tests")?));
+    if let Some(folder) = arguments.next() {
+        populate(host.store(SqliteStore::open(folder)?));
+        server = server
+            .reload(reload)
+            .trigger(Trigger::new("webhook", "alerts", "alerts/*").detail("POST /hooks/alerts"))
+            .trigger(Trigger::new("schedule", "daily", "schedule/daily").detail("30 2 * * *"));
+    }
+    let host = host.start().await?;
+    let (dashboard, crowded) = (server.router(&host), host.clone());
+    let app = Router::new()
+        .route("/step", post(async || STEPS.add_permits(1)))
+        .route("/crowd", post(move || crowd(crowded.clone())))
+        .nest_service("/ops/agents", dashboard.clone())
+        .fallback_service(dashboard);
+    println!("http://{}", socket.local_addr()?);
+    Ok(axum::serve(socket, app).await?)
+}
