@@ -31,9 +31,9 @@ pub(crate) async fn fill(args: &Args) -> Result {
     span.stop(count as u64).report(args, &[("disk_bytes", disk_bytes(args)? as f64)])
 }
 
-/// `startup dir= conversations=`: starts a host on what `fill` stored, and has it answer in the last conversation.
+/// `startup dir= conversations=`: starts a host on what `fill` stored, reads the last of it, and takes a new turn.
 ///
-/// The memory and the bytes read are taken after that answer, so they cover what a host does once it has started.
+/// The memory and the bytes read are taken after that turn, so they cover what a host does once it has started.
 pub(crate) async fn startup(args: &Args) -> Result {
     args.allow(&["dir", "conversations"])?;
     let (last, read_before) = (id(args.need("conversations")?), counter("io", "rchar")?);
@@ -43,7 +43,10 @@ pub(crate) async fn startup(args: &Args) -> Result {
     host.store(store.clone()).assistant(scripted());
     let host = host.start().await?;
     let ready = began.elapsed();
-    host.run_turn(&last, "start=100").await?.text()?;
+    if host.records().messages(&last).await?.len() != 8 {
+        return Err("the folder does not hold that many conversations: run `fill` first".into());
+    }
+    host.run_turn(&host.create_conversation("assistant").await?, "start=100").await?.text()?;
     let (answered, measured) = (began.elapsed(), span.stop(1));
     let figures = [
         ("ready_ms", ready.as_secs_f64() * 1e3),
