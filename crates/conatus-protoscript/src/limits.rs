@@ -8,7 +8,11 @@ pub(crate) const MAX_NESTING: usize = 100;
 /// How many ancestors a prototype may have.
 pub(crate) const MAX_ANCESTORS: usize = 1000;
 /// How many bytes a dotted name may have.
-pub(crate) const MAX_NAME: usize = 512;
+pub(crate) const MAX_NAME: usize = 256;
+/// How many parameters a function may have.
+pub(crate) const MAX_PARAMETERS: usize = 100;
+/// How many exports a manifest may list.
+pub(crate) const MAX_EXPORTS: usize = 2000;
 
 /// What a project may use. A script cannot catch passing one of these.
 ///
@@ -20,7 +24,7 @@ pub(crate) const MAX_NAME: usize = 512;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Bytes in the manifest and all scripts together. The default is 8 MiB.
+    /// Bytes in the manifest and all scripts together. The default is 4 MiB.
     pub source_bytes: u32,
     /// Steps in one call, or in one load. A step is one simple operation, and an operation on much data counts as
     /// many. The default is 100 million.
@@ -37,7 +41,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            source_bytes: 8 << 20,
+            source_bytes: 4 << 20,
             steps: 100_000_000,
             depth: 10_000,
             memory_bytes: 64 << 20,

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::diagnostic::{Report, Span};
 use crate::eval::json;
+use crate::limits::MAX_EXPORTS;
 use crate::syntax::Name;
 
 #[derive(Default)]
@@ -53,9 +54,12 @@ impl<'a> Reader<'a> {
         if let Some(version) = version.filter(|version| version.get() != "1") {
             self.report.error(self.span(version), "`schemaVersion` must be 1");
         }
-        let listed = exports.and_then(|exports| self.members(exports, '['));
-        if let (Some(exports), Some([])) = (exports, listed.as_deref()) {
-            self.report.error(self.span(exports), "`exports` must list at least one function");
+        let mut listed = exports.and_then(|exports| self.members(exports, '['));
+        if let Some(exports) = exports
+            && listed.take_if(|listed| !(1..=MAX_EXPORTS).contains(&listed.len())).is_some()
+        {
+            let message = format!("`exports` must list at least one function, and at most {MAX_EXPORTS}");
+            self.report.error(self.span(exports), message);
         }
         let exports: Vec<Entry> = listed.into_iter().flatten().filter_map(|(_, export)| self.export(export)).collect();
         let mut names = HashSet::new();

@@ -1,6 +1,7 @@
 //! The function being checked: its registers, its locals and the operations written so far.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::Checker;
 use crate::code::{Address, Op, Register};
@@ -15,9 +16,9 @@ use crate::types::{FunctionId, ProtoId, Type};
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     /// The full name of the enclosing prototype or namespace, or nothing.
-    pub prefix: String,
+    pub prefix: Rc<str>,
     /// The enclosing prototypes, outermost first.
-    pub prototypes: Vec<ProtoId>,
+    pub prototypes: Rc<[ProtoId]>,
 }
 
 /// A value that is in a register.

@@ -85,8 +85,8 @@ impl<'a> Checker<'a> {
         for item in items {
             match item {
                 Item::Namespace(name, items) => {
-                    let prefix = self.full_name(scope, name);
-                    self.outline(outline, file, items, &Scope { prefix, prototypes: Vec::new() });
+                    let prefix = self.full_name(scope, name).into();
+                    self.outline(outline, file, items, &Scope { prefix, ..Scope::default() });
                 }
                 Item::Prototype(prototype) => self.add_part(outline, (file, scope.prefix.is_empty()), prototype, scope),
                 Item::Function(function) => outline.functions.push((0, function, scope.clone())),
@@ -131,7 +131,7 @@ impl<'a> Checker<'a> {
                 id
             }
         };
-        let scope = Scope { prefix: name, prototypes: [&outer.prototypes[..], &[id]].concat() };
+        let scope = Scope { prefix: name.into(), prototypes: outer.prototypes.iter().copied().chain([id]).collect() };
         outline.parts.push(Part { id, syntax, scope: scope.clone(), order, methods: Vec::new() });
         for member in &syntax.members {
             if let Member::Prototype(inner) = member {
@@ -145,7 +145,7 @@ impl<'a> Checker<'a> {
         let mut spans = vec![Vec::new(); outline.first.len()];
         for Part { id, syntax, scope, .. } in &outline.parts {
             let outside = scope.prefix.strip_suffix(&syntax.name.text).unwrap_or_default();
-            self.body.scope.prefix = outside.trim_end_matches('.').to_owned();
+            self.body.scope.prefix = outside.trim_end_matches('.').into();
             for name in &syntax.parents {
                 if self.must_stop(name.span) || (name.text == "Prototype" && self.prototype(&name.text).is_none()) {
                     continue;

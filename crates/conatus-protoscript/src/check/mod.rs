@@ -74,6 +74,7 @@ pub(crate) fn check<'a>(
     };
     let outline = checker.declare(files);
     checker.define(&outline);
+    checker.body = body::Body::default();
     checker
 }
 

@@ -22,7 +22,7 @@ impl<'a> Checker<'a> {
         if let Some(full) = name.strip_prefix('.') {
             return self.prototypes.get(full).copied();
         }
-        let mut prefix = self.body.scope.prefix.as_str();
+        let mut prefix = &*self.body.scope.prefix;
         while !prefix.is_empty() {
             if let Some(&id) = self.prototypes.get(&format!("{prefix}.{name}")) {
                 return Some(id);

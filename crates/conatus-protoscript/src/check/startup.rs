@@ -17,6 +17,9 @@ impl<'a> Checker<'a> {
         // and annotations can use them.
         let mut statements = Vec::new();
         for (statement, scope) in &outline.statements {
+            if self.must_stop(statement.span) {
+                return;
+            }
             let id = self.startup_function(scope, statement.span, |checker| checker.top_level(statement));
             match &statement.kind {
                 StatementKind::Variable(variable) if variable.constant => self.program.startup.push(id),
@@ -40,7 +43,7 @@ impl<'a> Checker<'a> {
     /// A function with no arguments, whose code stands outside any prototype's methods.
     fn startup_function(&mut self, scope: &Scope, span: Span, write: impl FnOnce(&mut Self)) -> FunctionId {
         let id = self.add_function(Function::default());
-        self.write_function(id, &Scope { prefix: scope.prefix.clone(), prototypes: Vec::new() }, |checker| {
+        self.write_function(id, &Scope { prefix: scope.prefix.clone(), ..Scope::default() }, |checker| {
             write(checker);
             checker.return_nothing(span);
         });
@@ -72,7 +75,7 @@ impl<'a> Checker<'a> {
                 global.external.then_some((Extern::Global(index), global.ty))
             });
             let field = name.rsplit_once('.').and_then(|(owner, field)| {
-                let part = outline.parts.iter().find(|part| part.syntax.external && part.scope.prefix == owner)?;
+                let part = outline.parts.iter().find(|part| part.syntax.external && *part.scope.prefix == *owner)?;
                 self.field(part.id, field).map(|(symbol, ty)| (Extern::Field(part.id, symbol), ty))
             });
             let Some((target, ty)) = global.or(field) else {
@@ -92,6 +95,9 @@ impl<'a> Checker<'a> {
         let Part { id, syntax, scope, .. } = part;
         let mut methods = Vec::new();
         for member in &syntax.members {
+            if self.must_stop(syntax.name.span) {
+                return;
+            }
             match member {
                 Member::Field(field) => self.define_field(*id, field, scope),
                 Member::Setter(name, value) => self.define_setter(*id, name, value, scope),
@@ -170,7 +176,7 @@ impl<'a> Checker<'a> {
     /// A method of `owner` that passes its arguments on to the receiver's version of `function`.
     pub(crate) fn dispatcher(&mut self, owner: ProtoId, function: FunctionId, span: Span) -> FunctionId {
         let id = self.add_function(Function::default());
-        self.write_function(id, &Scope { prefix: String::new(), prototypes: vec![owner] }, |checker| {
+        self.write_function(id, &Scope { prototypes: [owner].into(), ..Scope::default() }, |checker| {
             checker.result(checker.program.function(function).parameters.len() as u32, Type::Any);
             checker.emit(Op::Invoke { function, base: 0, dispatch: true }, span);
             checker.emit(Op::Return { from: 0 }, span);
@@ -181,6 +187,9 @@ impl<'a> Checker<'a> {
     /// Makes each annotation a call at load, with `target` before its arguments.
     fn annotate(&mut self, annotations: &'a [Annotation], target: Value, ty: Type, scope: &Scope) {
         for Annotation { name, arguments } in annotations {
+            if self.must_stop(name.span) {
+                return;
+            }
             let id = self.startup_function(scope, name.span, |checker| {
                 let arguments = Arguments { target: Some((target, ty)), written: arguments };
                 let Some((owner, method)) = name.text.rsplit_once('.') else {

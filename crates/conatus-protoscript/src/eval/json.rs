@@ -49,6 +49,11 @@ pub(crate) fn members<'a>(
     container.deserialize_any(Members(each))
 }
 
+/// Whether this is an integer so large that reading it as a double may have changed it.
+fn may_be_rounded(number: &serde_json::Number) -> bool {
+    number.is_f64() && number.as_f64().is_some_and(|number| number.abs() >= EXACT_IN_DOUBLE)
+}
+
 fn deeper(depth: usize) -> Outcome<usize> {
     if depth < MAX_NESTING {
         Ok(depth + 1)
@@ -166,7 +171,7 @@ impl World {
             (Json::String(text), _) if ty.is_number() => number::parse(text.trim(), ty),
             (Json::Number(number), _) if ty.is_number() => match number.as_i64() {
                 Some(whole) => number::whole(whole, ty),
-                None if ty == Type::Long && number.as_f64().is_some_and(|n| n.abs() >= EXACT_IN_DOUBLE) => None,
+                None if matches!(ty, Type::Long | Type::Decimal) && may_be_rounded(number) => None,
                 None => number::parse(&number.to_string(), ty),
             },
             _ => None,

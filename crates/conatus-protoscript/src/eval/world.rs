@@ -74,6 +74,7 @@ impl World {
         match self.node(node)?.find(field) {
             Ok(at) => self.node_mut(node)?.slots[at].1 = value,
             Err(at) => {
+                self.meter.spend(self.node(node)?.slots.len() - at)?;
                 self.heap.reserve(ITEM_BYTES)?;
                 self.node_mut(node)?.slots.insert(at, (field, value));
             }

@@ -1,8 +1,9 @@
 //! Parses what a file and a prototype declare.
 
 use super::lexer::Kind;
-use super::parser::{Parsed, Parser};
+use super::parser::{Parsed, Parser, Reported};
 use super::{Annotation, Expr, Function, Include, Item, Member, Name, Prototype, Variable};
+use crate::limits::MAX_PARAMETERS;
 
 const MODIFIERS: [&str; 9] =
     ["public", "private", "protected", "internal", "static", "virtual", "override", "abstract", "readonly"];
@@ -11,7 +12,9 @@ impl Parser<'_> {
     pub(super) fn file(&mut self) -> Vec<Item> {
         let mut items = Vec::new();
         while !self.at_end() {
-            items.extend(self.declaration(Self::file_item));
+            if !self.eat(";") {
+                items.extend(self.declaration(Self::file_item));
+            }
         }
         items
     }
@@ -198,6 +201,10 @@ impl Parser<'_> {
         parameters: Vec<Variable>,
         returns: Name,
     ) -> Parsed<Function> {
+        if parameters.len() > MAX_PARAMETERS {
+            self.report.error(name.span, format!("a function can have at most {MAX_PARAMETERS} parameters"));
+            return Err(Reported);
+        }
         let body = if self.eat(";") { None } else { Some(self.block()?) };
         Ok(Function { annotations, name, parameters, returns, body })
     }

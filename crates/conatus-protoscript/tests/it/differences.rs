@@ -189,6 +189,7 @@ fn arguments_convert_only_without_loss() {
         ("decimal", json!(0.1), Some(json!(0.1))),
         ("decimal", json!("0.1234567890123456789012"), Some(json!("0.1234567890123456789012"))),
         ("decimal", json!(1e-40), None),
+        ("decimal", json!(1.2345678901234568e22), None),
     ];
     for (ty, given, expected) in cases {
         let project = load(&format!("function Run({ty} x): {ty} {{ return x; }}"));

@@ -163,6 +163,15 @@ fn ancestors_are_limited() {
 }
 
 #[test]
+fn parameters_exports_and_names_are_limited() {
+    let parameters: Vec<_> = (0..101).map(|n| format!("int p{n}")).collect();
+    refused(&format!("function F({}): void {{ }}", parameters.join(",")), "", "at most 100 parameters");
+    refused(&format!("prototype {}A;", "A.".repeat(128)), "", "at most 256 bytes");
+    let exports = (0..2001).map(|n| json!({ "name": format!("run{n}"), "method": "Run" })).collect();
+    refused_with(Folder::new(&program("", "return null;")).export(exports).load(), "at most 2000");
+}
+
+#[test]
 fn source_size_counts_every_file() {
     let folder = Folder::new(&program("include More.pts;", "return null;"));
     let loader = Loader::new().limits(Limits { source_bytes: 1000, ..Limits::default() });
