@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::diagnostic::{Report, Source, Span};
 use crate::eval::Deadline;
-use crate::limits::MAX_NAME;
+use crate::limits::{Limits, MAX_NAME};
 use crate::syntax::{self, Include, Item, Name};
 
 /// How many folder entries the wildcards of one project may look at.
@@ -52,6 +52,8 @@ impl Files {
     /// Parses the project file and then its includes, depth-first and each once.
     pub(crate) fn parse(&mut self, project_file: &Name, deadline: &Deadline, report: &mut Report) -> Vec<Vec<Item>> {
         let mut parsed = Vec::new();
+        // The memory that loading takes follows the tokens, and source can be written to have one in every byte.
+        let mut tokens_left = self.limit.max(Limits::default().source_bytes) as usize / 4;
         let mut seen = HashSet::new();
         let first = self.resolve(&self.root, &project_file.text);
         let mut pending = vec![(first, project_file.clone())];
@@ -63,7 +65,7 @@ impl Files {
             });
             match read {
                 Ok(Some((text, path))) => {
-                    let items = syntax::parse(self.sources.len() as u32, &text, report);
+                    let items = syntax::parse(self.sources.len() as u32, &text, &mut tokens_left, report);
                     let name = path.strip_prefix(&self.root).unwrap_or(&path);
                     self.sources.push(Source { path: self.shown.join(name), name: name.display().to_string(), text });
                     for item in items.iter().rev() {

@@ -25,6 +25,8 @@ pub(crate) const MAX_EXPORTS: usize = 2000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Bytes in the manifest and all scripts together. The default is 4 MiB.
+    ///
+    /// The scripts may have a quarter as many tokens, and always about a million.
     pub source_bytes: u32,
     /// Steps in one call, or in one load. A step is one simple operation, and an operation on much data counts as
     /// many. The default is 100 million.

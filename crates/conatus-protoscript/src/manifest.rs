@@ -51,7 +51,7 @@ type Members<'a> = Vec<(String, &'a RawValue)>;
 impl<'a> Reader<'a> {
     fn manifest(&mut self, root: &'a RawValue) -> Option<Manifest> {
         let [version, project_file, exports] = self.fields(root, ["schemaVersion", "projectFile", "exports"], 3)?;
-        if let Some(version) = version.filter(|version| version.get() != "1") {
+        if let Some(version) = version.filter(|version| version.get().parse() != Ok(1.0)) {
             self.report.error(self.span(version), "`schemaVersion` must be 1");
         }
         let mut listed = exports.and_then(|exports| self.members(exports, '['));

@@ -27,11 +27,18 @@ pub(super) struct Token {
 const PAIRS: [&str; 18] =
     ["==", "!=", "<=", ">=", "&&", "||", "??", "?.", "->", "=>", "+=", "-=", "*=", "/=", "%=", "++", "--", "<<"];
 
-/// The last token is always [`Kind::End`].
-pub(super) fn tokenize(file: u32, text: &str, report: &mut Report) -> Vec<Token> {
+/// The last token is always [`Kind::End`]. A file with more than `most` others is reported, and has only that one.
+pub(super) fn tokenize(file: u32, text: &str, most: usize, report: &mut Report) -> Vec<Token> {
     let mut lexer = Lexer { file, text, at: 0, tokens: Vec::new(), holes: Vec::new(), report };
     while lexer.skip_blanks() {
+        let start = lexer.at;
         lexer.token();
+        if lexer.tokens.len() > most {
+            lexer.report.error(lexer.span(start), "the project's scripts pass the limit on tokens here");
+            lexer.report.incomplete = true;
+            lexer.tokens.clear();
+            break;
+        }
     }
     let end = text.trim_end().len() as u32;
     lexer.tokens.push(Token { kind: Kind::End, span: Span { file, start: end, end } });

@@ -6,8 +6,9 @@ use crate::diagnostic::{Report, Span};
 use crate::limits::{MAX_NAME, MAX_NESTING};
 
 /// Parses as much of a file as makes sense, and reports the rest.
-pub(crate) fn parse(file: u32, text: &str, report: &mut Report) -> Vec<Item> {
-    let tokens = tokenize(file, text, report);
+pub(crate) fn parse(file: u32, text: &str, tokens_left: &mut usize, report: &mut Report) -> Vec<Item> {
+    let tokens = tokenize(file, text, *tokens_left, report);
+    *tokens_left -= tokens.len() - 1;
     Parser { text, tokens, at: 0, depth: 0, report }.file()
 }
 

@@ -172,6 +172,11 @@ fn parameters_exports_and_names_are_limited() {
 }
 
 #[test]
+fn tokens_are_limited() {
+    refused_with(Folder::new(&";".repeat((1 << 20) + 1)).load(), "limit on tokens");
+}
+
+#[test]
 fn source_size_counts_every_file() {
     let folder = Folder::new(&program("include More.pts;", "return null;"));
     let loader = Loader::new().limits(Limits { source_bytes: 1000, ..Limits::default() });
