@@ -7,6 +7,7 @@ mod differences;
 mod host;
 mod limits;
 mod loading;
+mod manual;
 mod properties;
 mod support;
 #[cfg(feature = "tools")]
