@@ -13,6 +13,7 @@ pages! {
     kernel: "docs/kernel.md",
     mcp: "docs/mcp.md",
     models: "docs/models.md",
+    protoscript: "docs/protoscript.md",
     society: "docs/society.md",
     storage: "docs/storage.md",
     tools: "docs/tools.md",
