@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use conatus_core::model::Scripted;
 use conatus_core::tool::ApprovalRule;
-use conatus_core::{Approval, Assistant, Decision, Percept, Verdict};
+use conatus_core::{Approval, Assistant, Clock, Decision, Percept, Verdict};
 use serde_json::{Value, json};
 
 use super::workspace::{Workspace, mention, send, signed, start};
@@ -123,6 +123,27 @@ async fn a_decision_made_elsewhere_shows_in_the_message_even_after_a_restart() {
         slack.messages(2).await;
         assert_eq!(slack.transcript(site).await[1..], ["1.0: Done."]);
     }
+}
+
+#[tokio::test]
+async fn an_expiry_shows_in_the_message() {
+    let (slack, assistant) = (Workspace::new().await, || restarting(&["U9"], json!({"service": "db"})));
+    let site = slack.install(assistant()).await;
+    send(&site, mention("1.0", "restart it")).await;
+    let (approval, _) = asked(&slack, &site).await;
+    site.host.stop().await;
+    let mut host = slack.host(assistant());
+    host.clock(Clock::starting_at(approval.expires_at));
+    let _site = start(host, slack.app()).await;
+    assert!(ending(&slack).await.starts_with("Expired"));
+}
+
+#[tokio::test]
+async fn what_a_tool_marks_as_secret_stays_out_of_the_channel() {
+    let (slack, model) = (Workspace::new().await, Scripted::new().calls("restart", json!({"service": "hunter2"})));
+    let site = slack.install(ops(model).tool(restart().redact("service"))).await;
+    send(&site, mention("1.0", "restart it")).await;
+    assert_eq!(arguments(&asked(&slack, &site).await.1).parse::<Value>().unwrap(), json!({"service": "[redacted]"}));
 }
 
 #[tokio::test]
