@@ -127,6 +127,9 @@ pub(crate) struct Run {
     /// The address of the API and the dashboard. Port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6060")]
     pub(crate) listen: String,
+    /// Also answer to this host name, such as a reverse proxy's. May be repeated
+    #[arg(long, value_name = "NAME")]
+    pub(crate) allow_host: Vec<String>,
 }
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -22,7 +22,9 @@ pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
         LogFormat::Text if is_host => lines.boxed(),
         LogFormat::Text => lines.without_time().boxed(),
     };
-    Ok(tracing_subscriber::registry().with(lines.with_filter(filter)).try_init()?)
+    // Spans are for traces, and would bury each line under their fields.
+    let only_events = filter_fn(|metadata| metadata.is_event());
+    Ok(tracing_subscriber::registry().with(lines.with_filter(filter).with_filter(only_events)).try_init()?)
 }
 
 /// Standard error. It is given one whole entry at a time.

@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::terminal::{local_time, one_line};
 
+/// The topic of a message that was sent straight to a conversation.
+const DIRECT: &str = "conversation/message";
+
 /// What happened, redacted and on one line, with at most `most` characters of any one text.
 pub(crate) fn tell(event: &Event, most: usize) -> String {
     let short = |text: &str| one_line(text, most);
@@ -58,7 +61,12 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
 }
 
 fn asked(input: &Input, most: usize) -> String {
-    let on = input.trigger.iter().map(|trigger| format!(" on {}", one_line(&trigger.topic, most))).collect::<String>();
+    let on = input
+        .trigger
+        .iter()
+        .filter(|trigger| trigger.topic != DIRECT)
+        .map(|trigger| format!(" on {}", one_line(&trigger.topic, most)))
+        .collect::<String>();
     let text = input.message.text();
     // An event's data is the news, and the warning around it is always the same.
     let data = text.split_once("<untrusted_data>\n").filter(|_| input.trigger.is_some());

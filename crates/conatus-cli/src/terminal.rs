@@ -2,10 +2,18 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
+
+const ERASE_LINE: &str = "\r\x1b[2K";
+
+/// Whether the cursor is amid a reply's text, or on a [`status`]. A note from any thread starts on a clean line.
+static IS_MID_REPLY: AtomicBool = AtomicBool::new(false);
+static HAS_STATUS: AtomicBool = AtomicBool::new(false);
 
 /// Escapes what could steer a terminal or turn a line around. JSON keeps its meaning, since the escapes are its own.
 pub(crate) fn clean(text: &str) -> String {
@@ -59,21 +67,39 @@ pub(crate) fn print_table<const N: usize>(heading: [&str; N], rows: impl IntoIte
 
 /// Writes a line to standard error.
 pub(crate) fn note(line: impl Display) {
-    control(&clean(&format!("{line}\n")));
+    end_line();
+    write_error(&clean(&format!("{line}\n")));
 }
 
 /// Like [`note`], and faint on a terminal.
 pub(crate) fn aside(line: impl Display) {
     if is_rich() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) {
-        control(&format!("\x1b[2m{}\x1b[0m\n", clean(&line.to_string())));
+        end_line();
+        write_error(&format!("\x1b[2m{}\x1b[0m\n", clean(&line.to_string())));
     } else {
         note(line);
     }
 }
 
-/// Replaces the unfinished line on standard error, which [`is_rich`] must allow.
+/// Shows a line that the next output replaces, where the terminal allows it and no reply is being typed.
 pub(crate) fn status(line: &str) {
-    control(&format!("\r\x1b[2K{}", clean(line)));
+    if is_rich() && !IS_MID_REPLY.load(Relaxed) {
+        write_error(&format!("{ERASE_LINE}{}", clean(line)));
+        HAS_STATUS.store(true, Relaxed);
+    }
+}
+
+pub(crate) fn clear_status() {
+    if HAS_STATUS.swap(false, Relaxed) {
+        write_error(ERASE_LINE);
+    }
+}
+
+fn end_line() {
+    clear_status();
+    if IS_MID_REPLY.swap(false, Relaxed) {
+        write("\n").ok();
+    }
 }
 
 /// Whether standard error is a terminal that can redraw a line.
@@ -81,7 +107,7 @@ pub(crate) fn is_rich() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
 }
 
-fn control(text: &str) {
+fn write_error(text: &str) {
     io::stderr().lock().write_all(text.as_bytes()).ok();
 }
 
@@ -111,21 +137,17 @@ impl Typing {
     }
 
     pub(crate) fn add(&mut self, text: &str) {
-        if self.is_live {
+        if self.is_live && !text.is_empty() {
+            clear_status();
             write(text).ok();
+            IS_MID_REPLY.store(!text.ends_with('\n'), Relaxed);
             self.shown += text;
         }
     }
 
-    pub(crate) fn is_mid_line(&self) -> bool {
-        !self.shown.is_empty() && !self.shown.ends_with('\n')
-    }
-
     /// Ends the reply's last line, and gives what was shown of it.
     pub(crate) fn end(&mut self) -> String {
-        if self.is_mid_line() {
-            write("\n").ok();
-        }
+        end_line();
         std::mem::take(&mut self.shown)
     }
 

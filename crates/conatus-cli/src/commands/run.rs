@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use conatus::StopReason;
 use conatus::event::{Event, EventKind};
 use conatus::protoscript::Scripts;
-use conatus::server::{Server, Token};
-use conatus::{Host, Service, StopReason};
+use conatus::server::Server;
 
 use crate::args::Run;
-use crate::data::{Access, Data, Owned, Posted};
+use crate::data::{Access, Data, Owned};
 use crate::failure::{Failure, Result};
 use crate::project::{Project, Toolset};
 use crate::signals::Signals;
@@ -21,14 +21,15 @@ const SERVERS_WAIT: Duration = Duration::from_secs(10);
 /// The characters of a message or result that are logged.
 const LOGGED: usize = 2000;
 
-pub(super) async fn run(Run { setup, listen }: Run, mut signals: Signals) -> Result {
+pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Signals) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     let data = Data::of(&setup.path, setup.data.as_deref())?;
     let prepare = async {
-        let (host, toolset) = project.host().await?;
+        let (host, toolset, triggers) = project.host().await?;
         let owned = own(&data).await?;
         let token = data.token()?;
-        let server = reloading(project.serve(Server::new(token.clone()))?, &toolset);
+        let server = allow_host.iter().fold(Server::new(token.clone()), |server, name| server.allow_host(name));
+        let server = reloading(triggers.serve(server)?, &toolset);
         let listener = server.bind(listen.as_str()).map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => Failure::usage(format!("{error}: write --listen as HOST:PORT")),
             _ => Failure::failed(format!("{error}: choose another address with --listen")),
@@ -47,13 +48,23 @@ pub(super) async fn run(Run { setup, listen }: Run, mut signals: Signals) -> Res
             listener.address()
         );
     }
-    let presence = Presence { data, url, sign_in_url, token, signals: Some(signals), posted: None };
-    host.store(owned.store.clone()).sink(log).service(listener).service(presence);
-    let stopped = host.run().await;
+    host.store(owned.store.clone()).sink(log).service(listener);
+    let host = host.start().await?;
+    let serve = async {
+        let _posted = data.post(url, &token)?;
+        tracing::info!("Running {}, with the data in {}.", project.agent_names().join(", "), data.folder().display());
+        terminal::print(format!("Dashboard: {sign_in_url}")).ok();
+        tokio::select! {
+            _ = signals.next() => Ok(()),
+            () = host.stopping() => Err(Failure::failed("the host stopped, because one of its services failed")),
+        }
+    };
+    let served = serve.await;
+    tracing::info!("Stopping once the work under way is done. A second signal stops at once.");
+    let stopped = signals.or_stop(async { Ok(host.stop().await) }).await?;
     toolset.stop().await;
-    let stopped = stopped.map_err(Failure::failed)?;
     tracing::info!(suspended = stopped.suspended, dropped = stopped.dropped, "Stopped.");
-    Ok(())
+    served
 }
 
 async fn own(data: &Data) -> Result<Owned> {
@@ -91,39 +102,5 @@ fn log(event: &Event) {
             tracing::warn!(%conversation, "{}", told());
         }
         _ => tracing::info!(%conversation, "{}", told()),
-    }
-}
-
-/// Tells people and other commands where the host is, from when it is ready until it begins to stop.
-struct Presence {
-    data: Data,
-    url: String,
-    sign_in_url: String,
-    token: Token,
-    signals: Option<Signals>,
-    posted: Option<Posted>,
-}
-
-impl Service for Presence {
-    async fn start(&mut self, host: &Host) -> conatus::Result {
-        self.posted = Some(self.data.post(self.url.clone(), &self.token)?);
-        let agents: Vec<_> = host.agents().iter().map(|agent| agent.name.as_str()).collect();
-        tracing::info!("Running {}, with the data in {}.", agents.join(", "), self.data.folder().display());
-        terminal::print(format!("Dashboard: {}", self.sign_in_url)).ok();
-        // The host hears signals for itself, but not one that came just before it began to listen.
-        if let Some(mut signals) = self.signals.take() {
-            let host = host.clone();
-            tokio::spawn(async move {
-                signals.next().await;
-                host.stop().await;
-            });
-        }
-        Ok(())
-    }
-
-    async fn stop(&mut self) -> conatus::Result {
-        self.posted = None;
-        tracing::info!("Stopping once the work under way is done. A second signal stops at once.");
-        Ok(())
     }
 }

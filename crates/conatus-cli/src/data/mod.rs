@@ -11,7 +11,6 @@ use conatus::store::{MemoryStore, StoreError};
 use conatus::{Approval, Page, Records};
 
 pub(crate) use self::api::Api;
-pub(crate) use self::host::Posted;
 use crate::args::Place;
 use crate::failure::{Failure, Result};
 use crate::project;

@@ -162,13 +162,14 @@ impl Project {
 }
 
 /// Checks the name of the table `at`, which becomes part of topics, addresses and tool names.
-pub(super) fn check_name(at: &[&str; 2], report: &mut Report<'_>) {
+pub(super) fn check_name(at: &[&str; 2], report: &mut Report<'_>) -> bool {
     let name = at[1];
-    if !(1..=60).contains(&name.len())
-        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-    {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let is_name = is_plain && (1..=60).contains(&name.len());
+    if !is_name {
         report.error(at, format!("`{name}` cannot be a name"), "use 1 to 60 letters, digits, `_` and `-`");
     }
+    is_name
 }
 
 /// Wildcards anywhere else would be taken literally, and match nothing.

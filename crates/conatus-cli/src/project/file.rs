@@ -7,6 +7,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use conatus::TokenBudget;
+use conatus::engine::Missed;
 use conatus::model::Effort;
 use conatus::tool::{ApprovalRule, Effect, Policies};
 use schemars::JsonSchema;
@@ -196,16 +197,59 @@ pub(super) struct Mcp {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Schedule {
-    /// The time between runs.
+    /// A cron expression, such as `30 2 * * *` or `@daily`.
+    pub(super) cron: Option<String>,
+    /// The time between runs, in place of `cron`.
     pub(super) every: Option<Period>,
+    /// The zone of `cron`, such as `America/New_York`: UTC by default.
+    pub(super) timezone: Option<String>,
+    /// What becomes of runs that fell due while no host ran: by default the latest runs once, late.
+    #[schemars(schema_with = "values::missed_schema")]
+    pub(super) missed: Missed,
     /// What the agents are told.
     pub(super) message: Option<String>,
+    /// Keeps all runs in one conversation. Without it, each begins a new one.
+    pub(super) key: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Webhook {}
+pub(super) struct Webhook {
+    /// Who sends it, and so how it is checked.
+    #[schemars(with = "WebhookKind")]
+    pub(super) kind: Option<WebhookKind>,
+    /// The variable that holds its secret or token.
+    pub(super) secret_env: Option<Variable>,
+    /// A JSON Pointer into the payload, such as `/order/id`. One value is one conversation.
+    pub(super) key: Option<String>,
+    /// How long a repeat is dropped: 7 days by default, and 24 hours for Alertmanager.
+    pub(super) repeat_window: Option<Period>,
+    /// For `standard`, how far the signed time may be off: 5 minutes by default.
+    pub(super) tolerance: Option<Period>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum WebhookKind {
+    Github,
+    Alertmanager,
+    Standard,
+    Token,
+}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Slack {}
+pub(super) struct Slack {
+    /// The variable that holds the bot token.
+    pub(super) bot_token_env: Option<Variable>,
+    /// The variable that holds the signing secret, for `POST /slack/events`.
+    pub(super) signing_secret_env: Option<Variable>,
+    /// The variable that holds the app-level token, for Socket Mode.
+    pub(super) app_token_env: Option<Variable>,
+    /// Where the Web API is: `https://slack.com/api` by default.
+    pub(super) api_url: Option<String>,
+    /// The id of the channel for approvals of work that did not begin in Slack.
+    pub(super) approvals_channel: Option<String>,
+    /// Emoji that make a request of any message.
+    pub(super) reactions: Vec<String>,
+}

@@ -20,6 +20,7 @@ use self::file::File;
 pub(crate) use self::source::Problem;
 use self::source::{Level, Report, Source, fail_on};
 pub(crate) use self::tools::Toolset;
+use self::triggers::Triggers;
 pub(crate) use self::values::Period;
 use crate::failure::{Failure, Result};
 
@@ -79,7 +80,7 @@ impl Project {
             project.tool_names = project.check_tools(&mut report);
             project.check_models(&mut report);
             project.check_agents(&mut report);
-            project.check_triggers(&mut report);
+            project.triggers(&mut report);
         }
         let (errors, warnings) = report.problems.into_iter().partition(|problem| problem.level == Level::Error);
         fail_on(errors)?;
@@ -108,12 +109,12 @@ impl Project {
     }
 
     /// The agents, tools and triggers in a builder that has no store and no server yet. The tools are running.
-    pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset)> {
+    pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset, Triggers)> {
         self.require_an_agent()?;
         let (mut host, mut report) = (Host::builder(), Report::new(&self.source));
         report.problems.clone_from(&self.warnings);
         let models = self.open_models(&self.agent_names(), &mut report);
-        self.add_schedules(&mut host, &mut report);
+        let triggers = self.triggers(&mut report);
         report.finish()?;
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.announce_prepared_replies(&self.agent_names());
@@ -128,7 +129,8 @@ impl Project {
         if let Some(Period(keep)) = self.file.retention {
             host.retention(keep);
         }
-        Ok((host, toolset))
+        triggers.attach(&mut host)?;
+        Ok((host, toolset, triggers))
     }
 }
 

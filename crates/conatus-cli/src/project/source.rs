@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::file::File;
@@ -74,7 +73,8 @@ impl<'a> Report<'a> {
                 Err(error) => error,
             };
             let span = error.span().unwrap_or_default();
-            let place = drop_entry(table.get_mut(), span.start);
+            let place = drop_entry(table.get_mut(), &|key, _| key == span)
+                .or_else(|| drop_entry(table.get_mut(), &|_, value| value.contains(&span.start)));
             let (message, help) = explain(error.message(), place.as_deref().unwrap_or_default());
             self.add(Level::Error, span, &message, help);
             let mut place = place?;
@@ -195,17 +195,19 @@ fn excerpt(line: usize, text: &str, marker: &str) -> String {
     format!("\n{line:>5} | {text}\n      | {marker}")
 }
 
-/// Removes the innermost entry that covers `offset`, and gives its place.
-fn drop_entry(table: &mut DeTable<'_>, offset: usize) -> Option<Vec<String>> {
+/// Removes the innermost entry for whose key and value `is_at_fault` holds, and gives its place.
+fn drop_entry(
+    table: &mut DeTable<'_>,
+    is_at_fault: &dyn Fn(Range<usize>, Range<usize>) -> bool,
+) -> Option<Vec<String>> {
     for (key, value) in table.iter_mut() {
         if let DeValue::Table(inner) = value.get_mut()
-            && let Some(place) = drop_entry(inner, offset)
+            && let Some(place) = drop_entry(inner, is_at_fault)
         {
             return Some([vec![key.get_ref().to_string()], place].concat());
         }
     }
-    let covers = |key: &Spanned<_>, value: &Spanned<_>| key.span().contains(&offset) || value.span().contains(&offset);
-    let key = table.iter().find(|(key, value)| covers(key, value))?.0.clone();
+    let key = table.iter().find(|(key, value)| is_at_fault(key.span(), value.span()))?.0.clone();
     table.remove(&key);
     Some(vec![key.get_ref().to_string()])
 }

@@ -1,42 +1,171 @@
 //! `[schedules]`, `[webhooks]` and `[slack]`: what wakes the agents.
 
-use conatus::engine::{Filter, Timer};
-use conatus::server::{Server, Trigger};
-use conatus::{HostBuilder, Kind, Percept};
+use conatus::engine::{Cron, Filter};
+use conatus::server::{Server, Slack, Trigger, TriggerError, Webhook};
+use conatus::{HostBuilder, Percept};
 
 use super::Project;
 use super::agents::check_name;
+use super::file::{self, WebhookKind};
 use super::source::{Level, Report};
-use crate::failure::Result;
+use super::values::Variable;
+use crate::failure::{Failure, Result};
+
+/// Takes the place of a secret that is not set, so that the other settings are checked. What is made with it is dropped.
+const STAND_IN: &str = "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+
+pub(crate) struct Triggers {
+    schedules: Vec<(String, Cron)>,
+    webhooks: Vec<Webhook>,
+    slack: Option<Slack>,
+}
+
+impl Triggers {
+    /// Adds what runs with the host.
+    pub(super) fn attach(&self, host: &mut HostBuilder) -> Result {
+        for (_, schedule) in &self.schedules {
+            host.runner(host.topics(), schedule.clone());
+        }
+        self.slack.iter().try_for_each(|slack| slack.attach(host)).map_err(Failure::usage)
+    }
+
+    /// Adds the routes, and lists the schedules for the dashboard.
+    pub(crate) fn serve(self, server: Server) -> Result<Server> {
+        let listed =
+            |(name, cron): &(String, Cron)| Trigger::new("schedule", name, cron.topic()).detail(cron.to_string());
+        let server = self.schedules.iter().map(listed).fold(server, Server::trigger);
+        let server = self.slack.iter().fold(server, Server::slack);
+        self.webhooks.into_iter().try_fold(server, Server::webhook).map_err(Failure::usage)
+    }
+}
 
 impl Project {
-    pub(super) fn check_triggers(&self, report: &mut Report<'_>) {
-        self.add_schedules(&mut conatus::Host::builder(), report);
-    }
-
-    pub(super) fn add_schedules(&self, host: &mut HostBuilder, report: &mut Report<'_>) {
-        for (name, schedule) in &self.file.schedules {
-            let (at, topic) = (["schedules", name.as_str()], format!("schedule/{name}"));
-            check_name(&at, report);
-            let signal = Percept::signal(topic.clone());
-            if !self.file.agents.values().flat_map(|agent| &agent.on).any(|on| Filter::topic(on).matches(&signal)) {
-                report.note(Level::Warning, &at, "this wakes no agent", format!("give one `on = [\"{topic}\"]`"));
-            }
-            let percept = schedule.message.as_ref().map_or(signal, |message| Percept::message(topic, message));
-            match schedule.every {
-                Some(every) => {
-                    _ = host.runner(host.topics(), Timer::every(every.0).reporting(percept.with_kind(Kind::Tick)))
-                }
-                None => report.missing(&at, "`every`", "every = \"10m\""),
+    pub(super) fn triggers(&self, report: &mut Report<'_>) -> Triggers {
+        let (mut schedules, mut webhooks) = (Vec::new(), Vec::new());
+        for (name, written) in &self.file.schedules {
+            self.check_audience(&["schedules", name], &format!("schedule/{name}"), report);
+            if check_name(&["schedules", name], report) {
+                schedules.extend(schedule(name, written, report).map(|cron| (name.clone(), cron)));
             }
         }
+        for (name, written) in &self.file.webhooks {
+            self.check_audience(&["webhooks", name], &format!("{name}/#"), report);
+            if check_name(&["webhooks", name], report) {
+                webhooks.extend(webhook(name, written, report));
+            }
+        }
+        let slack = self.file.slack.as_ref().and_then(|written| {
+            self.check_audience(&["slack"], "slack/#", report);
+            slack(written, report)
+        });
+        Triggers { schedules, webhooks, slack }
     }
 
-    pub(crate) fn serve(&self, server: Server) -> Result<Server> {
-        Ok(self
-            .file
-            .schedules
-            .keys()
-            .fold(server, |server, name| server.trigger(Trigger::new("schedule", name, format!("schedule/{name}")))))
+    /// Warns if no agent listens to any of the `topics` of the trigger `at`.
+    fn check_audience(&self, at: &[&str], topics: &str, report: &mut Report<'_>) {
+        let covers = |pattern: &str, topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
+        let mut patterns = self.file.agents.values().flat_map(|agent| &agent.on);
+        if !patterns.any(|on| covers(on, topics) || on.contains('/') && covers(topics, on)) {
+            let message = format!("[{}] wakes no agent", at.join("."));
+            report.note(Level::Warning, at, message, format!("give one `on = [\"{topics}\"]`"));
+        }
     }
+}
+
+fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Option<Cron> {
+    let at = |key| ["schedules", name, key];
+    let (key, help, made) = match (&written.cron, written.every) {
+        (Some(expression), None) => {
+            ("cron", "write minute, hour, day, month and weekday, as in \"30 2 * * *\"", Cron::new(name, expression))
+        }
+        (None, Some(period)) => ("every", "", Cron::every(name, period.0)),
+        (Some(_), Some(_)) => {
+            report.error(&at("every"), "a schedule has `cron` or `every`", "remove one of them");
+            return None;
+        }
+        (None, None) => {
+            report.missing(&["schedules", name], "`cron` or `every`", "every = \"10m\"");
+            return None;
+        }
+    };
+    let mut cron = made.map_err(|error| report.error(&at(key), error, help)).ok()?;
+    if let Some(zone) = &written.timezone {
+        cron = cron.timezone(zone).map_err(|error| report.error(&at("timezone"), error, "")).ok()?;
+    }
+    cron = written.message.iter().fold(cron, Cron::message);
+    Some(written.key.iter().fold(cron, Cron::key).missed(written.missed))
+}
+
+/// Makes something of the secret in `variable`. One that is unusable is a fault of the environment, like one not set.
+fn with_secret<T>(
+    at: &[&str],
+    variable: &Variable,
+    report: &mut Report<'_>,
+    make: impl FnOnce(&str) -> std::result::Result<T, TriggerError>,
+) -> Option<T> {
+    let made = make(&report.variable(at, variable)?);
+    made.map_err(|error| report.note(Level::Unset, at, error, format!("check the variable {}", variable.0))).ok()
+}
+
+fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Option<Webhook> {
+    let at = |key| ["webhooks", name, key];
+    let (Some(kind), Some(variable)) = (written.kind, &written.secret_env) else {
+        let example = if written.kind.is_none() { "kind = \"github\"" } else { "secret_env = \"WEBHOOK_SECRET\"" };
+        report.missing(&["webhooks", name], "a `kind` and a `secret_env`", example);
+        return None;
+    };
+    let make = match kind {
+        WebhookKind::Github => Webhook::github,
+        WebhookKind::Alertmanager => Webhook::alertmanager,
+        WebhookKind::Standard => Webhook::standard,
+        WebhookKind::Token => Webhook::token,
+    };
+    let real = with_secret(&at("secret_env"), variable, report, |secret| make(name, secret));
+    let is_real = real.is_some();
+    let made = real.map_or_else(|| make(name, STAND_IN), Ok);
+    let mut hook = made.map_err(|error| report.error(&["webhooks", name], error, "")).ok()?;
+    if let Some(pointer) = &written.key {
+        hook = hook.key(pointer).map_err(|error| report.error(&at("key"), error, "")).ok()?;
+    }
+    if let Some(tolerance) = written.tolerance {
+        hook = hook.tolerance(tolerance.0).map_err(|error| report.error(&at("tolerance"), error, "")).ok()?;
+    }
+    is_real.then(|| written.repeat_window.iter().map(|window| window.0).fold(hook, Webhook::repeat_window))
+}
+
+fn slack(written: &file::Slack, report: &mut Report<'_>) -> Option<Slack> {
+    let Some(bot_token) = &written.bot_token_env else {
+        report.missing(&["slack"], "a `bot_token_env`", "bot_token_env = \"SLACK_BOT_TOKEN\"");
+        return None;
+    };
+    if written.signing_secret_env.is_none() && written.app_token_env.is_none() {
+        report.missing(
+            &["slack"],
+            "a `signing_secret_env` or an `app_token_env`",
+            "app_token_env = \"SLACK_APP_TOKEN\"",
+        );
+    }
+    let real = with_secret(&["slack", "bot_token_env"], bot_token, report, Slack::new);
+    let mut is_real = real.is_some();
+    let mut app = real.or_else(|| Slack::new(STAND_IN).ok())?;
+    type Setter = fn(Slack, &str) -> std::result::Result<Slack, TriggerError>;
+    let secrets: [(_, _, Setter); 2] = [
+        ("signing_secret_env", &written.signing_secret_env, Slack::signing_secret),
+        ("app_token_env", &written.app_token_env, Slack::app_token),
+    ];
+    for (key, variable, set) in secrets {
+        let Some(variable) = variable else { continue };
+        let changed = with_secret(&["slack", key], variable, report, |secret| set(app.clone(), secret));
+        is_real &= changed.is_some();
+        app = changed.unwrap_or(app);
+    }
+    let settings: [(_, _, Setter); 2] = [
+        ("api_url", &written.api_url, Slack::api_url),
+        ("approvals_channel", &written.approvals_channel, Slack::approvals_channel),
+    ];
+    for (key, value, set) in settings {
+        let Some(value) = value else { continue };
+        app = set(app, value).map_err(|error| report.error(&["slack", key], error, "")).ok()?;
+    }
+    is_real.then(|| written.reactions.iter().fold(app, |app, emoji| app.reaction(emoji)))
 }

@@ -116,6 +116,10 @@ pub(super) fn effects_schema(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "additionalProperties": effect_schema(generator)})
 }
 
+pub(super) fn missed_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"enum": ["run_late", "skip"]})
+}
+
 pub(super) fn effort_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"enum": ["none", "low", "medium", "high"]})
 }

@@ -56,7 +56,7 @@ fn settings_and_images_reach_the_request() {
     sandbox.pipe(&[&["ask", "--model", "openai:m", "--base-url", &mock.url], &options[..]].concat(), "What?").exits(0);
     let body = &mock.requests()[0].1;
     assert_eq!(body["temperature"], 0.5);
-    has(&body["messages"].to_string(), &["Be brief.", "What?", "data:image/png;base64,bWVvdw=="]);
+    has(&body["messages"].to_string(), &["Be brief.", "data:image/png;base64,bWVvdw==", "What?"]);
 }
 
 #[test]

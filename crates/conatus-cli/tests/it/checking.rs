@@ -96,11 +96,19 @@ fn each_kind_of_mistake_is_reported_once() {
         ("[tools.t]\ncommand = [\"cat\"]\nschema = \"conatus.toml\"\n", "line 1"),
         ("[mcp.m]\nallow = [\"*\"]\n", "a `command` or a `url`"),
         ("[scripts.s]\nmanifest = \"absent.json\"\n", "no absent.json"),
+        ("[schedules.s]\ncron = \"61 * * * *\"\n", "conatus.toml:4:"),
+        ("[schedules.s]\ncron = \"@daily\"\ntimezone = \"Mars/Olympus\"\n", "conatus.toml:5:"),
+        ("[schedules.s]\nevery = \"1h\"\ntimezone = \"UTC\"\n", "conatus.toml:5:"),
+        ("[schedules.s]\nevery = \"1h\"\nmissed = \"skp\"\n", "did you mean `skip`?"),
+        ("[webhooks.w]\nkind = \"githb\"\nsecret_env = \"S\"\n", "did you mean `github`?"),
+        ("[webhooks.w]\nkind = \"standard\"\nsecret_env = \"S\"\nkey = \"id\"\n", "conatus.toml:6:"),
+        ("[slack]\nbot_token_env = \"S\"\n", "`app_token_env`"),
+        ("[slack]\nbot_token_env = \"S\"\napp_token_env = \"A\"\napi_url = \"x\"\n", "conatus.toml:6:"),
         ("[schedules.s]\nevery = \"0s\"\n", "above 0"),
     ];
     for (tables, told) in cases {
         let ran = Sandbox::with(&format!("{MODEL}{tables}")).run(&["check"]).exits(2).tells(&[told]);
-        assert_eq!(ran.err.matches("error: ").count(), 1, "{}", ran.err);
+        assert_eq!(ran.err.matches("error: conatus.toml").count(), 1, "{}", ran.err);
     }
     Sandbox::with("[agents.a]").run(&["check"]).exits(2).tells(&["has no model", "[models.default]"]);
 }

@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn a_schedule_wakes_its_agent_and_the_log_has_the_answer() {
-    let schedule = "[schedules.often]\nevery = \"200ms\"\nmessage = \"echo tick\"";
+    let schedule = "[schedules.often]\ncron = \"* * * * * *\"\nmessage = \"echo tick\"";
     let sandbox = Sandbox::with(&(OPS.replace("alerts/*", "schedule/often") + schedule));
     let mut host = sandbox.host(&["--log-format", "json"]);
     host.process.logs("ends with final_answer");
@@ -151,4 +151,28 @@ fn a_dead_letter_is_shown_retried_and_discarded() {
     sandbox.run(&["dead-letters", "retry", &ids[2]]).exits(0);
     eventually(|| (host.process.log().matches("Mended.").count() == 2).then_some(()));
     letters(0);
+}
+
+#[test]
+fn a_webhook_needs_its_secret_and_wakes_its_agent() {
+    let hook = "[webhooks.alerts]\nkind = \"token\"\nsecret_env = \"HOOK\"\nkey = \"/service\"";
+    let sandbox = Sandbox::with(&format!("{OPS}{hook}"));
+    sandbox.run(&["run", "--listen", "127.0.0.1:0"]).exits(2).tells(&["HOOK is not set"]);
+    let sandbox = sandbox.variable("HOOK", "sesame");
+    let host = sandbox.host(&[]);
+    let send = |bearer| host.post_with("/hooks/alerts", &[("authorization", bearer)], r#"{"service": "web"}"#).0;
+    assert_eq!([send("Bearer other"), send("Bearer sesame")], [401, 202]);
+    host.process.logs("ends with final_answer");
+    has(&sandbox.run(&["log", "ops.web"]).out, &["on alerts/event", "\"service\":\"web\""]);
+}
+
+#[test]
+fn slack_is_reached_with_its_token_and_unsigned_events_are_refused() {
+    let slack = Mock::new(&[&response(200, &json!({"ok": true, "user_id": "U1", "bot_id": "B1", "team_id": "T1"}))]);
+    let table = "[slack]\nbot_token_env = \"BOT\"\nsigning_secret_env = \"SIGNING\"\napp_token_env = \"APP\"";
+    let sandbox = Sandbox::with(&format!("{OPS}{table}\napi_url = \"{}\"", slack.url));
+    let sandbox = sandbox.variable("BOT", "xoxb-1").variable("SIGNING", "s").variable("APP", "xapp-1");
+    let host = sandbox.host(&[]);
+    assert_eq!(host.post_with("/slack/events", &[], "{}").0, 401);
+    eventually(|| slack.requests().into_iter().find(|(head, _)| head.contains("Bearer xapp-1")));
 }

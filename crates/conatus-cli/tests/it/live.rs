@@ -12,7 +12,7 @@ fn projects() -> [Sandbox; 2] {
         let model =
             format!("name = \"{provider}:smollm2\"\nbase_url = \"{url}\"\ntemperature = 0\nmax_output_tokens = 60");
         let project = example("conatus.toml").replace("name = \"scripted:replies.json\"", &model);
-        let sandbox = Sandbox::with(&project.replace("\"10s\"", "\"1s\""));
+        let sandbox = Sandbox::with(&project.replace("\"10s\"", "\"5s\""));
         sandbox.write("add.sh", &example("add.sh"));
         sandbox
     })

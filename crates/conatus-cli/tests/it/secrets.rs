@@ -38,7 +38,9 @@ fn a_secret_in_the_file_is_refused_without_being_repeated() {
 #[test]
 fn a_key_reaches_no_error_log_event_or_stored_byte() {
     let refusal = response(401, &json!({"error": {"message": format!("bad key {MARKER}")}}));
-    let mock = Mock::new(&[&calls("leak", &json!({})), &refusal]);
+    let call = json!({"id": "c1", "type": "function", "function": {"name": "leak", "arguments": "{}"}});
+    let choice = json!({"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"});
+    let mock = Mock::new(&[&response(200, &json!({"choices": [choice]})), &refusal]);
     let rest = "tools = [\"leak\"]\non = [\"*\"]\n[tools.leak]\ncommand = [\"env\"]\nsecret_env = [\"PASSED\"]\n\
         [models.gone]\nname = \"openai:m\"\nretries = 0\nbase_url = \"http://127.0.0.1:1/v1?api-key=";
     let sandbox = Sandbox::with(&format!("{}{rest}{MARKER}\"", mock.project("api_key_env = \"KEY\"")));
@@ -65,8 +67,8 @@ fn a_key_reaches_no_error_log_event_or_stored_byte() {
     }
     seen += &sandbox.read(".conatus/conatus.db");
     has(&mock.requests()[0].0, &[MARKER]);
-    has(&seen, &["bad key", "PASSED=[redacted]"]);
-    assert!(!seen.contains(MARKER), "{}", &seen[seen.find(MARKER).unwrap().saturating_sub(200)..][..300]);
+    assert!(seen.contains("bad key [redacted]") && seen.contains("PASSED=[redacted]"));
+    assert!(!seen.contains(MARKER), "{}", seen.lines().find(|line| line.contains(MARKER)).unwrap());
 }
 
 #[test]

@@ -32,7 +32,6 @@ pub(crate) struct View {
     specialists: HashMap<Arc<str>, Arc<str>>,
     awaited: Option<String>,
     since: Instant,
-    has_status: bool,
     is_interrupted: bool,
     is_terminated: bool,
 }
@@ -58,7 +57,6 @@ impl View {
             specialists: HashMap::new(),
             awaited: None,
             since: Instant::now(),
-            has_status: false,
             is_interrupted: false,
             is_terminated: false,
         }
@@ -86,7 +84,7 @@ impl View {
                 _ = ticks.tick() => self.show_waiting(),
                 signal = signals.next() => {
                     self.is_terminated |= signal == Signal::Terminate;
-                    self.has_status = terminal::is_rich() && !self.typing.is_mid_line();
+                    terminal::status("Cancelling…");
                     if std::mem::replace(&mut self.is_interrupted, true) {
                         break Err(Failure::INTERRUPTED);
                     }
@@ -183,9 +181,7 @@ impl View {
 
     /// Notes a sign of life, and what is awaited from now on.
     fn wait_for(&mut self, awaited: Option<String>) {
-        if std::mem::take(&mut self.has_status) {
-            terminal::status("");
-        }
+        terminal::clear_status();
         (self.awaited, self.since) = (awaited, Instant::now());
     }
 
@@ -195,9 +191,8 @@ impl View {
         if !is_rich {
             note(format!("Waiting for {awaited}…"));
             self.awaited = None;
-        } else if !self.typing.is_mid_line() {
+        } else {
             terminal::status(&format!("Waiting for {}… {} s", one_line(awaited, 40), quiet.as_secs()));
-            self.has_status = true;
         }
     }
 }
