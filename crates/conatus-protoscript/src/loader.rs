@@ -102,8 +102,10 @@ impl Loader {
         let deadline = Deadline { at: Instant::now().checked_add(self.limits.time), abandoned: None };
         let mut report = Report::default();
         let mut files = Files::open(manifest.as_ref(), self.limits.source_bytes, &mut report);
-        let manifest =
-            report.is_clean().then(|| manifest::read(&files.sources[0].text, &mut report)).unwrap_or_default();
+        if !report.is_clean() {
+            return Err(report.into_error(&files.sources));
+        }
+        let manifest = manifest::read(&files.sources[0].text, &mut report);
         let Some(project_file) = manifest.project_file else { return Err(report.into_error(&files.sources)) };
         let items = files.parse(&project_file, &deadline, &mut report);
         #[cfg(feature = "tools")]

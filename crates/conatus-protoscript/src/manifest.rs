@@ -16,6 +16,9 @@ pub(crate) struct Manifest {
     pub exports: Vec<Entry>,
 }
 
+/// A parameter's name, and its type if that is given.
+type Parameter = (Name, Option<Name>);
+
 /// An export as it is written.
 pub(crate) struct Entry {
     pub name: Name,
@@ -24,8 +27,8 @@ pub(crate) struct Entry {
     pub description: String,
     /// The name of each parameter that is described, and its description.
     pub descriptions: Vec<(Name, String)>,
-    /// The older form repeats the signature: the place of the list, and each name and type.
-    pub parameters: Option<(Span, Vec<(Name, Option<Name>)>)>,
+    /// The older form repeats the signature: the place of the list, and what is in it.
+    pub parameters: Option<(Span, Vec<Parameter>)>,
     pub returns: Option<Name>,
 }
 
@@ -93,7 +96,7 @@ impl<'a> Reader<'a> {
         Some(Entry { name: name?, method: method?, prototype, description, descriptions, parameters, returns })
     }
 
-    fn parameter(&mut self, parameter: &'a RawValue) -> Option<(Name, Option<Name>)> {
+    fn parameter(&mut self, parameter: &'a RawValue) -> Option<Parameter> {
         let [name, ty, required] = self.fields(parameter, ["name", "type", "required"], 1)?;
         if let Some(required) = required
             && self.value(required, "true or false") == Some(false)

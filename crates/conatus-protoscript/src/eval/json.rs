@@ -216,11 +216,11 @@ impl World {
             }
             Value::JsonObject(_) => {
                 let depth = deeper(depth)?;
-                let entry = |(key, &member): (&Box<str>, &Value)| {
+                let entries = self.entries(value)?.iter().map(|(key, &member)| {
                     take(room, ENTRY_BYTES + key.len())?;
                     Ok((key.to_string(), self.write_value(member, depth, room)?))
-                };
-                Json::Object(self.entries(value)?.iter().map(entry).collect::<Outcome<_>>()?)
+                });
+                Json::Object(entries.collect::<Outcome<_>>()?)
             }
             _ if value.ty().is_number() => write_number(value),
             _ => return value.mismatch("a JSON value"),
