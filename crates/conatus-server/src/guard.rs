@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{Request, State};
+use axum::extract::{FromRef, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use crate::Token;
 use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 
@@ -25,10 +26,16 @@ const HEADERS: [(HeaderName, &str); 7] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
+impl FromRef<Api> for Token {
+    fn from_ref(api: &Api) -> Self {
+        api.server.token.clone()
+    }
+}
+
 /// Lets through only requests that carry the token.
-pub(crate) async fn token(State(api): State<Api>, request: Request, next: Next) -> ApiResult {
+pub(crate) async fn token(State(token): State<Token>, request: Request, next: Next) -> ApiResult {
     match request.headers().get(header::AUTHORIZATION) {
-        Some(given) if api.server.token.authorizes(given.as_bytes()) => Ok(next.run(request).await),
+        Some(given) if token.authorizes(given.as_bytes()) => Ok(next.run(request).await),
         Some(_) => Err(ApiError::unauthorized("this is not the server's bearer token")),
         None => Err(ApiError::unauthorized("send the header `Authorization: Bearer <token>`")),
     }

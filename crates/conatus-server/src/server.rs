@@ -109,6 +109,11 @@ impl Server {
         self
     }
 
+    /// Makes your application's own `routes` need this server's token. Routes that are added afterwards do not.
+    pub fn protect<S: Clone + Send + Sync + 'static>(&self, routes: Router<S>) -> Router<S> {
+        routes.layer(from_fn_with_state(self.token.clone(), guard::token))
+    }
+
     /// Takes `address`, such as `127.0.0.1:6060`, at once. So a port in use is an error before any agent runs.
     pub fn bind(self, address: impl std::net::ToSocketAddrs + fmt::Display) -> io::Result<Listener> {
         Listener::bind(self, &address)
