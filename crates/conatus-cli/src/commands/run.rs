@@ -29,7 +29,7 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
         let owned = own(&data).await?;
         let token = data.token()?;
         let server = allow_host.iter().fold(Server::new(token.clone()), |server, name| server.allow_host(name));
-        let server = reloading(triggers.serve(server)?, &toolset);
+        let server = reloading(triggers.serve(server, &token)?, &toolset);
         let listener = server.bind(listen.as_str()).map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => Failure::usage(format!("{error}: write --listen as HOST:PORT")),
             _ => Failure::failed(format!("{error}: choose another address with --listen")),

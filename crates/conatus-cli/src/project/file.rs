@@ -201,6 +201,8 @@ pub(super) struct Schedule {
     pub(super) cron: Option<String>,
     /// The time between runs, in place of `cron`.
     pub(super) every: Option<Period>,
+    /// With `every`, also fires at the very first start, which a restart does not repeat.
+    pub(super) immediately: bool,
     /// The zone of `cron`, such as `America/New_York`: UTC by default.
     pub(super) timezone: Option<String>,
     /// What becomes of runs that fell due while no host ran: by default the latest runs once, late.
@@ -218,7 +220,7 @@ pub(super) struct Webhook {
     /// Who sends it, and so how it is checked.
     #[schemars(with = "WebhookKind")]
     pub(super) kind: Option<WebhookKind>,
-    /// The variable that holds its secret or token.
+    /// The variable that holds its secret or token. Without one, `alertmanager` and `token` take the API's token.
     pub(super) secret_env: Option<Variable>,
     /// A JSON Pointer into the payload, such as `/order/id`. One value is one conversation.
     pub(super) key: Option<String>,

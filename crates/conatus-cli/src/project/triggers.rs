@@ -1,7 +1,7 @@
 //! `[schedules]`, `[webhooks]` and `[slack]`: what wakes the agents.
 
 use conatus::engine::{Cron, Filter};
-use conatus::server::{Server, Slack, Trigger, TriggerError, Webhook};
+use conatus::server::{Server, Slack, Token, Trigger, TriggerError, Webhook};
 use conatus::{HostBuilder, Percept};
 
 use super::Project;
@@ -14,9 +14,12 @@ use crate::failure::{Failure, Result};
 /// Takes the place of a secret that is not set, so that the other settings are checked. What is made with it is dropped.
 const STAND_IN: &str = "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
+/// Makes a webhook, given the API's token. That is known only once the data folder is open.
+type MakeWebhook = Box<dyn FnOnce(&Token) -> std::result::Result<Webhook, TriggerError> + Send>;
+
 pub(crate) struct Triggers {
     schedules: Vec<(String, Cron)>,
-    webhooks: Vec<Webhook>,
+    webhooks: Vec<MakeWebhook>,
     slack: Option<Slack>,
 }
 
@@ -30,12 +33,12 @@ impl Triggers {
     }
 
     /// Adds the routes, and lists the schedules for the dashboard.
-    pub(crate) fn serve(self, server: Server) -> Result<Server> {
+    pub(crate) fn serve(self, server: Server, token: &Token) -> Result<Server> {
         let listed =
             |(name, cron): &(String, Cron)| Trigger::new("schedule", name, cron.topic()).detail(cron.to_string());
         let server = self.schedules.iter().map(listed).fold(server, Server::trigger);
         let server = self.slack.iter().fold(server, Server::slack);
-        self.webhooks.into_iter().try_fold(server, Server::webhook).map_err(Failure::usage)
+        self.webhooks.into_iter().try_fold(server, |server, make| server.webhook(make(token)?)).map_err(Failure::usage)
     }
 }
 
@@ -92,6 +95,9 @@ fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Op
     if let Some(zone) = &written.timezone {
         cron = cron.timezone(zone).map_err(|error| report.error(&at("timezone"), error, "")).ok()?;
     }
+    if written.immediately {
+        cron = cron.immediately().map_err(|error| report.error(&at("immediately"), error, "")).ok()?;
+    }
     cron = written.message.iter().fold(cron, Cron::message);
     Some(written.key.iter().fold(cron, Cron::key).missed(written.missed))
 }
@@ -107,11 +113,10 @@ fn with_secret<T>(
     made.map_err(|error| report.note(Level::Unset, at, error, format!("check the variable {}", variable.0))).ok()
 }
 
-fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Option<Webhook> {
+fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Option<MakeWebhook> {
     let at = |key| ["webhooks", name, key];
-    let (Some(kind), Some(variable)) = (written.kind, &written.secret_env) else {
-        let example = if written.kind.is_none() { "kind = \"github\"" } else { "secret_env = \"WEBHOOK_SECRET\"" };
-        report.missing(&["webhooks", name], "a `kind` and a `secret_env`", example);
+    let Some(kind) = written.kind else {
+        report.missing(&["webhooks", name], "a `kind`", "kind = \"github\"");
         return None;
     };
     let make = match kind {
@@ -120,17 +125,29 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
         WebhookKind::Standard => Webhook::standard,
         WebhookKind::Token => Webhook::token,
     };
-    let real = with_secret(&at("secret_env"), variable, report, |secret| make(name, secret));
-    let is_real = real.is_some();
-    let made = real.map_or_else(|| make(name, STAND_IN), Ok);
-    let mut hook = made.map_err(|error| report.error(&["webhooks", name], error, "")).ok()?;
-    if let Some(pointer) = &written.key {
-        hook = hook.key(pointer).map_err(|error| report.error(&at("key"), error, "")).ok()?;
+    let trial = make(name, STAND_IN).map_err(|error| report.error(&["webhooks", name], error, "")).ok()?;
+    let (key, tolerance, window) = (written.key.clone(), written.tolerance, written.repeat_window);
+    if let Some(Err(error)) = key.as_ref().map(|pointer| trial.clone().key(pointer)) {
+        report.error(&at("key"), error, "");
     }
-    if let Some(tolerance) = written.tolerance {
-        hook = hook.tolerance(tolerance.0).map_err(|error| report.error(&at("tolerance"), error, "")).ok()?;
+    if let Some(Err(error)) = tolerance.map(|tolerance| trial.tolerance(tolerance.0)) {
+        report.error(&at("tolerance"), error, "");
     }
-    is_real.then(|| written.repeat_window.iter().map(|window| window.0).fold(hook, Webhook::repeat_window))
+    let own = match (&written.secret_env, kind) {
+        (Some(variable), _) => Some(with_secret(&at("secret_env"), variable, report, |secret| make(name, secret))?),
+        (None, WebhookKind::Alertmanager | WebhookKind::Token) => None,
+        (None, _) => {
+            report.missing(&["webhooks", name], "a `secret_env`", "secret_env = \"WEBHOOK_SECRET\"");
+            return None;
+        }
+    };
+    let name = name.to_owned();
+    Some(Box::new(move |token| {
+        let hook = own.map_or_else(|| make(&name, token.expose()), Ok)?;
+        let hook = key.iter().try_fold(hook, |hook, pointer| hook.key(pointer))?;
+        let hook = tolerance.iter().try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
+        Ok(window.iter().fold(hook, |hook, window| hook.repeat_window(window.0)))
+    }))
 }
 
 fn slack(written: &file::Slack, report: &mut Report<'_>) -> Option<Slack> {

@@ -102,6 +102,8 @@ fn each_kind_of_mistake_is_reported_once() {
         ("[schedules.s]\nevery = \"1h\"\nmissed = \"skp\"\n", "did you mean `skip`?"),
         ("[webhooks.w]\nkind = \"githb\"\nsecret_env = \"S\"\n", "did you mean `github`?"),
         ("[webhooks.w]\nkind = \"standard\"\nsecret_env = \"S\"\nkey = \"id\"\n", "conatus.toml:6:"),
+        ("[webhooks.w]\nkind = \"github\"\n", "a `secret_env`"),
+        ("[schedules.s]\ncron = \"@daily\"\nimmediately = true\n", "use a period"),
         ("[slack]\nbot_token_env = \"S\"\n", "`app_token_env`"),
         ("[slack]\nbot_token_env = \"S\"\napp_token_env = \"A\"\napi_url = \"x\"\n", "conatus.toml:6:"),
         ("[schedules.s]\nevery = \"0s\"\n", "above 0"),

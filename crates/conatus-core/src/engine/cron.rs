@@ -43,6 +43,8 @@ pub struct Cron {
     message: Option<String>,
     key: Option<String>,
     missed: Missed,
+    /// How long before a host first ran it the schedule counts as having begun.
+    head_start: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -124,7 +126,14 @@ impl Cron {
                 "{name:?} cannot name a schedule: use 1 to 64 letters, digits, `_` and `-`"
             )));
         }
-        Ok(Self { name: name.into(), times, message: None, key: None, missed: Missed::default() })
+        Ok(Self {
+            name: name.into(),
+            times,
+            message: None,
+            key: None,
+            missed: Missed::default(),
+            head_start: Duration::ZERO,
+        })
     }
 
     /// Reads the expression in a zone of the system's time zone database, such as `Europe/Paris`.
@@ -135,6 +144,14 @@ impl Cron {
         let zone = TimeZone::get(name.trim())
             .map_err(|cause| CronError(format!("{name:?} is not a time zone such as `Europe/Paris`: {cause}")))?;
         Ok(Self { times: Times::Calendar(expression, zone), ..self })
+    }
+
+    /// Has a period also fire when a host first runs it. A host that starts on the same store does not repeat that.
+    pub fn immediately(self) -> Result<Self, CronError> {
+        match self.times {
+            Times::Every(head_start) => Ok(Self { head_start, ..self }),
+            Times::Calendar(..) => Err(CronError("a cron expression fires only at its times: use a period".into())),
+        }
     }
 
     /// Sets the words that an assistant is to act on. Without any, a firing has no payload.
@@ -241,7 +258,10 @@ impl Cron {
                     self.advance(feed, known).await?
                 }
                 Some(known) => Firings { schedule, through, ..known },
-                None => Firings { schedule, through, last_run: None, missed: Vec::new() },
+                None => {
+                    let through = through.checked_sub(self.head_start)?;
+                    Firings { schedule, through, last_run: None, missed: Vec::new() }
+                }
             };
             let mut batch = Batch::default();
             batch.expect(SCHEDULES, &self.name, row).put(SCHEDULES, &self.name, encode(&firings)?);

@@ -214,3 +214,11 @@ proptest! {
         prop_assert!(days.windows(2).all(|pair| pair[0].tomorrow().unwrap() == pair[1]));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_period_can_fire_at_the_first_start_and_at_no_later_one() {
+    let (office, cron) = (Office::default(), Cron::every("job", HOUR).unwrap().immediately().unwrap());
+    assert_eq!(office.run(&cron, "2030-01-01T12:00:00Z", MINUTE).await, ["2030-01-01T12:00:00Z"]);
+    assert_eq!(office.run(&cron, "2030-01-01T12:30:00Z", HOUR).await, ["2030-01-01T13:00:00Z"]);
+    assert!(job("@daily").immediately().is_err());
+}
