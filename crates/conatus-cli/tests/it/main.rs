@@ -11,6 +11,7 @@ mod live;
 mod manual;
 mod mock;
 mod offering_mcp;
+mod ops_assistant;
 mod recording;
 mod secrets;
 mod support;
