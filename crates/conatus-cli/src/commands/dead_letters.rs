@@ -42,7 +42,8 @@ async fn list(data: &Data, as_json: bool) -> Result {
         return print_json(&json!({"items": letters.iter().map(redacted).collect::<Vec<_>>(), "next": null}));
     }
     if letters.is_empty() {
-        return Ok(note(format!("There are no dead letters in {}.", data.folder().display())));
+        note(format!("There are no dead letters in {}.", data.folder().display()));
+        return Ok(());
     }
     let row = |DeadLetter { id, to, percept, error, at, .. }: &DeadLetter| {
         [id.clone(), local_time(*at), to.agent().into(), one_line(percept.topic(), 40), one_line(error, 200)]

@@ -27,7 +27,11 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
     let mut reader = Reader::new(id);
     if output.json && !follow {
         let mut events = Vec::new();
-        reader.read(&records, 0, &mut |event, _| Ok(events.push(event.redacted()))).await?;
+        let mut keep = |event: &Event, _| {
+            events.push(event.redacted());
+            Ok(())
+        };
+        reader.read(&records, 0, &mut keep).await?;
         return print_json(&json!({"conversation": summary, "events": events}));
     }
     let mut show = |event: &Event, depth: usize| match output.json {
@@ -69,7 +73,8 @@ fn list(conversations: &[Summary], data: &Data, as_json: bool) -> Result {
         return print_json(&json!({"items": conversations, "next": null}));
     }
     if conversations.is_empty() {
-        return Ok(note(format!("So far {}.", none_in(data))));
+        note(format!("So far {}.", none_in(data)));
+        return Ok(());
     }
     let row = |Summary { id, agent, title, state, updated_at, turns, usage, .. }: &Summary| {
         let (turns, tokens, state) = (turns.to_string(), usage.total().to_string(), story::name_of(state));

@@ -39,7 +39,10 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
     };
     let (mut host, toolset, owned, token, listener) = tokio::select! {
         prepared = prepare => prepared?,
-        _ = signals.next() => return Ok(tracing::info!("Stopped before any agent ran.")),
+        _ = signals.next() => {
+            tracing::info!("Stopped before any agent ran.");
+            return Ok(());
+        }
     };
     let (url, sign_in_url) = (listener.url(), listener.sign_in_url());
     if !listener.address().ip().is_loopback() {

@@ -63,6 +63,7 @@ pub(super) struct Model {
     pub(super) max_output_tokens: Option<NonZeroU32>,
     /// How hard the model thinks.
     #[schemars(schema_with = "values::effort_schema")]
+    #[serde(deserialize_with = "values::any_case")]
     pub(super) reasoning: Option<Effort>,
     /// Whether Anthropic is asked to cache the prompt, as it is by default.
     pub(super) prompt_caching: Option<bool>,
@@ -130,6 +131,7 @@ pub(super) struct Tool {
     pub(super) output_schema: Option<PathBuf>,
     /// What a call does to the world, which decides retries, approval and recovery: `write` by default.
     #[schemars(schema_with = "values::effect_schema")]
+    #[serde(deserialize_with = "values::any_case")]
     pub(super) effect: Effect,
     /// Whether a person must approve each call. By default that is so for `external` tools alone.
     #[schemars(schema_with = "values::approval_schema")]
@@ -207,6 +209,7 @@ pub(super) struct Schedule {
     pub(super) timezone: Option<String>,
     /// What becomes of runs that fell due while no host ran: by default the latest runs once, late.
     #[schemars(schema_with = "values::missed_schema")]
+    #[serde(deserialize_with = "values::any_case")]
     pub(super) missed: Missed,
     /// What the agents are told.
     pub(super) message: Option<String>,
@@ -219,6 +222,7 @@ pub(super) struct Schedule {
 pub(super) struct Webhook {
     /// Who sends it, and so how it is checked.
     #[schemars(with = "WebhookKind")]
+    #[serde(deserialize_with = "values::any_case")]
     pub(super) kind: Option<WebhookKind>,
     /// The variable that holds its secret or token. Without one, `alertmanager` and `token` take the API's token.
     pub(super) secret_env: Option<Variable>,

@@ -7,7 +7,7 @@ use conatus::tool::{ApprovalRule, Budget, Cache, CircuitBreaker, Concurrency, Po
 use jiff::{Span, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
@@ -53,6 +53,11 @@ impl TryFrom<String> for Variable {
             "this is not a variable's name, expected a name such as MY_KEY, and keep the secret itself in that variable",
         )
     }
+}
+
+/// Reads one of a few choices, whatever its letter case.
+pub(super) fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into()).map_err(D::Error::custom)
 }
 
 /// Whether a word is long and random, as keys and tokens are.

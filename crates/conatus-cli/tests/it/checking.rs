@@ -118,7 +118,7 @@ fn each_kind_of_mistake_is_reported_once() {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let listed = |project: &str| Sandbox::with(project).json(&["tools", "list"]);
-    assert_eq!(listed(&format!("\u{feff}{}", OPS.replace('\n', " \r\n\r\n"))), listed(OPS));
+    assert_eq!(listed(&format!("\u{feff}{}", OPS.replace('\n', " \r\n\r\n").replace("pure", "Pure"))), listed(OPS));
 }
 
 #[test]
