@@ -9,7 +9,19 @@ import { pressure, remarks } from "./remarks.js";
 import { redraw } from "./view.js";
 
 const MOST_ROWS = 100;
-const COLUMNS = ["Agent", "#Queue", "#Δ/s", "#Avg ms", "#Util%", "#Rej", "#Handled", "#Tools", "#Errors", "Last tool", "Status"];
+const COLUMNS = [
+  "Agent",
+  "#Queue",
+  "#Δ/s",
+  "#Avg ms",
+  "#Util%",
+  "#Rej",
+  "#Handled",
+  "#Tools",
+  "#Errors",
+  "Last tool",
+  "Status",
+];
 
 /** @param {Load} load */
 function timeCells({ avg_execution_ms, utilization_percent }) {
@@ -25,9 +37,17 @@ function statusCell({ is_running, queue_length }) {
 /** @param {AgentLoad} agent */
 function instanceRows({ id, busiest }) {
   return busiest.map((instance) =>
-    h("tr.instance", { key: `${id}/${instance.key}`, class: pressure(instance) },
+    h(
+      "tr.instance",
+      { key: `${id}/${instance.key}`, class: pressure(instance) },
       h("th", { scope: "row" }, visible(instance.key)),
-      numberCell(instance.queue_length), h("td"), timeCells(instance), h("td", { colspan: 5 }), statusCell(instance)));
+      numberCell(instance.queue_length),
+      h("td"),
+      timeCells(instance),
+      h("td", { colspan: 5 }),
+      statusCell(instance),
+    ),
+  );
 }
 
 /** @param {Snapshot} snapshot */
@@ -41,7 +61,11 @@ function summary(snapshot) {
     `${number(snapshot.throughput_per_second)}/s`,
     plural(snapshot.worker_count, "worker"),
   ];
-  return h("p.facts", {}, figures.map((figure) => h("span", {}, figure)));
+  return h(
+    "p.facts",
+    {},
+    figures.map((figure) => h("span", {}, figure)),
+  );
 }
 
 export function agentTable() {
@@ -55,29 +79,51 @@ export function agentTable() {
       if (!opened.delete(id)) opened.add(id);
       redraw();
     };
-    const expander = agent.busiest.length > 0 &&
-      h("button.expander", { "aria-expanded": opened.has(id), title: "Its busiest instances", onclick }, plural(agent.instances, "instance"));
-    const row = h("tr", { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && "dimmed") },
+    const expander =
+      agent.busiest.length > 0 &&
+      h(
+        "button.expander",
+        { "aria-expanded": opened.has(id), title: "Its busiest instances", onclick },
+        plural(agent.instances, "instance"),
+      );
+    const row = h(
+      "tr",
+      { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && "dimmed") },
       h("th", { scope: "row" }, id, " ", expander),
       [agent.queue_length, agent.queue_growth_rate].map(numberCell),
       timeCells(agent),
-      [agent.rejected, agent.total_handled, metrics["Tools.TotalInvoked"] ?? 0, metrics["Tools.Errors"] ?? 0].map(numberCell),
+      [agent.rejected, agent.total_handled, metrics["Tools.TotalInvoked"] ?? 0, metrics["Tools.Errors"] ?? 0].map(
+        numberCell,
+      ),
       h("td", {}, h("code", {}, metrics["Tools.LastTool"])),
-      statusCell(agent));
+      statusCell(agent),
+    );
     return [row, opened.has(id) && instanceRows(agent)];
   }
 
   return (/** @type {Snapshot} */ snapshot) => {
     if (!snapshot.agents.length) {
-      return card("Agents", null, empty("This host has no agents", "Add one to conatus.toml or to the host's builder, and start it again."));
+      return card(
+        "Agents",
+        null,
+        empty("This host has no agents", "Add one to conatus.toml or to the host's builder, and start it again."),
+      );
     }
     const found = snapshot.agents.filter(({ id }) => id.toLowerCase().includes(filter));
     const tooMany = found.length > MOST_ROWS;
     if (tooMany) found.sort((a, b) => b.queue_length - a.queue_length);
-    return card("Agents", [summary(snapshot), search("Filter agents", (text) => (filter = text.toLowerCase()))],
+    return card(
+      "Agents",
+      [summary(snapshot), search("Filter agents", (text) => (filter = text.toLowerCase()))],
       table("Agents", COLUMNS, found.slice(0, MOST_ROWS).map(rows)),
       !found.length && empty("No agent has that in its name", "Shorten the filter."),
-      tooMany && h("p.foot", {}, `These are the ${MOST_ROWS} of ${number(found.length)} with the longest queues. Filter to find another.`),
-      remarks(snapshot.agents));
+      tooMany &&
+        h(
+          "p.foot",
+          {},
+          `These are the ${MOST_ROWS} of ${number(found.length)} with the longest queues. Filter to find another.`,
+        ),
+      remarks(snapshot.agents),
+    );
   };
 }

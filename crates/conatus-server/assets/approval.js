@@ -10,8 +10,13 @@ import { Action } from "./view.js";
 /** @param {Decision} decision */
 export function verdict({ verdict, by, reason }) {
   const tone = verdict === "approved" ? "good" : verdict === "denied" ? "bad" : "quiet";
-  return h("p.verdict", { role: "status" },
-    pill(verdict, tone), by && [" by ", h("strong", {}, visible(by))], reason && [": ", h("bdi", {}, reason)]);
+  return h(
+    "p.verdict",
+    { role: "status" },
+    pill(verdict, tone),
+    by && [" by ", h("strong", {}, visible(by))],
+    reason && [": ", h("bdi", {}, reason)],
+  );
 }
 
 export class ApprovalCard {
@@ -55,31 +60,62 @@ export class ApprovalCard {
     return [
       approvers.length > 0 && h("p.muted", {}, "Only these names may decide: ", chips(approvers)),
       // Not a form, so that Enter in a field decides nothing.
-      h("div.decide", {},
+      h(
+        "div.decide",
+        {},
         this.field("Your name", "name", "dashboard"),
         this.field("Reason", "reason", "Optional"),
         button("Deny", () => this.decide("deny"), { kind: "danger", busy }),
-        button(outcome_unknown ? "Run it again" : "Approve", () => this.decide("approve"), { kind: "primary", busy })),
+        button(outcome_unknown ? "Run it again" : "Approve", () => this.decide("approve"), { kind: "primary", busy }),
+      ),
     ];
   }
 
   /** @param {string} [here] the conversation that is on the screen */
   view(here) {
-    const { id, agent, tool, conversation, waiting, decision, outcome_unknown, requested_at, expires_at } = this.approval;
-    return h("article.card.approval", { key: id, class: !decision && "pending", "aria-label": `Approval of ${tool}` },
-      h("header", {},
-        h("h2", {}, agent, h("span.muted", {}, decision ? " asked to call " : " wants to call "), h("code", {}, visible(tool))),
-        h("p.facts", {},
+    const { id, agent, tool, conversation, waiting, decision, outcome_unknown, requested_at, expires_at } =
+      this.approval;
+    return h(
+      "article.card.approval",
+      { key: id, class: !decision && "pending", "aria-label": `Approval of ${tool}` },
+      h(
+        "header",
+        {},
+        h(
+          "h2",
+          {},
+          agent,
+          h("span.muted", {}, decision ? " asked to call " : " wants to call "),
+          h("code", {}, visible(tool)),
+        ),
+        h(
+          "p.facts",
+          {},
           waiting.agent !== agent && h("span", {}, `for ${waiting.agent}`),
           h("span", {}, "asked ", time(requested_at)),
           !decision && h("span", {}, "expires ", time(expires_at)),
-          conversation && conversation !== here && h("span", {}, conversationLink(conversation, "Open the conversation")))),
-      outcome_unknown && h("p.notice.warn", {}, h("strong", {}, "This call may already have happened. "),
-        "It had begun when it was interrupted, and no result was recorded. Check what it acts on. ",
-        "Running it again could do it twice; if you deny it, the agent is told that the outcome is unknown."),
-      this.hides && h("p.notice.warn", {}, "The arguments have invisible or direction-changing characters, shown here as code points."),
+          conversation &&
+            conversation !== here &&
+            h("span", {}, conversationLink(conversation, "Open the conversation")),
+        ),
+      ),
+      outcome_unknown &&
+        h(
+          "p.notice.warn",
+          {},
+          h("strong", {}, "This call may already have happened. "),
+          "It had begun when it was interrupted, and no result was recorded. Check what it acts on. ",
+          "Running it again could do it twice; if you deny it, the agent is told that the outcome is unknown.",
+        ),
+      this.hides &&
+        h(
+          "p.notice.warn",
+          {},
+          "The arguments have invisible or direction-changing characters, shown here as code points.",
+        ),
       this.arguments,
       problem(this.action.error),
-      decision ? verdict(decision) : this.controls());
+      decision ? verdict(decision) : this.controls(),
+    );
   }
 }

@@ -28,13 +28,22 @@ export function chart(title, unit, measure) {
   const line = `M${values.map((value, index) => `${x(index)},${100 - (100 * value) / top}`).join("L")}h0`;
   const span = duration(Math.max(...times) - Math.min(...times));
   const label = `${title}: from ${number(Math.min(...values))} to ${number(Math.max(...values))} in the last ${span}`;
-  return h("figure.card.chart", {},
+  return h(
+    "figure.card.chart",
+    {},
     h("figcaption", {}, h("h2", {}, title), h("span", {}, h("strong", {}, number(latest)), unit)),
-    h("div.plot", {},
+    h(
+      "div.plot",
+      {},
       h("span", { "aria-hidden": true }, number(top)),
-      h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
+      h(
+        "svg",
+        { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
         h("path.grid", { d: "M0,0H100M0,50H100M0,100H100" }),
         h("path.area", { d: `${line}V100H${x(0)}Z` }),
-        h("path.line", { d: line })),
-      h("span", { "aria-hidden": true }, "0")));
+        h("path.line", { d: line }),
+      ),
+      h("span", { "aria-hidden": true }, "0"),
+    ),
+  );
 }

@@ -43,10 +43,18 @@ export class Composer {
       void this.send();
     };
     const { id, text, action } = this;
-    return h("div.card.composer", { key: id },
+    return h(
+      "div.card.composer",
+      { key: id },
       h("textarea", { id, value: text, "aria-label": "Message", placeholder: "Write a message", oninput, onkeydown }),
       problem(action.error),
-      h("div.row", {}, h("span.hint", {}, "Enter sends. Shift+Enter starts a new line."), controls,
-        button("Send", () => this.send(), { kind: "primary", busy: action.busy })));
+      h(
+        "div.row",
+        {},
+        h("span.hint", {}, "Enter sends. Shift+Enter starts a new line."),
+        controls,
+        button("Send", () => this.send(), { kind: "primary", busy: action.busy }),
+      ),
+    );
   }
 }

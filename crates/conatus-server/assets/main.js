@@ -47,7 +47,8 @@ function enter() {
   const section = SECTIONS.find(({ route }) => route === (named || (inspecting ? "conversations" : "overview")));
   const leave = new AbortController();
   const decoded = new URLSearchParams(`id=${id}`).get("id") ?? "";
-  const page = named === "conversations" && id && recall("token") ? conversation(decoded, leave.signal) : section?.make();
+  const page =
+    named === "conversations" && id && recall("token") ? conversation(decoded, leave.signal) : section?.make();
   return { key: location.hash, section, page, leave, loaded: false, error: "" };
 }
 
@@ -99,15 +100,26 @@ function sidebar() {
   const links = SECTIONS.map((section) => {
     const waiting = section.waiting && host[section.waiting];
     const badge = waiting?.items.length ? h("span.badge", { class: section.waiting }, size(waiting)) : null;
-    return h("a", { href: `#/${section.route}`, "aria-current": section === visit.section && "page" }, section.label, badge);
+    return h(
+      "a",
+      { href: `#/${section.route}`, "aria-current": section === visit.section && "page" },
+      section.label,
+      badge,
+    );
   });
-  return h("aside", {},
+  return h(
+    "aside",
+    {},
     h("a.brand", { href: "#/overview" }, h("img", { src: ICON, alt: "" }), "Conatus"),
     h("nav", { "aria-label": "Pages" }, links),
-    h("footer", {},
+    h(
+      "footer",
+      {},
       h("span.link-state", { class: host.reachable ? "good" : "bad" }, host.reachable ? "Live" : "Offline"),
       button("Theme", switchTheme),
-      button("Sign out", signOut)));
+      button("Sign out", signOut),
+    ),
+  );
 }
 
 function content() {
@@ -128,8 +140,12 @@ function draw() {
   }
   const waiting = host.approvals.items.length ? `(${size(host.approvals)}) ` : "";
   document.title = `${host.reachable ? waiting : "Offline · "}${visit.section?.label ?? "Not found"} · Conatus`;
-  const offline = h("p.notice.bad.offline", { role: "alert" }, h("strong", {}, "The host is unreachable. "),
-    "This is the last that was seen of it. Start it again, and the page will carry on by itself.");
+  const offline = h(
+    "p.notice.bad.offline",
+    { role: "alert" },
+    h("strong", {}, "The host is unreachable. "),
+    "This is the last that was seen of it. Start it again, and the page will carry on by itself.",
+  );
   patch(root, [
     h("button.skip", { onclick: focusPage }, "Skip to the page"),
     sidebar(),

@@ -37,7 +37,11 @@ export function visible(text) {
 export function json(value) {
   const pieces = JSON.stringify(value ?? null, null, 2).split(/("[^"\\]*(?:\\.[^"\\]*)*")/s);
   const kind = (/** @type {number} */ index) => (pieces[index + 1]?.startsWith(":") ? "span.key" : "span.string");
-  return h("pre.json", {}, pieces.map((piece, index) => (index % 2 ? h(kind(index), {}, visible(piece)) : piece)));
+  return h(
+    "pre.json",
+    {},
+    pieces.map((piece, index) => (index % 2 ? h(kind(index), {}, visible(piece)) : piece)),
+  );
 }
 
 /**
@@ -55,7 +59,11 @@ export function statePill({ state }) {
 
 /** @param {string[]} names */
 export function chips(names) {
-  return h("span.chips", {}, names.map((name) => h("code.chip", {}, visible(name))));
+  return h(
+    "span.chips",
+    {},
+    names.map((name) => h("code.chip", {}, visible(name))),
+  );
 }
 
 /** @param {string} at */
@@ -154,7 +162,8 @@ export function numberCell(value) {
 export function conversationList(summaries) {
   const item = (/** @type {Summary} */ summary) => {
     const { id, agent, parent, title, usage } = summary;
-    const cost = h("span", { title: tokens(usage) }, `${number(spent(usage))} tokens`);
+    // A summary counts only the turns that have ended.
+    const cost = summary.state === "idle" && h("span", { title: tokens(usage) }, `${number(spent(usage))} tokens`);
     const facts = h("p.facts", {}, h("span", {}, agent, parent && ", as specialist"), time(summary.updated_at), cost);
     return h("li", { key: id }, h("div", {}, conversationLink(id, title || "Untitled"), facts), statePill(summary));
   };

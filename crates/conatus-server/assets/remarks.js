@@ -16,9 +16,24 @@ const isOverloaded = (load) => load.queue_length > QUEUE.overloaded;
 
 /** @type {[string, Tone, (agent: AgentLoad) => boolean, string][]} */
 const REMARKS = [
-  ["Overloaded", "bad", isOverloaded, "Work arrives faster than it is handled: spread it over keys, or slow its source."],
-  ["Dropping work", "bad", (agent) => agent.rejected > 0, "Percepts were refused: check the admission and backpressure policies."],
-  ["Tool errors", "warn", (agent) => (agent.metrics["Tools.Errors"] ?? 0) > 0, "The Tools page shows which calls fail."],
+  [
+    "Overloaded",
+    "bad",
+    isOverloaded,
+    "Work arrives faster than it is handled: spread it over keys, or slow its source.",
+  ],
+  [
+    "Dropping work",
+    "bad",
+    (agent) => agent.rejected > 0,
+    "Percepts were refused: check the admission and backpressure policies.",
+  ],
+  [
+    "Tool errors",
+    "warn",
+    (agent) => (agent.metrics["Tools.Errors"] ?? 0) > 0,
+    "The Tools page shows which calls fail.",
+  ],
   ["Mostly idle", "quiet", (agent) => agent.utilization_percent < 10 && agent.queue_length === 0, ""],
 ];
 
@@ -34,7 +49,12 @@ export function pressure({ queue_length }) {
 /** @param {AgentLoad[]} agents */
 function names(agents) {
   const more = agents.length > NAMED ? ` and ${number(agents.length - NAMED)} more` : "";
-  return agents.slice(0, NAMED).map(({ id }) => id).join(", ") + more;
+  return (
+    agents
+      .slice(0, NAMED)
+      .map(({ id }) => id)
+      .join(", ") + more
+  );
 }
 
 /** @param {AgentLoad[]} agents */
@@ -54,10 +74,14 @@ export function health({ agents, faults, rejected_items }) {
   const overloaded = agents.filter(isOverloaded);
   if (!host.reachable) return ["Unreachable", "Trying again every second", "bad"];
   if (overloaded.length) return ["Overloaded", names(overloaded), "bad"];
+  const behind = agents.filter(pressure);
   const troubles = [
+    behind.length && `a long queue at ${names(behind)}`,
     host.letters.items.length && `${size(host.letters)} dead ${host.letters.items.length === 1 ? "letter" : "letters"}`,
     rejected_items && `${number(rejected_items)} rejected`,
     faults && `${plural(faults, "fault")} in the log`,
   ].filter(Boolean);
-  return troubles.length ? ["Needs a look", troubles.join(" · "), "warn"] : ["Healthy", "Keeping up with its work", "good"];
+  return troubles.length
+    ? ["Needs a look", troubles.join(" · "), "warn"]
+    : ["Healthy", "Keeping up with its work", "good"];
 }

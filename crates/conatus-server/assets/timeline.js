@@ -7,9 +7,9 @@
 import { parse } from "./api.js";
 import { verdict } from "./approval.js";
 import { h } from "./dom.js";
-import { duration, plural, tokens, total } from "./format.js";
+import { duration, plural, tokens } from "./format.js";
 import { conversationLink, folded, json, pill, problem, time, visible } from "./parts.js";
-import { layOut, textOf } from "./turns.js";
+import { layOut, textOf, usageOf } from "./turns.js";
 import { now } from "./view.js";
 
 /** @type {Record<string, string>} */
@@ -20,6 +20,16 @@ const STOPS = {
   cancelled: "Cancelled",
   failed: "Failed",
 };
+
+/**
+ * @param {Turn} turn
+ * @param {boolean} waiting
+ */
+function outcome({ ending }, waiting) {
+  if (!ending) return waiting ? pill("Needs approval", "warn") : pill("Running", "busy");
+  if (ending.stop_reason === "final_answer") return pill("Answered", "good");
+  return pill(STOPS[ending.stop_reason] ?? ending.stop_reason, "bad");
+}
 
 /** @param {string} text which may be JSON */
 function data(text) {
@@ -54,7 +64,10 @@ export function said(message, speaker) {
 function question({ message, topic }) {
   const [, event] = (topic && /^<untrusted_data>\n(.*)\n<\/untrusted_data>/m.exec(textOf(message))) || [];
   if (!event) return said(message, "user");
-  return speech("event", folded([h("code", {}, visible(topic ?? "")), h("span.gist", {}, event)], () => data(event)));
+  return speech(
+    "event",
+    folded([h("code", {}, visible(topic ?? "")), h("span.gist", {}, event)], () => data(event)),
+  );
 }
 
 /**
@@ -90,46 +103,85 @@ export function timeline(turn, agent, asking) {
   function callStep(call) {
     const { result, specialist } = call;
     const waits = asking(call);
-    const trouble = result && { tool_call_failed: "Failed", tool_call_denied: "Denied", tool_call_completed: "" }[result.kind];
-    const label = [h("code", {}, visible(call.name)), trouble && pill(trouble, "bad"), waits.length > 0 && pill("Waits", "warn")];
-    return h("li.call", { key: call.id },
+    const trouble =
+      result && { tool_call_failed: "Failed", tool_call_denied: "Denied", tool_call_completed: "" }[result.kind];
+    const label = [
+      h("code", {}, visible(call.name)),
+      trouble && pill(trouble, "bad"),
+      waits.length > 0 && pill("Waits", "warn"),
+    ];
+    return h(
+      "li.call",
+      { key: call.id },
       folded(row(call, trouble ? "bad" : specialist ? "delegation" : "tool", label, result?.usage), () =>
-        h("div.detail", {}, h("h3", {}, "Arguments"), json(call.arguments), result && [h("h3", {}, "Result"), data(result.content)])),
+        h(
+          "div.detail",
+          {},
+          h("h3", {}, "Arguments"),
+          json(call.arguments),
+          result && [h("h3", {}, "Result"), data(result.content)],
+        ),
+      ),
       specialist && h("p.aside", {}, conversationLink(specialist.conversation, `See what ${specialist.agent} did`)),
       [...call.approvals.values()].map((decision) => decision && h("div.aside", {}, verdict(decision))),
-      waits);
+      waits,
+    );
   }
 
   /** @param {Round} round */
   function roundSteps(round) {
-    const label = [`Round ${round.number}`, h("span.muted", {}, round.model), round.repeated && pill("Asked again", "warn")];
-    const reply = () => h("div.detail", {},
-      round.reasoning && [h("h3", {}, "Reasoning"), h("pre", {}, round.reasoning)],
-      h("h3", {}, "Reply"),
-      h("pre", {}, round.text || (round.end === undefined ? "Nothing yet" : `No text, and ${plural(round.calls.length, "call")}`)));
+    const label = [
+      `Round ${round.number}`,
+      h("span.muted", {}, round.model),
+      round.repeated && pill("Asked again", "warn"),
+    ];
+    const reply = () =>
+      h(
+        "div.detail",
+        {},
+        round.reasoning && [h("h3", {}, "Reasoning"), h("pre", {}, round.reasoning)],
+        h("h3", {}, "Reply"),
+        h(
+          "pre",
+          {},
+          round.text ||
+            (round.end === undefined ? "Nothing yet" : `No text, and ${plural(round.calls.length, "call")}`),
+        ),
+      );
     return [
-      h("li", { key: round.number },
+      h(
+        "li",
+        { key: round.number },
         folded(row(round, "model", label, round.usage), reply),
         round !== answer && round.text && h("p.aside.words", { dir: "auto" }, round.text),
-        round.rejection && h("p.aside", {}, pill("Rejected", "warn"), " ", round.rejection)),
+        round.rejection && h("p.aside", {}, pill("Rejected", "warn"), " ", round.rejection),
+      ),
       round.calls.map(callStep),
     ];
   }
 
   const waiting = calls.some((call) => asking(call).length);
-  const stop = ending && STOPS[ending.stop_reason];
-  const [stopped, going] = [stop ? pill(stop, "bad") : pill("Answered", "good"), waiting ? pill("Needs approval", "warn") : pill("Running", "busy")];
-  const usage = ending?.usage ?? total([...rounds.map((round) => round.usage), ...calls.map((call) => call.result?.usage)].flatMap((each) => each ?? []));
   const writing = answer && answer.end === undefined;
-  return h("article.card.turn", { key: turn.number, "aria-label": `Turn ${turn.number}` },
-    h("header", {},
+  return h(
+    "article.card.turn",
+    { key: turn.number, "aria-label": `Turn ${turn.number}` },
+    h(
+      "header",
+      {},
       h("h2", {}, `Turn ${turn.number}`),
-      h("span", { role: "status" }, ending ? stopped : going),
-      h("p.facts", {}, time(turn.at),
+      h("span", { role: "status" }, outcome(turn, waiting)),
+      h(
+        "p.facts",
+        {},
+        time(turn.at),
         h("span", {}, duration((ending ? Date.parse(ending.at) : now()) - Date.parse(turn.at))),
-        h("span", {}, `${tokens(usage)} tokens`))),
+        h("span", {}, `${tokens(usageOf(turn))} tokens`),
+      ),
+    ),
     question(turn),
     rounds.length > 0 && h("ol.steps", {}, rounds.map(roundSteps)),
-    (answer?.text || writing) && speech(agent, [answer?.text || h("span.muted", {}, answer?.reasoning), writing && h("span.caret")]),
-    problem(ending?.error ?? ""));
+    (answer?.text || writing) &&
+      speech(agent, [answer?.text || h("span.muted", {}, answer?.reasoning), writing && h("span.caret")]),
+    problem(ending?.error ?? ""),
+  );
 }

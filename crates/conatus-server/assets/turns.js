@@ -2,6 +2,8 @@
 
 /** @import { CallEnd, Decision, Event, Message, TurnEnd, Usage } from "./types.js" */
 
+import { total } from "./format.js";
+
 /** @typedef {{start?: number, end?: number}} Span */
 /**
  * @typedef {Span & {id: string, name: string, arguments: unknown, result?: CallEnd,
@@ -11,7 +13,10 @@
  * @typedef {Span & {number: number, model: string, text: string, reasoning: string, calls: Call[], usage?: Usage,
  *   repeated: boolean, rejection?: string}} Round
  */
-/** @typedef {{number: number, at: string, message: Message, topic?: string, rounds: Round[], ending?: TurnEnd & Event}} Turn */
+/**
+ * @typedef {{number: number, at: string, message: Message, topic?: string, rounds: Round[],
+ *   ending?: TurnEnd & Event}} Turn
+ */
 
 /**
  * @param {Message} message
@@ -19,6 +24,15 @@
  */
 export function textOf({ parts }, type = "text") {
   return parts.map((part) => (part.type === type && part.text) || "").join("");
+}
+
+/**
+ * The tokens of a turn so far, with those of its specialists.
+ * @param {Turn} turn
+ */
+export function usageOf({ rounds, ending }) {
+  const each = rounds.flatMap(({ usage, calls }) => [usage, ...calls.map(({ result }) => result?.usage)]);
+  return ending?.usage ?? total(each.filter((usage) => usage !== undefined));
 }
 
 export class Transcript {
@@ -60,17 +74,33 @@ export class Transcript {
         return void this.queued.push(event.message);
       case "turn_started":
         if (event.queued) this.queued.shift();
-        this.open = { number: event.turn, at: event.at, message: event.message, topic: event.trigger?.topic, rounds: [] };
+        this.open = {
+          number: event.turn,
+          at: event.at,
+          message: event.message,
+          topic: event.trigger?.topic,
+          rounds: [],
+        };
         return void this.entries.push(this.open);
       case "model_request_started": {
         const repeated = this.writing?.number === event.round;
         if (repeated) this.open?.rounds.pop();
-        const begun = { number: event.round, model: event.model, start: at, text: "", reasoning: "", calls: [], repeated };
+        const begun = {
+          number: event.round,
+          model: event.model,
+          start: at,
+          text: "",
+          reasoning: "",
+          calls: [],
+          repeated,
+        };
         return void this.open?.rounds.push(begun);
       }
       case "model_response_received": {
         const { message, usage } = event;
-        const calls = message.parts.flatMap((part) => (part.type === "tool_call" ? { ...part, approvals: new Map() } : []));
+        const calls = message.parts.flatMap((part) =>
+          part.type === "tool_call" ? { ...part, approvals: new Map() } : [],
+        );
         const reply = { end: at, usage, calls, text: textOf(message), reasoning: textOf(message, "reasoning") };
         return void Object.assign(round ?? {}, reply);
       }
@@ -79,12 +109,17 @@ export class Transcript {
       case "tool_call_started":
         return void Object.assign(call, { start: at });
       case "delegation_started":
-        return void Object.assign(call, { start: at, specialist: { agent: event.agent, conversation: event.delegated_to } });
+        return void Object.assign(call, {
+          start: at,
+          specialist: { agent: event.agent, conversation: event.delegated_to },
+        });
       case "approval_requested":
         call.start = undefined;
         return void call.approvals?.set(event.approval.id, null);
       case "approval_decided":
-        return void round?.calls.find(({ approvals }) => approvals.has(event.approval_id))?.approvals.set(event.approval_id, event);
+        return void round?.calls
+          .find(({ approvals }) => approvals.has(event.approval_id))
+          ?.approvals.set(event.approval_id, event);
       case "tool_call_completed":
       case "tool_call_denied":
       case "tool_call_failed": {
@@ -107,13 +142,17 @@ export class Transcript {
  * @param {number} now
  */
 export function layOut(spans, now) {
-  const timed = spans.flatMap((span) => (span.start === undefined ? [] : { span, start: span.start, end: span.end ?? now }));
+  const timed = spans.flatMap((span) =>
+    span.start === undefined ? [] : { span, start: span.start, end: span.end ?? now },
+  );
   let [skipped, reached] = [0, 0];
-  const placed = timed.sort((a, b) => a.start - b.start).map(({ span, start, end }) => {
-    skipped += Math.max(0, start - reached);
-    reached = Math.max(reached, start, end);
-    return { span, from: start - skipped, ms: Math.max(0, end - start) };
-  });
+  const placed = timed
+    .sort((a, b) => a.start - b.start)
+    .map(({ span, start, end }) => {
+      skipped += Math.max(0, start - reached);
+      reached = Math.max(reached, start, end);
+      return { span, from: start - skipped, ms: Math.max(0, end - start) };
+    });
   const scale = 100 / Math.max(reached - skipped, 1);
   return new Map(placed.map(({ span, from, ms }) => [span, { left: from * scale, width: ms * scale, ms }]));
 }

@@ -1,11 +1,29 @@
 // The parts of the API's JSON that the dashboard reads. `/api/openapi.json` has all of it.
 
-export interface List<T> { items: T[]; next: string | null }
-export interface Usage { input_tokens: number; output_tokens: number }
-export interface DailyUsage { day: string; agent: string; own: Usage }
-export interface Address { agent: string; key?: string }
+export interface List<T> {
+  items: T[];
+  next: string | null;
+}
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+}
+export interface DailyUsage {
+  day: string;
+  agent: string;
+  own: Usage;
+}
+export interface Address {
+  agent: string;
+  key?: string;
+}
 
-export interface Load { is_running: boolean; queue_length: number; avg_execution_ms: number; utilization_percent: number }
+export interface Load {
+  is_running: boolean;
+  queue_length: number;
+  avg_execution_ms: number;
+  utilization_percent: number;
+}
 export interface AgentLoad extends Load {
   id: string;
   keyed: boolean;
@@ -39,7 +57,13 @@ export interface Agent {
   engines: string[];
   delegates: string[];
 }
-export interface Trigger { kind: string; name: string; topic: string; detail: string; agents: string[] }
+export interface Trigger {
+  kind: string;
+  name: string;
+  topic: string;
+  detail: string;
+  agents: string[];
+}
 
 export interface Tool {
   name: string;
@@ -52,9 +76,18 @@ export interface Tool {
   calls: number;
   errors: number;
 }
-export interface Catalog extends List<Tool> { status: string; errors: string[]; loaded_at: string; reloadable: boolean }
+export interface Catalog extends List<Tool> {
+  status: string;
+  errors: string[];
+  loaded_at: string;
+  reloadable: boolean;
+}
 
-export interface Decision { verdict: "approved" | "denied" | "expired" | "withdrawn"; by?: string | null; reason?: string | null }
+export interface Decision {
+  verdict: "approved" | "denied" | "expired" | "withdrawn";
+  by?: string | null;
+  reason?: string | null;
+}
 export interface Approval {
   id: string;
   agent: string;
@@ -69,7 +102,14 @@ export interface Approval {
   decision: Decision | null;
 }
 
-export interface DeadLetter { id: string; to: Address; percept: { topic: string }; error: string; attempts: number; at: string }
+export interface DeadLetter {
+  id: string;
+  to: Address;
+  percept: { topic: string };
+  error: string;
+  attempts: number;
+  at: string;
+}
 export interface Fact {
   key: string;
   value: unknown;
@@ -77,7 +117,12 @@ export interface Fact {
   posted_at: string;
   lease: { holder: Address | null; until: string } | null;
 }
-export interface Entry { address: Address; description: string; roles: string[]; skills: string[] }
+export interface Entry {
+  address: Address;
+  description: string;
+  roles: string[];
+  skills: string[];
+}
 
 export interface Summary {
   id: string;
@@ -95,7 +140,10 @@ export type Part =
   | { type: "tool_call"; id: string; name: string; arguments: unknown }
   | { type: "tool_result"; content: string }
   | { type: "image" };
-export interface Message { role: string; parts: Part[] }
+export interface Message {
+  role: string;
+  parts: Part[];
+}
 export interface CallEnd {
   kind: "tool_call_completed" | "tool_call_denied" | "tool_call_failed";
   call_id: string;
@@ -103,7 +151,12 @@ export interface CallEnd {
   duration_ms?: number;
   usage?: Usage;
 }
-export interface TurnEnd { kind: "turn_ended"; stop_reason: string; error?: string; usage: Usage }
+export interface TurnEnd {
+  kind: "turn_ended";
+  stop_reason: string;
+  error?: string;
+  usage: Usage;
+}
 export type Event = { conversation: string; sequence: number; turn: number; round: number; at: string } & (
   | { kind: "message_added" | "message_queued" | "reply_rejected"; message: Message }
   | { kind: "turn_started"; message: Message; trigger?: { topic: string }; queued?: boolean }
@@ -117,7 +170,10 @@ export type Event = { conversation: string; sequence: number; turn: number; roun
   | CallEnd
   | TurnEnd
 );
-export interface Export { events: Event[]; delegated?: Export[] }
+export interface Export {
+  events: Event[];
+  delegated?: Export[];
+}
 export type Update =
   | ({ update: "event" } & Event)
   | { update: "text" | "reasoning"; conversation: string; text: string }

@@ -33,12 +33,24 @@ export function approvals() {
     view() {
       const all = [...cards.values()];
       return [
-        heading("Approvals", "Calls that wait for a person, oldest first. The arguments are exactly what the tool will get.",
-          all.some(({ approval }) => approval.decision) && button("Clear decided", () => clear(0))),
+        heading(
+          "Approvals",
+          "Calls that wait for a person, oldest first. The arguments are exactly what the tool will get.",
+          all.some(({ approval }) => approval.decision) && button("Clear decided", () => clear(0)),
+        ),
         all.map((card) => card.view()),
         host.approvals.next && h("p.muted", {}, "More are waiting. They appear here as these are decided."),
-        !all.length && h("div.card", {}, empty("Nothing is waiting for you",
-          "A call appears here when an agent wants a tool that needs approval. ", h("a", { href: "#/tools" }, "See which tools do"), ".")),
+        !all.length &&
+          h(
+            "div.card",
+            {},
+            empty(
+              "Nothing is waiting for you",
+              "A call appears here when an agent wants a tool that needs approval. ",
+              h("a", { href: "#/tools" }, "See which tools do"),
+              ".",
+            ),
+          ),
       ];
     },
   };

@@ -7,11 +7,11 @@ import { get, path, send } from "../api.js";
 import { ApprovalCard } from "../approval.js";
 import { Composer } from "../composer.js";
 import { h } from "../dom.js";
-import { number, plural, tokens } from "../format.js";
+import { number, plural, tokens, total } from "../format.js";
 import { button, conversationLink, empty, folded, heading, json, problem, statePill } from "../parts.js";
 import { watch } from "../stream.js";
 import { said, timeline } from "../timeline.js";
-import { Transcript } from "../turns.js";
+import { Transcript, usageOf } from "../turns.js";
 import { Action, redraw, refresh } from "../view.js";
 
 const TURNS_AT_ONCE = 20;
@@ -43,9 +43,17 @@ function undecided({ approvals }) {
 /** @param {Event[]} events */
 function eventLog(events) {
   const line = (/** @type {Event} */ event) =>
-    h("li", { key: event.sequence }, folded([h("span.muted", {}, `#${event.sequence} `), h("code", {}, event.kind)], () => json(event)));
+    h(
+      "li",
+      { key: event.sequence },
+      folded([h("span.muted", {}, `#${event.sequence} `), h("code", {}, event.kind)], () => json(event)),
+    );
   const cut = events.length > EVENTS_AT_ONCE ? `, of which the last ${number(EVENTS_AT_ONCE)} are shown` : "";
-  return h("div.log", {}, folded(plural(events.length, "event") + cut, () => h("ol", {}, events.slice(-EVENTS_AT_ONCE).map(line))));
+  return h(
+    "div.log",
+    {},
+    folded(plural(events.length, "event") + cut, () => h("ol", {}, events.slice(-EVENTS_AT_ONCE).map(line))),
+  );
 }
 
 /** Keeps the end of the page in view as it grows, for a reader who is there. */
@@ -63,7 +71,9 @@ export function conversation(id, leave) {
   const transcript = new Transcript();
   const cancelling = new Action();
   // A request to `turns` would hold one of the browser's connections until the turn ends.
-  const composer = new Composer(firstMessages.get(id) ?? "", (message) => send("POST", path`conversations/${id}/messages`, { message }));
+  const composer = new Composer(firstMessages.get(id) ?? "", (message) =>
+    send("POST", path`conversations/${id}/messages`, { message }),
+  );
   /** @type {Map<Call, ApprovalCard[]>} */
   const asking = new Map();
   /** @type {Summary | undefined} */
@@ -89,10 +99,16 @@ export function conversation(id, leave) {
   /** @param {Call} call */
   async function findApprovals(call) {
     // A specialist's conversation is stored a moment after the event that names it.
-    const absent = (/** @type {{status: number}} */ error) => (error.status === 404 ? { events: [] } : Promise.reject(error));
-    const below = call.specialist ? pendingIn(await get(path`conversations/${call.specialist.conversation}`).catch(absent)) : [];
-    const cards = [...undecided(call), ...below].map(async (wanted) =>
-      asking.get(call)?.find(({ approval }) => approval.id === wanted) ?? new ApprovalCard(await get(path`approvals/${wanted}`)));
+    const absent = (/** @type {{status: number}} */ error) =>
+      error.status === 404 ? { events: [] } : Promise.reject(error);
+    const below = call.specialist
+      ? pendingIn(await get(path`conversations/${call.specialist.conversation}`).catch(absent))
+      : [];
+    const cards = [...undecided(call), ...below].map(
+      async (wanted) =>
+        asking.get(call)?.find(({ approval }) => approval.id === wanted) ??
+        new ApprovalCard(await get(path`approvals/${wanted}`)),
+    );
     asking.set(call, await Promise.all(cards));
   }
 
@@ -115,17 +131,33 @@ export function conversation(id, leave) {
     },
     view() {
       if (!summary) return null;
-      const { agent, parent, title, turns, usage } = summary;
+      const { agent, parent, title, turns } = summary;
       const { entries, queued, events, open } = transcript;
+      const usage = total(entries.filter((entry) => "rounds" in entry).map(usageOf));
       const cancel = () => cancelling.run(() => send("POST", path`conversations/${id}/cancel`));
-      const facts = h("span.facts", {}, h("span", {}, `with ${agent}`), h("span", {}, plural(turns, "turn")),
-        h("span", {}, `${tokens(usage)} tokens`), h("span", {}, h("code", {}, id)));
+      const facts = h(
+        "span.facts",
+        {},
+        h("span", {}, `with ${agent}`),
+        h("span", {}, plural(turns, "turn")),
+        h("span", {}, `${tokens(usage)} tokens`),
+        h("span", {}, h("code", {}, id)),
+      );
       return [
         heading(title || "Untitled", facts, statePill(summary)),
-        parent && h("p.notice", {}, "This is a specialist's part of a turn. ", conversationLink(parent, "Back to the conversation that asked")),
+        parent &&
+          h(
+            "p.notice",
+            {},
+            "This is a specialist's part of a turn. ",
+            conversationLink(parent, "Back to the conversation that asked"),
+          ),
         entries.length > shown && h("div.row", {}, button("Show earlier turns", showEarlier)),
-        entries.slice(-shown).map((entry) =>
-          "rounds" in entry ? timeline(entry, agent, cardsOf) : h("div.card.turn", {}, said(entry, entry.role))),
+        entries
+          .slice(-shown)
+          .map((entry) =>
+            "rounds" in entry ? timeline(entry, agent, cardsOf) : h("div.card.turn", {}, said(entry, entry.role)),
+          ),
         queued.map((message) => h("div.card.turn.queued", {}, said(message, "queued"))),
         turns === 0 && !entries.length && empty("Nothing has been said yet", "Write the first message below."),
         problem(cancelling.error),

@@ -49,7 +49,11 @@ export function conversations() {
       return [
         heading("Conversations", "Talk to an assistant, or look into what one did."),
         assistants.length > 0 && composer.view(chooser()),
-        card("Newest first", pager.controls(), items.length ? conversationList(items) : empty("No conversations yet", advice)),
+        card(
+          "Newest first",
+          pager.controls(),
+          items.length ? conversationList(items) : empty("No conversations yet", advice),
+        ),
       ];
     },
   };

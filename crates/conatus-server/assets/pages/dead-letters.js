@@ -28,28 +28,49 @@ export function deadLetters() {
     const asked = doomed === id;
     // One element is both Discard and Keep, so it keeps the focus and a double click discards nothing.
     const toggle = h("button", { type: "button", onclick: doom(asked ? "" : id) }, asked ? "Keep" : "Discard");
-    return h("div.row", {}, toggle,
-      asked ? button("Discard for good", discard, { kind: "danger", busy }) : button("Retry", retry, { kind: "primary", busy }));
+    return h(
+      "div.row",
+      {},
+      toggle,
+      asked
+        ? button("Discard for good", discard, { kind: "danger", busy })
+        : button("Retry", retry, { kind: "primary", busy }),
+    );
   }
 
   /** @param {DeadLetter} letter */
   function letterCard({ id, to, percept, error, attempts, at }) {
-    return h("article.card.letter", { key: id },
-      h("header", {},
+    return h(
+      "article.card.letter",
+      { key: id },
+      h(
+        "header",
+        {},
         h("h2", {}, h("code", {}, visible(percept.topic)), h("span.muted", {}, " for "), visible(who(to))),
-        h("p.facts", {}, time(at), h("span", {}, plural(attempts, "attempt")))),
+        h("p.facts", {}, time(at), h("span", {}, plural(attempts, "attempt"))),
+      ),
       h("pre.notice.bad", {}, visible(error)),
       folded("Percept", () => json(percept)),
-      controls(id));
+      controls(id),
+    );
   }
 
   return {
     load: () => pager.load("dead-letters?limit=20"),
     view: () => [
-      heading("Dead letters", "Percepts that an agent gave up on, newest first. Remove the cause, then retry.", pager.controls()),
+      heading(
+        "Dead letters",
+        "Percepts that an agent gave up on, newest first. Remove the cause, then retry.",
+        pager.controls(),
+      ),
       problem(action.error),
       pager.list.items.map(letterCard),
-      !pager.list.items.length && h("div.card", {}, empty("No dead letters", "If an agent fails at a percept and its retries run out, it is kept here.")),
+      !pager.list.items.length &&
+        h(
+          "div.card",
+          {},
+          empty("No dead letters", "If an agent fails at a percept and its retries run out, it is kept here."),
+        ),
     ],
   };
 }

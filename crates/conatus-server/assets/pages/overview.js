@@ -23,8 +23,13 @@ const day = (ago) => new Date(now() - ago * DAY_MS).toISOString().slice(0, 10);
  * @param {string} [href]
  */
 function glance(question, [answer, detail, tone], href) {
-  return h(href ? "a.card.glance" : "div.card.glance", { key: question, href, class: tone },
-    h("h2", {}, question), h("strong", {}, answer), h("p.muted", {}, detail));
+  return h(
+    href ? "a.card.glance" : "div.card.glance",
+    { key: question, href, class: tone },
+    h("h2", {}, question),
+    h("strong", {}, answer),
+    h("p.muted", {}, detail),
+  );
 }
 
 /**
@@ -36,24 +41,41 @@ function glances(snapshot, week) {
   const today = total(week.filter((usage) => usage.day === day(0)).map(({ own }) => own));
   const failed = snapshot.outcomes.failed + snapshot.outcomes.timed_out;
   const approvals = `${size(host.approvals)} ${host.approvals.items.length === 1 ? "approval" : "approvals"}`;
-  return h("div.glances", {},
+  return h(
+    "div.glances",
+    {},
     glance("Health", health(snapshot), host.letters.items.length ? "#/dead-letters" : undefined),
-    glance("Waiting for you",
-      oldest ? [approvals, `${oldest.tool}, asked ${relative(oldest.requested_at)}`, "warn"] : ["Nothing", "No call needs approval"],
-      "#/approvals"),
-    glance("Handled since start", [number(snapshot.total_handled_items), `${number(failed)} failed`], "#/conversations"),
-    glance("Tokens today (UTC)", [number(spent(today)), tokens(today)]));
+    glance(
+      "Waiting for you",
+      oldest
+        ? [approvals, `${oldest.tool}, asked ${relative(oldest.requested_at)}`, "warn"]
+        : ["Nothing", "No call needs approval"],
+      "#/approvals",
+    ),
+    glance(
+      "Handled since start",
+      [number(snapshot.total_handled_items), `${number(failed)} failed`],
+      "#/conversations",
+    ),
+    glance("Tokens today (UTC)", [number(spent(today)), tokens(today)]),
+  );
 }
 
 /** @param {DailyUsage[]} week */
 function costs(week) {
-  if (!week.length) return empty("No tokens in the last 7 days", "They are counted here as assistants ask their models.");
+  if (!week.length)
+    return empty("No tokens in the last 7 days", "They are counted here as assistants ask their models.");
   const sum = (/** @type {DailyUsage[]} */ days) => spent(total(days.map(({ own }) => own)));
   const rows = [...Map.groupBy(week, ({ agent }) => agent)]
     .sort(([, a], [, b]) => sum(b) - sum(a))
     .map(([agent, days]) =>
-      h("tr", { key: agent }, h("th", { scope: "row" }, agent),
-        [days.filter((usage) => usage.day === day(0)), days].map(sum).map(numberCell)));
+      h(
+        "tr",
+        { key: agent },
+        h("th", { scope: "row" }, agent),
+        [days.filter((usage) => usage.day === day(0)), days].map(sum).map(numberCell),
+      ),
+    );
   return table("Tokens by agent", ["Agent", "#Today", "#7 days"], rows);
 }
 
@@ -63,14 +85,21 @@ function intervalField() {
     target.value = String(interval());
     refresh();
   };
-  const field = h("input", { type: "number", min: INTERVAL.least, max: INTERVAL.most, step: 100, value: interval(), onchange });
+  const field = h("input", {
+    type: "number",
+    min: INTERVAL.least,
+    max: INTERVAL.most,
+    step: 100,
+    value: interval(),
+    onchange,
+  });
   return h("label.inline", {}, "Refresh every", field, "ms");
 }
 
 async function readWeek() {
   /** @type {DailyUsage[]} */
   const week = [];
-  for (let after = ""; ; ) {
+  for (let after = ""; ;) {
     /** @type {List<DailyUsage>} */
     const { items, next } = await get(`usage?after=${encodeURIComponent(after)}`);
     const recent = items.filter((usage) => usage.day >= day(6));
@@ -93,20 +122,34 @@ export function overview() {
     },
     view() {
       const snapshot = host.samples.at(-1);
-      return snapshot && [
-        heading("Overview", null, intervalField()),
-        glances(snapshot, week),
-        h("div.charts", {},
-          chart("Throughput", " a second", (each) => each.throughput_per_second),
-          chart("Queue depth", " waiting", (each) => each.queued_items),
-          chart("Utilization", " % in the busiest agent",
-            (each) => each.agents.reduce((most, agent) => Math.max(most, agent.utilization_percent), 0))),
-        agents(snapshot),
-        h("div.split", {},
-          card("Latest conversations", h("a", { href: "#/conversations" }, "See all"),
-            recent.length ? conversationList(recent) : empty("No conversations yet", "Start one under Conversations, or wait for a trigger.")),
-          card("Tokens by agent", null, costs(week))),
-      ];
+      return (
+        snapshot && [
+          heading("Overview", null, intervalField()),
+          glances(snapshot, week),
+          h(
+            "div.charts",
+            {},
+            chart("Throughput", " a second", (each) => each.throughput_per_second),
+            chart("Queue depth", " waiting", (each) => each.queued_items),
+            chart("Utilization", " % in the busiest agent", (each) =>
+              each.agents.reduce((most, agent) => Math.max(most, agent.utilization_percent), 0),
+            ),
+          ),
+          agents(snapshot),
+          h(
+            "div.split",
+            {},
+            card(
+              "Latest conversations",
+              h("a", { href: "#/conversations" }, "See all"),
+              recent.length
+                ? conversationList(recent)
+                : empty("No conversations yet", "Start one under Conversations, or wait for a trigger."),
+            ),
+            card("Tokens by agent", null, costs(week)),
+          ),
+        ]
+      );
     },
   };
 }

@@ -37,13 +37,29 @@ export function signIn(refused, onToken) {
     else redraw();
   };
   const refusal = refused ? "The host refused this token. It may have made a new one when it last started" : "";
-  return h("main.sign-in", {},
-    h("form.card", { onsubmit },
+  return h(
+    "main.sign-in",
+    {},
+    h(
+      "form.card",
+      { onsubmit },
       h("img", { src: ICON, alt: "" }),
       h("h1", {}, "Sign in to Conatus"),
-      h("p.muted", {}, "Open the address that the host printed when it started, or paste it here. The value of ",
-        h("code", {}, "CONATUS_TOKEN"), " works too."),
+      h(
+        "p.muted",
+        {},
+        "Open the address that the host printed when it started, or paste it here. The value of ",
+        h("code", {}, "CONATUS_TOKEN"),
+        " works too.",
+      ),
       problem(malformed ? "That is not a token: a token has only visible ASCII characters, and no spaces" : refusal),
-      h("label", {}, "Token or address", h("input", { name: "token", type: "password", autocomplete: "off", required: true, autofocus: true })),
-      h("button.primary", {}, "Sign in")));
+      h(
+        "label",
+        {},
+        "Token or address",
+        h("input", { name: "token", type: "password", autocomplete: "off", required: true, autofocus: true }),
+      ),
+      h("button.primary", {}, "Sign in"),
+    ),
+  );
 }

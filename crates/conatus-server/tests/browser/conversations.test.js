@@ -79,7 +79,7 @@ test("markup in messages, arguments, names and results stays text", async (t) =>
 
   await site.api("percepts", { topic: "devices/ping", key: MARKUP });
   await site.go("Overview");
-  await press(page, "1 instance");
+  await press(page.getByRole("row", { name: "device" }), "1 instance");
   await page.getByRole("rowheader", { name: MARKUP }).waitFor();
   assert.equal(await page.locator("main b, main img").count(), 0);
 });
@@ -90,7 +90,10 @@ test("the inbox shows exact arguments, and keeps what is typed as other calls co
   const ask = async (/** @type {string} */ id, /** @type {string} */ message) =>
     (await api(`conversations/${id}/turns`, { agent: "mailer", message })).approvals[0].id;
   const first = await ask("a", "first");
-  const second = await ask("b", '{"account": 9007199254740993, "password": "hunter2", "to": "a\\u202eb\\u200b\\udb40\\udc41"}');
+  const second = await ask(
+    "b",
+    '{"account": 9007199254740993, "password": "hunter2", "to": "a\\u202eb\\u200b\\udb40\\udc41"}',
+  );
   await site.open("Approvals");
   const card = page.getByRole("article").nth(1);
   assert.equal(
@@ -103,9 +106,15 @@ test("the inbox shows exact arguments, and keeps what is typed as other calls co
   await ask("c", "third");
   await sees(page, "by elsewhere");
   await sees(page, '"third"');
-  await page.keyboard.type("ount\n\t\n");
+  await page.keyboard.type("ount");
+  // Enter in a field decides nothing, and Deny is the next stop.
+  for (const key of ["Enter", "Tab", "Enter"]) await page.keyboard.press(key);
   await sees(card, "by on-call: wrong account");
-  assert.deepEqual((await api(`approvals/${second}`)).decision, { verdict: "denied", by: "on-call", reason: "wrong account" });
+  assert.deepEqual((await api(`approvals/${second}`)).decision, {
+    verdict: "denied",
+    by: "on-call",
+    reason: "wrong account",
+  });
 });
 
 test("the page outlives a killed host, and explains the call that was cut off", async (t) => {

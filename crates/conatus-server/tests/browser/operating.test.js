@@ -37,7 +37,10 @@ test("it works under a prefix, with or without the last slash", async (t) => {
     await page.goto(`${origin}${prefix}#token=${TOKEN}`);
     await sees(page, "Healthy");
   }
-  assert.deepEqual(asked.filter((path) => !path.startsWith("/ops/agents")), []);
+  assert.deepEqual(
+    asked.filter((path) => !path.startsWith("/ops/agents")),
+    [],
+  );
 });
 
 test("rows turn amber and red as a queue grows, and the interval is remembered", async (t) => {
@@ -81,7 +84,9 @@ test("tools reload, facts and the map show, and dead letters are retried and dis
   await page.getByRole("alert").waitFor({ state: "detached" });
 
   await site.go("Society");
-  await Promise.all(Array.from({ length: 26 }, (_, index) => api("percepts", { topic: `notes/${index + 10}`, payload: MARKUP })));
+  await Promise.all(
+    Array.from({ length: 26 }, (_, index) => api("percepts", { topic: `notes/${index + 10}`, payload: MARKUP })),
+  );
   await sees(page, "<b>notes</b>");
   await sees(page, MARKUP);
   await press(page, "Next");
@@ -91,7 +96,10 @@ test("tools reload, facts and the map show, and dead letters are retried and dis
 
   await site.go("Map");
   assert.match((await page.locator(".box", { hasText: "POST /hooks/alerts" }).textContent()) ?? "", /wakes ops$/);
-  assert.match((await page.locator(".box", { hasText: "Looks after checkout" }).textContent()) ?? "", /delegates to dba$/);
+  assert.match(
+    (await page.locator(".box", { hasText: "Looks after checkout" }).textContent()) ?? "",
+    /delegates to dba$/,
+  );
 
   await site.go("Dead letters");
   await api("percepts", { topic: "imports/stock" });

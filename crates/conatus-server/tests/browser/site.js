@@ -17,7 +17,10 @@ import { chromium } from "playwright-core";
 export const TOKEN = "browser-tests";
 export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 
-const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
+const browser = await chromium.launch({
+  executablePath: process.env.CHROMIUM,
+  args: ["--disable-gpu", "--disable-quic"],
+});
 after(() => browser.close());
 
 /**
@@ -55,7 +58,9 @@ export async function visit(test, { bare = false, phone = false, expected } = {}
   const data = bare ? [] : [await mkdtemp(join(tmpdir(), "conatus-browser-"))];
   let host = await launch(["127.0.0.1:0", ...data]);
   const { origin } = host;
-  const context = await browser.newContext({ viewport: phone ? { width: 390, height: 800 } : { width: 1280, height: 800 } });
+  const context = await browser.newContext({
+    viewport: phone ? { width: 390, height: 800 } : { width: 1280, height: 800 },
+  });
   context.setDefaultTimeout(60_000);
   /** @type {string[]} */
   const faults = [];
@@ -66,7 +71,10 @@ export async function visit(test, { bare = false, phone = false, expected } = {}
     await context.close();
     await host.kill();
     await Promise.all(data.map((folder) => rm(folder, { recursive: true })));
-    assert.deepEqual(faults.filter((fault) => !expected?.test(fault)), []);
+    assert.deepEqual(
+      faults.filter((fault) => !expected?.test(fault)),
+      [],
+    );
   });
   if (process.env.LIVE_ASSETS) {
     const file = (/** @type {string} */ url) => new URL(`../..${url.slice(url.indexOf("/assets/"))}`, import.meta.url);
@@ -80,7 +88,11 @@ export async function visit(test, { bare = false, phone = false, expected } = {}
    * @returns {Promise<any>}
    */
   async function api(route, body) {
-    const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers: { authorization: `Bearer ${TOKEN}` } };
+    const request = {
+      method: body ? "POST" : "GET",
+      body: JSON.stringify(body),
+      headers: { authorization: `Bearer ${TOKEN}` },
+    };
     const response = await fetch(`${origin}/api/${route}`, request);
     assert.ok(response.ok, `${route}: ${response.status}`);
     return response.json();
@@ -93,7 +105,7 @@ export async function visit(test, { bare = false, phone = false, expected } = {}
     /** Signs in, and goes to a page by its link. @param {string} section */
     async open(section) {
       await page.goto(`${origin}/#token=${TOKEN}`);
-      await page.getByLabel("Refresh every").fill("200");
+      await page.getByLabel("Refresh every").fill("500");
       await this.go(section);
     },
     /** @param {string} section */
