@@ -15,6 +15,20 @@ export function deadLetters() {
   const action = new Action();
   /** The letter whose discarding waits to be confirmed. */
   let doomed = "";
+  /** Without this, a retry that fails again at once would look like a button that does nothing. */
+  let retried = false;
+
+  /**
+   * @param {"POST" | "DELETE"} method
+   * @param {string} route
+   */
+  function act(method, route) {
+    return action.run(async () => {
+      retried = false;
+      await send(method, route);
+      retried = method === "POST";
+    });
+  }
 
   /** @param {string} id */
   function controls(id) {
@@ -23,8 +37,8 @@ export function deadLetters() {
       doomed = which;
       redraw();
     };
-    const retry = () => action.run(() => send("POST", path`dead-letters/${id}/retry`));
-    const discard = () => action.run(() => send("DELETE", path`dead-letters/${id}`));
+    const retry = () => act("POST", path`dead-letters/${id}/retry`);
+    const discard = () => act("DELETE", path`dead-letters/${id}`);
     const asked = doomed === id;
     // One element is both Discard and Keep, so it keeps the focus and a double click discards nothing.
     const toggle = h("button", { type: "button", onclick: doom(asked ? "" : id) }, asked ? "Keep" : "Discard");
@@ -64,6 +78,8 @@ export function deadLetters() {
         pager.controls(),
       ),
       problem(action.error),
+      retried &&
+        h("p.notice", { role: "status" }, "Its agent has it again. If that fails too, it is listed here again."),
       pager.list.items.map(letterCard),
       !pager.list.items.length &&
         h(

@@ -104,9 +104,10 @@ test("tools reload, facts and the map show, and dead letters are retried and dis
   await site.go("Dead letters");
   await api("percepts", { topic: "imports/stock" });
   await sees(page, "the file has no column `<b>sku</b>`");
-  const letter = await page.getByRole("article").elementHandle();
+  const first = await page.getByRole("article").locator("time").getAttribute("datetime");
   await press(page, "Retry");
-  await letter?.waitForElementState("hidden");
+  await sees(page, "Its agent has it again.");
+  await page.getByRole("article").locator(`time:not([datetime="${first}"])`).waitFor();
   await press(page, "Discard");
   await press(page, "Discard for good");
   await sees(page, "No dead letters");
