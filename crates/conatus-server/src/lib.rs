@@ -17,6 +17,8 @@ mod server;
 mod signing;
 mod slack;
 mod token;
+#[cfg(feature = "otel")]
+mod traces;
 mod webhook;
 
 pub use limits::Limits;
@@ -25,4 +27,6 @@ pub use server::{Server, Trigger};
 pub use signing::TriggerError;
 pub use slack::Slack;
 pub use token::{Token, TokenError};
+#[cfg(feature = "otel")]
+pub use traces::Traces;
 pub use webhook::Webhook;

@@ -11,6 +11,7 @@ pages! {
     assistants: "docs/assistants.md",
     events: "docs/events.md",
     kernel: "docs/kernel.md",
+    http: "docs/http.md",
     mcp: "docs/mcp.md",
     models: "docs/models.md",
     protoscript: "docs/protoscript.md",
@@ -18,4 +19,9 @@ pages! {
     storage: "docs/storage.md",
     tools: "docs/tools.md",
     triggers: "docs/triggers.md",
+}
+
+#[cfg(feature = "otel")]
+pages! {
+    observability: "docs/observability.md",
 }

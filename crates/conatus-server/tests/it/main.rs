@@ -12,3 +12,5 @@ mod site;
 mod slack;
 mod streams;
 mod webhooks;
+#[cfg(feature = "otel")]
+mod traces;

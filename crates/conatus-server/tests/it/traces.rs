@@ -1,0 +1,116 @@
+//! Variables belong to a process, so each test starts this program again as the host that is traced.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::HeaderMap;
+use conatus_core::model::{ModelError, Scripted};
+use conatus_core::{Assistant, Decision};
+use conatus_server::Traces;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use parking_lot::Mutex;
+use prost::Message;
+use serde_json::json;
+
+use crate::site::{hosting, ops, restart, restarting};
+
+const CHILD: &str = "CONATUS_TEST_TRACED";
+
+/// Runs a turn that delegates, waits for an approval and goes on, and then a turn that fails.
+#[tokio::test]
+#[ignore = "the other tests of traces run it"]
+async fn traced_host() {
+    let Some(traces) = std::env::var_os(CHILD).and_then(|_| Traces::from_env().unwrap()) else { return };
+    let model = Scripted::new().calls("ask_dba", json!({"request": "marker"})).says("marker");
+    let dba = Assistant::new(restarting()).named("dba").tool(restart());
+    let mut host = hosting(ops(model.replies(ModelError::new("marker"))).delegate(dba));
+    host.service(traces);
+    let host = host.start().await.unwrap();
+    let id = host.create_conversation("ops").await.unwrap();
+    let waiting = host.run_turn(&id, "marker").await.unwrap();
+    host.records().decide(&waiting.approvals[0].id, Decision::approve("test")).await.unwrap();
+    host.run_turn(&id, "marker").await.unwrap().text().unwrap_err();
+    host.stop().await;
+}
+
+/// Whether the host succeeded, and what a collector got from it.
+async fn collect(variables: &[(&str, &str)]) -> (bool, Vec<(HeaderMap, ExportTraceServiceRequest)>) {
+    let exports = Arc::<Mutex<Vec<_>>>::default();
+    let kept = exports.clone();
+    let keep = async move |headers: HeaderMap, body: Bytes| {
+        kept.lock().push((headers, ExportTraceServiceRequest::decode(body).unwrap()));
+    };
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", socket.local_addr().unwrap());
+    tokio::spawn(axum::serve(socket, axum::Router::new().route("/v1/traces", axum::routing::post(keep))).into_future());
+    let mut host = tokio::process::Command::new(std::env::current_exe().unwrap());
+    host.args(["--ignored", "--exact", "traces::traced_host"]).env_clear().env(CHILD, "1");
+    let ran = host.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).envs(variables.iter().copied()).output().await.unwrap();
+    println!("{}", String::from_utf8_lossy(&ran.stdout));
+    (ran.status.success(), std::mem::take(&mut *exports.lock()))
+}
+
+fn outline(spans: &[&Span], parent: &[u8], depth: usize) -> String {
+    let line = |span: &&Span| {
+        let failed = if span.status.as_ref().is_some_and(|status| status.code == 2) { " !" } else { "" };
+        format!("{}{}{failed}\n{}", "  ".repeat(depth), span.name, outline(spans, &span.span_id, depth + 1))
+    };
+    let mut below: Vec<_> = spans.iter().filter(|span| span.parent_span_id == parent).map(line).collect();
+    below.sort();
+    below.concat()
+}
+
+#[tokio::test]
+async fn turns_become_trees_of_spans_without_content() {
+    let (succeeded, exports) =
+        collect(&[("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue"), ("OTEL_SERVICE_NAME", "desk")]).await;
+    assert!(succeeded);
+    assert_eq!(exports[0].0["x-team"], "blue");
+    let scopes = exports.iter().flat_map(|(_, export)| &export.resource_spans).flat_map(|all| &all.scope_spans);
+    let spans: Vec<_> = scopes.flat_map(|scope| &scope.spans).collect();
+    let expected = "\
+invoke_agent ops
+  chat steps
+  execute_tool ask_dba
+    invoke_agent dba
+      chat steps
+      invoke_agent dba
+        chat steps
+        execute_tool restart
+  invoke_agent ops
+    chat steps
+    execute_tool ask_dba
+invoke_agent ops !
+  chat steps !
+";
+    assert_eq!(outline(&spans, &[], 0), expected);
+    let all = format!("{exports:?}");
+    for wanted in ["\"desk\"", "gen_ai.usage.input_tokens", "gen_ai.tool.call.id", "awaiting_approval", "error.type"] {
+        assert!(all.contains(wanted), "{wanted}");
+    }
+    assert!(!all.contains("marker") && !all.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn content_is_exported_on_request_and_redacted() {
+    let all = format!("{:?}", collect(&[("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")]).await);
+    assert!(all.contains("marker") && all.contains("[redacted]") && !all.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn nothing_is_exported_when_the_variables_say_so() {
+    for off in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none"), ("OTEL_TRACES_SAMPLER", "always_off")]
+    {
+        assert!(matches!(collect(&[off]).await, (true, exports) if exports.is_empty()), "{off:?}");
+    }
+    assert!(
+        matches!(collect(&[("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]).await, (false, exports) if exports.is_empty())
+    );
+}
+
+#[test]
+fn without_an_endpoint_there_is_no_exporter() {
+    let is_configured = std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("OTEL_"));
+    assert!(is_configured || Traces::from_env().unwrap().is_none());
+}
