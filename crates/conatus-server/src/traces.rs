@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::metrics::name;
-use crate::redaction::redacted;
 
 /// How many waiting turns are remembered, so that each goes on in its own trace.
 const MOST_PARKED: usize = 10_000;
@@ -127,7 +126,7 @@ struct Turn {
 
 impl Spans {
     fn note(&mut self, summary: &Summary, event: &Event) {
-        let (at, shown) = (SystemTime::from(event.at), self.content.then(|| redacted(event)));
+        let (at, shown) = (SystemTime::from(event.at), self.content.then(|| event.redacted()));
         let (tracer, content) = (self.tracer.clone(), self.content);
         match &shown.as_ref().unwrap_or(event).kind {
             EventKind::TurnStarted { input, .. } => {

@@ -7,6 +7,7 @@ mod calling_tools;
 mod chatting;
 mod checking;
 mod hosting;
+mod killing;
 mod live;
 mod manual;
 mod mock;

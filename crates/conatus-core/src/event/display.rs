@@ -19,6 +19,9 @@ impl Event {
         let mut event = self.clone();
         match &mut event.kind {
             EventKind::MessageAdded { message } => redact_message(message, &[]),
+            EventKind::TurnStarted { input, .. } | EventKind::MessageQueued(input) => {
+                redact_payload(&mut input.message)
+            }
             EventKind::ModelResponseReceived { message, redact: paths, .. } => redact_message(message, paths),
             EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end) => {
                 redact_json(&mut end.result.content);
@@ -41,6 +44,24 @@ fn redact_message(message: &mut Message, paths: &[String]) {
         Part::ToolResult(result) => redact_json(&mut result.content),
         _ => {}
     });
+    *message = Message::new(message.role(), parts);
+}
+
+/// A turn's message holds its percept as one line of JSON.
+fn redact_payload(message: &mut Message) {
+    let redact_line = |line: &str| {
+        // A payload that was cut to fit the model cannot be searched.
+        let is_cut = line.starts_with(r#"{"topic":"#) && serde_json::from_str::<serde::de::IgnoredAny>(line).is_err();
+        let mut line = String::from(if is_cut { "[a payload that was cut off]" } else { line });
+        redact_json(&mut line);
+        line
+    };
+    let mut parts = message.parts().to_vec();
+    for part in &mut parts {
+        if let Part::Text { text } = part {
+            *text = text.split('\n').map(redact_line).collect::<Vec<_>>().join("\n");
+        }
+    }
     *message = Message::new(message.role(), parts);
 }
 

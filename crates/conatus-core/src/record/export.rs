@@ -15,7 +15,7 @@ use crate::store::StoreError;
 /// The largest file that is read.
 const MAX_FILE: u64 = 1 << 30;
 
-/// A conversation with all its events, and those of its specialists. Its JSON is a promise, and is not redacted.
+/// A conversation with all its events, and those of its specialists. Its JSON is a promise.
 ///
 /// ```
 /// # use conatus_core::{Assistant, Export, model::Scripted};
@@ -40,6 +40,9 @@ pub struct Export {
     /// The conversations of its specialists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub delegated: Vec<Export>,
+    /// Whether [redaction](Self::redacted) took anything out. Such an export cannot be imported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
 }
 
 /// An export was not read or stored. Nothing has changed.
@@ -63,7 +66,7 @@ impl Export {
 
     pub(crate) fn empty(id: &str, agent: Option<&str>) -> Self {
         let (events, delegated) = Default::default();
-        Self { version: Self::VERSION, id: id.into(), agent: agent.map(Into::into), events, delegated }
+        Self { version: Self::VERSION, id: id.into(), agent: agent.map(Into::into), events, delegated, redacted: false }
     }
 
     /// Reads the JSON of an export, ours or Agent Kit's.
@@ -103,9 +106,10 @@ impl Export {
     /// A copy in which every event is [redacted](Event::redacted).
     #[must_use]
     pub fn redacted(&self) -> Self {
-        let events = self.events.iter().map(Event::redacted).collect();
-        let delegated = self.delegated.iter().map(Self::redacted).collect();
-        Self { version: self.version, events, delegated, ..Self::empty(&self.id, self.agent.as_deref()) }
+        let events: Vec<_> = self.events.iter().map(Event::redacted).collect();
+        let delegated: Vec<_> = self.delegated.iter().map(Self::redacted).collect();
+        let redacted = self.redacted || events != self.events || delegated.iter().any(|below| below.redacted);
+        Self { version: self.version, events, delegated, redacted, ..Self::empty(&self.id, self.agent.as_deref()) }
     }
 }
 

@@ -51,6 +51,9 @@ impl<'a> Import<'a> {
     fn add(&mut self, export: &'a Export, parent: Option<&str>, root: &Address) -> Result<Machine, ImportError> {
         check_id(&export.id).map_err(ImportError::Invalid)?;
         let invalid = |cause| ImportError::Invalid(format!("the conversation {} is not sound: {cause}", export.id));
+        if export.redacted {
+            return Err(invalid("values were redacted from it, and would be lost: export it without redaction".into()));
+        }
         if !self.ids.insert(&export.id) {
             return Err(invalid("it is given twice".into()));
         }

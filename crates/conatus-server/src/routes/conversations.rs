@@ -35,15 +35,6 @@ pub(super) struct Owner {
     agent: Option<String>,
 }
 
-/// An export that says so if something was taken out of it.
-#[derive(Serialize)]
-pub(super) struct Marked {
-    #[serde(flatten)]
-    export: Export,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    redacted: bool,
-}
-
 pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Summary>>> {
     Ok(Json(api.host.records().conversations(page.after(), page.limit()).await?))
 }
@@ -62,10 +53,9 @@ pub(super) async fn export(
     State(api): State<Api>,
     Path(id): Path<String>,
     Query(redaction): Query<Redaction>,
-) -> ApiResult<Json<Marked>> {
-    let mut export = api.host.records().export(&id).await?.ok_or(TurnError::UnknownConversation)?;
-    let redacted = redaction.export(&mut export);
-    Ok(Json(Marked { export, redacted }))
+) -> ApiResult<Json<Export>> {
+    let export = api.host.records().export(&id).await?.ok_or(TurnError::UnknownConversation)?;
+    Ok(Json(redaction.export(export)))
 }
 
 pub(super) async fn turn(
@@ -153,22 +143,10 @@ fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {
     let not_json = |cause: &dyn std::fmt::Display| ApiError::invalid(format_args!("the body is not JSON: {cause}"));
     let text = str::from_utf8(bytes).map_err(|cause| not_json(&cause))?.trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with('[') {
-        return Ok(vec![parse_export(text)?]);
+        return Ok(vec![Export::parse(text)?]);
     }
     let each: Vec<&RawValue> = serde_json::from_str(text).map_err(|cause| not_json(&cause))?;
-    each.iter().map(|export| parse_export(export.get())).collect()
-}
-
-fn parse_export(json: &str) -> ApiResult<Export> {
-    #[derive(Deserialize)]
-    struct Mark {
-        redacted: bool,
-    }
-    if serde_json::from_str(json).is_ok_and(|Mark { redacted }| redacted) {
-        let message = "values were redacted from this export, and would be lost: export it with `?redact=false`";
-        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "redacted_export", message));
-    }
-    Ok(Export::parse(json)?)
+    each.iter().map(|export| Ok(Export::parse(export.get())?)).collect()
 }
 
 /// The assistant of this name, or with no name the host's only one.

@@ -106,7 +106,7 @@ async fn secrets_leave_only_on_request_and_a_redacted_export_is_not_imported() {
     }
 
     let other = Site::of(ops(restarting()).tool(restart())).await;
-    assert_eq!(other.post("/api/import", redacted.ok()).await.refusal(), (422, "redacted_export"));
+    assert_eq!(other.post("/api/import", redacted.ok()).await.refusal(), (400, "invalid_request"));
     assert_eq!(other.post("/api/import", exact.json.clone()).await.ok(), json!({"ids": ["ops.db"]}));
     assert_eq!(other.get(&format!("{path}?redact=false")).await.json, exact.json);
     assert_eq!(other.get("/api/approvals").await.ok()["items"][0]["arguments"]["password"], "hunter2");

@@ -11,6 +11,6 @@ mod operating;
 mod site;
 mod slack;
 mod streams;
-mod webhooks;
 #[cfg(feature = "otel")]
 mod traces;
+mod webhooks;
