@@ -110,7 +110,7 @@ async fn start(args: &Args, count: usize) -> Result<Vec<AgentRef>> {
 /// Sends round-robin to `active` of the `agents`, which by default is all of them.
 pub(crate) async fn fanout(args: &Args) -> Result {
     args.allow(&["agents", "active", "messages", "scheduler", "struct"])?;
-    let in_struct = args.get("struct", 0)? == 1;
+    let in_struct = args.flag("struct")?;
     let agents = start(args, args.get("agents", 1000)?).await?;
     let active: usize = args.get("active", agents.len())?;
     let active: Vec<_> = agents.iter().step_by((agents.len() / active.max(1)).max(1)).take(active).cloned().collect();

@@ -10,6 +10,7 @@ mod kernel;
 mod measure;
 mod startup;
 mod turn;
+mod webhooks;
 
 use std::process::exit;
 
@@ -31,6 +32,8 @@ async fn run(args: Args) -> Result {
         "startup" => startup::startup(&args).await,
         "stress" => faults::stress(&args).await,
         "crash" => faults::crash(&args).await,
+        "webhooks" => webhooks::run(&args).await,
+        "webhook-host" => webhooks::host(&args).await,
         other => Err(format!("there is no workload `{other}`").into()),
     }
 }

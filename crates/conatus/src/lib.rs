@@ -1,4 +1,11 @@
-//! Conatus is a runtime for agents that keep going.
+//! Conatus is a runtime for agents that keep going. It has three levels, each usable alone:
+//!
+//! 1. A step: [`model::Chat`] asks a model for one reply, and you run the tools.
+//! 2. A turn: an [`Assistant`] runs the model and [tool] loop inside your program.
+//! 3. A society: a [`Host`] runs long-lived [agents](Agent), with triggers, approvals and crash recovery.
+//!
+//! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript` and
+//! `testing` are not. The manual is in the repository's `docs` folder.
 
 #[cfg(doctest)]
 mod manual;

@@ -8,20 +8,18 @@ macro_rules! pages {
 }
 
 pages! {
+    readme: "README.md",
     assistants: "docs/assistants.md",
+    durability: "docs/durability.md",
     events: "docs/events.md",
-    kernel: "docs/kernel.md",
     http: "docs/http.md",
+    kernel: "docs/kernel.md",
     mcp: "docs/mcp.md",
     models: "docs/models.md",
+    observability: "docs/observability.md",
     protoscript: "docs/protoscript.md",
     society: "docs/society.md",
     storage: "docs/storage.md",
     tools: "docs/tools.md",
     triggers: "docs/triggers.md",
-}
-
-#[cfg(feature = "otel")]
-pages! {
-    observability: "docs/observability.md",
 }

@@ -37,6 +37,13 @@ fn the_manuals_examples_make_one_valid_project_that_fits_the_schema() {
 }
 
 #[test]
+fn the_readmes_project_is_valid() {
+    let sandbox = Sandbox::with(&examples("README.md").concat());
+    sandbox.write("restart.sh", "");
+    sandbox.run(&["check"]).exits(0);
+}
+
+#[test]
 fn the_manual_names_every_key_and_every_command() {
     let (schema, page) = (schema(), fs::read_to_string(repository("docs/configuration.md")).unwrap());
     for table in schema["definitions"].as_object().unwrap().values().chain([&schema]) {

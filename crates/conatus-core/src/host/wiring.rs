@@ -67,18 +67,21 @@ impl HostBuilder {
     pub async fn run(self) -> Result<Stopped> {
         let mut signals = Signals::listen()?;
         let host = self.start().await?;
-        tokio::select! {
-            () = signals.next() => {}
-            () = host.stopping() => {}
-        }
-        let stopping = host.stop();
-        tokio::pin!(stopping);
-        let stopped = tokio::select! {
-            stopped = &mut stopping => stopped,
-            () = signals.next() => {
-                host.0.kernel.hurry();
-                stopping.await
+        let signalled = tokio::select! {
+            () = signals.next() => true,
+            () = host.stopping() => false,
+        };
+        let second_signal = async {
+            if !signalled {
+                signals.next().await;
             }
+            signals.next().await;
+            host.0.kernel.hurry();
+            std::future::pending().await
+        };
+        let stopped = tokio::select! {
+            stopped = host.stop() => stopped,
+            never = second_signal => never,
         };
         let failure = host.0.failure.lock().take();
         failure.map_or(Ok(stopped), Err)
