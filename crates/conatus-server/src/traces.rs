@@ -69,6 +69,10 @@ impl Traces {
     }
 }
 
+fn moment(event: &Event) -> SystemTime {
+    event.at.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
 fn variable(name: &str) -> Option<String> {
     Some(std::env::var(name).ok()?.trim().to_ascii_lowercase()).filter(|value| !value.is_empty())
 }
@@ -126,7 +130,7 @@ struct Turn {
 
 impl Spans {
     fn note(&mut self, summary: &Summary, event: &Event) {
-        let (at, shown) = (SystemTime::from(event.at), self.content.then(|| event.redacted()));
+        let (at, shown) = (moment(event), self.content.then(|| event.redacted()));
         let (tracer, content) = (self.tracer.clone(), self.content);
         match &shown.as_ref().unwrap_or(event).kind {
             EventKind::TurnStarted { input, .. } => {
@@ -201,7 +205,7 @@ impl Spans {
         let before = self.parked.remove(&summary.id).map(|span| Context::new().with_remote_span_context(span));
         let above = above.or(before).unwrap_or_default();
         self.turns.entry(summary.id.clone()).or_insert_with(|| {
-            let span = begin(&self.tracer, &above, "invoke_agent", &summary.agent, summary, event.at.into());
+            let span = begin(&self.tracer, &above, "invoke_agent", &summary.agent, summary, moment(event));
             span.span().set_attribute(KeyValue::new("conatus.turn", i64::from(event.turn)));
             let (request, calls, delegations) = Default::default();
             Turn { span, parent: summary.parent.clone(), request, calls, delegations }

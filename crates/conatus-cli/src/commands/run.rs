@@ -6,7 +6,7 @@ use std::time::Duration;
 use conatus::StopReason;
 use conatus::event::{Event, EventKind};
 use conatus::protoscript::Scripts;
-use conatus::server::Server;
+use conatus::server::{Server, Traces};
 
 use crate::args::Run;
 use crate::data::{Access, Data, Owned};
@@ -24,6 +24,7 @@ const LOGGED: usize = 2000;
 pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Signals) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     let data = Data::of(&setup.path, setup.data.as_deref())?;
+    let traces = Traces::from_env().map_err(Failure::usage)?;
     let prepare = async {
         let (host, toolset, triggers) = project.host().await?;
         let owned = own(&data).await?;
@@ -52,6 +53,9 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
         );
     }
     host.store(owned.store.clone()).sink(log).service(listener);
+    if let Some(traces) = traces {
+        host.service(traces);
+    }
     let host = host.start().await?;
     let serve = async {
         let _posted = data.post(url, &token)?;

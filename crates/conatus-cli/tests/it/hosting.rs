@@ -176,3 +176,13 @@ fn slack_is_reached_with_its_token_and_unsigned_events_are_refused() {
     assert_eq!(host.post_with("/slack/events", &[], "{}").0, 401);
     eventually(|| slack.requests().into_iter().find(|(head, _)| head.contains("Bearer xapp-1")));
 }
+
+#[test]
+fn traces_go_where_the_standard_variable_says() {
+    let collector = Mock::new(&[&response(200, &json!({}))]);
+    let sandbox = Sandbox::with(OPS).variable("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.trim_end_matches("/v1"));
+    let mut host = sandbox.host(&[]);
+    sandbox.run(&["chat", "-m", "Hi"]).exits(0);
+    assert_eq!(host.process.stop(Signal::TERM), Some(0));
+    has(&collector.requests()[0].0, &["POST /v1/traces"]);
+}

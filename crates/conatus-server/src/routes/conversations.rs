@@ -6,7 +6,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use conatus_core::model::Message;
 use conatus_core::{Assistant, Export, Host, Page, Refused, Summary, TurnError, TurnResult};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
