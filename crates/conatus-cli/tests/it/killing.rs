@@ -73,7 +73,8 @@ struct Client {
 
 impl Client {
     fn of(host: &Host) -> Self {
-        rustls::crypto::ring::default_provider().install_default().ok();
+        #[allow(deprecated, reason = "the library uses ring, which builds with only a C compiler")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         Self { http, url: host.url.clone(), token: host.token.clone() }
     }
