@@ -107,7 +107,8 @@ struct Search {
 impl Evidence {
     fn load(data: &Path) -> Result<Self> {
         let services = fs::read_to_string(data.join("services.json"))?;
-        let services = serde_json::from_str(services.trim_start_matches('\u{feff}'))?;
+        let services = serde_json::from_str(services.trim_start_matches('\u{feff}'))
+            .map_err(|cause| Error::msg(format!("services.json: {cause}")))?;
         let mut runbooks = BTreeMap::new();
         for entry in fs::read_dir(data.join("runbooks"))? {
             let entry = entry?;
@@ -129,7 +130,8 @@ impl Evidence {
     }
 
     fn service(&self, name: &str) -> Answer<&Service> {
-        self.services.get(&name.to_lowercase()).ok_or_else(|| {
+        let found = self.services.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, service)| service).ok_or_else(|| {
             ToolError::invalid(format!("there is no service {name:?}; there are {}", cite(self.services.keys())))
         })
     }
