@@ -1,7 +1,8 @@
 //! `log`: the list of conversations, and the story of one.
 
 use conatus::event::{Event, EventKind};
-use conatus::{Records, Summary};
+use conatus::model::Usage;
+use conatus::{ConversationState, Records, Summary};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use serde_json::json;
@@ -34,9 +35,15 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
         reader.read(&records, 0, &mut keep).await?;
         return print_json(&json!({"conversation": summary, "events": events}));
     }
-    let mut show = |event: &Event, depth: usize| match output.json {
-        true => print(serde_json::to_string(&event.redacted())?),
-        false => print(format!("{}  {}{}", local_time(event.at), "│ ".repeat(depth), story::tell(event, SHOWN))),
+    let mut shown = Usage::default();
+    let mut show = |event: &Event, depth: usize| {
+        if let EventKind::ModelResponseReceived { usage, .. } = event.kind {
+            shown += usage;
+        }
+        match output.json {
+            true => print(serde_json::to_string(&event.redacted())?),
+            false => print(format!("{}  {}{}", local_time(event.at), "│ ".repeat(depth), story::tell(event, SHOWN))),
+        }
     };
     reader.read(&records, 0, &mut show).await?;
     if follow {
@@ -46,6 +53,8 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
         }
     }
     let Summary { id, agent, state, turns, usage, .. } = summary;
+    // The summary lacks work under way, and the events lack what retention has removed.
+    let usage = std::cmp::max_by_key(usage, shown, |usage| usage.total());
     let (state, turns) = (story::name_of(&state), count(turns as usize, "turn"));
     print(format!("\n{id} with {agent}: {state}, {turns}, {}", story::tokens(usage)))
 }
@@ -77,7 +86,9 @@ fn list(conversations: &[Summary], data: &Data, as_json: bool) -> Result {
         return Ok(());
     }
     let row = |Summary { id, agent, title, state, updated_at, turns, usage, .. }: &Summary| {
-        let (turns, tokens, state) = (turns.to_string(), usage.total().to_string(), story::name_of(state));
+        // A summary counts the turns that have ended.
+        let more = if *state == ConversationState::Idle { "" } else { "+" };
+        let (turns, tokens, state) = (turns.to_string(), format!("{}{more}", usage.total()), story::name_of(state));
         [id.clone(), one_line(agent, 64), local_time(*updated_at), state, turns, tokens, one_line(title, 60)]
     };
     print_table(

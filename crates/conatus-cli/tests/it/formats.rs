@@ -23,6 +23,7 @@ fn format_1_keeps_its_record_and_goes_on_from_a_specialists_approval() {
     has(&sandbox.run(&["log", "finished"]).exits(0).out, &["echo hello", "Echo: hello"]);
     assert_eq!(sandbox.json(&["dead-letters"])["items"][0]["percept"]["payload"], "break");
 
+    has(&sandbox.run(&["log", "waiting"]).exits(0).out, &["awaiting_approval, 1 turn, 301 tokens in, 39 out"]);
     let approval = sandbox.pending();
     assert_eq!((&approval["agent"], &approval["arguments"]), (&json!("dba"), &json!({"service": "db"})));
     sandbox.run(&["approvals", "approve", text(&approval["id"])]).exits(0);
