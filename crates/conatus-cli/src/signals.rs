@@ -17,20 +17,30 @@ pub(crate) enum Signal {
 
 /// Keeps the signals that arrive from the moment it is made.
 #[cfg(unix)]
-pub(crate) struct Signals(Listener, Listener);
+pub(crate) struct Signals(Listener, Listener, Option<Listener>);
 #[cfg(windows)]
 pub(crate) struct Signals(CtrlC, CtrlBreak);
 
 impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
         #[cfg(unix)]
-        return Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?));
+        {
+            // A closed terminal ends the command. Under `nohup` there is none, and hangups stay ignored.
+            let hangup =
+                io::IsTerminal::is_terminal(&io::stderr()).then(|| signal(SignalKind::hangup())).transpose()?;
+            Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hangup))
+        }
         #[cfg(windows)]
-        return Ok(Self(ctrl_c()?, ctrl_break()?));
+        Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
     pub(crate) async fn next(&mut self) -> Signal {
+        #[cfg(unix)]
+        let hangup = async { self.2.as_mut()?.recv().await };
+        #[cfg(windows)]
+        let hangup = async { None::<()> };
         tokio::select! {
+            Some(()) = hangup => Signal::Terminate,
             _ = self.0.recv() => Signal::Interrupt,
             _ = self.1.recv() => Signal::Terminate,
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
-use conatus_core::{Error, Host, Result, Service};
+use conatus_core::{Cancel, Error, Host, Result, Service};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -38,6 +38,7 @@ pub struct Listener {
     address: SocketAddr,
     socket: Option<std::net::TcpListener>,
     serving: Option<JoinHandle<()>>,
+    closing: Cancel,
 }
 
 impl Listener {
@@ -47,7 +48,7 @@ impl Listener {
         // The standard library's queue of 128 would drop a burst of webhooks.
         #[cfg(target_os = "linux")]
         rustix::net::listen(&socket, 4096)?;
-        Ok(Self { server, address: socket.local_addr()?, socket: Some(socket), serving: None })
+        Ok(Self { server, address: socket.local_addr()?, socket: Some(socket), serving: None, closing: Cancel::new() })
     }
 
     /// The address that it is bound to, with the real port if 0 was asked for.
@@ -71,15 +72,19 @@ impl Listener {
 }
 
 impl Service for Listener {
+    /// It serves through the drain, so that callers get the results of the turns that finish in it.
+    const SUPPORTS_AGENTS: bool = true;
+
     async fn start(&mut self, host: &Host) -> Result {
         let socket =
             TcpListener::from_std(self.socket.take().ok_or_else(|| Error::msg("it has been started before"))?)?;
         let (router, limits) = (self.server.clone().router(host), self.server.limits.clone());
-        self.serving = Some(tokio::spawn(accept(socket, router, limits, host.clone())));
+        self.serving = Some(tokio::spawn(accept(socket, router, limits, self.closing.clone())));
         Ok(())
     }
 
     async fn stop(&mut self) -> Result {
+        self.closing.cancel();
         match self.serving.take() {
             Some(serving) => Ok(serving.await?),
             None => Ok(()),
@@ -87,7 +92,7 @@ impl Service for Listener {
     }
 }
 
-async fn accept(socket: TcpListener, router: Router, limits: Limits, host: Host) {
+async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Cancel) {
     let busy = Router::new().fallback(async || {
         let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too many connections are open");
         ([(header::CONNECTION, "close")], error)
@@ -97,15 +102,15 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, host: Host)
         let has_room = served.len() < limits.connections;
         let accepted = tokio::select! {
             biased;
-            () = host.stopping() => break,
+            _ = closing.cancelled() => break,
             Some(_) = served.join_next() => continue,
             Some(_) = turned_away.join_next() => continue,
             accepted = socket.accept(), if has_room || turned_away.len() < TURNED_AWAY => accepted,
         };
         match accepted {
-            Ok((stream, _)) if has_room => _ = served.spawn(serve(stream, router.clone(), &limits, host.clone())),
+            Ok((stream, _)) if has_room => _ = served.spawn(serve(stream, router.clone(), &limits, closing.clone())),
             Ok((stream, _)) => {
-                let refusing = serve(stream, busy.clone(), &limits, host.clone());
+                let refusing = serve(stream, busy.clone(), &limits, closing.clone());
                 turned_away.spawn(timeout(Duration::from_secs(2), refusing));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -121,7 +126,7 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, host: Host)
     turned_away.shutdown().await;
 }
 
-fn serve(stream: TcpStream, router: Router, limits: &Limits, host: Host) -> impl Future<Output = ()> + use<> {
+fn serve(stream: TcpStream, router: Router, limits: &Limits, closing: Cancel) -> impl Future<Output = ()> + use<> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(limits.header_time).max_header_size(HEADER_BYTES);
     stream.set_nodelay(true).ok();
@@ -132,7 +137,7 @@ fn serve(stream: TcpStream, router: Router, limits: &Limits, host: Host) -> impl
             let mut connection = pin!(connection);
             tokio::select! {
                 _ = &mut connection => {}
-                () = host.stopping() => {
+                _ = closing.cancelled() => {
                     connection.as_mut().graceful_shutdown();
                     return drop(connection.await);
                 }

@@ -116,10 +116,10 @@ async fn call_one(toolbox: &Toolbox, name: &str, arguments: &str, approve: bool)
 
 /// Answers each line of standard input with one line, whatever became of the call.
 async fn call_each(toolbox: &Toolbox, approve: bool) -> Result {
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    while let Some(line) = lines.next_line().await? {
-        let line = line.trim_start_matches('\u{feff}').trim();
-        let result = match serde_json::from_str(line) {
+    let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
+    while let Some(line) = lines.next_segment().await? {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let result = match serde_json::from_slice(line) {
             _ if line.is_empty() => continue,
             Ok(Line { tool, arguments }) => {
                 call(toolbox, &tool, &arguments.unwrap_or_else(|| json!({})), approve).await

@@ -35,7 +35,9 @@ impl Toolset {
     }
 
     async fn add_scripts(&mut self, name: &str, manifest: &Path) -> Result {
-        self.scripts.push(Loader::new().publish(manifest, &self.tools, name).await.map_err(Failure::usage)?);
+        let failure =
+            |error: conatus::protoscript::LoadError| Failure::usage(error.to_string().trim_start_matches("error: "));
+        self.scripts.push(Loader::new().publish(manifest, &self.tools, name).await.map_err(failure)?);
         Ok(())
     }
 
@@ -62,6 +64,15 @@ impl Project {
         self.program_tools(report);
         self.clients(report);
         let mut names: Vec<_> = self.file.tools.keys().cloned().collect();
+        // Lists of tools ignore case, so they could not tell such a pair apart.
+        let mut seen = std::collections::HashSet::new();
+        for name in names.iter().filter(|name| !seen.insert(name.to_lowercase())) {
+            report.error(
+                &["tools", name.as_str()],
+                format!("another tool is called `{name}` too"),
+                "rename one of them",
+            );
+        }
         for (group, scripts) in &self.file.scripts {
             let at = ["scripts", group.as_str(), "manifest"];
             let Some(manifest) = scripts.manifest.as_ref().map(|manifest| self.folder().join(manifest)) else {

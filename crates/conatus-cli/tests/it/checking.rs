@@ -137,3 +137,9 @@ fn a_trigger_that_wakes_nobody_is_pointed_out() {
         Sandbox::with(&format!("{MODEL}[agents.a]\non = [\"schedule/dialy\"]\n[schedules.daily]\nevery = \"1d\""));
     sandbox.run(&["check"]).exits(0).tells(&["wakes no agent", "schedule/daily"]);
 }
+
+#[test]
+fn tools_whose_names_differ_only_in_case_are_refused() {
+    let sandbox = Sandbox::with(&format!("{OPS}\n[tools.Echo]\ncommand = [\"cat\"]\n"));
+    sandbox.run(&["check"]).exits(2).tells(&["another tool is called"]);
+}

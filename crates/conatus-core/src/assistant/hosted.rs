@@ -97,9 +97,11 @@ impl Agent for Instance {
         let is_asked = own_topic == Some(ASK);
         match self.converse(percept, own_topic, cx).await {
             Ok(result) if is_asked => cx.reply(result),
-            Err(TurnError::BacklogFull) if is_asked => cx.reply(None::<TurnResult>),
             // The model has had its retries, so the kernel adds none.
-            Ok(Some(TurnResult { stop_reason: StopReason::Failed, error, .. })) if own_topic != Some(WAKE) => {
+            Ok(Some(
+                TurnResult { stop_reason: StopReason::Failed, error, .. }
+                | TurnResult { stop_reason: StopReason::Budget, rounds: 0, error, .. },
+            )) if own_topic != Some(WAKE) => {
                 return Err(Error::msg(error.unwrap_or_default()).permanent());
             }
             Ok(Some(TurnResult { stop_reason: StopReason::Cancelled, .. })) if cx.cancellation().reason().is_some() => {
@@ -123,6 +125,8 @@ impl Instance {
         let delivery = cx.item_id().to_owned();
         let conversation = self.kept.take().map_or_else(|| self.hosted.open(cx.address(), &delivery), Ok)?;
         let (cancel, is_keyed) = (cx.cancellation(), cx.address().key().is_some());
+        // Kept through an error too, with any result that the store has yet to take.
+        self.kept = is_keyed.then(|| conversation.clone());
         let memo = Mutex::new(cx.memo());
         let progress = |batch: &mut Batch| memo.lock().note_progress(batch);
         let mut driver = Driver::open(&conversation, Some(Handler { cancel, progress: &progress })).await?;

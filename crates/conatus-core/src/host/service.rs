@@ -9,6 +9,7 @@ use crate::{BoxFuture, Error, Host, Result};
 /// Something that runs beside the agents, such as an HTTP server.
 pub trait Service: Send + 'static {
     /// Whether agents depend on it, as on a server of tools. It then starts before them, and stops after the drain.
+    /// Its `start` must not wait for an agent.
     const SUPPORTS_AGENTS: bool = false;
 
     /// Starts it, and returns once it is ready. An error undoes the whole start.

@@ -39,12 +39,14 @@ impl HostBuilder {
         roster.attach(&host);
         let starting = async {
             let mut started = host.0.started.lock().await;
+            // Before any service, which may deliver: the inbox must be read before it is written.
+            let suspects = host.0.kernel.recover().await?;
             for mut service in early {
                 service.start(&host).await.map_err(StartError::Service)?;
                 started.services.push(service);
             }
             host.resume_turns().await?;
-            host.0.kernel.start().await?;
+            host.0.kernel.start(suspects);
             for (engine, runner) in runners {
                 started.runners.extend(host.feed(engine).map(|feed| feed.start(runner)));
             }

@@ -120,12 +120,12 @@ impl Kernel {
         once: Option<(String, Duration)>,
     ) -> Result<Delivery, DeliverError> {
         let (mut post, count) = (Post::new(self), recipients.len());
-        if let Some((id, window)) = once {
-            let seen = self.records.store().get(SEEN, &id).await?;
+        if let Some((id, window)) = &once {
+            let seen = self.records.store().get(SEEN, id).await?;
             if seen.as_deref().map(decode::<Timestamp>).transpose()? > Some(self.records.clock().now()) {
                 return Ok(self.duplicate());
             }
-            post.batch.expect(SEEN, &id, seen).put(SEEN, id, encode(&self.records.clock().after(window))?);
+            post.batch.expect(SEEN, id, seen).put(SEEN, id, encode(&self.records.clock().after(*window))?);
         }
         let mut origin = Origin::Outside;
         for Recipient { instance, percept, engine, reply } in recipients {
@@ -137,9 +137,12 @@ impl Kernel {
         if count == 0 {
             return Ok(Delivery::Stored(0));
         }
-        match post.commit().await {
-            Err(StoreError::Conflict) => Ok(self.duplicate()),
-            other => Ok(other.map(|()| Delivery::Stored(count))?),
+        match (post.commit().await, once) {
+            // Without a row, the conflict was with the removal of an expired one, and the sender must try again.
+            (Err(StoreError::Conflict), Some((id, _))) if self.records.store().get(SEEN, &id).await?.is_some() => {
+                Ok(self.duplicate())
+            }
+            (other, _) => Ok(other.map(|()| Delivery::Stored(count))?),
         }
     }
 

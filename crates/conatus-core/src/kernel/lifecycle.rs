@@ -8,7 +8,6 @@ use tokio::time::timeout;
 
 use super::{Kernel, Phase, Registered};
 use crate::CancelReason;
-use crate::store::StoreError;
 
 /// What was left when a host stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,8 +20,8 @@ pub struct Stopped {
 }
 
 impl Kernel {
-    pub(crate) async fn start(self: &Arc<Self>) -> Result<(), StoreError> {
-        let suspects = self.recover().await?;
+    /// Lets the work that [`recover`](Self::recover) has queued begin.
+    pub(crate) fn start(self: &Arc<Self>, suspects: Vec<super::recovery::Suspect>) {
         let kernel = self.clone();
         let timers = async move {
             kernel.try_suspects(suspects).await;
@@ -31,7 +30,6 @@ impl Kernel {
         let spawn = &self.runtime;
         *self.chores.lock() =
             vec![spawn.spawn(timers), spawn.spawn(self.clone().tidy()), spawn.spawn(self.clone().ring_alarms())];
-        Ok(())
     }
 
     /// Takes no more from outside, finishes what it can within `limit`, and cancels the rest.

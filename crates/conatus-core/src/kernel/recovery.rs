@@ -18,7 +18,7 @@ use crate::store::{Batch, Scan, StoreError, decode, encode};
 const MOST_CRASHES: u32 = 5;
 
 /// A percept that was running in a crash and had recorded nothing. Its instance is held until its trial.
-pub(super) struct Suspect {
+pub(crate) struct Suspect {
     instance: Arc<Instance>,
     cleared: oneshot::Receiver<()>,
     suspected: u32,
@@ -26,7 +26,7 @@ pub(super) struct Suspect {
 
 impl Kernel {
     /// Queues everything that the inbox holds. Nothing starts until [`try_suspects`](Self::try_suspects) opens the gate.
-    pub(super) async fn recover(self: &Arc<Self>) -> Result<Vec<Suspect>, StoreError> {
+    pub(crate) async fn recover(self: &Arc<Self>) -> Result<Vec<Suspect>, StoreError> {
         let mut runs = self.judge_runs().await?;
         *self.inbox.gate.lock() = Some(Vec::new());
         let (mut after, mut recovered) = (None, Vec::new());
@@ -125,10 +125,13 @@ impl Kernel {
 
     /// Runs each suspect alone until it records something or ends, and then lets all stored work start.
     pub(super) async fn try_suspects(self: &Arc<Self>, suspects: Vec<Suspect>) {
+        // Together they hold the others up for about two seconds, unless there are thousands.
+        let share = Duration::from_secs(1) / u32::try_from(suspects.len()).unwrap_or(u32::MAX).max(1);
+        let share = share.clamp(Duration::from_micros(500), Duration::from_millis(125));
         for Suspect { instance, cleared, suspected } in suspects {
             self.wake(instance);
             // A slow but harmless one holds the others up briefly. A guilty one gets longer after each crash.
-            tokio::time::timeout(Duration::from_millis(125) * (1 << suspected.min(13)), cleared).await.ok();
+            tokio::time::timeout(share * (1 << suspected.min(20)), cleared).await.ok();
         }
         let waiting = self.inbox.gate.lock().take();
         waiting.into_iter().flatten().for_each(|instance| self.wake(instance));

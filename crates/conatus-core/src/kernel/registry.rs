@@ -67,7 +67,9 @@ pub(crate) struct Registered {
 impl Registered {
     pub(super) fn new(definition: Definition) -> Self {
         let preempts = |set: &Policies| set.preemption.is_some();
-        let preemptive = preempts(&definition.policies) || definition.attachments.iter().any(|(_, set)| preempts(set));
+        // A turn that gave way would be cancelled for good, so assistants are not preempted.
+        let preemptive = definition.conversational.is_none()
+            && (preempts(&definition.policies) || definition.attachments.iter().any(|(_, set)| preempts(set)));
         Self {
             preemptive,
             plain: definition.policies.backpressure.is_none() && definition.policies.admission.is_none(),

@@ -1,12 +1,14 @@
 //! Moving stored timers into the inbox when they fall due.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::inbox::Post;
 use super::outcome::STALL;
-use super::{DIRECT, Kernel};
-use crate::policy::{Policies, Pressure};
+use super::{DIRECT, Instance, Kernel};
+use crate::Address;
+use crate::policy::Pressure;
 use crate::record::inbox::Letter;
 use crate::record::{TIMERS, Timer};
 use crate::store::{Scan, StoreError};
@@ -30,38 +32,65 @@ impl Kernel {
 
     /// Returns how long it is until the next one.
     async fn fire_due_timers(self: &Arc<Self>) -> Result<Option<Duration>, StoreError> {
-        let page = self.records.page::<Timer>(TIMERS, Scan::page(None, PAGE)).await?;
-        let (mut post, mut woken) = (Post::new(self), Vec::new());
-        let mut wait = page.next.map(|_| Duration::ZERO);
-        for (key, timer) in page.items {
-            let agent = self.agent(timer.to.agent()).map(|agent| &agent.definition);
-            let left = self.records.clock().until(timer.due);
-            let full = self.pressure(agent.map_or(&Policies::new(), |agent| &agent.policies), true) != Pressure::Normal;
-            if !left.is_zero() || (full && timer.percept.is_some()) {
-                wait = Some(if left.is_zero() { STALL } else { left });
-                break;
-            }
-            post.batch.delete(TIMERS, key);
-            let conversational = agent.and_then(|agent| agent.conversational.as_ref());
-            let Some(percept) = timer.percept.or_else(|| conversational.map(|agent| agent.wake())) else {
-                woken.extend(self.instance(timer.to.agent(), timer.to.key()));
-                continue;
-            };
-            // An assistant knows an item by its id, and would take the same one for a repeat.
-            let resumes = timer.retries.filter(|_| conversational.is_none());
-            match self.reserve_anyway(&timer.to) {
-                Ok(place) => post.add(place, |to, batch| self.write_letter(to, percept, DIRECT, resumes, batch))?,
-                Err(reason) => {
-                    let id = resumes.unwrap_or_else(|| self.records.new_id());
-                    self.undeliverable(Letter { id, to: timer.to, engine: None, percept }, &reason, &mut post.batch)?;
+        // The addresses whose timers wait for room. Later ones to them wait too, to keep their order.
+        let (mut held, mut after) = (HashSet::new(), None);
+        loop {
+            let page = self.records.page::<Timer>(TIMERS, Scan::page(after.as_deref(), PAGE)).await?;
+            let (mut post, mut woken, mut next) = (Post::new(self), Vec::new(), None);
+            for (key, timer) in page.items {
+                let left = self.records.clock().until(timer.due);
+                if !left.is_zero() {
+                    next = Some(left);
+                    break;
                 }
+                if timer.percept.is_some() && (held.contains(&timer.to) || !self.has_room_for(&timer.to)) {
+                    held.insert(timer.to);
+                    continue;
+                }
+                post.batch.delete(TIMERS, key);
+                woken.extend(self.fire(timer, &mut post)?);
+            }
+            let fired = !post.batch.writes.is_empty();
+            if fired {
+                post.commit().await?;
+            }
+            woken.into_iter().for_each(|instance| self.wake(instance));
+            match (next, page.next) {
+                // From the beginning again, since timers may have been set ahead of this page meanwhile.
+                (None, Some(_)) if fired => return Ok(Some(Duration::ZERO)),
+                (None, Some(last)) => after = Some(last),
+                _ if held.is_empty() => return Ok(next),
+                _ => return Ok(Some(next.map_or(STALL, |left| left.min(STALL)))),
             }
         }
-        if !post.batch.writes.is_empty() {
-            post.commit().await?;
+    }
+
+    fn has_room_for(&self, to: &Address) -> bool {
+        self.agent(to.agent()).is_none_or(|agent| self.pressure(&agent.definition.policies, true) == Pressure::Normal)
+    }
+
+    /// Adds what a timer does to `post`, or returns the plain agent that it wakes.
+    fn fire(&self, timer: Timer, post: &mut Post) -> Result<Option<Arc<Instance>>, StoreError> {
+        let agent = self.agent(timer.to.agent()).map(|agent| &agent.definition);
+        if agent.is_none() && timer.percept.is_none() && !timer.to.agent().is_empty() {
+            // Its agent may be back at a later start, and its work would otherwise wait for ever.
+            let due = self.records.clock().after(Duration::from_secs(60));
+            return Timer { due, ..timer }.set(&self.records.new_id(), &mut post.batch).map(|()| None);
         }
-        woken.into_iter().for_each(|instance| self.wake(instance));
-        Ok(wait)
+        let conversational = agent.and_then(|agent| agent.conversational.as_ref());
+        let Some(percept) = timer.percept.or_else(|| conversational.map(|agent| agent.wake())) else {
+            return Ok(self.instance(timer.to.agent(), timer.to.key()).ok());
+        };
+        // An assistant knows an item by its id, and would take the same one for a repeat.
+        let resumes = timer.retries.filter(|_| conversational.is_none());
+        match self.reserve_anyway(&timer.to) {
+            Ok(place) => post.add(place, |to, batch| self.write_letter(to, percept, DIRECT, resumes, batch))?,
+            Err(reason) => {
+                let id = resumes.unwrap_or_else(|| self.records.new_id());
+                self.undeliverable(Letter { id, to: timer.to, engine: None, percept }, &reason, &mut post.batch)?;
+            }
+        }
+        Ok(None)
     }
 
     /// Forgets old delivery ids, once an hour.

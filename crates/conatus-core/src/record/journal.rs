@@ -42,6 +42,8 @@ pub(crate) struct Journal {
     pub(crate) charges: Vec<Charge>,
     /// Commits that have not resolved, with the events to publish once they have.
     in_flight: VecDeque<(Commit, Vec<Event>)>,
+    /// Replies and results that a failed commit held. They have happened, so the next writer records them again.
+    unsaved: Vec<Event>,
 }
 
 impl Journal {
@@ -63,6 +65,7 @@ impl Journal {
             rows: Batch::default(),
             charges: Vec::new(),
             in_flight: VecDeque::new(),
+            unsaved: Vec::new(),
         }
     }
 
@@ -85,6 +88,11 @@ impl Journal {
         self.stored = summary.as_ref().map(|summary| summary.state);
         self.parked = self.stored == Some(ConversationState::AwaitingApproval);
         (self.summary, self.loaded) = (summary, true);
+        for event in take(&mut self.unsaved) {
+            if event.sequence == self.machine.sequence + 1 {
+                self.record(event.kind)?;
+            }
+        }
         Ok(())
     }
 
@@ -165,7 +173,14 @@ impl Journal {
 
     async fn settle(&mut self) -> Result<(), StoreError> {
         while let Some((commit, _)) = self.in_flight.front_mut() {
-            commit.await.inspect_err(|_| self.unload())?;
+            if let Err(error) = commit.await {
+                let events = self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events);
+                self.unload();
+                if matches!(error, StoreError::Failed(_)) {
+                    self.unsaved = events.take_while(|event| has_happened(&event.kind)).collect();
+                }
+                return Err(error);
+            }
             for event in self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events) {
                 self.sinks.record(&event);
                 self.records.0.feeds.event(&self.root, self.summary.as_ref(), event);
@@ -270,6 +285,10 @@ pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: 
 /// Adds to `batch` a timer that has a host go on with a conversation.
 pub(crate) fn wake(agent: &str, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
     Timer { due: Timestamp::UNIX_EPOCH, to: Address::keyed(agent, id), percept: None, retries: None }.set(id, batch)
+}
+
+fn has_happened(kind: &EventKind) -> bool {
+    matches!(kind, EventKind::ModelResponseReceived { .. }) || kind.call_end().is_some()
 }
 
 fn has_dependents(kind: &EventKind) -> bool {

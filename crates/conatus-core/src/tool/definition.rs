@@ -254,7 +254,7 @@ impl Tool {
 
     /// Names a credential that the tool holds. It is removed from every result and error before anyone sees them.
     pub fn conceal(self, secret: impl Into<String>) -> Self {
-        self.edit(|tool| tool.concealed.extend(Some(secret.into()).filter(|secret| !secret.is_empty())))
+        self.edit(|tool| tool.concealed.extend(super::redact::spellings(secret.into())))
     }
 
     /// Attaches a fact for catalogs and events, such as the file that a script came from.

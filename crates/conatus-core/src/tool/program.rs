@@ -118,7 +118,12 @@ impl Program {
         // What a program leaves running on purpose, such as a service that it restarted, is not ours to end.
         group.0 = None;
         if status.success() {
-            return Ok(parse(&String::from_utf8_lossy(&stdout)));
+            let mut printed = String::from_utf8_lossy(&stdout).into_owned();
+            // A secret that is itself JSON could not be found once it was parsed.
+            let structured: Vec<_> =
+                self.secrets.iter().filter(|secret| secret.starts_with(['{', '['])).cloned().collect();
+            redact::conceal_in(&mut printed, &structured);
+            return Ok(parse(&printed));
         }
         let mut said =
             String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { &stdout } else { &stderr }).into_owned();
@@ -188,8 +193,18 @@ fn parse(output: &str) -> Value {
     let text = output.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     match serde_json::from_str::<Value>(text) {
         Ok(Value::Number(number)) if number.to_string() != text.trim() => text.into(),
-        Ok(value) => value,
-        Err(_) => text.into(),
+        Ok(value) if !is_rounded(&value) => value,
+        _ => text.into(),
+    }
+}
+
+/// Whether it holds a number too large to have been read exactly.
+fn is_rounded(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(|float| float.abs() >= 2_f64.powi(53)),
+        Value::Array(items) => items.iter().any(is_rounded),
+        Value::Object(fields) => fields.values().any(is_rounded),
+        _ => false,
     }
 }
 

@@ -235,3 +235,16 @@ pub(super) fn conceal_in(text: &mut String, secrets: &[String]) {
         }
     }
 }
+
+/// The forms in which a credential may be printed, longest ahead: itself, the secrets within it if it is JSON, and each
+/// of those as JSON escapes it.
+pub(super) fn spellings(secret: String) -> Vec<String> {
+    let mut forms = serde_json::from_str::<Value>(&secret).map(|json| secrets_in(&json, &[])).unwrap_or_default();
+    forms.push(secret);
+    let quoted: Vec<_> = forms.iter().map(|form| Value::from(form.as_str()).to_string()).collect();
+    forms.extend(quoted.iter().map(|text| text[1..text.len() - 1].to_owned()));
+    forms.retain(|form| !form.is_empty());
+    forms.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+    forms.dedup();
+    forms
+}

@@ -93,6 +93,25 @@ async fn the_environment_is_minimal_and_secrets_do_not_come_back() {
 }
 
 #[tokio::test]
+async fn a_secret_that_is_json_or_has_several_lines_does_not_come_back_either() {
+    let account = r#"{"type": "account", "private_key": "hunter2"}"#;
+    for (secret, script) in [
+        (account, r#"printf %s "$KEY""#),
+        (account, r#"printf '{"said": "hunter2"}'"#),
+        ("BEGIN\nhunter2\nEND", r#"printf %s 'as JSON: BEGIN\nhunter2\nEND'"#),
+    ] {
+        let printed = call(sh(script).secret("KEY", secret), json!({})).await.unwrap().to_string();
+        assert!(printed.contains("[redacted]") && !printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn output_with_a_number_that_would_be_rounded_stays_text() {
+    let output = r#"{"id":12345678901234567890123}"#;
+    assert_eq!(call(sh(&format!("echo '{output}'")), json!({})).await.unwrap(), output);
+}
+
+#[tokio::test]
 async fn a_relative_program_is_found_in_its_folder() {
     let folder = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink("/bin/sh", folder.path().join("sh")).unwrap();

@@ -90,7 +90,12 @@ fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
     };
     let name = format!("{}::{}", client.group(), remote.name);
     let description = remote.description.as_deref().or(remote.title.as_deref()).unwrap_or_default();
-    let mut tool = Tool::dynamic(&name, description, remote.schema_as_json_value(), run)
+    let mut schema = remote.schema_as_json_value();
+    // A server that describes no fields takes any.
+    if schema == serde_json::json!({"type": "object"}) {
+        schema["additionalProperties"] = true.into();
+    }
+    let mut tool = Tool::dynamic(&name, description, schema, run)
         .effect(effect)
         .approval((unpinned || matches(&client.ask, remote)).then(|| client.approval.clone()))
         .policies(policies(client).permitted_for(effect))

@@ -49,9 +49,13 @@ pub(crate) fn members<'a>(
     container.deserialize_any(Members(each))
 }
 
-/// Whether this is an integer so large that reading it as a double may have changed it.
+/// Whether this has so many digits that reading it as a double may have changed it.
 fn may_be_rounded(number: &serde_json::Number) -> bool {
-    number.is_f64() && number.as_f64().is_some_and(|number| number.abs() >= EXACT_IN_DOUBLE)
+    number.as_f64().filter(|_| number.is_f64()).is_some_and(|number| {
+        let digits =
+            format!("{number:e}").chars().take_while(|letter| *letter != 'e').filter(char::is_ascii_digit).count();
+        number.abs() >= EXACT_IN_DOUBLE || digits > f64::DIGITS as usize
+    })
 }
 
 fn deeper(depth: usize) -> Outcome<usize> {

@@ -158,3 +158,12 @@ async fn reloads_run_one_at_a_time() {
     tokio::try_join!(scripts.reload(), scripts.reload()).unwrap();
     assert_eq!(log.try_iter().collect::<Vec<_>>(), [0, 1, 0, 1, 0, 1]);
 }
+
+#[test]
+fn a_decimal_argument_that_may_have_been_rounded_is_refused() {
+    let folder = Folder::new("function F(decimal d): string { return d.ToString(); }");
+    let project = loaded(folder.export(json!([{"name": "f", "method": "F"}])).load());
+    let call = |text| project.call_blocking("f", &serde_json::from_str(text).unwrap());
+    assert_eq!(call(r#"{"d": 1234567890123.45}"#).unwrap(), "1234567890123.45");
+    assert!(call(r#"{"d": 1234567890123456.789}"#).unwrap_err().to_string().contains("expected decimal"));
+}

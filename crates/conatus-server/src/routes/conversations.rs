@@ -101,23 +101,17 @@ pub(super) async fn begin_turn(
     id: String,
     message: Message,
 ) -> ApiResult<impl Future<Output = ApiResult<TurnResult>> + Send + 'static> {
-    let host = api.host.clone();
     // A message has no id by which a repeat would be noticed, so a slow disk must not make its sender try again.
     let limit = api.limits().room_time.saturating_mul(10);
     let turn = detached(async move { api.admit_within(limit, api.host.begin_turn(&id, message)).await }).await?;
     Ok(async move {
-        let unfinished = || {
-            let message = "the host is stopping; the message is stored, so do not send it again";
-            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "turn_unfinished", message)
-        };
-        tokio::select! {
-            biased;
-            result = turn => result.map_err(|error| match error {
-                TurnError::Refused(Refused::Stopped) => unfinished(),
-                other => other.into(),
-            }),
-            () = host.stopping() => Err(unfinished()),
-        }
+        turn.await.map_err(|error| match error {
+            TurnError::Refused(Refused::Stopped) => {
+                let message = "the host has stopped; the message is stored, so do not send it again";
+                ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "turn_unfinished", message)
+            }
+            other => other.into(),
+        })
     })
 }
 

@@ -77,6 +77,25 @@ async fn specialists_are_heard_on_request_and_never_move_the_cursor() {
 }
 
 #[tokio::test]
+async fn a_turn_that_finishes_in_the_drain_is_answered() {
+    let (model, tell) = puppet();
+    let mut host = hosting(ops(model));
+    host.drain(std::time::Duration::from_secs(120));
+    let site = Site::start(host, server()).await;
+    let path = site.conversation().await;
+    let turn = site.turn_in_background(&path);
+    site.event(&path, "model_request_started").await;
+    let finishing = async {
+        site.host.stopping().await;
+        assert_eq!(site.get("/health").await.refusal().0, 503);
+        tell(Move::Write("In time."));
+        tell(Move::Finish(Finish::Stop));
+    };
+    tokio::join!(site.host.stop(), finishing);
+    assert_eq!(turn.await.unwrap().ok()["answer"], "In time.");
+}
+
+#[tokio::test]
 async fn stopping_ends_streams_waiting_turns_and_half_sent_requests() {
     let (model, _tell) = puppet();
     let site = Site::start(hosting(ops(model)), server()).await;

@@ -278,3 +278,78 @@ async fn a_host_prunes_as_it_is_told_and_without_a_store_after_a_day() {
         host.stop().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_message_that_finds_the_backlog_full_is_kept_as_a_dead_letter() {
+    let assistant = Assistant::new(calling(&["pay"]).says("Paid.")).tools(World::default().tools());
+    let host = start(store(), clock(), &assistant).await;
+    let id = host.create_conversation("ops").await.unwrap();
+    for _ in 0..101 {
+        host.run_turn(&id, "Pay.").await.unwrap();
+    }
+    drop(host.begin_turn(&id, "Nobody waits for this one.".into()).await.unwrap());
+    assert!(matches!(host.run_turn(&id, "One more.").await, Err(TurnError::BacklogFull)));
+    assert_eq!(host.records().dead_letters(None, 10).await.unwrap().items.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_percept_that_finds_the_days_budget_spent_is_kept_as_a_dead_letter() {
+    let budget = conatus_core::TokenBudget { tokens_per_day: Some(1), ..Default::default() };
+    let host = start(store(), clock(), &Assistant::new(Scripted::new().says("Seen.")).budget(budget)).await;
+    for key in ["early", "late"] {
+        host.deliver(Percept::signal("alert").with_key(key)).await.unwrap();
+        sleep(SECOND).await;
+    }
+    let dead = host.records().dead_letters(None, 10).await.unwrap().items;
+    assert_eq!(dead.iter().map(|letter| letter.percept.key()).collect::<Vec<_>>(), [Some("late")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_decision_made_while_the_agent_is_absent_is_taken_up_when_it_is_back() {
+    let (store, clock, world) = (store(), clock(), World::default());
+    let assistant = Assistant::new(calling(&["pay"]).says("Paid.")).tools(world.tools());
+    let host = start(store.clone(), clock, &assistant).await;
+    let id = host.create_conversation("ops").await.unwrap();
+    let approval = host.run_turn(&id, "Pay.").await.unwrap().approvals.remove(0);
+    host.stop().await;
+
+    let without = builder(store.clone(), clock).start().await.unwrap();
+    without.records().decide(&approval.id, Decision::approve("operator")).await.unwrap();
+    sleep(SECOND).await;
+    without.stop().await;
+    until(start(store, clock, &assistant).await.records(), &id, "turn_ended", 1).await;
+    assert_eq!(world.ran(), ["pay"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_is_not_preempted() {
+    let model = Scripted::new().calls("read", json!({"seconds": 10})).says("Read.").says("Next.");
+    let mut host = builder(store(), clock());
+    host.policies(Policies::new().preemption(|_, _| conatus_core::policy::Preemption::Cooperative { requeue: true }));
+    host.assistant(Assistant::new(model).tools(World::default().tools()).named("ops")).on("*");
+    let host = host.start().await.unwrap();
+    for _ in 0..2 {
+        host.deliver(Percept::signal("alert").with_key("k")).await.unwrap();
+        sleep(SECOND).await;
+    }
+    until(host.records(), "ops.k", "turn_ended", 2).await;
+    assert_eq!(host.records().messages("ops.k").await.unwrap()[3].text(), "Read.");
+}
+
+#[test]
+fn a_result_that_the_store_could_not_take_is_stored_once_it_can() {
+    let (disk, world) = (super::disk::Disk::new(), World::default());
+    disk.life(async |mut host| {
+        let model = Scripted::new().calls("write", json!({"seconds": 10})).says("Written.");
+        host.assistant(Assistant::new(model).tools(world.tools()).named("ops")).on("*");
+        let host = host.start().await.unwrap();
+        host.deliver(Percept::signal("alert").with_key("k")).await.unwrap();
+        sleep(SECOND).await;
+        disk.set_full(true);
+        sleep(60 * SECOND).await;
+        disk.set_full(false);
+        sleep(10 * SECOND).await;
+        assert_eq!(ending(host.records(), "ops.k").await["stop_reason"], "final_answer");
+    });
+    assert_eq!(world.ran(), ["write"]);
+}

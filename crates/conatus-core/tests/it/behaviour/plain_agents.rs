@@ -361,3 +361,58 @@ fn what_cannot_be_read_back_is_refused() {
     life(&disk, &world, async |_| pass(100).await);
     assert_eq!(world.text(), "done");
 }
+
+struct Early;
+
+impl conatus_core::Service for Early {
+    const SUPPORTS_AGENTS: bool = true;
+
+    async fn start(&mut self, host: &Host) -> Result {
+        deliver(host, "a", "early").await;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_delivery_during_the_start_goes_behind_what_is_stored() {
+    let (disk, world) = (Disk::new(), World::default());
+    life(&disk, &world, async |host| deliver(host, "a", "slow stored").await);
+    disk.life(async |mut host| {
+        host.service(Early);
+        start(host, &world, &disk).await;
+        pass(100).await;
+    });
+    assert_eq!(world.text(), "stored early");
+}
+
+#[test]
+fn many_suspects_hold_up_other_work_for_seconds_at_most() {
+    let (disk, world) = (Disk::new(), World::default());
+    life(&disk, &world, async |host| {
+        for key in 0..100 {
+            deliver(host, &key.to_string(), "slow").await;
+        }
+        pass(1).await;
+    });
+    life(&disk, &world, async |host| {
+        deliver(host, "new", "unrelated").await;
+        pass(3).await;
+    });
+    assert_eq!(world.text(), "unrelated");
+}
+
+#[test]
+fn a_timer_that_waits_for_room_holds_up_no_approval() {
+    let (disk, world) = (Disk::new(), World::default());
+    disk.life(async |mut host| {
+        host.policies(conatus_core::policy::Policies::new().backpressure(conatus_core::policy::throttle(3, 3)));
+        let host = start(host, &world, &disk).await;
+        deliver(&host, "b", "remind").await;
+        pass(1).await;
+        for topic in ["refund", "one", "two"] {
+            deliver(&host, "a", topic).await;
+        }
+        pass(86_410).await;
+    });
+    assert!(world.text().ends_with("did not run] one two reminded"), "{}", world.text());
+}
