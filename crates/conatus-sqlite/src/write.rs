@@ -1,6 +1,8 @@
 //! The writer: takes the batches that have queued up, and gives them one transaction and one flush.
 
 use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::{Duration, Instant};
 
 use conatus_core::store::{Batch, Scan, StoreError, Write, encode};
 use rusqlite::{Connection, OptionalExtension, Params, params};
@@ -11,6 +13,10 @@ use crate::{Queue, clamp, failed};
 
 /// The most batches in one flush, which bounds how long the first of them waits.
 const MAX_GROUP: usize = 1024;
+
+/// How long the writer stays awake after a flush. A turn's next batch often follows at once, and waking a thread
+/// takes a good part of the time of a flush.
+const ALERT: Duration = Duration::from_micros(250);
 
 /// A batch on its way to the writer.
 pub(crate) struct Commit {
@@ -32,7 +38,7 @@ impl Commit {
 
 pub(crate) fn serve(connection: &Connection, queue: &Queue<Commit>) {
     let queue = queue.lock();
-    while let Ok(first) = queue.recv() {
+    while let Some(first) = soon(&queue).or_else(|| queue.recv().ok()) {
         if first.batch.writes.is_empty() {
             first.reply.send(Ok(())).ok();
             continue;
@@ -52,6 +58,17 @@ pub(crate) fn serve(connection: &Connection, queue: &Queue<Commit>) {
                 Err(error) => Err(error.clone()),
             };
             commit.reply.send(outcome).ok();
+        }
+    }
+}
+
+/// The next batch, if it comes within [`ALERT`].
+fn soon(queue: &Receiver<Commit>) -> Option<Commit> {
+    let began = Instant::now();
+    loop {
+        match queue.try_recv() {
+            Err(TryRecvError::Empty) if began.elapsed() < ALERT => std::thread::yield_now(),
+            next => return next.ok(),
         }
     }
 }

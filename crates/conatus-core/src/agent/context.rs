@@ -114,6 +114,11 @@ impl Context {
         self.is_stored() && self.records().is_lasting()
     }
 
+    #[inline]
+    pub(crate) fn has_memo(&self) -> bool {
+        self.memo.is_some()
+    }
+
     pub(crate) fn has_steps(&self) -> bool {
         self.memo.as_ref().is_some_and(|memo| memo.has_steps())
     }

@@ -133,6 +133,7 @@ impl Context {
     /// the percept comes back now.
     ///
     /// If the percept being handled is a stored one, so is what it sends.
+    #[inline]
     pub fn send<'a>(&mut self, to: impl Into<Target<'a>>, percept: Percept) -> Result<(), SendError> {
         self.enclose(to.into(), percept, None)
     }
@@ -182,7 +183,7 @@ impl Context {
         Ok(answer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enclose(&mut self, to: Target<'_>, mut percept: Percept, delay: Option<Duration>) -> Result<(), SendError> {
         let place = to
             .resolve(&self.kernel, &percept)

@@ -31,10 +31,16 @@ impl AgentRef {
 
     /// Queues a percept in memory, waiting for room.
     #[inline]
-    pub async fn send(&self, percept: Percept) -> Result<Receipt, SendError> {
-        match self.kernel.send_plain(&self.instance, percept) {
-            None => Ok(Receipt::Accepted),
-            Some(percept) => Box::pin(self.queue(percept, None)).await,
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "an `async fn` copies its arguments once more, which shows in a profile"
+    )]
+    pub fn send(&self, percept: Percept) -> impl Future<Output = Result<Receipt, SendError>> + Send {
+        async move {
+            match self.kernel.send_plain(&self.instance, percept) {
+                None => Ok(Receipt::Accepted),
+                Some(percept) => Box::pin(self.queue(percept, None)).await,
+            }
         }
     }
 

@@ -40,58 +40,70 @@ impl From<StoreError> for Ending {
 type Ran = std::result::Result<Result, Box<Ending>>;
 
 impl Kernel {
+    /// Gives nothing if the handler succeeded.
     #[inline(always)]
-    pub(super) async fn attempt(
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "an `async fn` copies its arguments once more, which shows in a profile"
+    )]
+    pub(super) fn attempt(
         &self,
         instance: &super::Instance,
         cx: &mut Context,
         agent: &mut Option<Box<dyn DynAgent>>,
         item: &mut Item,
         uncounted: &mut u32,
-    ) -> Ending {
-        cx.begin(
-            item.engine,
-            item.failures + 1,
-            &item.percept,
-            item.extra.as_mut().and_then(|extra| extra.memo.take()),
-        );
-        if (agent.is_none() || cx.is_stored())
-            && let Err(ending) = Box::pin(self.prepare(cx, agent, item)).await
-        {
-            return ending;
-        }
-        // Work that has begun is finished, however late: it may have waited for a person, or through a restart.
-        if self.is_overdue(&item.percept) && !cx.has_steps() {
-            return Ending::Expired;
-        }
-        let Some(handler) = agent else { return Ending::Failed(Error::msg("the agent was not built")) };
-        if let Err(error) = self.capabilities.attach(cx) {
-            return Ending::Failed(error);
-        }
-        let deadline = self.agent_of(instance).policies(item.engine).timeout.as_ref().and_then(|decide| {
-            let limit = self.contain("the timeout policy", || decide(&item.percept))??;
-            (!limit.is_zero()).then(|| self.now().saturating_add(super::nanos(limit)))
-        });
-        let mut running = handler.perceive(&item.percept, cx);
-        let ran = match poll_fn(|task| Poll::Ready(poll_contained(&mut running, task))).await {
-            Poll::Ready(ran) => ran,
-            Poll::Pending => {
-                self.count_successes(instance, uncounted);
-                Box::pin(self.supervise(instance, &mut running, deadline)).await
+    ) -> impl Future<Output = Option<Box<Ending>>> {
+        async move {
+            cx.begin(
+                item.engine,
+                item.failures + 1,
+                &item.percept,
+                item.extra.as_mut().and_then(|extra| extra.memo.take()),
+            );
+            if (agent.is_none() || cx.is_stored())
+                && let Err(ending) = Box::pin(self.prepare(cx, agent, item)).await
+            {
+                return Some(Box::new(ending));
             }
-        };
-        self.contain("dropping a handler", || drop(running));
-        match (ran, cx.interruption()) {
-            (Err(ending), _) => {
-                self.contain("dropping an agent", || drop(agent.take()));
-                *ending
+            // Work that has begun is finished, however late: it may have waited for a person, or through a restart.
+            if self.is_overdue(&item.percept) && !cx.has_steps() {
+                return Some(Box::new(Ending::Expired));
             }
-            (Ok(_), Some(ending)) => ending,
-            (Ok(Ok(())), None) => Ending::Done,
-            (Ok(Err(error)), None) => match cx.cancellation().reason() {
-                Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => Ending::Cancelled(reason),
-                _ => Ending::Failed(error),
-            },
+            let Some(handler) = agent else { return failed(Error::msg("the agent was not built")) };
+            if let Err(error) = self.capabilities.attach(cx) {
+                return failed(error);
+            }
+            let deadline = self.agent_of(instance).policies(item.engine).timeout.as_ref().and_then(|decide| {
+                let limit = self.contain("the timeout policy", || decide(&item.percept))??;
+                (!limit.is_zero()).then(|| self.now().saturating_add(super::nanos(limit)))
+            });
+            let mut running = handler.perceive(&item.percept, cx);
+            let ran = match poll_fn(|task| Poll::Ready(poll_contained(&mut running, task))).await {
+                Poll::Ready(ran) => ran,
+                Poll::Pending => {
+                    self.count_successes(instance, uncounted);
+                    Box::pin(self.supervise(instance, &mut running, deadline)).await
+                }
+            };
+            self.contain("dropping a handler", || drop(running));
+            if matches!(ran, Ok(Ok(()))) && !cx.has_memo() {
+                return None;
+            }
+            match (ran, cx.interruption()) {
+                (Err(ending), _) => {
+                    self.contain("dropping an agent", || drop(agent.take()));
+                    Some(ending)
+                }
+                (Ok(_), Some(ending)) => Some(Box::new(ending)),
+                (Ok(Ok(())), None) => None,
+                (Ok(Err(error)), None) => match cx.cancellation().reason() {
+                    Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => {
+                        Some(Box::new(Ending::Cancelled(reason)))
+                    }
+                    _ => failed(error),
+                },
+            }
         }
     }
 
@@ -142,6 +154,10 @@ impl Kernel {
         tokio::time::timeout(GRACE, running).await.ok();
         Err(Box::new(Ending::Cancelled(reason)))
     }
+}
+
+fn failed(error: Error) -> Option<Box<Ending>> {
+    Some(Box::new(Ending::Failed(error)))
 }
 
 #[inline]

@@ -131,7 +131,7 @@ impl Kernel {
 
     /// Does for a percept under the built-in policies what [`send`](Self::send) would, under one lock instead of two.
     /// It gives the percept back, uncounted, in any other case than that it is accepted now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_plain(self: &Arc<Self>, to: &Arc<Instance>, percept: Percept) -> Option<Percept> {
         let agent = self.agent_of(to);
         if !agent.plain || percept.kind() == Kind::Tick || (agent.definition.keyed && to.address.key.is_none()) {
@@ -218,7 +218,7 @@ impl Kernel {
     }
 
     /// Like [`fill`](Self::fill), and leaves it to the caller to schedule the instance if that has become ready.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fill_quietly(self: &Arc<Self>, reservation: Reservation, item: Item) -> Option<Arc<Instance>> {
         let Reservation { instance, defer } = reservation;
         if let Some(delay) = defer.filter(|_| !item.is_stored()) {

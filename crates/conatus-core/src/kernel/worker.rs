@@ -217,7 +217,7 @@ impl Kernel {
         let ready = loop {
             let after = match self.attempt(&instance, cx, &mut agent, &mut item, &mut uncounted).await {
                 // Nobody waits for it and nothing is to be stored, so its count can wait for the end of the shift.
-                Ending::Done if item.extra.is_none() && !cx.must_store() => {
+                None if item.extra.is_none() && !cx.must_store() => {
                     cx.commit();
                     uncounted += 1;
                     self.contain("dropping a percept", || drop(item));
@@ -225,7 +225,7 @@ impl Kernel {
                 }
                 ending => {
                     self.count_successes(&instance, &mut uncounted);
-                    Box::pin(self.conclude(&instance, cx, item, ending)).await
+                    Box::pin(self.conclude(&instance, cx, item, ending.map_or(Ending::Done, |ending| *ending))).await
                 }
             };
             items += 1;
