@@ -51,6 +51,8 @@ type Read = Box<dyn FnOnce(&Connection) + Send>;
 struct Open {
     readers: Workers<Read>,
     owner: Option<(Workers<write::Commit>, Folder)>,
+    /// Each commit that is being waited for holds a clone.
+    committers: Arc<()>,
 }
 
 impl SqliteStore {
@@ -79,7 +81,7 @@ impl SqliteStore {
                 read(connection);
             }
         })?;
-        Ok(Self(Arc::new(RwLock::new(Some(Open { readers, owner })))))
+        Ok(Self(Arc::new(RwLock::new(Some(Open { readers, owner, committers: Arc::default() })))))
     }
 
     /// Copies the store, as it is at one moment, into `folder`, which can then be opened like any other.
@@ -122,11 +124,13 @@ impl Store for SqliteStore {
             Err(error) => return Box::pin(ready(Err(error))),
         };
         match &*self.0.read() {
-            Some(Open { owner: Some((writer, _)), .. }) => writer.send(commit),
-            Some(_) => return Box::pin(ready(Err(StoreError::Invalid("the store was opened read-only".into())))),
-            None => {}
+            Some(Open { owner: Some((writer, _)), committers, .. }) => {
+                writer.send(commit);
+                Box::pin(flushed(answer, committers.clone()))
+            }
+            Some(_) => Box::pin(ready(Err(StoreError::Invalid("the store was opened read-only".into())))),
+            None => Box::pin(ready(Err(closed()))),
         }
-        answered(answer)
     }
 
     fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
@@ -160,7 +164,20 @@ impl std::fmt::Debug for SqliteStore {
 fn answered<T: Send + 'static>(
     answer: oneshot::Receiver<Result<T, StoreError>>,
 ) -> BoxFuture<'static, Result<T, StoreError>> {
-    Box::pin(async { answer.await.unwrap_or_else(|_| Err(StoreError::Failed("it is closed".into()))) })
+    Box::pin(async { answer.await.unwrap_or_else(|_| Err(closed())) })
+}
+
+/// Waits for a commit. While it is the only one, its task stays awake for a moment, as the writer does.
+async fn flushed(answer: oneshot::Receiver<Result<(), StoreError>>, committers: Arc<()>) -> Result<(), StoreError> {
+    let began = std::time::Instant::now();
+    while answer.is_empty() && Arc::strong_count(&committers) <= 2 && began.elapsed() < 2 * write::ALERT {
+        tokio::task::yield_now().await;
+    }
+    answer.await.unwrap_or_else(|_| Err(closed()))
+}
+
+fn closed() -> StoreError {
+    StoreError::Failed("it is closed".into())
 }
 
 fn failed(cause: rusqlite::Error) -> StoreError {

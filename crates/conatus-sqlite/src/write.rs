@@ -16,7 +16,7 @@ const MAX_GROUP: usize = 1024;
 
 /// How long the writer stays awake after a flush. A turn's next batch often follows at once, and waking a thread
 /// takes a good part of the time of a flush.
-const ALERT: Duration = Duration::from_micros(250);
+pub(crate) const ALERT: Duration = Duration::from_micros(250);
 
 /// A batch on its way to the writer.
 pub(crate) struct Commit {
