@@ -88,7 +88,7 @@ impl<'de> Visitor<'de> for Approval {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("true, false or a rule such as { approvers = [\"ada\"], expires = \"24h\" }")
+        f.write_str("true, false or a rule such as { approvers = [\"oncall\"], expires = \"24h\" }")
     }
 
     fn visit_bool<E>(self, is_needed: bool) -> Result<Self, E> {

@@ -19,7 +19,7 @@ fn a_call_waits_and_approving_continues_the_turn_once() {
     sandbox.run(&["approvals", "approve", id]).exits(1).tells(&["already been approved"]);
     sandbox.run(&["approvals", "approve", "other"]).exits(1).tells(&["no approval"]);
     assert_eq!(sandbox.read("restarts"), "{\"service\":\"web\"}\n");
-    has(&sandbox.run(&["log", text(&approval["conversation"])]).out, &["approved by ada"]);
+    has(&sandbox.run(&["log", text(&approval["conversation"])]).out, &["approved by oncall"]);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn only_a_named_approver_decides() {
     let sandbox = Sandbox::with(&OPS.replace("effect = \"external\"", "approval = { approvers = [\"grace\"] }"));
     sandbox.run(&["chat", "-m", "restart web"]).exits(0).tells(&["for grace to decide"]);
     let id = &sandbox.pending()["id"];
-    sandbox.run(&["approvals", "approve", text(id)]).exits(1).tells(&["`ada` is not among the approvers"]);
+    sandbox.run(&["approvals", "approve", text(id)]).exits(1).tells(&["`oncall` is not among the approvers"]);
     assert_eq!(sandbox.json(&["approvals", "approve", text(id), "--by", "grace"])["answer"], "Result: restarted");
 }
 
@@ -51,7 +51,7 @@ fn an_approval_outlives_a_killed_host_and_is_decided_through_the_next() {
 
     let host = sandbox.host(&[]);
     let decided = sandbox.json(&["approvals", "approve", text(&sandbox.pending()["id"])]);
-    assert_eq!(decided["decision"], json!({"verdict": "approved", "by": "ada", "reason": null}));
+    assert_eq!(decided["decision"], json!({"verdict": "approved", "by": "oncall", "reason": null}));
     host.process.logs("Result: restarted");
     assert_eq!(sandbox.read("restarts").lines().count(), 1);
 }

@@ -21,7 +21,7 @@ fn the_log_tells_a_conversation_from_its_trigger_to_its_tokens() {
         "call ask_dba",
         "│ turn 1 of dba starts",
         "│ restart {\"service\":\"db\"} waits",
-        "approved by ada",
+        "approved by oncall",
         "│ restart returns: restarted",
         "ask_dba returns",
         "turn 1 ends with final_answer",

@@ -92,7 +92,7 @@ impl Sandbox {
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_conatus"));
         command.args(arguments).current_dir(self.folder.path()).env_clear().envs(self.variables.iter().cloned());
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("USER", "ada");
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("USER", "oncall");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

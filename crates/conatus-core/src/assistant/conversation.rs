@@ -21,9 +21,9 @@ use crate::{Export, Subscription, Update};
 /// use conatus_core::{Assistant, Update, model::Scripted};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let chat = Assistant::new(Scripted::new().says("Hello, Ada.").says("You are Ada.")).conversation();
-/// chat.send("I am Ada.").await?;
-/// chat.stream("Who am I?", |update| {
+/// let chat = Assistant::new(Scripted::new().says("Noted.").says("It is order 7.")).conversation();
+/// chat.send("My order is number 7.").await?;
+/// chat.stream("Which order is mine?", |update| {
 ///     if let Update::Text { text, .. } = update {
 ///         print!("{text}");
 ///     }

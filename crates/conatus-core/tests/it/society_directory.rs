@@ -15,18 +15,18 @@ fn names(entries: &[Entry]) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn every_agent_is_entered_from_the_start_and_keeps_its_roles() -> Result {
     let host = start(|host| {
-        host.agent("Ada", || IDLE).role("Worker").skill("SQL").description("Counts.");
-        host.agent("ada", || IDLE).role("worker").role("WORKER");
+        host.agent("Abacus", || IDLE).role("Worker").skill("SQL").description("Counts.");
+        host.agent("abacus", || IDLE).role("worker").role("WORKER");
         host.agent("boss", || IDLE).role("workers").skill("worker");
     })
     .await;
-    host.agent("Ada")?.ask::<()>(Percept::signal("work")).await?;
+    host.agent("Abacus")?.ask::<()>(Percept::signal("work")).await?;
     let mut directory = host.directory();
-    assert_eq!(names(&directory.with_role("wORKER").await?), ["Ada", "ada"]);
-    assert_eq!(names(&directory.with_skill("sql").await?), ["Ada"]);
-    let ada = Entry::new(Address::new("Ada")).role("Worker").skill("SQL").description("Counts.");
-    assert_eq!(directory.find(&Address::new("Ada")).await?, Some(ada));
-    assert_eq!(directory.find(&Address::new("ADA")).await?, None);
+    assert_eq!(names(&directory.with_role("wORKER").await?), ["Abacus", "abacus"]);
+    assert_eq!(names(&directory.with_skill("sql").await?), ["Abacus"]);
+    let abacus = Entry::new(Address::new("Abacus")).role("Worker").skill("SQL").description("Counts.");
+    assert_eq!(directory.find(&Address::new("Abacus")).await?, Some(abacus));
+    assert_eq!(directory.find(&Address::new("ABACUS")).await?, None);
     Ok(())
 }
 

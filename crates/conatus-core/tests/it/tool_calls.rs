@@ -198,13 +198,13 @@ async fn errors_are_sanitized_and_keep_the_facts_of_the_call() {
         Err(ToolError::failed(message).detail("authorization", "Bearer abc").detail("status", 401))
     });
     let catalog = toolbox(tool.version("2.1.0").redact("card.number").conceal("own-key")).catalog();
-    let arguments = json!({"user": "ada", "password": "hunter2", "card": {"number": 41_112_222}});
+    let arguments = json!({"user": "oncall", "password": "hunter2", "card": {"number": 41_112_222}});
     let call = catalog.prepare("mcp::bank::t", &arguments).unwrap();
     assert_eq!(call.arguments(), &arguments);
     let outcome = call.run(CallOptions::default()).await;
 
     let error = outcome.result.unwrap_err();
-    let opening = r#"[2Jno {"user":"ada","password":"[redacted]","card":{"number":[redacted]}} with [redacted] é"#;
+    let opening = r#"[2Jno {"user":"oncall","password":"[redacted]","card":{"number":[redacted]}} with [redacted] é"#;
     assert!(error.message.starts_with(opening) && error.message.len() < 17_000);
     assert_eq!(*error.details.unwrap(), json!({"authorization": "[redacted]", "status": 401}));
     assert_eq!((outcome.tool.version_label(), &*outcome.tool.origin().to_string()), ("2.1.0", "mcp::bank"));

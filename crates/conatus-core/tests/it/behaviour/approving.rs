@@ -28,7 +28,7 @@ async fn a_replys_approvals_are_raised_together_and_each_call_runs_once_in_order
 
     let still = assistant.decide(&approvals[1].id, Decision::deny("bob").because("too late")).await.unwrap();
     assert_eq!((still.stop_reason, &still.approvals[..]), (StopReason::AwaitingApproval, &approvals[..1]));
-    assert_eq!(assistant.decide(&approvals[0].id, Decision::approve("ada")).await.unwrap().text().unwrap(), "Done.");
+    assert_eq!(assistant.decide(&approvals[0].id, Decision::approve("oncall")).await.unwrap().text().unwrap(), "Done.");
     assert_eq!(world.ran(), ["write", "pay", "set"]);
     assert_eq!(results(&chat).await[3], "Tool denied: bob did not approve the call: too late");
     assert_eq!(model.requests().len(), 2);
@@ -60,7 +60,7 @@ async fn after_a_restart_the_turn_goes_on_under_todays_rules() {
         let (store, before) = (store(), world.ran().len());
         let parked = usual.clone().store(store.clone()).ask("Go").await.unwrap();
         assert_eq!(parked.approvals[0].arguments, json!({"seconds": 0}));
-        let result = today.store(store).decide(&parked.approvals[0].id, Decision::approve("ada")).await.unwrap();
+        let result = today.store(store).decide(&parked.approvals[0].id, Decision::approve("oncall")).await.unwrap();
         assert_eq!((result.stop_reason, world.ran().len() - before), (stop_reason, runs));
     }
 }
@@ -74,7 +74,7 @@ async fn an_unanswered_approval_expires_and_a_late_answer_is_refused() {
     let approval = chat.send("Go").await.unwrap().approvals.remove(0);
     tokio::time::advance(7 * DAY).await;
 
-    let late = assistant.decide(&approval.id, Decision::approve("ada")).await;
+    let late = assistant.decide(&approval.id, Decision::approve("oncall")).await;
     assert!(matches!(late, Err(TurnError::Decide(DecideError::Closed(Verdict::Expired)))));
     assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Never mind.");
     assert!(results(&chat).await[0].contains("expired") && world.ran().is_empty());
@@ -84,22 +84,22 @@ async fn an_unanswered_approval_expires_and_a_late_answer_is_refused() {
 #[tokio::test]
 async fn only_a_named_approver_decides_and_the_record_names_all_who_tried() {
     let world = World::default();
-    let pay = world.tool("pay", Effect::External).approval(only("ada"));
+    let pay = world.tool("pay", Effect::External).approval(only("oncall"));
     let assistant = Assistant::new(calling(&["pay"]).says("Paid.")).tool(pay).store(store());
     let chat = assistant.conversation();
     let id = chat.send("Go").await.unwrap().approvals.remove(0).id;
-    let refused = assistant.decide(&id, Decision::approve("eve")).await;
+    let refused = assistant.decide(&id, Decision::approve("guest")).await;
     assert!(matches!(refused, Err(TurnError::Decide(DecideError::NotAllowed(_)))));
     assert_eq!(chat.resume().await.unwrap().unwrap().approvals.len(), 1);
     assert!(world.ran().is_empty());
 
-    assistant.decide(&id, Decision::approve("ada")).await.unwrap();
+    assistant.decide(&id, Decision::approve("oncall")).await.unwrap();
     let trail = events(&chat).await.into_iter().filter_map(|event| match event.kind {
         EventKind::ApprovalRefused { by, .. } => Some(format!("refused {by}")),
         EventKind::ApprovalDecided { decision, .. } => Some(format!("decided {}", decision.by?)),
         _ => None,
     });
-    assert_eq!(trail.collect::<Vec<_>>(), ["refused eve", "decided ada"]);
+    assert_eq!(trail.collect::<Vec<_>>(), ["refused guest", "decided oncall"]);
     assert_eq!(world.ran(), ["pay"]);
 }
 
@@ -114,7 +114,7 @@ async fn messages_queue_behind_a_wait_up_to_a_bound_and_are_taken_up_in_order() 
     }
     assert!(matches!(chat.send("101").await, Err(TurnError::BacklogFull)));
 
-    let result = assistant.store(store).decide(&approval.id, Decision::approve("ada")).await.unwrap();
+    let result = assistant.store(store).decide(&approval.id, Decision::approve("oncall")).await.unwrap();
     assert_eq!(result.rounds, 2, "the result is that of the turn that waited");
     let asked = chat.messages().await.unwrap().into_iter().filter_map(|message| message.text().parse::<u32>().ok());
     assert!(asked.eq(0..=100));

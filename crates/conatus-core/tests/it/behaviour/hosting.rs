@@ -150,7 +150,7 @@ async fn a_wait_ends_by_decision_expiry_or_cancelling_with_nobody_calling_resume
 
         let host = start(store, clock, &assistant).await;
         match way {
-            "approved" => drop(host.records().decide(&approval.id, Decision::approve("ada")).await.unwrap()),
+            "approved" => drop(host.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap()),
             "withdrawn" => assert!(host.cancel(&id).await.unwrap()),
             _ => {}
         }

@@ -85,7 +85,7 @@ async fn a_round_trip_loses_nothing_and_a_waiting_turn_waits_again() {
     assert!(matches!(elsewhere.import(export).await, Err(ImportError::Exists(_))));
 
     let approval = waiting(elsewhere.records()).await.remove(0);
-    assert_eq!(elsewhere.decide(&approval.id, Decision::approve("ada")).await.unwrap().text().unwrap(), "Done.");
+    assert_eq!(elsewhere.decide(&approval.id, Decision::approve("oncall")).await.unwrap().text().unwrap(), "Done.");
     assert_eq!(world.ran(), ["write", "pay"]);
 }
 
@@ -129,7 +129,7 @@ async fn a_long_conversation_grows_in_line_and_retention_spares_what_is_pending(
     let assistant = Assistant::new(model).tools(world.tools()).with_records(Records::with_clock(store(), clock()));
     let (chat, records) = (assistant.open("long").unwrap(), assistant.records());
     let ended = assistant.ask("Pay").await.unwrap();
-    assistant.decide(&ended.approvals[0].id, Decision::deny("ada")).await.unwrap();
+    assistant.decide(&ended.approvals[0].id, Decision::deny("oncall")).await.unwrap();
     chat.add([Message::system("Be careful.")]).await.unwrap();
     let mut sizes = Vec::new();
     for turn in 1..=1000 {
@@ -151,7 +151,7 @@ async fn a_long_conversation_grows_in_line_and_retention_spares_what_is_pending(
     assert_eq!(records.conversations(None, 10).await.unwrap().items.len(), 1);
     assert_eq!(kinds(&chat).await.len(), 6);
 
-    assert_eq!(assistant.decide(&approval.id, Decision::approve("ada")).await.unwrap().text().unwrap(), "Paid.");
+    assert_eq!(assistant.decide(&approval.id, Decision::approve("oncall")).await.unwrap().text().unwrap(), "Paid.");
     let texts: Vec<_> = chat.messages().await.unwrap().iter().map(Message::text).collect();
     assert_eq!(texts, ["Be careful.", "Pay", "", "", "Paid.", "And then?", "Noted."]);
     assert_eq!((events(&chat).await[6].sequence, world.ran().len()), (last + 1, 1));

@@ -45,7 +45,7 @@ async fn see_through(assistant: &Assistant, unknown: &mut Vec<String>) {
     }
     while let Some(approval) = waiting(records).await.pop() {
         unknown.extend(approval.outcome_unknown.then(|| approval.tool.clone()));
-        let decision = if approval.outcome_unknown { Decision::deny("ada") } else { Decision::approve("ada") };
+        let decision = if approval.outcome_unknown { Decision::deny("oncall") } else { Decision::approve("oncall") };
         assistant.decide(&approval.id, decision).await.unwrap();
     }
 }
@@ -117,15 +117,15 @@ async fn an_effect_that_a_crash_interrupted_is_put_to_a_person_each_time() {
         assert_eq!(second.records().running(None, 10).await.unwrap().items, [("chat".into(), "assistant".into())]);
         let approval = second.open("chat").unwrap().send("Still there?").await.unwrap().approvals.remove(0);
         assert!(approval.outcome_unknown && world.ran().len() == 1);
-        process.kill_at(reached(&world, 2), second.decide(&approval.id, Decision::approve("ada"))).await;
+        process.kill_at(reached(&world, 2), second.decide(&approval.id, Decision::approve("oncall"))).await;
 
         let (third, _) = start();
         let chat = third.open("chat").unwrap();
         let again = chat.resume().await.unwrap().unwrap().approvals.remove(0);
         assert!(again.outcome_unknown && again.id != approval.id && world.ran().len() == 2);
         match ending {
-            "approved" => drop(third.records().decide(&again.id, Decision::approve("ada")).await.unwrap()),
-            "denied" => drop(third.records().decide(&again.id, Decision::deny("ada")).await.unwrap()),
+            "approved" => drop(third.records().decide(&again.id, Decision::approve("oncall")).await.unwrap()),
+            "denied" => drop(third.records().decide(&again.id, Decision::deny("oncall")).await.unwrap()),
             _ => tokio::time::advance(7 * DAY).await,
         }
         assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Handled.");

@@ -246,7 +246,7 @@ async fn without_a_store_a_conversation_lasts_as_long_as_its_handles_or_its_wait
     let (records, root) = (assistant.records(), approval.waiting.key().unwrap());
 
     let chat = assistant.open(root).unwrap();
-    let done = assistant.decide(&approval.id, conatus_core::Decision::approve("ada")).await.unwrap();
+    let done = assistant.decide(&approval.id, conatus_core::Decision::approve("oncall")).await.unwrap();
     assert_eq!(done.text().unwrap(), "Done.");
     assert!(matches!(chat.export().await.unwrap().delegated[0].events[0].kind, EventKind::TurnStarted { .. }));
     drop(chat);

@@ -70,7 +70,7 @@ async fn cancelling_a_turn_that_waits_withdraws_its_approvals_and_keeps_its_back
 
     assert!(chat.cancel().await.unwrap());
     assert!(waiting(assistant.records()).await.is_empty());
-    let late = assistant.decide(&approvals[0].id, Decision::approve("ada")).await.unwrap_err();
+    let late = assistant.decide(&approvals[0].id, Decision::approve("oncall")).await.unwrap_err();
     assert_eq!(late.to_string(), conatus_core::DecideError::Closed(Verdict::Withdrawn).to_string());
     assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Stopped.");
     assert_eq!((results(&chat).await.len(), world.ran().len()), (2, 0));
@@ -111,7 +111,7 @@ async fn act(assistant: &Assistant, act: Act, upset: Upset) {
         match (act, waiting(assistant.records()).await.pop()) {
             (Act::Cancel, _) => drop(chat.cancel().await.unwrap()),
             (Act::Decide(yes), Some(approval)) => {
-                let decision = if yes { Decision::approve("ada") } else { Decision::deny("ada") };
+                let decision = if yes { Decision::approve("oncall") } else { Decision::deny("oncall") };
                 drop(assistant.decide(&approval.id, decision).await.unwrap());
             }
             _ => drop(chat.send("Go").await.unwrap()),

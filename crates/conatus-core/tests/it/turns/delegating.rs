@@ -32,7 +32,7 @@ async fn a_specialists_approval_shows_with_all_others_and_its_answer_comes_back(
     );
     assert!(ops.open(&states[0].id).unwrap().send("Psst").await.unwrap_err().to_string().contains("is part of"));
 
-    let done = ops.decide(&parked.approvals[0].id, Decision::approve("ada")).await.unwrap();
+    let done = ops.decide(&parked.approvals[0].id, Decision::approve("oncall")).await.unwrap();
     assert_eq!((done.text().unwrap(), done.usage.total()), ("Look into it: paid", 400));
     assert_eq!(world.ran(), ["pay"]);
     assert_eq!(&*world.calls()[0].agent, "dba");

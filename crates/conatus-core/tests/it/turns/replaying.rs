@@ -25,7 +25,7 @@ async fn record() -> Export {
     let assistant = ops(model, World::default().tools(), clerk(Scripted::new().says("Booked.")));
     let chat = assistant.conversation();
     let parked = chat.send("Go").await.unwrap();
-    assistant.decide(&parked.approvals[0].id, Decision::approve("ada")).await.unwrap();
+    assistant.decide(&parked.approvals[0].id, Decision::approve("oncall")).await.unwrap();
     chat.send("Thanks").await.unwrap();
     Export::parse(&json!(chat.export().await.unwrap()).to_string()).unwrap()
 }
