@@ -96,7 +96,7 @@ impl Agent for Instance {
         let own_topic = Some(percept.topic()).filter(|_| cx.engine().is_none());
         let is_asked = own_topic == Some(ASK);
         match self.converse(percept, own_topic, cx).await {
-            Ok(result) if is_asked => cx.reply(result),
+            Ok(Some(result)) if is_asked => cx.reply(result),
             // The model has had its retries, so the kernel adds none.
             Ok(Some(
                 TurnResult { stop_reason: StopReason::Failed, error, .. }

@@ -141,9 +141,8 @@ impl Host {
             AskError::Failed(why) if why == TurnError::BacklogFull.to_string() => TurnError::BacklogFull,
             other => TurnError::GivenUp(other.to_string()),
         };
-        let answer =
-            instance.deliver_question::<Option<TurnResult>>(Percept::new(ASK, message)).await.map_err(failure)?;
-        Ok(async move { answer.await.map_err(failure)?.ok_or(Refused::Stopped.into()) })
+        let answer = instance.deliver_question::<TurnResult>(Percept::new(ASK, message)).await.map_err(failure)?;
+        Ok(async move { answer.await.map_err(failure) })
     }
 
     /// Cancels a conversation's open turn, ahead of its mailbox. See [`Records::cancel`](crate::Records::cancel).

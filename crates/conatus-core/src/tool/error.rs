@@ -215,8 +215,7 @@ impl ToolError {
     }
 
     pub(super) fn panicked(what: &str, panic: &(dyn Any + Send)) -> Self {
-        let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Self::new(ErrorCode::Unhandled, format!("{what} panicked: {}", text.unwrap_or("no message")))
+        Self::new(ErrorCode::Unhandled, format!("{what} {}", crate::Error::from_panic(panic)))
     }
 }
 
