@@ -218,7 +218,7 @@ impl Builder {
         Ok(Provider(Arc::new(Inner {
             name: format!("{}:{model}", preset.name),
             preset,
-            codec: codec::of(preset)?,
+            codec: codec::of(preset.api),
             target,
             transport: Transport { client, plain_url, stream_url, limits: self.limits },
             headers,
@@ -250,8 +250,7 @@ impl Builder {
         if self.context_tokens == Some(0) {
             return Err(ModelError::new("`context_tokens` must be more than 0"));
         }
-        let preset = preset::find(&preset::split(&self.name)?.0)?;
-        codec::of(preset).map(|_| preset)
+        preset::find(&preset::split(&self.name)?.0)
     }
 
     fn variable(&self, name: &str) -> Option<String> {

@@ -15,12 +15,6 @@
 //! # }
 //! ```
 
-// The codecs share helpers, and no single one needs them all.
-#![cfg_attr(
-    not(all(feature = "anthropic", feature = "azure", feature = "gemini", feature = "ollama")),
-    allow(dead_code, unused_imports, unused_variables)
-)]
-
 mod builder;
 mod codec;
 mod endpoint;

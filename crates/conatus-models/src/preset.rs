@@ -51,16 +51,6 @@ impl Preset {
         Self { url_variable: Some(variable), ..self }
     }
 
-    pub(crate) fn feature(&self) -> &'static str {
-        match (self.api, self.vendor) {
-            (_, Vendor::Azure) => "azure",
-            (Api::Chat | Api::Responses, _) => "openai",
-            (Api::Ollama, _) => "ollama",
-            (Api::Anthropic, _) => "anthropic",
-            (Api::Gemini, _) => "gemini",
-        }
-    }
-
     /// Who is at `origin`: `openai:` can be pointed at any compatible service.
     pub(crate) fn vendor_at(&self, origin: &str) -> Vendor {
         if self.vendor != Vendor::OpenAi {

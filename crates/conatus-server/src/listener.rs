@@ -12,7 +12,6 @@ use conatus_core::{Cancel, Error, Host, Result, Service};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
@@ -29,7 +28,6 @@ const HEADER_BYTES: usize = 64 << 10;
 const GRACE: Duration = Duration::from_millis(800);
 /// How long a closing connection still takes what the client sends.
 const LINGER: Duration = Duration::from_millis(500);
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// A bound socket, from [`Server::bind`]. Give it to `HostBuilder::service`, and it serves once the host is ready.
 #[derive(Debug)]
@@ -67,7 +65,7 @@ impl Listener {
 
     /// The address that opens the dashboard and signs the browser in. It holds the token: show it, and do not log it.
     pub fn sign_in_url(&self) -> String {
-        format!("{}/#token={}", self.url(), utf8_percent_encode(self.server.token.expose(), ESCAPED))
+        self.server.token.sign_in_url(&self.url())
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it.
 ///
@@ -48,12 +51,25 @@ impl Token {
     pub fn generate() -> Result<Self, TokenError> {
         let mut bytes = [0; 32];
         getrandom::fill(&mut bytes).map_err(|error| TokenError::Random(error.to_string()))?;
-        Self::new(&bytes.map(|byte| format!("{byte:02x}")).concat())
+        Self::new(&hex::encode(bytes))
     }
 
     /// Its text, to store or to send.
     pub fn expose(&self) -> &str {
         self.text.expose_secret()
+    }
+
+    /// The address that signs a browser in to a [router](crate::Server::router) which is mounted at `base`.
+    /// It holds the token: show it, and do not log it.
+    ///
+    /// ```
+    /// let token = conatus_server::Token::new("a&b")?;
+    /// assert_eq!(token.sign_in_url("https://example.com/agents"), "https://example.com/agents/#token=a%26b");
+    /// assert_eq!(token.sign_in_url("http://127.0.0.1:8080/"), "http://127.0.0.1:8080/#token=a%26b");
+    /// # Ok::<(), conatus_server::TokenError>(())
+    /// ```
+    pub fn sign_in_url(&self, base: &str) -> String {
+        format!("{}/#token={}", base.trim_end_matches('/'), utf8_percent_encode(self.expose(), ESCAPED))
     }
 
     /// Whether the value of an `Authorization` header carries it.

@@ -7,7 +7,8 @@
 //! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript` and
 //! `testing` are not. The manual is in the repository's `docs` folder.
 
-#[cfg(doctest)]
+// A package has no manual, and only the checkout turns `testing` on for its own tests.
+#[cfg(all(doctest, feature = "testing"))]
 mod manual;
 
 pub use conatus_core::*;

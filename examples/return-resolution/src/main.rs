@@ -54,7 +54,7 @@ async fn main() -> Result {
     let socket = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     let token = Token::generate()?;
     let (host, app) = start(&folder, &model, token.clone(), SqliteStore::open(folder.join(".conatus"))?).await?;
-    println!("Returns: http://{}/#token={}", socket.local_addr()?, token.expose());
+    println!("Returns: {}", token.sign_in_url(&format!("http://{}", socket.local_addr()?)));
     let stop = async move {
         tokio::signal::ctrl_c().await.ok();
         host.stop().await;

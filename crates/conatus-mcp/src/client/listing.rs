@@ -137,5 +137,5 @@ fn hash(remote: &Remote) -> String {
     let Remote { name, title, description, input_schema, output_schema, annotations, .. } = remote;
     let mut definition = json!([name, title, description, input_schema, output_schema, annotations]);
     definition.sort_all_objects();
-    Sha256::digest(definition.to_string()).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(definition.to_string())[..16])
 }

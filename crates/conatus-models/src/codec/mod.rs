@@ -1,29 +1,24 @@
 //! The codecs: each turns a request into one API's bytes, and that API's bytes into a reply. None does I/O.
 
-#[cfg(feature = "anthropic")]
 mod anthropic;
 mod body;
-#[cfg(feature = "openai")]
 mod chat;
 mod draft;
-#[cfg(feature = "gemini")]
 mod gemini;
 mod history;
-#[cfg(feature = "ollama")]
 mod ollama;
-#[cfg(feature = "openai")]
 mod responses;
 mod schema;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
-use conatus_core::model::{ModelError, Part, Reasoning, Request};
+use conatus_core::model::{Part, Reasoning, Request};
 use serde_json::{Map, Value};
 
 pub(crate) use self::draft::{Draft, Reader};
 use crate::failure::Failure;
-use crate::preset::{Api, Preset, Vendor};
+use crate::preset::{Api, Vendor};
 
 pub(crate) trait Codec: Sync {
     fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure>;
@@ -42,24 +37,13 @@ pub(crate) trait Codec: Sync {
     }
 }
 
-pub(crate) fn of(preset: &Preset) -> Result<&'static dyn Codec, ModelError> {
-    let is_built = cfg!(feature = "azure") || preset.vendor != Vendor::Azure;
-    match (preset.api, is_built) {
-        #[cfg(feature = "openai")]
-        (Api::Chat, true) => Ok(&chat::Chat),
-        #[cfg(feature = "openai")]
-        (Api::Responses, true) => Ok(&responses::Responses),
-        #[cfg(feature = "ollama")]
-        (Api::Ollama, true) => Ok(&ollama::Ollama),
-        #[cfg(feature = "anthropic")]
-        (Api::Anthropic, true) => Ok(&anthropic::Anthropic),
-        #[cfg(feature = "gemini")]
-        (Api::Gemini, true) => Ok(&gemini::Gemini),
-        _ => Err(ModelError::new(format!(
-            "`{}` is not in this build: turn on the feature `{}`",
-            preset.name,
-            preset.feature()
-        ))),
+pub(crate) fn of(api: Api) -> &'static dyn Codec {
+    match api {
+        Api::Chat => &chat::Chat,
+        Api::Responses => &responses::Responses,
+        Api::Ollama => &ollama::Ollama,
+        Api::Anthropic => &anthropic::Anthropic,
+        Api::Gemini => &gemini::Gemini,
     }
 }
 

@@ -1,5 +1,4 @@
 //! The providers, through their public API and servers on loopback.
-#![cfg(all(feature = "anthropic", feature = "azure", feature = "gemini", feature = "ollama"))]
 
 mod configuration;
 mod live;
