@@ -29,6 +29,13 @@ const OWN_FIELDS: [&str; 4] = ["messages", "input", "contents", "stream"];
 const AZURE_TOKEN_VARIABLE: &str = "AZURE_OPENAI_AD_TOKEN";
 
 /// The options of a model. [`Provider::builder`] makes one, and mistakes are reported when it is built.
+///
+/// ```
+/// use conatus_models::Provider;
+///
+/// let model = Provider::builder("llamacpp:qwen3").base_url("http://127.0.0.1:8080/v1").retries(5).build()?;
+/// # Ok::<(), conatus_core::model::ModelError>(())
+/// ```
 #[must_use]
 pub struct Builder {
     name: String,

@@ -4,6 +4,16 @@
 //! 2. A turn: an [`Assistant`] runs the model and [tool] loop inside your program.
 //! 3. A society: a [`Host`] runs long-lived [agents](Agent), with triggers, approvals and crash recovery.
 //!
+//! ```
+//! use conatus::{Assistant, model::Scripted};
+//!
+//! # #[tokio::main] async fn main() -> conatus::Result {
+//! // For a real model, write `conatus::models::Provider::new("ollama:qwen3:8b")?`.
+//! let assistant = Assistant::new(Scripted::new().says("Oslo.")).instructions("Be brief.");
+//! assert_eq!(assistant.ask("What is the capital of Norway?").await?.text()?, "Oslo.");
+//! # Ok(()) }
+//! ```
+//!
 //! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript` and
 //! `testing` are not. The manual is in the repository's `docs` folder.
 

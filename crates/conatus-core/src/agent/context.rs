@@ -16,6 +16,17 @@ use crate::{Address, Cancel, Capability, Knowledge, Percept, Records};
 /// After a failure or a crash the handler runs again from the top, and gets back what it had recorded: its
 /// [steps](Self::step), [tool calls](Self::call_tool), [asks](Self::ask), [times](Self::now) and
 /// [random numbers](Self::random). So do any other I/O inside a step.
+///
+/// ```
+/// use conatus_core::{Context, Percept, Result};
+///
+/// async fn greet(percept: &Percept, cx: &mut Context) -> Result {
+///     let text = cx.step("read", (), async { Ok(tokio::fs::read_to_string("greeting.txt").await?) }).await?;
+///     cx.knowledge().set("last topic", percept.topic().to_owned());
+///     cx.reply(text);
+///     Ok(())
+/// }
+/// ```
 pub struct Context {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) instance: Arc<Instance>,

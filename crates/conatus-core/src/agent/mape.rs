@@ -4,6 +4,37 @@ use crate::{Agent, Context, Kind, Percept, Result};
 
 /// The four phases of a self-managing agent. Each hands a typed value to the next, and all share
 /// [`Context::knowledge`]. Register it wrapped in [`Mape`].
+///
+/// ```
+/// use conatus_core::{Context, Host, Mape, MapeK, Result};
+///
+/// struct Thermostat;
+///
+/// impl MapeK for Thermostat {
+///     type Observation = f64;
+///     type Analysis = bool;
+///     type Plan = &'static str;
+///
+///     async fn monitor(&mut self, cx: &mut Context) -> Result<f64> {
+///         Ok(cx.knowledge().get_or_default("degrees"))
+///     }
+///
+///     async fn analyze(&mut self, degrees: f64, _: &mut Context) -> Result<bool> {
+///         Ok(degrees < 19.0)
+///     }
+///
+///     async fn plan(&mut self, is_cold: bool, _: &mut Context) -> Result<&'static str> {
+///         Ok(if is_cold { "on" } else { "off" })
+///     }
+///
+///     async fn execute(&mut self, heating: &'static str, cx: &mut Context) -> Result {
+///         cx.knowledge().set("heating", heating);
+///         Ok(())
+///     }
+/// }
+///
+/// Host::builder().agent("thermostat", || Mape(Thermostat)).every(std::time::Duration::from_secs(60));
+/// ```
 pub trait MapeK: Send + 'static {
     /// What Monitor observes.
     type Observation: Send;

@@ -11,6 +11,26 @@ use super::Feed;
 use crate::{BoxFuture, Percept, Result};
 
 /// A source of percepts: a timer, a queue, a socket.
+///
+/// ```
+/// use conatus_core::engine::{Feed, Runner};
+/// use conatus_core::{Host, Percept, Result};
+///
+/// struct Interrupts;
+///
+/// impl Runner for Interrupts {
+///     async fn run(&mut self, feed: &Feed) -> Result {
+///         while let Some(heard) = feed.until_stopping(tokio::signal::ctrl_c()).await {
+///             heard?;
+///             feed.send(Percept::signal("terminal/interrupt")).await;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let mut host = Host::builder();
+/// host.runner(host.topics(), Interrupts);
+/// ```
 pub trait Runner: Send + 'static {
     /// Reports percepts to `feed` until there are no more, or until [`Feed::stopping`].
     ///

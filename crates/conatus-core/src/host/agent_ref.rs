@@ -12,6 +12,25 @@ use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused
 
 /// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send) or
 /// [`Context::ask`](crate::Context::ask), which cannot deadlock.
+///
+/// ```
+/// # use conatus_core::{Agent, Context, Host, Percept, Result};
+/// # struct Doubler;
+/// # impl Agent for Doubler {
+/// #     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
+/// #         cx.reply(percept.payload::<u32>()? * 2);
+/// #         Ok(())
+/// #     }
+/// # }
+/// # #[tokio::main] async fn main() -> Result {
+/// let mut host = Host::builder();
+/// host.agent("doubler", || Doubler);
+/// let host = host.start().await?;
+/// let doubled: u32 = host.agent("doubler")?.ask(Percept::new("double", 21_u32)).await?;
+/// assert_eq!(doubled, 42);
+/// # host.stop().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct AgentRef {
     pub(crate) kernel: Arc<Kernel>,

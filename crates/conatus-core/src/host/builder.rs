@@ -24,6 +24,19 @@ pub struct EngineId {
 }
 
 /// Collects agents, engines and settings. Mistakes in the wiring are reported together by [`start`](Self::start).
+///
+/// ```
+/// use conatus_core::{Assistant, Host, model::Scripted, store::MemoryStore};
+///
+/// # #[tokio::main] async fn main() -> conatus_core::Result {
+/// let mut host = Host::builder();
+/// host.store(MemoryStore::new());
+/// host.assistant(Assistant::new(Scripted::new().says("On it.")).named("ops")).on("alerts/*");
+/// let host = host.start().await?;
+/// assert!(host.agent("ops").is_ok());
+/// # host.stop().await;
+/// # Ok(()) }
+/// ```
 pub struct HostBuilder {
     pub(super) id: u64,
     pub(crate) agents: Vec<Registration>,

@@ -7,6 +7,21 @@ use futures_util::FutureExt;
 use crate::{BoxFuture, Error, Host, Result};
 
 /// Something that runs beside the agents, such as an HTTP server.
+///
+/// ```
+/// use conatus_core::{Host, Result, Service};
+///
+/// struct Banner;
+///
+/// impl Service for Banner {
+///     async fn start(&mut self, host: &Host) -> Result {
+///         println!("{} agents are ready.", host.agents().len());
+///         Ok(())
+///     }
+/// }
+///
+/// Host::builder().service(Banner);
+/// ```
 pub trait Service: Send + 'static {
     /// Whether agents depend on it, as on a server of tools. It then starts before them, and stops after the drain.
     /// Its `start` must not wait for an agent.

@@ -11,6 +11,14 @@ use serde_json::Value;
 const LARGEST_KEPT: usize = 8 << 10;
 
 /// One message of a conversation. It is immutable, and clones share it.
+///
+/// ```
+/// use conatus_core::model::{Message, Role};
+///
+/// let message = Message::user("Is checkout healthy?");
+/// assert_eq!(message.role(), Role::User);
+/// assert_eq!(message.text(), "Is checkout healthy?");
+/// ```
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Message(Arc<Content>);

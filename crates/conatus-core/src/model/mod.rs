@@ -32,6 +32,23 @@ use crate::BoxFuture;
 pub type OnDelta<'a> = &'a mut (dyn FnMut(Delta<'_>) + Send);
 
 /// A language model.
+///
+/// ```
+/// use conatus_core::BoxFuture;
+/// use conatus_core::model::{Finish, Message, Model, ModelError, OnDelta, Reply, Request, Usage};
+///
+/// struct Silent;
+///
+/// impl Model for Silent {
+///     fn name(&self) -> &str {
+///         "example:silent"
+///     }
+///
+///     fn reply<'a>(&'a self, _: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+///         Box::pin(async { Ok(Reply::new(Message::assistant(""), Finish::Stop, Usage::default())) })
+///     }
+/// }
+/// ```
 pub trait Model: Send + Sync + 'static {
     /// The model as `PROVIDER:NAME`, for events and logs.
     fn name(&self) -> &str;

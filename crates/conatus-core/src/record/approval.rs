@@ -58,6 +58,17 @@ pub struct Refusal {
 }
 
 /// The answer to an [`Approval`].
+///
+/// ```
+/// use conatus_core::{Decision, Records, Result};
+///
+/// async fn deny_what_waits(records: &Records) -> Result {
+///     for approval in records.pending_approvals(None, 100).await?.items {
+///         records.decide(&approval.id, Decision::deny("oncall").because("Not during the sale.")).await?;
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Decision {

@@ -42,6 +42,17 @@ use crate::{BoxFuture, Clock};
 const MAX_PAGE: usize = 1000;
 
 /// Conversations, approvals and dead letters, kept in a store. Clones share them.
+///
+/// ```
+/// use conatus_core::{Assistant, Records, model::Scripted, store::MemoryStore};
+///
+/// # #[tokio::main] async fn main() -> conatus_core::Result {
+/// let records = Records::new(MemoryStore::new());
+/// let assistant = Assistant::new(Scripted::new().says("Noted.")).with_records(records.clone());
+/// assistant.open("shopping")?.send("We are out of milk.").await?;
+/// assert_eq!(records.messages("shopping").await?[1].text(), "Noted.");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Records(Arc<Inner>);
 

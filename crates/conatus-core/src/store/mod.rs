@@ -20,6 +20,18 @@ use crate::BoxFuture;
 use crate::event::Event;
 
 /// Keeps what must outlive the process.
+///
+/// ```
+/// use conatus_core::store::{Batch, MemoryStore, Store, Table};
+///
+/// # #[tokio::main] async fn main() -> conatus_core::Result {
+/// let store = MemoryStore::new();
+/// let mut batch = Batch::default();
+/// batch.put(Table("counts"), "visits", "1");
+/// store.commit(batch).await?;
+/// assert_eq!(store.get(Table("counts"), "visits").await?.as_deref(), Some("1"));
+/// # Ok(()) }
+/// ```
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `batch` or none of it, and resolves once it would survive a crash.
     ///
