@@ -144,6 +144,12 @@ pub(crate) fn schema() -> Value {
         if let Some(Value::Array(types)) = schema.get("type").cloned() {
             schema.insert("type".into(), types.into_iter().next().unwrap_or_default());
         }
+        if let Some([value, null]) = schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
+            && null["type"] == "null"
+        {
+            schema.insert("allOf".into(), vec![value.clone()].into());
+            schema.remove("anyOf");
+        }
     });
     let settings = schemars::generate::SchemaSettings::draft07().with_transform(tidy);
     settings.into_generator().into_root_schema_for::<File>().to_value()
