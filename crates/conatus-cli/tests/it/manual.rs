@@ -34,6 +34,7 @@ fn the_manuals_examples_make_one_valid_project_that_fits_the_schema() {
     validator.validate(&toml::from_str(&project).unwrap()).unwrap();
     assert!(!validator.is_valid(&json!({"agents": {"a": {"instrutions": ""}}})));
     assert!(!validator.is_valid(&json!({"policies": {"retry": {"retrys": 1}}})));
+    assert!(!schema().to_string().contains(r#""null""#), "TOML has no null for an editor to offer");
 }
 
 #[test]
@@ -41,6 +42,22 @@ fn the_readmes_project_is_valid() {
     let sandbox = Sandbox::with(&examples("README.md").concat());
     sandbox.write("restart.sh", "");
     sandbox.run(&["check"]).exits(0);
+}
+
+#[test]
+fn the_first_steps_go_as_the_manual_says() {
+    let sandbox = Sandbox::empty();
+    sandbox.run(&["init"]).exits(0);
+    let project = sandbox.read("conatus.toml").replace(r#""pure""#, r#""external""#);
+    sandbox.write("conatus.toml", &project);
+    let waiting = sandbox.run(&["chat", "-m", "What time is it?", "--json"]).exits(0).json();
+    assert_eq!(waiting["stop_reason"], "awaiting_approval");
+    let approved = sandbox.run(&["approvals", "approve", waiting["approvals"][0]["id"].as_str().unwrap()]);
+    has(&approved.exits(0).out, &["It is "]);
+
+    let project = project.replace("[agents.helper]", "[agents.helper]\non = [\"schedule/hourly\"]");
+    sandbox.write("conatus.toml", &(project + &examples("docs/getting-started.md")[0]));
+    assert_eq!(sandbox.run(&["check", "--json"]).exits(0).json()["warnings"], json!([]));
 }
 
 #[test]

@@ -6,7 +6,8 @@ use crate::support::{Folder, loaded};
 
 #[test]
 fn the_examples_work() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/protoscript.md")).unwrap();
+    let read = |name| std::fs::read_to_string(format!("{}/../../docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let page = read("protoscript") + &read("protoscript-language");
     let blocks = |language| page.split("```").filter_map(|block| block.strip_prefix(language)).collect::<String>();
     let folder = Folder::new(&blocks("text"));
     folder.write("agentkit.json", blocks("json")).write("lib/Rates.pts", "").write("plans/Basic.pts", "");
