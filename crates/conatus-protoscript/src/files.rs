@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use crate::diagnostic::{Report, Source, Span};
-use crate::eval::Deadline;
+use crate::limits::Deadline;
 use crate::limits::{Limits, MAX_NAME};
 use crate::syntax::{self, Include, Item, Name};
 

@@ -60,4 +60,4 @@ pub use project::{CallError, Project};
 /// The type of a ProtoScript `decimal` in a host function.
 pub use rust_decimal::Decimal;
 #[cfg(feature = "tools")]
-pub use scripts::{Scripts, Status};
+pub use scripts::Scripts;

@@ -1,7 +1,9 @@
 //! What a project may use.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 /// How deep blocks, expressions and JSON values may nest. It is fixed because it bounds the use of the native stack.
 pub(crate) const MAX_NESTING: usize = 100;
@@ -49,6 +51,26 @@ impl Default for Limits {
             memory_bytes: 64 << 20,
             time: Duration::from_secs(120),
         }
+    }
+}
+
+/// When a call or a load must end.
+#[derive(Clone, Default)]
+pub(crate) struct Deadline {
+    /// `None` if the time limit is too far off for the clock.
+    pub at: Option<Instant>,
+    /// Set when nobody waits for the result any more.
+    pub abandoned: Option<Arc<AtomicBool>>,
+}
+
+impl Deadline {
+    pub(crate) fn after(time: Duration) -> Self {
+        Self { at: Instant::now().checked_add(time), abandoned: None }
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+            || self.at.is_some_and(|at| Instant::now() >= at)
     }
 }
 

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
-use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::check::{Checker, check};
 use crate::diagnostic::{LoadError, Report, Span};
-use crate::eval::{Deadline, Failure, Fault, Machine};
+use crate::eval::{Failure, Fault, Machine};
 use crate::exports::Export;
 use crate::files::Files;
 use crate::host::{Host, HostFunction};
-use crate::limits::Limits;
+use crate::limits::{Deadline, Limits};
 use crate::manifest;
 use crate::project::{Loaded, Project};
 use crate::types::Type;
@@ -99,7 +98,7 @@ impl Loader {
     ///
     /// This blocks, for at most the time limit. [`Scripts`](crate::Scripts) does it off the async runtime.
     pub fn load(&self, manifest: impl AsRef<Path>) -> Result<Project, LoadError> {
-        let deadline = Deadline { at: Instant::now().checked_add(self.limits.time), abandoned: None };
+        let deadline = Deadline::after(self.limits.time);
         let mut report = Report::default();
         let mut files = Files::open(manifest.as_ref(), self.limits.source_bytes, &mut report);
         if !report.is_clean() {

@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use crate::code::{Address, Program};
 use crate::diagnostic::{LoadError, Source};
-use crate::eval::{Deadline, Fault, Machine, Meter, excerpt};
+use crate::eval::{Fault, Machine, Meter, excerpt};
 use crate::exports::Export;
-use crate::limits::{Limit, Limits};
+use crate::limits::{Deadline, Limit, Limits};
 use crate::types::Type;
 
 /// A project that has loaded, with the state that its scripts keep from call to call. Clones share it.
@@ -100,8 +99,7 @@ impl Project {
     ///
     /// The time limit includes the wait for earlier calls.
     pub fn call_blocking(&self, export: &str, arguments: &Json) -> Result<Json, CallError> {
-        let deadline = Deadline { at: Instant::now().checked_add(self.0.loaded.limits.time), abandoned: None };
-        self.run(self.find(export)?, arguments, deadline)
+        self.run(self.find(export)?, arguments, Deadline::after(self.0.loaded.limits.time))
     }
 
     pub(crate) fn find(&self, export: &str) -> Result<usize, CallError> {

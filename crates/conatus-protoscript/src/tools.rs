@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use conatus_core::tool::{Effect, ErrorCode, SetupError, Tool, ToolError};
 use serde_json::{Map, Value as Json, json};
 
 use crate::code::Function;
 use crate::diagnostic::{LoadError, Report, Span};
-use crate::eval::Deadline;
 use crate::exports::Export;
-use crate::limits::{Limit, Limits};
+use crate::limits::{Deadline, Limit, Limits};
 use crate::loader::Loader;
 use crate::manifest::Entry;
 use crate::project::{CallError, Loaded, Project};
@@ -41,7 +39,7 @@ impl Project {
     pub async fn call(&self, export: &str, arguments: Json) -> Result<Json, CallError> {
         let (index, limit) = (self.find(export)?, self.0.loaded.limits.time);
         let abandon = Abandon(Arc::default());
-        let deadline = Deadline { at: Instant::now().checked_add(limit), abandoned: Some(abandon.0.clone()) };
+        let deadline = Deadline { abandoned: Some(abandon.0.clone()), ..Deadline::after(limit) };
         let project = self.clone();
         let call = async move {
             let turn = project.0.queue.clone().lock_owned().await;

@@ -4,13 +4,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::Host;
+use conatus_core::{Host, Timestamp};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 
 use crate::error::{ApiError, ApiResult};
 use crate::metrics::Metrics;
-use crate::routes::Reloads;
 use crate::{Limits, Server};
 
 /// How many bodies of the largest size may be held at once for senders that are not yet known.
@@ -27,8 +26,16 @@ pub(crate) struct Shared {
     /// One permit is one byte.
     pub(crate) unchecked_bytes: Arc<Semaphore>,
     pub(crate) importing: tokio::sync::Mutex<()>,
-    pub(crate) reloads: Reloads,
+    pub(crate) reloading: tokio::sync::Mutex<()>,
+    pub(crate) loaded: parking_lot::Mutex<Loaded>,
     pub(crate) metrics: Arc<Metrics>,
+}
+
+/// When the tools in use were loaded, and why a reload since then failed.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub(crate) at: Timestamp,
+    pub(crate) errors: Option<Vec<String>>,
 }
 
 impl Api {
@@ -38,7 +45,8 @@ impl Api {
             streams: semaphore(server.limits.streams),
             unchecked_bytes: semaphore(server.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
             importing: tokio::sync::Mutex::default(),
-            reloads: Reloads::new(host),
+            reloading: tokio::sync::Mutex::default(),
+            loaded: Loaded { at: host.records().clock().now(), errors: None }.into(),
             metrics: Metrics::watch(host),
             host: host.clone(),
             server,

@@ -4,20 +4,22 @@
 
 mod file;
 mod read;
+mod workers;
 mod write;
 
 use std::future::ready;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 
 use conatus_core::BoxFuture;
 use conatus_core::event::Event;
 pub use conatus_core::store::OpenError;
 use conatus_core::store::{Batch, Folder, Scan, Store, StoreError, Table};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
+
+use crate::workers::{Queue, Workers};
 
 /// With two, a long read such as a backup does not hold up the others.
 const READERS: usize = 2;
@@ -190,52 +192,4 @@ fn failed(cause: rusqlite::Error) -> StoreError {
 /// SQLite's integers are signed. No count or sequence that is stored comes near their limit.
 fn clamp(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
-}
-
-type Queue<T> = Mutex<mpsc::Receiver<T>>;
-
-/// Threads with a connection each and one queue. Dropping this waits until they have emptied the queue and closed.
-struct Workers<T> {
-    jobs: Option<mpsc::Sender<T>>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-impl<T: Send + 'static> Workers<T> {
-    fn start(
-        name: &str,
-        path: &Path,
-        connections: Vec<Connection>,
-        serve: fn(&Connection, &Queue<T>),
-    ) -> Result<Self, OpenError> {
-        let (jobs, queue) = mpsc::channel();
-        let queue = Arc::new(Mutex::new(queue));
-        let mut workers = Self { jobs: Some(jobs), threads: Vec::new() };
-        for connection in connections {
-            let queue = queue.clone();
-            let thread = thread::Builder::new().name(name.into()).spawn(move || {
-                serve(&connection, &queue);
-                // One at a time: of two that close together, neither may find that it is the last.
-                let _turn = queue.lock();
-                drop(connection);
-            });
-            workers.threads.push(thread.map_err(|cause| OpenError::failed(path, cause))?);
-        }
-        Ok(workers)
-    }
-
-    /// A job that no thread can take is dropped, which its caller sees.
-    fn send(&self, job: T) {
-        if let Some(jobs) = &self.jobs {
-            jobs.send(job).ok();
-        }
-    }
-}
-
-impl<T> Drop for Workers<T> {
-    fn drop(&mut self) {
-        self.jobs = None;
-        for thread in self.threads.drain(..) {
-            thread.join().ok();
-        }
-    }
 }

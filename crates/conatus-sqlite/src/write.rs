@@ -9,7 +9,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::sync::oneshot;
 
 use crate::read::{self, Keys, text};
-use crate::{Queue, clamp, failed};
+use crate::workers::Queue;
+use crate::{clamp, failed};
 
 /// The most batches in one flush, which bounds how long the first of them waits.
 const MAX_GROUP: usize = 1024;

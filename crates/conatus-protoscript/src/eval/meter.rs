@@ -1,32 +1,13 @@
 //! Counts a call's steps, and looks at the clock every few thousand of them.
 
 use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use super::{Outcome, stop};
-use crate::limits::Limit;
+use crate::limits::{Deadline, Limit};
 
 const STEPS_BETWEEN_CHECKS: u64 = 4096;
 /// Copying or searching this many bytes is one step.
 const BYTES_PER_STEP: usize = 64;
-
-/// When a call must end.
-#[derive(Clone, Default)]
-pub(crate) struct Deadline {
-    /// `None` if the time limit is too far off for the clock.
-    pub at: Option<Instant>,
-    /// Set when nobody waits for the result any more.
-    pub abandoned: Option<Arc<AtomicBool>>,
-}
-
-impl Deadline {
-    pub(crate) fn has_passed(&self) -> bool {
-        self.abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
-            || self.at.is_some_and(|at| Instant::now() >= at)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Meter {

@@ -11,6 +11,6 @@ mod value;
 mod world;
 
 pub(crate) use machine::{Failure, Machine};
-pub(crate) use meter::{Deadline, Meter};
+pub(crate) use meter::Meter;
 pub(crate) use value::{Fault, Outcome, Value, excerpt, fail, stop, throw};
 pub(crate) use world::World;

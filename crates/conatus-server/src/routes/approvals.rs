@@ -2,8 +2,10 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
+use conatus_core::tool::ApprovalRule;
 use conatus_core::{Approval, DecideError, Decision, Page};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::paging::Paging;
 use crate::api::Api;
@@ -30,6 +32,17 @@ enum Choice {
     Deny,
 }
 
+/// A call that a client makes itself, as `conatus mcp` does beside a host.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewApproval {
+    agent: String,
+    tool: String,
+    arguments: Map<String, Value>,
+    #[serde(default)]
+    rule: ApprovalRule,
+}
+
 pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Approval>>> {
     Ok(Json(api.host.records().pending_approvals(page.after(), page.limit()).await?))
 }
@@ -50,6 +63,14 @@ pub(super) async fn decide(
     };
     decision.reason = text("reason", reason.as_deref(), LONGEST_REASON)?.map(Into::into);
     Ok(Json(api.host.records().decide(&id, decision).await?))
+}
+
+pub(super) async fn raise(State(api): State<Api>, JsonBody(new): JsonBody<NewApproval>) -> ApiResult<Json<Approval>> {
+    Ok(Json(api.host.records().request_approval(&new.agent, &new.tool, new.arguments.into(), new.rule).await?))
+}
+
+pub(super) async fn withdraw(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Approval>> {
+    Ok(Json(api.host.records().withdraw_request(&id).await?.ok_or(DecideError::Unknown)?))
 }
 
 /// What a field says, unless it was left blank.

@@ -9,14 +9,12 @@ mod openai;
 mod openapi;
 mod paging;
 mod percepts;
-mod requests;
 mod society;
 mod tools;
 
 use axum::Router;
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
-pub(crate) use tools::Reloads;
 
 use crate::api::Api;
 
@@ -113,11 +111,11 @@ fn table() -> Vec<Route> {
             .named("decideApproval", "Approves or denies a call.")
             .takes("NewDecision")
             .gives("Approval"),
-        post("/api/approvals", requests::raise)
+        post("/api/approvals", approvals::raise)
             .named("requestApproval", "Asks for approval of a call that the client will make itself.")
             .takes("NewApproval")
             .gives("Approval"),
-        delete("/api/approvals/{id}", requests::withdraw)
+        delete("/api/approvals/{id}", approvals::withdraw)
             .named("withdrawApproval", "Withdraws an approval that a client asked for.")
             .gives("Approval"),
         get("/api/dead-letters", dead_letters::list)

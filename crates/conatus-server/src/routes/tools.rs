@@ -6,37 +6,17 @@ use std::panic::AssertUnwindSafe;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use conatus_core::Host;
 use conatus_core::tool::Tool;
-use conatus_core::{Host, Timestamp};
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api::{Api, detached};
+use crate::api::{Api, Loaded, detached};
 use crate::error::{ApiError, ApiResult};
 
-/// How reloading has gone.
-pub(crate) struct Reloads {
-    running: tokio::sync::Mutex<()>,
-    last: Mutex<Last>,
-}
-
-#[derive(Clone)]
-struct Last {
-    loaded_at: Timestamp,
-    errors: Option<Vec<String>>,
-}
-
-impl Reloads {
-    pub(crate) fn new(host: &Host) -> Self {
-        let last = Last { loaded_at: host.records().clock().now(), errors: None };
-        Self { running: tokio::sync::Mutex::default(), last: Mutex::new(last) }
-    }
-}
-
 pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
-    let Last { loaded_at, errors } = api.reloads.last.lock().clone();
-    let status = match (api.reloads.running.try_lock(), &errors) {
+    let Loaded { at, errors } = api.loaded.lock().clone();
+    let status = match (api.reloading.try_lock(), &errors) {
         (Err(_), _) => "loading",
         (Ok(_), Some(_)) => "failed",
         (Ok(_), None) => "loaded",
@@ -46,7 +26,7 @@ pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
         "next": null,
         "status": status,
         "errors": errors.unwrap_or_default(),
-        "loaded_at": loaded_at,
+        "loaded_at": at,
         "reloadable": api.server.reload.is_some(),
     }))
 }
@@ -55,15 +35,15 @@ pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
     let nothing = || ApiError::new(StatusCode::CONFLICT, "nothing_to_reload", "this host has no scripts to reload");
     let (reload, shared) = (api.server.reload.clone().ok_or_else(nothing)?, api.clone());
     detached(async move {
-        let _alone = shared.reloads.running.lock().await;
+        let _alone = shared.reloading.lock().await;
         let reloaded = AssertUnwindSafe(async { reload().await }).catch_unwind().await;
-        let mut last = shared.reloads.last.lock();
+        let mut last = shared.loaded.lock();
         last.errors = reloaded.unwrap_or_else(|_| Err(vec!["the reload panicked".into()])).err();
         if let Some(errors) = &last.errors {
             let message = format!("the old tools stay, because: {}", errors.join("\n"));
             return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "reload_failed", message));
         }
-        last.loaded_at = shared.host.records().clock().now();
+        last.at = shared.host.records().clock().now();
         Ok(())
     })
     .await?;
