@@ -4,6 +4,7 @@
 //! workload takes `threads`, the number of scheduler threads (2 by default).
 
 mod adder;
+mod cluster;
 mod commit;
 mod faults;
 mod kernel;
@@ -19,6 +20,8 @@ use tokio::runtime::Builder;
 
 async fn run(args: Args) -> Result {
     match args.workload.as_str() {
+        "cluster" => cluster::run(&args).await,
+        "cluster-worker" => cluster::worker(&args).await,
         "commit" => commit::run(&args).await,
         "fanout" => kernel::fanout(&args).await,
         "pingpong" => kernel::pingpong(&args).await,

@@ -130,6 +130,22 @@ pub(crate) struct Run {
     /// Also answer to this host name, such as a reverse proxy's. May be repeated
     #[arg(long, value_name = "NAME")]
     pub(crate) allow_host: Vec<String>,
+    #[command(flatten)]
+    pub(crate) cluster: Cluster,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Cluster {
+    /// Be one worker of the Restate cluster whose ingress is at this URL, and keep the records there
+    #[arg(long, value_name = "URL")]
+    pub(crate) restate: Option<String>,
+    /// Where Restate calls this worker [default: 127.0.0.1:9080]
+    #[arg(long, value_name = "IP:PORT", requires = "restate")]
+    pub(crate) restate_listen: Option<std::net::SocketAddr>,
+    /// Accept only calls that Restate has signed with this public key. Needed beyond loopback. May be repeated
+    #[arg(long, value_name = "KEY", requires = "restate")]
+    pub(crate) restate_key: Vec<String>,
 }
 
 #[derive(Args)]

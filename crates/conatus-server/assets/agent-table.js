@@ -59,7 +59,7 @@ function summary(snapshot) {
     `${number(snapshot.total_handled_items)} handled`,
     `${number(snapshot.rejected_items)} rejected`,
     `${number(snapshot.throughput_per_second)}/s`,
-    plural(snapshot.worker_count, "worker"),
+    snapshot.in_cluster ? "on this worker" : plural(snapshot.worker_count, "worker"),
   ];
   return h(
     "p.facts",

@@ -43,6 +43,7 @@ export interface Snapshot {
   total_handled_items: number;
   throughput_per_second: number;
   worker_count: number;
+  in_cluster: boolean;
   timestamp: string;
   outcomes: { failed: number; timed_out: number };
   faults: number;

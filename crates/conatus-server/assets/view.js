@@ -40,6 +40,11 @@ export function interval() {
   return Math.min(Math.max(Number(recall("interval")) || INTERVAL.usual, INTERVAL.least), INTERVAL.most);
 }
 
+/** @param {string} title of a figure that one process counts, and not its whole cluster */
+export function local(title) {
+  return host.samples.at(-1)?.in_cluster ? `${title}, on this worker` : title;
+}
+
 export function now() {
   return Date.now() + host.ahead;
 }

@@ -28,6 +28,8 @@ pub use conatus_mcp as mcp;
 pub use conatus_models as models;
 #[cfg(feature = "protoscript")]
 pub use conatus_protoscript as protoscript;
+#[cfg(feature = "restate")]
+pub use conatus_restate as restate;
 #[cfg(feature = "server")]
 pub use conatus_server as server;
 #[cfg(feature = "sqlite")]

@@ -1,4 +1,4 @@
-//! `run`: the host, on SQLite, with its API.
+//! `run`: the host, on SQLite or as a worker of a cluster, with its API.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,10 +6,13 @@ use std::time::Duration;
 use conatus::StopReason;
 use conatus::event::{Event, EventKind};
 use conatus::protoscript::Scripts;
+use conatus::restate::{Restate, RestateError};
 use conatus::server::{Server, Traces};
+use conatus::store::Folder;
+use futures_util::future::Either;
 
-use crate::args::Run;
-use crate::data::{Access, Data, Owned};
+use crate::args::{Cluster, Run};
+use crate::data::{Access, Api, Data, Owned};
 use crate::failure::{Failure, Result};
 use crate::project::{Project, Toolset};
 use crate::signals::Signals;
@@ -21,13 +24,24 @@ const SERVERS_WAIT: Duration = Duration::from_secs(10);
 /// The characters of a message or result that are logged.
 const LOGGED: usize = 2000;
 
-pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Signals) -> Result {
+pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut signals: Signals) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     let data = Data::of(&setup.path, setup.data.as_deref())?;
     let traces = Traces::from_env().map_err(Failure::usage)?;
+    let restate = restate(&cluster).map_err(Failure::usage)?;
     let prepare = async {
-        let (host, toolset, triggers) = project.host().await?;
-        let owned = own(&data).await?;
+        let (mut host, toolset, triggers) = project.host().await?;
+        let owned = match restate {
+            Some(restate) => {
+                host.cluster(restate);
+                Either::Left(own_folder(&data)?)
+            }
+            None => {
+                let owned = own(&data).await?;
+                host.store(owned.store.clone());
+                Either::Right(owned)
+            }
+        };
         let token = data.token()?;
         let server = allow_host.iter().fold(Server::new(token.clone()), |server, name| server.allow_host(name));
         let server = reloading(triggers.serve(server, &token)?, &toolset);
@@ -38,7 +52,7 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
         tokio::time::timeout(SERVERS_WAIT, toolset.ready()).await.ok();
         Ok::<_, Failure>((host, toolset, owned, token, listener))
     };
-    let (mut host, toolset, owned, token, listener) = tokio::select! {
+    let (mut host, toolset, _owned, token, listener) = tokio::select! {
         prepared = prepare => prepared?,
         _ = signals.next() => {
             tracing::info!("Stopped before any agent ran.");
@@ -52,14 +66,24 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
             listener.address()
         );
     }
-    host.store(owned.store.clone()).sink(log).service(listener);
+    host.sink(log).service(listener);
     if let Some(traces) = traces {
         host.service(traces);
     }
-    let host = host.start().await?;
+    let host = tokio::select! {
+        biased;
+        host = host.start() => host?,
+        // A worker waits for its cluster for as long as that takes.
+        _ = signals.next(), if cluster.restate.is_some() => {
+            toolset.stop().await;
+            tracing::info!("Stopped before the cluster was joined.");
+            return Ok(());
+        }
+    };
     let serve = async {
-        let _posted = data.post(url, &token)?;
-        tracing::info!("Running {}, with the data in {}.", project.agent_names().join(", "), data.folder().display());
+        let _posted = data.post(url, &token, cluster.restate.clone())?;
+        let place = if cluster.restate.is_some() { "Restate".into() } else { data.folder().display().to_string() };
+        tracing::info!("Running {}, with the data in {place}.", project.agent_names().join(", "));
         terminal::print(format!("Dashboard: {sign_in_url}")).ok();
         tokio::select! {
             _ = signals.next() => Ok(()),
@@ -74,15 +98,30 @@ pub(super) async fn run(Run { setup, listen, allow_host }: Run, mut signals: Sig
     served
 }
 
+fn restate(cluster: &Cluster) -> std::result::Result<Option<Restate>, RestateError> {
+    let Some(url) = &cluster.restate else { return Ok(None) };
+    let restate = cluster.restate_listen.into_iter().fold(Restate::new(url)?, Restate::listen);
+    cluster.restate_key.iter().try_fold(restate, |restate, key| restate.identity_key(key)).map(Some)
+}
+
 async fn own(data: &Data) -> Result<Owned> {
     match data.access().await? {
         Access::Own(owned) => Ok(owned),
-        Access::Host(api) => Err(Failure::failed(format!(
-            "the data folder {} is in use by the host at {}: stop that one, or choose another folder with --data",
-            data.folder().display(),
-            api.url()
-        ))),
+        Access::Host(api) => Err(in_use(data, &api)),
     }
+}
+
+/// A worker's folder holds its token and its address. Any database in it is left as it is.
+fn own_folder(data: &Data) -> Result<Folder> {
+    Folder::own(data.folder()).or_else(|error| Err(data.host()?.map_or_else(|| error.into(), |api| in_use(data, &api))))
+}
+
+fn in_use(data: &Data, api: &Api) -> Failure {
+    Failure::failed(format!(
+        "the data folder {} is in use by the host at {}: stop that one, or choose another folder with --data",
+        data.folder().display(),
+        api.url()
+    ))
 }
 
 fn reloading(server: Server, toolset: &Toolset) -> Server {

@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use conatus::restate::Restate;
 use conatus::server::Token;
 use conatus::store::Folder;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,9 @@ const TOKEN_FILE: &str = "token";
 struct Address {
     url: String,
     token: String,
+    /// The ingress of its cluster, if it is a worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restate: Option<String>,
 }
 
 /// The host's address in the folder, for as long as this lives.
@@ -34,21 +38,28 @@ impl Drop for Posted {
 
 impl Data {
     /// The API of the host that runs on this folder now.
-    ///
+    pub(crate) fn host(&self) -> Result<Option<Api>> {
+        self.address()?.map(|Address { url, token, .. }| Api::new(&url, token)).transpose()
+    }
+
+    /// The cluster of the worker that runs on this folder now.
+    pub(crate) fn cluster(&self) -> Result<Option<Restate>> {
+        Ok(self.address()?.and_then(|address| address.restate).map(|url| Restate::new(&url)).transpose()?)
+    }
+
     /// The address counts only while its file is locked. One that a killed host left may be anybody's by now, and the
     /// folder's own lock does not tell, since a `chat` takes that too.
-    pub(crate) fn host(&self) -> Result<Option<Api>> {
+    fn address(&self) -> Result<Option<Address>> {
         let Ok(file) = File::open(self.folder.join(ADDRESS_FILE)) else { return Ok(None) };
         if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
-        let Address { url, token } = serde_json::from_reader(file)?;
-        Api::new(&url, token).map(Some)
+        Ok(Some(serde_json::from_reader(file)?))
     }
 
     /// Leaves the address for other commands. The caller owns the folder.
-    pub(crate) fn post(&self, url: String, token: &Token) -> io::Result<Posted> {
-        let address = serde_json::to_string(&Address { url, token: token.expose().into() })?;
+    pub(crate) fn post(&self, url: String, token: &Token, restate: Option<String>) -> io::Result<Posted> {
+        let address = serde_json::to_string(&Address { url, token: token.expose().into(), restate })?;
         Ok(Posted { _lock: self.replace(ADDRESS_FILE, &address)?, path: self.folder.join(ADDRESS_FILE) })
     }
 

@@ -64,8 +64,11 @@ impl Data {
         &self.folder
     }
 
-    /// The records, to read. A folder that has none yet reads as empty.
+    /// The records, to read. A folder that has none yet reads as empty, and a running worker's as its cluster.
     pub(crate) fn read(&self) -> Result<Records> {
+        if let Some(cluster) = self.cluster()? {
+            return Ok(Records::of_cluster(cluster));
+        }
         match SqliteStore::open_read_only(&self.folder) {
             Ok(store) => Ok(Records::new(store)),
             Err(OpenError::Missing(_)) => Ok(Records::new(MemoryStore::default())),

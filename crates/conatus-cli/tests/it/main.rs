@@ -6,6 +6,7 @@ mod asking;
 mod calling_tools;
 mod chatting;
 mod checking;
+mod clustering;
 mod formats;
 mod hosting;
 mod killing;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// A copy of the example, without what running it has left there.
-fn example() -> Sandbox {
+pub(crate) fn example() -> Sandbox {
     fn copy(from: &Path, to: &Path) {
         fs::create_dir_all(to).unwrap();
         for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
@@ -25,11 +25,11 @@ fn example() -> Sandbox {
     sandbox
 }
 
-fn decide(host: &Host, approval: &Value, decision: &str) -> u16 {
+pub(crate) fn decide(host: &Host, approval: &Value, decision: &str) -> u16 {
     host.post(&format!("/api/approvals/{}", text(&approval["id"])), &json!({"decision": decision})).0
 }
 
-fn alert(host: &Host, token: &str, notice: &str) -> (u16, Value) {
+pub(crate) fn alert(host: &Host, token: &str, notice: &str) -> (u16, Value) {
     let headers = [("authorization", &*format!("Bearer {}", token.trim()))];
     host.post_with("/hooks/alerts", &headers, notice)
 }

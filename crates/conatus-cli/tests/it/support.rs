@@ -121,10 +121,7 @@ impl Sandbox {
     }
 
     pub(crate) fn host(&self, options: &[&str]) -> Host {
-        let mut process = self.start(&[&["run", "--listen", "127.0.0.1:0"], options].concat());
-        let line = process.line();
-        let (url, token) = line.strip_prefix("Dashboard: ").unwrap().split_once("/#token=").unwrap();
-        Host { url: url.into(), token: token.into(), process }
+        self.start(&[&["run", "--listen", "127.0.0.1:0"], options].concat()).serving()
     }
 
     /// The one approval that waits, once there is one.
@@ -161,6 +158,13 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    /// Waits until `run` has printed its address.
+    pub(crate) fn serving(mut self) -> Host {
+        let line = self.line();
+        let (url, token) = line.strip_prefix("Dashboard: ").unwrap().split_once("/#token=").unwrap();
+        Host { url: url.into(), token: token.into(), process: self }
+    }
+
     #[track_caller]
     pub(crate) fn line(&mut self) -> String {
         let mut line = String::new();

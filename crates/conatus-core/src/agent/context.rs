@@ -7,7 +7,7 @@ use super::Memo;
 use super::mail::Outgoing;
 use crate::kernel::{DIRECT, Ending, EngineIndex, Instance, Kernel};
 use crate::percept::Shared;
-use crate::record::inbox::{INBOX, RUNS, STEPS, inbox_key};
+use crate::record::inbox::STEPS;
 use crate::store::{Batch, StoreError};
 use crate::{Address, Cancel, Capability, Knowledge, Percept, Records};
 
@@ -164,8 +164,7 @@ impl Context {
         if let Some(memo) = &self.memo
             && let Some(stored) = &memo.stored
         {
-            let key = inbox_key(stored.sequence);
-            batch.delete(INBOX, &key).delete(RUNS, key);
+            stored.acknowledge(&memo.id, Ok(self.reply.as_ref()), &mut batch)?;
             if memo.has_rows() {
                 batch.delete_prefix(STEPS, format!("{}/", memo.id));
             }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::Either;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
@@ -91,7 +92,7 @@ pub(super) struct Outgoing {
     place: Reservation,
     percept: Percept,
     delay: Option<Duration>,
-    /// Once it is written to the store: the item to queue, or none if a stored timer will.
+    /// Once it is written to the store: the item to queue, or none if a stored timer or a cluster will.
     written: Option<Option<Box<Item>>>,
 }
 
@@ -99,7 +100,7 @@ impl Outgoing {
     pub(super) fn write(&mut self, kernel: &Kernel, batch: &mut Batch) -> Result<(), StoreError> {
         let (to, percept) = (&self.place.instance, self.percept.clone());
         self.written = Some(match self.delay {
-            None => Some(Box::new(kernel.write_letter(to, percept, DIRECT, None, batch)?)),
+            None => kernel.write_letter(kernel.letter(to, percept, DIRECT, None), batch)?.map(Box::new),
             Some(delay) => {
                 // It must fit the inbox when it falls due.
                 encode_bounded(&[&percept])?;
@@ -167,11 +168,19 @@ impl Context {
             return answer;
         }
         let to = to.resolve(&kernel, &percept).map_err(AskError::from)?;
-        let waiting = Waiting::begin(&kernel, self.address(), &to.address)?;
         let (reply, answer) = oneshot::channel();
         self.correlate(&mut percept);
-        let item = Item::new(percept, DIRECT).replying(Some(reply));
-        kernel.try_send(&to, item, Origin::Handler).map_err(|error| AskError::from(error.reason))?;
+        let waiting = if kernel.records.is_shared() {
+            Either::Left(match kernel.post_question(&self.instance.address, &to, percept, reply).await {
+                Err(AskError::Store(error)) => return Err(self.interrupt(error.into())),
+                other => other?,
+            })
+        } else {
+            let waiting = Waiting::begin(&kernel, self.address(), &to.address)?;
+            let item = Item::new(percept, DIRECT).replying(Some(reply));
+            kernel.try_send(&to, item, Origin::Handler).map_err(|error| AskError::from(error.reason))?;
+            Either::Right(waiting)
+        };
         let cancel = self.cancellation();
         let answer: T = tokio::select! {
             biased;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::kernel::{Ending, Stored};
-use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded, inbox_key};
+use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 use crate::{Context, Error, Records, Result};
 
@@ -134,7 +134,7 @@ impl Memo {
         if let Some(stored) = self.stored.as_mut().filter(|stored| !stored.run.progress) {
             stored.run = Run { progress: true, crashes: 0, suspected: 0, ..stored.run };
             stored.trial = None;
-            batch.put(RUNS, inbox_key(stored.sequence), encode(&stored.run)?);
+            batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
         Ok(())
     }

@@ -88,7 +88,9 @@ impl HostBuilder {
         let mut problems: Vec<_> =
             assistants.iter().filter_map(|(_, each, _)| Some(each.check().err()?.to_string())).collect();
         problems.dedup();
-        if let Some(keep) = retention.or((self.store.is_none() && !team.is_empty()).then_some(IN_MEMORY)) {
+        if let Some(keep) =
+            retention.or((self.store.is_none() && self.cluster.is_none() && !team.is_empty()).then_some(IN_MEMORY))
+        {
             self.service(Pruning { keep, task: None });
         }
         problems
@@ -152,10 +154,10 @@ impl Host {
         Ok(self.records().cancel_to(conversation, &sinks).await?)
     }
 
-    /// Has the kernel wake each conversation that was running when its process stopped.
+    /// Has the kernel wake each conversation that was running when its process stopped. A cluster does that itself.
     pub(crate) async fn resume_turns(&self) -> Result<(), StoreError> {
         let mut after = None;
-        while self.agents().iter().any(|agent| agent.assistant) {
+        while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
             let (page, mut batch) = (self.records().running(after.as_deref(), usize::MAX).await?, Batch::default());
             for (id, agent) in page.items.iter().filter(|(_, agent)| self.assistant(agent).is_some()) {
                 wake(agent, id, &mut batch)?;

@@ -55,8 +55,8 @@ impl<'a> Driver<'a> {
     async fn spent_budget(&mut self, day: Date) -> Result<Option<Ending>, StoreError> {
         let payers: Vec<_> = self.payers().map(|payer| &payer.config).collect();
         for payer in payers {
-            let spent = self.handle.records.spent(&payer.name, day).await?;
-            if let Some(limit) = payer.budget.tokens_per_day.filter(|limit| spent >= *limit) {
+            let is_spent = self.handle.records.has_spent(&payer.name, day, payer.budget.tokens_per_day).await?;
+            if let Some(limit) = payer.budget.tokens_per_day.filter(|_| is_spent) {
                 let error = format!("`{}` has used up its budget of {limit} tokens for {day} (UTC)", payer.name);
                 return Ok(Some(Ending::new(StopReason::Budget, error)));
             }
@@ -230,7 +230,7 @@ impl<'a> Driver<'a> {
         for known in self.journal.machine.undecided() {
             let mut row = self.handle.records.settle(&known.id).await?;
             if row.is_none() {
-                // A store that writes events before rows can lose the row in a crash.
+                // The rows of a store that people can edit, such as the JSON Lines one, can go missing.
                 Approval { waiting: self.waiting(), ..known.clone() }.raise(&mut self.journal.rows)?;
                 self.journal.flush().await?;
                 row = self.handle.records.settle(&known.id).await?;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{DynRunner, Engine, Filter};
 use crate::kernel::{EngineIndex, Item, Kernel, Recipient};
+use crate::store::{Batch, StoreError};
 use crate::{Address, Cancel, DeliverError, Delivery, Error, Percept, Records, Refused};
 
 /// How long a delivered id is remembered, unless the sender says otherwise.
@@ -90,6 +91,16 @@ impl Feed {
 
     pub(crate) fn attach_all(&self, agent: &Address, filters: &[Filter]) {
         self.kernel.contain("attaching an agent to an engine", || self.engine.write().attach(agent, filters));
+    }
+
+    /// Whether this worker is the one to report a timer's firing: no other has for most of a period.
+    pub(super) async fn is_first_within(&self, period: Duration, timer: &str) -> Result<bool, StoreError> {
+        if !self.records().is_shared() {
+            return Ok(true);
+        }
+        let (mut batch, window) = (Batch::default(), period - (period / 10).min(Duration::from_secs(1)));
+        let is_new = self.records().mark_seen(&format!("timer:{} {timer}", self.name()), window, &mut batch).await?;
+        Ok(is_new && self.records().commit_unless_gone(batch).await?)
     }
 
     pub(crate) fn repeat_window() -> Duration {

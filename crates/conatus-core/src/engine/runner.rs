@@ -50,6 +50,8 @@ impl<R: Runner> DynRunner for R {
 }
 
 /// Reports once a period, beginning one period after the start. Firings never overlap, and missed ones become one.
+///
+/// In a cluster it runs on every worker, and reports from one of them.
 #[derive(Clone, Debug)]
 pub struct Timer {
     period: Duration,
@@ -69,6 +71,10 @@ impl Timer {
     pub fn reporting(self, percept: Percept) -> Self {
         Self { percept, ..self }
     }
+
+    fn name(&self) -> String {
+        serde_json::json!([self.percept.topic(), self.percept.key(), self.period]).to_string()
+    }
 }
 
 impl Runner for Timer {
@@ -76,7 +82,9 @@ impl Runner for Timer {
         let mut firings = tokio::time::interval_at(Instant::now() + self.period, self.period);
         firings.set_missed_tick_behavior(MissedTickBehavior::Skip);
         while feed.until_stopping(firings.tick()).await.is_some() {
-            feed.send(self.percept.clone()).await;
+            if feed.is_first_within(self.period, &self.name()).await? {
+                feed.send(self.percept.clone()).await;
+            }
         }
         Ok(())
     }

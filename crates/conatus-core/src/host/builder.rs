@@ -1,6 +1,7 @@
 //! Describing a host before it starts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use super::{MetricsProvider, Registration, Service};
 use crate::agent::Capabilities;
 use crate::engine::{DynRunner, Engine, Reactive, Runner};
 use crate::kernel::EngineIndex;
-use crate::policy::{Policies, RoundRobin, Scheduling};
-use crate::store::Store;
+use crate::policy::{Policies, Scheduling};
+use crate::store::{Cluster, Store};
 use crate::tool::{SetupError, Tool, Tools};
 use crate::{Agent, Capability, Clock};
 
@@ -48,11 +49,12 @@ pub struct HostBuilder {
     pub(super) tools: Tools,
     pub(super) tool_errors: Vec<SetupError>,
     pub(super) policies: Policies,
-    pub(super) scheduling: Box<dyn Scheduling>,
-    pub(super) workers: usize,
+    pub(super) scheduling: Option<Box<dyn Scheduling>>,
+    pub(super) workers: Option<usize>,
     pub(super) concurrency: usize,
     pub(super) drain: Duration,
     pub(crate) store: Option<Box<dyn Store>>,
+    pub(crate) cluster: Option<Arc<dyn Cluster>>,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
     pub(crate) roster: crate::assistant::Roster,
@@ -73,11 +75,12 @@ impl HostBuilder {
             tools: tools.clone(),
             tool_errors: Vec::new(),
             policies: Policies::new(),
-            scheduling: Box::new(RoundRobin::default()),
-            workers: std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1)),
+            scheduling: None,
+            workers: None,
             concurrency: 10_000,
             drain: Duration::from_secs(30),
             store: None,
+            cluster: None,
             clock: Clock::system(),
             seed: None,
             roster: Default::default(),
@@ -171,6 +174,12 @@ impl HostBuilder {
         self
     }
 
+    /// Makes the host one worker of a cluster, which keeps what a [store](Self::store) would and shares out the work.
+    pub fn cluster(&mut self, cluster: impl Cluster) -> &mut Self {
+        self.cluster = Some(Arc::new(cluster));
+        self
+    }
+
     /// Sets policies for all agents.
     pub fn policies(&mut self, policies: Policies) -> &mut Self {
         self.policies = policies.over(&self.policies);
@@ -179,13 +188,13 @@ impl HostBuilder {
 
     /// Sets the scheduling policy, instead of round-robin.
     pub fn scheduling(&mut self, scheduling: impl Scheduling) -> &mut Self {
-        self.scheduling = Box::new(scheduling);
+        self.scheduling = Some(Box::new(scheduling));
         self
     }
 
     /// Sets how many handlers may be started at the same moment: by default half the CPUs. One that awaits holds no worker.
     pub fn workers(&mut self, workers: usize) -> &mut Self {
-        self.workers = workers;
+        self.workers = Some(workers);
         self
     }
 

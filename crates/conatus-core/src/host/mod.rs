@@ -20,6 +20,7 @@ pub use wiring::StartError;
 
 use crate::engine::{Feed, Running};
 use crate::kernel::Kernel;
+use crate::store::Cluster;
 use crate::tool::Tools;
 use crate::{Cancel, Capability, DeliverError, Delivery, Error, Percept, Records, Refused, Snapshot, Stopped};
 
@@ -52,6 +53,7 @@ struct Inner {
     agents: Vec<AgentInfo>,
     metrics: Vec<(String, MetricsProvider)>,
     drain: Duration,
+    cluster: Option<Arc<dyn Cluster>>,
     /// What has started, in order.
     started: tokio::sync::Mutex<Started>,
     ending: Cancel,
@@ -171,6 +173,9 @@ impl Host {
         let stopped = self.0.kernel.stop(self.0.drain).await;
         for service in late {
             self.stop_service(service).await;
+        }
+        if let Some(cluster) = &self.0.cluster {
+            cluster.leave().await;
         }
         *started.stopped.insert(stopped)
     }

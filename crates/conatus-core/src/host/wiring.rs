@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 use super::{EngineId, Host, HostBuilder, Inner, Registration};
 use crate::engine::{Feed, Loop, Timer};
 use crate::kernel::{DIRECT, Definition, Kernel, Settings};
-use crate::policy::Policies;
+use crate::policy::{Policies, RoundRobin};
 use crate::store::StoreError;
 use crate::{Address, Cancel, Error, Records, Result, Stopped};
 
@@ -19,6 +20,9 @@ pub enum StartError {
     /// The stored work could not be taken up.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// The cluster could not be joined.
+    #[error("the cluster could not be joined: {0}")]
+    Cluster(Error),
     /// A service did not start.
     #[error("a service did not start: {0}")]
     Service(Error),
@@ -28,7 +32,7 @@ impl HostBuilder {
     /// Checks the wiring, and then starts the kernel with its stored work, the runners and the services, in that order.
     pub async fn start(mut self) -> Result<Host, StartError> {
         self.add_timers();
-        let problems = [self.bind_assistants(), self.problems()].concat();
+        let problems = [self.bind_assistants(), self.problems(), self.beyond_a_cluster()].concat();
         if !problems.is_empty() {
             return Err(StartError::Wiring(problems));
         }
@@ -40,7 +44,12 @@ impl HostBuilder {
         let starting = async {
             let mut started = host.0.started.lock().await;
             // Before any service, which may deliver: the inbox must be read before it is written.
-            let suspects = host.0.kernel.recover().await?;
+            let suspects = match &host.0.cluster {
+                Some(cluster) => {
+                    cluster.join(host.0.kernel.clone()).await.map(|()| Vec::new()).map_err(StartError::Cluster)?
+                }
+                None => host.0.kernel.recover().await?,
+            };
             for mut service in early {
                 service.start(&host).await.map_err(StartError::Service)?;
                 started.services.push(service);
@@ -67,8 +76,13 @@ impl HostBuilder {
     ///
     /// A second signal gives up on the drain. Stored work is taken up at the next start either way.
     pub async fn run(self) -> Result<Stopped> {
-        let mut signals = Signals::listen()?;
-        let host = self.start().await?;
+        // A worker waits for its cluster for as long as that takes.
+        let (mut signals, is_worker) = (Signals::listen()?, self.cluster.is_some());
+        let host = tokio::select! {
+            biased;
+            host = self.start() => host?,
+            () = signals.next(), if is_worker => return Ok(Stopped::default()),
+        };
         let signalled = tokio::select! {
             () = signals.next() => true,
             () = host.stopping() => false,
@@ -103,7 +117,7 @@ impl HostBuilder {
     fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.tool_errors.iter().map(ToString::to_string).collect();
         let mut check = |fine: bool, problem: &dyn Fn() -> String| problems.extend((!fine).then(problem));
-        check(self.workers > 0, &|| "there must be at least one worker".into());
+        check(self.workers != Some(0), &|| "there must be at least one worker".into());
         check(self.concurrency > 0, &|| "the concurrency limit must be at least one".into());
         check(self.engines.len() < usize::from(DIRECT), &|| "there are at most 65,534 engines and timers".into());
         let ours = |engine: &EngineId| engine.builder == self.id;
@@ -137,6 +151,26 @@ impl HostBuilder {
             }
         }
         problems
+    }
+
+    /// The settings that need one process to see all of the work.
+    fn beyond_a_cluster(&self) -> Vec<String> {
+        if self.cluster.is_none() {
+            return Vec::new();
+        }
+        let of_host =
+            [("`store`", self.store.is_some()), ("`workers`", self.workers.is_some()), ("`seed`", self.seed.is_some())];
+        let of_host = of_host.into_iter().chain([("a scheduling policy", self.scheduling.is_some())]);
+        let mut set: Vec<_> =
+            of_host.chain(self.policies.of_one_process()).map(|set| ("the host".into(), set)).collect();
+        for Registration { info, policies, attachments, .. } in &self.agents {
+            let all = attachments.iter().map(|(_, policies)| policies).chain([policies]);
+            set.extend(all.flat_map(Policies::of_one_process).map(|set| (format!("`{}`", info.name), set)));
+        }
+        let problem = |(owner, (what, is_set)): (String, (&str, bool))| {
+            is_set.then(|| format!("{owner} has {what}, which a cluster cannot honour"))
+        };
+        set.into_iter().filter_map(problem).collect()
     }
 
     fn assemble(self) -> Host {
@@ -173,10 +207,13 @@ impl HostBuilder {
             builder: self.id,
             agents: definitions,
             engine_names,
-            records: Records::with(self.store, self.clock, self.seed),
+            records: match &self.cluster {
+                Some(cluster) => Records::shared(cluster.clone(), self.clock),
+                None => Records::with(self.store, self.clock, self.seed),
+            },
             capabilities: self.capabilities,
-            scheduling: self.scheduling,
-            workers: self.workers,
+            scheduling: self.scheduling.unwrap_or_else(|| Box::new(RoundRobin::default())),
+            workers: self.workers.unwrap_or_else(|| available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1))),
             concurrency: self.concurrency,
             random: self.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
         });
@@ -192,6 +229,7 @@ impl HostBuilder {
             agents: infos,
             metrics: self.metrics,
             drain: self.drain,
+            cluster: self.cluster,
             started: tokio::sync::Mutex::default(),
             ending: Cancel::new(),
             failure: parking_lot::Mutex::default(),

@@ -119,12 +119,18 @@ impl Kernel {
         item: Item,
         origin: Origin,
     ) -> Result<Receipt, SendError> {
+        if self.records.is_shared() {
+            return self.post_at_once(to, item);
+        }
         let place = self.at_once(to, |instance| self.place(instance, &item.percept, item.engine, origin));
         self.take_place(place, item)
     }
 
     /// Queues `item`, waiting for room. A tick does not wait for a mailbox, so that one slow agent stops no timer.
     pub(crate) async fn send(self: &Arc<Self>, to: &Arc<Instance>, item: Item) -> Result<Receipt, SendError> {
+        if self.records.is_shared() {
+            return Box::pin(self.post(to, item)).await;
+        }
         let place = |instance: &Arc<Instance>| self.place(instance, &item.percept, item.engine, Origin::Outside);
         self.take_place(self.when_room(to, item.percept.kind() != Kind::Tick, place).await, item)
     }

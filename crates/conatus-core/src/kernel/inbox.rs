@@ -1,18 +1,19 @@
 //! Stored percepts: delivering them, and keeping their rows in step with their handling.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::attempt::Ending;
+use super::cluster::write_answer;
 use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Origin, Refused, ReplyTo, Reservation};
 use crate::agent::{Memo, Raised};
+use crate::percept::Shared;
 use crate::record::inbox::{INBOX, Letter, RUNS, Run, SEEN, encode_bounded, inbox_key};
-use crate::store::{Batch, StoreError, decode, encode};
+use crate::store::{Batch, StoreError, encode};
 use crate::{Context, DeadLetter, Percept};
 
 /// Dead letters kept for each agent out of percepts that were never stored. A failing tick would fill any disk.
@@ -23,17 +24,37 @@ pub(super) struct Inbox {
     pub(super) next: AtomicU64,
     /// While this is set, stored work does not start, and the instances that have some are listed here.
     pub(super) gate: Mutex<Option<Vec<Arc<Instance>>>>,
+    /// In a cluster: whether the host has started far enough to answer a summons.
+    pub(super) is_open: AtomicBool,
+    /// In a cluster: held while a percept that is suspected of killing workers is tried.
+    pub(super) dock: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What the kernel keeps in memory of a stored percept.
 #[derive(Default)]
 pub(crate) struct Stored {
-    pub(crate) sequence: u64,
+    /// The key of its row.
+    pub(crate) key: String,
     pub(crate) run: Run,
     /// The store may hold steps of it.
     pub(crate) begun: bool,
+    /// Its answer is to be stored.
+    pub(crate) asked: bool,
     /// It is suspected of a crash and is being tried alone, until this is dropped.
     pub(crate) trial: Option<oneshot::Sender<()>>,
+}
+
+impl Stored {
+    /// Adds to `batch` that the letter `id` has been dealt with, with this answer.
+    pub(crate) fn acknowledge(
+        &self,
+        id: &str,
+        answer: Result<Option<&Shared>, &str>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        batch.delete(INBOX, &self.key).delete(RUNS, &self.key);
+        if self.asked { write_answer(id, answer, batch) } else { Ok(()) }
+    }
 }
 
 /// The answer to a delivery.
@@ -68,6 +89,7 @@ pub(super) struct Post {
     kernel: Arc<Kernel>,
     pub(super) batch: Batch,
     places: Vec<Reservation>,
+    /// None in a cluster, where the row is all there is.
     items: Vec<Item>,
 }
 
@@ -79,11 +101,11 @@ impl Post {
     pub(super) fn add(
         &mut self,
         place: Reservation,
-        item: impl FnOnce(&Instance, &mut Batch) -> Result<Item, StoreError>,
+        item: impl FnOnce(&mut Batch) -> Result<Option<Item>, StoreError>,
     ) -> Result<(), StoreError> {
-        let item = item(&place.instance, &mut self.batch).inspect_err(|_| self.kernel.release(&place))?;
+        let item = item(&mut self.batch).inspect_err(|_| self.kernel.release(&place))?;
         self.places.push(place);
-        self.items.push(item);
+        self.items.extend(item);
         Ok(())
     }
 
@@ -95,7 +117,7 @@ impl Post {
         let task = kernel.runtime.spawn(async move {
             let committed = committed.await;
             if committed.is_ok() {
-                for (place, item) in std::mem::take(&mut self.places).into_iter().zip(std::mem::take(&mut self.items)) {
+                for (place, item) in self.places.drain(..self.items.len()).zip(self.items.drain(..)) {
                     self.kernel.fill(place, item);
                 }
             }
@@ -120,18 +142,21 @@ impl Kernel {
         once: Option<(String, Duration)>,
     ) -> Result<Delivery, DeliverError> {
         let (mut post, count) = (Post::new(self), recipients.len());
-        if let Some((id, window)) = &once {
-            let seen = self.records.store().get(SEEN, id).await?;
-            if seen.as_deref().map(decode::<Timestamp>).transpose()? > Some(self.records.clock().now()) {
-                return Ok(self.duplicate());
-            }
-            post.batch.expect(SEEN, id, seen).put(SEEN, id, encode(&self.records.clock().after(*window))?);
+        if let Some((id, window)) = &once
+            && !self.records.mark_seen(id, *window, &mut post.batch).await?
+        {
+            return Ok(self.duplicate());
         }
-        let mut origin = Origin::Outside;
-        for Recipient { instance, percept, engine, reply } in recipients {
+        let (mut origin, mut questions) = (Origin::Outside, Vec::new());
+        for Recipient { instance, percept, engine, mut reply } in recipients {
             percept.check().map_err(Refused::Invalid)?;
             let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
-            post.add(place, |to, batch| Ok(self.write_letter(to, percept, engine, None, batch)?.replying(reply)))?;
+            let mut letter = self.letter(&place.instance, percept, engine, None);
+            if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
+                letter.asked = true;
+                questions.push((letter.id.clone(), reply));
+            }
+            post.add(place, |batch| Ok(self.write_letter(letter, batch)?.map(|item| item.replying(reply))))?;
             origin = Origin::OutsideAgain;
         }
         if count == 0 {
@@ -142,7 +167,11 @@ impl Kernel {
             (Err(StoreError::Conflict), Some((id, _))) if self.records.store().get(SEEN, &id).await?.is_some() => {
                 Ok(self.duplicate())
             }
-            (other, _) => Ok(other.map(|()| Delivery::Stored(count))?),
+            (committed, _) => {
+                committed?;
+                questions.into_iter().for_each(|(id, reply)| self.fetch_answer(id, reply));
+                Ok(Delivery::Stored(count))
+            }
         }
     }
 
@@ -151,28 +180,31 @@ impl Kernel {
         Delivery::Duplicate
     }
 
-    /// Adds a percept's row to `batch`, and returns the item to queue once that is committed.
-    pub(crate) fn write_letter(
+    /// `resumes` is the id of an earlier item, whose steps the letter takes over.
+    pub(crate) fn letter(
         &self,
         to: &Instance,
         percept: Percept,
         engine: EngineIndex,
         resumes: Option<String>,
-        batch: &mut Batch,
-    ) -> Result<Item, StoreError> {
-        let sequence = self.inbox.next.fetch_add(1, Ordering::Relaxed);
-        let stored = Stored { sequence, begun: resumes.is_some(), ..Stored::default() };
-        let letter = Letter {
-            id: resumes.unwrap_or_else(|| self.records.new_id()),
-            to: to.address.clone(),
-            engine: self.engine_names.get(usize::from(engine)).cloned(),
-            percept,
-        };
-        batch.put(INBOX, inbox_key(sequence), encode_bounded(&letter)?);
-        if stored.begun {
-            batch.put(RUNS, inbox_key(sequence), encode(&stored.run)?);
+    ) -> Letter {
+        let engine = self.engine_names.get(usize::from(engine)).cloned();
+        let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
+        Letter { id, to: to.address.clone(), engine, percept, asked: false, resumed }
+    }
+
+    /// Adds a letter's row to `batch`. On one machine, this returns the item to queue once that is committed.
+    pub(crate) fn write_letter(&self, letter: Letter, batch: &mut Batch) -> Result<Option<Item>, StoreError> {
+        if self.records.is_shared() {
+            return letter.post(batch).map(|()| None);
         }
-        Ok(Item::stored(letter.percept, engine, letter.id, stored))
+        let key = inbox_key(self.inbox.next.fetch_add(1, Ordering::Relaxed));
+        let stored = Stored { key, begun: letter.resumed, ..Stored::default() };
+        batch.put(INBOX, &stored.key, encode_bounded(&letter)?);
+        if stored.begun {
+            batch.put(RUNS, &stored.key, encode(&stored.run)?);
+        }
+        Ok(Some(Item::stored(letter.percept, self.engine_index(letter.engine.as_deref()), letter.id, stored)))
     }
 
     pub(super) fn engine_index(&self, name: Option<&str>) -> EngineIndex {
@@ -189,7 +221,7 @@ impl Kernel {
             waiting.push(instance);
             return Err(Ending::Gated);
         }
-        let (key, mut batch) = (inbox_key(stored.sequence), Batch::default());
+        let (key, mut batch) = (stored.key.clone(), Batch::default());
         stored.run = Run { running: true, progress: false, ..stored.run };
         batch.put(RUNS, &key, encode(&stored.run)?);
         let marked = self.records.commit(batch);
@@ -218,7 +250,7 @@ impl Kernel {
         let Some(memo) = item.memo() else { return Ok(()) };
         let Some(stored) = &mut memo.stored else { return Ok(()) };
         (stored.run, stored.trial) = (Run { failures, ..Run::default() }, None);
-        batch.put(RUNS, inbox_key(stored.sequence), encode(&stored.run)?);
+        batch.put(RUNS, &stored.key, encode(&stored.run)?);
         memo.write_unsaved(batch)
     }
 
@@ -233,8 +265,9 @@ impl Kernel {
         let parked = async {
             let mut batch = Batch::default();
             if let Some(memo) = item.memo().filter(|_| !was_stored) {
-                let mut written = self.write_letter(instance, percept, engine, Some(memo.id.clone()), &mut batch)?;
-                memo.stored = written.memo().and_then(|written| written.stored.take());
+                let written =
+                    self.write_letter(self.letter(instance, percept, engine, Some(memo.id.clone())), &mut batch)?;
+                memo.stored = written.and_then(|mut written| written.memo()?.stored.take());
             }
             Self::write_rest(item, &mut batch)?;
             if let (Some(raised), Some(memo)) = (raised, item.memo()) {
@@ -274,7 +307,7 @@ impl Kernel {
         }
         memo.write_unsaved(&mut batch)?;
         if let Some(stored) = &memo.stored {
-            batch.delete(INBOX, inbox_key(stored.sequence)).delete(RUNS, inbox_key(stored.sequence));
+            stored.acknowledge(&memo.id, Err(why), &mut batch)?;
         } else {
             let mut dead = agent.dead.lock();
             dead.push_back(letter.id);

@@ -24,9 +24,12 @@ impl Kernel {
     pub(crate) fn start(self: &Arc<Self>, suspects: Vec<super::recovery::Suspect>) {
         let kernel = self.clone();
         let timers = async move {
-            kernel.try_suspects(suspects).await;
-            kernel.run_timers().await;
+            if !kernel.records.is_shared() {
+                kernel.try_suspects(suspects).await;
+                kernel.run_timers().await;
+            }
         };
+        self.inbox.is_open.store(true, Ordering::SeqCst);
         let spawn = &self.runtime;
         *self.chores.lock() =
             vec![spawn.spawn(timers), spawn.spawn(self.clone().tidy()), spawn.spawn(self.clone().ring_alarms())];
@@ -41,7 +44,7 @@ impl Kernel {
         chores.iter().rev().skip(1).for_each(tokio::task::JoinHandle::abort);
         if timeout(limit / 2, self.quiet()).await.is_err() {
             // Stored work that began now might be cut off in the middle of a tool. It is safer where it is.
-            if self.records.is_lasting() {
+            if self.records.is_lasting() && !self.records.is_shared() {
                 self.inbox.gate.lock().get_or_insert_default();
             }
             timeout(limit / 2, self.quiet()).await.ok();

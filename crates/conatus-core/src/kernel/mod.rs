@@ -5,6 +5,7 @@
 
 mod alarms;
 mod attempt;
+mod cluster;
 mod enqueue;
 mod inbox;
 mod instance;
@@ -114,10 +115,11 @@ enum Phase {
 
 impl Kernel {
     pub(crate) fn new(settings: Settings) -> Arc<Self> {
+        let is_shared = settings.records.is_shared();
         Arc::new(Self {
             builder: settings.builder,
             names: settings.agents.iter().enumerate().map(|(index, agent)| (agent.name.clone(), index)).collect(),
-            agents: settings.agents.into_iter().map(Registered::new).collect(),
+            agents: settings.agents.into_iter().map(|agent| Registered::new(agent, is_shared)).collect(),
             engine_names: settings.engine_names,
             records: settings.records,
             capabilities: settings.capabilities,

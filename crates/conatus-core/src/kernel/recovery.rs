@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::cluster::write_answer;
 use super::instance::Status;
 use super::stats::Outcome;
 use super::{Instance, Item, Kernel, Refused, Stored};
@@ -15,7 +16,7 @@ use crate::record::inbox::{INBOX, Letter, RUNS, Run};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 
 /// A percept is given up when the process has died this often while it ran alone and recorded nothing.
-const MOST_CRASHES: u32 = 5;
+pub(super) const MOST_CRASHES: u32 = 5;
 
 /// A percept that was running in a crash and had recorded nothing. Its instance is held until its trial.
 pub(crate) struct Suspect {
@@ -102,7 +103,7 @@ impl Kernel {
             }
         };
         let (begun, run) = (run.is_some(), run.unwrap_or_default());
-        let stored = Stored { sequence, run, begun, trial: None };
+        let stored = Stored { key: key.into(), run, begun, ..Stored::default() };
         let mut item =
             Item::stored(letter.percept.clone(), self.engine_index(letter.engine.as_deref()), letter.id, stored);
         (item.pinned, item.failures) = (begun, run.failures);
@@ -117,7 +118,10 @@ impl Kernel {
 
     /// Adds to `batch` the dead letter of a percept whose agent is no longer there.
     pub(super) fn undeliverable(&self, letter: Letter, reason: &Refused, batch: &mut Batch) -> Result<(), StoreError> {
-        let Letter { id, to, percept, .. } = letter;
+        let Letter { id, to, percept, asked, .. } = letter;
+        if asked {
+            write_answer(&id, Err(&reason.to_string()), batch)?;
+        }
         tracing::error!(agent = %to, topic = percept.topic(), id, "dead letter: {reason}");
         DeadLetter { id, to, percept, error: reason.to_string(), attempts: 0, at: self.records.clock().now() }
             .keep(batch)

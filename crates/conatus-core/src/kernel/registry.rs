@@ -52,7 +52,7 @@ pub(crate) trait Conversational: std::any::Any + Send + Sync {
 pub(crate) struct Registered {
     pub(crate) definition: Definition,
     pub(super) preemptive: bool,
-    /// Whether its direct sends are under the built-in backpressure and admission.
+    /// Whether its direct sends stay in memory, under the built-in backpressure and admission.
     pub(super) plain: bool,
     /// The instance without a key. It is never evicted.
     sole: std::sync::OnceLock<Arc<Instance>>,
@@ -65,14 +65,17 @@ pub(crate) struct Registered {
 }
 
 impl Registered {
-    pub(super) fn new(definition: Definition) -> Self {
+    pub(super) fn new(mut definition: Definition, is_shared: bool) -> Self {
+        if is_shared {
+            definition.idle_time = Duration::ZERO;
+        }
         let preempts = |set: &Policies| set.preemption.is_some();
         // A turn that gave way would be cancelled for good, so assistants are not preempted.
         let preemptive = definition.conversational.is_none()
             && (preempts(&definition.policies) || definition.attachments.iter().any(|(_, set)| preempts(set)));
         Self {
             preemptive,
-            plain: definition.policies.backpressure.is_none() && definition.policies.admission.is_none(),
+            plain: !is_shared && definition.policies.backpressure.is_none() && definition.policies.admission.is_none(),
             definition,
             sole: std::sync::OnceLock::new(),
             keyed: RwLock::default(),

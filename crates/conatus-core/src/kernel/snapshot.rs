@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub throughput_per_second: f64,
     /// How many handlers can compute at once.
     pub worker_count: usize,
+    /// Whether the host is one worker of a cluster. Every figure here is then that worker's own.
+    pub in_cluster: bool,
     /// When it was taken.
     pub timestamp: Timestamp,
     /// How all items so far have ended.
@@ -139,6 +141,7 @@ impl Kernel {
             total_handled_items: outcomes.succeeded,
             throughput_per_second: rounded(throughput, 2),
             worker_count: self.workers,
+            in_cluster: self.records.is_shared(),
             timestamp: self.records.clock().now(),
             outcomes,
             duplicates: self.counts.duplicates.load(Ordering::Relaxed),

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::inbox::Post;
 use super::outcome::STALL;
 use super::{DIRECT, Instance, Kernel};
@@ -11,7 +13,7 @@ use crate::Address;
 use crate::policy::Pressure;
 use crate::record::inbox::Letter;
 use crate::record::{TIMERS, Timer};
-use crate::store::{Scan, StoreError};
+use crate::store::{Scan, StoreError, decode};
 
 const PAGE: usize = 64;
 
@@ -65,6 +67,32 @@ impl Kernel {
         }
     }
 
+    /// Carries out the timer that a cluster's summons is about, and says whether it was one that wakes a plain agent.
+    /// Any letter that it makes has a summons of its own.
+    pub(super) async fn fire_summoned(self: &Arc<Self>, to: &Address, key: &str) -> Result<bool, StoreError> {
+        let (store, mut post, mut wakes) = (self.records.store(), Post::new(self), false);
+        let Some(row) = store.get(TIMERS, key).await? else {
+            // An earlier answer to this summons may have got no further than removing the timer.
+            return Ok(self.agent(to.agent()).is_some_and(|agent| agent.definition.conversational.is_none()));
+        };
+        let timer: Timer = decode(&row)?;
+        if timer.due > self.records.clock().now() {
+            post.batch.calls.push(timer.call(key.into()));
+            return post.commit().await.map(|()| false);
+        }
+        // Delayed summonses that are due at about the same time come in any order.
+        let earlier = Scan { reverse: true, ..Scan::page(Some(key), PAGE) };
+        let earlier = if timer.due > Timestamp::UNIX_EPOCH { store.scan(TIMERS, earlier).await? } else { Vec::new() };
+        for (key, row) in earlier.into_iter().rev().chain([(key.into(), row)]) {
+            let timer: Timer = decode(&row)?;
+            if timer.to == *to {
+                post.batch.expect(TIMERS, &key, Some(row)).delete(TIMERS, key);
+                wakes |= self.fire(timer, &mut post)?.is_some();
+            }
+        }
+        post.commit().await.map(|()| wakes)
+    }
+
     fn has_room_for(&self, to: &Address) -> bool {
         self.agent(to.agent()).is_none_or(|agent| self.pressure(&agent.definition.policies, true) == Pressure::Normal)
     }
@@ -84,21 +112,25 @@ impl Kernel {
         // An assistant knows an item by its id, and would take the same one for a repeat.
         let resumes = timer.retries.filter(|_| conversational.is_none());
         match self.reserve_anyway(&timer.to) {
-            Ok(place) => post.add(place, |to, batch| self.write_letter(to, percept, DIRECT, resumes, batch))?,
+            Ok(place) => {
+                let letter = self.letter(&place.instance, percept, DIRECT, resumes);
+                post.add(place, |batch| self.write_letter(letter, batch))?;
+            }
             Err(reason) => {
                 let id = resumes.unwrap_or_else(|| self.records.new_id());
-                self.undeliverable(Letter { id, to: timer.to, engine: None, percept }, &reason, &mut post.batch)?;
+                let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed: false };
+                self.undeliverable(letter, &reason, &mut post.batch)?;
             }
         }
         Ok(None)
     }
 
-    /// Forgets old delivery ids, once an hour.
+    /// Forgets old delivery ids and unclaimed answers, once an hour.
     pub(super) async fn tidy(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(3600)).await;
-            if let Err(error) = self.records.forget_seen().await {
-                self.fault("old delivery ids were not removed", &error);
+            if let Err(error) = self.records.forget_seen().await.and(self.forget_answers().await) {
+                self.fault("old rows were not removed", &error);
             }
         }
     }

@@ -37,6 +37,17 @@ impl RunQueue {
         Self { scheduling, ready: 0, seated: 0, running: 0, handled: 0, since: 0, throughput: 0.0 }
     }
 
+    #[inline]
+    fn end(&mut self, shift: Shift) {
+        self.running -= 1;
+        let span = shift.ended.saturating_sub(self.since);
+        if span >= super::stats::WINDOW {
+            self.throughput = super::stats::smooth(self.throughput, self.handled as f64, span);
+            (self.handled, self.since) = (0, shift.ended);
+        }
+        self.handled += u64::from(shift.items);
+    }
+
     pub(super) fn is_quiet(&self, stopped: bool) -> bool {
         self.running == 0 && self.seated == 0 && (stopped || self.ready == 0)
     }
@@ -70,6 +81,26 @@ impl Kernel {
     pub(super) fn schedule(self: &Arc<Self>, instance: Arc<Instance>) {
         let mut queue = self.run_queue.lock();
         self.push(&mut queue, instance);
+        self.hire(queue);
+    }
+
+    /// Marks an idle instance as running for a cluster, if the concurrency limit allows.
+    pub(super) fn occupy(&self, instance: &Instance) -> bool {
+        let mut queue = self.run_queue.lock();
+        let mut state = instance.lock();
+        let is_free = self.may_start(&queue) && state.status == Status::Idle;
+        if is_free {
+            (state.status, queue.running) = (Status::Running, queue.running + 1);
+            self.running.store(queue.running, Ordering::Relaxed);
+        }
+        is_free
+    }
+
+    /// Ends what [`occupy`](Self::occupy) began.
+    pub(super) fn vacate(self: &Arc<Self>, items: u32, ended: u64) {
+        let mut queue = self.run_queue.lock();
+        queue.end(Shift { items, ended });
+        self.running.store(queue.running, Ordering::Relaxed);
         self.hire(queue);
     }
 
@@ -128,13 +159,7 @@ impl Kernel {
     fn next(self: &Arc<Self>, last: Option<(Shift, &mut Context)>, seat: &Seat) -> Option<(Arc<Instance>, u32)> {
         let mut queue = self.run_queue.lock();
         if let Some((shift, cx)) = last {
-            queue.running -= 1;
-            let span = shift.ended.saturating_sub(queue.since);
-            if span >= super::stats::WINDOW {
-                queue.throughput = super::stats::smooth(queue.throughput, queue.handled as f64, span);
-                (queue.handled, queue.since) = (0, shift.ended);
-            }
-            queue.handled += u64::from(shift.items);
+            queue.end(shift);
             cx.readied.drain(..).for_each(|instance| self.push(&mut queue, instance));
         }
         if seat.is(Seat::GIVEN_UP) && queue.seated < self.workers {

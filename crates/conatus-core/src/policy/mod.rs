@@ -83,6 +83,16 @@ impl Policies {
         Self { retry: Some(Arc::new(policy)), ..self }
     }
 
+    /// Those that look at mailboxes in memory, and whether each is set.
+    pub(crate) fn of_one_process(&self) -> [(&'static str, bool); 4] {
+        [
+            ("a backpressure policy", self.backpressure.is_some()),
+            ("an admission policy", self.admission.is_some()),
+            ("an ordering policy", self.ordering.is_some()),
+            ("a preemption policy", self.preemption.is_some()),
+        ]
+    }
+
     /// These policies, with the empty slots filled from `base`.
     pub(crate) fn over(self, base: &Self) -> Self {
         let base = base.clone();

@@ -117,12 +117,19 @@ impl Handle {
                 () = began => {}
             }
         };
-        journal.load(&self.id, sinks).await?;
-        if journal.machine.turn.is_none() {
-            return Ok(false);
+        loop {
+            journal.load(&self.id, sinks).await?;
+            if journal.machine.turn.is_none() {
+                return Ok(false);
+            }
+            journal.wake_for_backlog()?;
+            journal.dismiss_worker();
+            match journal.abandon(&Ending::cancelled()).await {
+                // The turn has taken a step on another worker.
+                Err(StoreError::Conflict) => journal.unload(),
+                other => return other.map(|()| true),
+            }
         }
-        journal.wake_for_backlog()?;
-        journal.abandon(&Ending::cancelled()).await.map(|()| true)
     }
 }
 

@@ -1,15 +1,18 @@
 //! The rows of a stored percept, from delivery to acknowledgement. They are stored, so their serde form is a promise.
 
+use std::ops::Not;
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Records;
-use crate::store::{Batch, Scan, StoreError, Table, encode};
+use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ToolError;
 use crate::{Address, Percept};
 
-/// [`Letter`]s, by [`inbox_key`].
+/// [`Letter`]s, by [`inbox_key`], or in a cluster by mailbox, urgency and arrival.
 pub(crate) const INBOX: Table = Table("inbox");
 /// A [`Run`] for each letter that has been started, by the same key.
 pub(crate) const RUNS: Table = Table("runs");
@@ -29,6 +32,12 @@ pub(crate) struct Letter {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) engine: Option<String>,
     pub(crate) percept: Percept,
+    /// In a cluster: its answer is to be stored, for a sender on any worker.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) asked: bool,
+    /// It was a dead letter, and the store may hold steps of it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) resumed: bool,
 }
 
 /// How the handling of a letter has gone so far.
@@ -44,6 +53,9 @@ pub(crate) struct Run {
     pub(crate) crashes: u32,
     /// Crashes since its last progress, alone or not.
     pub(crate) suspected: u32,
+    /// In a cluster: it holds up its mailbox until then. The last moment there is means until it is woken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) held: Option<Timestamp>,
 }
 
 /// One recorded step of a handler.
@@ -84,6 +96,14 @@ pub(crate) fn encode_bounded(value: &impl Serialize) -> Result<String, StoreErro
 }
 
 impl Records {
+    /// Says whether `id` is new. If it is, `batch` remembers it for `window`, and conflicts with another that does.
+    pub(crate) async fn mark_seen(&self, id: &str, window: Duration, batch: &mut Batch) -> Result<bool, StoreError> {
+        let seen = self.store().get(SEEN, id).await?;
+        let is_new = seen.as_deref().map(decode::<Timestamp>).transpose()? <= Some(self.clock().now());
+        batch.expect(SEEN, id, seen).put(SEEN, id, encode(&self.clock().after(window))?);
+        Ok(is_new)
+    }
+
     /// Forgets the delivered ids whose time has run out.
     pub(crate) async fn forget_seen(&self) -> Result<(), StoreError> {
         let mut after = None;

@@ -5,11 +5,12 @@ use std::mem::take;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::try_join;
 use jiff::Timestamp;
 
 use super::conversation::fold;
 use super::usage::Charge;
-use super::{ConversationState, Handle, Records, Summary, Timer};
+use super::{Claim, ConversationState, Handle, Records, Summary, Timer};
 use crate::event::{Event, EventKind, Sinks};
 use crate::model::Usage;
 use crate::store::{Batch, StoreError, Write};
@@ -76,13 +77,15 @@ impl Journal {
         if !self.loaded {
             Box::pin(self.read()).await?;
         }
+        // In a cluster, another worker may write before the next writer here.
+        self.loaded = !self.records.is_shared();
         (self.root, self.sinks, self.delegated) = (root.clone(), sinks.clone(), Usage::default());
         Ok(())
     }
 
     async fn read(&mut self) -> Result<(), StoreError> {
-        let summary = self.records.conversation(&self.id).await?;
-        let events = self.records.all_events(&self.id).await?;
+        let (summary, events) =
+            try_join(self.records.conversation(&self.id), self.records.all_events(&self.id)).await?;
         self.machine = fold(&self.id, &events)?;
         self.has_dependents = events.iter().any(|event| has_dependents(&event.kind));
         self.stored = summary.as_ref().map(|summary| summary.state);
@@ -220,6 +223,13 @@ impl Journal {
             self.close(ending)?;
             self.flush().await
         })
+    }
+
+    /// Has the next commit stop any other worker that is running the turn.
+    pub(super) fn dismiss_worker(&mut self) {
+        if let Some(summary) = self.summary.as_ref().filter(|_| self.records.is_shared()) {
+            Claim::revoke(&Address::keyed(&summary.agent, &self.id), &mut self.rows);
+        }
     }
 
     /// Has a host take up the queued messages, which no driver is about to.

@@ -13,6 +13,7 @@ mod import;
 pub(crate) mod inbox;
 mod journal;
 mod retention;
+mod shared;
 mod timer;
 mod usage;
 
@@ -30,12 +31,13 @@ use parking_lot::Mutex;
 pub use retention::Pruned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub(crate) use shared::{Claim, mailbox};
 pub(crate) use timer::{TIMERS, Timer};
 use tokio::sync::Notify;
 pub(crate) use usage::Charge;
 pub use usage::DailyUsage;
 
-use crate::store::{Batch, MemoryStore, Scan, Store, StoreError, Table, Write, decode};
+use crate::store::{Batch, Cluster, MemoryStore, Scan, Store, StoreError, Table, decode};
 use crate::{BoxFuture, Clock};
 
 /// The most items that one page of a list holds.
@@ -59,6 +61,8 @@ pub struct Records(Arc<Inner>);
 struct Inner {
     store: Box<dyn Store>,
     lasting: bool,
+    /// In a cluster, what tells these records from those of other workers.
+    worker: Option<String>,
     clock: Clock,
     ids: Mutex<(u64, fastrand::Rng)>,
     timer_set: Notify,
@@ -74,6 +78,7 @@ impl Inner {
         let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);
         Self {
             lasting: store.is_some(),
+            worker: None,
             store: store.unwrap_or_else(|| Box::new(MemoryStore::new())),
             clock,
             ids: Mutex::new((0, fastrand::Rng::with_seed(seed))),
@@ -106,6 +111,17 @@ impl Records {
         Self::with(Some(Box::new(store)), clock, None)
     }
 
+    /// The records of a cluster, for a program that is not one of its workers. Work that they give rise to, as by a
+    /// decision or an import, goes to the workers.
+    pub fn of_cluster(cluster: impl Cluster) -> Self {
+        Self::shared(Arc::new(cluster), Clock::system())
+    }
+
+    pub(crate) fn shared(cluster: Arc<dyn Cluster>, clock: Clock) -> Self {
+        let (store, worker) = (Box::new(shared::Shared(cluster, clock)), uuid::Uuid::new_v4().simple().to_string());
+        Self(Arc::new(Inner { worker: Some(worker), ..Inner::new(Some(store), clock, None) }))
+    }
+
     /// The records of an assistant for which no store was chosen.
     pub(crate) fn scratch() -> Self {
         Self(Arc::new(Inner { scratch: true, ..Inner::new(None, Clock::system(), None) }))
@@ -126,6 +142,11 @@ impl Records {
         self.0.clock
     }
 
+    /// Whether they are a cluster's, so that other processes write them too.
+    pub fn is_shared(&self) -> bool {
+        self.0.worker.is_some()
+    }
+
     /// Whether the user chose a store.
     pub(crate) fn is_lasting(&self) -> bool {
         self.0.lasting
@@ -144,9 +165,15 @@ impl Records {
         format!("{last:016x}{:016x}", random.u64(..))
     }
 
+    /// What sorts below the ids that were made within `age` of now, and above those before.
+    pub(crate) fn earliest_id(&self, age: std::time::Duration) -> String {
+        let millis = self.clock().now().checked_sub(age).map_or(0, |then| then.as_millisecond().max(0));
+        format!("{:016x}", millis << 16)
+    }
+
     /// Like [`Store::commit`], and tells the host of any timer that the batch sets.
     pub(crate) fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
-        let sets_timer = batch.writes.iter().any(|write| matches!(write, Write::Put { table: TIMERS, .. }));
+        let sets_timer = !batch.calls.is_empty();
         let committed = self.store().commit(batch);
         if sets_timer {
             self.0.timer_set.notify_one();

@@ -8,7 +8,7 @@ use super::conversation::CONVERSATIONS;
 use super::{Approval, ConversationState, MAX_PAGE, Records, Summary};
 use crate::event::{Event, EventKind};
 use crate::model::Role;
-use crate::store::{Batch, Scan, StoreError};
+use crate::store::{Batch, Scan, StoreError, decode};
 
 /// What [`Records::prune`] removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,7 +50,8 @@ impl Records {
         let (handle, mut pruned, mut batch) = (self.handle(id), Pruned::default(), Batch::default());
         let Ok(mut journal) = handle.journal.try_lock() else { return Ok(pruned) };
         journal.flush().await?;
-        let Some(summary) = self.conversation(id).await? else { return Ok(pruned) };
+        let Some(row) = self.store().get(CONVERSATIONS, id).await? else { return Ok(pruned) };
+        let summary: Summary = decode(&row)?;
         if summary.state == ConversationState::Idle && summary.updated_at < cutoff {
             if !self.is_awaited(&summary).await? {
                 summary.delete(batch.forget(id, 0..=u64::MAX));
@@ -59,11 +60,13 @@ impl Records {
         } else {
             pruned.turns = self.forget_turns(id, cutoff, &mut batch).await?;
         }
-        if !batch.writes.is_empty() {
-            journal.unload();
-            self.commit(batch).await?;
+        if batch.writes.is_empty() {
+            return Ok(pruned);
         }
-        Ok(pruned)
+        journal.unload();
+        // Another worker may have begun a turn meanwhile.
+        batch.expect(CONVERSATIONS, id, Some(row));
+        Ok(if self.commit_unless_gone(batch).await? { pruned } else { Pruned::default() })
     }
 
     /// Whether a coordinator may have yet to read this specialist's answer.

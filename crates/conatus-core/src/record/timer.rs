@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Batch, StoreError, Table, encode};
+use crate::store::{Batch, Call, StoreError, Table, encode};
 use crate::{Address, Percept};
 
 pub(crate) const TIMERS: Table = Table("timers");
@@ -23,8 +23,13 @@ pub(crate) struct Timer {
 impl Timer {
     /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
     pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
-        batch.put(TIMERS, Self::key(self.due, id), encode(self)?);
+        let key = Self::key(self.due, id);
+        batch.put(TIMERS, &key, encode(self)?).calls.push(self.call(key));
         Ok(())
+    }
+
+    pub(crate) fn call(&self, key: String) -> Call {
+        Call { due: self.due, timer: Some(key), ..Call::now(self.to.clone()) }
     }
 
     /// Keys sort by the time they are due.

@@ -1,7 +1,8 @@
 //! Token use by agent and day, which daily budgets are checked against.
 //!
 //! The counts are kept in memory and written whole, in the commit of the reply that changed them. One lock covers
-//! both the sum and the call to commit, so concurrent turns never write an older count over a newer one.
+//! both the sum and the call to commit, so concurrent turns never write an older count over a newer one. In a
+//! cluster each worker writes rows of its own, and readers add them up.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Page, Records};
 use crate::BoxFuture;
 use crate::model::Usage;
-use crate::store::{Batch, Scan, StoreError, Table, encode};
+use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 
 const USAGE: Table = Table("usage");
 
@@ -34,6 +35,26 @@ pub struct DailyUsage {
     pub delegated: Usage,
 }
 
+impl DailyUsage {
+    fn none(day: Date, agent: &str) -> Self {
+        Self { day, agent: agent.into(), own: Usage::default(), delegated: Usage::default() }
+    }
+
+    fn total(&self) -> u64 {
+        self.own.total().saturating_add(self.delegated.total())
+    }
+
+    /// Adds `other` if it is of the same agent and day, and says whether it was.
+    fn absorb(&mut self, other: &Self) -> bool {
+        let is_same = self.day == other.day && self.agent == other.agent;
+        if is_same {
+            self.own += other.own;
+            self.delegated += other.delegated;
+        }
+        is_same
+    }
+}
+
 /// Tokens to add to one agent's day.
 pub(crate) struct Charge {
     pub(crate) day: Date,
@@ -46,25 +67,49 @@ impl Records {
     /// Token use by agent and day, the latest day first.
     pub async fn usage(&self, after: Option<&str>, limit: usize) -> Result<Page<DailyUsage>, StoreError> {
         let rows = self.page(USAGE, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
-        Ok(Page { items: rows.items.into_iter().map(|(_, usage)| usage).collect(), next: rows.next })
+        let mut items: Vec<DailyUsage> = rows.items.into_iter().map(|(_, usage)| usage).collect();
+        items.dedup_by(|usage, sum| sum.absorb(usage));
+        let Some(last) = items.last_mut().filter(|_| self.is_shared() && rows.next.is_some()) else {
+            return Ok(Page { items, next: rows.next });
+        };
+        *last = self.usage_of_all_workers(&last.agent, last.day).await?;
+        Ok(Page { next: Some(key(last.day, &last.agent)), items })
+    }
+
+    async fn usage_of_all_workers(&self, agent: &str, day: Date) -> Result<DailyUsage, StoreError> {
+        let mut sum = DailyUsage::none(day, agent);
+        for (_, row) in self.store().scan(USAGE, Scan::prefix(&(key(day, agent) + "\n"))).await? {
+            sum.absorb(&decode(&row)?);
+        }
+        Ok(sum)
+    }
+
+    /// The key of the row that this process writes.
+    fn usage_key(&self, day: Date, agent: &str) -> String {
+        self.0.worker.iter().fold(key(day, agent), |key, worker| format!("{key}\n{worker}"))
     }
 
     pub(crate) fn today(&self) -> Date {
         Offset::UTC.to_datetime(self.clock().now()).date()
     }
 
-    /// The tokens that count against an agent's budget on `day`. A day is charged only after it was asked for here.
-    pub(crate) async fn spent(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
-        let total = |usage: &DailyUsage| usage.own.total().saturating_add(usage.delegated.total());
-        if let Some(usage) = self.0.ledger.lock().get(&(day, agent.clone())) {
-            return Ok(total(usage));
+    /// Whether an agent has used up a budget on `day`. A day is charged only after it was asked about here.
+    pub(crate) async fn has_spent(&self, agent: &Arc<str>, day: Date, budget: Option<u64>) -> Result<bool, StoreError> {
+        let here = self.spent_here(agent, day).await?;
+        match budget {
+            Some(budget) if self.is_shared() => Ok(self.usage_of_all_workers(agent, day).await?.total() >= budget),
+            budget => Ok(budget.is_some_and(|budget| here >= budget)),
         }
-        let (own, delegated) = Default::default();
-        let stored = self.row(USAGE, &key(day, agent)).await?;
-        let usage = stored.unwrap_or_else(|| DailyUsage { day, agent: agent.to_string(), own, delegated });
+    }
+
+    async fn spent_here(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
+        if let Some(usage) = self.0.ledger.lock().get(&(day, agent.clone())) {
+            return Ok(usage.total());
+        }
+        let stored = self.row(USAGE, &self.usage_key(day, agent)).await?;
         let mut ledger = self.0.ledger.lock();
         ledger.retain(|(other, _), _| *other >= day.yesterday().unwrap_or(day));
-        Ok(total(ledger.entry((day, agent.clone())).or_insert(usage)))
+        Ok(ledger.entry((day, agent.clone())).or_insert(stored.unwrap_or_else(|| DailyUsage::none(day, agent))).total())
     }
 
     /// Commits `batch` together with the rows that `charges` change.
@@ -81,7 +126,7 @@ impl Records {
             let Some(row) = ledger.get_mut(&(day, agent)) else { continue };
             *(if own { &mut row.own } else { &mut row.delegated }) += usage;
             if !self.0.scratch {
-                batch.put(USAGE, key(day, &row.agent), encode(row)?);
+                batch.put(USAGE, self.usage_key(day, &row.agent), encode(row)?);
             }
         }
         Ok(self.commit(batch))

@@ -212,6 +212,12 @@ fn replace(key: &str, before: Option<String>, entry: Option<&Entry>, batch: &mut
 
 /// Enters the agents that are missing or declared anew, and removes those that nothing could be sent to any more.
 pub(super) async fn fill(records: &Records, agents: &[AgentInfo]) -> Result {
+    // In a conflict, another worker is starting too.
+    while !records.commit_unless_gone(changes(records, agents).await?).await? {}
+    Ok(())
+}
+
+async fn changes(records: &Records, agents: &[AgentInfo]) -> Result<Batch> {
     let (store, mut batch) = (records.store(), Batch::default());
     let mut earlier: BTreeMap<_, _> = store.scan(DECLARED, Scan::prefix("")).await?.into_iter().collect();
     let mut gone = Vec::new();
@@ -235,5 +241,5 @@ pub(super) async fn fill(records: &Records, agents: &[AgentInfo]) -> Result {
             replace(&key, Some(row), None, &mut batch)?;
         }
     }
-    Ok(records.commit(batch).await?)
+    Ok(batch)
 }

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use jiff::Timestamp;
+
 use super::Table;
+use crate::Address;
 use crate::event::Event;
 
 /// Changes that take effect together and in order, or not at all.
@@ -11,6 +14,23 @@ use crate::event::Event;
 pub struct Batch {
     /// The changes.
     pub writes: Vec<Write>,
+    pub(crate) calls: Vec<Call>,
+}
+
+/// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes a
+/// [`Summons`](super::Summons) of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub(crate) to: Address,
+    pub(crate) due: Timestamp,
+    pub(crate) timer: Option<String>,
+    pub(crate) letter: Option<(Table, String, String)>,
+}
+
+impl Call {
+    pub(crate) fn now(to: Address) -> Self {
+        Self { to, due: Timestamp::UNIX_EPOCH, timer: None, letter: None }
+    }
 }
 
 /// One change, or one condition, of a [`Batch`].

@@ -3,13 +3,16 @@
 //! A store knows nothing of what the rows mean. Inbox, timers, approvals and the rest are written once, on top of it.
 
 mod batch;
+mod cluster;
 mod folder;
 mod jsonl;
 mod memory;
 
 use std::sync::Arc;
 
+pub(crate) use batch::Call;
 pub use batch::{Batch, Write};
+pub use cluster::{Cluster, Summons, Worker};
 pub use folder::{Folder, OpenError};
 pub use jsonl::JsonlStore;
 pub use memory::MemoryStore;

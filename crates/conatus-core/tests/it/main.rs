@@ -1,6 +1,7 @@
 //! The core, through its public API.
 
 mod behaviour;
+mod cluster;
 mod cron;
 mod kernel;
 mod model_chat;

@@ -10,7 +10,7 @@ import { h } from "../dom.js";
 import { number, relative, size, spent, tokens, total } from "../format.js";
 import { card, conversationList, empty, heading, numberCell, table } from "../parts.js";
 import { health } from "../remarks.js";
-import { INTERVAL, host, interval, now, refresh } from "../view.js";
+import { INTERVAL, host, interval, now, local, refresh } from "../view.js";
 
 const DAY_MS = 86_400_000;
 
@@ -44,7 +44,7 @@ function glances(snapshot, week) {
   return h(
     "div.glances",
     {},
-    glance("Health", health(snapshot), host.letters.items.length ? "#/dead-letters" : undefined),
+    glance(local("Health"), health(snapshot), host.letters.items.length ? "#/dead-letters" : undefined),
     glance(
       "Waiting for you",
       oldest
@@ -53,7 +53,7 @@ function glances(snapshot, week) {
       "#/approvals",
     ),
     glance(
-      "Handled since start",
+      local("Handled since start"),
       [number(snapshot.total_handled_items), `${number(failed)} failed`],
       "#/conversations",
     ),
@@ -129,9 +129,9 @@ export function overview() {
           h(
             "div.charts",
             {},
-            chart("Throughput", " a second", (each) => each.throughput_per_second),
-            chart("Queue depth", " waiting", (each) => each.queued_items),
-            chart("Utilization", " % in the busiest agent", (each) =>
+            chart(local("Throughput"), " a second", (each) => each.throughput_per_second),
+            chart(local("Queue depth"), " waiting", (each) => each.queued_items),
+            chart(local("Utilization"), " % in the busiest agent", (each) =>
               each.agents.reduce((most, agent) => Math.max(most, agent.utilization_percent), 0),
             ),
           ),

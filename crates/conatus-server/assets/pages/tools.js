@@ -21,7 +21,7 @@ import {
   time,
   visible,
 } from "../parts.js";
-import { Action } from "../view.js";
+import { Action, local } from "../view.js";
 
 /** @type {Record<string, import("../parts.js").Tone>} */
 const EFFECTS = { pure: "good", idempotent: "good", write: "busy", external: "warn" };
@@ -91,7 +91,7 @@ export function tools() {
             search("Filter tools", (text) => (filter = text.toLowerCase())),
           ],
           found.length
-            ? table("Tools", ["Tool", "Effect", "Approval", "Assistants", "#Calls", "#Errors"], found.map(row))
+            ? table("Tools", ["Tool", "Effect", "Approval", "Assistants", local("#Calls"), local("#Errors")], found.map(row))
             : none,
         ),
       ];

@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
@@ -22,6 +23,8 @@ use crate::redaction::Redaction;
 
 /// How many stored events a stream holds at a time.
 const CATCH_UP: usize = 200;
+/// How often a stream looks for the events that other workers of a cluster have stored.
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
 pub(super) struct Scope {
@@ -136,9 +139,12 @@ impl Follower {
             if let Some(event) = self.next_stored().await? {
                 return Ok(Update::Event(event));
             }
-            let update = self.live.recv().await;
-            if self.is_news(&update) {
-                return Ok(update);
+            tokio::select! {
+                biased;
+                update = self.live.recv() => if self.is_news(&update) {
+                    return Ok(update);
+                },
+                () = tokio::time::sleep(POLL), if self.records.is_shared() => self.look_back(),
             }
         }
     }

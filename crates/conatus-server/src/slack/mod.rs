@@ -3,6 +3,7 @@
 mod approvals;
 mod client;
 mod events;
+mod lease;
 mod outbox;
 mod replies;
 mod socket;

@@ -68,8 +68,10 @@ impl Outbox {
 
 impl Job {
     /// How soon it is done again unasked. The approvals of plain agents have no events.
-    fn period(&self) -> Option<Duration> {
+    fn period(&self, in_cluster: bool) -> Option<Duration> {
         match self {
+            // The worker that owed an answer may have died, and no start may follow.
+            Self::Threads if in_cluster => Some(Duration::from_mins(10)),
             Self::Threads => Some(Duration::from_hours(24)),
             Self::Approvals => Some(Duration::from_secs(15)),
             _ => None,
@@ -108,7 +110,7 @@ impl App {
             self.outbox.jobs.lock().insert(job.clone(), false);
             let done = self.attempt(&job).await;
             drop(slot);
-            let pause = match (done, job.period()) {
+            let pause = match (done, job.period(self.host.records().is_shared())) {
                 (Err(error), _) => {
                     backoff = (backoff * 2).min(LONGEST_PAUSE);
                     tracing::error!(%error, ?job, "Slack is not up to date; trying again in {backoff:?}");
@@ -134,9 +136,9 @@ impl App {
         let token = &self.settings.bot_token;
         match job {
             Job::Threads => return self.review_threads().await,
-            Job::Answers(conversation) => return self.post_answers(conversation).await,
+            Job::Answers(conversation) => return self.alone(conversation, self.post_answers(conversation)).await,
             Job::Approvals => return self.review_approvals().await,
-            Job::Approval(id) => return self.show_approval(id).await,
+            Job::Approval(id) => return self.alone(id, self.show_approval(id)).await,
             Job::Introduce => match self.client.read(token, "auth.test", &[]).await {
                 Ok(answer) => _ = super::id(&answer["user_id"]).map(|user| self.user.set(user.into())),
                 Err(error) => tracing::error!(%error, "Slack's bot token could not be checked"),

@@ -8,6 +8,8 @@ mod conversations;
 mod limits;
 mod metrics;
 mod operating;
+#[path = "../../../conatus-core/tests/it/cluster/simulated.rs"]
+mod simulated;
 mod site;
 mod slack;
 mod streams;

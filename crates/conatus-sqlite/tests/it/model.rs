@@ -43,7 +43,9 @@ async fn number(mut writes: Vec<Write>, model: &MemoryStore) -> Batch {
             event.sequence = last.wrapping_add(event.sequence);
         }
     }
-    Batch { writes }
+    let mut batch = Batch::default();
+    batch.writes = writes;
+    batch
 }
 
 /// Batches that are committed together, then where to read, and whether to restart first.

@@ -174,3 +174,26 @@ async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
     site.host.stop().await;
     assert_eq!(slack.messages(1).await.len(), 1);
 }
+
+#[tokio::test]
+async fn the_workers_of_a_cluster_post_each_message_once() {
+    let (slack, cluster) = (Workspace::new().await, crate::simulated::Simulated::default());
+    let worker = async || {
+        let mut host = conatus_core::Host::builder();
+        host.cluster(cluster.member()).assistant(restarting(&["UA"], json!({}))).on("slack/#");
+        start(host, slack.app()).await
+    };
+    let one = worker().await;
+    send(&one, mention("1.0", "restart")).await;
+    eventually(async || one.host.records().pending_approvals(None, 1).await.unwrap().items.pop()).await;
+    // Each start looks for what has not been posted, while the first worker is posting it.
+    let (two, three) = tokio::join!(worker(), worker());
+    send(&two, mention("1.0", "restart")).await;
+    let (approval, _) = asked(&slack, &two).await;
+    press(&three, "UA", "approve", &approval).await;
+    eventually(async || one.host.records().conversations(None, 1).await.unwrap().items.pop().filter(|it| it.usage.total() > 0)).await;
+    let (four, five) = tokio::join!(worker(), worker());
+    slack.messages(2).await;
+    tokio::join!(two.host.stop(), three.host.stop(), four.host.stop(), five.host.stop());
+    assert_eq!(slack.transcript(one).await[1..], ["1.0: Done."]);
+}

@@ -1,0 +1,88 @@
+//! The kernel as one worker of a cluster.
+//!
+//! Mailboxes are then rows that all workers share, and the cluster takes the scheduler's place: it summons one worker at
+//! a time to an instance that has work. Attempts and their outcomes are the same as on one machine. Nothing of an
+//! instance stays in memory from one summons to the next, since another worker may serve it in between.
+
+mod asking;
+mod posting;
+mod serving;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::oneshot;
+
+use super::instance::Status;
+use super::{Instance, Kernel, Phase, Refused};
+use crate::store::{Worker, decode};
+use crate::{Address, BoxFuture, Error, Result};
+
+pub(super) use asking::write_answer;
+
+impl Worker for Kernel {
+    fn serve(self: Arc<Self>, mailbox: String, timer: Option<String>) -> BoxFuture<'static, Result> {
+        let (report, reported) = oneshot::channel();
+        // A task of its own: a connection that breaks must not cut a tool short, whose result may yet be stored.
+        self.runtime.clone().spawn(async move {
+            let mut report = Report(Some(report));
+            let served = async { self.answer_summons(decode(&mailbox)?, timer, &mut report).await };
+            let served = served.await;
+            report.send(served);
+        });
+        Box::pin(async move { reported.await? })
+    }
+}
+
+/// The one answer that a summons gets. An error has the cluster repeat it.
+struct Report(Option<oneshot::Sender<Result>>);
+
+impl Report {
+    fn send(&mut self, result: Result) {
+        self.0.take().map(|report| report.send(result));
+    }
+
+    fn is_sent(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+/// An instance that this worker is serving. It counts as running, and a drain waits for it.
+struct Visit {
+    kernel: Arc<Kernel>,
+    instance: Arc<Instance>,
+    began: u64,
+    items: u32,
+}
+
+impl Visit {
+    /// Waits, for a few seconds at most, until the worker has room and has finished any earlier visit here.
+    async fn begin(kernel: &Arc<Kernel>, address: &Address) -> Result<Self> {
+        for pause in 0..10 {
+            let instance = kernel.instance(address.agent(), address.key())?;
+            if !kernel.inbox.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
+                return Err(Refused::Stopped.into());
+            }
+            if kernel.occupy(&instance) {
+                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0 });
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(5 << pause)).await;
+        }
+        Err(Error::msg("this worker is busy"))
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let (kernel, now) = (&self.kernel, self.kernel.now());
+        let mut state = self.instance.lock();
+        state.end_attempt();
+        if self.items > 0 {
+            state.stats.add(self.items, now - self.began, 0, now);
+        }
+        state.status = Status::Idle;
+        kernel.sweep_later(&self.instance, &mut state);
+        drop(state);
+        kernel.vacate(self.items, now);
+    }
+}

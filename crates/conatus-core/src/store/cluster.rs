@@ -1,0 +1,42 @@
+//! The seam to a cluster: a store that all workers share, and that calls one of them to an address which has work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Batch, Store, StoreError, Table};
+use crate::{BoxFuture, Result};
+
+/// Runs the work of several hosts as that of one. `conatus-restate` implements it.
+pub trait Cluster: Store {
+    /// Like [`Store::commit`]. If the batch takes effect, so does each summons.
+    fn commit_and_summon(&self, batch: Batch, summonses: Vec<Summons>) -> BoxFuture<'static, Result<(), StoreError>>;
+
+    /// Begins to hand summonses to `worker`, and resolves once the store answers.
+    fn join(&self, worker: Arc<dyn Worker>) -> BoxFuture<'_, Result>;
+
+    /// Stops serving, once the commits that were made have resolved.
+    fn leave(&self) -> BoxFuture<'_, ()>;
+}
+
+/// An order to call [`Worker::serve`] on some worker, again and again until that succeeds.
+///
+/// The calls for one mailbox do not overlap, unless a worker is wrongly taken for dead. Those without a delay are made in
+/// the order of their commits.
+#[derive(Clone, Debug)]
+pub struct Summons {
+    /// Names an agent instance.
+    pub mailbox: String,
+    /// How long after the commit the call is due.
+    pub delay: Duration,
+    /// What to pass on as `timer`.
+    pub timer: Option<String>,
+    /// A row to put with the batch: its table, how its key begins, and its value. The store ends the key with 16 hex
+    /// digits that are higher with each such row, since no worker's clock can tell their order.
+    pub letter: Option<(Table, String, String)>,
+}
+
+/// A host, as its cluster sees it.
+pub trait Worker: Send + Sync + 'static {
+    /// Answers a [`Summons`]. The work goes on if the future is dropped, until another worker takes it over.
+    fn serve(self: Arc<Self>, mailbox: String, timer: Option<String>) -> BoxFuture<'static, Result>;
+}

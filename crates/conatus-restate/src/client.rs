@@ -1,0 +1,138 @@
+//! The way to the records object. What a process asks for while one request is under way goes together in the next, so
+//! operations keep their order, and a busy worker pays for few invocations.
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use conatus_core::store::StoreError;
+use reqwest::{StatusCode, Url};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use crate::RestateError;
+use crate::objects::EXCHANGE;
+use crate::wire::{Operation, Outcome};
+
+/// Restate takes messages of 32 MiB.
+const LARGEST_OPERATION: usize = 24 << 20;
+const GROUP_BYTES: usize = 4 << 20;
+const GROUP_OPERATIONS: usize = 1024;
+
+/// How long a request is tried for: longer than Restate takes to replace a lost node.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Client(mpsc::UnboundedSender<Waiting>);
+
+struct Waiting {
+    operation: Vec<u8>,
+    outcome: oneshot::Sender<Result<Outcome, StoreError>>,
+}
+
+struct Ingress {
+    http: reqwest::Client,
+    url: Url,
+}
+
+/// Why a request failed, and whether Restate may have taken it.
+struct Failure {
+    cause: String,
+    is_in_doubt: bool,
+}
+
+impl Client {
+    pub(crate) fn new(url: &str) -> Result<Self, RestateError> {
+        let refuse = |cause: &dyn std::fmt::Display| RestateError(format!("Restate cannot be used: {cause}"));
+        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url = url.ok_or_else(|| refuse(&"its URL is not like `http://127.0.0.1:8080`"))?;
+        url.set_path(&format!("{}/{EXCHANGE}", url.path().trim_end_matches('/')));
+        #[allow(deprecated, reason = "ring builds with only a C compiler")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // No proxy may see the records.
+        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
+        let http = http.connect_timeout(Duration::from_secs(3)).build().map_err(|cause| refuse(&cause))?;
+        let (queue, queued) = mpsc::unbounded_channel();
+        tokio::runtime::Handle::try_current().map_err(|cause| refuse(&cause))?.spawn(Ingress { http, url }.run(queued));
+        Ok(Self(queue))
+    }
+
+    /// The operation has its place in the order once this returns.
+    pub(crate) fn submit(&self, operation: &Operation) -> impl Future<Output = Result<Outcome, StoreError>> + use<> {
+        let (outcome, answered) = oneshot::channel();
+        match postcard::to_stdvec(operation) {
+            Ok(operation) if operation.len() <= LARGEST_OPERATION => drop(self.0.send(Waiting { operation, outcome })),
+            _ => drop(outcome.send(Err(StoreError::Invalid("in a cluster one write takes at most 24 MiB".into())))),
+        }
+        async { answered.await.map_err(|_| StoreError::Failed("its runtime has stopped".into()))? }
+    }
+}
+
+impl Ingress {
+    async fn run(self, mut queued: mpsc::UnboundedReceiver<Waiting>) {
+        while let Some(first) = queued.recv().await {
+            // What was started together with it then goes with it.
+            tokio::task::yield_now().await;
+            let (mut body, mut group) = (first.operation, vec![first.outcome]);
+            while body.len() < GROUP_BYTES
+                && group.len() < GROUP_OPERATIONS
+                && let Ok(next) = queued.try_recv()
+            {
+                body.extend(next.operation);
+                group.push(next.outcome);
+            }
+            match self.exchange(body.into()).await {
+                Ok(outcomes) => group.into_iter().zip(outcomes).for_each(|(to, outcome)| drop(to.send(Ok(outcome)))),
+                Err(cause) => {
+                    // Those behind it have waited as long, and would each wait again.
+                    group.extend(std::iter::from_fn(|| Some(queued.try_recv().ok()?.outcome)));
+                    group.into_iter().for_each(|to| drop(to.send(Err(StoreError::Failed(cause.clone())))));
+                }
+            }
+        }
+    }
+
+    /// A request that Restate may have taken is made again under the same key, so that it takes effect once.
+    async fn exchange(&self, body: Bytes) -> Result<Vec<Outcome>, String> {
+        let (key, end, mut is_in_doubt) = (uuid::Uuid::now_v7().simple().to_string(), Instant::now() + PATIENCE, false);
+        loop {
+            let failure = match self.post(&key, body.clone(), end).await {
+                Ok(answer) => {
+                    return postcard::from_bytes(&answer).map_err(|_| "the URL is not Restate's ingress".into());
+                }
+                Err(failure) => failure,
+            };
+            is_in_doubt |= failure.is_in_doubt;
+            if !is_in_doubt || Instant::now() >= end {
+                return Err(failure.cause);
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn post(&self, key: &str, body: Bytes, end: Instant) -> Result<Bytes, Failure> {
+        let request = self.http.post(self.url.clone()).header("idempotency-key", key).body(body);
+        let request = request.header("content-type", "application/octet-stream").timeout(end - Instant::now());
+        let response = request.send().await?;
+        let (status, answer) = (response.status(), response.bytes().await?);
+        let cause = match status {
+            StatusCode::OK => return Ok(answer),
+            StatusCode::NOT_FOUND => "Restate knows no workers: register their address at its admin port".into(),
+            _ => format!("Restate answered {status}: {:.300}", String::from_utf8_lossy(&answer)),
+        };
+        Err(Failure { cause, is_in_doubt: status.is_server_error() })
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        // The URL may hold a password.
+        let (is_in_doubt, is_late, error) = (!error.is_connect(), error.is_timeout(), error.without_url());
+        let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        let cause = match root {
+            Some(root) if !(is_late && is_in_doubt) => format!("Restate cannot be reached: {root}"),
+            _ => "Restate did not answer in time, as when it can reach no worker".into(),
+        };
+        Self { cause, is_in_doubt }
+    }
+}

@@ -1,0 +1,121 @@
+//! Tables and event logs as keys of one ordered map. The keys are stored, so their form is a promise.
+
+use std::collections::HashMap;
+use std::future::ready;
+
+use conatus_core::BoxFuture;
+use conatus_core::event::Event;
+use conatus_core::store::{Batch, Scan, Store, StoreError, Summons, Table, Write, decode, encode};
+
+use crate::Restate;
+use crate::client::Client;
+use crate::wire::{Call, Change, Commit, Condition, Operation, Outcome, Read, Span};
+
+fn row_key(Table(table): Table, key: &str) -> String {
+    format!("{table}/{key}")
+}
+
+/// The length keeps one conversation's prefix from beginning another's.
+fn log_prefix(conversation: &str) -> String {
+    format!(":{}:{conversation}", conversation.len())
+}
+
+fn event_key(conversation: &str, sequence: u64) -> String {
+    format!("{}{sequence:016x}", log_prefix(conversation))
+}
+
+pub(crate) fn commit(
+    client: &Client,
+    batch: Batch,
+    summonses: Vec<Summons>,
+) -> BoxFuture<'static, Result<(), StoreError>> {
+    match translate(batch, summonses) {
+        Ok(commit) => {
+            let outcome = client.submit(&Operation::Commit(commit));
+            Box::pin(async { matches!(outcome.await?, Outcome::Committed).then_some(()).ok_or(StoreError::Conflict) })
+        }
+        Err(error) => Box::pin(ready(Err(error))),
+    }
+}
+
+fn translate(batch: Batch, summonses: Vec<Summons>) -> Result<Commit, StoreError> {
+    let (mut commit, mut appended) = (Commit::default(), HashMap::new());
+    for write in batch.writes {
+        let change = match write {
+            Write::Append(event) => {
+                let (id, before) = (&*event.conversation, event.sequence.checked_sub(1).ok_or(StoreError::Conflict)?);
+                match appended.insert(event.conversation.clone(), event.sequence) {
+                    None => commit
+                        .conditions
+                        .push(Condition::Last(log_prefix(id), (before > 0).then(|| event_key(id, before)))),
+                    Some(last) if last != before => return Err(StoreError::Conflict),
+                    Some(_) => {}
+                }
+                Change::Put(event_key(id, event.sequence), encode(&event)?)
+            }
+            Write::Forget { conversation, sequences } => {
+                let [first, last] =
+                    [sequences.start(), sequences.end()].map(|at| Span::key(&event_key(&conversation, *at)));
+                Change::Remove(Span { from: first.from, to: last.to })
+            }
+            Write::Put { table, key, value } => Change::Put(row_key(table, &key), value),
+            Write::Delete { table, key } => Change::Remove(Span::key(&row_key(table, &key))),
+            Write::DeletePrefix { table, prefix } => Change::Remove(Span::prefix(&row_key(table, &prefix))),
+            Write::Expect { table, key, value } => {
+                commit.conditions.push(Condition::Value(row_key(table, &key), value));
+                continue;
+            }
+        };
+        commit.changes.push(change);
+    }
+    for Summons { mailbox, delay, timer, letter } in summonses {
+        commit.changes.extend(letter.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)));
+        commit.calls.push(Call { mailbox, delay, timer });
+    }
+    Ok(commit)
+}
+
+async fn read(client: &Client, mut read: Read) -> Result<Vec<(String, String)>, StoreError> {
+    let mut all = Vec::new();
+    loop {
+        let (rows, is_whole) = match client.submit(&Operation::Read(read.clone())).await? {
+            Outcome::Rows(rows) => (rows, true),
+            Outcome::SomeRows(rows) => (rows, false),
+            _ => return Err(StoreError::Failed("a read was answered as a commit".into())),
+        };
+        if let Some((last, _)) = rows.last().filter(|_| !is_whole) {
+            (read.span, read.limit) = (read.span.beyond(last, read.reverse), read.limit.saturating_sub(rows.len()));
+        }
+        all.extend(rows);
+        if is_whole {
+            return Ok(all);
+        }
+    }
+}
+
+impl Store for Restate {
+    fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        commit(&self.client, batch, Vec::new())
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        let rows = read(&self.client, Read { span: Span::key(&row_key(table, key)), limit: 1, reverse: false });
+        Box::pin(async { Ok(rows.await?.pop().map(|(_, value)| value)) })
+    }
+
+    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        let (Scan { prefix, after, limit, reverse }, start) = (scan, row_key(table, ""));
+        let span = Span::prefix(&row_key(table, prefix));
+        let span = after.into_iter().fold(span, |span, after| span.beyond(&row_key(table, after), reverse));
+        Box::pin(async move {
+            let rows = read(&self.client, Read { span, limit, reverse }).await?.into_iter();
+            Ok(rows.map(|(key, value)| (key.strip_prefix(&start).unwrap_or(&key).into(), value)).collect())
+        })
+    }
+
+    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+        let span = Span::prefix(&log_prefix(id)).beyond(&event_key(id, after), false);
+        let rows = read(&self.client, Read { span, limit, reverse: false });
+        Box::pin(async { rows.await?.iter().map(|(_, event)| decode(event)).collect() })
+    }
+}

@@ -1,0 +1,87 @@
+//! What a worker asks of the records object, in postcard. Workers of two versions meet in an upgrade, so a variant can be
+//! added at the end of an enum, and nothing can be changed.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A request is any number of these, one after the other. The answer has an [`Outcome`] for each.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Read(Read),
+    Commit(Commit),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Read {
+    pub(crate) span: Span,
+    pub(crate) limit: usize,
+    pub(crate) reverse: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) calls: Vec<Call>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Condition {
+    /// The value under a key.
+    Value(String, Option<String>),
+    /// The highest key that has a prefix.
+    Last(String, Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Change {
+    Put(String, String),
+    /// Puts a value under a prefix and the next number.
+    Enqueue(String, String),
+    Remove(Span),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub(crate) mailbox: String,
+    pub(crate) delay: Duration,
+    pub(crate) timer: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Committed,
+    Conflict,
+    Rows(Vec<(String, String)>),
+    /// The rows for which the answer had room. The rest must be asked for again.
+    SomeRows(Vec<(String, String)>),
+}
+
+/// The keys from `from` up to, but without, `to`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub(crate) from: Vec<u8>,
+    pub(crate) to: Vec<u8>,
+}
+
+impl Span {
+    pub(crate) fn key(key: &str) -> Self {
+        Self { from: key.into(), to: [key.as_bytes(), &[0]].concat() }
+    }
+
+    /// No text has the byte 255.
+    pub(crate) fn prefix(prefix: &str) -> Self {
+        Self { from: prefix.into(), to: [prefix.as_bytes(), &[255]].concat() }
+    }
+
+    /// What is left of it for a reader that has come as far as `key`.
+    pub(crate) fn beyond(self, key: &str, reverse: bool) -> Self {
+        let Self { from: at, to: past } = Self::key(key);
+        if reverse { Self { to: self.to.min(at), ..self } } else { Self { from: self.from.max(past), ..self } }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.from >= self.to
+    }
+}
