@@ -20,29 +20,32 @@ const PAGE: usize = 64;
 impl Kernel {
     pub(super) async fn run_timers(self: Arc<Self>) {
         loop {
-            let wait = self.fire_due_timers().await.unwrap_or_else(|error| {
+            let (clock, mut held) = (self.records.clock(), HashSet::new());
+            let next = self.fire_due_timers(&mut held).await.unwrap_or_else(|error| {
                 self.fault("timers are held up", &error);
-                Some(STALL)
+                Some(clock.after(STALL))
             });
-            match wait {
-                Some(Duration::ZERO) => tokio::task::yield_now().await,
-                // The time of day can jump, as when a machine wakes from sleep.
-                wait => self.records.timer_set(wait.map(|wait| wait.min(Duration::from_secs(60)))).await,
+            tokio::task::yield_now().await;
+            // The time of day can jump, as when a machine wakes from sleep. Neither that nor room is seen in the store.
+            while next.is_none_or(|due| due > clock.now()) && !held.iter().any(|to| self.has_room_for(to)) {
+                let for_time = next.map(|due| clock.until(due).min(Duration::from_secs(60)));
+                if self.records.timer_set(for_time.into_iter().chain((!held.is_empty()).then_some(STALL)).min()).await {
+                    break;
+                }
             }
         }
     }
 
-    /// Returns how long it is until the next one.
-    async fn fire_due_timers(self: &Arc<Self>) -> Result<Option<Duration>, StoreError> {
-        // The addresses whose timers wait for room. Later ones to them wait too, to keep their order.
-        let (mut held, mut after) = (HashSet::new(), None);
+    /// Returns when the next one is due. `held` gets the addresses whose timers wait for room: later ones to them wait
+    /// too, to keep their order.
+    async fn fire_due_timers(self: &Arc<Self>, held: &mut HashSet<Address>) -> Result<Option<Timestamp>, StoreError> {
+        let mut after = None;
         loop {
             let page = self.records.page::<Timer>(TIMERS, Scan::page(after.as_deref(), PAGE)).await?;
             let (mut post, mut woken, mut next) = (Post::new(self), Vec::new(), None);
             for (key, timer) in page.items {
-                let left = self.records.clock().until(timer.due);
-                if !left.is_zero() {
-                    next = Some(left);
+                if timer.due > self.records.clock().now() {
+                    next = Some(timer.due);
                     break;
                 }
                 if timer.percept.is_some() && (held.contains(&timer.to) || !self.has_room_for(&timer.to)) {
@@ -59,10 +62,9 @@ impl Kernel {
             woken.into_iter().for_each(|instance| self.wake(instance));
             match (next, page.next) {
                 // From the beginning again, since timers may have been set ahead of this page meanwhile.
-                (None, Some(_)) if fired => return Ok(Some(Duration::ZERO)),
+                (None, Some(_)) if fired => return Ok(Some(Timestamp::UNIX_EPOCH)),
                 (None, Some(last)) => after = Some(last),
-                _ if held.is_empty() => return Ok(next),
-                _ => return Ok(Some(next.map_or(STALL, |left| left.min(STALL)))),
+                _ => return Ok(next),
             }
         }
     }

@@ -181,19 +181,20 @@ impl Records {
         committed
     }
 
-    /// Resolves when a timer has been set since it last resolved and can be read, or else after `limit`.
-    pub(crate) async fn timer_set(&self, limit: Option<std::time::Duration>) {
+    /// Resolves when a timer has been set since it last resolved and can be read, or else with `false` after `limit`.
+    pub(crate) async fn timer_set(&self, limit: Option<std::time::Duration>) -> bool {
         let set = self.0.timer_set.notified();
         match limit {
             Some(limit) => {
                 if tokio::time::timeout(limit, set).await.is_err() {
-                    return;
+                    return false;
                 }
             }
             None => set.await,
         }
         // Batches apply in order, so this one resolves after the one that set the timer. If it fails, so did that.
         self.store().commit(Batch::default()).await.ok();
+        true
     }
 
     pub(crate) async fn row<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>, StoreError> {

@@ -8,10 +8,10 @@ use conatus_core::store::{Batch, Scan, Store, StoreError, Table, Write};
 use conatus_restate::Restate;
 
 /// Puts its mark ahead of every key and conversation id.
-pub(crate) struct Corner(Restate, String);
+pub(crate) struct Corner(&'static Restate, String);
 
 impl Corner {
-    pub(crate) fn of(store: Restate) -> Self {
+    pub(crate) fn of(store: &'static Restate) -> Self {
         static CORNERS: AtomicU32 = AtomicU32::new(0);
         Self(store, format!("{:06}.", CORNERS.fetch_add(1, Relaxed)))
     }

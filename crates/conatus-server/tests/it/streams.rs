@@ -26,6 +26,23 @@ async fn a_stream_gives_the_past_and_then_text_as_it_is_written() {
 }
 
 #[tokio::test]
+async fn a_stream_gives_the_events_that_another_worker_stores() {
+    let cluster = crate::simulated::Simulated::default();
+    let worker = || {
+        let mut host = hosting(ops(Scripted::new().says("One.")));
+        host.cluster(cluster.member());
+        Site::start(host, server())
+    };
+    let (site, other) = (worker().await, worker().await);
+    let path = site.conversation().await;
+    let mut stream = site.follow(&format!("{path}/events")).await;
+    let chat = other.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
+    chat.send("Hi").await.unwrap();
+    assert_eq!(ids(&stream.until("turn_ended").await), [1, 2, 3, 4]);
+    assert_eq!(site.get("/api/snapshot").await.ok()["in_cluster"], true);
+}
+
+#[tokio::test]
 async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() {
     let (model, tell) = puppet();
     let site = Site::of(ops(model)).await;

@@ -109,7 +109,7 @@ impl Kernel {
 
     pub(in crate::kernel) async fn forget_answers(&self) -> Result<(), StoreError> {
         let cutoff = self.records.earliest_id(UNCLAIMED);
-        loop {
+        while self.records.is_shared() {
             let mut batch = Batch::default();
             for (id, _) in
                 self.records.store().scan(ANSWERS, Scan { reverse: true, ..Scan::page(Some(&cutoff), 64) }).await?
@@ -117,9 +117,10 @@ impl Kernel {
                 batch.delete(ANSWERS, id);
             }
             if batch.writes.is_empty() {
-                return Ok(());
+                break;
             }
             self.records.commit(batch).await?;
         }
+        Ok(())
     }
 }

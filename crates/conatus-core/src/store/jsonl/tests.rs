@@ -154,7 +154,7 @@ fn a_batch_that_a_crash_interrupts_is_undone_whichever_files_it_had_reached() {
         let undo = Plan::of(folder.path(), &second).unwrap().inverse(folder.path()).unwrap();
         files.note(&encode(&undo).unwrap()).unwrap();
         let writes = second.writes.iter().enumerate().filter(|(index, _)| reached >> index & 1 == 1);
-        let part = Batch { writes: writes.map(|(_, write)| write.clone()).collect() };
+        let part = Batch { writes: writes.map(|(_, write)| write.clone()).collect(), ..Batch::default() };
         Plan::of(folder.path(), &part).unwrap().apply(folder.path()).unwrap();
         drop(files);
 

@@ -191,7 +191,10 @@ async fn the_workers_of_a_cluster_post_each_message_once() {
     send(&two, mention("1.0", "restart")).await;
     let (approval, _) = asked(&slack, &two).await;
     press(&three, "UA", "approve", &approval).await;
-    eventually(async || one.host.records().conversations(None, 1).await.unwrap().items.pop().filter(|it| it.usage.total() > 0)).await;
+    eventually(async || {
+        one.host.records().conversations(None, 1).await.unwrap().items.pop().filter(|it| it.usage.total() > 0)
+    })
+    .await;
     let (four, five) = tokio::join!(worker(), worker());
     slack.messages(2).await;
     tokio::join!(two.host.stop(), three.host.stop(), four.host.stop(), five.host.stop());
