@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use conatus_core::store::StoreError;
 use conatus_core::{Host, Timestamp};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
@@ -71,8 +72,13 @@ impl Api {
         delivery: impl Future<Output = Result<T, impl Into<ApiError>>>,
     ) -> ApiResult<T> {
         self.check_running()?;
-        let delivered = tokio::time::timeout(limit, delivery).await;
-        delivered.map_err(|_| ApiError::overloaded("the host has no room for this now"))?.map_err(Into::into)
+        match tokio::time::timeout(limit, delivery).await {
+            Ok(delivered) => delivered.map_err(Into::into),
+            Err(_) if self.host.records().is_shared() => {
+                Err(StoreError::Failed("the cluster did not answer".into()).into())
+            }
+            Err(_) => Err(ApiError::overloaded("the host has no room for this now")),
+        }
     }
 
     pub(crate) fn check_running(&self) -> ApiResult<()> {

@@ -14,8 +14,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript` and
-//! `testing` are not. The manual is in the repository's `docs` folder.
+//! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript`,
+//! `restate` and `testing` are not. The manual is in the repository's `docs` folder.
 
 // A package has no manual, and only the checkout turns `testing` on for its own tests.
 #[cfg(all(doctest, feature = "testing"))]

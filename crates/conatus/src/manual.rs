@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     assistants: "docs/assistants.md",
+    cluster: "docs/cluster.md",
     contract_net: "docs/contract-net.md",
     durability: "docs/durability.md",
     events: "docs/events.md",

@@ -119,9 +119,13 @@ impl Kernel {
                 post.add(place, |batch| self.write_letter(letter, batch))?;
             }
             Err(reason) => {
-                let id = resumes.unwrap_or_else(|| self.records.new_id());
-                let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed: false };
-                self.undeliverable(letter, &reason, &mut post.batch)?;
+                let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
+                let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed };
+                match self.records.is_shared() {
+                    // Another worker may have its agent.
+                    true => letter.post(&mut post.batch)?,
+                    false => self.undeliverable(letter, &reason, &mut post.batch)?,
+                }
             }
         }
         Ok(None)

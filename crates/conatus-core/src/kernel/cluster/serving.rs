@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::try_join;
 use jiff::Timestamp;
@@ -22,6 +23,9 @@ const QUANTUM: u32 = 32;
 
 /// A worker's death makes a suspect of all that it was running. Those that have seen this many are tried one at a time.
 const TRIED_FROM: u32 = 2;
+
+/// How long a letter is left to the other workers by one that lacks its agent, as an old one does during an upgrade.
+const UPGRADE: Duration = Duration::from_mins(10);
 
 /// How long a letter is held that waits for a person.
 const UNTIL_WOKEN: Timestamp = Timestamp::MAX;
@@ -85,7 +89,7 @@ impl Kernel {
         Ok(Some(Head { key, letter: decode(&row)?, run: run.map(|(_, run)| decode(&run)).transpose()?, is_followed }))
     }
 
-    /// Makes a dead letter of one whose agent this worker does not have. Gives when to look for the next.
+    /// Deals with a letter whose agent this worker does not have. Gives when to summon a worker again.
     fn return_letter(
         &self,
         head: Option<Head>,
@@ -93,6 +97,9 @@ impl Kernel {
         batch: &mut Batch,
     ) -> Result<Option<Timestamp>, StoreError> {
         let Some((Head { key, letter, .. }, reason)) = head.zip(reason) else { return Ok(None) };
+        if letter.id > self.records.earliest_id(UPGRADE) {
+            return Ok(Some(self.records.clock().after(Duration::from_secs(1))));
+        }
         self.undeliverable(letter, &reason, batch.delete(INBOX, &key).delete(RUNS, key))?;
         Ok(Some(Timestamp::UNIX_EPOCH))
     }
@@ -202,7 +209,7 @@ impl Kernel {
     }
 
     /// Waits until the store answers again. It is an error if the letter is no longer this worker's to handle.
-    async fn await_store(&self, key: &str, pause: std::time::Duration, claim: &Claim) -> Result {
+    async fn await_store(&self, key: &str, pause: Duration, claim: &Claim) -> Result {
         while !claim.is_lost() && !self.has_reached(Phase::Draining) {
             tokio::time::sleep(pause).await;
             // A commit that went unanswered may have taken effect.

@@ -145,9 +145,22 @@ async fn work_for_an_agent_that_is_gone_is_kept() {
     }
     member.set_cut(true);
     let (new, _) = join(&cluster, clock, |_| {}).await;
+    sleep(601 * SECOND).await;
     nothing_is_left(&new).await;
     let dead = new.records().dead_letters(None, 10).await.unwrap().items;
     assert_eq!(dead.iter().map(|letter| &*letter.error).collect::<Vec<_>>(), ["there is no agent named `clerk`"; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_for_a_new_agent_passes_the_old_workers_by() {
+    let (cluster, heard, clock) = (Simulated::default(), Heard::default(), clock());
+    let _old = tokio::join!(join(&cluster, clock, |_| {}), join(&cluster, clock, |_| {}));
+    let (new, _) = join(&cluster, clock, |host| heard.wire(&World::default())(host, 0)).await;
+    for key in ["a", "b", "c"] {
+        new.deliver(to(key, "later:d:count")).await.unwrap();
+    }
+    sleep(60 * SECOND).await;
+    assert_eq!(ask(&new, "d", "peek").await.unwrap(), 3);
 }
 
 #[tokio::test]

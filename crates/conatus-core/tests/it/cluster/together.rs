@@ -141,7 +141,11 @@ fn a_key_keeps_its_order_and_its_knowledge_whichever_worker_takes_and_handles_it
         hosts[0].agent("clerk").unwrap().try_send(to("a", "count 60")).unwrap();
         assert_eq!(ask(&hosts[0], "a", "61").await.unwrap(), 61);
         assert_eq!(heard.words(), (0..62).map(|number| number.to_string()).collect::<Vec<_>>());
-        assert_eq!(HashSet::from_iter(heard.workers()), HashSet::from([0, 1]));
+        until(async || {
+            assert_eq!(ask(&hosts[1], "a", "peek").await.unwrap(), 61);
+            (HashSet::from_iter(heard.workers()) == HashSet::from([0, 1])).then_some(())
+        })
+        .await;
         nothing_is_left(&hosts[1]).await;
     });
 }
