@@ -114,7 +114,7 @@ impl Conversation {
             return Err(TurnError::Invalid("messages cannot be added while a turn is open or queued".into()));
         }
         journal.touch();
-        messages.into_iter().try_for_each(|message| journal.record(EventKind::MessageAdded { message }))?;
+        journal.record_all(messages.into_iter().map(|message| EventKind::MessageAdded { message }))?;
         Ok(journal.flush().await?)
     }
 

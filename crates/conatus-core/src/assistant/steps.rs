@@ -1,5 +1,6 @@
 //! The steps that do I/O. Each stores what has been recorded, does one thing, and records what came of it.
 
+use std::fmt::Write;
 use std::panic::AssertUnwindSafe;
 use std::task::{Context, Poll};
 
@@ -187,8 +188,10 @@ impl<'a> Driver<'a> {
 
     fn launch(&self, Ready { call_id, name, prepared, key: (sequence, at, index) }: Ready) -> Running {
         let conversation = &self.handle.id;
+        let mut key = String::with_capacity(conversation.len() + 24);
+        write!(key, "{conversation}-{:x}-{sequence}-{index}", at.as_millisecond()).ok();
         let options = CallOptions {
-            idempotency_key: Some(format!("{conversation}-{:x}-{sequence}-{index}", at.as_millisecond())),
+            idempotency_key: Some(key),
             correlation_id: self.scope.correlation.clone().or_else(|| Some(self.scope.root.to_string())),
             causation_id: Some(call_id.clone()),
             conversation_id: Some(conversation.to_string()),

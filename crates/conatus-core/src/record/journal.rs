@@ -125,8 +125,19 @@ impl Journal {
 
     /// Applies an event, and keeps it for the next commit.
     pub(crate) fn record(&mut self, kind: EventKind) -> Result<(), StoreError> {
+        self.record_at(self.records.clock().now(), kind)
+    }
+
+    /// Records events that happen at one moment.
+    pub(crate) fn record_all(&mut self, mut kinds: impl Iterator<Item = EventKind>) -> Result<(), StoreError> {
+        let now = self.records.clock().now();
+        self.events.reserve(kinds.size_hint().0);
+        kinds.try_for_each(|kind| self.record_at(now, kind))
+    }
+
+    fn record_at(&mut self, now: Timestamp, kind: EventKind) -> Result<(), StoreError> {
         let (turn, round) = self.machine.place(&kind);
-        let (sequence, now) = (self.machine.sequence.saturating_add(1), self.records.clock().now());
+        let sequence = self.machine.sequence.saturating_add(1);
         let event = Event { turn, round, ..Event::new(self.id.clone(), sequence, now, kind) };
         if let Err(cause) = self.machine.apply(&event) {
             self.unload();

@@ -91,13 +91,20 @@ impl Batch {
         mut row: impl FnMut(Table, &'a str) -> Result<Option<String>, E>,
         mut last: impl FnMut(&'a str) -> Result<u64, E>,
     ) -> Result<bool, E> {
-        let mut appended = HashMap::new();
+        // Most batches append to one conversation, which then never enters the map.
+        let (mut latest, mut others) = (None, HashMap::new());
         for write in &self.writes {
             let holds = match write {
                 Write::Expect { table, key, value } => row(*table, key)? == *value,
                 Write::Append(event) => {
                     let id = &*event.conversation;
-                    let before = appended.insert(id, event.sequence).map_or_else(|| last(id), Ok)?;
+                    let before = match latest.replace((id, event.sequence)) {
+                        Some((same, sequence)) if same == id => sequence,
+                        other => {
+                            others.extend(other);
+                            others.get(id).copied().map_or_else(|| last(id), Ok)?
+                        }
+                    };
                     before.checked_add(1) == Some(event.sequence)
                 }
                 _ => true,

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::vec;
 
 use parking_lot::Mutex;
 
@@ -39,9 +40,19 @@ impl Contents {
         batch.holds::<Infallible>(|table, key| Ok(self.row(table, key).cloned()), |id| Ok(last(id))) == Ok(true)
     }
 
-    fn apply(&mut self, write: Write) {
+    /// Applies `write`, and with an event those in `rest` that follow it in its log.
+    fn apply(&mut self, write: Write, rest: &mut vec::IntoIter<Write>) {
         match write {
-            Write::Append(event) => self.logs.entry(event.conversation.clone()).or_default().push(event),
+            Write::Append(event) => {
+                let follows = |next: &&Write| matches!(next, Write::Append(n) if n.conversation == event.conversation);
+                let count = rest.as_slice().iter().take_while(follows).count();
+                let log = self.logs.entry(event.conversation.clone()).or_default();
+                log.reserve(1 + count);
+                log.push(event);
+                log.extend(
+                    rest.take(count).filter_map(|w| if let Write::Append(next) = w { Some(next) } else { None }),
+                );
+            }
             Write::Forget { conversation, sequences } => {
                 let Some(log) = self.logs.get_mut(&*conversation) else { return };
                 log.retain(|event| !sequences.contains(&event.sequence));
@@ -93,7 +104,10 @@ impl Store for MemoryStore {
         if !contents.allows(&batch) {
             return Box::pin(ready(Err(StoreError::Conflict)));
         }
-        batch.writes.into_iter().for_each(|write| contents.apply(write));
+        let mut writes = batch.writes.into_iter();
+        while let Some(write) = writes.next() {
+            contents.apply(write, &mut writes);
+        }
         Box::pin(ready(Ok(())))
     }
 

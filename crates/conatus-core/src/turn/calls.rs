@@ -15,6 +15,8 @@ use crate::{Approval, Decision, Verdict};
 const CUT: &str = "\n[The result is cut off here: ";
 
 pub(super) struct Calls {
+    /// The reply, which has the arguments. Its calls are in step with `calls`.
+    message: Message,
     calls: Vec<Call>,
     /// The sequence and time of the reply, which name its calls for good.
     reply: (u64, Timestamp),
@@ -23,7 +25,8 @@ pub(super) struct Calls {
 }
 
 struct Call {
-    call: ToolCall,
+    id: String,
+    name: String,
     /// The latest one.
     approval: Option<Box<Approval>>,
     /// Whether it has started since then, and with which nonce.
@@ -81,9 +84,11 @@ impl Calls {
         }
         let fresh = |call: &ToolCall| {
             let (approval, mark, doubtful, delegation, result) = Default::default();
-            Call { call: call.clone(), approval, mark, doubtful, delegation, result }
+            Call { id: call.id.clone(), name: call.name.clone(), approval, mark, doubtful, delegation, result }
         };
-        Ok(Self { calls: reply.tool_calls().map(fresh).collect(), reply: (event.sequence, event.at), begun: false })
+        let mut calls = Vec::with_capacity(reply.parts().len());
+        calls.extend(reply.tool_calls().map(fresh));
+        Ok(Self { message: reply.clone(), calls, reply: (event.sequence, event.at), begun: false })
     }
 
     pub(super) fn fold(&mut self, kind: &EventKind) -> Result<(), String> {
@@ -135,8 +140,8 @@ impl Calls {
         if let Some(ending) = self.over_limit(rules) {
             return Step::End(ending);
         }
-        let tool = |call: &Call| rules.catalog.get(&call.call.name);
-        let plan = |(index, call): (usize, &Call)| call.plan(rules, (self.reply.0, self.reply.1, index));
+        let tool = |call: &Call| rules.catalog.get(&call.name);
+        let plan = |(index, call): (usize, &Call)| self.plan_at(index, call, rules);
         let only_reads = |call: &Call| {
             tool(call).is_none_or(|tool| tool.effect_level() == Effect::Pure && tool.approval_rule().is_none())
         };
@@ -162,8 +167,13 @@ impl Calls {
 
     /// The plan for one call alone.
     pub(super) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
-        let (index, call) = self.open().find(|(_, call)| call.call.id == call_id)?;
-        Some(call.plan(rules, (self.reply.0, self.reply.1, index)))
+        let (index, call) = self.open().find(|(_, call)| call.id == call_id)?;
+        Some(self.plan_at(index, call, rules))
+    }
+
+    fn plan_at(&self, index: usize, call: &Call, rules: &Rules<'_>) -> Plan {
+        let arguments = self.message.tool_calls().nth(index).map_or(&Value::Null, |call| &call.arguments);
+        call.plan(arguments, rules, (self.reply.0, self.reply.1, index))
     }
 
     /// The events that leave no approval undecided and no call without a result.
@@ -179,7 +189,7 @@ impl Calls {
             let error = ToolError::new(ErrorCode::Cancelled, format!("the call was interrupted {when}: {why}"));
             let error = if call.doubtful || call.delegation.is_some() { error.uncertain() } else { error };
             let usage = call.delegation.as_ref().map(|_| delegated);
-            ended(&call.call.id, &call.call.name, Err(error), usize::MAX, None, usage)
+            ended(&call.id, &call.name, Err(error), usize::MAX, None, usage)
         });
         withdrawn.chain(interrupted).collect()
     }
@@ -198,12 +208,12 @@ impl Calls {
 
     /// The nonce in the mark of a call that has started: none if it is safe to repeat.
     pub(super) fn mark(&self, call_id: &str) -> Option<Option<&str>> {
-        let (_, call) = self.open().find(|(_, call)| call.call.id == call_id)?;
+        let (_, call) = self.open().find(|(_, call)| call.id == call_id)?;
         call.mark.as_ref().map(Option::as_deref).or(call.delegation.as_ref().map(|_| None))
     }
 
     pub(super) fn first_open(&self) -> String {
-        let name = |(_, Call { call, .. }): (usize, &Call)| format!("the call `{}` to `{}`", call.id, call.name);
+        let name = |(_, call): (usize, &Call)| format!("the call `{}` to `{}`", call.id, call.name);
         self.open().next().map(name).unwrap_or_default()
     }
 
@@ -212,7 +222,7 @@ impl Calls {
     }
 
     fn open_mut(&mut self, id: &str) -> Result<&mut Call, String> {
-        let found = self.calls.iter_mut().find(|call| call.call.id == id && call.result.is_none());
+        let found = self.calls.iter_mut().find(|call| call.id == id && call.result.is_none());
         found.ok_or_else(|| format!("is about the call `{id}`, which is not open"))
     }
 
@@ -228,14 +238,14 @@ impl Call {
         self.approval.as_deref().filter(|approval| approval.decision.is_none())
     }
 
-    fn plan(&self, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
-        let ToolCall { id, name, arguments } = &self.call;
+    fn plan(&self, arguments: &Value, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
+        let Self { id, name, .. } = self;
         let refuse = |error: ToolError| {
             let error = if self.doubtful { error.uncertain() } else { error };
             Plan::Refuse(ended(id, name, Err(error), rules.limits.result_chars, None, None))
         };
         if let Some((agent, conversation)) = &self.delegation {
-            return self.delegate(agent, Some(conversation.clone()));
+            return self.delegate(agent, arguments, Some(conversation.clone()));
         }
         let refusal = match self.approval.as_ref().map(|approval| &approval.decision) {
             Some(None) => return Plan::Wait,
@@ -264,10 +274,10 @@ impl Call {
             Some(_) if !rules.may_delegate => refuse(
                 prepared.refuse(ToolError::denied("delegation has reached its greatest depth: answer it yourself")),
             ),
-            Some(_) if self.request().trim().is_empty() => {
+            Some(_) if request(arguments).trim().is_empty() => {
                 refuse(prepared.refuse(ToolError::invalid("`request` is empty")))
             }
-            Some(agent) => self.delegate(agent, None),
+            Some(agent) => self.delegate(agent, arguments, None),
         }
     }
 
@@ -296,16 +306,17 @@ impl Call {
         may && tool == prepared.tool().name() && arguments == prepared.arguments()
     }
 
-    fn request(&self) -> String {
-        match &self.call.arguments["request"] {
-            Value::String(request) => request.clone(),
-            other => other.to_string(),
-        }
+    fn delegate(&self, agent: &str, arguments: &Value, conversation: Option<String>) -> Plan {
+        let (call_id, name) = (self.id.clone(), self.name.clone());
+        Plan::Delegate(Delegation { call_id, name, agent: agent.into(), request: request(arguments), conversation })
     }
+}
 
-    fn delegate(&self, agent: &str, conversation: Option<String>) -> Plan {
-        let (call_id, name) = (self.call.id.clone(), self.call.name.clone());
-        Plan::Delegate(Delegation { call_id, name, agent: agent.into(), request: self.request(), conversation })
+/// What a specialist is asked.
+fn request(arguments: &Value) -> String {
+    match &arguments["request"] {
+        Value::String(request) => request.clone(),
+        other => other.to_string(),
     }
 }
 

@@ -38,6 +38,15 @@ async fn events_must_follow_on_and_are_read_in_pages(open: Open, folder: &Path) 
     for (id, after, limit) in [("a", 5, 9), ("a", u64::MAX, 9), ("a", 0, 0), ("b", 0, 9)] {
         assert_eq!(store.events(id, after, limit).await.unwrap(), []);
     }
+
+    let mixed = |last| [("a", 6), ("b", 1), ("b", 2), ("a", 7), ("c", 1), ("b", last)];
+    let commit = |last| store.commit(batch(|b| mixed(last).into_iter().fold(b, |b, (id, n)| b.append(event(id, n)))));
+    for last in [1, 2, 4] {
+        assert!(matches!(commit(last).await, Err(StoreError::Conflict)), "{last}");
+    }
+    commit(3).await.unwrap();
+    assert_eq!(store.events("a", 5, 9).await.unwrap(), [event("a", 6), event("a", 7)]);
+    assert_eq!(store.events("b", 0, 9).await.unwrap(), [event("b", 1), event("b", 2), event("b", 3)]);
 }
 
 async fn a_conflict_changes_nothing_and_fails_no_other_batch(open: Open, folder: &Path) {
