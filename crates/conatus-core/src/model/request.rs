@@ -1,9 +1,12 @@
 //! What a model is asked.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Message, Settings};
 
@@ -55,7 +58,7 @@ impl<'a> Request<'a> {
 }
 
 /// A tool as a model sees it. Clones share it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct ToolSpec {
     /// The name that calls use.
     pub name: Arc<str>,
@@ -63,11 +66,54 @@ pub struct ToolSpec {
     pub description: Arc<str>,
     /// A JSON Schema of the arguments, with `type: object` at its root.
     pub parameters: Arc<Value>,
+    #[serde(skip)]
+    encoded: Arc<OnceLock<Encoded>>,
+}
+
+struct Encoded {
+    /// The parameters that it was made from. While they are held here, they can be replaced but not changed.
+    source: Arc<Value>,
+    format: u64,
+    json: Box<RawValue>,
 }
 
 impl ToolSpec {
     /// Declares a tool.
-    pub fn new(name: &str, description: &str, parameters: Value) -> Self {
-        Self { name: name.into(), description: description.into(), parameters: Arc::new(parameters) }
+    pub fn new(name: &str, description: &str, parameters: impl Into<Arc<Value>>) -> Self {
+        let (name, description, parameters) = (name.into(), description.into(), parameters.into());
+        Self { name, description, parameters, encoded: Arc::default() }
+    }
+
+    /// For authors of a [`Model`](super::Model): the parameters as JSON, rewritten and encoded only once.
+    ///
+    /// `rewrite` must give the same schema whenever `format` is the same. The tool keeps the first form asked for.
+    pub fn encode_once(
+        &self,
+        format: u64,
+        rewrite: impl FnOnce(&Value) -> Cow<'_, Value>,
+    ) -> serde_json::Result<Cow<'_, RawValue>> {
+        let is_wanted = |kept: &&Encoded| kept.format == format && Arc::ptr_eq(&kept.source, &self.parameters);
+        if let Some(kept) = self.encoded.get().filter(is_wanted) {
+            return Ok(Cow::Borrowed(&kept.json));
+        }
+        let json = serde_json::value::to_raw_value(&rewrite(&self.parameters))?;
+        self.encoded.get_or_init(|| Encoded { source: self.parameters.clone(), format, json: json.clone() });
+        Ok(Cow::Owned(json))
+    }
+}
+
+impl PartialEq for ToolSpec {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.description, &self.parameters) == (&other.name, &other.description, &other.parameters)
+    }
+}
+
+impl fmt::Debug for ToolSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolSpec")
+            .field("name", &self.name)
+            .field("description", &self.description)
+            .field("parameters", &self.parameters)
+            .finish()
     }
 }

@@ -78,11 +78,7 @@ impl Entry {
         let arguments = tool.0.input.compiled().map_err(|problem| refused(format!("bad input schema: {problem}")))?;
         let output = tool.result_schema().map(Output::new).transpose();
         let output = output.map_err(|problem| refused(format!("bad output schema: {problem}")))?;
-        let spec = ToolSpec {
-            name: tool.model_name().into(),
-            description: tool.0.description.clone(),
-            parameters: arguments.for_model.clone(),
-        };
+        let spec = ToolSpec::new(&tool.model_name(), &tool.0.description, arguments.for_model.clone());
         Ok(Arc::new(Self { tool, version, spec, arguments, results: Mutex::default(), output, group }))
     }
 

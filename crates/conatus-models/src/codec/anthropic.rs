@@ -89,7 +89,7 @@ struct Head<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    input_schema: Cow<'a, Value>,
+    input_schema: schema::Parameters<'a>,
 }
 
 #[derive(Serialize)]
@@ -151,7 +151,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
     let tools = request.tools.iter().map(|tool| Tool {
         name: &tool.name,
         description: &tool.description,
-        input_schema: schema::parameters(&tool.parameters),
+        input_schema: schema::Parameters { tool, allow_references: true },
     });
     let cache_control = target.prompt_caching.then_some(Ephemeral {});
     Head {

@@ -1,6 +1,6 @@
 //! A reply while it arrives, and the rules that make it whole. They are the same for every API.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use conatus_core::model::{Delta, Finish, Message, OnDelta, Part, Reasoning, Reply, Request, Role, ToolCall, Usage};
 use serde_json::{Map, Value};
@@ -204,10 +204,11 @@ fn read_arguments(written: String) -> Option<Value> {
 
 /// Some servers give no ids, and some start again from `call_0` in every reply, which others then refuse.
 fn give_unique_ids(parts: &mut [Part], history: &[Message]) {
-    let mut taken: HashSet<&str> = history.iter().flat_map(Message::tool_calls).map(|call| &*call.id).collect();
+    let is_old = |id: &str| history.iter().flat_map(Message::tool_calls).any(|call| call.id == id);
+    let mut taken: BTreeSet<&str> = BTreeSet::new();
     for part in parts {
         if let Part::ToolCall(ToolCall { id, .. }) = part {
-            if id.is_empty() || taken.contains(&**id) {
+            if id.is_empty() || taken.contains(&**id) || is_old(id) {
                 *id = MINTED.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(16)).collect();
             }
             taken.insert(id);

@@ -86,7 +86,7 @@ struct Tools<'a> {
 struct Declaration<'a> {
     name: &'a str,
     description: &'a str,
-    parameters_json_schema: Cow<'a, Value>,
+    parameters_json_schema: schema::Parameters<'a>,
 }
 
 #[derive(Serialize)]
@@ -171,7 +171,7 @@ fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
     let declarations = request.tools.iter().map(|tool| Declaration {
         name: &tool.name,
         description: &tool.description,
-        parameters_json_schema: schema::inlined(&tool.parameters),
+        parameters_json_schema: schema::Parameters { tool, allow_references: false },
     });
     Head {
         generation_config: config,

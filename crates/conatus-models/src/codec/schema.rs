@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use conatus_core::model::ToolSpec;
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser};
 use serde_json::{Map, Value, json};
 
 /// How often a schema that refers to itself is written out along one path.
@@ -26,13 +26,26 @@ pub(super) struct Declaration<'a> {
 pub(super) struct Function<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: Cow<'a, Value>,
+    parameters: Parameters<'a>,
 }
 
 impl<'a> Declaration<'a> {
     pub(super) fn new(tool: &'a ToolSpec, allow_references: bool) -> Self {
-        let parameters = if allow_references { parameters(&tool.parameters) } else { inlined(&tool.parameters) };
+        let parameters = Parameters { tool, allow_references };
         Self { function: Function { name: &tool.name, description: &tool.description, parameters } }
+    }
+}
+
+/// A tool's schema, as a provider takes it.
+pub(super) struct Parameters<'a> {
+    pub(super) tool: &'a ToolSpec,
+    pub(super) allow_references: bool,
+}
+
+impl Serialize for Parameters<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let rewrite = if self.allow_references { parameters } else { inlined };
+        self.tool.encode_once(self.allow_references.into(), rewrite).map_err(ser::Error::custom)?.serialize(serializer)
     }
 }
 
@@ -45,7 +58,7 @@ pub(super) fn named(schema: &Value, try_strict: bool) -> Value {
 }
 
 /// A tool's parameters, with the `properties` that servers expect even when there are none.
-pub(super) fn parameters(schema: &Value) -> Cow<'_, Value> {
+fn parameters(schema: &Value) -> Cow<'_, Value> {
     let mut schema = Cow::Borrowed(schema);
     if schema.get("properties").is_none()
         && let Some(object) = schema.to_mut().as_object_mut()
@@ -56,7 +69,7 @@ pub(super) fn parameters(schema: &Value) -> Cow<'_, Value> {
 }
 
 /// A tool's parameters without references. Past the limits, a reference keeps only its target's type.
-pub(super) fn inlined(schema: &Value) -> Cow<'_, Value> {
+fn inlined(schema: &Value) -> Cow<'_, Value> {
     let mut inlined = schema.clone();
     inline(&mut inlined, schema, &mut Vec::new(), &mut 0);
     Cow::Owned(parameters(&inlined).into_owned())

@@ -11,17 +11,18 @@ use crate::codec::draft::{Call, Piece, Thought};
 use crate::failure::Failure;
 
 #[derive(Deserialize)]
-struct Completion {
-    choices: Option<Vec<Choice>>,
+struct Completion<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
     usage: Option<Tokens>,
-    x_groq: Option<Groq>,
-    error: Option<Value>,
+    x_groq: Option<Box<Groq>>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
 struct Groq {
     usage: Option<Tokens>,
-    error: Option<Value>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -32,14 +33,19 @@ struct Tokens {
 }
 
 #[derive(Deserialize)]
-struct Choice {
+struct Choice<'a> {
     index: Option<u32>,
     message: Option<Box<Said>>,
     delta: Option<Box<Said>>,
-    finish_reason: Option<String>,
+    #[serde(borrow)]
+    finish_reason: Option<Word<'a>>,
     native_finish_reason: Option<String>,
     error: Option<Box<Value>>,
 }
+
+/// Serde borrows a `Cow` only when it is a field's whole type.
+#[derive(Default, Deserialize)]
+struct Word<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 struct Said {
@@ -68,7 +74,9 @@ struct Function {
 }
 
 pub(super) fn completion(bytes: &[u8], is_whole: bool, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-    let Completion { choices, usage, x_groq, error } = serde_json::from_slice(bytes)?;
+    // Checking the text once is faster than checking each of its strings.
+    let Completion { choices, usage, x_groq, error } =
+        str::from_utf8(bytes).map_or_else(|_| serde_json::from_slice(bytes), serde_json::from_str)?;
     let (groq_usage, groq_error) = x_groq.map_or((None, None), |groq| (groq.usage, groq.error));
     if let Some(error) = error.or(groq_error) {
         return Err(Failure::reported(&error));
@@ -88,7 +96,7 @@ pub(super) fn completion(bytes: &[u8], is_whole: bool, draft: &mut Draft<'_, '_>
     let is_length = |reason: &str| {
         ["length", "max_tokens", "max_output_tokens", "model_length"].iter().any(|r| r.eq_ignore_ascii_case(reason))
     };
-    match choice.finish_reason.as_deref().unwrap_or_default() {
+    match &*choice.finish_reason.unwrap_or_default().0 {
         "" if !is_whole => {}
         "content_filter" | "sensitive" => draft.stop(Finish::ContentFilter),
         reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
