@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use conatus_core::BoxFuture;
 use conatus_core::model::{Model, ModelError, ScriptFile, Settings};
-use reqwest::Url;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
+use url::Url;
 
 use crate::codec::{self, Target};
 use crate::endpoint;
 use crate::preset::{self, Api, Preset, SCRIPTED, Vendor};
 use crate::provider::{Inner, Provider};
 use crate::secrets::Secrets;
-use crate::transport::{self, Limits, Transport};
+use crate::transport::{Limits, Transport};
 
 pub(crate) type TokenSource = Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
@@ -186,22 +186,18 @@ impl Builder {
         let preset = self.preset()?;
         let (_, model) = preset::split(&self.name)?;
         let mut secrets = Secrets::default();
-        let given = self.base(preset)?;
-        secrets.add_url(&given);
-
-        // Building a request is what moves a URL's user and password into a header.
-        let unusable = |error: reqwest::Error| {
-            let cause = crate::failure::Failure::from(error).message;
-            ModelError::new(format!("{}: cannot set up HTTP: {}", self.name, secrets.scrub(&cause)))
-        };
-        let client = transport::client(&given).map_err(unusable)?;
-        let bare = client.post(given).build().map_err(unusable)?;
-        let (base, mut headers) = (bare.url(), bare.headers().clone());
-        headers.values().filter_map(|basic| basic.to_str().ok()).for_each(|basic| secrets.add(basic));
+        let mut base = self.base(preset)?;
+        secrets.add_url(&base);
+        let mut headers = HeaderMap::new();
+        if let Some(basic) = endpoint::take_credentials(&mut base) {
+            secrets.add(&basic);
+            headers.insert(AUTHORIZATION, secret_header("the base URL", &basic)?);
+        }
 
         let origin = base.origin().ascii_serialization();
         let is_official = preset.is_at(&origin);
-        let key_advice = self.add_key(preset, base, is_official, &mut headers, &mut secrets)?;
+        let key_advice = self.add_key(preset, &base, is_official, &mut headers, &mut secrets)?;
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("conatus/", env!("CARGO_PKG_VERSION"))));
         if preset.api == Api::Anthropic {
@@ -211,7 +207,13 @@ impl Builder {
 
         let api_version = self.variable("OPENAI_API_VERSION");
         let [plain_url, stream_url] =
-            [false, true].map(|stream| endpoint::address_of(preset, base, model, stream, api_version.as_deref()));
+            [false, true].map(|stream| endpoint::address_of(preset, &base, model, stream, api_version.as_deref()));
+        let transport = Transport::new(plain_url, stream_url, self.limits).map_err(|cause| {
+            ModelError::new(format!("{}: cannot set up HTTP: {}", self.name, secrets.scrub(&cause.to_string())))
+        })?;
+        for (name, value) in &transport.client.headers {
+            headers.entry(name).or_insert_with(|| value.clone());
+        }
         let maker = match base.host_str() {
             Some(host) if !is_official => format!("{}@{host}", preset.name),
             _ => preset.name.to_owned(),
@@ -227,7 +229,7 @@ impl Builder {
             preset,
             codec: codec::of(preset.api),
             target,
-            transport: Transport { client, plain_url, stream_url, limits: self.limits },
+            transport,
             headers,
             token_source: self.token_source,
             secrets,

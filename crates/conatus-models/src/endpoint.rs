@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use conatus_core::model::ModelError;
-use reqwest::Url;
+use percent_encoding::percent_decode_str;
+use url::Url;
 
 use crate::preset::{Api, Preset, Vendor};
 
@@ -34,6 +36,14 @@ fn ollama_host(text: &str) -> Option<Url> {
         url.set_host(Some("127.0.0.1")).ok()?;
     }
     Some(url)
+}
+
+/// Takes the user and password out of `url`, and gives them as the value of an `Authorization` header.
+pub(crate) fn take_credentials(url: &mut Url) -> Option<String> {
+    let written = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    url.set_username("").and(url.set_password(None)).ok()?;
+    let decoded: Vec<u8> = percent_decode_str(&written).collect();
+    (written != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(decoded)))
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use reqwest::StatusCode;
-use reqwest::header::HeaderMap;
+use http::{HeaderMap, StatusCode};
+use hyper_util::client::legacy;
 use serde_json::Value;
 
 /// How servers say that a request is longer than the model's window.
@@ -121,19 +121,23 @@ fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
 }
 
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        let (kind, what) = match error.is_connect() {
-            true => (Kind::Unreachable, "cannot connect"),
-            false => (Kind::Passing, "the connection failed"),
-        };
-        let error = error.without_url();
-        let mut cause: &dyn Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
+impl From<legacy::Error> for Failure {
+    fn from(error: legacy::Error) -> Self {
+        match error.is_connect() {
+            true => Self::new(Kind::Unreachable, format!("cannot connect: {}", root_cause(&error))),
+            false => Self::passing(format!("the connection failed: {}", root_cause(&error))),
         }
-        Self::new(kind, format!("{what}: {cause}"))
     }
+}
+
+impl From<hyper::Error> for Failure {
+    fn from(error: hyper::Error) -> Self {
+        Self::passing(format!("the connection failed: {}", root_cause(&error)))
+    }
+}
+
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    error.source().map_or(error, root_cause)
 }
 
 impl From<serde_json::Error> for Failure {

@@ -16,6 +16,7 @@
 //! ```
 
 mod builder;
+mod client;
 mod codec;
 mod endpoint;
 mod failure;

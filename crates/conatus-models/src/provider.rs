@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use conatus_core::BoxFuture;
 use conatus_core::model::{Finish, Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice, Usage};
-use reqwest::StatusCode;
-use reqwest::header::{AUTHORIZATION, HeaderMap};
+use http::StatusCode;
+use http::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, sleep};
 
 use crate::builder::{Builder, TokenSource, secret_header};
@@ -218,7 +218,7 @@ impl Inner {
 
     /// The only part of the address that is ever shown, since any other may hold a credential.
     fn origin(&self) -> String {
-        self.transport.plain_url.origin().ascii_serialization()
+        self.transport.url.origin().ascii_serialization()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps credentials out of text that a server or a library wrote.
 
-use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
+use url::Url;
 
 /// A run of this many bytes shared with a secret counts as a leak of it.
 const RUN: usize = 8;

@@ -1,19 +1,27 @@
 //! One HTTP exchange: posts a body, and feeds the response to a codec as it arrives.
 
+use std::error::Error;
+use std::future::poll_fn;
 use std::num::NonZeroUsize;
+use std::pin::{Pin, pin};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
-use reqwest::{Client, Method, Response, Url, redirect};
+use http::header::{CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, Response, Uri};
+use http_body_util::BodyExt;
 use sse_core::{SseDecoder, SseEvent};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use url::Url;
 
+use crate::client::Client;
 use crate::codec::{Codec, Draft};
 use crate::endpoint;
 use crate::failure::Failure;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Stands for a limit that is too long to add to the time.
+const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
 
 /// How long to wait for the body to end after the reply has, so that the connection can be used again.
 const LINGER: Duration = Duration::from_millis(250);
@@ -29,28 +37,20 @@ pub(crate) struct Limits {
 
 pub(crate) struct Transport {
     pub(crate) client: Client,
-    pub(crate) plain_url: Url,
-    pub(crate) stream_url: Url,
+    pub(crate) url: Url,
+    plain_address: Uri,
+    stream_address: Uri,
     pub(crate) limits: Limits,
 }
 
-/// A client for one server. It follows no redirect, since credentials travel in headers that would go along.
-pub(crate) fn client(url: &Url) -> reqwest::Result<Client> {
-    // This fails only if the program has already chosen a provider, which then serves us too.
-    #[allow(deprecated, reason = "ring builds with only a C compiler; a program can install another provider first")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut client = Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
-    if url.scheme() == "http" {
-        // Loading the system's certificates is slow, and a small container has none.
-        client = client.tls_certs_only([]);
-    }
-    if endpoint::is_loopback(url) {
-        client = client.no_proxy();
-    }
-    client.build()
-}
-
 impl Transport {
+    /// Both addresses are on one server.
+    pub(crate) fn new(url: Url, stream_url: Url, limits: Limits) -> Result<Self, Box<dyn Error>> {
+        let (plain_address, stream_address) = (url.as_str().parse()?, stream_url.as_str().parse()?);
+        let client = Client::new(&plain_address, endpoint::is_loopback(&url))?;
+        Ok(Self { client, url, plain_address, stream_address, limits })
+    }
+
     pub(crate) async fn exchange(
         &self,
         headers: HeaderMap,
@@ -59,14 +59,13 @@ impl Transport {
         codec: &dyn Codec,
         draft: &mut Draft<'_, '_>,
     ) -> Result<(), Failure> {
-        let url = if draft.is_streamed() { &self.stream_url } else { &self.plain_url };
-        let mut request = reqwest::Request::new(Method::POST, url.clone());
-        *request.headers_mut() = headers;
-        *request.body_mut() = Some(body.into());
-        let response = self.limits.wait(began, self.client.execute(request)).await?;
-        let mut incoming = Incoming { response, limits: &self.limits, began, received: 0 };
+        let address = if draft.is_streamed() { &self.stream_address } else { &self.plain_address };
+        let timer = pin!(sleep_until(began));
+        let mut watch = Watch { limits: &self.limits, began, timer };
+        let response = watch.wait(self.client.post(address.clone(), headers, body)).await??;
+        let mut incoming = Incoming { response, watch, received: 0 };
         if !incoming.response.status().is_success() {
-            return Err(incoming.refusal().await);
+            return Err(incoming.refusal(&self.url).await);
         }
         let content_type = incoming.response.headers().get(CONTENT_TYPE);
         let content_type = content_type.and_then(|kind| kind.to_str().ok()).unwrap_or_default();
@@ -79,36 +78,55 @@ impl Transport {
     }
 }
 
-impl Limits {
-    async fn wait<T>(&self, began: Instant, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
-        let left = self.total.saturating_sub(began.elapsed());
-        match timeout(self.idle.min(left), work).await {
-            Ok(done) => Ok(done?),
-            Err(_) if left <= self.idle => Err(Failure::passing(format!("timed out after {:?}", self.total))),
-            Err(_) => Err(Failure::passing(format!("timed out: the server sent nothing for {:?}", self.idle))),
-        }
+/// Holds an exchange to its time limits. Moving one timer costs less than setting one for each piece of a stream.
+struct Watch<'a> {
+    limits: &'a Limits,
+    began: Instant,
+    timer: Pin<&'a mut Sleep>,
+}
+
+impl Watch<'_> {
+    fn wait<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> impl Future<Output = Result<T, Failure>> {
+        let Limits { idle, total, .. } = *self.limits;
+        let mut time_left = None;
+        poll_fn(move |cx| {
+            if let Poll::Ready(done) = Pin::new(&mut work).poll(cx) {
+                return Poll::Ready(Ok(done));
+            }
+            let left = *time_left.get_or_insert_with(|| {
+                let now = Instant::now();
+                let left = total.saturating_sub(now - self.began);
+                self.timer.as_mut().reset(now + idle.min(left).min(FOREVER));
+                left
+            });
+            self.timer.as_mut().poll(cx).map(|()| match left <= idle {
+                true => Err(Failure::passing(format!("timed out after {total:?}"))),
+                false => Err(Failure::passing(format!("timed out: the server sent nothing for {idle:?}"))),
+            })
+        })
     }
 }
 
 struct Incoming<'a> {
-    response: Response,
-    limits: &'a Limits,
-    began: Instant,
+    response: Response<hyper::body::Incoming>,
+    watch: Watch<'a>,
     received: usize,
 }
 
 impl Incoming<'_> {
     async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        let chunk = self.limits.wait(self.began, self.response.chunk()).await?;
+        // A frame that is not data holds the trailers, which come last.
+        let frame = self.watch.wait(self.response.body_mut().frame()).await?.transpose()?;
+        let chunk = frame.and_then(|frame| frame.into_data().ok());
         self.received += chunk.as_ref().map_or(0, Bytes::len);
-        if self.received > self.limits.reply_bytes {
+        if self.received > self.watch.limits.reply_bytes {
             return Err(self.too_large());
         }
         Ok(chunk)
     }
 
     fn too_large(&self) -> Failure {
-        Failure::lasting(format!("the reply is larger than the limit of {} bytes", self.limits.reply_bytes))
+        Failure::lasting(format!("the reply is larger than the limit of {} bytes", self.watch.limits.reply_bytes))
     }
 
     /// The body, or as much of it as it takes to pass `enough` bytes.
@@ -122,10 +140,10 @@ impl Incoming<'_> {
         Ok(body)
     }
 
-    async fn refusal(&mut self) -> Failure {
+    async fn refusal(&mut self, url: &Url) -> Failure {
         let status = self.response.status();
         let location = self.response.headers().get(LOCATION).filter(|_| status.is_redirection());
-        if let Some(target) = location.and_then(|location| self.response.url().join(location.to_str().ok()?).ok()) {
+        if let Some(target) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
             let (origin, path) = (target.origin().ascii_serialization(), target.path());
             return Failure::lasting(format!("redirected to {origin}{path}: if you trust it, change the base URL"));
         }

@@ -275,6 +275,31 @@ async fn a_schema_that_refers_to_itself_is_bounded() {
 }
 
 #[tokio::test]
+async fn a_tool_is_sent_as_it_is_now_and_in_the_form_of_each_provider() {
+    let schema =
+        json!({"type": "object", "properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}});
+    let (messages, mut tools) = ([Message::user("Go")], [ToolSpec::new("pick", "", schema)]);
+    for (name, has_references) in [("openai:m", true), ("ollama:m", false), ("anthropic:m", true)] {
+        let sent = body(name, Request::new(&messages).tools(&tools)).await["tools"].to_string();
+        assert_eq!(sent.contains("$ref"), has_references, "{name}");
+    }
+    std::sync::Arc::make_mut(&mut tools[0].parameters)["required"] = json!(["a"]);
+    let sent = body("openai:m", Request::new(&messages).tools(&tools)).await;
+    assert_eq!(sent["tools"][0]["function"]["parameters"]["required"], json!(["a"]));
+}
+
+#[tokio::test]
+async fn the_host_header_names_the_server_unless_it_is_given() {
+    let server = Server::giving([Answer::saying("Hi.")]).await;
+    let usual = server.url.trim_start_matches("http://");
+    for (builder, host) in [(server.builder("ollama:m"), usual), (server.builder("ollama:m").header("Host", "a"), "a")]
+    {
+        ask(&builder.build().unwrap(), Request::new(&["Go".into()]), false).await.unwrap();
+        assert_eq!(server.last().headers["host"], host);
+    }
+}
+
+#[tokio::test]
 async fn extra_fields_merge_and_default_settings_give_way() {
     let server = Server::giving([Answer::saying("Hi.")]).await;
     let builder = server.builder("ollama:m").context_tokens(8_192).header("X-Team", "blue");

@@ -155,6 +155,13 @@ async fn a_silent_server_times_out_and_a_slow_one_does_not() {
     assert!(error.message.contains("timed out after 20s") && server.received().len() == 3, "{error}");
 }
 
+#[tokio::test]
+async fn time_limits_can_be_as_long_as_a_duration() {
+    let server = Server::giving([Answer::saying("Hi.")]).await;
+    let model = server.builder("openai:m").idle_timeout(Duration::MAX).timeout(Duration::MAX).build().unwrap();
+    assert_eq!(hello(&model, false).await.unwrap().message.text(), "Hi.");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_stays_open_after_its_end_is_not_waited_for() {
     let [_, (name, whole), ..] = streams();
