@@ -13,9 +13,11 @@ pub mod testing;
 pub mod tool;
 
 mod agent;
+mod approval;
 mod assistant;
 mod cancel;
 mod clock;
+mod digest;
 mod error;
 mod host;
 mod kernel;
@@ -23,20 +25,21 @@ mod percept;
 mod record;
 mod turn;
 
-pub use agent::{Agent, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
+pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
+pub use approval::{Approval, Decision, Refusal, Verdict};
 pub use assistant::{Assistant, Conversation, Divergence, ReplayError, TokenBudget, TurnError, TurnResult};
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
 pub use error::{Error, Result};
 pub use event::StopReason;
 pub use futures_util::future::BoxFuture;
-pub use host::{AgentInfo, AgentRef, EngineId, Host, HostBuilder, Registration, Service, StartError};
+pub use host::{AgentInfo, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
 pub use kernel::{
     AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError, Snapshot, Stopped,
 };
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{
-    Approval, ConversationState, DailyUsage, DeadLetter, DecideError, Decision, Export, ImportError, Page, Pruned,
-    Records, Refusal, Subscription, Summary, Update, Verdict,
+    ConversationState, DailyUsage, DeadLetter, DecideError, Export, ImportError, Page, Pruned, Records, Subscription,
+    Summary, Update,
 };

@@ -224,7 +224,7 @@ impl<'a> Target<'a> {
     }
 }
 
-pub(crate) async fn await_answer<T: DeserializeOwned + Clone + 'static>(
+pub(super) async fn await_answer<T: DeserializeOwned + Clone + 'static>(
     answer: oneshot::Receiver<Result<Shared, AskError>>,
 ) -> Result<T, AskError> {
     Ok(answer.await.map_err(|_| AskError::Failed("the question was dropped".into()))??.read()?)

@@ -1,5 +1,6 @@
 //! What an agent is, and everything that its handler can do.
 
+mod agent_ref;
 mod capability;
 mod context;
 mod knowledge;
@@ -8,11 +9,11 @@ mod mape;
 mod steps;
 mod tools;
 
+pub use agent_ref::AgentRef;
 pub(crate) use capability::Capabilities;
 pub use capability::Capability;
 pub use context::Context;
 pub use knowledge::Knowledge;
-pub(crate) use mail::await_answer;
 pub use mail::{AskError, Target};
 pub use mape::{Mape, MapeK};
 pub(crate) use steps::Memo;

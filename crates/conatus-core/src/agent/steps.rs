@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use crate::digest::digest;
 use crate::kernel::{Ending, Stored};
 use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
@@ -346,6 +346,5 @@ impl Slot {
 fn fingerprint(input: impl Serialize) -> serde_json::Result<String> {
     let mut value: Value = serde_json::to_value(input)?;
     value.sort_all_objects();
-    let hash = Sha256::digest(serde_json::to_vec(&value)?);
-    Ok(format!("{:032x}", hash.iter().take(16).fold(0_u128, |sum, byte| sum << 8 | u128::from(*byte))))
+    Ok(digest(serde_json::to_vec(&value)?, 16))
 }

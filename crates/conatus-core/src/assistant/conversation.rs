@@ -34,7 +34,7 @@ use crate::{Export, Subscription, Update};
 /// ```
 #[derive(Clone)]
 pub struct Conversation {
-    pub(super) assistant: Assistant,
+    pub(crate) assistant: Assistant,
     pub(super) handle: Arc<Handle>,
 }
 
@@ -131,7 +131,7 @@ impl Conversation {
     }
 
     /// The journal, loaded, once the conversation is known to be this assistant's to write.
-    pub(super) async fn lock(&self) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
+    pub(crate) async fn lock(&self) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
         let mut journal = self.handle.journal.lock().await;
         journal.load(&self.handle.id, &self.assistant.config.sinks).await?;
         let name = self.assistant.name();

@@ -22,10 +22,10 @@ use crate::{Approval, Cancel, CancelReason, Refused};
 /// The most messages that wait behind an open turn.
 const BACKLOG: usize = 100;
 
-pub(super) struct Driver<'a> {
+pub(crate) struct Driver<'a> {
     pub(super) member: &'a Member,
     pub(super) handle: &'a Arc<Handle>,
-    pub(super) journal: MutexGuard<'a, Journal>,
+    pub(crate) journal: MutexGuard<'a, Journal>,
     pub(super) scope: Scope<'a>,
     /// A specialist's driver leaves its tokens here when it is dropped.
     report: Option<&'a mut Usage>,
@@ -60,9 +60,9 @@ pub(super) struct Scope<'a> {
 type Progress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
 
 /// The attempt at a percept that a turn runs in, in a host.
-pub(super) struct Handler<'a> {
-    pub(super) cancel: Cancel,
-    pub(super) progress: Progress<'a>,
+pub(crate) struct Handler<'a> {
+    pub(crate) cancel: Cancel,
+    pub(crate) progress: Progress<'a>,
 }
 
 /// The turn's own signal, and that of the handler which runs it in a host.
@@ -98,7 +98,7 @@ impl Stop {
 
 impl<'a> Driver<'a> {
     /// Waits for the conversation's earlier turns.
-    pub(super) async fn open(conversation: &'a Conversation, handler: Option<Handler<'a>>) -> Result<Self, TurnError> {
+    pub(crate) async fn open(conversation: &'a Conversation, handler: Option<Handler<'a>>) -> Result<Self, TurnError> {
         let Conversation { assistant, handle } = conversation;
         let (team, journal) = (assistant.bound()?, conversation.lock().await?);
         let (handler, progress) = handler.map(|handler| (handler.cancel, handler.progress)).unzip();
@@ -128,7 +128,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Takes a message, and gives the result of its turn, or of the turn that it has to wait behind.
-    pub(super) async fn take(&mut self, input: Input) -> Result<TurnResult, TurnError> {
+    pub(crate) async fn take(&mut self, input: Input) -> Result<TurnResult, TurnError> {
         check_message(&input.message).map_err(TurnError::Invalid)?;
         let (machine, delivery) = (&self.journal.machine, input.trigger.as_ref().map(|trigger| &*trigger.delivery));
         if let Some(outcome) = delivery.and_then(|delivery| machine.outcome_of(delivery)) {
@@ -172,7 +172,7 @@ impl<'a> Driver<'a> {
 
     /// Runs the open turn and the queued ones until none is left or one waits. It gives the result of the turn
     /// `wanted` if that was reached, and else of the last one; or with none wanted, of the first.
-    pub(super) async fn drain(&mut self, wanted: Option<u32>) -> Result<Option<TurnResult>, TurnError> {
+    pub(crate) async fn drain(&mut self, wanted: Option<u32>) -> Result<Option<TurnResult>, TurnError> {
         let mut kept = None;
         loop {
             if self.journal.machine.turn.is_none() {

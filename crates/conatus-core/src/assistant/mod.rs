@@ -5,8 +5,6 @@
 mod conversation;
 mod delegation;
 mod driver;
-mod hosted;
-mod hosting;
 mod replay;
 mod result;
 mod steps;
@@ -15,7 +13,7 @@ mod team;
 use std::sync::{Arc, OnceLock};
 
 pub use conversation::Conversation;
-pub(crate) use hosting::Roster;
+pub(crate) use driver::{Driver, Handler};
 pub use replay::{Divergence, ReplayError};
 pub use result::{TurnError, TurnResult};
 use schemars::JsonSchema;
@@ -52,32 +50,32 @@ use crate::{DecideError, Decision, Export, ImportError, Records};
 /// The builder methods do not fail. A mistake is reported by [`check`](Self::check), and by every turn.
 #[derive(Clone)]
 pub struct Assistant {
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     team: Arc<OnceLock<Result<Team, SetupError>>>,
 }
 
 type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone)]
-struct Config {
-    name: Arc<str>,
-    description: Option<String>,
+pub(crate) struct Config {
+    pub(crate) name: Arc<str>,
+    pub(crate) description: Option<String>,
     model: Arc<dyn Model>,
     instructions: Option<String>,
     settings: Settings,
-    toolbox: Option<Toolbox>,
+    pub(crate) toolbox: Option<Toolbox>,
     /// The host's tools, once it is registered with one.
-    registry: Option<Tools>,
+    pub(crate) registry: Option<Tools>,
     allowed: Vec<String>,
     tools: Vec<Tool>,
     authorizers: Vec<Authorizer>,
-    limits: Limits,
+    pub(crate) limits: Limits,
     max_depth: usize,
     budget: TokenBudget,
-    specialists: Vec<Arc<Config>>,
-    named: Vec<String>,
+    pub(crate) specialists: Vec<Arc<Config>>,
+    pub(crate) named: Vec<String>,
     colleagues: Vec<Arc<Config>>,
-    sinks: Sinks,
+    pub(crate) sinks: Sinks,
     records: Records,
 }
 
@@ -119,7 +117,7 @@ impl Assistant {
         Self { config: Arc::new(config), team: Arc::default() }
     }
 
-    fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
+    pub(crate) fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
         let Self { mut config, team } = self;
         drop(team);
         change(Arc::make_mut(&mut config));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::Config;
+use crate::digest::digest;
 use crate::event::{Input, Setup};
 use crate::model::{Output, OutputSchema};
 use crate::tool::{Catalog, SetupError, Tool, Toolbox, Tools};
@@ -147,13 +147,8 @@ impl Member {
         let tools = catalog
             .specs()
             .iter()
-            .map(|spec| (spec.name.to_string(), digest(&json!([spec.description, spec.parameters]).to_string(), 4)));
+            .map(|spec| (spec.name.to_string(), digest(json!([spec.description, spec.parameters]).to_string(), 4)));
         let instructions = digest(self.config.instructions.as_deref().unwrap_or_default(), 8);
         latest.insert((catalog.clone(), Arc::new(Setup { instructions, tools: tools.collect() }))).1.clone()
     }
-}
-
-/// The first bytes of the SHA-256 of `text`, in hex.
-pub(super) fn digest(text: &str, bytes: usize) -> String {
-    Sha256::digest(text).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }

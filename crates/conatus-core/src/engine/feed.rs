@@ -11,12 +11,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::{DynRunner, Engine, Filter};
-use crate::kernel::{EngineIndex, Item, Kernel, Recipient};
+use crate::kernel::{EngineIndex, Item, Kernel, REPEAT_WINDOW, Recipient};
 use crate::store::{Batch, StoreError};
 use crate::{Address, Cancel, DeliverError, Delivery, Error, Percept, Records, Refused};
-
-/// How long a delivered id is remembered, unless the sender says otherwise.
-const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
 /// Where a runner reports to its engine. Clones share the engine.
 #[derive(Clone)]
@@ -101,10 +98,6 @@ impl Feed {
         let (mut batch, window) = (Batch::default(), period - (period / 10).min(Duration::from_secs(1)));
         let is_new = self.records().mark_seen(&format!("timer:{} {timer}", self.name()), window, &mut batch).await?;
         Ok(is_new && self.records().commit_unless_gone(batch).await?)
-    }
-
-    pub(crate) fn repeat_window() -> Duration {
-        REPEAT_WINDOW
     }
 
     fn name(&self) -> &str {

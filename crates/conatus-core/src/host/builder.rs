@@ -40,7 +40,7 @@ pub struct EngineId {
 /// ```
 pub struct HostBuilder {
     pub(super) id: u64,
-    pub(crate) agents: Vec<Registration>,
+    pub(super) agents: Vec<Registration>,
     pub(super) engines: Vec<(String, Box<dyn Engine>)>,
     pub(super) runners: Vec<(EngineId, Box<dyn DynRunner>)>,
     pub(super) services: Vec<Box<dyn DynService>>,
@@ -53,11 +53,11 @@ pub struct HostBuilder {
     pub(super) workers: Option<usize>,
     pub(super) concurrency: usize,
     pub(super) drain: Duration,
-    pub(crate) store: Option<Box<dyn Store>>,
-    pub(crate) cluster: Option<Arc<dyn Cluster>>,
+    pub(super) store: Option<Box<dyn Store>>,
+    pub(super) cluster: Option<Arc<dyn Cluster>>,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
-    pub(crate) roster: crate::assistant::Roster,
+    pub(super) roster: super::assistants::Roster,
 }
 
 impl HostBuilder {

@@ -1,7 +1,8 @@
 //! The host: it owns the kernel, the engines and the services, and starts and stops them in order.
 
-mod agent_ref;
+mod assistants;
 mod builder;
+mod hosted_assistant;
 mod registration;
 mod service;
 mod wiring;
@@ -10,7 +11,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use agent_ref::AgentRef;
 pub use builder::{EngineId, HostBuilder};
 use parking_lot::Mutex;
 pub use registration::{AgentInfo, Registration};
@@ -22,7 +22,9 @@ use crate::engine::{Feed, Running};
 use crate::kernel::Kernel;
 use crate::store::Cluster;
 use crate::tool::Tools;
-use crate::{Cancel, Capability, DeliverError, Delivery, Error, Percept, Records, Refused, Snapshot, Stopped};
+use crate::{
+    AgentRef, Cancel, Capability, DeliverError, Delivery, Error, Percept, Records, Refused, Snapshot, Stopped,
+};
 
 type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
 

@@ -14,16 +14,16 @@ use crate::tool::{Tool, Toolbox};
 
 /// An agent that has been added to a [`HostBuilder`](super::HostBuilder), for further settings.
 pub struct Registration {
-    pub(crate) info: AgentInfo,
+    pub(super) info: AgentInfo,
     pub(super) factory: Factory,
     pub(super) filters: Vec<Filter>,
     pub(super) periods: Vec<Duration>,
     pub(super) attachments: Vec<(EngineId, Policies)>,
     pub(super) policies: Policies,
     pub(super) knowledge: Knowledge,
-    pub(crate) toolbox: Toolbox,
+    pub(super) toolbox: Toolbox,
     pub(super) idle: (Duration, usize),
-    pub(crate) conversational: Option<Arc<dyn Conversational>>,
+    pub(super) conversational: Option<Arc<dyn Conversational>>,
 }
 
 /// What a host says of one of its agents.

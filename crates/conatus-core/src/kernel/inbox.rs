@@ -16,6 +16,9 @@ use crate::record::inbox::{INBOX, Letter, RUNS, Run, SEEN, encode_bounded, inbox
 use crate::store::{Batch, StoreError, encode};
 use crate::{Context, DeadLetter, Percept};
 
+/// How long a delivered id is remembered, unless the sender says otherwise.
+pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
+
 /// Dead letters kept for each agent out of percepts that were never stored. A failing tick would fill any disk.
 const MOST_UNSTORED_DEAD: usize = 1000;
 

@@ -28,7 +28,7 @@ pub(crate) use attempt::Ending;
 pub(crate) use enqueue::{Origin, Reservation};
 pub use enqueue::{Receipt, Refused, SendError};
 pub use inbox::{DeliverError, Delivery};
-pub(crate) use inbox::{Recipient, Stored};
+pub(crate) use inbox::{REPEAT_WINDOW, Recipient, Stored};
 pub(crate) use instance::{Instance, Item, ReplyTo};
 pub use lifecycle::Stopped;
 use parking_lot::Mutex;

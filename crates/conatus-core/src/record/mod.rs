@@ -19,7 +19,7 @@ mod usage;
 
 use std::sync::Arc;
 
-pub use approval::{Approval, DecideError, Decision, Refusal, Verdict};
+pub use approval::DecideError;
 pub(crate) use conversation::check_id;
 pub use conversation::{ConversationState, Summary};
 pub use dead_letter::DeadLetter;

@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::approval::APPROVALS;
 use super::conversation::CONVERSATIONS;
-use super::{Approval, ConversationState, MAX_PAGE, Records, Summary};
+use super::{ConversationState, MAX_PAGE, Records, Summary};
+use crate::Approval;
 use crate::event::{Event, EventKind};
 use crate::model::Role;
 use crate::store::{Batch, Scan, StoreError, decode};

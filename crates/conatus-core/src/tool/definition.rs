@@ -311,7 +311,7 @@ impl Tool {
     }
 
     /// The policies set on the tool itself.
-    pub fn own_policies(&self) -> &Policies {
+    pub(super) fn own_policies(&self) -> &Policies {
         &self.0.policies
     }
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::digest::digest;
 use globset::{GlobBuilder, GlobSet};
-use sha2::{Digest, Sha256};
 
 use super::SetupError;
 
@@ -61,7 +61,7 @@ pub(super) fn for_model(name: &str) -> String {
     if unambiguous && short.len() <= LONGEST_FOR_MODELS && opens_well(&short) && short.chars().all(plain) {
         return short;
     }
-    let hash: String = Sha256::digest(name).iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+    let hash = digest(name, 4);
     let opening = (!opens_well(&short)).then_some('_');
     let stem = opening.into_iter().chain(short.chars().map(|c| if plain(c) { c } else { '_' }));
     format!("{}_{hash}", stem.take(LONGEST_FOR_MODELS - hash.len() - 1).collect::<String>())

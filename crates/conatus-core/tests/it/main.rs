@@ -4,6 +4,7 @@ mod behaviour;
 mod cluster;
 mod cron;
 mod kernel;
+mod layers;
 mod model_chat;
 mod model_fit;
 mod model_scripts;

@@ -1,6 +1,6 @@
 //! File names for ids and keys. No two texts share one, even where case is ignored, and none leaves its folder.
 
-use sha2::{Digest, Sha256};
+use crate::digest::digest;
 
 use crate::store::Table;
 
@@ -35,7 +35,7 @@ fn stem(text: &str) -> String {
     if stem.len() > MAX_STEM {
         stem.truncate(KEPT);
         stem.push('~');
-        stem.extend(Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")));
+        stem.push_str(&digest(text, 32));
     }
     stem
 }

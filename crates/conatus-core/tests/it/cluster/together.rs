@@ -10,6 +10,7 @@ use conatus_core::society::{Change, Entry};
 use conatus_core::store::{Scan, Table};
 use conatus_core::tool::{ApprovalRule, Effect, ToolError};
 use conatus_core::*;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -63,7 +64,7 @@ impl Agent for Clerk {
                     let count = cx.knowledge().get_or_default::<u32>("count") + 1;
                     cx.knowledge().set("count", count);
                 }
-                ["step"] => cx.step("step", (), async { Ok(say("step".into())) }).await?,
+                ["step"] => cx.step("step", (), async { say("step".into()) }.map(Ok)).await?,
                 ["send", key, topic] => cx.send("clerk", signal(topic, key))?,
                 ["later", key, topic] => cx.send_after(SECOND, "clerk", signal(topic, key))?,
                 ["ask", key, topic] => match cx.ask::<u32>("clerk", signal(topic, key), 30 * SECOND).await {
@@ -122,7 +123,7 @@ pub(super) async fn nothing_is_left(host: &Host) {
 pub(super) async fn answer(host: &Host, id: &str, turns: u32) -> String {
     let is_done = |summary: &Summary| summary.turns == turns && summary.state == ConversationState::Idle;
     until(async || host.records().conversation(id).await.unwrap().filter(is_done)).await;
-    host.records().messages(id).await.unwrap().last().unwrap().text().into()
+    host.records().messages(id).await.unwrap().last().unwrap().text()
 }
 
 #[test]

@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use super::hosted::{ASK, Hosted, Instance};
-use super::{Assistant, TurnError, TurnResult};
+use super::hosted_assistant::{ASK, Hosted, Instance};
 use crate::event::{Sink, Sinks};
 use crate::model::Message;
 use crate::record::wake;
 use crate::store::{Batch, StoreError};
 use crate::turn::check_message;
-use crate::{AskError, Host, HostBuilder, Percept, Refused, Registration, Result, Service, Timestamp};
+use crate::{
+    AskError, Assistant, Host, HostBuilder, Percept, Refused, Registration, Result, Service, Timestamp, TurnError,
+    TurnResult,
+};
 
 /// How long a host without a store remembers, unless it is told otherwise.
 const IN_MEMORY: Duration = Duration::from_hours(24);
 
 /// What a host's builder has been told about assistants.
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(super) struct Roster {
     /// Each with the place of its registration.
     assistants: Vec<(usize, Assistant, Arc<Hosted>)>,
     sinks: Sinks,
@@ -75,7 +77,7 @@ impl HostBuilder {
     }
 
     /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong with any.
-    pub(crate) fn bind_assistants(&mut self) -> Vec<String> {
+    pub(super) fn bind_assistants(&mut self) -> Vec<String> {
         let (tools, Roster { assistants, sinks, retention }) = (self.tools().clone(), &mut self.roster);
         for (place, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().edit(|config| {
@@ -99,7 +101,7 @@ impl HostBuilder {
 
 impl Roster {
     /// Puts the assistants on the host's records.
-    pub(crate) fn attach(self, host: &Host) {
+    pub(super) fn attach(self, host: &Host) {
         for (_, assistant, hosted) in self.assistants {
             hosted.0.get_or_init(|| assistant.with_records(host.records().clone()));
         }
@@ -155,7 +157,7 @@ impl Host {
     }
 
     /// Has the kernel wake each conversation that was running when its process stopped. A cluster does that itself.
-    pub(crate) async fn resume_turns(&self) -> Result<(), StoreError> {
+    pub(super) async fn resume_turns(&self) -> Result<(), StoreError> {
         let mut after = None;
         while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
             let (page, mut batch) = (self.records().running(after.as_deref(), usize::MAX).await?, Batch::default());

@@ -6,16 +6,18 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::driver::{Driver, Handler};
-use super::team::digest;
-use super::{Assistant, Conversation, TurnError, TurnResult};
+use crate::assistant::{Driver, Handler};
+use crate::digest::digest;
 use crate::event::{Input, StopReason, Trigger};
 use crate::kernel::Conversational;
 use crate::model::Message;
 use crate::record::check_id;
 use crate::store::Batch;
 use crate::turn::Ending;
-use crate::{Address, Agent, BoxFuture, Context, Error, Host, Kind, Percept, Refused, Result};
+use crate::{
+    Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Host, Kind, Percept, Refused, Result,
+    TurnError, TurnResult,
+};
 
 /// Tells an instance to go on from what is stored.
 const WAKE: &str = "conversation/wake";
@@ -186,6 +188,6 @@ impl Assistant {
         if name == self.name() && shown == key && !key.is_empty() {
             return format!("{name}.{shown}");
         }
-        format!("{name}.{shown}.{}", digest(&json!([self.name(), key]).to_string(), 16))
+        format!("{name}.{shown}.{}", digest(json!([self.name(), key]).to_string(), 16))
     }
 }

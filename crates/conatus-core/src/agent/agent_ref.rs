@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::agent::await_answer;
-use crate::engine::Feed;
-use crate::kernel::{DIRECT, Instance, Item, Kernel, Origin, Recipient, ReplyTo};
+use super::mail::await_answer;
+use crate::kernel::{DIRECT, Instance, Item, Kernel, Origin, REPEAT_WINDOW, Recipient, ReplyTo};
 use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target};
 
 /// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send) or
@@ -86,14 +85,6 @@ impl AgentRef {
         self.store(percept, None).await
     }
 
-    /// Like [`ask`](Self::ask), with the percept stored before it is handled.
-    pub async fn deliver_and_ask<T: DeserializeOwned + Clone + 'static>(
-        &self,
-        percept: Percept,
-    ) -> Result<T, AskError> {
-        self.deliver_question(percept).await?.await
-    }
-
     /// Stores a percept, and gives the wait for its answer.
     pub(crate) async fn deliver_question<T: DeserializeOwned + Clone + 'static>(
         &self,
@@ -118,7 +109,7 @@ impl AgentRef {
     async fn store(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Delivery, DeliverError> {
         let instance = Target::from(self).resolve(&self.kernel, &percept)?.into_owned();
         let scope = serde_json::json!([self.address().agent(), self.address().key()]);
-        let once = percept.id().map(|id| (format!("{scope} {id}"), Feed::repeat_window()));
+        let once = percept.id().map(|id| (format!("{scope} {id}"), REPEAT_WINDOW));
         self.kernel.deliver(vec![Recipient { instance, percept, engine: DIRECT, reply }], once).await
     }
 }
