@@ -11,8 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::RestateError;
-use crate::objects::EXCHANGE;
-use crate::wire::{Operation, Outcome};
+use crate::wire::{EXCHANGE, Knock, MAILBOX, Operation, Outcome, SERVE};
 
 /// Restate takes messages of 32 MiB.
 const LARGEST_OPERATION: usize = 24 << 20;
@@ -22,13 +21,15 @@ const GROUP_OPERATIONS: usize = 1024;
 /// How long a request is tried for: longer than Restate takes to replace a lost node.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub(crate) struct Client(mpsc::UnboundedSender<Waiting>);
+#[derive(Clone)]
+pub(crate) struct Client(mpsc::UnboundedSender<Waiting>, Ingress);
 
 struct Waiting {
     operation: Vec<u8>,
     outcome: oneshot::Sender<Result<Outcome, StoreError>>,
 }
 
+#[derive(Clone)]
 struct Ingress {
     http: reqwest::Client,
     url: Url,
@@ -44,17 +45,24 @@ impl Client {
     pub(crate) fn new(url: &str) -> Result<Self, RestateError> {
         let refuse = |cause: &dyn std::fmt::Display| RestateError(format!("Restate cannot be used: {cause}"));
         let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or_else(|| refuse(&"its URL is not like `http://127.0.0.1:8080`"))?;
-        url.set_path(&format!("{}/{EXCHANGE}", url.path().trim_end_matches('/')));
+        let url = url.ok_or_else(|| refuse(&"its URL is not like `http://127.0.0.1:8080`"))?;
         #[allow(deprecated, reason = "ring builds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // No proxy may see the records.
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
         let http = http.connect_timeout(Duration::from_secs(3)).build().map_err(|cause| refuse(&cause))?;
-        let (queue, queued) = mpsc::unbounded_channel();
-        tokio::runtime::Handle::try_current().map_err(|cause| refuse(&cause))?.spawn(Ingress { http, url }.run(queued));
-        Ok(Self(queue))
+        let ((queue, queued), ingress) = (mpsc::unbounded_channel(), Ingress { http, url });
+        tokio::runtime::Handle::try_current().map_err(|cause| refuse(&cause))?.spawn(ingress.clone().run(queued));
+        Ok(Self(queue, ingress))
+    }
+
+    /// Has Restate call a mailbox after `delay`. It goes through the ingress, so that no journal records it.
+    pub(crate) async fn knock(&self, mailbox: &str, knock: Knock, delay: Duration) -> reqwest::Result<()> {
+        let mut url = self.1.url(&[MAILBOX, mailbox, SERVE, "send"]);
+        url.set_query(Some(&format!("delay={}ms", delay.as_millis())));
+        let sent = self.1.http.post(url).json(&knock).timeout(PATIENCE).send().await;
+        sent.and_then(reqwest::Response::error_for_status).map(drop).map_err(reqwest::Error::without_url)
     }
 
     /// The operation has its place in the order once this returns.
@@ -69,6 +77,14 @@ impl Client {
 }
 
 impl Ingress {
+    fn url(&self, path: &[&str]) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        url
+    }
+
     async fn run(self, mut queued: mpsc::UnboundedReceiver<Waiting>) {
         while let Some(first) = queued.recv().await {
             // What was started together with it then goes with it.
@@ -111,7 +127,7 @@ impl Ingress {
     }
 
     async fn post(&self, key: &str, body: Bytes, end: Instant) -> Result<Bytes, Failure> {
-        let request = self.http.post(self.url.clone()).header("idempotency-key", key).body(body);
+        let request = self.http.post(self.url(&EXCHANGE)).header("idempotency-key", key).body(body);
         let request = request.header("content-type", "application/octet-stream").timeout(end - Instant::now());
         let response = request.send().await?;
         let (status, answer) = (response.status(), response.bytes().await?);

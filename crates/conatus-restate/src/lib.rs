@@ -103,7 +103,9 @@ impl Cluster for Restate {
                     self.address
                 )));
             }
-            let listener = Listener::bind(self.address, objects::bind(self.endpoint()?, worker).build()).await;
+            let listener =
+                Listener::bind(self.address, objects::bind(self.endpoint()?, worker, self.client.clone()).build())
+                    .await;
             let listener = listener
                 .map_err(|cause| Error::msg(format_args!("a worker cannot listen on {}: {cause}", self.address)))?;
             *self.listener.lock() = Some(listener);

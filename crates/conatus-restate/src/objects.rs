@@ -15,16 +15,14 @@ use restate_sdk::endpoint::{Builder, ServiceOptions};
 use restate_sdk::prelude::*;
 use restate_sdk::service::IntoServiceDefinition;
 
+use crate::client::Client;
 use crate::tree::{Tree, refusal};
-use crate::wire::{Call, Change, Commit, Condition, Operation, Outcome, Read, Span};
-
-/// The path of the records' handler at the ingress.
-pub(crate) const EXCHANGE: &str = "ConatusRecords/all/exchange";
+use crate::wire::{Call, Change, Commit, Condition, Knock, MAILBOX, Operation, Outcome, Read, SERVE, Span};
 
 /// An answer takes no further row once it has this many bytes.
 const ANSWER_BYTES: usize = 4 << 20;
 
-pub(crate) fn bind(endpoint: Builder, worker: Arc<dyn Worker>) -> Builder {
+pub(crate) fn bind(endpoint: Builder, worker: Arc<dyn Worker>, client: Client) -> Builder {
     // Restate must never give up: a paused invocation would hold its key until an operator came.
     let options = |longest_pause, silence| {
         (ServiceOptions::new().enable_lazy_state(true).journal_retention(Duration::ZERO))
@@ -37,20 +35,25 @@ pub(crate) fn bind(endpoint: Builder, worker: Arc<dyn Worker>) -> Builder {
     let records =
         options(Duration::from_millis(250), Duration::from_secs(3)).idempotency_retention(Duration::from_mins(1));
     // A handler may be silent for as long as its tools take.
-    let mailboxes = options(Duration::from_secs(5), Duration::from_hours(30 * 24)).ingress_private(true);
+    let mailboxes = options(Duration::from_secs(5), Duration::from_hours(30 * 24));
     endpoint
         .bind(ConatusRecords.into_service_definition().options(records))
-        .bind(ConatusMailbox(worker).into_service_definition().options(mailboxes))
+        .bind(ConatusMailbox(worker, client).into_service_definition().options(mailboxes))
 }
 
 /// One for each agent instance.
-struct ConatusMailbox(Arc<dyn Worker>);
+struct ConatusMailbox(Arc<dyn Worker>, Client);
 
 #[restate_sdk::object]
 impl ConatusMailbox {
+    /// Restate runs only so many invocations at once, and one that it retries keeps its place. Mailboxes could take all of
+    /// them, and then wait for the records for ever. So a call that fails makes way for a later one.
     #[handler]
-    async fn serve(&self, cx: ObjectContext<'_>, timer: Option<String>) -> HandlerResult<()> {
-        self.0.clone().serve(cx.key().into(), timer).await.map_err(|error| error.to_string().into())
+    async fn serve(&self, cx: ObjectContext<'_>, Json(knock): Json<Knock>) -> HandlerResult<()> {
+        let Err(error) = self.0.clone().serve(cx.key().into(), knock.due).await else { return Ok(()) };
+        let pause = Duration::from_millis(50 << knock.failures.min(10)).mul_f32(0.5 + fastrand::f32() / 2.0);
+        tracing::debug!(mailbox = cx.key(), %error, "a call from Restate is put off for {pause:?}");
+        Ok(self.1.knock(cx.key(), Knock { failures: knock.failures.saturating_add(1), ..knock }, pause).await?)
     }
 }
 
@@ -80,8 +83,9 @@ impl ConatusRecords {
                 None => cx.clear(&entry.to_string()),
             }
         }
-        for Call { mailbox, delay, timer } in calls {
-            let call = cx.request::<_, ()>(RequestTarget::object("ConatusMailbox", mailbox, "serve"), timer);
+        for Call { mailbox, delay, due } in calls {
+            let call =
+                cx.request::<_, ()>(RequestTarget::object(MAILBOX, mailbox, SERVE), Json(Knock { due, failures: 0 }));
             drop(if delay.is_zero() { call.send() } else { call.send_after(delay) });
         }
         Ok(answer.into())

@@ -68,9 +68,9 @@ fn translate(batch: Batch, summonses: Vec<Summons>) -> Result<Commit, StoreError
         };
         commit.changes.push(change);
     }
-    for Summons { mailbox, delay, timer, letter } in summonses {
-        commit.changes.extend(letter.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)));
-        commit.calls.push(Call { mailbox, delay, timer });
+    for Summons { mailbox, delay, due, row } in summonses {
+        commit.changes.extend(row.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)));
+        commit.calls.push(Call { mailbox, delay, due });
     }
     Ok(commit)
 }

@@ -3,7 +3,13 @@
 
 use std::time::Duration;
 
+use conatus_core::Timestamp;
 use serde::{Deserialize, Serialize};
+
+/// The path of the records' handler at the ingress.
+pub(crate) const EXCHANGE: [&str; 3] = ["ConatusRecords", "all", "exchange"];
+pub(crate) const MAILBOX: &str = "ConatusMailbox";
+pub(crate) const SERVE: &str = "serve";
 
 /// A request is any number of these, one after the other. The answer has an [`Outcome`] for each.
 #[derive(Serialize, Deserialize)]
@@ -46,7 +52,15 @@ pub(crate) enum Change {
 pub(crate) struct Call {
     pub(crate) mailbox: String,
     pub(crate) delay: Duration,
-    pub(crate) timer: Option<String>,
+    pub(crate) due: Option<Timestamp>,
+}
+
+/// What a mailbox is called with, as JSON.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Knock {
+    pub(crate) due: Option<Timestamp>,
+    /// How often it has failed.
+    pub(crate) failures: u32,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -81,7 +81,8 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
         }
     };
     let serve = async {
-        let _posted = data.post(url, &token, cluster.restate.clone())?;
+        cluster.restate.iter().try_for_each(|url| data.move_to_cluster(url))?;
+        let _posted = data.post(url, &token)?;
         let place = if cluster.restate.is_some() { "Restate".into() } else { data.folder().display().to_string() };
         tracing::info!("Running {}, with the data in {place}.", project.agent_names().join(", "));
         terminal::print(format!("Dashboard: {sign_in_url}")).ok();

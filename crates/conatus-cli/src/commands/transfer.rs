@@ -89,7 +89,7 @@ pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Re
 pub(super) async fn backup(place: &Place, to: PathBuf) -> Result {
     let data = Data::at(place)?;
     if data.cluster()?.is_some() {
-        return Err(Failure::failed("this folder's host keeps its records in Restate: back them up there"));
+        return Err(Failure::failed("the records of this folder are in Restate: back them up there"));
     }
     SqliteStore::open_read_only(data.folder())?.backup(&to).await?;
     print(format!("Copied {} to {}.", data.folder().display(), to.display()))

@@ -1,4 +1,4 @@
-//! What a host leaves in its data folder for the other commands: its token, and where it listens.
+//! What a host leaves in its data folder for the other commands: its token, where it listens, and its cluster.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -13,15 +13,13 @@ use super::{Api, Data};
 use crate::failure::{Failure, Result};
 
 const ADDRESS_FILE: &str = "host.json";
+const CLUSTER_FILE: &str = "restate";
 const TOKEN_FILE: &str = "token";
 
 #[derive(Serialize, Deserialize)]
 struct Address {
     url: String,
     token: String,
-    /// The ingress of its cluster, if it is a worker.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    restate: Option<String>,
 }
 
 /// The host's address in the folder, for as long as this lives.
@@ -38,28 +36,46 @@ impl Drop for Posted {
 
 impl Data {
     /// The API of the host that runs on this folder now.
-    pub(crate) fn host(&self) -> Result<Option<Api>> {
-        self.address()?.map(|Address { url, token, .. }| Api::new(&url, token)).transpose()
-    }
-
-    /// The cluster of the worker that runs on this folder now.
-    pub(crate) fn cluster(&self) -> Result<Option<Restate>> {
-        Ok(self.address()?.and_then(|address| address.restate).map(|url| Restate::new(&url)).transpose()?)
-    }
-
+    ///
     /// The address counts only while its file is locked. One that a killed host left may be anybody's by now, and the
     /// folder's own lock does not tell, since a `chat` takes that too.
-    fn address(&self) -> Result<Option<Address>> {
+    pub(crate) fn host(&self) -> Result<Option<Api>> {
         let Ok(file) = File::open(self.folder.join(ADDRESS_FILE)) else { return Ok(None) };
         if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
-        Ok(Some(serde_json::from_reader(file)?))
+        let Address { url, token } = serde_json::from_reader(file)?;
+        Api::new(&url, token).map(Some)
+    }
+
+    /// The cluster that has this folder's records, if a worker has ever run on it.
+    pub(crate) fn cluster(&self) -> Result<Option<Restate>> {
+        let path = self.folder.join(CLUSTER_FILE);
+        let unusable = |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
+        match fs::read_to_string(&path) {
+            Ok(url) => Restate::new(&url).map(Some).map_err(|error| unusable(&error)),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+            Err(error) => Err(unusable(&error)),
+        }
+    }
+
+    /// Says for good that the records are in a cluster. A database that is left here has turns which go on there, and
+    /// approving one of them here would run its tool a second time.
+    pub(crate) fn move_to_cluster(&self, url: &str) -> io::Result<()> {
+        self.replace(CLUSTER_FILE, url).map(drop)
+    }
+
+    pub(super) fn needs_worker(&self) -> Failure {
+        Failure::failed(format!(
+            "the records of this folder are in Restate: start a worker on it with `conatus run --restate URL`, or remove {} \
+             to go back to SQLite",
+            self.folder.join(CLUSTER_FILE).display()
+        ))
     }
 
     /// Leaves the address for other commands. The caller owns the folder.
-    pub(crate) fn post(&self, url: String, token: &Token, restate: Option<String>) -> io::Result<Posted> {
-        let address = serde_json::to_string(&Address { url, token: token.expose().into(), restate })?;
+    pub(crate) fn post(&self, url: String, token: &Token) -> io::Result<Posted> {
+        let address = serde_json::to_string(&Address { url, token: token.expose().into() })?;
         Ok(Posted { _lock: self.replace(ADDRESS_FILE, &address)?, path: self.folder.join(ADDRESS_FILE) })
     }
 

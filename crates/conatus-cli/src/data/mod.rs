@@ -64,7 +64,7 @@ impl Data {
         &self.folder
     }
 
-    /// The records, to read. A folder that has none yet reads as empty, and a running worker's as its cluster.
+    /// The records, to read. A folder that has none yet reads as empty, and a worker's as its cluster.
     pub(crate) fn read(&self) -> Result<Records> {
         if let Some(cluster) = self.cluster()? {
             return Ok(Records::of_cluster(cluster));
@@ -78,6 +78,9 @@ impl Data {
 
     /// Takes the folder or finds its host, waiting while another command has it.
     pub(crate) async fn access(&self) -> Result<Access> {
+        if self.cluster()?.is_some() {
+            return self.host()?.map(Access::Host).ok_or_else(|| self.needs_worker());
+        }
         let (began, mut has_told) = (Instant::now(), false);
         loop {
             let in_use = match SqliteStore::open(&self.folder) {

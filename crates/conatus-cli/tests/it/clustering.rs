@@ -184,6 +184,8 @@ fn a_waiting_turn_moves_up_from_sqlite_and_on_to_a_new_deployment() {
     rig.register(Some(2));
     let new = new.serving();
     assert_eq!(hosts.each_mut().map(|host| host.process.stop(Signal::TERM)), [Some(0); 2]);
+    sandbox.run(&["approvals", "approve", text(&approval["id"])]).exits(1).tells(&["are in Restate"]);
+    sandbox.run(&["run", "--listen", "127.0.0.1:0"]).exits(1).tells(&["are in Restate"]);
     assert_eq!(decide(&new, &approval, "approve"), 200);
     new.process.logs("The DBA says: Result: rebooted");
     let chat = sandbox.run(&["chat", "--data", "data2", "--conversation", "old", "-m", "echo hello"]).exits(0);

@@ -51,7 +51,7 @@ pub struct HostBuilder {
     pub(super) policies: Policies,
     pub(super) scheduling: Option<Box<dyn Scheduling>>,
     pub(super) workers: Option<usize>,
-    pub(super) concurrency: usize,
+    pub(super) concurrency: Option<usize>,
     pub(super) drain: Duration,
     pub(super) store: Option<Box<dyn Store>>,
     pub(super) cluster: Option<Arc<dyn Cluster>>,
@@ -77,7 +77,7 @@ impl HostBuilder {
             policies: Policies::new(),
             scheduling: None,
             workers: None,
-            concurrency: 10_000,
+            concurrency: None,
             drain: Duration::from_secs(30),
             store: None,
             cluster: None,
@@ -198,9 +198,9 @@ impl HostBuilder {
         self
     }
 
-    /// Sets how many handlers may be under way at once, awaiting or not: by default 10,000.
+    /// Sets how many handlers may be under way at once, awaiting or not: by default 10,000, or 1,000 on a worker of a cluster.
     pub fn concurrency(&mut self, handlers: usize) -> &mut Self {
-        self.concurrency = handlers;
+        self.concurrency = Some(handlers);
         self
     }
 

@@ -118,7 +118,7 @@ impl HostBuilder {
         let mut problems: Vec<_> = self.tool_errors.iter().map(ToString::to_string).collect();
         let mut check = |fine: bool, problem: &dyn Fn() -> String| problems.extend((!fine).then(problem));
         check(self.workers != Some(0), &|| "there must be at least one worker".into());
-        check(self.concurrency > 0, &|| "the concurrency limit must be at least one".into());
+        check(self.concurrency != Some(0), &|| "the concurrency limit must be at least one".into());
         check(self.engines.len() < usize::from(DIRECT), &|| "there are at most 65,534 engines and timers".into());
         let ours = |engine: &EngineId| engine.builder == self.id;
         check(self.runners.iter().all(|(engine, _)| ours(engine)), &|| {
@@ -214,7 +214,7 @@ impl HostBuilder {
             capabilities: self.capabilities,
             scheduling: self.scheduling.unwrap_or_else(|| Box::new(RoundRobin::default())),
             workers: self.workers.unwrap_or_else(|| available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1))),
-            concurrency: self.concurrency,
+            concurrency: self.concurrency.unwrap_or(if self.cluster.is_some() { 1000 } else { 10_000 }),
             random: self.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
         });
         let feeds: Vec<_> =

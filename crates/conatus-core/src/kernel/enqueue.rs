@@ -120,7 +120,7 @@ impl Kernel {
         origin: Origin,
     ) -> Result<Receipt, SendError> {
         if self.records.is_shared() {
-            return self.post_at_once(to, item);
+            return self.post(to, item).map(|_| Receipt::Accepted);
         }
         let place = self.at_once(to, |instance| self.place(instance, &item.percept, item.engine, origin));
         self.take_place(place, item)
@@ -129,7 +129,7 @@ impl Kernel {
     /// Queues `item`, waiting for room. A tick does not wait for a mailbox, so that one slow agent stops no timer.
     pub(crate) async fn send(self: &Arc<Self>, to: &Arc<Instance>, item: Item) -> Result<Receipt, SendError> {
         if self.records.is_shared() {
-            return Box::pin(self.post(to, item)).await;
+            return Box::pin(self.post(to, item)?).await;
         }
         let place = |instance: &Arc<Instance>| self.place(instance, &item.percept, item.engine, Origin::Outside);
         self.take_place(self.when_room(to, item.percept.kind() != Kind::Tick, place).await, item)

@@ -169,6 +169,12 @@ impl State {
         self.mailbox.insert(at, item);
     }
 
+    /// Puts `item` back at the head, where nothing passes it.
+    pub(super) fn hold(&mut self, mut item: Item) {
+        item.pinned = true;
+        self.mailbox.push_front(item);
+    }
+
     /// Lets one waiting sender try again.
     #[inline]
     pub(super) fn offer_room(&self) {

@@ -24,6 +24,8 @@ pub(super) enum After {
     Requeue(Box<Item>),
     /// Back to the head, where it holds up the mailbox for a time or until a wake.
     Hold(Box<Item>, Option<Duration>),
+    /// Back to the head, until the store may work again.
+    Stall(Box<Item>),
 }
 
 impl Kernel {
@@ -143,7 +145,7 @@ impl Kernel {
 
     fn stall(&self, item: Item, error: &StoreError) -> After {
         self.fault("work is held up", error);
-        After::Hold(Box::new(item), Some(STALL))
+        After::Stall(Box::new(item))
     }
 
     /// Ends an item that the host will not get to.

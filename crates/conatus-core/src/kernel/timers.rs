@@ -8,12 +8,12 @@ use jiff::Timestamp;
 
 use super::inbox::Post;
 use super::outcome::STALL;
-use super::{DIRECT, Instance, Kernel};
+use super::{Instance, Kernel, Refused};
 use crate::Address;
 use crate::policy::Pressure;
 use crate::record::inbox::Letter;
 use crate::record::{TIMERS, Timer};
-use crate::store::{Scan, StoreError, decode};
+use crate::store::{Scan, StoreError};
 
 const PAGE: usize = 64;
 
@@ -69,38 +69,12 @@ impl Kernel {
         }
     }
 
-    /// Carries out the timer that a cluster's summons is about, and says whether it was one that wakes a plain agent.
-    /// Any letter that it makes has a summons of its own.
-    pub(super) async fn fire_summoned(self: &Arc<Self>, to: &Address, key: &str) -> Result<bool, StoreError> {
-        let (store, mut post, mut wakes) = (self.records.store(), Post::new(self), false);
-        let Some(row) = store.get(TIMERS, key).await? else {
-            // An earlier answer to this summons may have got no further than removing the timer.
-            return Ok(self.agent(to.agent()).is_some_and(|agent| agent.definition.conversational.is_none()));
-        };
-        let timer: Timer = decode(&row)?;
-        if timer.due > self.records.clock().now() {
-            post.batch.calls.push(timer.call(key.into()));
-            return post.commit().await.map(|()| false);
-        }
-        // Delayed summonses that are due at about the same time come in any order.
-        let earlier = Scan { reverse: true, ..Scan::page(Some(key), PAGE) };
-        let earlier = if timer.due > Timestamp::UNIX_EPOCH { store.scan(TIMERS, earlier).await? } else { Vec::new() };
-        for (key, row) in earlier.into_iter().rev().chain([(key.into(), row)]) {
-            let timer: Timer = decode(&row)?;
-            if timer.to == *to {
-                post.batch.expect(TIMERS, &key, Some(row)).delete(TIMERS, key);
-                wakes |= self.fire(timer, &mut post)?.is_some();
-            }
-        }
-        post.commit().await.map(|()| wakes)
-    }
-
     fn has_room_for(&self, to: &Address) -> bool {
         self.agent(to.agent()).is_none_or(|agent| self.pressure(&agent.definition.policies, true) == Pressure::Normal)
     }
 
     /// Adds what a timer does to `post`, or returns the plain agent that it wakes.
-    fn fire(&self, timer: Timer, post: &mut Post) -> Result<Option<Arc<Instance>>, StoreError> {
+    pub(super) fn fire(&self, timer: Timer, post: &mut Post) -> Result<Option<Arc<Instance>>, StoreError> {
         let agent = self.agent(timer.to.agent()).map(|agent| &agent.definition);
         if agent.is_none() && timer.percept.is_none() && !timer.to.agent().is_empty() {
             // Its agent may be back at a later start, and its work would otherwise wait for ever.
@@ -113,21 +87,16 @@ impl Kernel {
         };
         // An assistant knows an item by its id, and would take the same one for a repeat.
         let resumes = timer.retries.filter(|_| conversational.is_none());
-        match self.reserve_anyway(&timer.to) {
-            Ok(place) => {
-                let letter = self.letter(&place.instance, percept, DIRECT, resumes);
-                post.add(place, |batch| self.write_letter(letter, batch))?;
-            }
-            Err(reason) => {
-                let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
-                let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed };
-                match self.records.is_shared() {
-                    // Another worker may have its agent.
-                    true => letter.post(&mut post.batch)?,
-                    false => self.undeliverable(letter, &reason, &mut post.batch)?,
-                }
-            }
-        }
+        let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
+        let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed };
+        let reason = match self.reserve_anyway(&letter.to) {
+            Ok(place) => match post.add(place, |batch| self.write_letter(letter.clone(), batch)) {
+                Err(StoreError::Invalid(_)) => Refused::Invalid("it is too large for the inbox"),
+                added => return added.map(|()| None),
+            },
+            Err(reason) => reason,
+        };
+        self.undeliverable(letter, &reason, &mut post.batch)?;
         Ok(None)
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::attempt::Ending;
 use super::instance::{Mind, State, Status};
-use super::outcome::After;
+use super::outcome::{After, STALL};
 use super::{Instance, Item, Kernel, Phase};
 use crate::Context;
 use crate::policy::{Ready, RoundRobin, Scheduling};
@@ -267,10 +267,13 @@ impl Kernel {
                     state.pin(*item);
                     None
                 }
-                After::Hold(mut item, until) => {
-                    item.pinned = true;
-                    state.mailbox.push_front(*item);
+                After::Hold(item, until) => {
+                    state.hold(*item);
                     Some(until)
+                }
+                After::Stall(item) => {
+                    state.hold(*item);
+                    Some(Some(STALL))
                 }
             };
             let in_turn = items < quantum && ended - began < SLICE && seat.is(Seat::TAKEN);

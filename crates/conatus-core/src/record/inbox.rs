@@ -25,7 +25,7 @@ pub(crate) const SEEN: Table = Table("seen");
 const MAX_ROW: usize = 16 << 20;
 
 /// A stored percept for one agent instance.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Letter {
     pub(crate) id: String,
     pub(crate) to: Address,

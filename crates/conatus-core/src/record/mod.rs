@@ -32,7 +32,7 @@ pub use retention::Pruned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
-pub(crate) use timer::{TIMERS, Timer};
+pub(crate) use timer::{AGENDA, TIMERS, Timer};
 use tokio::sync::Notify;
 pub(crate) use usage::Charge;
 pub use usage::DailyUsage;

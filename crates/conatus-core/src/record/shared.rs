@@ -11,7 +11,7 @@ use crate::{Address, BoxFuture, Cancel, Clock};
 /// For each mailbox that a worker is serving, the nonce of its [`Claim`].
 const CLAIMS: Table = Table("claims");
 
-/// A cluster need not keep time for longer. A timer that is not due when its summons comes sends another.
+/// A cluster need not keep time for longer. A summons that comes before it is due sends another.
 const LONGEST_DELAY: Duration = Duration::from_hours(30 * 24);
 
 tokio::task_local! {
@@ -21,7 +21,7 @@ tokio::task_local! {
 /// One worker's right to write for an agent instance. The next claim ends it.
 ///
 /// A worker that was frozen or cut off does not know that its work has gone to another. Each commit that it makes
-/// expects its own claim, so none takes effect, and no unsafe call starts without its mark.
+/// expects its own claim, so none takes effect, and no further unsafe call gets its mark.
 #[derive(Clone)]
 pub(crate) struct Claim {
     mailbox: Arc<str>,
@@ -80,9 +80,9 @@ impl Store for Shared {
     fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
         let summonses = std::mem::take(&mut batch.calls).into_iter().map(|call| Summons {
             mailbox: mailbox(&call.to),
-            delay: self.1.until(call.due).min(LONGEST_DELAY),
-            timer: call.timer,
-            letter: call.letter,
+            delay: call.due.map(|due| self.1.until(due)).unwrap_or_default().min(LONGEST_DELAY),
+            due: call.due,
+            row: call.row,
         });
         let claim = CLAIM.try_with(Claim::clone).ok();
         if let Some(claim) = &claim {

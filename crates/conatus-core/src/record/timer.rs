@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::mailbox;
 use crate::store::{Batch, Call, StoreError, Table, encode};
 use crate::{Address, Percept};
 
 pub(crate) const TIMERS: Table = Table("timers");
+/// In a cluster: the keys of timers, by mailbox, due time and the order in which they were set.
+pub(crate) const AGENDA: Table = Table("agenda");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Timer {
@@ -24,12 +27,13 @@ impl Timer {
     /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
     pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let key = Self::key(self.due, id);
-        batch.put(TIMERS, &key, encode(self)?).calls.push(self.call(key));
+        let row = (AGENDA, mailbox(&self.to) + &Self::key(self.due, ""), encode(&key)?);
+        batch.put(TIMERS, key, encode(self)?).calls.push(Call {
+            to: self.to.clone(),
+            due: Some(self.due),
+            row: Some(row),
+        });
         Ok(())
-    }
-
-    pub(crate) fn call(&self, key: String) -> Call {
-        Call { due: self.due, timer: Some(key), ..Call::now(self.to.clone()) }
     }
 
     /// Keys sort by the time they are due.

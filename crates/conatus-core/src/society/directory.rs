@@ -130,7 +130,9 @@ impl Directory<'_> {
     /// The entry at exactly this address.
     pub async fn find(&mut self, address: &Address) -> Result<Option<Entry>> {
         let key = &row_key(address);
-        let find = |Scope { records, .. }| async move { Ok(records.row(ENTRIES, key).await?) };
+        let find = |Scope { records, roster, .. }| async move {
+            Ok(records.row::<Entry>(ENTRIES, key).await?.filter(|entry| roster.check(&entry.address).is_ok()))
+        };
         self.0.read("directory.find", json!(key), find).await
     }
 
@@ -162,7 +164,7 @@ impl Directory<'_> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Page<Entry>> {
-        let read = |Scope { records, .. }| async move {
+        let read = |Scope { records, roster, .. }| async move {
             let (table, prefix) = label.map_or((ENTRIES, ""), |label| (INDEX, &label.0));
             let after = after.map(|after| format!("{prefix}{after}"));
             let mut rows =
@@ -177,6 +179,7 @@ impl Directory<'_> {
                     None => Some(decode(&row)?),
                 });
             }
+            entries.retain(|entry| roster.check(&entry.address).is_ok());
             Ok((entries, next))
         };
         let (items, next) = self.0.read("directory.list", json!([label, after, limit]), read).await?;
@@ -232,7 +235,8 @@ async fn changes(records: &Records, agents: &[AgentInfo]) -> Result<Batch> {
             gone.extend((!keyed).then(|| key + ":"));
         }
     }
-    for key in earlier.into_keys() {
+    // In a cluster, other workers may have agents that this one lacks. Readers pass over them.
+    for key in earlier.into_keys().filter(|_| !records.is_shared()) {
         batch.delete(DECLARED, &key);
         gone.push(key);
     }

@@ -22,15 +22,9 @@ pub struct Batch {
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub(crate) to: Address,
-    pub(crate) due: Timestamp,
-    pub(crate) timer: Option<String>,
-    pub(crate) letter: Option<(Table, String, String)>,
-}
-
-impl Call {
-    pub(crate) fn now(to: Address) -> Self {
-        Self { to, due: Timestamp::UNIX_EPOCH, timer: None, letter: None }
-    }
+    /// None is at once.
+    pub(crate) due: Option<Timestamp>,
+    pub(crate) row: Option<(Table, String, String)>,
 }
 
 /// One change, or one condition, of a [`Batch`].

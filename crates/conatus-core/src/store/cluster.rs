@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Batch, Store, StoreError, Table};
-use crate::{BoxFuture, Result};
+use crate::{BoxFuture, Result, Timestamp};
 
 /// Runs the work of several hosts as that of one. `conatus-restate` implements it.
 pub trait Cluster: Store {
@@ -20,23 +20,22 @@ pub trait Cluster: Store {
 
 /// An order to call [`Worker::serve`] on some worker, again and again until that succeeds.
 ///
-/// The calls for one mailbox do not overlap, unless a worker is wrongly taken for dead. Those without a delay are made in
-/// the order of their commits.
+/// The calls for one mailbox do not overlap, unless a worker is wrongly taken for dead. They may come in any order.
 #[derive(Clone, Debug)]
 pub struct Summons {
     /// Names an agent instance.
     pub mailbox: String,
     /// How long after the commit the call is due.
     pub delay: Duration,
-    /// What to pass on as `timer`.
-    pub timer: Option<String>,
+    /// What to pass on as `due`.
+    pub due: Option<Timestamp>,
     /// A row to put with the batch: its table, how its key begins, and its value. The store ends the key with 16 hex
     /// digits that are higher with each such row, since no worker's clock can tell their order.
-    pub letter: Option<(Table, String, String)>,
+    pub row: Option<(Table, String, String)>,
 }
 
 /// A host, as its cluster sees it.
 pub trait Worker: Send + Sync + 'static {
     /// Answers a [`Summons`]. The work goes on if the future is dropped, until another worker takes it over.
-    fn serve(self: Arc<Self>, mailbox: String, timer: Option<String>) -> BoxFuture<'static, Result>;
+    fn serve(self: Arc<Self>, mailbox: String, due: Option<Timestamp>) -> BoxFuture<'static, Result>;
 }

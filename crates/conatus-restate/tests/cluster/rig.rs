@@ -48,8 +48,14 @@ impl Rig {
 
     fn run(&self, action: &str, argument: &str, to: &str) -> String {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/cluster-rig"));
-        let output =
-            command.arg(action).arg(self.folder.path()).arg(argument).env("TO", to).stderr(Stdio::inherit()).output();
+        let output = command
+            .arg(action)
+            .arg(self.folder.path())
+            .arg(argument)
+            .env("TO", to)
+            .env("RESTATE_WORKER__INVOKER__CONCURRENT_INVOCATIONS_LIMIT", "60")
+            .stderr(Stdio::inherit())
+            .output();
         let output = output.unwrap();
         assert!(output.status.success(), "the rig could not do `{action}`");
         String::from_utf8(output.stdout).unwrap().trim().into()

@@ -5,12 +5,14 @@
 //! instance stays in memory from one summons to the next, since another worker may serve it in between.
 
 mod asking;
+mod handling;
 mod posting;
 mod serving;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::instance::Status;
@@ -21,12 +23,12 @@ use crate::{Address, BoxFuture, Error, Result};
 pub(super) use asking::write_answer;
 
 impl Worker for Kernel {
-    fn serve(self: Arc<Self>, mailbox: String, timer: Option<String>) -> BoxFuture<'static, Result> {
+    fn serve(self: Arc<Self>, mailbox: String, due: Option<Timestamp>) -> BoxFuture<'static, Result> {
         let (report, reported) = oneshot::channel();
-        // A task of its own: a connection that breaks must not cut a tool short, whose result may yet be stored.
+        // A task of its own, since the summons may well be repeated on this worker, or only after a tool has finished.
         self.runtime.clone().spawn(async move {
             let mut report = Report(Some(report));
-            let served = async { self.answer_summons(decode(&mailbox)?, timer, &mut report).await };
+            let served = async { self.answer_summons(decode(&mailbox)?, due, &mut report).await };
             let served = served.await;
             report.send(served);
         });
@@ -56,12 +58,16 @@ struct Visit {
 }
 
 impl Visit {
-    /// Waits, for a few seconds at most, until the worker has room and has finished any earlier visit here.
+    /// Fails at once if the worker has no room: a summons that waited would take up one of the cluster's places. It
+    /// does wait, for some seconds, for the end of an earlier visit to the same instance.
     async fn begin(kernel: &Arc<Kernel>, address: &Address) -> Result<Self> {
         for pause in 0..10 {
             let instance = kernel.instance(address.agent(), address.key())?;
             if !kernel.inbox.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
                 return Err(Refused::Stopped.into());
+            }
+            if kernel.running.load(Ordering::Relaxed) >= kernel.concurrency {
+                break;
             }
             if kernel.occupy(&instance) {
                 return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0 });

@@ -5,27 +5,32 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::kernel::stats::Outcome;
-use crate::kernel::{DeliverError, Instance, Item, Kernel, Receipt, Recipient, Refused, SendError};
+use crate::kernel::{Instance, Item, Kernel, Phase, Receipt, Refused, Reservation, SendError};
 use crate::record::inbox::{INBOX, Letter, encode_bounded};
 use crate::record::mailbox;
-use crate::store::{Batch, Call, StoreError};
+use crate::store::{Batch, Call, StoreError, Table};
 use crate::{Kind, Percept};
+
+/// A row for each tick that was sent and waits, so that no more of its kind pile up behind a slow agent.
+const TICKS: Table = Table("waiting_ticks");
 
 impl Letter {
     /// Adds it to `batch`, with a summons to its mailbox.
     pub(crate) fn post(&self, batch: &mut Batch) -> Result<(), StoreError> {
-        let (start, row) = (mailbox(&self.to) + &urgency(&self.percept), encode_bounded(self)?);
-        let mut call = Call::now(self.to.clone());
-        if self.percept.kind() == Kind::Tick && !self.asked && self.engine.is_some() {
-            // Ticks of one topic share a key, so that they do not pile up behind a slow agent.
-            let key = start + &serde_json::json!([self.engine, self.percept.topic()]).to_string();
-            batch.expect(INBOX, &key, None).put(INBOX, key, row);
-        } else {
-            call.letter = Some((INBOX, start, row));
-        }
-        batch.calls.push(call);
+        let row = (INBOX, mailbox(&self.to) + &urgency(&self.percept), encode_bounded(self)?);
+        batch.calls.push(Call { to: self.to.clone(), due: None, row: Some(row) });
         Ok(())
     }
+
+    fn tick_key(&self) -> Option<String> {
+        (self.percept.kind() == Kind::Tick)
+            .then(|| serde_json::json!([self.to, self.engine, self.percept.topic()]).to_string())
+    }
+}
+
+/// Adds to `batch` that a letter no longer waits, if it is a tick.
+pub(super) fn admit_next_tick(letter: &Letter, batch: &mut Batch) {
+    letter.tick_key().into_iter().for_each(|key| _ = batch.delete(TICKS, key));
 }
 
 /// A text that sorts as [`by_urgency`](crate::policy::by_urgency) orders.
@@ -35,57 +40,55 @@ fn urgency(percept: &Percept) -> String {
 }
 
 impl Kernel {
-    /// What [`send`](Self::send) does in a cluster.
-    pub(in crate::kernel) async fn post(
+    /// What [`send`](Self::send) does in a cluster. The percept has its place in the order once this returns, and is
+    /// stored whether or not the future is polled.
+    pub(in crate::kernel) fn post(
         self: &Arc<Self>,
         to: &Arc<Instance>,
-        item: Item,
-    ) -> Result<Receipt, SendError> {
-        let Item { percept, engine, extra, .. } = item;
-        let reply = extra.and_then(|extra| extra.reply);
-        let recipient = Recipient { instance: to.clone(), percept: percept.clone(), engine, reply };
-        let reason = match self.deliver(vec![recipient], None).await {
-            Ok(_) => return Ok(Receipt::Accepted),
-            Err(DeliverError::Refused(reason)) => reason,
-            Err(DeliverError::Store(StoreError::Conflict)) => {
-                self.agent_of(to).count(Outcome::Collapsed, 1);
-                return Ok(Receipt::Collapsed);
-            }
-            Err(DeliverError::Store(error)) => {
-                self.fault("a percept was not sent", &error);
-                self.agent_of(to).count(Outcome::Rejected, 1);
-                Refused::Rejected("the cluster did not store it")
-            }
+        Item { percept, engine, extra, .. }: Item,
+    ) -> Result<impl Future<Output = Result<Receipt, SendError>> + use<>, SendError> {
+        let (reply, mut batch) = (extra.and_then(|extra| extra.reply), Batch::default());
+        let letter = Letter { asked: reply.is_some(), ..self.letter(to, percept, engine, None) };
+        let place = match self.prepare_post(to, &letter, &mut batch) {
+            Ok(place) => place,
+            Err(reason) => return Err(SendError { reason, percept: letter.percept }),
         };
-        Err(SendError { reason, percept })
+        let (kernel, committed, percept) = (self.clone(), self.records.commit(batch), letter.percept.clone());
+        let posted = self.runtime.spawn(async move {
+            let (committed, agent) = (committed.await, kernel.agent_of(&place.instance));
+            kernel.release(&place);
+            match committed {
+                Ok(()) => reply.into_iter().for_each(|reply| kernel.fetch_answer(letter.id.clone(), reply)),
+                Err(StoreError::Conflict) => agent.count(Outcome::Collapsed, 1),
+                Err(ref error) => {
+                    kernel.fault("a percept was not sent", error);
+                    agent.count(Outcome::Rejected, 1);
+                }
+            }
+            committed
+        });
+        Ok(async move {
+            match posted.await {
+                Ok(Ok(())) => Ok(Receipt::Accepted),
+                Ok(Err(StoreError::Conflict)) => Ok(Receipt::Collapsed),
+                _ => Err(SendError { reason: Refused::Rejected("the cluster did not store it"), percept }),
+            }
+        })
     }
 
-    /// What [`try_send`](Self::try_send) does in a cluster. It holds a place until the percept is stored.
-    pub(in crate::kernel) fn post_at_once(
-        self: &Arc<Self>,
-        to: &Arc<Instance>,
-        item: Item,
-    ) -> Result<Receipt, SendError> {
-        let (percept, mut batch) = (item.percept, Batch::default());
-        let posted = self.reserve(to, &percept, true).and_then(|place| {
-            let letter = self.letter(&place.instance, percept.clone(), item.engine, None);
-            letter.post(&mut batch).inspect_err(|_| self.release(&place)).map_err(|_| Refused::Invalid(UNSTORABLE))?;
-            Ok(place)
-        });
-        let place = posted.map_err(|reason| SendError { reason, percept })?;
-        let (kernel, committed) = (self.clone(), self.records.commit(batch));
-        self.runtime.spawn(async move {
-            if let Err(error) = committed.await {
-                kernel.fault("a percept was not sent", &error);
-                kernel.agent_of(&place.instance).count(Outcome::Dropped, 1);
-            }
-            kernel.release(&place);
-        });
-        Ok(Receipt::Accepted)
+    /// The place bounds how many percepts are on their way to the store.
+    fn prepare_post(&self, to: &Arc<Instance>, letter: &Letter, batch: &mut Batch) -> Result<Reservation, Refused> {
+        if self.has_reached(Phase::Draining) {
+            return Err(Refused::Stopped);
+        }
+        letter.percept.check().map_err(Refused::Invalid)?;
+        letter.post(batch).map_err(|_| Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB"))?;
+        if let Some(key) = letter.tick_key().filter(|_| !letter.asked) {
+            batch.expect(TICKS, &key, None).put(TICKS, key, "null");
+        }
+        self.reserve(to, &letter.percept, true)
     }
 }
-
-const UNSTORABLE: &str = "in a cluster a payload must be JSON of at most 16 MiB";
 
 #[cfg(test)]
 mod tests {

@@ -1,225 +1,156 @@
-//! Answering a summons: claim the instance, carry out its timer, and handle the letters that it has.
+//! Answering a summons: claim the instance, carry out its due timers, and handle its letters.
+//!
+//! A summons says only where to look. What there is to do, and in what order, is in the rows.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::future::try_join;
+use futures_util::future::{try_join, try_join3};
 use jiff::Timestamp;
-use tokio::sync::oneshot;
 
-use super::{Report, Visit, asking};
-use crate::kernel::outcome::After;
-use crate::kernel::recovery::MOST_CRASHES;
-use crate::kernel::stats::Outcome;
-use crate::kernel::{Ending, Item, Kernel, Phase, Refused, Stored};
+use super::{Report, Visit, asking, posting};
+use crate::kernel::inbox::Post;
+use crate::kernel::{Kernel, Refused};
 use crate::record::inbox::{INBOX, Letter, RUNS, Run};
-use crate::record::{Claim, mailbox};
-use crate::store::{Batch, Call, Scan, StoreError, decode, encode};
-use crate::{Address, CancelReason, Context, Error, Result};
+use crate::record::{AGENDA, Claim, TIMERS, Timer, mailbox};
+use crate::store::{Batch, Call, Scan, StoreError, Table, decode, encode};
+use crate::{Address, Result};
 
-/// After this many letters the instance is summoned anew, so that a busy one moves to a new deployment too.
-const QUANTUM: u32 = 32;
-
-/// A worker's death makes a suspect of all that it was running. Those that have seen this many are tried one at a time.
-const TRIED_FROM: u32 = 2;
-
-/// How long a letter is left to the other workers by one that lacks its agent, as an old one does during an upgrade.
+/// Since when each of these mailboxes has met only workers that lack its agent.
+const STRAYS: Table = Table("stray_mailboxes");
+/// How long such a mailbox is left to the other workers. In an upgrade, the new ones may have its agent.
 const UPGRADE: Duration = Duration::from_mins(10);
 
 /// How long a letter is held that waits for a person.
-const UNTIL_WOKEN: Timestamp = Timestamp::MAX;
+pub(super) const UNTIL_WOKEN: Timestamp = Timestamp::MAX;
+
+/// What an instance has to do.
+pub(super) struct Work {
+    /// The earliest of its timers that are due: the key of each in the agenda, and its own.
+    timers: Vec<(String, String)>,
+    pub(super) head: Option<Head>,
+}
 
 /// The letter whose turn it is.
-struct Head {
-    key: String,
-    letter: Letter,
-    run: Option<Run>,
+pub(super) struct Head {
+    pub(super) key: String,
+    pub(super) letter: Letter,
+    pub(super) run: Option<Run>,
     /// Whether others wait behind it.
-    is_followed: bool,
+    pub(super) is_followed: bool,
 }
 
 impl Kernel {
     pub(super) async fn answer_summons(
         self: &Arc<Self>,
         to: Address,
-        timer: Option<String>,
+        due: Option<Timestamp>,
         report: &mut Report,
     ) -> Result {
-        if let Some(timer) = &timer
-            && !self.fire_summoned(&to, timer).await?
-        {
-            return Ok(());
-        }
-        let known = self.instance(to.agent(), to.key());
-        let mut visit = if known.is_ok() { Some(Visit::begin(self, &to).await?) } else { None };
         let mut batch = Batch::default();
+        if due > Some(self.records.clock().now()) {
+            batch.calls.push(Call { to, due, row: None });
+            return Ok(self.records.commit(batch).await?);
+        }
+        let mut visit = match self.instance(to.agent(), to.key()) {
+            Ok(_) => Ok(Visit::begin(self, &to).await?),
+            Err(reason) => Err(reason),
+        };
         let claim = Claim::stake(&to, &mut batch);
         asking::stop_waiting(&to, &mut batch);
-        let ((), head) = try_join(self.records.commit(batch), self.head(&to)).await?;
-        claim
-            .covering(async {
-                let mut batch = Batch::default();
-                let again = match (&mut visit, known) {
-                    (Some(visit), _) => self.empty_mailbox(visit, head, timer.is_some(), &claim, report).await?,
-                    (None, refused) => self.return_letter(head, refused.err(), &mut batch)?,
-                };
-                batch.calls.extend(again.map(|due| Call { due, ..Call::now(to.clone()) }));
-                Claim::revoke(&to, &mut batch);
-                let released = self.records.commit(batch);
-                // Nothing depends on the claim's removal, which is a round trip.
-                if again.is_some() { Ok(released.await?) } else { Ok(()) }
-            })
-            .await
+        if visit.is_ok() {
+            batch.delete(STRAYS, mailbox(&to));
+        }
+        let ((), work) = try_join(self.records.commit(batch), self.work_of(&to)).await?;
+        let served = async {
+            let mut last = Batch::default();
+            let is_unfinished = match &mut visit {
+                Ok(visit) => self.handle_letters(visit, self.fire_timers(&to, work).await?, &claim, report).await?,
+                Err(reason) => self.pass_on(&to, work, reason, due.is_some(), &mut last).await?,
+            };
+            last.calls.extend(is_unfinished.then(|| Call { to: to.clone(), due, row: None }));
+            Claim::revoke(&to, &mut last);
+            // The claim's removal alone is not worth a round trip.
+            let (matters, committed) = (last.writes.len() + last.calls.len() > 1, self.records.commit(last));
+            if matters { Ok(committed.await?) } else { Ok(()) }
+        };
+        claim.covering(served).await
     }
 
-    /// What had begun goes ahead of the rest, so that it finds the state that it began with.
-    async fn head(&self, to: &Address) -> Result<Option<Head>, StoreError> {
+    pub(super) async fn work_of(&self, to: &Address) -> Result<Work, StoreError> {
         let (store, prefix) = (self.records.store(), mailbox(to));
         let some = |table, limit| store.scan(table, Scan { limit, ..Scan::prefix(&prefix) });
-        let (mut runs, letters) = try_join(some(RUNS, 1), some(INBOX, 2)).await?;
+        let (mut runs, letters, mut timers) = try_join3(some(RUNS, 1), some(INBOX, 2), some(AGENDA, 16)).await?;
+        let later = prefix.clone() + &Timer::key(self.records.clock().now(), "~");
+        timers.retain(|(key, _)| *key < later);
         let (is_followed, run) = (letters.len() > 1, runs.pop());
-        let (key, row) = match (letters.into_iter().next(), &run) {
-            (None, _) => return Ok(None),
+        // What had begun goes ahead of the rest, so that it finds the state that it began with.
+        let row = match (letters.into_iter().next(), &run) {
             (Some((key, _)), Some((begun, _))) if key != *begun => {
-                (begun.clone(), store.get(INBOX, begun).await?.unwrap_or_default())
+                let lost = || StoreError::Invalid(format!("a percept for `{to}` has begun, and is missing"));
+                Some((begun.clone(), store.get(INBOX, begun).await?.ok_or_else(lost)?))
             }
-            (Some(letter), _) => letter,
+            (first, _) => first,
         };
-        Ok(Some(Head { key, letter: decode(&row)?, run: run.map(|(_, run)| decode(&run)).transpose()?, is_followed }))
+        let run = run.map(|(_, run)| decode(&run)).transpose()?;
+        let head =
+            row.map(|(key, row)| decode(&row).map(|letter| Head { key, letter, run, is_followed })).transpose()?;
+        Ok(Work { timers, head })
     }
 
-    /// Deals with a letter whose agent this worker does not have. Gives when to summon a worker again.
-    fn return_letter(
-        &self,
-        head: Option<Head>,
-        reason: Option<Refused>,
-        batch: &mut Batch,
-    ) -> Result<Option<Timestamp>, StoreError> {
-        let Some((Head { key, letter, .. }, reason)) = head.zip(reason) else { return Ok(None) };
-        if letter.id > self.records.earliest_id(UPGRADE) {
-            return Ok(Some(self.records.clock().after(Duration::from_secs(1))));
-        }
-        self.undeliverable(letter, &reason, batch.delete(INBOX, &key).delete(RUNS, key))?;
-        Ok(Some(Timestamp::UNIX_EPOCH))
-    }
-
-    /// Handles letters until none is left or one must wait. Gives when the instance must be summoned again, if it must.
-    async fn empty_mailbox(
-        self: &Arc<Self>,
-        visit: &mut Visit,
-        mut head: Option<Head>,
-        is_woken: bool,
-        claim: &Claim,
-        report: &mut Report,
-    ) -> Result<Option<Timestamp>> {
-        let instance = visit.instance.clone();
-        let (mut cx, mut agent) = (Context::new(self.clone(), instance.clone()), None);
-        while let Some(Head { key, letter, run, is_followed }) = head {
-            match run.and_then(|run| run.held) {
-                Some(until) if until == UNTIL_WOKEN && !is_woken => return Ok(None),
-                Some(until) if until < UNTIL_WOKEN && until > self.records.clock().now() => return Ok(Some(until)),
-                _ if visit.items >= QUANTUM => return Ok(Some(Timestamp::UNIX_EPOCH)),
-                _ => {}
-            }
-            visit.items += 1;
-            let Some(mut item) = self.take_up(visit, &key, letter, run).await? else {
-                return Ok(Some(Timestamp::UNIX_EPOCH));
-            };
-            let failures = item.failures;
-            let held = loop {
-                self.unfinished.fetch_add(1, Ordering::SeqCst);
-                let mut uncounted = 0;
-                let mut attempt = Box::pin(self.attempt(&instance, &mut cx, &mut agent, &mut item, &mut uncounted));
-                let ending = tokio::select! {
-                    biased;
-                    ending = &mut attempt => Some(ending.map_or(Ending::Done, |ending| *ending)),
-                    () = claim.lost(&self.records) => {
-                        // As at a stop, a turn is left open for whoever goes on with it.
-                        instance.cancellation().raise(CancelReason::Shutdown);
-                        None
-                    }
-                };
-                self.contain("dropping a handler", || drop(attempt));
-                let Some(ending) = ending.filter(|_| !claim.is_lost()) else {
-                    cx.roll_back();
-                    self.abandon(&instance, item);
-                    return Err(Error::msg("the work was cancelled, or taken over by another worker"));
-                };
-                let after = self.conclude(&instance, &mut cx, item, ending).await;
-                instance.lock().end_attempt();
-                let After::Hold(kept, wait) = after else { break None };
-                self.unfinished.fetch_sub(1, Ordering::SeqCst);
-                item = *kept;
-                match wait {
-                    Some(pause) if item.failures == failures => {
-                        // The store failed. This worker keeps what it could not store, unless another gets there sooner.
-                        report.send(Err(Error::msg("the store failed")));
-                        self.await_store(&key, pause, claim).await?;
-                    }
-                    wait => break Some((wait.map_or(UNTIL_WOKEN, |wait| self.records.clock().after(wait)), item)),
+    /// Makes letters of the timers that are due, each in a commit of its own since each may be large. Gives the head then.
+    async fn fire_timers(self: &Arc<Self>, to: &Address, mut work: Work) -> Result<Option<Head>, StoreError> {
+        while !work.timers.is_empty() {
+            for (entry, key) in work.timers {
+                let (key, mut post) = (decode::<String>(&key)?, Post::new(self));
+                post.batch.delete(AGENDA, entry).delete(TIMERS, &key);
+                if let Some(timer) = self.records.row(TIMERS, &key).await?
+                    && self.fire(timer, &mut post)?.is_some()
+                    && let Some(Head { key, run: Some(run @ Run { held: Some(until), .. }), .. }) = &work.head
+                    && *until == UNTIL_WOKEN
+                {
+                    post.batch.put(RUNS, key, encode(&Run { held: None, ..*run })?);
                 }
-            };
-            if let Some((until, item)) = held {
-                let (run, mut batch) =
-                    (Run { failures: item.failures, held: Some(until), ..Run::default() }, Batch::default());
-                batch.put(RUNS, key, encode(&run)?);
-                self.records.commit(batch).await?;
-                return Ok(Some(until).filter(|until| *until < UNTIL_WOKEN));
+                post.commit().await?;
             }
-            if self.has_reached(Phase::Draining) || report.is_sent() {
-                return Err(Refused::Stopped.into());
-            }
-            // A letter that has come since has a summons of its own.
-            head = if is_followed { self.head(&instance.address).await? } else { None };
+            work = self.work_of(to).await?;
         }
-        Ok(None)
+        Ok(work.head)
     }
 
-    /// The item for a letter, unless that has just been given up for killing workers.
-    async fn take_up(
-        &self,
-        visit: &Visit,
-        key: &str,
-        letter: Letter,
-        run: Option<Run>,
-    ) -> Result<Option<Item>, StoreError> {
-        let (begun, mut run) = (run.is_some() || letter.resumed, Run { held: None, ..run.unwrap_or_default() });
-        if run.running && !run.progress {
-            run.crashes += u32::from(run.suspected >= TRIED_FROM);
-            run.suspected += 1;
+    /// Deals with work whose agent this worker lacks: for a while by summoning another, and then as dead letters. Says
+    /// whether there may be more.
+    async fn pass_on(
+        self: &Arc<Self>,
+        to: &Address,
+        work: Work,
+        reason: &Refused,
+        is_timed: bool,
+        batch: &mut Batch,
+    ) -> Result<bool, StoreError> {
+        let (clock, name) = (self.records.clock(), mailbox(to));
+        if work.timers.is_empty() && work.head.is_none() {
+            batch.delete(STRAYS, name);
+            return Ok(false);
         }
-        let mut stored = Stored { key: key.into(), run, begun, asked: letter.asked, trial: None };
-        if run.suspected >= TRIED_FROM && run.crashes < MOST_CRASHES {
-            let (dock, (trial, cleared)) = (self.inbox.dock.clone().lock_owned().await, oneshot::channel());
-            stored.trial = Some(trial);
-            self.runtime.spawn(async move { drop((cleared.await, dock)) });
-        }
-        let engine = self.engine_index(letter.engine.as_deref());
-        let mut item = Item::stored(letter.percept.clone(), engine, letter.id, stored);
-        (item.percept, item.failures) = (letter.percept, run.failures);
-        if run.crashes < MOST_CRASHES {
-            return Ok(Some(item));
-        }
-        item.failures += run.suspected;
-        self.bury(&visit.instance, &mut item, &format!("a worker died {} times while handling it", run.suspected))
-            .await?;
-        self.agent_of(&visit.instance).count(Outcome::Failed, 1);
-        Ok(None)
-    }
-
-    /// Waits until the store answers again. It is an error if the letter is no longer this worker's to handle.
-    async fn await_store(&self, key: &str, pause: Duration, claim: &Claim) -> Result {
-        while !claim.is_lost() && !self.has_reached(Phase::Draining) {
-            tokio::time::sleep(pause).await;
-            // A commit that went unanswered may have taken effect.
-            let store = self.records.store();
-            match try_join(store.commit(Batch::default()), store.get(INBOX, key)).await {
-                Ok(((), Some(_))) => return Ok(()),
-                Ok(((), None)) => break,
-                Err(_) => {}
+        let since: Option<Timestamp> = self.records.row(STRAYS, &name).await?;
+        // An approval that no agent waits for has an address without a name.
+        if !to.agent().is_empty()
+            && since.is_none_or(|since| clock.now().duration_since(since).unsigned_abs() < UPGRADE)
+        {
+            // One summons goes round for the whole mailbox, and not one for each letter.
+            if since.is_none() || is_timed {
+                let again = Call { to: to.clone(), due: Some(clock.after(Duration::from_secs(1))), row: None };
+                batch.put(STRAYS, name, encode(&since.unwrap_or_else(|| clock.now()))?).calls.push(again);
             }
+            return Ok(false);
         }
-        Err(Refused::Stopped.into())
+        if let Some(Head { key, letter, .. }) = self.fire_timers(to, work).await? {
+            posting::admit_next_tick(&letter, batch);
+            self.undeliverable(letter, reason, batch.delete(INBOX, &key).delete(RUNS, key))?;
+            return Ok(true);
+        }
+        batch.delete(STRAYS, name);
+        Ok(false)
     }
 }

@@ -362,6 +362,23 @@ fn what_cannot_be_read_back_is_refused() {
     assert_eq!(world.text(), "done");
 }
 
+#[test]
+fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer() {
+    let (disk, world) = (Disk::new(), World::default());
+    life(&disk, &world, async |host| {
+        host.publish(Percept::new("fail", "x".repeat(17 << 20))).await;
+        deliver(host, "a", "remind").await;
+        pass(10).await;
+        let id = host.records().dead_letters(None, 1).await.unwrap().items.remove(0).id;
+        host.records().retry_dead_letter(&id).await.unwrap();
+        pass(3600).await;
+        assert_eq!(
+            (world.text(), dead(host).await),
+            ("reminded".into(), vec!["clerk fail: it is too large for the inbox".into()])
+        );
+    });
+}
+
 struct Early;
 
 impl conatus_core::Service for Early {

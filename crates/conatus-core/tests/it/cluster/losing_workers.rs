@@ -83,6 +83,27 @@ async fn a_handler_survives_the_loss_of_its_worker_at_any_write() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_took_effect_unanswered_blocks_no_key_and_repeats_no_effect() {
+    for commit in 0..40 {
+        let (cluster, heard, world, clock) = (Simulated::default(), Heard::default(), World::default(), clock());
+        let (host, member) = join(&cluster, clock, |host| heard.wire(&world)(host, 0)).await;
+        member.doubt.store(commit, SeqCst);
+        for topic in ["count try:write later:a:count", "fail", "count"] {
+            while host.deliver(to("a", topic).with_id(topic)).await.is_err() {}
+        }
+        sleep(60 * SECOND).await;
+        member.doubt.store(usize::MAX, SeqCst);
+        if let Some(unknown) = waiting(host.records()).await.pop() {
+            host.records().decide(&unknown.id, Decision::approve("oncall")).await.unwrap();
+            sleep(60 * SECOND).await;
+        }
+        let dead = host.records().dead_letters(None, 10).await.unwrap().items.len();
+        assert_eq!((ask(&host, "a", "peek").await.unwrap(), world.ran().len(), dead), (3, 1, 1), "at {commit}");
+        nothing_is_left(&host).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_worker_that_thaws_in_a_tool_changes_nothing() {
     let (cluster, world, clock) = (Simulated::default(), World::default(), clock());
     let clerk = Assistant::new(Scripted::new().calls("write", json!({"seconds": 20})).says("Written.")).named("clerk");
@@ -154,13 +175,19 @@ async fn work_for_an_agent_that_is_gone_is_kept() {
 #[tokio::test(start_paused = true)]
 async fn work_for_a_new_agent_passes_the_old_workers_by() {
     let (cluster, heard, clock) = (Simulated::default(), Heard::default(), clock());
-    let _old = tokio::join!(join(&cluster, clock, |_| {}), join(&cluster, clock, |_| {}));
     let (new, _) = join(&cluster, clock, |host| heard.wire(&World::default())(host, 0)).await;
-    for key in ["a", "b", "c"] {
-        new.deliver(to(key, "later:d:count")).await.unwrap();
+    let (old, _) = join(&cluster, clock, |host| _ = host.society()).await;
+    let _older = join(&cluster, clock, |_| {}).await;
+    for topic in ["call:pay", "later:d:count", "later:d:count"] {
+        new.deliver(to("a", topic)).await.unwrap();
     }
+    sleep(3600 * SECOND).await;
+    new.deliver(to("a", "later:d:count")).await.unwrap();
+    old.records().decide(&waiting(old.records()).await[0].id, Decision::approve("oncall")).await.unwrap();
     sleep(60 * SECOND).await;
     assert_eq!(ask(&new, "d", "peek").await.unwrap(), 3);
+    let clerks = async |host: &Host| host.directory().with_role("clerk").await.unwrap().len();
+    assert_eq!([clerks(&new).await, clerks(&old).await], [1, 0]);
 }
 
 #[tokio::test]

@@ -33,20 +33,22 @@ pub(crate) struct Member {
     is_cut: watch::Sender<bool>,
     /// How many write boundaries are left until it is cut off. Each commit has one before it and one after.
     pub(crate) fuse: Arc<AtomicUsize>,
+    /// How many commits are left until one takes effect and is said to have failed.
+    pub(crate) doubt: Arc<AtomicUsize>,
 }
 
 impl Simulated {
     pub(crate) fn member(&self) -> Member {
-        let (cluster, fuse) = (self.clone(), Arc::new(usize::MAX.into()));
+        let (cluster, [fuse, doubt]) = (self.clone(), [(); 2].map(|()| Arc::new(usize::MAX.into())));
         self.0
             .members
             .lock()
-            .push_mut(Member { cluster, worker: Arc::default(), is_cut: watch::Sender::new(false), fuse })
+            .push_mut(Member { cluster, worker: Arc::default(), is_cut: watch::Sender::new(false), fuse, doubt })
             .clone()
     }
 
     /// Calls the workers in turn until one succeeds.
-    async fn summon(self, Summons { mailbox, delay, timer, .. }: Summons) {
+    async fn summon(self, Summons { mailbox, delay, due, .. }: Summons) {
         if !delay.is_zero() {
             sleep(delay).await;
         }
@@ -60,7 +62,7 @@ impl Simulated {
                 let served = tokio::select! {
                     biased;
                     () = member.until(true) => false,
-                    served = worker.clone().serve(mailbox.clone(), timer.clone()) => served.is_ok(),
+                    served = worker.clone().serve(mailbox.clone(), due) => served.is_ok(),
                 };
                 if served {
                     return;
@@ -93,11 +95,12 @@ impl Member {
 
     fn apply(&self, mut batch: Batch, summonses: Vec<Summons>) -> Result<(), StoreError> {
         let shared = &self.cluster.0;
-        for (table, start, row) in summonses.iter().filter_map(|summons| summons.letter.clone()) {
+        for (table, start, row) in summonses.iter().filter_map(|summons| summons.row.clone()) {
             batch.put(table, format!("{start}{:016x}", shared.letters.fetch_add(1, SeqCst)), row);
         }
         shared.store.commit(batch).now_or_never().unwrap()?;
-        summonses.into_iter().for_each(|summons| drop(tokio::spawn(self.cluster.clone().summon(summons))));
+        // A cluster promises no order.
+        summonses.into_iter().rev().for_each(|summons| drop(tokio::spawn(self.cluster.clone().summon(summons))));
         Ok(())
     }
 
@@ -116,7 +119,9 @@ impl Cluster for Member {
         if self.is_cut() {
             return Box::pin(async move { member.until(false).map(|()| member.apply(batch, summonses)).await });
         }
-        let applied = self.apply(batch, summonses);
+        let is_answered = self.doubt.fetch_sub(1, SeqCst) > 0;
+        let applied =
+            self.apply(batch, summonses).and(is_answered.then_some(()).ok_or(StoreError::Failed("no answer".into())));
         self.cross_boundary();
         // The round trip lets other workers get in between a read and a commit.
         Box::pin(async move { tokio::task::yield_now().then(|()| member.until(false)).map(|()| applied).await })

@@ -113,7 +113,9 @@ pub(super) async fn hears(heard: &Heard, word: &str) {
 }
 
 pub(super) async fn nothing_is_left(host: &Host) {
-    for table in ["inbox", "runs", "steps", "timers", "claims", "asks", "answers", "pending_approvals"] {
+    for table in
+        ["inbox", "runs", "steps", "timers", "claims", "asks", "answers", "pending_approvals", "stray_mailboxes"]
+    {
         let is_empty = async || host.records().store().scan(Table(table), Scan::prefix("")).await.unwrap().is_empty();
         until(async || is_empty().await.then_some(())).await;
     }
@@ -173,6 +175,48 @@ fn sends_delayed_sends_and_asks_cross_workers() {
         assert_eq!(heard.words(), ["first", "second", "third", "fourth", "fifth", "2", cycle, "0", "2"]);
         assert_eq!(ask(&one, "d", "fail").await.unwrap_err().to_string(), "the agent did not answer: it broke");
         nothing_is_left(&one).await;
+    });
+}
+
+#[test]
+fn many_delayed_sends_keep_their_order() {
+    let heard = Heard::default();
+    on_two_workers(heard.wire(&World::default()), async |[one, _]| {
+        let numbers: Vec<_> = (0..80).map(|number| number.to_string()).collect();
+        let script: Vec<_> = numbers.iter().map(|number| format!("later:b:{number}")).collect();
+        one.deliver(to("a", &script.join(" "))).await.unwrap();
+        until(async || (heard.words().len() == 80).then_some(())).await;
+        assert_eq!(heard.words(), numbers);
+    });
+}
+
+#[test]
+fn a_tick_keeps_its_place_and_those_behind_it_collapse() {
+    let (heard, world) = (Heard::default(), World::default());
+    on_two_workers(heard.wire(&world), async |[one, other]| {
+        one.deliver(to("a", "call:pay")).await.unwrap();
+        let approval = until(async || waiting(other.records()).await.pop()).await;
+        let tick =
+            async |host: &Host| host.agent("clerk").unwrap().send(to("a", "tick").with_kind(Kind::Tick)).await.unwrap();
+        assert_eq!([tick(&one).await, tick(&other).await], [Receipt::Accepted, Receipt::Collapsed]);
+        one.deliver(to("a", "letter")).await.unwrap();
+        other.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap();
+        hears(&heard, "letter").await;
+        assert_eq!(tick(&other).await, Receipt::Accepted);
+        ask(&one, "a", "end").await.unwrap();
+        assert_eq!(heard.words(), ["tick", "letter", "tick", "end"]);
+    });
+}
+
+#[test]
+fn more_keys_than_the_workers_have_room_for_are_all_served() {
+    let (heard, world) = (Heard::default(), World::default());
+    let wire = |host: &mut HostBuilder, worker| heard.wire(&world)(host.concurrency(10), worker);
+    on_two_workers(wire, async |hosts| {
+        // Each needs escaping in a URL. The tests' Restate has fewer places for invocations than there are keys.
+        let deliver = async |key: usize| hosts[key % 2].deliver(to(&format!("../é {key}?%2f#"), "step")).await.unwrap();
+        join_all((0..200).map(deliver)).await;
+        until(async || (heard.count("step") == 200).then_some(())).await;
     });
 }
 
