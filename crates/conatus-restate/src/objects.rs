@@ -51,7 +51,7 @@ impl ConatusMailbox {
     #[handler]
     async fn serve(&self, cx: ObjectContext<'_>, Json(knock): Json<Knock>) -> HandlerResult<()> {
         let Err(error) = self.0.clone().serve(cx.key().into(), knock.due).await else { return Ok(()) };
-        let pause = Duration::from_millis(50 << knock.failures.min(10)).mul_f32(0.5 + fastrand::f32() / 2.0);
+        let pause = Duration::from_millis(50 << knock.failures.min(8)).mul_f32(0.5 + fastrand::f32() / 2.0);
         tracing::debug!(mailbox = cx.key(), %error, "a call from Restate is put off for {pause:?}");
         Ok(self.1.knock(cx.key(), Knock { failures: knock.failures.saturating_add(1), ..knock }, pause).await?)
     }

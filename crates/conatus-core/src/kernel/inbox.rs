@@ -1,7 +1,7 @@
 //! Stored percepts: delivering them, and keeping their rows in step with their handling.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,10 +27,6 @@ pub(super) struct Inbox {
     pub(super) next: AtomicU64,
     /// While this is set, stored work does not start, and the instances that have some are listed here.
     pub(super) gate: Mutex<Option<Vec<Arc<Instance>>>>,
-    /// In a cluster: whether the host has started far enough to answer a summons.
-    pub(super) is_open: AtomicBool,
-    /// In a cluster: held while a percept that is suspected of killing workers is tried.
-    pub(super) dock: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What the kernel keeps in memory of a stored percept.

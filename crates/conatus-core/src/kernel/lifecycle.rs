@@ -29,7 +29,7 @@ impl Kernel {
                 kernel.run_timers().await;
             }
         };
-        self.inbox.is_open.store(true, Ordering::SeqCst);
+        self.seats.is_open.store(true, Ordering::SeqCst);
         let spawn = &self.runtime;
         *self.chores.lock() =
             vec![spawn.spawn(timers), spawn.spawn(self.clone().tidy()), spawn.spawn(self.clone().ring_alarms())];

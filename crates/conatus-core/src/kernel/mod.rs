@@ -79,6 +79,7 @@ pub(crate) struct Kernel {
     quiet: Notify,
     alarms: alarms::Alarms,
     inbox: inbox::Inbox,
+    seats: cluster::Seats,
     chores: Mutex<Vec<tokio::task::JoinHandle<()>>>,
     /// Who waits for an answer from whom.
     pub(crate) asks: Mutex<HashMap<Address, Address>>,
@@ -138,6 +139,7 @@ impl Kernel {
             quiet: Notify::new(),
             alarms: alarms::Alarms::default(),
             inbox: inbox::Inbox::default(),
+            seats: cluster::Seats::new(settings.concurrency),
             chores: Mutex::default(),
             asks: Mutex::default(),
             counts: Counts::default(),

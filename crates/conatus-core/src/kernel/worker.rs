@@ -84,7 +84,7 @@ impl Kernel {
         self.hire(queue);
     }
 
-    /// Marks an idle instance as running for a cluster, if the concurrency limit allows.
+    /// Marks an idle instance as running for a cluster, unless the host has stopped.
     pub(super) fn occupy(&self, instance: &Instance) -> bool {
         let mut queue = self.run_queue.lock();
         let mut state = instance.lock();

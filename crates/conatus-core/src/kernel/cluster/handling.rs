@@ -118,7 +118,7 @@ impl Kernel {
         let mut stored = Stored { key, run, begun, asked: letter.asked, trial: None };
         if run.suspected >= TRIED_FROM && run.crashes < MOST_CRASHES {
             let dock = tokio::select! {
-                dock = self.inbox.dock.clone().lock_owned() => dock,
+                dock = self.seats.dock.clone().lock_owned() => dock,
                 () = claim.lost(&self.records) => return Err(Refused::Stopped.into()),
                 _ = self.halt.cancelled() => return Err(Refused::Stopped.into()),
             };

@@ -10,10 +10,10 @@ mod posting;
 mod serving;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::instance::Status;
 use super::{Instance, Kernel, Phase, Refused};
@@ -36,6 +36,24 @@ impl Worker for Kernel {
     }
 }
 
+/// The room that a worker has for summonses.
+pub(super) struct Seats {
+    /// Whether the host has started far enough to answer one.
+    pub(super) is_open: AtomicBool,
+    running: Arc<Semaphore>,
+    /// As many again may wait. More are turned away, since each takes up one of the cluster's own places.
+    waiting: Semaphore,
+    /// Held while a percept that is suspected of killing workers is tried.
+    dock: Arc<Mutex<()>>,
+}
+
+impl Seats {
+    pub(super) fn new(concurrency: usize) -> Self {
+        let seats = || Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS));
+        Self { is_open: AtomicBool::new(false), running: Arc::new(seats()), waiting: seats(), dock: Arc::default() }
+    }
+}
+
 /// The one answer that a summons gets. An error has the cluster repeat it.
 struct Report(Option<oneshot::Sender<Result>>);
 
@@ -55,26 +73,27 @@ struct Visit {
     instance: Arc<Instance>,
     began: u64,
     items: u32,
+    _seat: OwnedSemaphorePermit,
 }
 
 impl Visit {
-    /// Fails at once if the worker has no room: a summons that waited would take up one of the cluster's places. It
-    /// does wait, for some seconds, for the end of an earlier visit to the same instance.
+    /// Waits until the worker has room, and for some seconds for the end of an earlier visit to the same instance.
     async fn begin(kernel: &Arc<Kernel>, address: &Address) -> Result<Self> {
+        let busy = || Error::msg("this worker is busy");
+        let waiting = kernel.seats.waiting.try_acquire().map_err(|_| busy())?;
+        let seat = kernel.seats.running.clone().acquire_owned().await?;
+        drop(waiting);
         for pause in 0..10 {
             let instance = kernel.instance(address.agent(), address.key())?;
-            if !kernel.inbox.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
+            if !kernel.seats.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
                 return Err(Refused::Stopped.into());
             }
-            if kernel.running.load(Ordering::Relaxed) >= kernel.concurrency {
-                break;
-            }
             if kernel.occupy(&instance) {
-                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0 });
+                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0, _seat: seat });
             }
             tokio::time::sleep(std::time::Duration::from_millis(5 << pause)).await;
         }
-        Err(Error::msg("this worker is busy"))
+        Err(busy())
     }
 }
 
