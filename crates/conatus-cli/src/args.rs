@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use conatus::model::Effort;
 
@@ -191,8 +192,8 @@ pub(crate) struct Ask {
     /// The output cap
     #[arg(long, value_name = "N")]
     pub(crate) max_output_tokens: Option<std::num::NonZeroU32>,
-    /// How hard the model thinks: none, low, medium or high
-    #[arg(long, value_name = "EFFORT", value_parser = effort)]
+    /// How hard the model thinks
+    #[arg(long, value_name = "EFFORT", value_parser = PossibleValuesParser::new(["none", "low", "medium", "high"]).try_map(effort))]
     pub(crate) reasoning: Option<Effort>,
     /// How often a failed request is tried again [default: 2]
     #[arg(long, value_name = "N")]
@@ -207,7 +208,7 @@ pub(crate) struct Ask {
     pub(crate) output: Output,
 }
 
-fn effort(name: &str) -> Result<Effort, serde_json::Error> {
+fn effort(name: String) -> Result<Effort, serde_json::Error> {
     serde_json::from_value(name.into())
 }
 

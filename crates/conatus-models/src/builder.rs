@@ -10,7 +10,6 @@ use conatus_core::model::{Model, ModelError, ScriptFile, Settings};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
-use url::Url;
 
 use crate::codec::{self, Target};
 use crate::endpoint;
@@ -18,6 +17,7 @@ use crate::preset::{self, Api, Preset, SCRIPTED, Vendor};
 use crate::provider::{Inner, Provider};
 use crate::secrets::Secrets;
 use crate::transport::{Limits, Transport};
+use crate::url::Url;
 
 pub(crate) type TokenSource = Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
@@ -186,15 +186,15 @@ impl Builder {
         let preset = self.preset()?;
         let (_, model) = preset::split(&self.name)?;
         let mut secrets = Secrets::default();
-        let mut base = self.base(preset)?;
+        let base = self.base(preset)?;
         secrets.add_url(&base);
         let mut headers = HeaderMap::new();
-        if let Some(basic) = endpoint::take_credentials(&mut base) {
+        if let Some(basic) = endpoint::credentials(&base) {
             secrets.add(&basic);
             headers.insert(AUTHORIZATION, secret_header("the base URL", &basic)?);
         }
 
-        let origin = base.origin().ascii_serialization();
+        let origin = base.origin();
         let is_official = preset.is_at(&origin);
         let key_advice = self.add_key(preset, &base, is_official, &mut headers, &mut secrets)?;
         headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
@@ -214,10 +214,7 @@ impl Builder {
         for (name, value) in &transport.client.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        let maker = match base.host_str() {
-            Some(host) if !is_official => format!("{}@{host}", preset.name),
-            _ => preset.name.to_owned(),
-        };
+        let maker = if is_official { preset.name.to_owned() } else { format!("{}@{}", preset.name, base.host) };
         let target = Target {
             context_tokens: self.context_tokens,
             prompt_caching: self.prompt_caching,
@@ -309,8 +306,8 @@ impl Builder {
         let found = given.or_else(|| variables.iter().find_map(|&name| Some((name, self.variable(name)?))));
         let Some((source, key)) = found.filter(|(_, key)| !key.is_empty()) else {
             let is_auth = |name: &str| [&key_header, &AUTHORIZATION].iter().any(|auth| **auth == *name);
-            let has_other = base.query_pairs().any(|(name, _)| name.ends_with("key"))
-                || self.headers.iter().any(|(name, _)| is_auth(name));
+            let has_other =
+                base.has_parameter(|name| name.ends_with("key")) || self.headers.iter().any(|(name, _)| is_auth(name));
             let is_needed = is_azure || is_official && preset.vendor != Vendor::Local;
             let set = format!("set {}", variables.join(" or "));
             if self.key_variable.is_some() || is_needed && !has_other {

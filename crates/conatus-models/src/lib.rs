@@ -24,6 +24,7 @@ mod preset;
 mod provider;
 mod secrets;
 mod transport;
+mod url;
 
 use std::sync::Arc;
 

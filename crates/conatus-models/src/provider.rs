@@ -218,7 +218,7 @@ impl Inner {
 
     /// The only part of the address that is ever shown, since any other may hold a credential.
     fn origin(&self) -> String {
-        self.transport.url.origin().ascii_serialization()
+        self.transport.origin.clone()
     }
 }
 

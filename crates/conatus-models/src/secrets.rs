@@ -1,7 +1,9 @@
 //! Keeps credentials out of text that a server or a library wrote.
 
+use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
-use url::Url;
+
+use crate::url::Url;
 
 /// A run of this many bytes shared with a secret counts as a leak of it.
 const RUN: usize = 8;
@@ -22,15 +24,15 @@ impl Secrets {
     }
 
     pub(crate) fn add_url(&mut self, url: &Url) {
-        let userinfo = format!("u={}&p={}", url.username(), url.password().unwrap_or_default());
-        let mut carrier = url.clone();
-        for query in [&userinfo, url.query().unwrap_or_default()] {
-            carrier.set_query(Some(query));
-            for (written, (name, decoded)) in query.split('&').filter(|p| !p.is_empty()).zip(carrier.query_pairs()) {
-                if name != "api-version" {
-                    self.add(written.split_once('=').map_or(written, |(_, value)| value));
-                    self.add(&decoded);
-                }
+        for written in url.userinfo.splitn(2, ':') {
+            self.add(written);
+            self.add(&percent_decode_str(written).decode_utf8_lossy());
+        }
+        let written = url.query.split('&').filter(|pair| !pair.is_empty());
+        for (written, (name, decoded)) in written.zip(form_urlencoded::parse(url.query.as_bytes())) {
+            if name != "api-version" {
+                self.add(written.split_once('=').map_or(written, |(_, value)| value));
+                self.add(&decoded);
             }
         }
     }

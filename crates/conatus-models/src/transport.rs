@@ -13,12 +13,11 @@ use http::{HeaderMap, Response, Uri};
 use http_body_util::BodyExt;
 use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
-use url::Url;
 
 use crate::client::Client;
 use crate::codec::{Codec, Draft};
-use crate::endpoint;
 use crate::failure::Failure;
+use crate::url::Url;
 
 /// Stands for a limit that is too long to add to the time.
 const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
@@ -37,7 +36,7 @@ pub(crate) struct Limits {
 
 pub(crate) struct Transport {
     pub(crate) client: Client,
-    pub(crate) url: Url,
+    pub(crate) origin: String,
     plain_address: Uri,
     stream_address: Uri,
     pub(crate) limits: Limits,
@@ -46,9 +45,9 @@ pub(crate) struct Transport {
 impl Transport {
     /// Both addresses are on one server.
     pub(crate) fn new(url: Url, stream_url: Url, limits: Limits) -> Result<Self, Box<dyn Error>> {
-        let (plain_address, stream_address) = (url.as_str().parse()?, stream_url.as_str().parse()?);
-        let client = Client::new(&plain_address, endpoint::is_loopback(&url))?;
-        Ok(Self { client, url, plain_address, stream_address, limits })
+        let (plain_address, stream_address) = (url.to_uri()?, stream_url.to_uri()?);
+        let client = Client::new(&plain_address, url.is_loopback())?;
+        Ok(Self { client, origin: url.origin(), plain_address, stream_address, limits })
     }
 
     pub(crate) async fn exchange(
@@ -65,7 +64,7 @@ impl Transport {
         let response = watch.wait(self.client.post(address.clone(), headers, body)).await??;
         let mut incoming = Incoming { response, watch, received: 0 };
         if !incoming.response.status().is_success() {
-            return Err(incoming.refusal(&self.url).await);
+            return Err(incoming.refusal(&self.origin).await);
         }
         let content_type = incoming.response.headers().get(CONTENT_TYPE);
         let content_type = content_type.and_then(|kind| kind.to_str().ok()).unwrap_or_default();
@@ -140,11 +139,14 @@ impl Incoming<'_> {
         Ok(body)
     }
 
-    async fn refusal(&mut self, url: &Url) -> Failure {
+    async fn refusal(&mut self, origin: &str) -> Failure {
         let status = self.response.status();
         let location = self.response.headers().get(LOCATION).filter(|_| status.is_redirection());
-        if let Some(target) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-            let (origin, path) = (target.origin().ascii_serialization(), target.path());
+        let resolve = |location: &str| {
+            Url::parse(&if location.starts_with('/') { format!("{origin}{location}") } else { location.into() })
+        };
+        if let Some(target) = location.and_then(|location| resolve(location.to_str().ok()?)) {
+            let (origin, path) = (target.origin(), target.path);
             return Failure::lasting(format!("redirected to {origin}{path}: if you trust it, change the base URL"));
         }
         let body = self.whole(LARGEST_ERROR).await.unwrap_or_default();
