@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use conatus_core::event::{Event, EventKind};
 use conatus_core::model::Scripted;
+use conatus_core::store::{Scan, Table};
 use conatus_core::tool::{Effect, Tool, ToolError};
-use conatus_core::{Assistant, Host, Percept, StopReason};
+use conatus_core::{Assistant, ConversationState, Host, Percept, Records, StopReason, Summary};
 use conatus_restate::Restate;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::measure::{Args, Result};
 
@@ -33,33 +34,41 @@ pub(crate) async fn run(args: &Args) -> Result {
     rig(args, &["register", &args.need::<String>("port")?]).await?;
     hear(&mut heard, "ready").await?;
     hear(&mut heard, "ready").await?;
+    for input in workers.iter_mut().filter_map(|worker| worker.stdin.as_mut()) {
+        input.write_all(b"go\n").await?;
+    }
 
     let (seconds, lose) = (Duration::try_from_secs_f64(args.get("seconds", 20.0)?)?, args.get("lose", String::new())?);
-    let (mut ends, mut tool_runs, mut unknown) = (Vec::new(), 0, 0);
-    let (began, mut stop) = (Instant::now() + Duration::from_secs(3), Vec::new());
-    let losing = async {
-        tokio::time::sleep_until((began + seconds / 3).into()).await;
-        if lose.is_empty() { Ok(()) } else { rig(args, &["kill", &lose]).await }
-    };
-    let loading = async {
-        let mut delivered = Vec::new();
-        while delivered.len() < 2 || ends.len() + unknown < delivered.iter().sum() {
-            if Instant::now() > began + seconds && stop.is_empty() {
-                stop = workers.iter_mut().map(|worker| drop(worker.stdin.take())).collect();
-            }
-            match timeout(Duration::from_secs(120), heard.recv()).await?.ok_or("the workers have gone")? {
-                (_, line, at) if line == "ended" => ends.push(at),
-                (_, line, _) if line == "tool" => tool_runs += 1,
-                (_, line, _) if line == "unknown" => unknown += 1,
-                (_, line, _) => delivered.push(line.parse().map_err(|_| format!("a worker says: {line}"))?),
-            }
+    let (mut ends, mut tool_runs, mut delivered) = (Vec::new(), 0, 0);
+    let began = Instant::now() + Duration::from_secs(3);
+    let steering = async {
+        sleep_until((began + seconds / 3).into()).await;
+        if !lose.is_empty() {
+            rig(args, &["kill", &lose]).await?;
         }
+        sleep_until((began + seconds).into()).await;
+        workers.iter_mut().for_each(|worker| drop(worker.stdin.take()));
         Result::Ok(())
     };
-    tokio::try_join!(losing, loading)?;
+    let counting = async {
+        loop {
+            let (_, line, at) =
+                timeout(Duration::from_secs(120), heard.recv()).await?.ok_or("the workers have gone")?;
+            match *line.split(' ').collect::<Vec<_>>() {
+                ["ended"] => ends.push(at),
+                ["tool"] => tool_runs += 1,
+                ["delivered", count] => delivered += count.parse::<usize>()?,
+                ["stored", ended, unknown] => return Result::Ok((ended.parse::<usize>()?, unknown.parse::<usize>()?)),
+                _ => return Err(format!("a worker says: {line}").into()),
+            }
+        }
+    };
+    let ((), (ended, unknown)) = tokio::try_join!(steering, counting)?;
     let tools = args.get("tools", 1)?;
-    if !(tools * ends.len()..=tools * (ends.len() + unknown)).contains(&tool_runs) {
-        return Err(format!("{} turns ran the tool {tool_runs} times", ends.len()).into());
+    if ended + unknown != delivered || !(tools * ended..=tools * delivered).contains(&tool_runs) {
+        return Err(
+            format!("of {delivered} turns, {ended} ended and {unknown} wait; the tool ran {tool_runs} times").into()
+        );
     }
     let timed: Vec<_> = ends.iter().filter(|at| (began..began + seconds).contains(at)).collect();
     let pause = timed.windows(2).map(|pair| pair[1].saturating_duration_since(*pair[0])).max().unwrap_or(seconds);
@@ -71,11 +80,11 @@ pub(crate) async fn run(args: &Args) -> Result {
     let figures = json!({
         "workload": "cluster",
         "build": if cfg!(debug_assertions) { "debug" } else { "release" },
-        "turns": ends.len(),
+        "turns": delivered,
         "outcomes_unknown": unknown,
-        "longest_pause_s": pause.as_secs_f32(),
+        "longest_pause_s": pause.as_millis() as f64 / 1e3,
         "turns_per_s": (timed.len() as f64 / seconds.as_secs_f64()).round(),
-        "failover_s": (moved - killed).as_secs_f32(),
+        "failover_s": (moved - killed).as_millis() as f64 / 1e3,
     });
     println!("{figures}");
     Ok(())
@@ -113,7 +122,7 @@ static DELIVERED: AtomicU64 = AtomicU64::new(0);
 /// Turns that may begin. Each that ends on this worker lets it deliver another, so their number in the cluster is steady.
 static PLACES: Semaphore = Semaphore::const_new(0);
 
-/// One of the two workers. It makes its own load until its input closes, and then says how much it has delivered.
+/// One of the two workers. It makes its own load from its input's first line to its end.
 pub(crate) async fn worker(args: &Args) -> Result {
     args.allow(&[&KEYS[..], &["number"]].concat())?;
     let (port, number) = (args.need::<u16>("port")?, args.need::<u16>("number")?);
@@ -152,25 +161,38 @@ pub(crate) async fn worker(args: &Args) -> Result {
         }
     };
     let mut input = BufReader::new(tokio::io::stdin()).lines();
+    input.next_line().await?;
     tokio::select! {
         () = load => {}
-        _ = input.next_line() => println!("{}", DELIVERED.load(Relaxed)),
+        _ = input.next_line() => println!("delivered {}", DELIVERED.load(Relaxed)),
     }
     if number == 0 {
-        while !host.records().running(None, 1).await?.items.is_empty() {
-            sleep(Duration::from_millis(200)).await;
-        }
-        sleep(Duration::from_secs(2)).await;
+        let (ended, waiting) = outcomes(host.records()).await?;
+        println!("stored {ended} {waiting}");
         host.deliver(Percept::message("slow", "Go")).await?;
     }
     std::future::pending().await
+}
+
+/// Once the inbox has stayed empty for a while: how many conversations have had their one turn, and how many wait.
+async fn outcomes(records: &Records) -> Result<(usize, usize)> {
+    let mut quiet = 0;
+    while quiet < 10 {
+        sleep(Duration::from_millis(200)).await;
+        let inbox = records.store().scan(Table("inbox"), Scan::page(None, 1)).await;
+        quiet = if inbox.is_ok_and(|letters| letters.is_empty()) { quiet + 1 } else { 0 };
+    }
+    let rows = records.store().scan(Table("conversations"), Scan::prefix("")).await?;
+    let all: Vec<Summary> = rows.iter().map(|(_, row)| serde_json::from_str(row)).collect::<serde_json::Result<_>>()?;
+    let count = |state| all.iter().filter(|summary| summary.turns == 1 && summary.state == state).count();
+    Ok((count(ConversationState::Idle), count(ConversationState::AwaitingApproval)))
 }
 
 fn tell(event: &Event) {
     match &event.kind {
         EventKind::TurnEnded { stop_reason: StopReason::FinalAnswer, .. } => println!("ended"),
         EventKind::TurnEnded { stop_reason, .. } => println!("a turn ended as {stop_reason:?}"),
-        EventKind::ApprovalRequested { .. } => println!("unknown"),
+        EventKind::ApprovalRequested { .. } => {}
         _ => return,
     }
     PLACES.add_permits(1);

@@ -176,7 +176,8 @@ async fn a_backup_taken_during_commits_is_a_whole_store() {
         assert_eq!(sequences(&restored, "a").await.len(), 200);
         let count = note(&restored, id).await.map_or(0, |count| count.parse().unwrap());
         assert_eq!(sequences(&restored, id).await.len(), count);
-        restored.commit(batch(|b| b.forget("a", 1..=200))).await.unwrap();
+        let emptied = batch(|b| ["a", "owner's", "reader's"].into_iter().fold(b, |b, id| b.forget(id, 1..=300)));
+        restored.commit(emptied).await.unwrap();
         restored.close();
         assert!(files(&copy)["conatus.db"].len() < 80_000);
     }
