@@ -245,7 +245,7 @@ impl Builder {
     /// The provider, once the options are known to make sense.
     fn preset(&self) -> Result<&'static Preset, ModelError> {
         if self.script()?.is_some() {
-            return Err(ModelError::new("a scripted model has no API: build it with `open`"));
+            return Err(ModelError::new("a scripted model is no provider: open it with `conatus::models::open`"));
         }
         if let Some(field) = OWN_FIELDS.iter().find(|field| self.fields.contains_key(**field)) {
             return Err(ModelError::new(format!("`{field}` cannot be an extra field, since each request sets it")));

@@ -9,7 +9,7 @@ struct Greeter;
 impl Agent for Greeter {
     async fn perceive(&mut self, _: &Percept, cx: &mut Context) -> Result {
         // A failed attempt's changes to knowledge are undone, so the retry gets the same number.
-        let greeting = cx.knowledge().get_or_default::<u64>("greetings") + 1;
+        let greeting = cx.knowledge().get_or_default::<u64>("greetings")? + 1;
         cx.knowledge().set("greetings", greeting);
         cx.trace(format!("hello number {greeting}"));
         cx.sleep(Duration::from_millis(100)).await?;

@@ -45,7 +45,7 @@ impl MapeK for Thermostat {
 
     async fn execute(&mut self, device: &'static str, cx: &mut Context) -> Result {
         work(cx).await?;
-        let running = cx.knowledge().get::<String>("running");
+        let running = cx.knowledge().get::<String>("running")?;
         let verb = if running.as_deref() == Some(device) { "keep" } else { "switch to" };
         cx.trace(format!("execute: {verb} the {device}"));
         cx.knowledge().set("running", device);

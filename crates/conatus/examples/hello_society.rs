@@ -12,7 +12,7 @@ impl Agent for Coordinator {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         if percept.kind() == Kind::Tick {
             let workers = cx.directory().with_role("worker").await?;
-            let posted = cx.knowledge().get_or_default::<usize>("posted");
+            let posted = cx.knowledge().get_or_default::<usize>("posted")?;
             for number in posted + 1..=posted + workers.len() {
                 cx.blackboard().post(&format!("tasks/{number}"), number).await?;
             }

@@ -6,8 +6,8 @@ use serde_json::json;
 use super::chat::View;
 use crate::args::{Approvals, ApprovalsAction};
 use crate::data::{Access, Data, pending_approvals};
-use crate::failure::Result;
-use crate::project::Project;
+use crate::failure::{Failure, Result};
+use crate::project::{self, Project};
 use crate::session::{Session, Watch};
 use crate::signals::Signals;
 use crate::story;
@@ -32,6 +32,12 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
 
     let is_turn = approval.conversation.is_some() && approval.decision.is_none();
     if is_turn && (decide.model.is_some() || data.host()?.is_none()) {
+        project::locate(&place.project).map_err(|_| {
+            Failure::usage(
+                "the turn goes on after a decision, and needs its conatus.toml: name it with --project. For a host that is \
+                 written in Rust, decide on its dashboard or through its API",
+            )
+        })?;
         let project = Project::load(&place.project, decide.model)?;
         let agent = project.choose_agent(Some(approval.waiting.agent()))?;
         let session = Session::new(project, data);
@@ -71,7 +77,7 @@ async fn list(data: &Data, as_json: bool) -> Result {
     approvals.iter().try_for_each(|approval| print(story::request(approval) + "\n"))?;
     note(match approvals.is_empty() {
         true => format!("Nothing waits for approval in {}.", data.folder().display()),
-        false => "Decide with `conatus approvals approve ID` or `conatus approvals deny ID`.".into(),
+        false => "Decide with `conatus approvals approve ID` or `deny ID`, and the same --project or --data.".into(),
     });
     Ok(())
 }

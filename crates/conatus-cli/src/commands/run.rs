@@ -85,6 +85,9 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
         let _posted = data.post(url, &token)?;
         let place = if cluster.restate.is_some() { "Restate".into() } else { data.folder().display().to_string() };
         tracing::info!("Running {}, with the data in {place}.", project.agent_names().join(", "));
+        if host.records().pending_approvals(None, 1).await.is_ok_and(|page| !page.items.is_empty()) {
+            tracing::info!("Calls wait for approval.");
+        }
         terminal::print(format!("Dashboard: {sign_in_url}")).ok();
         tokio::select! {
             _ = signals.next() => Ok(()),

@@ -57,7 +57,12 @@ impl Data {
     }
 
     pub(crate) fn at(place: &Place) -> Result<Self> {
-        Self::of(&place.project, place.data.as_deref())
+        Self::of(&place.project, place.data.as_deref()).map_err(|_| {
+            let looked = place.project.display();
+            Failure::usage(format!(
+                "there is no conatus.toml at {looked}: name a project with --project, or its data with --data"
+            ))
+        })
     }
 
     pub(crate) fn folder(&self) -> &Path {

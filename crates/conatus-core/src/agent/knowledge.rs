@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::percept::Shared;
 use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, Scan, StoreError, Table, decode};
-use crate::{Address, Records};
+use crate::{Address, Records, ValueError};
 
 /// Under each instance's prefix, the row `v` holds the version and `k<key>` a value.
 const KNOWLEDGE: Table = Table("knowledge");
@@ -20,8 +20,10 @@ const KNOWLEDGE: Table = Table("knowledge");
 /// ```
 /// let mut knowledge = conatus_core::Knowledge::new();
 /// knowledge.set("seen", 3);
-/// assert_eq!(knowledge.get::<u32>("seen"), Some(3));
-/// assert_eq!(knowledge.get::<String>("seen"), None);
+/// assert_eq!(knowledge.get::<u32>("seen")?, Some(3));
+/// assert_eq!(knowledge.get::<u32>("heard")?, None);
+/// assert!(knowledge.get::<String>("seen").is_err());
+/// # Ok::<_, conatus_core::ValueError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Knowledge(Option<Box<Facts>>);
@@ -41,14 +43,14 @@ impl Knowledge {
         Self::default()
     }
 
-    /// The value under `key`. One that is not a `T` reads as absent.
-    pub fn get<T: DeserializeOwned + Clone + 'static>(&self, key: &str) -> Option<T> {
-        self.0.as_ref()?.values.get(key)?.read().ok()
+    /// The value under `key`. One that is not a `T` is an error: taken for absent, it would be overwritten.
+    pub fn get<T: DeserializeOwned + Clone + 'static>(&self, key: &str) -> Result<Option<T>, ValueError> {
+        self.0.as_ref().and_then(|facts| facts.values.get(key)).map(Shared::read).transpose()
     }
 
-    /// The value under `key`, or the type's default.
-    pub fn get_or_default<T: DeserializeOwned + Clone + Default + 'static>(&self, key: &str) -> T {
-        self.get(key).unwrap_or_default()
+    /// The value under `key`, or if there is none the type's default.
+    pub fn get_or_default<T: DeserializeOwned + Clone + Default + 'static>(&self, key: &str) -> Result<T, ValueError> {
+        self.get(key).map(Option::unwrap_or_default)
     }
 
     /// Inserts or replaces a value.

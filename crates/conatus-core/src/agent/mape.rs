@@ -16,7 +16,7 @@ use crate::{Agent, Context, Kind, Percept, Result};
 ///     type Plan = &'static str;
 ///
 ///     async fn monitor(&mut self, cx: &mut Context) -> Result<f64> {
-///         Ok(cx.knowledge().get_or_default("degrees"))
+///         Ok(cx.knowledge().get_or_default("degrees")?)
 ///     }
 ///
 ///     async fn analyze(&mut self, degrees: f64, _: &mut Context) -> Result<bool> {

@@ -97,7 +97,7 @@ async fn a_file_builds_its_replies_from_the_message_and_the_results() {
         (Err("{{message}}"), "It failed: {{message}}"),
         (
             Ok("done"),
-            "scripted:ops.json: reply 2 of the script `restart (?<service>\\w+)`: there is nothing at `{{result.state}}` in this turn",
+            "scripted:ops.json: reply 2 of the script `restart (?<service>\\w+)`: there is nothing at `{{result.state}}` in this turn: `result` has status",
         ),
     ] {
         assert_eq!(

@@ -32,9 +32,10 @@ impl Facts {
     }
 
     fn get(&self, path: &str) -> Option<&Value> {
-        if path == "message" {
-            return Some(&self.text);
-        }
+        if path == "message" { Some(&self.text) } else { self.find(path) }
+    }
+
+    fn find(&self, path: &str) -> Option<&Value> {
         path.split('.').try_fold(&self.by_root, |value, key| match value {
             Value::Array(items) => items.get(key.parse::<usize>().ok()?),
             value => value.get(key),
@@ -42,7 +43,15 @@ impl Facts {
     }
 
     fn require(&self, path: &str) -> Result<&Value, String> {
-        self.get(path).ok_or_else(|| format!("there is nothing at `{{{{{path}}}}}` in this turn"))
+        self.get(path).ok_or_else(|| {
+            let mut parents = path.rmatch_indices('.').map(|(end, _)| &path[..end]);
+            let nearest = parents.find_map(|parent| Some((parent, self.find(parent)?.as_object()?)));
+            let hint = nearest.map(|(parent, fields)| {
+                let names: Vec<_> = fields.keys().take(20).map(String::as_str).collect();
+                format!(": `{parent}` has {}", names.join(", "))
+            });
+            format!("there is nothing at `{{{{{path}}}}}` in this turn{}", hint.unwrap_or_default())
+        })
     }
 }
 

@@ -47,7 +47,7 @@ impl Agent for Clerk {
                     std::future::pending().await
                 }
                 "count" => {
-                    let count = cx.knowledge().get_or_default::<u32>("count") + 1;
+                    let count = cx.knowledge().get_or_default::<u32>("count")? + 1;
                     cx.knowledge().set("count", count);
                 }
                 "forward" => cx.send("clerk", Percept::signal("count").with_key("other"))?,
@@ -66,7 +66,7 @@ impl Agent for Clerk {
                 other => world.add(other),
             }
         }
-        let count = cx.knowledge().get_or_default::<u32>("count");
+        let count = cx.knowledge().get_or_default::<u32>("count")?;
         cx.reply(count);
         Ok(())
     }

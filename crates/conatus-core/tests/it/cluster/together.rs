@@ -61,7 +61,7 @@ impl Agent for Clerk {
                 ["fail"] if self.0.count("mended") == 0 => return Err(Error::msg("it broke")),
                 ["fail"] => {}
                 ["count"] => {
-                    let count = cx.knowledge().get_or_default::<u32>("count") + 1;
+                    let count = cx.knowledge().get_or_default::<u32>("count")? + 1;
                     cx.knowledge().set("count", count);
                 }
                 ["step"] => cx.step("step", (), async { say("step".into()) }.map(Ok)).await?,
@@ -84,7 +84,7 @@ impl Agent for Clerk {
                 _ => say(word.into()),
             }
         }
-        let count = cx.knowledge().get_or_default::<u32>("count");
+        let count = cx.knowledge().get_or_default::<u32>("count")?;
         cx.reply(count);
         Ok(())
     }

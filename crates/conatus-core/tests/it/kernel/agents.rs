@@ -17,9 +17,14 @@ fn knowledge_counts_its_changes() {
     knowledge.set("a", 1_u8);
     knowledge.set("A", "text");
     assert_eq!(
-        (knowledge.get::<u64>("a"), knowledge.get::<u64>("A"), knowledge.get_or_default::<u64>("b")),
-        (Some(1), None, 0)
+        (
+            knowledge.get::<u64>("a").unwrap(),
+            knowledge.get::<u64>("A").is_err(),
+            knowledge.get_or_default::<u64>("b").unwrap()
+        ),
+        (Some(1), true, 0)
     );
+    assert!(knowledge.get_or_default::<u64>("A").is_err());
     assert!(knowledge.remove("a"));
     knowledge.clear();
     assert_eq!((knowledge.version(), knowledge.keys().count()), (4, 0));
@@ -43,7 +48,7 @@ struct Tally(u32);
 impl Agent for Tally {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         self.0 += 1;
-        let known = cx.knowledge().get_or_default::<u32>("count") + 1;
+        let known = cx.knowledge().get_or_default::<u32>("count")? + 1;
         if percept.topic() != "peek" {
             cx.knowledge().set("count", known);
         }
@@ -99,7 +104,7 @@ impl MapeK for Thermostat {
     type Plan = &'static str;
 
     async fn monitor(&mut self, cx: &mut Context) -> Result<u32> {
-        let reading = cx.knowledge().get_or_default::<u32>("observe:reading") + 1;
+        let reading = cx.knowledge().get_or_default::<u32>("observe:reading")? + 1;
         cx.knowledge().set("observe:reading", reading);
         self.0.add(format!("monitor({reading})"));
         Ok(reading)
@@ -252,7 +257,11 @@ async fn a_capability_attaches_to_every_attempt_and_its_failure_is_contained() {
             "b",
             log.acting(handler!(|_, cx, log| {
                 assert!(cx.capability::<Absent>().is_none());
-                log.add(format!("{:?} {:?}", cx.items().get::<u32>("visit"), cx.capability::<Visits>().unwrap().0));
+                log.add(format!(
+                    "{:?} {:?}",
+                    cx.items().get::<u32>("visit").unwrap(),
+                    cx.capability::<Visits>().unwrap().0
+                ));
             })),
         );
     })
