@@ -17,7 +17,7 @@ use restate_sdk::service::IntoServiceDefinition;
 
 use crate::client::Client;
 use crate::tree::{Tree, refusal};
-use crate::wire::{Call, Change, Commit, Condition, Knock, MAILBOX, Operation, Outcome, Read, SERVE, Span};
+use crate::wire::{Call, Change, Commit, Condition, Knock, MAILBOX, Operation, Outcome, Read, SERVE, Span, digest};
 
 /// An answer takes no further row once it has this many bytes.
 const ANSWER_BYTES: usize = 4 << 20;
@@ -150,7 +150,7 @@ async fn commit(tree: &mut Tree<'_>, commit: Commit, calls: &mut Vec<Call>) -> R
     for condition in commit.conditions {
         let mut cells = tree.scan(&condition.span(), true, 1, &mut { usize::MAX }).await?;
         let holds = match condition {
-            Condition::Value(_, wanted) => tree.values(cells).await?.pop().map(|(_, value)| value) == wanted,
+            Condition::Value(_, wanted) => tree.values(cells).await?.pop().map(|(_, value)| digest(value)) == wanted,
             Condition::Last(_, wanted) => cells.pop().map(|(key, _)| key) == wanted,
         };
         if !holds {

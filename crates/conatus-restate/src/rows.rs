@@ -9,7 +9,7 @@ use conatus_core::store::{Batch, Scan, Store, StoreError, Summons, Table, Write,
 
 use crate::Restate;
 use crate::client::Client;
-use crate::wire::{Call, Change, Commit, Condition, Operation, Outcome, Read, Span};
+use crate::wire::{Call, Change, Commit, Condition, Operation, Outcome, Read, Span, digest};
 
 fn row_key(Table(table): Table, key: &str) -> String {
     format!("{table}/{key}")
@@ -62,7 +62,7 @@ fn translate(batch: Batch, summonses: Vec<Summons>) -> Result<Commit, StoreError
             Write::Delete { table, key } => Change::Remove(Span::key(&row_key(table, &key))),
             Write::DeletePrefix { table, prefix } => Change::Remove(Span::prefix(&row_key(table, &prefix))),
             Write::Expect { table, key, value } => {
-                commit.conditions.push(Condition::Value(row_key(table, &key), value));
+                commit.conditions.push(Condition::Value(row_key(table, &key), value.map(digest)));
                 continue;
             }
         };

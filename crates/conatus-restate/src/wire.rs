@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use conatus_core::Timestamp;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// The path of the records' handler at the ingress.
 pub(crate) const EXCHANGE: [&str; 3] = ["ConatusRecords", "all", "exchange"];
@@ -34,10 +35,14 @@ pub(crate) struct Commit {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Condition {
-    /// The value under a key.
-    Value(String, Option<String>),
+    /// The [`digest`] of the value under a key. The value itself could double the size of a write that moves it.
+    Value(String, Option<[u8; 32]>),
     /// The highest key that has a prefix.
     Last(String, Option<String>),
+}
+
+pub(crate) fn digest(value: String) -> [u8; 32] {
+    Sha256::digest(value).into()
 }
 
 #[derive(Serialize, Deserialize)]

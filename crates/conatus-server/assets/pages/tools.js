@@ -91,7 +91,11 @@ export function tools() {
             search("Filter tools", (text) => (filter = text.toLowerCase())),
           ],
           found.length
-            ? table("Tools", ["Tool", "Effect", "Approval", "Assistants", local("#Calls"), local("#Errors")], found.map(row))
+            ? table(
+                "Tools",
+                ["Tool", "Effect", "Approval", "Assistants", local("#Calls"), local("#Errors")],
+                found.map(row),
+              )
             : none,
         ),
       ];
