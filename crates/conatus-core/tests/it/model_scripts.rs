@@ -97,7 +97,7 @@ async fn a_file_builds_its_replies_from_the_message_and_the_results() {
         (Err("{{message}}"), "It failed: {{message}}"),
         (
             Ok("done"),
-            "scripted:ops.json: reply 2 of the script `restart (?<service>\\w+)`: there is nothing at `{{result.state}}` in this turn: `result` has status",
+            "scripted:ops.json: reply 2 of the script `restart (?<service>\\w+)`: there is nothing at `{{result.state}}` in this turn",
         ),
     ] {
         assert_eq!(
@@ -105,6 +105,8 @@ async fn a_file_builds_its_replies_from_the_message_and_the_results() {
             (json!([{"service": "cart"}]), expected.into())
         );
     }
+    let (_, misspelt) = turn(&mut chat, "restart cart", &[Ok(r#"{"status": "up", "since": 3}"#)]).await;
+    assert!(misspelt.ends_with("in this turn: `result` has status, since"), "{misspelt}");
 }
 
 #[tokio::test]
