@@ -76,7 +76,8 @@ impl Restate {
         )
     }
 
-    async fn await_registration(&self, address: SocketAddr) {
+    async fn await_registration(&self) {
+        let address = self.address;
         for attempt in 0_u32.. {
             let Err(error) = self.commit(Batch::default()).await else { return };
             if attempt % 100 == 5 {
@@ -109,7 +110,7 @@ impl Cluster for Restate {
             let listener = listener
                 .map_err(|cause| Error::msg(format_args!("a worker cannot listen on {}: {cause}", self.address)))?;
             *self.listener.lock() = Some(listener);
-            self.await_registration(self.address).await;
+            self.await_registration().await;
             Ok(())
         })
     }

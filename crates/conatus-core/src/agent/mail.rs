@@ -100,7 +100,7 @@ impl Outgoing {
     pub(super) fn write(&mut self, kernel: &Kernel, batch: &mut Batch) -> Result<(), StoreError> {
         let (to, percept) = (&self.place.instance, self.percept.clone());
         self.written = Some(match self.delay {
-            None => kernel.write_letter(kernel.letter(to, percept, DIRECT, None), batch)?.map(Box::new),
+            None => kernel.write_letter(kernel.letter(&to.address, percept, DIRECT, None), batch)?.map(Box::new),
             Some(delay) => {
                 // It must fit the inbox when it falls due.
                 encode_bounded(&[&percept])?;

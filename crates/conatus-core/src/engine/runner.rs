@@ -81,8 +81,9 @@ impl Runner for Timer {
     async fn run(&mut self, feed: &Feed) -> Result {
         let mut firings = tokio::time::interval_at(Instant::now() + self.period, self.period);
         firings.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let name = self.name();
         while feed.until_stopping(firings.tick()).await.is_some() {
-            if feed.is_first_within(self.period, &self.name()).await? {
+            if feed.is_first_within(self.period, &name).await? {
                 feed.send(self.percept.clone()).await;
             }
         }

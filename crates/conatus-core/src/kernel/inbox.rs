@@ -14,7 +14,7 @@ use crate::agent::{Memo, Raised};
 use crate::percept::Shared;
 use crate::record::inbox::{INBOX, Letter, RUNS, Run, SEEN, encode_bounded, inbox_key};
 use crate::store::{Batch, StoreError, encode};
-use crate::{Context, DeadLetter, Percept};
+use crate::{Address, Context, DeadLetter, Percept};
 
 /// How long a delivered id is remembered, unless the sender says otherwise.
 pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
@@ -150,7 +150,7 @@ impl Kernel {
         for Recipient { instance, percept, engine, mut reply } in recipients {
             percept.check().map_err(Refused::Invalid)?;
             let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
-            let mut letter = self.letter(&place.instance, percept, engine, None);
+            let mut letter = self.letter(&place.instance.address, percept, engine, None);
             if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
                 letter.asked = true;
                 questions.push((letter.id.clone(), reply));
@@ -182,14 +182,14 @@ impl Kernel {
     /// `resumes` is the id of an earlier item, whose steps the letter takes over.
     pub(crate) fn letter(
         &self,
-        to: &Instance,
+        to: &Address,
         percept: Percept,
         engine: EngineIndex,
         resumes: Option<String>,
     ) -> Letter {
         let engine = self.engine_names.get(usize::from(engine)).cloned();
         let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
-        Letter { id, to: to.address.clone(), engine, percept, asked: false, resumed }
+        Letter { id, to: to.clone(), engine, percept, asked: false, resumed }
     }
 
     /// Adds a letter's row to `batch`. On one machine, this returns the item to queue once that is committed.
@@ -264,8 +264,8 @@ impl Kernel {
         let parked = async {
             let mut batch = Batch::default();
             if let Some(memo) = item.memo().filter(|_| !was_stored) {
-                let written =
-                    self.write_letter(self.letter(instance, percept, engine, Some(memo.id.clone())), &mut batch)?;
+                let written = self
+                    .write_letter(self.letter(&instance.address, percept, engine, Some(memo.id.clone())), &mut batch)?;
                 memo.stored = written.and_then(|mut written| written.memo()?.stored.take());
             }
             Self::write_rest(item, &mut batch)?;

@@ -8,10 +8,9 @@ use jiff::Timestamp;
 
 use super::inbox::Post;
 use super::outcome::STALL;
-use super::{Instance, Kernel, Refused};
+use super::{DIRECT, Instance, Kernel, Refused};
 use crate::Address;
 use crate::policy::Pressure;
-use crate::record::inbox::Letter;
 use crate::record::{TIMERS, Timer};
 use crate::store::{Scan, StoreError};
 
@@ -87,8 +86,7 @@ impl Kernel {
         };
         // An assistant knows an item by its id, and would take the same one for a repeat.
         let resumes = timer.retries.filter(|_| conversational.is_none());
-        let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
-        let letter = Letter { id, to: timer.to, engine: None, percept, asked: false, resumed };
+        let letter = self.letter(&timer.to, percept, DIRECT, resumes);
         let reason = match self.reserve_anyway(&letter.to) {
             Ok(place) => match post.add(place, |batch| self.write_letter(letter.clone(), batch)) {
                 Err(StoreError::Invalid(_)) => Refused::Invalid("it is too large for the inbox"),

@@ -54,7 +54,7 @@ impl Kernel {
         reply: ReplyTo,
     ) -> Result<Asking, AskError> {
         percept.check().map_err(Refused::Invalid)?;
-        let letter = Letter { asked: true, ..self.letter(to, percept, DIRECT, None) };
+        let letter = Letter { asked: true, ..self.letter(&to.address, percept, DIRECT, None) };
         loop {
             let mut batch = Batch::default();
             self.rule_out_cycle(asker, &to.address, &mut batch).await?;

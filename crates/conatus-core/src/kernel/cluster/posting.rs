@@ -48,7 +48,7 @@ impl Kernel {
         Item { percept, engine, extra, .. }: Item,
     ) -> Result<impl Future<Output = Result<Receipt, SendError>> + use<>, SendError> {
         let (reply, mut batch) = (extra.and_then(|extra| extra.reply), Batch::default());
-        let letter = Letter { asked: reply.is_some(), ..self.letter(to, percept, engine, None) };
+        let letter = Letter { asked: reply.is_some(), ..self.letter(&to.address, percept, engine, None) };
         let place = match self.prepare_post(to, &letter, &mut batch) {
             Ok(place) => place,
             Err(reason) => return Err(SendError { reason, percept: letter.percept }),
