@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use conatus_core::store::{Folder, OpenError};
+use conatus_core::store::{Folder, HeldFile, OpenError};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
@@ -42,6 +42,11 @@ pub(crate) fn open_to_write(folder: &Folder) -> Result<Connection, OpenError> {
     connection.execute_batch(settings).map_err(|cause| refusal(&path, &cause))?;
     Migrations::from_slice(STEPS).to_latest(&mut connection).map_err(|cause| OpenError::failed(&path, cause))?;
     Ok(connection)
+}
+
+/// The files that the owner's connection writes to. Both exist for as long as it is open.
+pub(crate) fn held(folder: &Folder) -> Result<Vec<HeldFile>, OpenError> {
+    [NAME, LOG].iter().map(|name| HeldFile::at(folder.path().join(name))).collect()
 }
 
 /// The file in `folder`, if this release can read it.

@@ -65,7 +65,10 @@ impl SqliteStore {
         let folder = Folder::own(folder.as_ref())?;
         let path = folder.path().join(file::NAME);
         let connection = file::open_to_write(&folder)?;
-        let writer = Workers::start("conatus-write", &path, vec![connection], write::serve)?;
+        let files = file::held(&folder)?;
+        let serve =
+            move |connection: &Connection, queue: &Queue<write::Commit>| write::serve(connection, &files, queue);
+        let writer = Workers::start("conatus-write", &path, vec![connection], serve)?;
         Self::with_readers(&path, Some((writer, folder)))
     }
 
@@ -186,7 +189,16 @@ fn failed(cause: rusqlite::Error) -> StoreError {
     if file::is_damage(&cause) {
         return StoreError::Failed(format!("`{}` is damaged ({cause}): restore it from a backup", file::NAME));
     }
-    StoreError::Failed(cause.to_string())
+    StoreError::Failed(match cause.sqlite_error().map(|error| error.extended_code) {
+        Some(rusqlite::ffi::SQLITE_FULL) => format!("the disk that holds `{}` is full", file::NAME),
+        Some(rusqlite::ffi::SQLITE_IOERR_WRITE | rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => {
+            format!(
+                "`{}` cannot be written: the disk is full or failing, or a quota or size limit is reached",
+                file::NAME
+            )
+        }
+        _ => cause.to_string(),
+    })
 }
 
 /// SQLite's integers are signed. No count or sequence that is stored comes near their limit.

@@ -21,13 +21,14 @@ impl<T: Send + 'static> Workers<T> {
         name: &str,
         path: &Path,
         connections: Vec<Connection>,
-        serve: fn(&Connection, &Queue<T>),
+        serve: impl Fn(&Connection, &Queue<T>) + Clone + Send + 'static,
     ) -> Result<Self, OpenError> {
         let (jobs, queue) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
         let mut workers = Self { jobs: Some(jobs), threads: Vec::new() };
         for connection in connections {
             let queue = queue.clone();
+            let serve = serve.clone();
             let thread = thread::Builder::new().name(name.into()).spawn(move || {
                 serve(&connection, &queue);
                 // One at a time: of two that close together, neither may find that it is the last.

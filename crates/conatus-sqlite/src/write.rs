@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
-use conatus_core::store::{Batch, Scan, StoreError, Write, encode};
+use conatus_core::store::{Batch, HeldFile, Scan, StoreError, Write, encode};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::sync::oneshot;
 
@@ -37,9 +37,16 @@ impl Commit {
     }
 }
 
-pub(crate) fn serve(connection: &Connection, queue: &Queue<Commit>) {
+pub(crate) fn serve(connection: &Connection, files: &[HeldFile], queue: &Queue<Commit>) {
     let queue = queue.lock();
     while let Some(first) = soon(&queue).or_else(|| queue.recv().ok()) {
+        if let Err(error) = files.iter().try_for_each(HeldFile::check) {
+            // If only the log is gone, this saves the commits that it holds. SQLite writes to the files that it has
+            // open, and so never to one that has taken their place.
+            connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+            first.reply.send(Err(error)).ok();
+            continue;
+        }
         if first.batch.writes.is_empty() {
             first.reply.send(Ok(())).ok();
             continue;

@@ -4,6 +4,8 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::StoreError;
+
 /// A store was not opened. What its folder held is as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -125,6 +127,52 @@ impl Drop for Folder {
     fn drop(&mut self) {
         // Closing would not do: a child process shares the lock between its fork and its exec.
         self.lock.unlock().ok();
+    }
+}
+
+/// A file that a store keeps open, for those who write a store.
+///
+/// The system lets a process go on writing to a file that has been deleted, and all of that is lost when the process
+/// ends. So a store checks before each flush that the file still has its name.
+#[derive(Clone, Debug)]
+pub struct HeldFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl HeldFile {
+    /// Notes which file is at `path` now. It must stay open, or another file could be given its number.
+    pub fn at(path: PathBuf) -> Result<Self, OpenError> {
+        let identity = identity(&path).map_err(|cause| OpenError::failed(&path, cause))?;
+        Ok(Self { path, identity })
+    }
+
+    /// Fails if the file or its folder has been deleted, moved or replaced. It costs one `stat`.
+    pub fn check(&self) -> Result<(), StoreError> {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        let what = match identity(&self.path) {
+            Ok(identity) if identity == self.identity => return Ok(()),
+            Ok(_) => format!("`{}` was replaced", self.path.display()),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                return Err(StoreError::Failed(format!("`{}` cannot be reached: {cause}", self.path.display())));
+            }
+            Err(_) if folder.exists() => format!("`{}` was deleted or moved", self.path.display()),
+            Err(_) => format!("the data folder `{}` was deleted or moved", folder.display()),
+        };
+        Err(StoreError::Failed(format!("{what} while in use, so nothing more can be stored: put it back, or restart")))
+    }
+}
+
+/// The file's device and number. Windows does not let an open file be replaced, so there it is enough that it exists.
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(path).map(|file| (file.dev(), file.ino()))
+    }
+    #[cfg(not(unix))]
+    {
+        fs::metadata(path).map(|_| (0, 0))
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use batch::Call;
 pub use batch::{Batch, Write};
 pub use cluster::{Cluster, Summons, Worker};
-pub use folder::{Folder, OpenError};
+pub use folder::{Folder, HeldFile, OpenError};
 pub use jsonl::JsonlStore;
 pub use memory::MemoryStore;
 use serde::Serialize;

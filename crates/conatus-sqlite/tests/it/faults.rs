@@ -81,7 +81,7 @@ async fn a_full_disk_fails_the_batch_and_the_store_goes_on_when_there_is_room(op
     while failures < 5 {
         match store.commit(step(stored + 1, &text)).await {
             Ok(()) => stored += 1,
-            Err(StoreError::Failed(_)) => failures += 1,
+            Err(StoreError::Failed(why)) if why.contains("disk is full") || why.contains("too large") => failures += 1,
             Err(other) => panic!("{other}"),
         }
         assert_eq!(whole_steps(&store).await, stored);

@@ -10,6 +10,8 @@ mod file;
 mod model;
 #[cfg(unix)]
 mod ownership;
+#[cfg(unix)]
+mod vanishing;
 
 use std::path::Path;
 use std::sync::Arc;

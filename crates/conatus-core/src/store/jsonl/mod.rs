@@ -16,7 +16,7 @@ use std::thread::{self, JoinHandle};
 use plan::Plan;
 use tokio::sync::oneshot;
 
-use super::{Batch, Folder, OpenError, Scan, Store, StoreError, Table};
+use super::{Batch, Folder, HeldFile, OpenError, Scan, Store, StoreError, Table};
 use crate::BoxFuture;
 use crate::event::Event;
 
@@ -48,6 +48,8 @@ struct Worker(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
 struct Files {
     folder: Folder,
     undo_file: File,
+    /// While the undo file has its name, the folder at the path is still this store's.
+    held: HeldFile,
     /// What undoes a batch that is in progress or has failed. Nothing else is done until that is carried out.
     undo: Option<Plan>,
 }
@@ -71,7 +73,10 @@ impl JsonlStore {
     ) -> BoxFuture<'static, Result<T, StoreError>> {
         let (reply, answer) = oneshot::channel();
         if let Some((jobs, _)) = &self.0.0 {
-            let job = move |files: &mut Files| drop(reply.send(files.roll_back().and_then(|()| job(files))));
+            let job = move |files: &mut Files| {
+                let result = files.held.check().and_then(|()| files.roll_back()).and_then(|()| job(files));
+                let _ = reply.send(result);
+            };
             jobs.send(Box::new(job)).ok();
         }
         Box::pin(async { answer.await.unwrap_or_else(|_| Err(StoreError::Failed("its thread has ended".into()))) })
@@ -125,7 +130,8 @@ impl Files {
             Err(cause) if cause.is_io() => return Err(cause.into()),
             plan => plan.ok(),
         };
-        let mut files = Self { folder, undo_file, undo };
+        let held = HeldFile::at(folder.path().join(UNDO)).map_err(io::Error::other)?;
+        let mut files = Self { folder, undo_file, held, undo };
         files.roll_back().map_err(io::Error::other)?;
         Ok(files)
     }
