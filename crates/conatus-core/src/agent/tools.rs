@@ -59,7 +59,7 @@ impl Context {
                     causation_id: Some(item),
                     ..CallOptions::default()
                 };
-                (call.run(options).await.result, safe)
+                (self.records().counted(call).run(options).await.result, safe)
             }
         };
         let state = match &result {

@@ -197,7 +197,7 @@ impl<'a> Driver<'a> {
             conversation_id: Some(conversation.to_string()),
             ..CallOptions::default()
         };
-        (call_id, name, prepared.run(options))
+        (call_id, name, self.handle.records.counted(prepared).run(options))
     }
 
     fn raise(&mut self, Request { call_id, prepared, rule, outcome_unknown }: Request) -> Result<(), StoreError> {

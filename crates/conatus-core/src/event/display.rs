@@ -18,7 +18,8 @@ impl Event {
     pub fn redacted(&self) -> Self {
         let mut event = self.clone();
         match &mut event.kind {
-            EventKind::MessageAdded { message } => redact_message(message, &[]),
+            EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => redact_message(message, &[]),
+            EventKind::TurnEnded { error: Some(error), .. } => redact_json(error),
             EventKind::TurnStarted { input, .. } | EventKind::MessageQueued(input) => {
                 redact_payload(&mut input.message)
             }
@@ -65,11 +66,12 @@ fn redact_payload(message: &mut Message) {
     *message = Message::new(message.role(), parts);
 }
 
+/// The text need not be one whole value of JSON, and often is not: it may have been cut, or be an error's message.
 fn redact_json(text: &mut String) {
-    if let Ok(mut json) = serde_json::from_str::<Value>(text)
-        && !redact(&mut json, &[]).is_empty()
-    {
-        *text = json.to_string();
+    let mut quoted = Value::String(std::mem::take(text));
+    redact(&mut quoted, &[]);
+    if let Value::String(redacted) = quoted {
+        *text = redacted;
     }
 }
 

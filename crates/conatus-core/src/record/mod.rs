@@ -15,6 +15,7 @@ mod journal;
 mod retention;
 mod shared;
 mod timer;
+mod tool_counts;
 mod usage;
 
 use std::sync::Arc;

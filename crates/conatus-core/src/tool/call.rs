@@ -14,10 +14,14 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span, field};
 
 use super::catalog::Bound;
-use super::guards::time_left;
+use super::definition::{Body, Handler};
+use super::guards::{time_left, within};
 use super::limits::after;
+use super::program::Started;
+use super::room::Place;
 use super::{
-    ApprovalRule, CircuitState, Effect, Origin, Policies, Tool, ToolError, ToolEvent, ToolEventKind, middleware, redact,
+    ApprovalRule, CircuitState, CountStore, Effect, Origin, Policies, Tool, ToolError, ToolEvent, ToolEventKind,
+    middleware, redact,
 };
 
 tokio::task_local! {
@@ -100,11 +104,19 @@ pub struct Outcome {
 ///
 /// It is the caller's duty to obtain the [`approval`](Self::approval), if one is needed, before it calls
 /// [`run`](Self::run).
-#[derive(Clone)]
 #[must_use]
 pub struct Prepared {
     pub(super) bound: Arc<Bound>,
     pub(super) arguments: Value,
+    pub(super) place: Option<Place>,
+    pub(super) counts: Option<Arc<dyn CountStore>>,
+}
+
+/// A clone is another call, so it waits for room of its own.
+impl Clone for Prepared {
+    fn clone(&self) -> Self {
+        Self { bound: self.bound.clone(), arguments: self.arguments.clone(), place: None, counts: self.counts.clone() }
+    }
 }
 
 impl Prepared {
@@ -177,8 +189,17 @@ pub(super) struct Run {
     pub(super) started: Instant,
     pub(super) may_repeat: bool,
     pub(super) progress: Mutex<Progress>,
+    /// The place that was taken ahead, until the first attempt uses it.
+    pub(super) place: Mutex<Option<Place>>,
+    pub(super) counts: Option<Arc<dyn CountStore>>,
     correlation_id: Arc<str>,
     span: Span,
+}
+
+/// An attempt that has nothing left to wait for.
+pub(super) enum Launched<'a> {
+    Function(&'a Handler),
+    Program(Box<Started>),
 }
 
 #[derive(Clone, Copy)]
@@ -199,7 +220,7 @@ pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
 }
 
 impl Run {
-    fn begin(Prepared { bound, arguments }: Prepared, options: CallOptions) -> (Arc<Self>, Invocation) {
+    fn begin(Prepared { bound, arguments, place, counts }: Prepared, options: CallOptions) -> (Arc<Self>, Invocation) {
         let tool = &bound.entry.tool;
         let call = Invocation {
             tool: tool.0.name.clone(),
@@ -236,6 +257,8 @@ impl Run {
             },
             progress: Mutex::new(Progress { attempts: 1, cached: false, executing: None, in_middleware: None }),
             correlation_id: call.correlation_id.clone(),
+            place: Mutex::new(place),
+            counts,
             span,
             bound,
         };
@@ -246,7 +269,7 @@ impl Run {
         (Arc::new(run), call)
     }
 
-    fn tool(&self) -> &Tool {
+    pub(super) fn tool(&self) -> &Tool {
         &self.bound.entry.tool
     }
 
@@ -259,16 +282,49 @@ impl Run {
     /// Everything inside the middleware. Boxing the policies keeps the future of a plain call small.
     pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
         let guards = &self.bound.guards;
-        if guards.is_plain() { self.execute(call).await } else { Box::pin(guards.enforce(self, call)).await }
+        match &self.tool().0.body {
+            Body::Function(handler) if guards.is_plain() => self.execute(Launched::Function(handler), call).await,
+            _ => Box::pin(guards.enforce(self, call)).await,
+        }
+    }
+
+    /// The place that a program needs for one attempt.
+    pub(super) async fn take_place(&self, deadline: Option<Instant>) -> Result<Option<Place>, ToolError> {
+        let taken = self.place.lock().take();
+        if taken.is_some() || !self.tool().is_program() {
+            return Ok(taken);
+        }
+        within(deadline, self.bound.binding.tools.room().take(1)).await
+    }
+
+    /// Starts the tool's program, if it has one. That may mean waiting, which the tool's timeout does not cover.
+    pub(super) async fn launch(&self, call: &Invocation) -> Result<Launched<'_>, ToolError> {
+        match &self.tool().0.body {
+            Body::Function(handler) => Ok(Launched::Function(handler)),
+            Body::Program(program) => {
+                Ok(Launched::Program(Box::new(within(call.deadline, program.start(call)).await??)))
+            }
+        }
     }
 
     /// Runs the tool once, within its time limit, and checks what it returns.
-    pub(super) async fn execute(&self, mut call: Invocation) -> Result<Value, ToolError> {
-        let limit = self.bound.guards.timeout().min(time_left(call.deadline)?);
+    pub(super) async fn execute(&self, launched: Launched<'_>, mut call: Invocation) -> Result<Value, ToolError> {
+        let left = match launched {
+            Launched::Function(_) => time_left(call.deadline)?,
+            // A program has begun, so its error must not say that it could not.
+            Launched::Program(_) => time_left(call.deadline).unwrap_or_default(),
+        };
+        let limit = self.bound.guards.timeout().min(left);
         let began = Instant::now();
         let until = *call.deadline.insert(after(began, limit));
         self.progress.lock().executing.get_or_insert_default();
-        let work = AssertUnwindSafe(async { (self.tool().0.handler)(call).await }).catch_unwind();
+        let work = async {
+            match launched {
+                Launched::Function(handler) => handler(call).await,
+                Launched::Program(started) => Box::pin(started.finish(self.tool(), call)).await,
+            }
+        };
+        let work = AssertUnwindSafe(work).catch_unwind();
         let ended = timeout_at(until, CORRELATION.scope(self.correlation_id.clone(), work)).await;
         let elapsed = began.elapsed();
         *self.progress.lock().executing.get_or_insert_default() += elapsed;

@@ -129,7 +129,7 @@ impl Catalog {
     pub fn prepare_version(&self, name: &str, selector: &str, arguments: &Value) -> Result<Prepared, ToolError> {
         let binding = &self.0.binding;
         let bound = self.resolve(name, selector).map_err(|error| refused(binding, name, None, error))?;
-        let mut call = Prepared { bound: bound.clone(), arguments: arguments.clone() };
+        let mut call = Prepared { bound: bound.clone(), arguments: arguments.clone(), place: None, counts: None };
         match bound.entry.arguments.check(&mut call.arguments).and_then(|()| authorize(binding, &call)) {
             Ok(()) => Ok(call),
             Err(error) => Err(call.refuse(error)),

@@ -14,9 +14,17 @@ use serde_json::Value;
 
 use super::policy::duration;
 use super::schema::{self, Input};
-use super::{BoxError, ErrorCode, Invocation, Origin, Policies, Program, SetupError, ToolError, names};
+use super::secrets::{Concealer, spellings};
+use super::{BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError, names};
 
-type Handler = Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
+pub(super) type Handler = Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
+
+/// What a call runs.
+#[derive(Clone)]
+pub(super) enum Body {
+    Function(Handler),
+    Program(Arc<Program>),
+}
 
 /// A function that agents and models can call, with its contract. Clones share it.
 ///
@@ -47,8 +55,11 @@ pub(super) struct Contract {
     pub(super) version: Arc<str>,
     pub(super) description: Arc<str>,
     pub(super) input: Arc<Input>,
-    pub(super) handler: Handler,
+    pub(super) body: Body,
+    /// The tool's own credentials, which leave its results however short they are.
     pub(super) concealed: Vec<String>,
+    /// Keeps them out of other tools' results.
+    secrets: Vec<Secret>,
     output: Option<Value>,
     effect: Effect,
     /// The outer `None` leaves it to the effect level.
@@ -139,7 +150,7 @@ impl Tool {
             Ok(arguments) => function(arguments, call).map(into_json).boxed(),
             Err(error) => std::future::ready(Err(ToolError::invalid(format!("invalid arguments: {error}")))).boxed(),
         };
-        Self::assemble(name, description, schema, Arc::new(handler))
+        Self::assemble(name, description, schema, Body::Function(Arc::new(handler)))
     }
 
     /// A tool from a function that blocks or computes for long. It runs on a thread of its own, so the timeout ends
@@ -176,7 +187,7 @@ impl Tool {
     where
         Fut: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        Self::assemble(name, description, schema, Arc::new(move |call| function(call).boxed()))
+        Self::assemble(name, description, schema, Body::Function(Arc::new(move |call| function(call).boxed())))
     }
 
     /// A tool that its caller carries out in some other way, as a turn does a delegation. Calls to it are validated
@@ -190,19 +201,19 @@ impl Tool {
     /// A tool that starts a [`Program`] for each call.
     pub fn program(name: &str, description: &str, schema: Value, program: Program) -> Self {
         let secrets = program.secrets().to_vec();
-        let program = Arc::new(program);
-        let tool = Self::dynamic(name, description, schema, move |call| program.clone().run(call));
+        let tool = Self::assemble(name, description, schema, Body::Program(Arc::new(program)));
         secrets.into_iter().fold(tool, Self::conceal)
     }
 
-    fn assemble(name: &str, description: &str, schema: Value, handler: Handler) -> Self {
+    fn assemble(name: &str, description: &str, schema: Value, body: Body) -> Self {
         Self(Arc::new(Contract {
             name: name.into(),
             version: "1.0.0".into(),
             description: description.into(),
             input: Arc::new(Input::new(schema)),
-            handler,
+            body,
             concealed: Vec::new(),
+            secrets: Vec::new(),
             output: None,
             effect: Effect::default(),
             approval: None,
@@ -252,9 +263,14 @@ impl Tool {
         self.edit(|tool| tool.redacted.push(path.into()))
     }
 
-    /// Names a credential that the tool holds. It is removed from every result and error before anyone sees them.
+    /// Names a credential that the tool holds. It is removed from every result and error before anyone sees them,
+    /// and as a [`Secret`] from those of all other tools.
     pub fn conceal(self, secret: impl Into<String>) -> Self {
-        self.edit(|tool| tool.concealed.extend(super::redact::spellings(secret.into())))
+        let secret = secret.into();
+        self.edit(|tool| {
+            tool.concealed.extend(spellings(&secret));
+            tool.secrets.push(Secret::new(&secret));
+        })
     }
 
     /// Attaches a fact for catalogs and events, such as the file that a script came from.
@@ -313,6 +329,15 @@ impl Tool {
     /// The policies set on the tool itself.
     pub(super) fn own_policies(&self) -> &Policies {
         &self.0.policies
+    }
+
+    pub(super) fn is_program(&self) -> bool {
+        matches!(self.0.body, Body::Program(_))
+    }
+
+    /// What removes the secrets from its results.
+    pub(super) fn concealer(&self) -> Concealer<'_> {
+        Concealer::new(&self.0.concealed)
     }
 
     /// The paths to pass to [`redact`](super::redact).

@@ -33,6 +33,11 @@ impl Bucket {
         Ok(())
     }
 
+    /// Gives back a token that [`take`](Self::take) gave.
+    pub(super) fn refund(&mut self, rate: &RateLimit) {
+        self.full_at = self.full_at.and_then(|at| at.checked_sub(rate.per / rate.calls));
+    }
+
     pub(super) fn saturation(&self, now: Instant) -> Option<f64> {
         self.full_at.map(|at| (at - now).div_duration_f64(self.period).min(1.0))
     }
@@ -42,23 +47,25 @@ impl Bucket {
 #[derive(Default)]
 pub(super) struct Account {
     renews_at: Option<Instant>,
+    /// Counts the periods, so that what was paid in one is not refunded in the next.
+    period: u64,
     spent: f64,
 }
 
 impl Account {
     /// Pays `price` and names the period, or says how long until the next one.
-    pub(super) fn pay(&mut self, budget: &Budget, price: f64, now: Instant) -> Result<Instant, Duration> {
+    pub(super) fn pay(&mut self, budget: &Budget, price: f64, now: Instant) -> Result<u64, Duration> {
         let renews_at = self.renew(budget, now);
         let units = budget.units as f64;
         if self.spent >= units || self.spent + price > units {
             return Err(renews_at - now);
         }
         self.spent += price;
-        Ok(renews_at)
+        Ok(self.period)
     }
 
-    pub(super) fn refund(&mut self, period: Instant, price: f64) {
-        if self.renews_at == Some(period) {
+    pub(super) fn refund(&mut self, period: u64, price: f64) {
+        if self.period == period {
             self.spent -= price;
         }
     }
@@ -68,9 +75,14 @@ impl Account {
         self.spent += price;
     }
 
+    /// Ends the period no later than `moment`, as when the stored one began before this process did.
+    pub(super) fn renew_by(&mut self, moment: Instant) {
+        self.renews_at = self.renews_at.map(|at| at.min(moment));
+    }
+
     fn renew(&mut self, budget: &Budget, now: Instant) -> Instant {
         if self.renews_at.is_some_and(|at| at <= now) {
-            *self = Self::default();
+            *self = Self { period: self.period + 1, ..Self::default() };
         }
         *self.renews_at.get_or_insert_with(|| after(now, budget.per))
     }

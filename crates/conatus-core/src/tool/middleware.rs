@@ -31,7 +31,14 @@ impl Next {
             return middleware(call, Self { run, position: position + 1 }).await;
         }
         let _inside = Inside::enter(&run);
-        run.enforce(call).await
+        let mut result = run.enforce(call).await;
+        // A middleware may log or shorten what it gets.
+        let concealer = run.tool().concealer();
+        match &mut result {
+            Ok(output) => concealer.json(output),
+            Err(error) => concealer.text(&mut error.message),
+        }
+        result
     }
 }
 

@@ -3,7 +3,7 @@
 //! A [`Tool`] is published in [`Tools`], the shared registry. An agent sees the registry through its [`Toolbox`], and
 //! takes a [`Catalog`] of it for the length of a turn. [`Catalog::prepare`] resolves, validates and authorizes a call.
 //! [`Prepared::run`] applies the policies, executes it and checks the output. Between the two the caller may store an
-//! approval: nothing here waits for a person, stores anything or calls a model.
+//! approval: nothing here waits for a person, knows a store or calls a model.
 //!
 //! ```
 //! use conatus_core::tool::{Effect, Tool, ToolError, Tools};
@@ -28,24 +28,32 @@
 mod cache;
 mod call;
 mod catalog;
+mod counts;
 mod definition;
 mod error;
+mod fragments;
 mod guards;
 mod limits;
 mod middleware;
 mod names;
 mod observe;
 mod policy;
+mod process;
 mod program;
 mod redact;
 mod registry;
+mod room;
 mod schema;
+mod secrets;
 mod slots;
 mod toolbox;
 mod version;
+#[cfg(unix)]
+mod watcher;
 
 pub use call::{CallOptions, Invocation, Outcome, Prepared};
 pub use catalog::Catalog;
+pub use counts::{CountChange, CountStore};
 pub use definition::{ApprovalRule, Effect, Tool};
 pub use error::{BoxError, ErrorClass, ErrorCode, SetupError, ToolError};
 pub use limits::CircuitState;
@@ -53,7 +61,9 @@ pub use middleware::Next;
 pub use names::{Origin, Patterns};
 pub use observe::{AgentToolStats, Latency, LimiterStats, ToolEvent, ToolEventKind, ToolStats};
 pub use policy::{Budget, Cache, Charge, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
-pub use program::{ProcessGroup, Program};
+pub use process::ProcessGroup;
+pub use program::Program;
 pub use redact::{REDACTED, redact};
 pub use registry::Tools;
+pub use secrets::Secret;
 pub use toolbox::Toolbox;

@@ -126,7 +126,7 @@ impl Default for Concurrency {
     }
 }
 
-/// An allowance for each agent, renewed one period after its first use. It is kept in memory.
+/// An allowance for each agent, renewed one period after its first use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {

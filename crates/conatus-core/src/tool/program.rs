@@ -3,20 +3,25 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::process::ExitStatus;
+use std::time::Duration;
 use std::{fmt, io};
 
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use super::{Invocation, ToolError, redact};
+use super::secrets::blot_out;
+use super::{Invocation, ProcessGroup, Secret, Tool, ToolError, process, redact};
 
 /// The variables that a program gets from this process: enough to find other programs and to read text.
 const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "TEMP"];
 
 const KEPT_OF_STDERR: usize = 8 * 1024;
+
+/// The waits between attempts to start a program while the system has no room for it.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The exit status by which a program says that trying again may work: `EX_TEMPFAIL`.
 const TEMPORARY_FAILURE: i32 = 75;
@@ -37,6 +42,8 @@ pub struct Program {
     dir: Option<PathBuf>,
     env: Vec<(OsString, OsString)>,
     secrets: Vec<String>,
+    /// Keeps them out of other tools' results.
+    held: Vec<Secret>,
     max_output: usize,
 }
 
@@ -44,7 +51,7 @@ impl Program {
     /// The program and its arguments. A name with no `/` is looked for on `PATH`; any other starts from the folder.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let words = command.into_iter().map(Into::into).collect();
-        Self { words, dir: None, env: Vec::new(), secrets: Vec::new(), max_output: 16 << 20 }
+        Self { words, dir: None, env: Vec::new(), secrets: Vec::new(), held: Vec::new(), max_output: 16 << 20 }
     }
 
     /// Sets the working folder.
@@ -59,10 +66,12 @@ impl Program {
         self
     }
 
-    /// Sets a variable whose value is removed from whatever the program prints.
+    /// Sets a variable whose value is removed from whatever the program prints and, as a [`Secret`], from what other
+    /// tools give.
     pub fn secret(mut self, name: impl Into<OsString>, value: impl Into<String>) -> Self {
         let value = value.into();
         self.secrets.extend(Some(value.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        self.held.push(Secret::new(&value));
         self.env(name, value)
     }
 
@@ -79,56 +88,91 @@ impl Program {
 
     /// Starts the program in a process group of its own, with all three standard streams piped.
     pub fn spawn(&self) -> io::Result<(Child, ProcessGroup)> {
-        self.spawn_with([])
+        process::spawn(self.command(&[])?).map_err(|error| self.cannot_start(&error))
     }
 
-    fn spawn_with<'a>(&self, env: impl IntoIterator<Item = (&'a str, &'a str)>) -> io::Result<(Child, ProcessGroup)> {
+    /// Like [`spawn`](Self::spawn), but waits for as long as the system is out of open files, processes or memory.
+    pub async fn spawn_when_possible(&self) -> io::Result<(Child, ProcessGroup)> {
+        self.spawn_with(&[]).await
+    }
+
+    async fn spawn_with(&self, env: &[(&str, &str)]) -> io::Result<(Child, ProcessGroup)> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let shortage = match process::spawn(self.command(env)?) {
+                Err(error) if process::is_shortage(&error) => error,
+                started => return started.map_err(|error| self.cannot_start(&error)),
+            };
+            if pause == FIRST_PAUSE {
+                tracing::warn!("{}; it waits until the system has room", self.cannot_start(&shortage));
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn folder(&self) -> &Path {
+        self.dir.as_deref().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    fn command(&self, env: &[(&str, &str)]) -> io::Result<Command> {
         let (name, arguments) = self.words.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-        let folder = self.dir.as_deref().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = self.folder();
         let is_path = Path::new(name).components().count() > 1;
         let mut command = Command::new(if is_path { std::path::absolute(folder.join(name))? } else { name.into() });
         command.args(arguments).current_dir(folder).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(self.env.iter().cloned()).envs(env);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        #[cfg(unix)]
-        command.process_group(0);
-        let child = command.spawn().map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot start `{}` in `{}`: {error}", name.display(), folder.display()),
-            )
-        })?;
-        let group = ProcessGroup(child.id());
-        Ok((child, group))
+        command.envs(self.env.iter().cloned()).envs(env.iter().copied());
+        Ok(command)
     }
 
-    pub(super) async fn run(self: Arc<Self>, call: Invocation) -> Result<Value, ToolError> {
-        let about = [
-            ("CONATUS_TOOL", Some(&*call.tool)),
-            ("CONATUS_AGENT", Some(&*call.agent)),
-            ("CONATUS_CORRELATION_ID", Some(&*call.correlation_id)),
-            ("CONATUS_IDEMPOTENCY_KEY", call.idempotency_key.as_deref()),
+    fn cannot_start(&self, cause: &io::Error) -> io::Error {
+        let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
+        io::Error::new(cause.kind(), format!("cannot start `{name}` in `{}`: {cause}", self.folder().display()))
+    }
+
+    /// Starts the program for a call.
+    pub(super) async fn start(&self, call: &Invocation) -> io::Result<Started> {
+        let mut about = vec![
+            ("CONATUS_TOOL", &*call.tool),
+            ("CONATUS_AGENT", &*call.agent),
+            ("CONATUS_CORRELATION_ID", &*call.correlation_id),
         ];
-        let (mut child, mut group) =
-            self.spawn_with(about.into_iter().filter_map(|(name, value)| Some((name, value?))))?;
-        let exchanged = self.exchange(&mut child, format!("{}\n", call.arguments)).await;
+        if let Some(key) = &call.idempotency_key {
+            about.push(("CONATUS_IDEMPOTENCY_KEY", key));
+        }
+        let (child, group) = self.spawn_with(&about).await?;
+        Ok(Started { group, child, max_output: self.max_output })
+    }
+}
+
+/// A program that has been started for a call, and has yet to get its arguments. Dropping it kills its group.
+pub(super) struct Started {
+    group: ProcessGroup,
+    child: Child,
+    max_output: usize,
+}
+
+impl Started {
+    pub(super) async fn finish(mut self, tool: &Tool, call: Invocation) -> Result<Value, ToolError> {
+        // A secret is found only if it is whole, so more is kept than will be shown.
+        let kept = KEPT_OF_STDERR + tool.concealer().longest().max(KEPT_OF_STDERR);
+        let exchanged = self.exchange(format!("{}\n", call.arguments), kept).await;
         let interrupted = |error: ToolError| if call.effect.is_safe_to_repeat() { error } else { error.uncertain() };
         let (status, stdout, stderr) = exchanged.map_err(|error| interrupted(error.into()))?;
         // What a program leaves running on purpose, such as a service that it restarted, is not ours to end.
-        group.0 = None;
+        self.group.release();
         if status.success() {
             let mut printed = String::from_utf8_lossy(&stdout).into_owned();
             // A secret that is itself JSON could not be found once it was parsed.
-            let structured: Vec<_> =
-                self.secrets.iter().filter(|secret| secret.starts_with(['{', '['])).cloned().collect();
-            redact::conceal_in(&mut printed, &structured);
+            let mut structured = tool.concealer().find(&printed);
+            structured.retain(|secret| printed[secret.clone()].starts_with(['{', '[']));
+            blot_out(&mut printed, structured);
             return Ok(parse(&printed));
         }
-        let mut said =
-            String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { &stdout } else { &stderr }).into_owned();
-        redact::conceal_in(&mut said, &self.secrets);
-        let said = said[said.ceil_char_boundary(said.len().saturating_sub(KEPT_OF_STDERR))..].trim();
+        let said = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { &stdout } else { &stderr });
+        let said = redact::last_bytes(&said, KEPT_OF_STDERR, tool, &call.arguments);
+        let said = said.trim();
         let error = ToolError::failed(format!(
             "the program failed ({status}){}{said}",
             if said.is_empty() { "" } else { ": " }
@@ -141,8 +185,10 @@ impl Program {
     }
 
     /// Feeds and reads the program at once, until it exits. A process that it started may hold the pipes open for
-    /// ever, so after the exit only what is already in them is read.
-    async fn exchange(&self, child: &mut Child, input: String) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
+    /// ever, so after the exit only what is already in them is read. Of standard error, at least the last `kept`
+    /// bytes are given.
+    async fn exchange(&mut self, input: String, kept: usize) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
+        let child = &mut self.child;
         let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -160,8 +206,8 @@ impl Program {
             if let Some(status) = status {
                 return Ok((status, output, errors));
             }
-            if errors.len() > 4 * KEPT_OF_STDERR {
-                errors.drain(..errors.len() - 2 * KEPT_OF_STDERR);
+            if errors.len() > 2 * kept {
+                errors.drain(..errors.len() - kept);
             }
             tokio::select! {
                 _ = &mut feed, if feeding => feeding = false,
@@ -212,48 +258,5 @@ impl fmt::Debug for Program {
     /// Shows the program's name alone: arguments and variables may hold credentials.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Program").field("name", &self.words.first()).finish_non_exhaustive()
-    }
-}
-
-/// A started [`Program`] and every process that it starts. Dropping this kills them all, on Unix.
-#[derive(Debug)]
-pub struct ProcessGroup(Option<u32>);
-
-impl ProcessGroup {
-    /// Asks the processes to end, with `SIGTERM`.
-    pub fn terminate(&self) {
-        #[cfg(unix)]
-        self.signal(rustix::process::Signal::TERM);
-    }
-
-    /// Ends the processes, with `SIGKILL`.
-    pub fn kill(&self) {
-        #[cfg(unix)]
-        self.signal(rustix::process::Signal::KILL);
-    }
-
-    /// Whether they have all ended and been reaped.
-    pub fn is_empty(&self) -> bool {
-        #[cfg(unix)]
-        return self.leader().is_none_or(|leader| rustix::process::test_kill_process_group(leader).is_err());
-        #[cfg(not(unix))]
-        true
-    }
-
-    #[cfg(unix)]
-    fn leader(&self) -> Option<rustix::process::Pid> {
-        rustix::process::Pid::from_raw(self.0?.try_into().ok()?)
-    }
-
-    #[cfg(unix)]
-    fn signal(&self, signal: rustix::process::Signal) {
-        // This fails only if they have all gone.
-        let _ = self.leader().map(|leader| rustix::process::kill_process_group(leader, signal));
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        self.kill();
     }
 }

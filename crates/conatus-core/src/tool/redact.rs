@@ -1,8 +1,11 @@
 //! Keeps secrets out of what leaves the process.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
-use super::{Tool, ToolError};
+use super::secrets::{Concealer, blot_out};
+use super::{Tool, ToolError, fragments};
 
 /// What stands in place of a secret.
 pub const REDACTED: &str = "[redacted]";
@@ -67,7 +70,8 @@ const INNOCENT_TOKENS: &[&str] = &[
 ///
 /// A secret is the value of a key such as `password`, `api_key` or `accessToken`, or of one of `paths`, usually
 /// [`Tool::redacted_paths`]. A path such as `card.number` matches at any depth, through arrays and in any letter case;
-/// `*` stands for any one key. JSON that is held in a string is searched too.
+/// `*` stands for any one key. JSON that is held in a string is searched too, even if it is cut off, comes in lines or
+/// lies among other text. There the last key of a path is enough to match, and the pointer is that of the string.
 ///
 /// ```
 /// use conatus_core::tool::redact;
@@ -115,15 +119,24 @@ impl Search<'_> {
                     self.pointer.truncate(parent);
                 }
             }
-            Value::String(text) if text.trim_start().starts_with(['{', '[']) => {
-                let Ok(mut inner) = serde_json::from_str::<Value>(text) else { return };
-                if quoted == MOST_QUOTED {
-                    return self.remove(value);
+            Value::String(text) => {
+                let is_json = text.trim_start().starts_with(['{', '[']);
+                let mut paths = self.paths;
+                if is_json && let Ok(mut inner) = serde_json::from_str::<Value>(text) {
+                    if quoted == MOST_QUOTED {
+                        return self.remove(value);
+                    }
+                    let before = self.removed.len();
+                    self.redact(&mut inner, quoted + 1);
+                    if self.removed.len() > before {
+                        *text = inner.to_string();
+                        return;
+                    }
+                    // The paths have been followed exactly. What is left to find is under a key that is given twice.
+                    paths = &[];
                 }
-                let before = self.removed.len();
-                self.redact(&mut inner, quoted + 1);
-                if self.removed.len() > before {
-                    *text = inner.to_string();
+                if redact_fragments(text, paths) {
+                    self.removed.push(self.pointer.clone());
                 }
             }
             _ => {}
@@ -134,6 +147,24 @@ impl Search<'_> {
         *value = REDACTED.into();
         self.removed.push(self.pointer.clone());
     }
+}
+
+/// Where the secrets are in text that need not parse.
+fn secret_fragments(text: &str, paths: &[String]) -> Vec<Range<usize>> {
+    let ends = |path: &str, key: &str| {
+        path.rsplit('.').find(|step| *step != "*").is_none_or(|step| step.eq_ignore_ascii_case(key))
+    };
+    let mut found = fragments::values_of(text, |key| is_secret_key(key) || paths.iter().any(|path| ends(path, key)));
+    found.retain(|value| text[value.clone()] != *REDACTED);
+    found
+}
+
+/// Says whether it removed anything.
+fn redact_fragments(text: &mut String, paths: &[String]) -> bool {
+    let found = secret_fragments(text, paths);
+    let has_any = !found.is_empty();
+    blot_out(text, found);
+    has_any
 }
 
 fn is_secret(keys: &[impl AsRef<str>], value: &Value, paths: &[String]) -> bool {
@@ -179,11 +210,11 @@ pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
     found
 }
 
-/// The last step of a call. A result loses only the tool's own credentials, since a model must be able to read it.
+/// The last step of a call. A result loses only credentials that the process holds, since a model must be able to
+/// read the rest.
 pub(super) fn finish(result: &mut Result<Value, ToolError>, tool: &Tool, secrets: Vec<String>) {
     match result {
-        Ok(_) if tool.0.concealed.is_empty() => {}
-        Ok(output) => conceal(output, &longest_first(tool.0.concealed.clone())),
+        Ok(output) => tool.concealer().json(output),
         Err(error) => sanitize(error, tool, secrets),
     }
 }
@@ -191,10 +222,19 @@ pub(super) fn finish(result: &mut Result<Value, ToolError>, tool: &Tool, secrets
 /// Makes an error fit to store and show: no secrets, no terminal controls, and a bounded length.
 pub(super) fn sanitize(error: &mut ToolError, tool: &Tool, mut secrets: Vec<String>) {
     secrets.extend_from_slice(&tool.0.concealed);
-    let secrets = longest_first(secrets);
+    let concealer = Concealer::new(&secrets);
     let message = &mut error.message;
-    conceal_in(message, &secrets);
+    concealer.text(message);
+    let length = message.len();
     message.retain(|c| !c.is_control() || c == '\n' || c == '\t');
+    if message.len() < length {
+        // A secret may have had controls between its characters, as text in UTF-16 has.
+        concealer.text(message);
+    }
+    if message.len() > LONGEST_MESSAGE {
+        // The cut may part a value from its key, after which it could not be redacted.
+        redact_fragments(message, tool.redacted_paths());
+    }
     if message.len() > LONGEST_MESSAGE {
         let head = message.floor_char_boundary(LONGEST_MESSAGE / 2);
         let tail = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE / 2);
@@ -202,49 +242,23 @@ pub(super) fn sanitize(error: &mut ToolError, tool: &Tool, mut secrets: Vec<Stri
     }
     if let Some(details) = &mut error.details {
         redact(details, tool.redacted_paths());
-        conceal(details, &secrets);
+        concealer.json(details);
     }
 }
 
-/// Removing a secret that is part of another first would leave the rest of the other.
-fn longest_first(mut secrets: Vec<String>) -> Vec<String> {
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets
-}
-
-fn conceal(value: &mut Value, secrets: &[String]) {
-    match value {
-        Value::String(text) => conceal_in(text, secrets),
-        Value::Array(items) => items.iter_mut().for_each(|item| conceal(item, secrets)),
-        Value::Object(fields) => {
-            for (mut key, mut field) in std::mem::take(fields) {
-                conceal_in(&mut key, secrets);
-                conceal(&mut field, secrets);
-                fields.insert(key, field);
-            }
-        }
-        Value::Number(number) if secrets.contains(&number.to_string()) => *value = REDACTED.into(),
-        _ => {}
+/// The last `bytes` of what a failed call printed, with no secret and no end of one.
+pub(super) fn last_bytes(text: &str, bytes: usize, tool: &Tool, arguments: &Value) -> String {
+    let start = text.ceil_char_boundary(text.len().saturating_sub(bytes));
+    let mut secrets = secrets_in(arguments, tool.redacted_paths());
+    secrets.extend_from_slice(&tool.0.concealed);
+    let mut found = Concealer::new(&secrets).find(text);
+    if start > 0 {
+        // The cut may part a value from its key, after which it could not be redacted.
+        found.extend(secret_fragments(text, tool.redacted_paths()));
     }
-}
-
-pub(super) fn conceal_in(text: &mut String, secrets: &[String]) {
-    for secret in secrets {
-        if text.contains(secret) {
-            *text = text.replace(secret, REDACTED);
-        }
-    }
-}
-
-/// The forms in which a credential may be printed, longest ahead: itself, the secrets within it if it is JSON, and each
-/// of those as JSON escapes it.
-pub(super) fn spellings(secret: String) -> Vec<String> {
-    let mut forms = serde_json::from_str::<Value>(&secret).map(|json| secrets_in(&json, &[])).unwrap_or_default();
-    forms.push(secret);
-    let quoted: Vec<_> = forms.iter().map(|form| Value::from(form.as_str()).to_string()).collect();
-    forms.extend(quoted.iter().map(|text| text[1..text.len() - 1].to_owned()));
-    forms.retain(|form| !form.is_empty());
-    forms.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-    forms.dedup();
-    forms
+    found.retain(|part| part.end > start);
+    let found = found.into_iter().map(|part| part.start.saturating_sub(start)..part.end - start).collect();
+    let mut end = text[start..].to_owned();
+    blot_out(&mut end, found);
+    end
 }

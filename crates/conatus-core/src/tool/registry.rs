@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::cache::Results;
 use super::guards::Limiters;
+use super::room::Room;
 use super::schema::{Arguments, Output};
 use super::version::Version;
 use super::{
@@ -43,6 +44,8 @@ pub(super) struct Registry {
     /// Rises with each change, while `published` is locked.
     pub(super) generation: AtomicU64,
     pub(super) limiters: Limiters,
+    /// Unless it is set, programs take their places in the room of the whole process.
+    pub(super) room: Mutex<Option<Arc<Room>>>,
     reserved_groups: Mutex<HashSet<String>>,
     changes: watch::Sender<()>,
     observers: RwLock<Option<Arc<[Observer]>>>,
@@ -82,8 +85,13 @@ impl Entry {
         Ok(Arc::new(Self { tool, version, spec, arguments, results: Mutex::default(), output, group }))
     }
 
-    pub(super) fn check_output(&self, output: Value) -> Result<Value, ToolError> {
-        self.output.as_ref().map_or(Ok(()), |schema| schema.check(&output)).map(|()| output)
+    pub(super) fn check_output(&self, mut output: Value) -> Result<Value, ToolError> {
+        let Some(schema) = &self.output else { return Ok(output) };
+        let Err(error) = schema.check(&output) else { return Ok(output) };
+        // The error may quote the start of a value, and a part of a secret could not be found in it.
+        self.tool.concealer().json(&mut output);
+        schema.check(&output)?;
+        Err(ToolError::new(error.code, "a secret in the tool's result does not fit the output schema"))
     }
 }
 

@@ -90,6 +90,10 @@ impl State {
 }
 
 impl Claim<'_> {
+    pub(super) fn is_queued(&self) -> bool {
+        self.queued.is_some()
+    }
+
     pub(super) async fn granted(&mut self) {
         if let Some((_, woken)) = &mut self.queued {
             let _ = woken.await;

@@ -16,9 +16,12 @@ mod society_tools;
 mod society_watching;
 mod tool_arguments;
 mod tool_calls;
+mod tool_counts;
 mod tool_policies;
 mod tool_programs;
 mod tool_registry;
+mod tool_room;
+mod tool_secrets;
 mod tool_support;
 mod turns;
 
