@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use conatus_core::BoxFuture;
 use conatus_core::model::ToolSpec;
-use conatus_core::tool::{CallOptions, Effect, ErrorCode, Prepared, Tool, ToolError, Toolbox};
+use conatus_core::tool::{CallOptions, CountStore, Effect, ErrorCode, Prepared, Tool, ToolError, Toolbox};
 use futures_util::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult, PaginatedRequestParams,
@@ -43,13 +43,14 @@ type Approver = Arc<dyn Fn(Prepared) -> BoxFuture<'static, Result<(), ToolError>
 pub struct Server {
     toolbox: Toolbox,
     approver: Option<Approver>,
+    counts: Option<Arc<dyn CountStore>>,
     instructions: Option<String>,
 }
 
 impl Server {
     /// A server of the tools that the toolbox can see, now and after each change to its registry.
     pub fn new(toolbox: Toolbox) -> Self {
-        Self { toolbox, approver: None, instructions: None }
+        Self { toolbox, approver: None, counts: None, instructions: None }
     }
 
     /// Sets the function that obtains approval for a call: `Ok` runs it. Without one, such calls are refused.
@@ -60,6 +61,11 @@ impl Server {
         Fut: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
         Self { approver: Some(Arc::new(move |call| approver(call).boxed())), ..self }
+    }
+
+    /// Keeps the counts of rate limits and budgets in `store`, such as `Records`: see [`Prepared::count_in`].
+    pub fn count_in(self, store: Arc<dyn CountStore>) -> Self {
+        Self { counts: Some(store), ..self }
     }
 
     /// Sets what the client's model is told about this server.
@@ -89,7 +95,10 @@ impl Server {
     }
 
     async fn call(&self, name: &str, arguments: &Value, options: CallOptions) -> Result<Value, ToolError> {
-        let call = self.toolbox.catalog().prepare(name, arguments)?;
+        let mut call = self.toolbox.catalog().prepare(name, arguments)?;
+        if let Some(store) = &self.counts {
+            call = call.count_in(store.clone());
+        }
         match self.approve(&call).await {
             Ok(()) => call.run(options).await.result,
             Err(refusal) => Err(call.refuse(refusal)),

@@ -92,7 +92,12 @@ impl Builder {
     /// A bearer token in place of a key, such as a Microsoft Entra token for Azure.
     pub fn bearer_token(self, token: impl Into<String>) -> Self {
         let token = SecretString::from(token.into());
-        self.bearer_token_from(move || std::future::ready(Ok(token.expose_secret().to_owned())))
+        let concealed = conatus_core::tool::Secret::new(token.expose_secret());
+        self.bearer_token_from(move || {
+            // The source keeps it, so that it is concealed before the first request too.
+            let _concealed = &concealed;
+            std::future::ready(Ok(token.expose_secret().to_owned()))
+        })
     }
 
     /// A source of bearer tokens that expire. It is asked before every request, so it should keep its own cache.
@@ -328,7 +333,7 @@ impl Builder {
     fn add_own_headers(&self, headers: &mut HeaderMap, secrets: &mut Secrets) -> Result<(), ModelError> {
         for (name, value) in &self.headers {
             let name = HeaderName::try_from(name).map_err(|_| ModelError::new("an extra header's name is invalid"))?;
-            secrets.add(value.expose_secret().trim().rsplit(' ').next().unwrap_or_default());
+            secrets.add_named(name.as_str(), value.expose_secret().trim().rsplit(' ').next().unwrap_or_default());
             let value = secret_header(&format!("the header `{name}`"), value.expose_secret())?;
             headers.insert(name, value);
         }

@@ -181,7 +181,7 @@ impl Inner {
         let mut secrets = Cow::Borrowed(&self.secrets);
         if let Some(source) = &self.token_source {
             let token = source().await?;
-            secrets.to_mut().add(token.trim());
+            secrets.to_mut().add_token(token.trim());
             headers.insert(AUTHORIZATION, secret_header("the bearer token", &format!("Bearer {}", token.trim()))?);
         }
         Ok(secrets)

@@ -1,5 +1,9 @@
-//! Keeps credentials out of text that a server or a library wrote.
+//! Keeps credentials out of text that a server or a library wrote, and out of tools' results.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use conatus_core::tool::Secret;
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -13,26 +17,63 @@ const TAIL: usize = 4;
 
 const LONGEST_MESSAGE: usize = 2_000;
 
+/// A token that has been replaced is usually valid for a while yet, so this many of the latest stay concealed.
+const KEPT_TOKENS: usize = 16;
+
+/// Parts of the names of headers and URL parameters that carry credentials.
+const CREDENTIAL_NAMES: [&str; 9] = ["auth", "key", "token", "secret", "pass", "cookie", "credential", "sig", "code"];
+
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Vec<SecretString>);
+pub(crate) struct Secrets {
+    /// All that a server's message must not repeat.
+    sent: Vec<SecretString>,
+    /// Keeps the credentials among them out of tools' results, where the name of an app or a site is no secret.
+    credentials: Vec<Secret>,
+    /// The latest tokens from a source. Clones share them.
+    tokens: Arc<Mutex<VecDeque<Secret>>>,
+}
 
 impl Secrets {
+    /// Adds a credential.
     pub(crate) fn add(&mut self, secret: &str) {
-        if secret.len() >= TAIL {
-            self.0.push(secret.into());
+        self.add_sent(secret);
+        self.credentials.push(Secret::new(secret));
+    }
+
+    /// Adds the value of a header or of a URL's parameter, which may or may not be a credential.
+    pub(crate) fn add_named(&mut self, name: &str, value: &str) {
+        let name = name.to_ascii_lowercase();
+        if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) { self.add(value) } else { self.add_sent(value) }
+    }
+
+    /// Adds a token that will be replaced.
+    pub(crate) fn add_token(&mut self, token: &str) {
+        self.add_sent(token);
+        let secret = Secret::new(token);
+        let mut tokens = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
+        tokens.retain(|kept| *kept != secret);
+        tokens.push_front(secret);
+        tokens.truncate(KEPT_TOKENS);
+    }
+
+    fn add_sent(&mut self, text: &str) {
+        if text.len() >= TAIL {
+            self.sent.push(text.into());
         }
     }
 
     pub(crate) fn add_url(&mut self, url: &Url) {
-        for written in url.userinfo.splitn(2, ':') {
-            self.add(written);
-            self.add(&percent_decode_str(written).decode_utf8_lossy());
+        // With no password, the user's name is the credential.
+        let (user, password) = url.userinfo.split_once(':').unwrap_or(("", &url.userinfo));
+        for (name, written) in [("user", user), ("password", password)] {
+            self.add_named(name, written);
+            self.add_named(name, &percent_decode_str(written).decode_utf8_lossy());
         }
         let written = url.query.split('&').filter(|pair| !pair.is_empty());
         for (written, (name, decoded)) in written.zip(form_urlencoded::parse(url.query.as_bytes())) {
             if name != "api-version" {
-                self.add(written.split_once('=').map_or(written, |(_, value)| value));
-                self.add(&decoded);
+                self.add_named(&name, written.split_once('=').map_or(written, |(_, value)| value));
+                self.add_named(&name, &decoded);
             }
         }
     }
@@ -48,12 +89,12 @@ impl Secrets {
             let word = piece.trim_end_matches(|c| !in_word(c));
             let word = word.strip_suffix('.').filter(|sentence| !sentence.ends_with('.')).unwrap_or(word);
             let word_shown = &word[..word.floor_char_boundary(LONGEST_MESSAGE)];
-            let leaks = self.0.iter().any(|secret| shows(word_shown, secret.expose_secret()));
+            let leaks = self.sent.iter().any(|secret| shows(word_shown, secret.expose_secret()));
             clean.push_str(if leaks { "[redacted]" } else { word_shown });
             clean.extend(piece[word.len()..].chars().map(|c| if c.is_control() { ' ' } else { c }));
         }
         // A short secret with punctuation in it spans several words.
-        let spanning = self.0.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.chars().all(in_word));
+        let spanning = self.sent.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.chars().all(in_word));
         spanning.fold(clean, |clean, secret| clean.replace(secret, "[redacted]"))
     }
 }

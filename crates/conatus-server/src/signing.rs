@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 use conatus_core::Timestamp;
+use conatus_core::tool::Secret;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::Value;
 use sha2::Sha256;
@@ -23,7 +24,10 @@ pub struct TriggerError(pub(crate) String);
 
 /// A key for HMAC-SHA256.
 #[derive(Clone)]
-pub(crate) struct Key(Hmac<Sha256>);
+pub(crate) struct Key {
+    mac: Hmac<Sha256>,
+    _concealed: Secret,
+}
 
 /// The right signature of some bytes.
 pub(crate) struct Signature([u8; 32]);
@@ -31,12 +35,18 @@ pub(crate) struct Signature([u8; 32]);
 impl Key {
     /// `what` names the secret in an error. Anyone could sign with an empty one.
     pub(crate) fn new(secret: &[u8], what: &str) -> Result<Self, TriggerError> {
-        let key = Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty());
-        key.map(Self).ok_or_else(|| TriggerError(format!("{what} is empty")))
+        Self::decoded(secret, &String::from_utf8_lossy(secret), what)
+    }
+
+    /// A key that people write in another form, which is the one that a tool might print.
+    pub(crate) fn decoded(secret: &[u8], written: &str, what: &str) -> Result<Self, TriggerError> {
+        let mac = Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty());
+        let mac = mac.ok_or_else(|| TriggerError(format!("{what} is empty")))?;
+        Ok(Self { mac, _concealed: Secret::new(written) })
     }
 
     pub(crate) fn sign(&self, parts: &[&[u8]]) -> Signature {
-        Signature(parts.iter().fold(self.0.clone(), Mac::chain_update).finalize().into_bytes().into())
+        Signature(parts.iter().fold(self.mac.clone(), Mac::chain_update).finalize().into_bytes().into())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use conatus_core::tool::Secret;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -9,7 +10,8 @@ use subtle::ConstantTimeEq;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it.
+/// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it, and it is removed from the
+/// results of tools.
 ///
 /// ```
 /// # use conatus_server::Token;
@@ -23,6 +25,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub struct Token {
     text: SecretString,
     digest: [u8; 32],
+    _concealed: Secret,
 }
 
 /// There is no usable token. The message never repeats the text that was given.
@@ -44,7 +47,7 @@ impl Token {
         if !(1..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(TokenError::Invalid);
         }
-        Ok(Self { text: text.into(), digest: Sha256::digest(text).into() })
+        Ok(Self { text: text.into(), digest: Sha256::digest(text).into(), _concealed: Secret::new(text) })
     }
 
     /// A new token of 256 random bits.

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use conatus_core::tool::{ApprovalRule, Effect, Patterns, Policies, Program, REDACTED, SetupError, Tools};
+use conatus_core::tool::{ApprovalRule, Effect, Patterns, Policies, Program, REDACTED, Secret, SetupError, Tools};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
@@ -39,6 +39,8 @@ pub struct Client {
     name: String,
     endpoint: Option<Endpoint>,
     secrets: Vec<String>,
+    /// Keeps them out of other tools' results, also while the server is down and has no tools.
+    held: Vec<Secret>,
     allow: Vec<Patterns>,
     ask: Vec<Patterns>,
     effects: Vec<(Patterns, Effect)>,
@@ -69,6 +71,7 @@ impl Client {
             if !matches!(url.scheme(), "http" | "https") {
                 return Err("the URL must begin with http:// or https://".to_owned());
             }
+            client.held.extend(url.password().map(Secret::new));
             client.endpoint = Some(Endpoint::Http(url, HeaderMap::new()));
             Ok(())
         })
@@ -81,6 +84,7 @@ impl Client {
             name: name.to_owned(),
             endpoint: None,
             secrets: Vec::new(),
+            held: Vec::new(),
             allow: Vec::new(),
             ask: Vec::new(),
             effects: Vec::new(),
@@ -107,7 +111,10 @@ impl Client {
 
     /// Sends a header whose value is removed from every result and error.
     pub fn secret_header(self, name: &str, value: &str) -> Self {
-        self.header(name, value).conceal(value)
+        let mut client = self.header(name, value).conceal(value);
+        // A file holds the credential without the scheme that a header puts before it.
+        client.held.extend(value.trim().split_once(' ').map(|(_, credential)| Secret::new(credential)));
+        client
     }
 
     /// Sends a header with each request.
@@ -127,6 +134,7 @@ impl Client {
 
     fn conceal(mut self, secret: &str) -> Self {
         self.secrets.extend(Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        self.held.push(Secret::new(secret));
         self
     }
 
@@ -198,7 +206,7 @@ impl Client {
     fn printable(&self, text: &str) -> String {
         let query = if let Some(Endpoint::Http(url, _)) = &self.endpoint { url.query() } else { None };
         let secrets = self.secrets.iter().map(String::as_str).chain(query.filter(|query| !query.is_empty()));
-        let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
+        let text = secrets.fold(Secret::conceal_all(text), |text, secret| text.replace(secret, REDACTED));
         text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(2000).collect()
     }
 }

@@ -106,7 +106,7 @@ impl Session {
         let listener = Listener(refresh.clone());
         let started = match &client.endpoint {
             Some(Endpoint::Program(program)) => {
-                listener.serve_with_lifecycle(self.spawn(client, program)?, lifecycle).await
+                listener.serve_with_lifecycle(self.spawn(client, program).await?, lifecycle).await
             }
             Some(Endpoint::Http(url, headers)) => {
                 let transport = http::transport(url, headers).map_err(|error| error.to_string())?;
@@ -130,12 +130,12 @@ impl Session {
         }))
     }
 
-    fn spawn(
+    async fn spawn(
         &mut self,
         client: &Client,
         program: &Program,
     ) -> Result<(tokio::process::ChildStdout, tokio::process::ChildStdin), ToolError> {
-        let (child, _) = self.process.insert(program.spawn()?);
+        let (child, _) = self.process.insert(program.spawn_when_possible().await?);
         let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(ToolError::failed("the program has no pipes"));

@@ -112,3 +112,23 @@ async fn what_a_server_says_stays_one_bounded_line_of_text() {
     let message = hello(&server.model("openai:m"), false).await.unwrap_err().message;
     assert!(message.contains("bad  news") && !message.contains(char::is_control) && message.len() < 2_200, "{message}");
 }
+
+#[tokio::test]
+async fn a_providers_credentials_are_kept_from_tools_and_its_other_settings_are_not() {
+    use conatus_core::tool::Secret;
+
+    let server = Server::giving([Answer::saying("Hi.")]).await;
+    let keyed = server.builder("openai:m").api_key("sk-kept-from-tools-1").header("x-auth", "Key in-a-header-2");
+    let _keyed = keyed.header("HTTP-Referer", "https://shop.example").build().unwrap();
+    let _fixed = server.builder("azure:m").bearer_token("a-fixed-token-3").build().unwrap();
+    let shown = Secret::conceal_all("sk-kept-from-tools-1 in-a-header-2 a-fixed-token-3 https://shop.example");
+    assert_eq!(shown, "[redacted] [redacted] [redacted] https://shop.example");
+
+    let issued = std::sync::atomic::AtomicU32::new(0);
+    let next = move || format!("rotating-{:02}", issued.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    let model = server.builder("azure:m").bearer_token_from(move || std::future::ready(Ok(next()))).build().unwrap();
+    for _ in 0..17 {
+        hello(&model, false).await.unwrap();
+    }
+    assert_eq!(Secret::conceal_all("rotating-00 rotating-01 rotating-16"), "rotating-00 [redacted] [redacted]");
+}

@@ -12,8 +12,9 @@ use crate::error::ApiResult;
 use crate::signing::{Key, check_time, required};
 
 pub(super) fn key(secret: &str, what: &str) -> Result<Key, TriggerError> {
-    let bytes = decode(secret.strip_prefix("whsec_").unwrap_or(secret));
-    Key::new(&bytes.ok_or_else(|| TriggerError(format!("{what} is not of the form `whsec_<base64>`")))?, what)
+    let written = secret.strip_prefix("whsec_").unwrap_or(secret);
+    let bytes = decode(written).ok_or_else(|| TriggerError(format!("{what} is not of the form `whsec_<base64>`")))?;
+    Key::decoded(&bytes, written.trim_end_matches('='), what)
 }
 
 /// The id of a request that is signed and recent. While a sender changes its secret, it signs with both.

@@ -4,6 +4,7 @@ mod access;
 mod alertmanager;
 mod approvals;
 mod completions;
+mod concealing;
 mod conversations;
 mod limits;
 mod metrics;
