@@ -1,5 +1,6 @@
 //! The log on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 
 use tracing_subscriber::filter::{Targets, filter_fn};
@@ -8,14 +9,22 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::args::LogFormat;
 use crate::failure::{Failure, Result};
+use crate::outlet::{self, Dropped};
 use crate::terminal;
 
 /// Starts the log. A host tells of its work, and the other commands only of what goes wrong.
+///
+/// From here on a host never waits for a reader, whatever it prints.
 pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
     let default = if is_host { "error,conatus=info" } else { "error,conatus=warn,conatus::project=info" };
     let wanted = std::env::var("CONATUS_LOG").ok().filter(|filter| !filter.trim().is_empty());
     let filter: Targets = (wanted.as_deref().unwrap_or(default).parse())
         .map_err(|error| Failure::usage(format!("CONATUS_LOG is not a filter such as `conatus=debug`: {error}")))?;
+    if is_host {
+        outlet::open(tell_of_dropped)?;
+        // The usual hook writes straight to standard error, and so could block the thread of a tool that panics.
+        std::panic::set_hook(Box::new(log_panic));
+    }
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Inert).with_target(false);
     let lines = match format {
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
@@ -25,6 +34,30 @@ pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
     // Spans are for traces, and would bury each line under their fields.
     let only_events = filter_fn(|metadata| metadata.is_event());
     Ok(tracing_subscriber::registry().with(lines.with_filter(filter).with_filter(only_events)).try_init()?)
+}
+
+/// How many lines have been dropped because nobody read standard error, and since when.
+pub(crate) fn dropped() -> Option<Dropped> {
+    outlet::ERRORS.dropped()
+}
+
+fn tell_of_dropped(lines: u64) {
+    let Some(all) = dropped() else { return };
+    tracing::warn!(
+        dropped = lines,
+        in_all = all.lines,
+        since = %all.since,
+        "Log lines were dropped, because standard error was not being read."
+    );
+}
+
+fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        tracing::error!("A thread {panic}\n{backtrace}");
+    } else {
+        tracing::error!("A thread {panic}");
+    }
 }
 
 /// Standard error. It is given one whole entry at a time.

@@ -5,10 +5,13 @@ mod commands;
 mod data;
 mod failure;
 mod logging;
+mod outlet;
 mod project;
+mod secrets;
 mod session;
 mod signals;
 mod story;
+mod system;
 mod terminal;
 
 use std::process::ExitCode;
@@ -22,7 +25,12 @@ use crate::failure::Result;
 use crate::signals::Signals;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let status = run_and_report(Arguments::parse());
+    outlet::flush();
+    status
+}
+
+fn run_and_report(arguments: Arguments) -> ExitCode {
     let (prints_json, log_format) = (arguments.command.prints_json(), arguments.log_format);
     let Err(failure) = execute(arguments) else { return ExitCode::SUCCESS };
     if let Some(message) = failure.message() {
@@ -40,9 +48,14 @@ fn main() -> ExitCode {
 }
 
 fn execute(Arguments { command, log_format }: Arguments) -> Result {
+    #[cfg(unix)]
+    system::allow_more_open_files();
+    secrets::keep_usual_variables();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         let signals = Signals::listen()?;
+        #[cfg(unix)]
+        system::outlive_file_size_limit()?;
         logging::start(log_format, matches!(command, Command::Run(_)))?;
         commands::dispatch(command, signals).await
     });

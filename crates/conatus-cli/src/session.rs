@@ -67,6 +67,7 @@ impl Watch {
 
 impl Session {
     pub(crate) fn new(project: Project, data: Data) -> Self {
+        data.conceal_tokens();
         Self { project, data, toolset: OnceCell::new(), teams: Mutex::default() }
     }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
+use crate::outlet::{ERRORS, OUTPUT};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
 
@@ -38,6 +39,10 @@ pub(crate) fn one_line(text: &str, most: usize) -> String {
 
 /// Writes to standard output. A reader that has gone away ends the command quietly.
 pub(crate) fn write(text: &str) -> Result {
+    if OUTPUT.is_open() {
+        OUTPUT.send(&clean(text));
+        return Ok(());
+    }
     let mut out = io::stdout().lock();
     out.write_all(clean(text).as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::Exit(0),
@@ -108,7 +113,11 @@ pub(crate) fn is_rich() -> bool {
 }
 
 fn write_error(text: &str) {
-    io::stderr().lock().write_all(text.as_bytes()).ok();
+    if ERRORS.is_open() {
+        ERRORS.send(text);
+    } else {
+        io::stderr().lock().write_all(text.as_bytes()).ok();
+    }
 }
 
 /// `1 turn`, `2 turns`.

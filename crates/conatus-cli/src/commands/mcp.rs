@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::args::Mcp;
-use crate::data::{Access, Data, POLL};
+use crate::data::{Access, Counts, Data, POLL};
 use crate::failure::{Failure, Result};
 use crate::project::Project;
 use crate::session::{Session, Watch, outcome};
@@ -56,6 +56,7 @@ pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) 
         let approver = desk.clone();
         Ok(conatus::mcp::Server::new(toolbox)
             .approver(move |call| approver.clone().approve(call))
+            .count_in(Arc::new(Counts::new(session.data.clone())))
             .serve_stdio()
             .await?)
     };

@@ -33,6 +33,9 @@ pub(super) async fn tools(Tools { action, project, output }: Tools) -> Result {
         None if call.is_none() => Project::load(&project, None)?.survey_tools().await?,
         None => Project::load(&project, None)?.start_tools(&conatus::tool::Tools::new()).await?,
     };
+    if let Ok(data) = Data::of(&project, None) {
+        data.conceal_tokens();
+    }
     toolset.ready().await;
     let toolbox = toolset.tools.bind(CALLER);
     let result = match call {

@@ -97,6 +97,15 @@ impl Data {
         }
     }
 
+    /// Keeps the folder's token, and that of a host on it, out of the results of the tools that this command runs.
+    pub(crate) fn conceal_tokens(&self) {
+        let read = |name| fs::read_to_string(self.folder.join(name)).unwrap_or_default();
+        crate::secrets::keep(&read(TOKEN_FILE));
+        if let Ok(address) = serde_json::from_str::<Address>(&read(ADDRESS_FILE)) {
+            crate::secrets::keep(&address.token);
+        }
+    }
+
     /// Puts a private file in place whole, and gives it back locked.
     fn replace(&self, name: &str, line: &str) -> io::Result<File> {
         let draft = self.folder.join(format!("{name}.new"));

@@ -1,6 +1,7 @@
 //! The data folder. Anyone may read it; a change needs its lock, or goes through the host that has the lock.
 
 mod api;
+mod counts;
 mod host;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use conatus::store::{MemoryStore, StoreError};
 use conatus::{Approval, Page, Records};
 
 pub(crate) use self::api::Api;
+pub(crate) use self::counts::Counts;
 use crate::args::Place;
 use crate::failure::{Failure, Result};
 use crate::project;

@@ -111,6 +111,7 @@ impl<'a> Report<'a> {
     /// The value of the variable that is named `at` a place.
     pub(super) fn variable(&mut self, at: &[&str], Variable(name): &Variable) -> Option<String> {
         let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        crate::secrets::keep_variable(name);
         if value.is_none() {
             let help = format!("set it where the command runs, as with `export {name}=…`");
             self.note(Level::Unset, at, format!("the variable {name} is not set"), help);

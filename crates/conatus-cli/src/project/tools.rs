@@ -114,6 +114,12 @@ impl Project {
     }
 
     async fn publish(&self, tools: &Tools, programs: Vec<Tool>, clients: Vec<Client>) -> Result<Toolset> {
+        // A model that this command never opens still has its key in the environment.
+        for model in self.file.models.values() {
+            for Variable(name) in model.api_key_env.iter().chain(model.headers_env.values()) {
+                crate::secrets::keep_variable(name);
+            }
+        }
         let mut toolset = Toolset { tools: tools.clone(), ..Toolset::default() };
         tools.set_policies(self.file.policies.clone()).map_err(Failure::usage)?;
         tools.replace_group("conatus.toml", programs).map_err(Failure::usage)?;

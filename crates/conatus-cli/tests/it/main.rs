@@ -10,6 +10,7 @@ mod clustering;
 mod formats;
 mod hosting;
 mod killing;
+mod limits;
 mod live;
 mod manual;
 mod mock;

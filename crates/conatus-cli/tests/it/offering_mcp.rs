@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn connect(sandbox: &Sandbox, offer: &[&str]) -> Running {
+pub(crate) fn connect(sandbox: &Sandbox, offer: &[&str]) -> Running {
     let mut server = sandbox.start(&[&["mcp"], offer].concat());
     let hello =
         json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
@@ -18,11 +18,11 @@ fn request(server: &mut Running, id: u32, method: &str, parameters: &Value) {
     server.send(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": parameters}));
 }
 
-fn call(server: &mut Running, id: u32, name: &str, arguments: &Value) {
+pub(crate) fn call(server: &mut Running, id: u32, name: &str, arguments: &Value) {
     request(server, id, "tools/call", &json!({"name": name, "arguments": arguments}));
 }
 
-fn answer(server: &mut Running) -> Value {
+pub(crate) fn answer(server: &mut Running) -> Value {
     serde_json::from_str::<Value>(&server.line()).unwrap()["result"].take()
 }
 

@@ -1,0 +1,154 @@
+//! Standard output and standard error behind queues, so that a reader who stops reading cannot stop a host.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::{Condvar, Mutex};
+
+/// The bytes that may wait for one stream's reader.
+const CAPACITY: usize = 2 << 20;
+
+/// A pipe takes this much at once, so a slow reader shows progress even within a long line.
+const CHUNK: usize = 4096;
+
+/// At the end, a reader who takes nothing for this long is given up on. So is any reader after the longer time.
+const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_FLUSH: Duration = Duration::from_secs(15);
+
+/// How long a line of standard output waits for the log lines before it, which keeps their order on a terminal.
+const ORDERING: Duration = Duration::from_millis(200);
+
+pub(crate) static OUTPUT: Outlet = Outlet::new();
+pub(crate) static ERRORS: Outlet = Outlet::new();
+
+/// Log lines that were lost because nobody read standard error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dropped {
+    pub(crate) lines: u64,
+    /// When the first of them was.
+    pub(crate) since: Timestamp,
+}
+
+/// One stream's queue.
+pub(crate) struct Outlet {
+    is_open: AtomicBool,
+    state: Mutex<State>,
+    queued: Condvar,
+    written: Condvar,
+}
+
+struct State {
+    /// The first stays here until all of it is written.
+    lines: VecDeque<Arc<str>>,
+    bytes: usize,
+    dropped: Option<Dropped>,
+    /// The lines that were dropped since the reader was last told.
+    untold: u64,
+    /// Whether the reader is being told, which may queue a line.
+    is_telling: bool,
+}
+
+/// From now on, both streams are written by threads of their own. `tell` is given the number of lines of standard
+/// error that were dropped, once there is room to say so.
+pub(crate) fn open(tell: fn(u64)) -> io::Result<()> {
+    ERRORS.start("conatus-stderr", |chunk| io::stderr().write_all(chunk), tell)?;
+    let print = |chunk: &[u8]| {
+        ERRORS.flush(ORDERING, ORDERING);
+        io::stdout().write_all(chunk).and_then(|()| io::stdout().flush())
+    };
+    OUTPUT.start("conatus-stdout", print, |_| {})
+}
+
+/// Waits until all that is queued has been written, for as long as somebody reads it.
+pub(crate) fn flush() {
+    ERRORS.flush(PATIENCE, LONGEST_FLUSH);
+    OUTPUT.flush(PATIENCE, LONGEST_FLUSH);
+}
+
+impl Outlet {
+    const fn new() -> Self {
+        let state = State { lines: VecDeque::new(), bytes: 0, dropped: None, untold: 0, is_telling: false };
+        Self {
+            is_open: AtomicBool::new(false),
+            state: Mutex::new(state),
+            queued: Condvar::new(),
+            written: Condvar::new(),
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn dropped(&self) -> Option<Dropped> {
+        self.state.lock().dropped
+    }
+
+    /// Queues `line`, or drops it if the queue is full. It never waits for the reader.
+    pub(crate) fn send(&self, line: &str) {
+        let mut state = self.state.lock();
+        if state.bytes >= CAPACITY {
+            state.dropped.get_or_insert_with(|| Dropped { lines: 0, since: Timestamp::now() }).lines += 1;
+            state.untold += 1;
+            return;
+        }
+        state.bytes += line.len();
+        state.lines.push_back(line.into());
+        self.queued.notify_one();
+    }
+
+    fn start(&'static self, name: &str, write: fn(&[u8]) -> io::Result<()>, tell: fn(u64)) -> io::Result<()> {
+        std::thread::Builder::new().name(name.into()).spawn(move || {
+            loop {
+                self.write_next(write, tell);
+            }
+        })?;
+        self.is_open.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    fn write_next(&self, write: fn(&[u8]) -> io::Result<()>, tell: fn(u64)) {
+        let line = {
+            let mut state = self.state.lock();
+            self.queued.wait_while(&mut state, |state| state.lines.is_empty());
+            state.lines.front().cloned().unwrap_or_default()
+        };
+        for chunk in line.as_bytes().chunks(CHUNK) {
+            // If the stream is closed, there is nobody to tell.
+            if write(chunk).is_err() {
+                break;
+            }
+            self.written.notify_all();
+        }
+        let untold = self.state.lock().pop();
+        if untold > 0 {
+            tell(untold);
+            self.state.lock().is_telling = false;
+        }
+        self.written.notify_all();
+    }
+
+    fn flush(&self, patience: Duration, longest: Duration) {
+        let began = Instant::now();
+        let mut state = self.state.lock();
+        while (!state.lines.is_empty() || state.is_telling) && began.elapsed() < longest {
+            if self.written.wait_for(&mut state, patience).timed_out() {
+                return;
+            }
+        }
+    }
+}
+
+impl State {
+    /// Removes the line that has been written, and gives the number of dropped lines to tell of now.
+    fn pop(&mut self) -> u64 {
+        self.bytes -= self.lines.pop_front().map_or(0, |line| line.len());
+        // With half of the queue free, the notice is sure of a place, and does not follow every line.
+        self.is_telling = self.untold > 0 && self.bytes <= CAPACITY / 2;
+        if self.is_telling { std::mem::take(&mut self.untold) } else { 0 }
+    }
+}
