@@ -242,7 +242,7 @@ pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Op
                 answer = Some(message.text());
                 spent += usage;
             }
-            EventKind::TurnEnded { stop_reason, error, usage } => {
+            EventKind::TurnEnded { stop_reason, error, usage, .. } => {
                 result["answer"] = answer.filter(|_| stop_reason == conatus::StopReason::FinalAnswer).into();
                 (result["stop_reason"], result["error"], spent) = (json!(stop_reason), error.into(), usage);
                 break;

@@ -53,7 +53,7 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
             let by = decision.by.iter().map(|by| format!(" by {}", short(by))).collect::<String>();
             format!("approval {approval_id} is {}{by}{}", verdict(decision.verdict), cause(&decision.reason))
         }
-        EventKind::TurnEnded { stop_reason, error, usage } => {
+        EventKind::TurnEnded { stop_reason, error, usage, .. } => {
             format!("turn {} ends with {stop_reason}{} ({})", event.turn, cause(error), tokens(*usage))
         }
         other => other.name().into(),

@@ -31,7 +31,7 @@ pub use assistant::{Assistant, Conversation, Divergence, ReplayError, TokenBudge
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
 pub use error::{Error, Result};
-pub use event::StopReason;
+pub use event::{Brake, EventState, StopReason};
 pub use futures_util::future::BoxFuture;
 pub use host::{AgentInfo, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
@@ -40,6 +40,6 @@ pub use kernel::{
 };
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{
-    ConversationState, DailyUsage, DeadLetter, DecideError, Export, ImportError, Page, Pruned, Records, Subscription,
-    Summary, Update,
+    AccountEntry, AgentAccount, ConversationState, DailyUsage, DeadLetter, DecideError, Export, ImportError, Page,
+    Problem, Pruned, Records, Status, Subscription, Summary, Totals, Update, WaitingFor,
 };

@@ -1,6 +1,8 @@
 //! Running a society in simulated time.
 
-use jiff::Timestamp;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{Clock, Host, HostBuilder};
 
@@ -36,4 +38,29 @@ pub fn builder(seed: u64) -> HostBuilder {
     let mut builder = Host::builder();
     builder.clock(Clock::starting_at(Timestamp::constant(1_893_456_000, 0))).seed(seed).workers(1);
     builder
+}
+
+/// A clock that a test can set while a host runs, as an operator or a time server sets a machine's.
+#[derive(Clone, Copy, Debug)]
+pub struct SettableClock {
+    clock: Clock,
+    offset: &'static AtomicI64,
+}
+
+impl SettableClock {
+    /// Follows `clock` until it is set. Each one leaks eight bytes, so that a [`Clock`] stays `Copy`.
+    pub fn new(clock: Clock) -> Self {
+        let offset: &AtomicI64 = Box::leak(Box::default());
+        Self { clock: clock.offset_by(offset), offset }
+    }
+
+    /// The clock to give to a host.
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    /// Sets it ahead, or with a negative duration back. Sleeps and timeouts take no notice.
+    pub fn jump(&self, by: SignedDuration) {
+        self.offset.fetch_add(by.as_millis().try_into().unwrap_or(0), Ordering::Relaxed);
+    }
 }

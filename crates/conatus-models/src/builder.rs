@@ -1,12 +1,13 @@
 //! Options, and the environment, made into a model.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use conatus_core::BoxFuture;
-use conatus_core::model::{Model, ModelError, ScriptFile, Settings};
+use conatus_core::model::{AdmissionPoint, Model, ModelError, ScriptFile, Settings};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
@@ -49,6 +50,7 @@ pub struct Builder {
     context_tokens: Option<u32>,
     prompt_caching: bool,
     retries: u32,
+    concurrency: Option<usize>,
     limits: Limits,
     folder: PathBuf,
     variables: Variables,
@@ -68,6 +70,7 @@ impl Builder {
             context_tokens: None,
             prompt_caching: true,
             retries: 2,
+            concurrency: None,
             limits: Limits { idle: Duration::from_mins(10), total: Duration::from_hours(1), reply_bytes: 64 << 20 },
             folder: PathBuf::new(),
             variables: Box::new(|name| std::env::var(name).ok()),
@@ -138,6 +141,11 @@ impl Builder {
     /// How often a request that may work later is tried again. The default is 2.
     pub fn retries(self, retries: u32) -> Self {
         Self { retries, ..self }
+    }
+
+    /// Sets a ceiling on the requests that assistants have under way at once. Below it, they find the provider's own.
+    pub fn concurrency(self, requests: usize) -> Self {
+        Self { concurrency: Some(requests), ..self }
     }
 
     /// How long the server may send nothing. The default is 10 minutes, which lets a local model load.
@@ -238,6 +246,7 @@ impl Builder {
             key_advice,
             settings: self.settings,
             retries: self.retries,
+            admission: AdmissionPoint::new(self.concurrency.and_then(NonZeroUsize::new)),
             fitted_tokens: u64::MAX.into(),
         })))
     }
@@ -257,6 +266,9 @@ impl Builder {
         }
         if self.key_variable.as_deref().is_some_and(looks_like_a_key) {
             return Err(ModelError::new("`api_key_env` takes the name of a variable, such as MY_KEY, and not the key"));
+        }
+        if self.concurrency == Some(0) {
+            return Err(ModelError::new("`concurrency` must be more than 0"));
         }
         if self.context_tokens == Some(0) {
             return Err(ModelError::new("`context_tokens` must be more than 0"));

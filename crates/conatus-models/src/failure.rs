@@ -22,12 +22,33 @@ const OVERFLOW_PHRASES: &[&str] = &[
     "reduce the length of the messages",
 ];
 
+/// How providers say that the key or the credit is at fault, where their status does not.
+const ACCOUNT_PHRASES: &[&str] = &[
+    "insufficient_quota",
+    "credit balance",
+    "usage limits",
+    "billing_hard_limit",
+    "billing_not_active",
+    "billing_error",
+    "api key not valid",
+    "api key expired",
+    "incorrect api key",
+    "invalid_api_key",
+    "authentication_error",
+    "permission_error",
+    "model_not_found",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// The same request would fail again.
     Lasting,
     /// The server or the network may recover.
     Passing,
+    /// The provider is sent more than it takes.
+    RateLimited,
+    /// Every request would fail until somebody mends the key, the credit, the address or the model's name.
+    Unusable,
     /// No connection was made.
     Unreachable,
     /// The server refused what the model wrote, and the model may do better next time.
@@ -68,8 +89,10 @@ impl Failure {
         failure.status = Some(status);
         failure.wait = asked_wait(headers).or(failure.wait);
         match headers.get("x-should-retry").map(AsRef::as_ref) {
-            Some(b"true") if failure.kind == Kind::Lasting => failure.kind = Kind::Passing,
-            Some(b"false") if failure.kind == Kind::Passing => failure.kind = Kind::Lasting,
+            Some(b"true") if matches!(failure.kind, Kind::Lasting | Kind::Unusable) => failure.kind = Kind::Passing,
+            Some(b"false") if matches!(failure.kind, Kind::Passing | Kind::RateLimited) => {
+                failure.kind = Kind::Unusable
+            }
             _ => {}
         }
         failure
@@ -98,7 +121,14 @@ impl Failure {
             Kind::Overflow
         } else if labels.contains("tool_use_failed") {
             Kind::ModelMistake
-        } else if passing && !labels.contains("insufficient_quota") {
+        } else if status == Some(429) && words.contains("request too large") {
+            // One request is above the limit of a whole minute, so waiting cannot help.
+            Kind::Lasting
+        } else if is_unusable(status, error, &words) {
+            Kind::Unusable
+        } else if status == Some(429) || status.is_none() && labels.contains("rate_limit") {
+            Kind::RateLimited
+        } else if passing {
             Kind::Passing
         } else {
             Kind::Lasting
@@ -107,6 +137,13 @@ impl Failure {
         let wait = details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?));
         Self { wait, ..Self::new(kind, message) }
     }
+}
+
+fn is_unusable(status: Option<u16>, error: &Value, words: &str) -> bool {
+    // OpenRouter answers 403 to one message that its moderation has flagged.
+    let is_flagged = !error["metadata"]["flagged_input"].is_null();
+    (matches!(status, Some(401..=405 | 407 | 410)) && !is_flagged)
+        || ACCOUNT_PHRASES.iter().any(|phrase| words.contains(phrase))
 }
 
 fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
@@ -145,7 +182,7 @@ impl From<serde_json::Error> for Failure {
         if error.is_eof() {
             Self::passing("the reply ended before it was complete")
         } else {
-            Self::lasting(format!("the reply is not in this API's format ({error}): check the base URL"))
+            Self::new(Kind::Unusable, format!("the reply is not in this API's format ({error}): check the base URL"))
         }
     }
 }

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use conatus_core::BoxFuture;
-use conatus_core::model::{Finish, Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice, Usage};
+use conatus_core::model::{
+    AdmissionPoint, FailureKind, Finish, Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice,
+    Usage,
+};
 use http::StatusCode;
 use http::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, sleep};
@@ -56,6 +59,7 @@ pub(crate) struct Inner {
     pub(crate) key_advice: String,
     pub(crate) settings: Settings,
     pub(crate) retries: u32,
+    pub(crate) admission: AdmissionPoint,
     /// The size that last fitted after an overflow, so that the next overflow is put right in one try.
     pub(crate) fitted_tokens: AtomicU64,
 }
@@ -83,6 +87,10 @@ impl Model for Provider {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(self.0.reply(request, Reader::new(on_delta)))
+    }
+
+    fn admission(&self) -> Option<&AdmissionPoint> {
+        Some(&self.0.admission)
     }
 }
 
@@ -137,7 +145,7 @@ impl Inner {
     /// Local servers report that as they do the output cap. It shows in the total, which is within a token of the
     /// window: the configured one, or else some multiple of 1,024.
     fn filled_the_window(&self, reply: &Reply, settings: &Settings) -> bool {
-        let Usage { input_tokens, output_tokens } = reply.usage;
+        let Usage { input_tokens, output_tokens, .. } = reply.usage;
         let reached = reply.usage.total().saturating_add(1);
         reply.finish == Finish::Length
             && output_tokens < settings.max_output_tokens.map_or(input_tokens, u64::from).min(input_tokens)
@@ -167,7 +175,8 @@ impl Inner {
                 Err(failure) => failure,
             };
             let error = self.explain(&failure, &secrets);
-            let Some(wait) = self.wait_before_retry(&failure, attempts, began) else {
+            let is_left_to_admission = request.paced && failure.kind == Kind::RateLimited;
+            let Some(wait) = self.wait_before_retry(&failure, attempts, began).filter(|_| !is_left_to_admission) else {
                 return Err((error, failure.kind));
             };
             tracing::warn!(%error, ?wait, "a model request failed, and is tried again");
@@ -180,7 +189,11 @@ impl Inner {
     async fn authorize(&self, headers: &mut HeaderMap) -> Result<Cow<'_, Secrets>, ModelError> {
         let mut secrets = Cow::Borrowed(&self.secrets);
         if let Some(source) = &self.token_source {
-            let token = source().await?;
+            // Without a token no request can be made, whatever it holds.
+            let token = source().await.map_err(|mut error| {
+                error.kind = FailureKind::Unavailable;
+                error
+            })?;
             secrets.to_mut().add_token(token.trim());
             headers.insert(AUTHORIZATION, secret_header("the bearer token", &format!("Bearer {}", token.trim()))?);
         }
@@ -191,7 +204,8 @@ impl Inner {
         let backoff = (FIRST_BACKOFF * (1 << (attempts - 1).min(8))).min(LONGEST_BACKOFF);
         let wait = failure.wait.unwrap_or_else(|| backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
         let left = self.transport.limits.total.saturating_sub(began.elapsed());
-        let may_pass = matches!(failure.kind, Kind::Passing | Kind::Unreachable | Kind::ModelMistake);
+        let may_pass =
+            matches!(failure.kind, Kind::Passing | Kind::RateLimited | Kind::Unreachable | Kind::ModelMistake);
         (may_pass && attempts <= self.retries && wait < left && wait <= LONGEST_WAIT).then_some(wait)
     }
 
@@ -203,17 +217,21 @@ impl Inner {
             (_, Some(StatusCode::UNAUTHORIZED), _) => self.key_advice.clone(),
             (_, Some(StatusCode::NOT_FOUND), _) if is_ollama => format!("try `ollama pull {}`", self.target.model),
             (_, Some(StatusCode::NOT_FOUND), _) => "check the model's name and the base URL".to_owned(),
-            (Kind::Passing, _, Some(wait)) => format!("the server asks for a wait of {wait:.0?}"),
+            (Kind::Passing | Kind::RateLimited, _, Some(wait)) => format!("the server asks for a wait of {wait:.0?}"),
             _ => String::new(),
         };
         let mut message = format!("{} at {}: {}", self.name, self.origin(), secrets.scrub(&failure.message));
         if !advice.is_empty() {
             message.extend([" (", &advice, ")"]);
         }
-        match failure.kind {
+        let mut error = match failure.kind {
             Kind::Passing | Kind::Unreachable => ModelError::retryable(message),
+            Kind::RateLimited => ModelError::rate_limited(message, None),
+            Kind::Unusable => ModelError::unavailable(message),
             Kind::Lasting | Kind::ModelMistake | Kind::Overflow => ModelError::new(message),
-        }
+        };
+        error.retry_after = failure.wait;
+        error
     }
 
     /// The only part of the address that is ever shown, since any other may hold a credential.

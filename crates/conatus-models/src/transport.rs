@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::codec::{Codec, Draft};
-use crate::failure::Failure;
+use crate::failure::{Failure, Kind};
 use crate::url::Url;
 
 /// Stands for a limit that is too long to add to the time.
@@ -147,7 +147,8 @@ impl Incoming<'_> {
         };
         if let Some(target) = location.and_then(|location| resolve(location.to_str().ok()?)) {
             let (origin, path) = (target.origin(), target.path);
-            return Failure::lasting(format!("redirected to {origin}{path}: if you trust it, change the base URL"));
+            let message = format!("redirected to {origin}{path}: if you trust it, change the base URL");
+            return Failure::new(Kind::Unusable, message);
         }
         let body = self.whole(LARGEST_ERROR).await.unwrap_or_default();
         Failure::refused(status, self.response.headers(), &body)

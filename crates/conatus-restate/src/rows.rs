@@ -5,7 +5,7 @@ use std::future::ready;
 
 use conatus_core::BoxFuture;
 use conatus_core::event::Event;
-use conatus_core::store::{Batch, Scan, Store, StoreError, Summons, Table, Write, decode, encode};
+use conatus_core::store::{Batch, Scan, Store, StoreError, Summons, Table, Write, decode_event, encode};
 
 use crate::Restate;
 use crate::client::Client;
@@ -116,6 +116,6 @@ impl Store for Restate {
     fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         let span = Span::prefix(&log_prefix(id)).beyond(&event_key(id, after), false);
         let rows = read(&self.client, Read { span, limit, reverse: false });
-        Box::pin(async { rows.await?.iter().map(|(_, event)| decode(event)).collect() })
+        Box::pin(async { rows.await?.iter().map(|(_, event)| decode_event(event)).collect() })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use conatus_core::store::StoreError;
 use conatus_core::{Host, Timestamp};
 use futures_util::FutureExt;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{ApiError, ApiResult};
 use crate::metrics::Metrics;
@@ -15,6 +15,10 @@ use crate::{Limits, Server};
 
 /// How many bodies of the largest size may be held at once for senders that are not yet known.
 const UNCHECKED_BODIES: usize = 16;
+
+/// How many large payloads are parsed and routed at once, and how many bytes make one large.
+const LARGE_PAYLOADS: usize = 2;
+const LARGE_PAYLOAD: usize = 256 << 10;
 
 /// The state of the router. Clones share it.
 #[derive(Clone)]
@@ -26,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) streams: Arc<Semaphore>,
     /// One permit is one byte.
     pub(crate) unchecked_bytes: Arc<Semaphore>,
+    large_payloads: Semaphore,
     pub(crate) importing: tokio::sync::Mutex<()>,
     pub(crate) reloading: tokio::sync::Mutex<()>,
     pub(crate) loaded: parking_lot::Mutex<Loaded>,
@@ -45,6 +50,7 @@ impl Api {
         Self(Arc::new(Shared {
             streams: semaphore(server.limits.streams),
             unchecked_bytes: semaphore(server.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
+            large_payloads: Semaphore::new(LARGE_PAYLOADS),
             importing: tokio::sync::Mutex::default(),
             reloading: tokio::sync::Mutex::default(),
             loaded: Loaded { at: host.records().clock().now(), errors: None }.into(),
@@ -56,6 +62,11 @@ impl Api {
 
     pub(crate) fn limits(&self) -> &Limits {
         &self.server.limits
+    }
+
+    /// Waits until a payload of this size may be parsed, which takes many times its size in memory.
+    pub(crate) async fn room_to_parse(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if bytes > LARGE_PAYLOAD { self.large_payloads.acquire().await.ok() } else { None }
     }
 
     /// Awaits a delivery, such as [`Host::deliver`], for no longer than the limit. Only `Ok` may be acknowledged.

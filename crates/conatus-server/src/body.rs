@@ -5,8 +5,11 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use conatus_core::store::nests_deeper;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::api::Api;
@@ -90,17 +93,7 @@ pub(crate) fn parse_json<T: DeserializeOwned>(bytes: &[u8], nesting: usize) -> A
     })
 }
 
-fn nests_deeper(json: &[u8], most: usize) -> bool {
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'[' | b'{', false) if depth == most => return true,
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
+/// A value as the text of its JSON, which takes up to twenty times less memory.
+pub(crate) fn compact(value: Value) -> ApiResult<Box<RawValue>> {
+    serde_json::value::to_raw_value(&value).map_err(ApiError::internal)
 }

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use conatus_core::event::{Event, EventKind};
 use conatus_core::model::Usage;
 use conatus_core::tool::{Latency, ToolStats};
-use conatus_core::{AgentSnapshot, Host, Snapshot, Summary, Timestamp};
+use conatus_core::{AgentAccount, AgentSnapshot, Host, Snapshot, Status, Summary, Timestamp, Totals};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -58,8 +58,9 @@ impl Turns {
             EventKind::ModelRequestStarted { model, .. } => {
                 self.asking.insert(event.conversation.clone(), (model.clone(), event.at));
             }
-            EventKind::ModelResponseReceived { usage, .. } => {
-                let Some((model, since)) = self.asking.remove(&event.conversation) else { return };
+            EventKind::ModelResponseReceived { usage, model, .. } => {
+                let Some((asked, since)) = self.asking.remove(&event.conversation) else { return };
+                let model = model.clone().unwrap_or(asked);
                 let (tokens, latency) = self.replies.entry((agent.clone(), model)).or_default();
                 let taken = event.at.duration_since(since).try_into().unwrap_or_default();
                 *tokens += *usage;
@@ -94,6 +95,10 @@ impl Turns {
             out.sample(&[("agent", agent), ("model", model), ("type", "input")], usage.input_tokens);
             out.sample(&[("agent", agent), ("model", model), ("type", "output")], usage.output_tokens);
         }
+        out.family("cached_tokens_total", "counter", "The input tokens that were read from the provider's cache.");
+        for ((agent, model), (usage, _)) in &self.replies {
+            out.sample(&[("agent", agent), ("model", model)], usage.cached_input_tokens);
+        }
         out.family("model_reply_duration_seconds", "histogram", "The time to a model's whole reply, retries included.");
         for ((agent, model), (_, latency)) in &self.replies {
             out.histogram(&[("agent", agent), ("model", model)], latency);
@@ -112,6 +117,7 @@ pub(crate) async fn count(State(api): State<Api>, request: Request, next: Next) 
 pub(crate) async fn scrape(State(api): State<Api>) -> Response {
     let mut out = Text::default();
     write_kernel(&api.host.snapshot(), &mut out);
+    write_status(&api.host.status().await, &mut out);
     write_tools(&api.host.tools().tool_stats(), &mut out);
     api.metrics.turns.lock().write(&mut out);
     // The other figures matter most when the store fails.
@@ -124,6 +130,44 @@ pub(crate) async fn scrape(State(api): State<Api>) -> Response {
         out.sample(&[("route", route), ("status", status.as_str())], count);
     }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], out.text).into_response()
+}
+
+fn write_status(status: &Status, out: &mut Text) {
+    out.family("ok", "gauge", "Whether the status has no problem.");
+    out.sample(&[], u8::from(status.ok));
+    let mut oldest = BTreeMap::new();
+    for problem in &status.problems {
+        oldest.entry((&*problem.kind, problem.agent.as_deref().unwrap_or_default())).or_insert(problem.since);
+    }
+    out.family("problem_since_seconds", "gauge", "The Unix time at which a problem that there is now began.");
+    for ((kind, agent), since) in oldest {
+        out.sample(&[("kind", kind), ("agent", agent)], since.as_second());
+    }
+    out.family("events_waiting", "gauge", "Events that wait, by what they wait for.");
+    for (agent, account) in &status.agents {
+        for (waiting_for, count) in &account.waiting {
+            out.sample(&[("agent", agent), ("for", &name(waiting_for))], count);
+        }
+    }
+    out.family("dead_letters", "gauge", "Events that are dead letters.");
+    for (agent, account) in &status.agents {
+        out.sample(&[("agent", agent)], account.dead_letters);
+    }
+    out.family("events_total", "counter", "Events that have been closed, by their state.");
+    for (agent, AgentAccount { totals, .. }) in &status.agents {
+        let Totals { filtered, merged, answered, cancelled, .. } = totals;
+        for (state, count) in
+            [("filtered", filtered), ("merged", merged), ("answered", answered), ("cancelled", cancelled)]
+        {
+            out.sample(&[("agent", agent), ("state", state)], count);
+        }
+    }
+    out.family("brakes_total", "counter", "Events on which a brake has acted.");
+    for (agent, account) in &status.agents {
+        for (brake, count) in &account.totals.brakes {
+            out.sample(&[("agent", agent), ("brake", &name(brake))], count);
+        }
+    }
 }
 
 fn write_kernel(snapshot: &Snapshot, out: &mut Text) {

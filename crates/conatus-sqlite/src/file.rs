@@ -21,7 +21,7 @@ const DRAFT: &str = "conatus.db-draft";
 /// "Cnts" in ASCII.
 const APPLICATION_ID: i64 = 0x436E_7473;
 /// The format of a file is the number of these that it has had.
-const STEPS: &[M<'static>] = &[M::up(include_str!("format-1.sql"))];
+const STEPS: &[M<'static>] = &[M::up(include_str!("format-1.sql")), M::up(include_str!("format-2.sql"))];
 const FORMAT: u32 = STEPS.len() as u32;
 /// A file of up to this many pages is checked whole when it is opened. A bound keeps opening quick at any size.
 const CHECKED_PAGES: i64 = 1024;

@@ -74,6 +74,9 @@ fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Even
     let unreadable = |cause: &dyn std::fmt::Display| {
         StoreError::Invalid(format!("event {sequence} (version {version}) of conversation {conversation:?}: {cause}"))
     };
+    if version > Event::VERSION {
+        return Ok(Err(StoreError::Newer(format!("the conversation {conversation}"))));
+    }
     let at = Timestamp::new(row.get(4)?, row.get(5)?).map_err(|cause| unreadable(&cause));
     let kind = decode(&row.get::<_, String>(6)?).map_err(|cause| unreadable(&cause));
     Ok(at.and_then(|at| {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::mail::await_answer;
-use crate::kernel::{DIRECT, Instance, Item, Kernel, Origin, REPEAT_WINDOW, Recipient, ReplyTo};
+use crate::kernel::{DIRECT, Instance, Item, Kernel, Once, Origin, REPEAT_WINDOW, Recipient, ReplyTo};
 use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target};
 
 /// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send) or
@@ -80,7 +80,7 @@ impl AgentRef {
     }
 
     /// Stores a percept for this agent, waiting for room. An [id](Percept::with_id) that this address was given in the
-    /// last seven days is dropped.
+    /// last seven days is dropped, unless that percept is a dead letter. That is then tried again.
     pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
         self.store(percept, None).await
     }
@@ -93,7 +93,9 @@ impl AgentRef {
         let (reply, answer) = oneshot::channel();
         match self.store(percept, Some(reply)).await {
             Ok(Delivery::Stored(_)) => Ok(await_answer(answer)),
-            Ok(Delivery::Duplicate) => Err(Refused::Rejected("its id was delivered before").into()),
+            Ok(Delivery::Duplicate | Delivery::Filtered) => {
+                Err(Refused::Rejected("its id was delivered before").into())
+            }
             Err(DeliverError::Refused(reason)) => Err(reason.into()),
             Err(DeliverError::Store(error)) => Err(error.into()),
         }
@@ -109,8 +111,10 @@ impl AgentRef {
     async fn store(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Delivery, DeliverError> {
         let instance = Target::from(self).resolve(&self.kernel, &percept)?.into_owned();
         let scope = serde_json::json!([self.address().agent(), self.address().key()]);
-        let once = percept.id().map(|id| (format!("{scope} {id}"), REPEAT_WINDOW));
-        self.kernel.deliver(vec![Recipient { instance, percept, engine: DIRECT, reply }], once).await
+        let revives = !percept.is_from_person();
+        let once = percept.id().map(|id| Once { seen_as: format!("{scope} {id}"), window: REPEAT_WINDOW, revives });
+        let recipient = Recipient { instance, percept, engine: DIRECT, reply, note: None };
+        self.kernel.deliver(vec![recipient], Vec::new(), once).await
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::Memo;
 use super::mail::Outgoing;
-use crate::kernel::{DIRECT, Ending, EngineIndex, Instance, Kernel};
+use crate::kernel::{DIRECT, Ending, EngineIndex, Instance, Kernel, Outcome};
 use crate::percept::Shared;
 use crate::record::inbox::STEPS;
 use crate::store::{Batch, StoreError};
-use crate::{Address, Cancel, Capability, Knowledge, Percept, Records};
+use crate::{Address, Cancel, Capability, EventState, Knowledge, Percept, Records};
 
 /// What a handler can see and do during one attempt at one percept.
 ///
@@ -33,6 +33,8 @@ pub struct Context {
     pub(crate) knowledge: Knowledge,
     engine: EngineIndex,
     attempt: u32,
+    /// Whether somebody was waiting for the answer when the attempt began.
+    pub(crate) is_awaited: bool,
     pub(super) correlation: Option<String>,
     pub(super) outbox: Vec<Outgoing>,
     /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next, under one lock.
@@ -98,6 +100,7 @@ impl Context {
             knowledge: Knowledge::new(),
             engine: DIRECT,
             attempt: 0,
+            is_awaited: false,
             correlation: None,
             outbox: Vec::new(),
             readied: Vec::new(),
@@ -134,6 +137,11 @@ impl Context {
         self.memo.as_ref().is_some_and(|memo| memo.has_steps())
     }
 
+    /// How the item is counted, if its handler has said.
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        self.memo.as_ref()?.outcome
+    }
+
     /// Why the attempt cannot count, whatever its handler returned.
     #[inline]
     pub(crate) fn interruption(&mut self) -> Option<Ending> {
@@ -156,7 +164,7 @@ impl Context {
     }
 
     /// Writes the knowledge changes, and for a stored percept the sends and the acknowledgement, in one batch.
-    pub(crate) async fn store_commit(&mut self) -> Result<(), StoreError> {
+    pub(crate) async fn store_commit(&mut self, percept: &Percept) -> Result<(), StoreError> {
         let mut batch = Batch::default();
         if self.records().is_lasting() {
             self.knowledge.write_changes(&self.instance.address, &mut batch)?;
@@ -165,6 +173,9 @@ impl Context {
             && let Some(stored) = &memo.stored
         {
             stored.acknowledge(&memo.id, Ok(self.reply.as_ref()), &mut batch)?;
+            if let Some(entry) = stored.entry(percept, self.address()) {
+                entry.ended(EventState::Answered, self.records().clock().now()).write(&mut batch)?;
+            }
             if memo.has_rows() {
                 batch.delete_prefix(STEPS, format!("{}/", memo.id));
             }

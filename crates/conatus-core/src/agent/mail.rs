@@ -105,7 +105,7 @@ impl Outgoing {
                 // It must fit the inbox when it falls due.
                 encode_bounded(&[&percept])?;
                 let (due, to) = (kernel.records.clock().after(delay), to.address.clone());
-                Timer { due, to, percept: Some(percept), retries: None }.set(&kernel.records.new_id(), batch)?;
+                Timer::sending(due, to, percept).set(&kernel.records.new_id(), batch)?;
                 None
             }
         });

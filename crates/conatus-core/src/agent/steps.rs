@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::digest::digest;
-use crate::kernel::{Ending, Stored};
+use crate::kernel::{Ending, Outcome, Stored};
 use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 use crate::{Context, Error, Records, Result};
@@ -23,6 +23,8 @@ const MOST_STEPS: u32 = 100_000;
 pub(crate) struct Memo {
     pub(crate) id: String,
     pub(crate) stored: Option<Stored>,
+    /// How the item is counted when its handler succeeds, if not as a success.
+    pub(crate) outcome: Option<Outcome>,
     record: Option<Box<Record>>,
 }
 
@@ -55,11 +57,11 @@ pub(crate) struct Slot {
 
 impl Memo {
     pub(crate) fn new(records: &Records) -> Self {
-        Self { id: records.new_id(), stored: None, record: None }
+        Self { id: records.new_id(), stored: None, outcome: None, record: None }
     }
 
     pub(crate) fn stored(id: String, stored: Stored) -> Self {
-        Self { id, stored: Some(stored), record: None }
+        Self { id, stored: Some(stored), outcome: None, record: None }
     }
 
     fn record(&mut self) -> &mut Record {
@@ -325,6 +327,7 @@ impl Context {
         let error = match &ending {
             Ending::Failed(error) => Error::msg(error),
             Ending::Stalled(error) => Error::msg(error),
+            Ending::Suspended => Error::msg("the host is stopping, and its next start makes the call"),
             _ => Error::msg("the call waits for a person's approval"),
         };
         self.memo().record().execution.interruption.get_or_insert(ending);

@@ -37,7 +37,7 @@ impl Context {
         Ok(T::deserialize(result)?)
     }
 
-    async fn run_call(&mut self, slot: &Slot, call: Prepared) -> Result<Value> {
+    async fn run_call(&mut self, slot: &Slot, mut call: Prepared) -> Result<Value> {
         let safe = call.effect().is_safe_to_repeat();
         let refusal = match &slot.recorded {
             Some(StepState::Waiting(id)) => self.hear_decision(id, slot, &call).await?,
@@ -49,6 +49,11 @@ impl Context {
             Some(refusal) => (Err(refusal), false),
             None => {
                 if !safe {
+                    // A call that a crash or a stop cuts short needs a person, and one without a mark does not.
+                    call.wait_for_room().await;
+                    if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
+                        return Err(self.interrupt(Ending::Suspended));
+                    }
                     let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
                     self.record(slot.index, slot.step(mark), Batch::default()).await?;
                 }

@@ -50,7 +50,7 @@ impl Conversation {
     /// queued, and the result is `awaiting_approval`. Dropping the future cancels the turn.
     pub async fn send(&self, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
         let input = Input::from(message.into());
-        Driver::open(self, None).await?.take(input).await
+        Driver::open(self, None).await?.take_message(input).await
     }
 
     /// Like [`send`](Self::send), and hands `on_update` the text as it is written and the events as they are stored.
@@ -61,7 +61,7 @@ impl Conversation {
     ) -> Result<TurnResult, TurnError> {
         let input = Input::from(message.into());
         let mut driver = Driver::open(self, None).await?;
-        self.subscribe().during(driver.take(input), on_update).await
+        self.subscribe().during(driver.take_message(input), on_update).await
     }
 
     /// Runs a turn whose answer is a `T`. A reply of another form is asked for again, within the round limit.
@@ -74,7 +74,7 @@ impl Conversation {
         let mut driver = Driver::open(self, None).await?;
         let form = Form { schema: schema.clone(), check: |schema, text| schema.parse::<T>(text).map(drop) };
         driver.typed = Some((output, form));
-        driver.take(input).await?.parse_with(&schema)
+        driver.take_message(input).await?.parse_with(&schema)
     }
 
     /// Continues the open turn, after a crash or a decision, and then takes up the queued messages.

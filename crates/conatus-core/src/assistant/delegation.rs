@@ -1,18 +1,20 @@
 //! The step that hands a call to a specialist. It drives the specialist's own conversation, inline.
 
+use serde_json::Value;
+
+use super::TurnError;
 use super::driver::{Driver, Scope};
 use super::team::Member;
-use super::{TurnError, TurnResult};
 use crate::event::{EventKind, Input, StopReason};
 use crate::model::Message;
-use crate::record::abandon_specialist;
+use crate::record::{Pause, abandon_specialist};
 use crate::tool::ToolError;
-use crate::turn::{Delegation, Ending, ended};
-use crate::{Approval, BoxFuture};
+use crate::turn::{Delegation, Ending, Outcome, call_end};
+use crate::{BoxFuture, Refused};
 
 impl<'a> Driver<'a> {
     /// Starts or continues a delegation. If the specialist has to wait, this gives all that the turn waits for.
-    pub(super) fn delegate(&mut self, call: Delegation) -> BoxFuture<'_, Result<Option<Vec<Approval>>, TurnError>> {
+    pub(super) fn delegate(&mut self, call: Delegation) -> BoxFuture<'_, Result<Option<Pause>, TurnError>> {
         Box::pin(async move {
             let Delegation { call_id, name, agent, request, conversation } = call;
             let id = conversation.clone().unwrap_or_else(|| self.handle.records.new_id());
@@ -21,21 +23,20 @@ impl<'a> Driver<'a> {
                 self.journal.record(EventKind::DelegationStarted { call_id, agent, delegated_to })?;
             }
             // From here the top conversation must be found running after a crash, whatever the specialist stores.
-            self.journal.set_parked(false);
+            self.journal.resume()?;
             self.journal.flush().await?;
+            let mut ended = None;
             let answer = match self.scope.team.specialist(self.member, &agent) {
                 Some(specialist) => match self.consult(specialist, &id, request).await? {
-                    TurnResult { answer: Some(answer), .. } => Ok(answer.into()),
-                    TurnResult { stop_reason: StopReason::AwaitingApproval, mut approvals, .. } => {
+                    Err(Pause::Person(mut approvals)) => {
                         approvals.extend(self.read_decisions().await?.1);
-                        return Ok(Some(approvals));
+                        return Ok(Some(Pause::Person(approvals)));
                     }
-                    TurnResult { stop_reason: StopReason::Cancelled, .. } => {
+                    Err(pause) => return Ok(Some(pause)),
+                    Ok(Outcome { stop_reason: StopReason::Cancelled, .. }) => {
                         return self.journal.abandon(&Ending::cancelled()).await.map(|()| None).map_err(Into::into);
                     }
-                    TurnResult { error, .. } => {
-                        Err(ToolError::failed(format!("{agent} gave no answer: {}", error.unwrap_or_default())))
-                    }
+                    Ok(outcome) => answer_of(&agent, ended.insert(outcome)),
                 },
                 None => {
                     let specialist = self.handle.records.handle(&id);
@@ -44,18 +45,27 @@ impl<'a> Driver<'a> {
                     Err(ToolError::denied(format!("{agent} can no longer be asked")).uncertain())
                 }
             };
-            let (limit, usage) = (self.member.config.limits.result_chars, std::mem::take(&mut self.journal.delegated));
-            self.journal.record(ended(&call_id, &name, answer, limit, None, Some(usage)))?;
+            let mut end = call_end(&call_id, &name, answer, self.member.config.limits.result_chars);
+            end.usage = Some(std::mem::take(&mut self.journal.delegated));
+            if let Some(outcome) = ended {
+                end.requests = Some(outcome.requests);
+                end.brakes = outcome.brakes.into();
+            }
+            self.journal.record(end.into_event())?;
             Ok(None)
         })
     }
 
-    /// Runs the one turn of a specialist's conversation, as far as it goes.
-    async fn consult(&mut self, specialist: &'a Member, id: &str, request: String) -> Result<TurnResult, TurnError> {
-        let spent = self.journal.machine.usage().total();
+    /// Runs the one turn of a specialist's conversation, until it ends or has to wait.
+    async fn consult(
+        &mut self,
+        specialist: &'a Member,
+        id: &str,
+        request: String,
+    ) -> Result<Result<Outcome, Pause>, TurnError> {
         let scope = Scope {
             above: self.scope.above.iter().copied().chain([self.member]).collect(),
-            allowance: self.rules().allowance.map(|tokens| tokens.saturating_sub(spent)),
+            allowance: self.journal.machine.left_over(&self.rules()),
             sinks: self.scope.sinks.and(&specialist.config.sinks),
             ..self.scope.clone()
         };
@@ -72,6 +82,19 @@ impl<'a> Driver<'a> {
         if driver.journal.machine.turns == 0 {
             driver.accept(Input::from(Message::user(request)))?;
         }
-        driver.turn().await
+        match driver.turn().await? {
+            Some(pause) => Ok(Err(pause)),
+            None => Ok(Ok(driver.journal.machine.outcome.clone().ok_or(Refused::Stopped)?)),
+        }
+    }
+}
+
+/// What the coordinator reads of a specialist's turn.
+fn answer_of(agent: &str, outcome: &Outcome) -> Result<Value, ToolError> {
+    match &outcome.answer {
+        Some(answer) => Ok(answer.text().into()),
+        None => {
+            Err(ToolError::failed(format!("{agent} gave no answer: {}", outcome.error.as_deref().unwrap_or_default())))
+        }
     }
 }

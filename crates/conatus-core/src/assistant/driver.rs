@@ -11,16 +11,13 @@ use tracing::Instrument;
 
 use super::team::{Member, Team};
 use super::{Conversation, TurnError, TurnResult};
-use crate::event::{EventKind, Input, Sinks, StopReason};
+use crate::event::{EventKind, Sinks, StopReason};
 use crate::model::Usage;
-use crate::record::{Handle, Journal};
+use crate::record::{Handle, Journal, Pause};
 use crate::store::{Batch, StoreError};
 use crate::tool::Catalog;
-use crate::turn::{Ending, Form, Rules, Step, check_message};
-use crate::{Approval, Cancel, CancelReason, Refused};
-
-/// The most messages that wait behind an open turn.
-const BACKLOG: usize = 100;
+use crate::turn::{Allowance, Ending, Form, Rules, Step};
+use crate::{Cancel, CancelReason, Refused};
 
 pub(crate) struct Driver<'a> {
     pub(super) member: &'a Member,
@@ -48,8 +45,14 @@ pub(super) struct Scope<'a> {
     pub(super) root: &'a Arc<str>,
     /// The coordinators, from the top down.
     pub(super) above: Vec<&'a Member>,
-    /// What their budgets for the turn have left.
-    pub(super) allowance: Option<u64>,
+    pub(super) allowance: Allowance,
+    /// Whether somebody waits for the result of the message that this driver takes.
+    pub(super) caller_waits: bool,
+    /// Whether the turn at the top may wait in the store for a model, and whether a person's words began it.
+    pub(super) may_wait: bool,
+    pub(super) is_for_person: bool,
+    /// Raised once the host has begun to stop.
+    pub(super) host_stopping: Option<Cancel>,
     pub(super) correlation: Option<String>,
     pub(super) sinks: Sinks,
     pub(super) stop: Stop,
@@ -62,7 +65,11 @@ type Progress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
 /// The attempt at a percept that a turn runs in, in a host.
 pub(crate) struct Handler<'a> {
     pub(crate) cancel: Cancel,
+    pub(crate) host_stopping: Cancel,
     pub(crate) progress: Progress<'a>,
+    pub(crate) caller_waits: bool,
+    /// Its delivery, if it reports a failure of that turn itself. The turn then does not wait for a model either.
+    pub(crate) reported: Option<String>,
 }
 
 /// The turn's own signal, and that of the handler which runs it in a host.
@@ -100,19 +107,29 @@ impl<'a> Driver<'a> {
     /// Waits for the conversation's earlier turns.
     pub(crate) async fn open(conversation: &'a Conversation, handler: Option<Handler<'a>>) -> Result<Self, TurnError> {
         let Conversation { assistant, handle } = conversation;
-        let (team, journal) = (assistant.bound()?, conversation.lock().await?);
-        let (handler, progress) = handler.map(|handler| (handler.cancel, handler.progress)).unzip();
-        let (stop, sinks) = (Stop { own: handle.begin(), handler }, assistant.config.sinks.clone());
-        let scope = Scope {
+        let team = assistant.bound()?;
+        let mut journal = conversation.lock().await?;
+        let mut scope = Scope {
             team,
             root: &handle.id,
             above: Vec::new(),
-            allowance: None,
+            allowance: Allowance::default(),
+            caller_waits: true,
+            may_wait: false,
+            is_for_person: false,
+            host_stopping: None,
             correlation: None,
-            sinks,
-            stop,
-            progress,
+            sinks: assistant.config.sinks.clone(),
+            stop: Stop { own: handle.begin(), handler: None },
+            progress: None,
         };
+        if let Some(handler) = handler {
+            scope.caller_waits = handler.caller_waits;
+            scope.host_stopping = Some(handler.host_stopping);
+            scope.stop.handler = Some(handler.cancel);
+            scope.progress = Some(handler.progress);
+            journal.reported = handler.reported;
+        }
         Ok(Self::new(team.root(), handle, journal, scope, None))
     }
 
@@ -127,79 +144,54 @@ impl<'a> Driver<'a> {
         Self { member, handle, journal, scope, report, catalog, form: None, typed: None, nonce: None, under_way: false }
     }
 
-    /// Takes a message, and gives the result of its turn, or of the turn that it has to wait behind.
-    pub(crate) async fn take(&mut self, input: Input) -> Result<TurnResult, TurnError> {
-        check_message(&input.message).map_err(TurnError::Invalid)?;
-        let (machine, delivery) = (&self.journal.machine, input.trigger.as_ref().map(|trigger| &*trigger.delivery));
-        if let Some(outcome) = delivery.and_then(|delivery| machine.outcome_of(delivery)) {
-            let result = TurnResult::of(&self.handle.id, outcome);
-            return Box::pin(self.drain(None)).await.map(|_| result);
-        }
-        let turn = match delivery.and_then(|delivery| machine.turn_of(delivery)) {
-            Some(turn) => turn,
-            None => {
-                if machine.backlog.len() >= BACKLOG {
-                    Box::pin(self.drain(None)).await?;
-                    self.scope.stop.own = self.handle.begin();
-                }
-                self.accept(input)?
-            }
-        };
-        self.drain(Some(turn)).await?.map_or_else(|| self.latest(), Ok)
-    }
-
-    /// Records a message, and gives the number that its turn will have.
-    pub(super) fn accept(&mut self, input: Input) -> Result<u32, TurnError> {
-        let machine = &self.journal.machine;
-        if machine.backlog.len() >= BACKLOG {
-            return Err(TurnError::BacklogFull);
-        }
-        let turn = machine.turns.saturating_add(machine.backlog.len() as u32 + 1);
-        let kind = if machine.is_busy() { EventKind::MessageQueued(input) } else { self.start(input, false) };
-        self.record_progress(kind)?;
-        Ok(turn)
-    }
-
     /// Records an event that going on after a crash would not record again.
     pub(super) fn record_progress(&mut self, kind: EventKind) -> Result<(), StoreError> {
         self.journal.record(kind)?;
         self.scope.progress.take().map_or(Ok(()), |progress| progress(&mut self.journal.rows))
     }
 
-    fn start(&self, input: Input, queued: bool) -> EventKind {
-        EventKind::TurnStarted { agent: self.member.config.name.clone(), input, queued }
+    /// Makes a new signal the one that cancelling raises, for the turn that comes next.
+    pub(super) fn renew_signal(&mut self) {
+        self.scope.stop.own = self.handle.begin();
     }
 
-    /// Runs the open turn and the queued ones until none is left or one waits. It gives the result of the turn
-    /// `wanted` if that was reached, and else of the last one; or with none wanted, of the first.
-    pub(crate) async fn drain(&mut self, wanted: Option<u32>) -> Result<Option<TurnResult>, TurnError> {
+    /// Runs the open turn and the queued ones until none is left or one waits.
+    ///
+    /// `wanted` is the sequence of the event that brought a message. This gives the result of its turn if that was
+    /// reached, and else of the last one; or with none wanted, of the first.
+    pub(crate) async fn drain(&mut self, wanted: Option<u64>) -> Result<Option<TurnResult>, TurnError> {
         let mut kept = None;
+        let mut is_reached = false;
         loop {
             if self.journal.machine.turn.is_none() {
-                let Some(input) = self.journal.machine.backlog.front().cloned() else { break };
+                if self.journal.machine.backlog.is_empty() {
+                    break;
+                }
                 if self.scope.stop.own.reason().is_some() {
-                    self.scope.stop.own = self.handle.begin();
+                    self.renew_signal();
                 }
                 if self.scope.stop.reason().is_some() {
                     // An earlier turn's result must not pass for that of a message which is still queued.
-                    let is_reached = wanted.is_none_or(|wanted| wanted <= self.journal.machine.turns);
-                    return if is_reached { Ok(kept) } else { Err(Refused::Stopped.into()) };
+                    return if is_reached || wanted.is_none() { Ok(kept) } else { Err(Refused::Stopped.into()) };
                 }
-                let started = self.start(input, true);
-                self.journal.record(started)?;
+                if !self.start_queued()? {
+                    break;
+                }
                 self.catalog = self.member.toolbox.catalog();
             }
-            let result = self.turn().await?;
-            let waits = result.stop_reason == StopReason::AwaitingApproval;
+            let origin = self.journal.machine.turn.as_ref().map(|turn| turn.origin);
+            let pause = self.turn().await?;
+            let waits = pause.is_some();
             if waits {
-                // A signal that was raised while the turn was parking must not be lost.
+                // A signal that was raised while the turn was pausing must not be lost.
                 self.handle.finish();
                 if self.scope.stop.own.reason().is_some() {
                     continue;
                 }
             }
-            if kept.is_none() || wanted.is_some_and(|wanted| self.journal.machine.turns <= wanted) {
-                kept = Some(result);
+            if !is_reached {
+                kept = Some(self.result(pause)?);
+                is_reached = wanted.is_none() || wanted == origin;
             }
             if waits {
                 break;
@@ -209,8 +201,8 @@ impl<'a> Driver<'a> {
         Ok(kept)
     }
 
-    /// Runs the open turn until it ends or waits for a person.
-    pub(super) async fn turn(&mut self) -> Result<TurnResult, TurnError> {
+    /// Runs the open turn until it ends, or gives what it has to wait for.
+    pub(super) async fn turn(&mut self) -> Result<Option<Pause>, TurnError> {
         if let Some(input) = self.journal.machine.turn.as_ref().map(|turn| &turn.input) {
             let is_ours = |output: &Arc<Value>| input.output.as_ref().is_some_and(|asked| Arc::ptr_eq(asked, output));
             self.form = self
@@ -219,7 +211,14 @@ impl<'a> Driver<'a> {
                 .map(|(_, form)| form)
                 .or_else(|| self.member.form(input));
             if self.scope.above.is_empty() {
-                self.scope.correlation = input.trigger.as_ref().and_then(|trigger| trigger.correlation.clone());
+                let trigger = input.trigger.as_ref();
+                self.scope.correlation = trigger.and_then(|trigger| trigger.correlation.clone());
+                self.scope.is_for_person = trigger.is_some_and(|trigger| trigger.person);
+                // It takes a host to go on with a turn that waits.
+                self.scope.may_wait = match trigger {
+                    Some(trigger) => self.journal.reported.as_ref() != Some(&trigger.delivery),
+                    None => self.scope.host_stopping.is_some(),
+                };
             }
         }
         let span = tracing::info_span!(
@@ -230,23 +229,54 @@ impl<'a> Driver<'a> {
             gen_ai.conversation.id = &*self.handle.id,
         );
         self.under_way = true;
-        let waits_for = self.advance().instrument(span).await;
+        let pause = self.advance().instrument(span).await;
         self.under_way = false;
-        match waits_for? {
-            Some(approvals) => {
-                self.journal.set_parked(true);
-                self.journal.flush().await?;
-                let rounds = self.journal.machine.turn.as_ref().map_or(0, |turn| turn.round);
-                let (conversation, usage) = (self.handle.id.to_string(), self.usage());
-                let stop_reason = StopReason::AwaitingApproval;
-                Ok(TurnResult { conversation, stop_reason, answer: None, rounds, usage, error: None, approvals })
+        let pause = pause?;
+        if let Some(pause) = &pause {
+            self.journal.pause(pause)?;
+        }
+        self.journal.flush().await?;
+        if let Some(Pause::Model(_)) = pause {
+            self.handle.records.note_model_wait();
+        }
+        Ok(pause)
+    }
+
+    /// The result of the turn that has just ended or begun to wait.
+    fn result(&self, pause: Option<Pause>) -> Result<TurnResult, TurnError> {
+        match pause {
+            None => self.latest(),
+            Some(Pause::Person(approvals)) => {
+                Ok(TurnResult { stop_reason: StopReason::AwaitingApproval, approvals, ..self.so_far() })
             }
-            None => self.journal.flush().await.map_err(Into::into).and_then(|()| self.latest()),
+            Some(Pause::Model(wait)) => {
+                let cause = wait.error.as_deref().unwrap_or("it is busy");
+                let error = format!("the turn is stored, and a host goes on with it once the model is back: {cause}");
+                Ok(TurnResult { error: Some(error), ..self.so_far() })
+            }
         }
     }
 
-    /// Takes steps until the turn has ended, or gives the approvals that it has to wait for.
-    async fn advance(&mut self) -> Result<Option<Vec<Approval>>, TurnError> {
+    /// The result for a message that gets no turn.
+    pub(super) fn unanswered(&self, why: &str) -> TurnResult {
+        TurnResult { error: Some(why.into()), rounds: 0, usage: Usage::default(), ..self.so_far() }
+    }
+
+    fn so_far(&self) -> TurnResult {
+        TurnResult {
+            conversation: self.handle.id.to_string(),
+            stop_reason: StopReason::Failed,
+            answer: None,
+            report: None,
+            rounds: self.journal.machine.turn.as_ref().map_or(0, |turn| turn.round),
+            usage: self.usage(),
+            error: None,
+            approvals: Vec::new(),
+        }
+    }
+
+    /// Takes steps until the turn has ended, or gives what it has to wait for.
+    async fn advance(&mut self) -> Result<Option<Pause>, TurnError> {
         while self.journal.machine.turn.is_some() {
             if self.is_suspended() {
                 self.journal.flush().await?;
@@ -254,11 +284,15 @@ impl<'a> Driver<'a> {
             }
             let step = if self.scope.stop.reason().is_some() { None } else { self.journal.machine.next(&self.rules()) };
             match step {
-                Some(Step::Ask) => self.ask().await?,
-                Some(Step::Reject(message)) => self.journal.record(EventKind::ReplyRejected { message })?,
+                Some(Step::Ask) => {
+                    if let Some(wait) = self.ask().await? {
+                        return Ok(Some(Pause::Model(wait)));
+                    }
+                }
+                Some(Step::Tell(kind)) => self.journal.record(kind)?,
                 Some(Step::Calls(plans)) => {
-                    if let Some(approvals) = self.carry_out(plans).await? {
-                        return Ok(Some(approvals));
+                    if let Some(pause) = self.carry_out(plans).await? {
+                        return Ok(Some(pause));
                     }
                 }
                 Some(Step::End(ending)) => self.journal.close(&ending)?,
@@ -286,6 +320,12 @@ impl<'a> Driver<'a> {
         let mut usage = machine.turn.as_ref().map(|turn| turn.usage).or(ended).unwrap_or_default();
         usage += self.journal.delegated;
         usage
+    }
+
+    /// Whether the host has begun to stop, and its next start can go on with the turn.
+    pub(super) fn is_draining(&self) -> bool {
+        let is_stopping = self.scope.host_stopping.as_ref().is_some_and(|signal| signal.reason().is_some());
+        is_stopping && self.handle.records.is_lasting()
     }
 
     /// Whether the host is stopping, and will find the turn open when it starts again.

@@ -2,9 +2,11 @@
 //!
 //! `turn` decides what is due and `record` stores it. This module does the I/O in between.
 
+mod asking;
 mod conversation;
 mod delegation;
 mod driver;
+mod intake;
 mod replay;
 mod result;
 mod steps;
@@ -12,8 +14,10 @@ mod team;
 
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use asking::Route;
 pub use conversation::Conversation;
 pub(crate) use driver::{Driver, Handler};
+pub(crate) use intake::Taken;
 pub use replay::{Divergence, ReplayError};
 pub use result::{TurnError, TurnResult};
 use schemars::JsonSchema;
@@ -23,7 +27,7 @@ use team::Team;
 
 use crate::event::{Sink, Sinks};
 use crate::model::{Message, Model, Settings};
-use crate::record::check_id;
+use crate::record::{DailyBudget, check_id};
 use crate::store::Store;
 use crate::tool::{Prepared, SetupError, Tool, Toolbox, Tools};
 use crate::turn::Limits;
@@ -61,6 +65,7 @@ pub(crate) struct Config {
     pub(crate) name: Arc<str>,
     pub(crate) description: Option<String>,
     model: Arc<dyn Model>,
+    pub(crate) routes: Arc<[Route]>,
     instructions: Option<String>,
     settings: Settings,
     pub(crate) toolbox: Option<Toolbox>,
@@ -81,7 +86,8 @@ pub(crate) struct Config {
 
 /// Limits on the tokens that an assistant takes, together with its specialists.
 ///
-/// Once one is used up no further request starts, so the last request can go over it.
+/// Once one is used up no further request starts, so the last request can go over it. A request reserves its share
+/// of the day's budget before it starts, so requests that run together go over it no further than that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TokenBudget {
@@ -91,13 +97,21 @@ pub struct TokenBudget {
     pub tokens_per_day: Option<u64>,
 }
 
+impl Config {
+    pub(crate) fn daily_budget(&self) -> Option<DailyBudget<'_>> {
+        Some(DailyBudget { agent: &self.name, tokens: self.budget.tokens_per_day? })
+    }
+}
+
 impl Assistant {
     /// An assistant called `assistant`, with no tools, that keeps its conversations in memory.
     pub fn new(model: impl Model) -> Self {
+        let model: Arc<dyn Model> = Arc::new(model);
         let config = Config {
             name: "assistant".into(),
             description: None,
-            model: Arc::new(model),
+            routes: Route::all_of(&model).into(),
+            model,
             instructions: None,
             settings: Settings::new(),
             toolbox: None,
@@ -105,7 +119,7 @@ impl Assistant {
             allowed: Vec::new(),
             tools: Vec::new(),
             authorizers: Vec::new(),
-            limits: Limits { rounds: 8, calls_per_round: 8, result_chars: 100_000 },
+            limits: Limits::default(),
             max_depth: 4,
             budget: TokenBudget::default(),
             specialists: Vec::new(),
@@ -127,7 +141,10 @@ impl Assistant {
     /// Names it, for events, approvals, budgets and delegation.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
-        self.edit(|config| config.name = name.into())
+        self.edit(|config| {
+            config.name = name.into();
+            config.records.note_assistant(&config.name);
+        })
     }
 
     /// Says what it is good at, to the assistants that may delegate to it.
@@ -178,10 +195,33 @@ impl Assistant {
         self.edit(|config| config.authorizers.push(Arc::new(policy)))
     }
 
-    /// Limits the model requests of one turn. The default is 8.
+    /// Limits the model requests of one turn. The default is 8, and 25 for a turn that an event starts in a host.
+    ///
+    /// An event's turn that reaches it gets one more request, without tools, to report what it found and did.
     #[must_use]
     pub fn max_rounds(self, rounds: u32) -> Self {
-        self.edit(|config| config.limits.rounds = rounds)
+        self.edit(|config| config.limits.rounds = Some(rounds))
+    }
+
+    /// Limits the model requests of one turn together with all of its specialists'. The default is 200, or one more
+    /// than [`max_rounds`](Self::max_rounds) if that is higher.
+    #[must_use]
+    pub fn max_requests(self, requests: u32) -> Self {
+        self.edit(|config| config.limits.requests = Some(requests))
+    }
+
+    /// Limits how often in a row an unsafe call runs with the same arguments, within a turn. The default is 3.
+    #[must_use]
+    pub fn max_repeats(self, runs: u32) -> Self {
+        self.edit(|config| config.limits.repeats = runs)
+    }
+
+    /// Limits the turns that events start in one conversation within an hour. The default is 120.
+    ///
+    /// Further events are not dropped. They wait, and get turns that are evenly spread at this rate.
+    #[must_use]
+    pub fn turns_per_hour(self, turns: u32) -> Self {
+        self.edit(|config| config.limits.turns_per_hour = turns)
     }
 
     /// Limits the calls of one reply. The default is 8. If a reply has more, none of them runs.
@@ -242,6 +282,7 @@ impl Assistant {
     /// Keeps its conversations in `records`.
     #[must_use]
     pub fn with_records(self, records: Records) -> Self {
+        records.note_assistant(&self.config.name);
         self.edit(|config| config.records = records)
     }
 
@@ -263,6 +304,11 @@ impl Assistant {
     /// Finds a mistake in it or in its specialists, such as a bad tool, a limit of zero or an unknown delegate.
     pub fn check(&self) -> Result<(), SetupError> {
         self.bound().map(drop)
+    }
+
+    /// It and all that it can delegate to.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Arc<Config>> {
+        self.bound().into_iter().flat_map(Team::configs)
     }
 
     fn bound(&self) -> Result<&Team, SetupError> {

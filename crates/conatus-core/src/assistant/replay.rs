@@ -8,7 +8,7 @@ use super::team::{Member, Team};
 use crate::Export;
 use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
 use crate::tool::ErrorCode;
-use crate::turn::{Ending, Machine, Plan, Rules, Step};
+use crate::turn::{Allowance, Ending, Machine, Plan, Rules, Step};
 
 /// A replay did not come out as recorded.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +55,7 @@ impl Assistant {
     /// ```
     pub fn replay(&self, export: &Export) -> Result<u32, ReplayError> {
         let team = self.bound().map_err(|error| ReplayError::Invalid(error.to_string()))?;
-        match replay(team, team.root(), export, None, 0)? {
+        match replay(team, team.root(), export, Allowance::default(), 0)? {
             0 => Err(ReplayError::Invalid("the conversation has no recorded turn to replay".into())),
             turns => Ok(turns),
         }
@@ -66,7 +66,7 @@ fn replay(
     team: &Team,
     member: &Member,
     export: &Export,
-    allowance: Option<u64>,
+    allowance: Allowance,
     depth: usize,
 ) -> Result<u32, ReplayError> {
     let (catalog, mut machine, mut form, mut turns) = (member.toolbox.catalog(), Machine::default(), None, 0);
@@ -89,8 +89,7 @@ fn replay(
             && let Some(specialist) = team.specialist(member, agent)
             && let Some(theirs) = export.delegated.iter().find(|theirs| theirs.id == *delegated_to)
         {
-            let left = rules.allowance.map(|tokens| tokens.saturating_sub(machine.usage().total()));
-            replay(team, specialist, theirs, left, depth + 1)?;
+            replay(team, specialist, theirs, machine.left_over(&rules), depth + 1)?;
         }
     }
     Ok(turns)
@@ -148,7 +147,11 @@ fn ran(kind: &EventKind) -> bool {
 
 fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'_>) -> Option<String> {
     let recorded = match kind {
-        EventKind::ModelRequestStarted { .. } | EventKind::ReplyRejected { .. } => None,
+        EventKind::ModelRequestStarted { .. } | EventKind::ReplyRejected { .. } | EventKind::ReportRequested { .. } => {
+            None
+        }
+        // A turn that has asked for its report ends in this way, whether or not it gets one.
+        EventKind::TurnEnded { .. } if machine.turn.as_ref()?.limit_reached.is_some() => return None,
         // The world decided these, and not the rules.
         EventKind::TurnEnded {
             stop_reason: StopReason::Cancelled | StopReason::Failed | StopReason::ToolCallLimit,
@@ -163,9 +166,13 @@ fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'
         _ => return None,
     };
     match (kind, machine.next(rules)?) {
-        (EventKind::ModelRequestStarted { .. }, Step::Ask) | (EventKind::ReplyRejected { .. }, Step::Reject(_)) => None,
+        (EventKind::ModelRequestStarted { .. }, Step::Ask) => None,
+        (_, Step::Tell(today)) if today.name() == kind.name() => None,
         (_, Step::End(ending)) => (recorded != Some(ending.stop_reason)).then(|| ends(&ending)),
-        (_, Step::Reject(message)) => Some(format!("the model would be told: {}", message.text())),
+        (_, Step::Tell(EventKind::ReplyRejected { message })) => {
+            Some(format!("the model would be told: {}", message.text()))
+        }
+        (_, Step::Tell(_)) => Some("the turn would reach a limit, and the model would be asked for a report".into()),
         (_, Step::Ask) => Some("the model would be asked again".into()),
         (_, Step::Calls(_)) => Some("the calls would be made".into()),
     }

@@ -21,6 +21,9 @@ pub struct TurnResult {
     pub stop_reason: StopReason,
     /// The final answer, if it came to one.
     pub answer: Option<String>,
+    /// What the model said that it had found and done, if an event's turn ran out of rounds or requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
     /// The rounds that it has begun.
     pub rounds: u32,
     /// Its tokens so far, those of its specialists included.
@@ -72,6 +75,7 @@ impl TurnResult {
             conversation: conversation.into(),
             stop_reason: outcome.stop_reason,
             answer: outcome.answer.as_ref().map(Message::text),
+            report: outcome.report.clone(),
             rounds: outcome.rounds,
             usage: outcome.usage,
             error: outcome.error.clone(),

@@ -11,7 +11,7 @@ use crate::digest::digest;
 use crate::event::{Input, Setup};
 use crate::model::{Output, OutputSchema};
 use crate::tool::{Catalog, SetupError, Tool, Toolbox, Tools};
-use crate::turn::{Form, Rules};
+use crate::turn::{Allowance, Form, Rules};
 
 /// A tree this deep still fits the nesting that an export may have.
 const MAX_DEPTH: usize = 16;
@@ -62,6 +62,10 @@ impl Team {
         &self.0[0]
     }
 
+    pub(super) fn configs(&self) -> impl Iterator<Item = &Arc<Config>> {
+        self.0.iter().map(|member| &member.config)
+    }
+
     pub(super) fn specialist(&self, of: &Member, name: &str) -> Option<&Member> {
         of.specialists.iter().zip(&of.places).find(|(other, _)| *other == name).map(|(_, place)| &self.0[*place])
     }
@@ -71,7 +75,10 @@ fn toolbox(config: &Config, host: Option<&Tools>, specialists: &[Arc<Config>]) -
     let require =
         |holds: bool, problem: &str| holds.then_some(()).ok_or_else(|| SetupError::new(&config.name, problem));
     require(!config.name.trim().is_empty(), "an assistant's name cannot be blank")?;
-    require(config.limits.rounds > 0, "`max_rounds` must be at least 1")?;
+    require(config.limits.rounds != Some(0), "`max_rounds` must be at least 1")?;
+    require(config.limits.requests != Some(0), "`max_requests` must be at least 1")?;
+    require(config.limits.repeats > 0, "`max_repeats` must be at least 1")?;
+    require(config.limits.turns_per_hour > 0, "`turns_per_hour` must be at least 1")?;
     require(config.limits.calls_per_round > 0, "`max_calls_per_round` must be at least 1")?;
     require(config.limits.result_chars > 0, "`max_result_chars` must be at least 1")?;
     require(config.max_depth <= MAX_DEPTH, "`max_depth` can be at most 16")?;
@@ -113,7 +120,7 @@ impl Member {
         &'a self,
         catalog: &'a Catalog,
         form: Option<&'a Form>,
-        allowance: Option<u64>,
+        allowance: Allowance,
         may_delegate: bool,
     ) -> Rules<'a> {
         let Config { limits, budget, settings, .. } = &*self.config;
@@ -122,7 +129,10 @@ impl Member {
             catalog,
             specialists: &self.specialists,
             may_delegate,
-            allowance: allowance.into_iter().chain(budget.tokens_per_turn).min(),
+            allowance: Allowance {
+                tokens: allowance.tokens.into_iter().chain(budget.tokens_per_turn).min(),
+                ..allowance
+            },
             output_cap: settings.max_output_tokens,
             form,
         }

@@ -9,8 +9,9 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::{Feed, Runner};
+use crate::clock::is_ahead;
 use crate::store::{Batch, StoreError, Table, decode, encode};
-use crate::{Percept, Records, Result};
+use crate::{Clock, Percept, Problem, Records, Result};
 
 /// The [`Firings`] of each schedule, by its name.
 const SCHEDULES: Table = Table("schedules");
@@ -19,11 +20,21 @@ const ON_TIME: Duration = Duration::from_secs(60);
 /// Timers stand still while a machine sleeps, and know nothing of a clock that is set. So the clock is read this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// How far the clocks of two workers, or of one before and after a restart, may differ without a run being repeated.
+/// For a period it is a minute, since a run that comes early there does less harm than an hour without any.
 const SKEW: Duration = Duration::from_hours(1);
 const MOST_COUNTED: u64 = 10_000;
 const KEPT_GAPS: usize = 100;
+/// How many of the runs that collapse into one get an entry in the account.
+const MOST_ENTERED: usize = 100;
+/// How often a schedule whose last run is under way looks whether that has ended: a tenth of its wait, within these.
+const SOONEST_LOOK: Duration = Duration::from_millis(100);
+const LATEST_LOOK: Duration = Duration::from_secs(5);
+/// A schedule that has been held up for this long is a problem.
+const LONG_HOLD: Duration = Duration::from_mins(15);
 
 /// A schedule. Each firing is a stored percept on `schedule/<name>`, which no restart repeats.
+///
+/// Runs do not overlap: while one is under way or waits, those that fall due collapse into one, which follows it.
 ///
 /// ```
 /// use conatus_core::{Assistant, Host, engine::Cron, model::Scripted};
@@ -43,6 +54,7 @@ pub struct Cron {
     message: Option<String>,
     key: Option<String>,
     missed: Missed,
+    overlaps: bool,
     /// How long before a host first ran it the schedule counts as having begun.
     head_start: Duration,
 }
@@ -76,6 +88,9 @@ pub struct Firings {
     pub last_run: Option<Timestamp>,
     /// The last 100 stretches of missed runs, oldest first.
     pub missed: Vec<MissedRuns>,
+    /// How often the clock has been set back past `through`. The ids of its runs then end in this number.
+    #[serde(default)]
+    pub clock_resets: u32,
 }
 
 /// Runs in a row that were not made.
@@ -132,6 +147,7 @@ impl Cron {
             message: None,
             key: None,
             missed: Missed::default(),
+            overlaps: false,
             head_start: Duration::ZERO,
         })
     }
@@ -170,6 +186,12 @@ impl Cron {
     #[must_use]
     pub fn missed(self, missed: Missed) -> Self {
         Self { missed, ..self }
+    }
+
+    /// Lets a run start while the one before is still under way.
+    #[must_use]
+    pub fn overlapping(self) -> Self {
+        Self { overlaps: true, ..self }
     }
 
     /// The topic of its percepts.
@@ -214,21 +236,26 @@ impl Cron {
     async fn advance(&self, feed: &Feed, mut firings: Firings) -> Result<Firings> {
         let clock = feed.records().clock();
         let Some(next) = self.next_after(firings.through) else { return std::future::pending().await };
-        let (due, now) = loop {
-            let now = clock.now();
-            match self.runs(next, now) {
-                Some(due) => break (due, now),
-                None => tokio::time::sleep(clock.until(next).clamp(Duration::from_millis(1), LONGEST_SLEEP)).await,
+        while clock.now() < next {
+            if self.is_ahead(&firings, clock) {
+                return Ok(firings);
             }
-        };
+            tokio::time::sleep(clock.until(next).clamp(Duration::from_millis(1), LONGEST_SLEEP)).await;
+        }
+        let was_held = !self.overlaps && self.await_last_run(feed.records()).await?;
+        let now = clock.now();
+        let Some(due) = self.runs(next, now) else { return Ok(firings) };
         let is_late = now.duration_since(due.last).unsigned_abs() > ON_TIME;
         let mut missed = Some(due);
         if !is_late || self.missed == Missed::RunLate {
+            missed = self.runs(next, due.last.checked_sub(Duration::from_nanos(1))?);
+            let times = std::iter::successors(Some(next), |due| self.next_after(*due));
+            let collapsed = missed.take_if(|_| was_held).map_or(0, |runs| runs.count as usize).min(MOST_ENTERED);
+            let collapsed: Vec<_> = times.take(collapsed).map(|due| self.percept(due, true, &firings)).collect();
             // Only the latest run is ever made, so its id is needed until there is a later one.
             let window = self.next_after(due.last).map_or(Duration::ZERO, |next| clock.until(next)) + SKEW;
-            feed.deliver_once_in(window, self.percept(due.last, is_late)).await?;
+            feed.deliver_run(window, self.percept(due.last, is_late, &firings), &collapsed).await?;
             firings.last_run = Some(due.last);
-            missed = self.runs(next, due.last.checked_sub(Duration::from_nanos(1))?);
         }
         if let Some(missed @ MissedRuns { first, last, count }) = missed {
             tracing::warn!(schedule = self.name, count, %first, %last, "runs of a schedule were missed");
@@ -238,12 +265,41 @@ impl Cron {
         Ok(Firings { through: due.last, ..firings })
     }
 
-    fn percept(&self, due: Timestamp, is_late: bool) -> Percept {
+    /// Waits until no run is under way, and says whether one was.
+    async fn await_last_run(&self, records: &Records) -> Result<bool, StoreError> {
+        let since = records.clock().now();
+        let began = tokio::time::Instant::now();
+        let mut was_held = false;
+        while records.is_any_under_way(&format!("{}/", self.topic())).await? {
+            was_held = true;
+            if began.elapsed() >= LONG_HOLD {
+                let message = format!("The schedule `{}` is held up, because its last run has not ended", self.name);
+                records.note_trouble(&self.topic(), Problem::new("schedule", message, since));
+            }
+            tokio::time::sleep((began.elapsed() / 10).clamp(SOONEST_LOOK, LATEST_LOOK)).await;
+        }
+        Ok(was_held)
+    }
+
+    /// Whether `firings` were written under a clock that was ahead, and would silence the schedule until that time.
+    fn is_ahead(&self, firings: &Firings, clock: Clock) -> bool {
+        match self.times {
+            Times::Calendar(..) => clock.until(firings.through) > SKEW,
+            Times::Every(_) => is_ahead(firings.through, clock.now()),
+        }
+    }
+
+    fn percept(&self, due: Timestamp, is_late: bool, firings: &Firings) -> Percept {
         let percept = match &self.message {
             Some(text) => Percept::message(self.topic(), text),
             None => Percept::signal(self.topic()),
         };
-        let percept = percept.with_id(format!("{}/{due}", self.topic())).with_metadata("due", due.to_string());
+        // A run that was made under a wrong clock must not make the real one a repeat.
+        let id = match firings.clock_resets {
+            0 => format!("{}/{due}", self.topic()),
+            resets => format!("{}/{due}/{resets}", self.topic()),
+        };
+        let percept = percept.with_id(id).with_metadata("due", due.to_string());
         self.key.iter().fold(percept.with_metadata("late", is_late.to_string()), Percept::with_key)
     }
 
@@ -253,14 +309,18 @@ impl Cron {
             let row = records.store().get(SCHEDULES, &self.name).await?;
             let (schedule, through) = (schedule.clone(), records.clock().now());
             let firings = match row.as_deref().map(decode::<Firings>).transpose()? {
-                // One that is far ahead was written under a wrong clock, and would silence the schedule until then.
-                Some(known) if known.schedule == schedule && records.clock().until(known.through) <= SKEW => {
-                    self.advance(feed, known).await?
+                Some(known) if self.is_ahead(&known, records.clock()) => {
+                    tracing::warn!(
+                        schedule = self.name,
+                        "the clock has been set back, so the schedule goes on from now"
+                    );
+                    Firings { schedule, through, clock_resets: known.clock_resets.saturating_add(1), ..known }
                 }
+                Some(known) if known.schedule == schedule => self.advance(feed, known).await?,
                 Some(known) => Firings { schedule, through, ..known },
                 None => {
                     let through = through.checked_sub(self.head_start)?;
-                    Firings { schedule, through, last_run: None, missed: Vec::new() }
+                    Firings { schedule, through, last_run: None, missed: Vec::new(), clock_resets: 0 }
                 }
             };
             let mut batch = Batch::default();

@@ -1,5 +1,6 @@
 //! A running engine: the way from its runners into the kernel.
 
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,10 +11,14 @@ use parking_lot::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::on::{self, Verdict};
 use super::{DynRunner, Engine, Filter};
-use crate::kernel::{EngineIndex, Item, Kernel, REPEAT_WINDOW, Recipient};
+use crate::event::Arrival;
+use crate::kernel::{EngineIndex, Item, Kernel, Once, REPEAT_WINDOW, Recipient};
 use crate::store::{Batch, StoreError};
-use crate::{Address, Cancel, DeliverError, Delivery, Error, Percept, Records, Refused};
+use crate::{
+    AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, Error, EventState, Percept, Records, Refused,
+};
 
 /// Where a runner reports to its engine. Clones share the engine.
 #[derive(Clone)]
@@ -21,6 +26,7 @@ pub struct Feed {
     kernel: Arc<Kernel>,
     index: EngineIndex,
     engine: Arc<RwLock<Box<dyn Engine>>>,
+    filters: Arc<RwLock<HashMap<Address, Vec<Filter>>>>,
     stopping: Cancel,
 }
 
@@ -31,6 +37,7 @@ impl Feed {
     pub async fn send(&self, percept: Percept) -> usize {
         let mut taken = 0;
         for (to, percept) in self.work(percept).unwrap_or_default() {
+            let Verdict::Take(percept, _) = self.judge(&to, percept) else { continue };
             match self.kernel.routed(to.agent(), to.key(), &percept) {
                 Ok(to) => taken += usize::from(self.kernel.send(&to, Item::new(percept, self.index)).await.is_ok()),
                 Err(reason) => self.kernel.fault(&format!("`{}` was not sent to `{to}`", percept.topic()), &reason),
@@ -40,20 +47,89 @@ impl Feed {
     }
 
     /// Stores a percept for every agent that gets it, or for none, waiting for room. Once this succeeds, its source
-    /// can be told so. An [id](Percept::with_id) that was delivered in the last seven days is dropped.
+    /// can be told so. An [id](Percept::with_id) that was delivered in the last seven days is dropped, unless
+    /// that percept is a dead letter. That is then tried again.
     pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
         self.deliver_once_in(REPEAT_WINDOW, percept).await
     }
 
     /// Like [`deliver`](Self::deliver), with the percept's id remembered for `window`.
     pub async fn deliver_once_in(&self, window: Duration, percept: Percept) -> Result<Delivery, DeliverError> {
-        let once = percept.id().map(|id| (format!("{} {id}", self.name()), window));
-        let mut recipients = Vec::new();
-        for (to, percept) in self.work(percept)? {
-            let instance = self.kernel.routed(to.agent(), to.key(), &percept)?;
-            recipients.push(Recipient { instance, percept, engine: self.index, reply: None });
+        let revives = !percept.is_from_person();
+        self.deliver_with(self.once(&percept, window, revives), percept, &[]).await
+    }
+
+    /// Enters a percept into the account as filtered, and gives it to no agent. Its source can then be told that it
+    /// has arrived.
+    pub async fn dismiss(&self, percept: Percept, why: &str, brake: Option<Brake>) -> Result<Delivery, DeliverError> {
+        percept.check().map_err(Refused::Invalid)?;
+        let work = self.kernel.contain("an engine", || self.engine.read().work(percept.clone())).unwrap_or_default();
+        let mut agents: Vec<_> = work.iter().map(|(to, _)| Some(to.agent())).collect();
+        if agents.is_empty() {
+            agents.push(None);
         }
-        self.kernel.deliver(recipients, once).await
+        let entry = |agent| {
+            let mut entry = self.unhandled(&percept, agent, EventState::Filtered).because(why);
+            entry.brakes.extend(brake);
+            entry
+        };
+        self.kernel.deliver(Vec::new(), agents.into_iter().map(entry).collect(), None).await
+    }
+
+    /// Delivers a run of a schedule, which stands for the runs that have `collapsed` into it.
+    pub(super) async fn deliver_run(
+        &self,
+        window: Duration,
+        run: Percept,
+        collapsed: &[Percept],
+    ) -> Result<Delivery, DeliverError> {
+        self.deliver_with(self.once(&run, window, false), run, collapsed).await
+    }
+
+    fn once(&self, percept: &Percept, window: Duration, revives: bool) -> Option<Once> {
+        Some(Once { seen_as: format!("{} {}", self.name(), percept.id()?), window, revives })
+    }
+
+    async fn deliver_with(
+        &self,
+        once: Option<Once>,
+        percept: Percept,
+        collapsed: &[Percept],
+    ) -> Result<Delivery, DeliverError> {
+        let mut recipients = Vec::new();
+        let mut unhandled = Vec::new();
+        for (to, percept) in self.work(percept)? {
+            match self.judge(&to, percept) {
+                Verdict::Filter(percept, why) => {
+                    unhandled.push(self.unhandled(&percept, Some(to.agent()), EventState::Filtered).because(&why));
+                }
+                Verdict::Take(percept, note) => {
+                    for earlier in collapsed {
+                        let mut entry = self.unhandled(earlier, Some(to.agent()), EventState::Merged);
+                        entry.merged_into = percept.id().map(Into::into);
+                        entry.brakes.push(Brake::Overlap);
+                        unhandled.push(entry);
+                    }
+                    let instance = self.kernel.routed(to.agent(), to.key(), &percept)?;
+                    recipients.push(Recipient { instance, percept, engine: self.index, reply: None, note });
+                }
+            }
+        }
+        self.kernel.deliver(recipients, unhandled, once).await
+    }
+
+    fn judge(&self, to: &Address, percept: Percept) -> Verdict {
+        let verdict = on::judge(self.filters.read().get(to).map_or(&[], Vec::as_slice), percept);
+        if let Verdict::Take(percept, Some(note)) = &verdict {
+            tracing::warn!(agent = %to, topic = percept.topic(), "{note}; the percept is delivered");
+        }
+        verdict
+    }
+
+    /// The entry of a percept that is closed as it arrives.
+    fn unhandled(&self, percept: &Percept, agent: Option<&str>, state: EventState) -> AccountEntry {
+        let now = self.records().clock().now();
+        AccountEntry::of(percept, agent, &Arrival::new(&self.records().new_id(), now)).ended(state, now)
     }
 
     /// Resolves when the runner should return.
@@ -78,16 +154,25 @@ impl Feed {
     /// Attaches an agent to the engine, or gives it one more filter.
     pub fn attach(&self, agent: &Address, filter: impl Into<Filter>) -> Result<(), Refused> {
         self.kernel.instance(agent.agent(), agent.key())?;
-        self.attach_all(agent, &[filter.into()]);
+        let filter = filter.into();
+        let is_assistant =
+            self.kernel.agent(agent.agent()).is_some_and(|agent| agent.definition.conversational.is_some());
+        if filter.batches() && !is_assistant {
+            return Err(Refused::Invalid("only an assistant can take percepts in batches"));
+        }
+        self.attach_all(agent, &[filter]);
         Ok(())
     }
 
     pub(crate) fn new(kernel: Arc<Kernel>, index: EngineIndex, engine: Box<dyn Engine>) -> Self {
-        Self { kernel, index, engine: Arc::new(RwLock::new(engine)), stopping: Cancel::new() }
+        Self { kernel, index, engine: Arc::new(RwLock::new(engine)), filters: Arc::default(), stopping: Cancel::new() }
     }
 
     pub(crate) fn attach_all(&self, agent: &Address, filters: &[Filter]) {
         self.kernel.contain("attaching an agent to an engine", || self.engine.write().attach(agent, filters));
+        if !filters.is_empty() {
+            self.filters.write().entry(agent.clone()).or_default().extend_from_slice(filters);
+        }
     }
 
     /// Whether this worker is the one to report a timer's firing: no other has for most of a period.

@@ -5,12 +5,14 @@
 
 mod cron;
 mod feed;
+mod on;
 mod router;
 mod runner;
 
 pub use cron::{Cron, CronError, Firings, Missed, MissedRuns};
 pub use feed::Feed;
 pub(crate) use feed::Running;
+pub use on::On;
 pub use router::{Broadcast, Filter, Filtered, Router};
 pub(crate) use runner::DynRunner;
 pub use runner::{Runner, Timer, channel, stream};

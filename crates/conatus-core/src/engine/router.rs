@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::On;
 use crate::{Address, Percept};
 
 /// Picks the agents that get a percept.
@@ -18,7 +19,8 @@ pub trait Router: Send + Sync + 'static {
     fn route(&self, percept: &Percept) -> Vec<Address>;
 }
 
-/// What an agent wants to perceive: a topic pattern, or a predicate. A `&str` converts into a pattern.
+/// What an agent wants to perceive: a topic pattern, or a predicate. A `&str` converts into a pattern, and so does an
+/// [`On`], which can add a condition, a key and a batch.
 ///
 /// Patterns ignore case, and `/` splits segments:
 ///
@@ -33,14 +35,14 @@ pub struct Filter(Rule);
 
 #[derive(Clone)]
 enum Rule {
-    Topic(String),
+    Topic(String, Option<Arc<On>>),
     When(Arc<dyn Fn(&Percept) -> bool + Send + Sync>),
 }
 
 impl Filter {
     /// Matches topics by a pattern. A blank pattern matches nothing.
     pub fn topic(pattern: &str) -> Self {
-        Self(Rule::Topic(pattern.to_lowercase()))
+        Self(Rule::Topic(pattern.to_lowercase(), None))
     }
 
     /// Matches the percepts for which `predicate` holds. One that panics does not hold.
@@ -57,13 +59,21 @@ impl Filter {
 
     /// The topic pattern in lower case, unless this is a predicate.
     pub fn pattern(&self) -> Option<&str> {
-        if let Rule::Topic(pattern) = &self.0 { Some(pattern) } else { None }
+        if let Rule::Topic(pattern, _) = &self.0 { Some(pattern) } else { None }
     }
 
-    /// Whether it matches `percept`.
+    pub(super) fn subscription(&self) -> Option<&On> {
+        if let Rule::Topic(_, on) = &self.0 { on.as_deref() } else { None }
+    }
+
+    pub(crate) fn batches(&self) -> bool {
+        self.subscription().is_some_and(On::batches)
+    }
+
+    /// Whether it matches `percept`. The condition of an [`On`] is applied later, by the engine's feed.
     pub fn matches(&self, percept: &Percept) -> bool {
         match &self.0 {
-            Rule::Topic(pattern) => patterns_matching(percept.topic(), |candidate| candidate == pattern),
+            Rule::Topic(pattern, _) => patterns_matching(percept.topic(), |candidate| candidate == pattern),
             Rule::When(predicate) => catch_unwind(AssertUnwindSafe(|| predicate(percept))).unwrap_or(false),
         }
     }
@@ -72,6 +82,12 @@ impl Filter {
 impl From<&str> for Filter {
     fn from(pattern: &str) -> Self {
         Self::topic(pattern)
+    }
+}
+
+impl From<On> for Filter {
+    fn from(on: On) -> Self {
+        Self(Rule::Topic(on.pattern.to_lowercase(), Some(Arc::new(on))))
     }
 }
 

@@ -92,6 +92,9 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
             asked(input, out)
         }
         EventKind::ModelRequestStarted { model, .. } => out.write_str(model),
+        EventKind::ModelAwaited { error, .. } => out.write_str(error.as_deref().unwrap_or("the model is busy")),
+        EventKind::ReportRequested { error, .. } => out.write_str(error),
+        EventKind::Unknown => out.write_str("from a newer version of Conatus"),
         EventKind::ModelResponseReceived { message, usage, .. } => {
             said(message, out)?;
             write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
@@ -118,7 +121,7 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
             decision.by.iter().try_for_each(|by| write!(out, " by {}", Short(by)))?;
             decision.reason.iter().try_for_each(|reason| write!(out, ": {}", Short(reason)))
         }
-        EventKind::TurnEnded { stop_reason, error, usage } => {
+        EventKind::TurnEnded { stop_reason, error, usage, .. } => {
             write!(out, "{stop_reason}")?;
             error.iter().try_for_each(|error| write!(out, ": {error}"))?;
             write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)

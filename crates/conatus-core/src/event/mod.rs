@@ -2,6 +2,8 @@
 
 mod display;
 mod sink;
+mod trigger;
+pub(crate) mod untrusted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use sink::Sinks;
 pub use sink::{ConsoleSink, JsonLinesSink, MemorySink, Sink};
+pub(crate) use trigger::{Arrival, Ended};
+pub use trigger::{Brake, EventState, Trigger};
 
 use crate::model::{Finish, Message, ToolResult, Usage};
 use crate::tool::ErrorCode;
@@ -39,11 +43,16 @@ pub struct Event {
 
 impl Event {
     /// The version that this release writes.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// An event outside a turn.
     pub fn new(conversation: impl Into<Arc<str>>, sequence: u64, at: Timestamp, kind: EventKind) -> Self {
         Self { version: Self::VERSION, conversation: conversation.into(), sequence, turn: 0, round: 0, at, kind }
+    }
+
+    /// Whether a later release wrote it, so that this one cannot tell what it means.
+    pub fn is_newer(&self) -> bool {
+        self.version > Self::VERSION || matches!(self.kind, EventKind::Unknown)
     }
 }
 
@@ -66,9 +75,16 @@ pub enum EventKind {
         /// What it answers.
         #[serde(flatten)]
         input: Input,
-        /// Whether that is the oldest of the queued messages.
+        /// Whether that was queued.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         queued: bool,
+        /// The places, from 0, of the queued messages that it takes, unless it takes just the oldest. With several,
+        /// `message` tells of them all and `trigger` is the last one's.
+        #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+        takes: Box<[usize]>,
+        /// Whether it had to wait because its key had had too many turns.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        slowed: bool,
     },
     /// The model is about to be asked. After a crash, a round may have this twice.
     ModelRequestStarted {
@@ -78,6 +94,15 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<Setup>>,
     },
+    /// The turn waits in the store for its model. Later tries that fail in the same way are not recorded.
+    ModelAwaited {
+        /// How the model failed. Without it, the model is busy with other work.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        /// The tokens of replies that were of no use.
+        #[serde(default)]
+        usage: Usage,
+    },
     /// The model replied. A reply that is cut off or blank stays out of the history.
     ModelResponseReceived {
         /// Its text, reasoning and calls.
@@ -86,6 +111,9 @@ pub enum EventKind {
         finish: Finish,
         /// The tokens of this request.
         usage: Usage,
+        /// The model that answered, as `PROVIDER:NAME`. Format 1 does not have it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<Arc<str>>,
         /// Whether the output cap fell inside a call.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         cut_call: bool,
@@ -97,6 +125,16 @@ pub enum EventKind {
     ReplyRejected {
         /// What the model is told.
         message: Message,
+    },
+    /// An event's turn has reached a limit, so the model is asked once more, without tools, what it found and did.
+    ReportRequested {
+        /// What the model is told.
+        message: Message,
+        /// Which limit was reached.
+        error: String,
+        /// The brake, if the limit is one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        brake: Option<Brake>,
     },
     /// A call is about to run. Its arguments are in the reply.
     ToolCallStarted {
@@ -157,7 +195,13 @@ pub enum EventKind {
         error: Option<String>,
         /// The tokens of the whole turn, those of its specialists included.
         usage: Usage,
+        /// Whether its events became dead letters.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        dead_letter: bool,
     },
+    /// A kind that a later release wrote. A conversation that has one is left for that release.
+    #[serde(other)]
+    Unknown,
 }
 
 impl EventKind {
@@ -169,7 +213,9 @@ impl EventKind {
             Self::TurnStarted { .. } => "turn_started",
             Self::ModelRequestStarted { .. } => "model_request_started",
             Self::ModelResponseReceived { .. } => "model_response_received",
+            Self::ModelAwaited { .. } => "model_awaited",
             Self::ReplyRejected { .. } => "reply_rejected",
+            Self::ReportRequested { .. } => "report_requested",
             Self::ToolCallStarted { .. } => "tool_call_started",
             Self::DelegationStarted { .. } => "delegation_started",
             Self::ToolCallCompleted(_) => "tool_call_completed",
@@ -179,6 +225,7 @@ impl EventKind {
             Self::ApprovalRefused { .. } => "approval_refused",
             Self::ApprovalDecided { .. } => "approval_decided",
             Self::TurnEnded { .. } => "turn_ended",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -211,28 +258,6 @@ impl From<Message> for Input {
     }
 }
 
-/// The percept that started a turn.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Trigger {
-    /// Names this handing of the percept to the agent. It stays the same across a crash.
-    pub delivery: String,
-    /// The percept's topic.
-    pub topic: String,
-    /// Its id.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    /// Its key.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    /// Its correlation, which the turn's calls inherit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub correlation: Option<String>,
-    /// Its metadata.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub metadata: BTreeMap<String, String>,
-}
-
 /// Digests of what a model is given besides the history, by which a replay notices a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -259,6 +284,23 @@ pub struct CallEnd {
     /// The tokens that a specialist took for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// The requests that a specialist made for it, with its own specialists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u32>,
+    /// The brakes that acted on it, or on its specialist.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub brakes: Box<[Brake]>,
+}
+
+impl CallEnd {
+    /// The event that closes its call.
+    pub(crate) fn into_event(self) -> EventKind {
+        match self.code {
+            None => EventKind::ToolCallCompleted(self),
+            Some(ErrorCode::NotAuthorized | ErrorCode::ApprovalExpired) => EventKind::ToolCallDenied(self),
+            Some(_) => EventKind::ToolCallFailed(self),
+        }
+    }
 }
 
 /// Why a turn stopped.
@@ -269,7 +311,7 @@ pub enum StopReason {
     FinalAnswer,
     /// The turn waits for a person, and goes on once they have decided. No event has this reason.
     AwaitingApproval,
-    /// The model had not answered by the last round.
+    /// The model had not answered by the last round, or by the last request that its delegation tree gets.
     MaxRounds,
     /// One reply made too many calls, and none of them ran.
     ToolCallLimit,

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use super::hosted_assistant::{ASK, Hosted, Instance};
-use crate::event::{Sink, Sinks};
+use super::hosted_assistant::{Hosted, Instance};
+use crate::event::{Sink, Sinks, Trigger};
 use crate::model::Message;
 use crate::record::wake;
 use crate::store::{Batch, StoreError};
 use crate::turn::check_message;
 use crate::{
-    AskError, Assistant, Host, HostBuilder, Percept, Refused, Registration, Result, Service, Timestamp, TurnError,
-    TurnResult,
+    AgentRef, AskError, Assistant, DeliverError, Host, HostBuilder, Percept, Refused, Registration, Result, Service,
+    Timestamp, TurnError, TurnResult,
 };
 
 /// How long a host without a store remembers, unless it is told otherwise.
@@ -33,7 +33,8 @@ impl HostBuilder {
     ///
     /// It works on the host's records, may delegate by name to the host's other assistants, and may call those of the
     /// host's tools that it [allows](Assistant::allow). Each percept is one turn: in the conversation for its key, or
-    /// without one in a new conversation. If the turn fails, the percept becomes a dead letter.
+    /// without one in a new conversation. While the model is down the turn waits, and if it ends without an answer the
+    /// percept becomes a dead letter.
     ///
     /// ```
     /// use conatus_core::{Assistant, Host, Percept, model::Scripted};
@@ -115,6 +116,10 @@ impl Host {
         Hosted::in_host(self, name)
     }
 
+    pub(super) fn assistants(&self) -> impl Iterator<Item = Assistant> {
+        self.agents().iter().filter(|agent| agent.assistant).filter_map(|agent| self.assistant(&agent.name))
+    }
+
     /// Stores an empty conversation with the assistant `agent`, and gives its id.
     pub async fn create_conversation(&self, agent: &str) -> Result<String, TurnError> {
         let conversation = self.assistant(agent).ok_or_else(|| Refused::UnknownAgent(agent.into()))?.conversation();
@@ -134,19 +139,41 @@ impl Host {
         conversation: &str,
         message: Message,
     ) -> Result<impl Future<Output = Result<TurnResult, TurnError>> + Send + use<>, TurnError> {
-        check_message(&message).map_err(TurnError::Invalid)?;
-        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
-        summary.check_writer(&summary.agent).map_err(TurnError::Invalid)?;
-        self.assistant(&summary.agent).ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
-        let instance = self.agent(&summary.agent)?.key(conversation)?;
+        let instance = self.instance_for(conversation, &message).await?;
         let failure = |error| match error {
             AskError::Refused(reason) => reason.into(),
             AskError::Store(error) => error.into(),
             AskError::Failed(why) if why == TurnError::BacklogFull.to_string() => TurnError::BacklogFull,
             other => TurnError::GivenUp(other.to_string()),
         };
-        let answer = instance.deliver_question::<TurnResult>(Percept::new(ASK, message)).await.map_err(failure)?;
+        let answer = instance
+            .deliver_question::<TurnResult>(Percept::new(Trigger::MESSAGE, message).from_person())
+            .await
+            .map_err(failure)?;
         Ok(async move { answer.await.map_err(failure) })
+    }
+
+    /// Stores a message for a conversation, and gives its id in the [account](crate::Records::account).
+    ///
+    /// Nobody waits for its turn. So that waits out an outage of the model, and is a dead letter if it fails.
+    pub async fn send_message(&self, conversation: &str, message: impl Into<Message>) -> Result<String, TurnError> {
+        let message = message.into();
+        let instance = self.instance_for(conversation, &message).await?;
+        let id = self.records().new_id();
+        match instance.deliver(Percept::new(Trigger::MESSAGE, message).from_person().with_id(&id)).await {
+            Ok(_) => Ok(id),
+            Err(DeliverError::Refused(reason)) => Err(reason.into()),
+            Err(DeliverError::Store(error)) => Err(error.into()),
+        }
+    }
+
+    /// The instance that takes a conversation's messages, if it can take this one.
+    async fn instance_for(&self, conversation: &str, message: &Message) -> Result<AgentRef, TurnError> {
+        check_message(message).map_err(TurnError::Invalid)?;
+        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
+        summary.check_writer(&summary.agent).map_err(TurnError::Invalid)?;
+        self.assistant(&summary.agent).ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
+        Ok(self.agent(&summary.agent)?.key(conversation)?)
     }
 
     /// Cancels a conversation's open turn, ahead of its mailbox. See [`Records::cancel`](crate::Records::cancel).
@@ -161,7 +188,7 @@ impl Host {
         let mut after = None;
         while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
             let (page, mut batch) = (self.records().running(after.as_deref(), usize::MAX).await?, Batch::default());
-            for (id, agent) in page.items.iter().filter(|(_, agent)| self.assistant(agent).is_some()) {
+            for (id, agent) in &page.items {
                 wake(agent, id, &mut batch)?;
             }
             if !batch.writes.is_empty() {

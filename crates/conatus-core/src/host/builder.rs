@@ -8,14 +8,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::service::DynService;
-use super::{MetricsProvider, Registration, Service};
+use super::{Check, MetricsProvider, Registration, Service};
 use crate::agent::Capabilities;
 use crate::engine::{DynRunner, Engine, Reactive, Runner};
 use crate::kernel::EngineIndex;
 use crate::policy::{Policies, Scheduling};
 use crate::store::{Cluster, Store};
 use crate::tool::{SetupError, Tool, Tools};
-use crate::{Agent, Capability, Clock};
+use crate::{Agent, Capability, Clock, Problem};
 
 /// Names an engine of one [`HostBuilder`], and of the host that it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,7 @@ pub struct HostBuilder {
     pub(super) services: Vec<Box<dyn DynService>>,
     pub(crate) capabilities: Capabilities,
     pub(super) metrics: Vec<(String, MetricsProvider)>,
+    pub(super) checks: Vec<Check>,
     pub(super) tools: Tools,
     pub(super) tool_errors: Vec<SetupError>,
     pub(super) policies: Policies,
@@ -72,6 +73,7 @@ impl HostBuilder {
             services: Vec::new(),
             capabilities: Capabilities::default(),
             metrics: Vec::new(),
+            checks: Vec::new(),
             tools: tools.clone(),
             tool_errors: Vec::new(),
             policies: Policies::new(),
@@ -165,6 +167,12 @@ impl HostBuilder {
         provide: impl Fn(&str) -> BTreeMap<String, Value> + Send + Sync + 'static,
     ) -> &mut Self {
         self.metrics.push((provider.into(), Box::new(provide)));
+        self
+    }
+
+    /// Adds a check of your own to the [status](super::Host::status). It gives the problem that there is now, if any.
+    pub fn check(&mut self, check: impl Fn() -> Option<Problem> + Send + Sync + 'static) -> &mut Self {
+        self.checks.push(Box::new(check));
         self
     }
 

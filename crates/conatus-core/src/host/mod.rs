@@ -5,6 +5,8 @@ mod builder;
 mod hosted_assistant;
 mod registration;
 mod service;
+mod status;
+mod waking;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -23,10 +25,12 @@ use crate::kernel::Kernel;
 use crate::store::Cluster;
 use crate::tool::Tools;
 use crate::{
-    AgentRef, Cancel, Capability, DeliverError, Delivery, Error, Percept, Records, Refused, Snapshot, Stopped,
+    AgentRef, Capability, DeliverError, Delivery, Error, Percept, Problem, Records, Refused, Snapshot, Stopped,
 };
 
 type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
+
+type Check = Box<dyn Fn() -> Option<Problem> + Send + Sync>;
 
 /// A running society of agents. Clones share it, and it runs until [`stop`](Self::stop).
 ///
@@ -54,16 +58,18 @@ struct Inner {
     tools: Tools,
     agents: Vec<AgentInfo>,
     metrics: Vec<(String, MetricsProvider)>,
+    checks: Vec<Check>,
     drain: Duration,
     cluster: Option<Arc<dyn Cluster>>,
     /// What has started, in order.
     started: tokio::sync::Mutex<Started>,
-    ending: Cancel,
     failure: Mutex<Option<Error>>,
 }
 
 #[derive(Default)]
 struct Started {
+    /// The tasks that wake waiting turns.
+    wakers: tokio::task::JoinSet<()>,
     runners: Vec<Running>,
     services: Vec<Box<dyn service::DynService>>,
     stopped: Option<Stopped>,
@@ -147,17 +153,17 @@ impl Host {
 
     /// Resolves once the host has begun to stop, or has [failed](Self::fail).
     pub async fn stopping(&self) {
-        self.0.ending.cancelled().await;
+        self.0.kernel.stopping.cancelled().await;
     }
 
     /// Reports a fatal error, such as a service's lost socket. [`HostBuilder::run`] then stops and returns it.
     pub fn fail(&self, error: Error) {
         self.0.failure.lock().get_or_insert(error);
-        self.0.ending.cancel();
+        self.0.kernel.stopping.cancel();
     }
 
     async fn wind_down(&self) -> Stopped {
-        self.0.ending.cancel();
+        self.0.kernel.stopping.cancel();
         let mut started = self.0.started.lock().await;
         if let Some(stopped) = started.stopped {
             return stopped;
@@ -172,6 +178,7 @@ impl Host {
         while let Some(runner) = started.runners.pop() {
             runner.stop().await;
         }
+        started.wakers.shutdown().await;
         let stopped = self.0.kernel.stop(self.0.drain).await;
         for service in late {
             self.stop_service(service).await;

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use super::{EngineId, Host, HostBuilder, Inner, Registration};
-use crate::engine::{Feed, Loop, Timer};
+use super::{EngineId, Host, HostBuilder, Inner, Registration, waking};
+use crate::engine::{Feed, Filter, Loop, Timer};
 use crate::kernel::{DIRECT, Definition, Kernel, Settings};
 use crate::policy::{Policies, RoundRobin};
 use crate::store::StoreError;
-use crate::{Address, Cancel, Error, Records, Result, Stopped};
+use crate::{Address, Error, Records, Result, Stopped};
 
 /// A host did not start. Whatever had started has been stopped again.
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +43,13 @@ impl HostBuilder {
         roster.attach(&host);
         let starting = async {
             let mut started = host.0.started.lock().await;
+            if let Some(cluster) = &host.0.cluster {
+                cluster.join(host.0.kernel.clone()).await.map_err(StartError::Cluster)?;
+            }
+            host.records().upgrade().await?;
             // Before any service, which may deliver: the inbox must be read before it is written.
             let suspects = match &host.0.cluster {
-                Some(cluster) => {
-                    cluster.join(host.0.kernel.clone()).await.map(|()| Vec::new()).map_err(StartError::Cluster)?
-                }
+                Some(_) => Vec::new(),
                 None => host.0.kernel.recover().await?,
             };
             for mut service in early {
@@ -56,6 +58,10 @@ impl HostBuilder {
             }
             host.resume_turns().await?;
             host.0.kernel.start(suspects);
+            if host.assistants().next().is_some() {
+                started.wakers.spawn(waking::wake_as_models_allow(host.records().clone(), host.routes()));
+                started.wakers.spawn(waking::wake_when_clock_goes_back(host.records().clone()));
+            }
             for (engine, runner) in runners {
                 started.runners.extend(host.feed(engine).map(|feed| feed.start(runner)));
             }
@@ -129,7 +135,7 @@ impl HostBuilder {
             check(!name.trim().is_empty(), &|| "an engine has a blank name".into());
             check(engines.insert(name), &|| format!("two engines are named `{name}`"));
         }
-        for Registration { info, attachments, toolbox, .. } in &self.agents {
+        for Registration { info, attachments, toolbox, filters, .. } in &self.agents {
             let name = &info.name;
             let plain = |letter: u8| letter.is_ascii_alphanumeric() || b"_-".contains(&letter);
             let valid = (1..=64).contains(&name.len()) && name.bytes().all(plain);
@@ -137,6 +143,9 @@ impl HostBuilder {
             check(agents.insert(name), &|| format!("two agents are named `{name}`"));
             check(info.topics.iter().all(|topic| !topic.trim().is_empty()), &|| {
                 format!("`{name}` has a blank topic pattern")
+            });
+            check(info.assistant || !filters.iter().any(Filter::batches), &|| {
+                format!("`{name}` has a subscription with a batch, which only an assistant can take")
             });
             let mut attached = HashSet::new();
             for (engine, policies) in attachments {
@@ -228,10 +237,10 @@ impl HostBuilder {
             tools: self.tools,
             agents: infos,
             metrics: self.metrics,
+            checks: self.checks,
             drain: self.drain,
             cluster: self.cluster,
             started: tokio::sync::Mutex::default(),
-            ending: Cancel::new(),
             failure: parking_lot::Mutex::default(),
         }))
     }

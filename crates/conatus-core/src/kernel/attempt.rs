@@ -21,6 +21,10 @@ pub(crate) enum Ending {
     Cancelled(CancelReason),
     /// The handler waits for a person, and perhaps has an approval to raise.
     Parked(Option<Box<crate::agent::Raised>>),
+    /// The agent has no room for the item, which is tried again after this long. That costs no attempt.
+    Postponed(Duration),
+    /// The host is stopping, and the handler has come to an unsafe call. The next start goes on from there.
+    Suspended,
     /// Stored work may not start now.
     Gated,
     /// The store failed. That is not the item's fault, so it costs no attempt.
@@ -55,6 +59,7 @@ impl Kernel {
         uncounted: &mut u32,
     ) -> impl Future<Output = Option<Box<Ending>>> {
         async move {
+            cx.is_awaited = item.is_awaited();
             cx.begin(
                 item.engine,
                 item.failures + 1,
@@ -96,7 +101,7 @@ impl Kernel {
                     Some(ending)
                 }
                 (Ok(_), Some(ending)) => Some(Box::new(ending)),
-                (Ok(Ok(())), None) => None,
+                (Ok(Ok(())), None) => cx.outcome().map(|_| Box::new(Ending::Done)),
                 (Ok(Err(error)), None) => match cx.cancellation().reason() {
                     Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => {
                         Some(Box::new(Ending::Cancelled(reason)))

@@ -1,32 +1,39 @@
-//! Stored percepts: delivering them, and keeping their rows in step with their handling.
+//! Stored percepts: keeping their rows, and their entries in the account, in step with their handling.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::attempt::Ending;
 use super::cluster::write_answer;
-use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Origin, Refused, ReplyTo, Reservation};
+use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Reservation};
 use crate::agent::{Memo, Raised};
+use crate::event::Arrival;
 use crate::percept::Shared;
-use crate::record::inbox::{INBOX, Letter, RUNS, Run, SEEN, encode_bounded, inbox_key};
-use crate::store::{Batch, StoreError, encode};
-use crate::{Address, Context, DeadLetter, Percept};
+use crate::record::inbox::{INBOX, Letter, RUNS, Run, encode_bounded, inbox_key};
+use crate::store::{Batch, StoreError, Write, encode};
+use crate::{AccountEntry, Address, Context, DeadLetter, Percept, WaitingFor};
 
-/// How long a delivered id is remembered, unless the sender says otherwise.
-pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
+/// The most bytes of large payloads that handlers hold at once. Other items with one wait, as rows.
+const PAYLOAD_MEMORY: usize = 32 << 20;
 
 /// Dead letters kept for each agent out of percepts that were never stored. A failing tick would fill any disk.
 const MOST_UNSTORED_DEAD: usize = 1000;
 
-#[derive(Default)]
 pub(super) struct Inbox {
     pub(super) next: AtomicU64,
     /// While this is set, stored work does not start, and the instances that have some are listed here.
     pub(super) gate: Mutex<Option<Vec<Arc<Instance>>>>,
+    /// One permit is one byte.
+    payload_memory: Arc<Semaphore>,
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self { next: AtomicU64::new(0), gate: Mutex::default(), payload_memory: Semaphore::new(PAYLOAD_MEMORY).into() }
+    }
 }
 
 /// What the kernel keeps in memory of a stored percept.
@@ -41,9 +48,26 @@ pub(crate) struct Stored {
     pub(crate) asked: bool,
     /// It is suspected of a crash and is being tried alone, until this is dropped.
     pub(crate) trial: Option<oneshot::Sender<()>>,
+    /// Its place in the account, while the kernel keeps the entry.
+    pub(crate) arrival: Option<Arrival>,
+    /// About how many bytes its payload has.
+    pub(crate) size: usize,
+    /// Held while a large payload is in memory.
+    pub(crate) memory: Option<OwnedSemaphorePermit>,
 }
 
 impl Stored {
+    /// What is kept of a letter that has been read from the row `key`.
+    pub(super) fn of(letter: &Letter, key: String, run: Run, begun: bool) -> Self {
+        let size = letter.percept.stored_size();
+        Self { key, run, begun, asked: letter.asked, arrival: letter.arrival.clone(), size, ..Self::default() }
+    }
+
+    /// Its entry in the account, if the kernel keeps one.
+    pub(crate) fn entry(&self, percept: &Percept, to: &Address) -> Option<AccountEntry> {
+        Some(AccountEntry::of(percept, Some(to.agent()), self.arrival.as_ref()?))
+    }
+
     /// Adds to `batch` that the letter `id` has been dealt with, with this answer.
     pub(crate) fn acknowledge(
         &self,
@@ -54,33 +78,6 @@ impl Stored {
         batch.delete(INBOX, &self.key).delete(RUNS, &self.key);
         if self.asked { write_answer(id, answer, batch) } else { Ok(()) }
     }
-}
-
-/// The answer to a delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    /// It is stored, for this many agents. With none, nothing was stored.
-    Stored(usize),
-    /// Its id was delivered before, so it was dropped.
-    Duplicate,
-}
-
-/// A percept was not stored, for any of its agents. The sender must not acknowledge it.
-#[derive(Debug, thiserror::Error)]
-pub enum DeliverError {
-    /// The kernel did not take it.
-    #[error("the percept was refused: {0}")]
-    Refused(#[from] Refused),
-    /// The store did not take it.
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-pub(crate) struct Recipient {
-    pub(crate) instance: Arc<Instance>,
-    pub(crate) percept: Percept,
-    pub(crate) engine: EngineIndex,
-    pub(crate) reply: Option<ReplyTo>,
 }
 
 /// Items that enter their mailboxes once their rows are committed. Dropping it gives their places back.
@@ -106,6 +103,12 @@ impl Post {
         self.places.push(place);
         self.items.extend(item);
         Ok(())
+    }
+
+    /// Whether it holds so much that it should be committed before more is added.
+    pub(super) fn is_large(&self) -> bool {
+        let size = |write: &Write| if let Write::Put { value, .. } = write { value.len() } else { 0 };
+        self.batch.writes.iter().map(size).sum::<usize>() > 4 << 20
     }
 
     /// Runs as a task of its own: a sender that goes away must not leave rows that no mailbox knows of.
@@ -134,51 +137,6 @@ impl Drop for Post {
 }
 
 impl Kernel {
-    /// Stores a percept for all of its recipients or none. With `once`, that id is taken once within that time.
-    pub(crate) async fn deliver(
-        self: &Arc<Self>,
-        recipients: Vec<Recipient>,
-        once: Option<(String, Duration)>,
-    ) -> Result<Delivery, DeliverError> {
-        let (mut post, count) = (Post::new(self), recipients.len());
-        if let Some((id, window)) = &once
-            && !self.records.mark_seen(id, *window, &mut post.batch).await?
-        {
-            return Ok(self.duplicate());
-        }
-        let (mut origin, mut questions) = (Origin::Outside, Vec::new());
-        for Recipient { instance, percept, engine, mut reply } in recipients {
-            percept.check().map_err(Refused::Invalid)?;
-            let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
-            let mut letter = self.letter(&place.instance.address, percept, engine, None);
-            if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
-                letter.asked = true;
-                questions.push((letter.id.clone(), reply));
-            }
-            post.add(place, |batch| Ok(self.write_letter(letter, batch)?.map(|item| item.replying(reply))))?;
-            origin = Origin::OutsideAgain;
-        }
-        if count == 0 {
-            return Ok(Delivery::Stored(0));
-        }
-        match (post.commit().await, once) {
-            // Without a row, the conflict was with the removal of an expired one, and the sender must try again.
-            (Err(StoreError::Conflict), Some((id, _))) if self.records.store().get(SEEN, &id).await?.is_some() => {
-                Ok(self.duplicate())
-            }
-            (committed, _) => {
-                committed?;
-                questions.into_iter().for_each(|(id, reply)| self.fetch_answer(id, reply));
-                Ok(Delivery::Stored(count))
-            }
-        }
-    }
-
-    fn duplicate(&self) -> Delivery {
-        self.counts.duplicates.fetch_add(1, Ordering::Relaxed);
-        Delivery::Duplicate
-    }
-
     /// `resumes` is the id of an earlier item, whose steps the letter takes over.
     pub(crate) fn letter(
         &self,
@@ -189,7 +147,7 @@ impl Kernel {
     ) -> Letter {
         let engine = self.engine_names.get(usize::from(engine)).cloned();
         let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
-        Letter { id, to: to.clone(), engine, percept, asked: false, resumed }
+        Letter { id, to: to.clone(), engine, percept, arrival: None, asked: false, resumed }
     }
 
     /// Adds a letter's row to `batch`. On one machine, this returns the item to queue once that is committed.
@@ -198,8 +156,9 @@ impl Kernel {
             return letter.post(batch).map(|()| None);
         }
         let key = inbox_key(self.inbox.next.fetch_add(1, Ordering::Relaxed));
-        let stored = Stored { key, begun: letter.resumed, ..Stored::default() };
-        batch.put(INBOX, &stored.key, encode_bounded(&letter)?);
+        let row = encode_bounded(&letter)?;
+        let stored = Stored { size: row.len(), ..Stored::of(&letter, key, Run::default(), letter.resumed) };
+        batch.put(INBOX, &stored.key, row);
         if stored.begun {
             batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
@@ -216,6 +175,10 @@ impl Kernel {
         let instance = cx.instance.clone();
         let memo = cx.memo();
         let Some(stored) = &mut memo.stored else { return Ok(()) };
+        if stored.size > Percept::LARGE && stored.memory.is_none() {
+            let bytes = stored.size.min(PAYLOAD_MEMORY) as u32;
+            stored.memory = self.inbox.payload_memory.clone().acquire_many_owned(bytes).await.ok();
+        }
         if let Some(waiting) = self.inbox.gate.lock().as_mut().filter(|_| stored.trial.is_none()) {
             waiting.push(instance);
             return Err(Ending::Gated);
@@ -242,6 +205,7 @@ impl Kernel {
         if let Err(error) = written.await {
             self.fault("the end of an attempt was not recorded", &error);
         }
+        item.unload();
     }
 
     fn write_rest(item: &mut Item, batch: &mut Batch) -> Result<(), StoreError> {
@@ -264,12 +228,17 @@ impl Kernel {
         let parked = async {
             let mut batch = Batch::default();
             if let Some(memo) = item.memo().filter(|_| !was_stored) {
-                let written = self
-                    .write_letter(self.letter(&instance.address, percept, engine, Some(memo.id.clone())), &mut batch)?;
+                let written = self.write_letter(
+                    self.letter(&instance.address, percept.clone(), engine, Some(memo.id.clone())),
+                    &mut batch,
+                )?;
                 memo.stored = written.and_then(|mut written| written.memo()?.stored.take());
             }
             Self::write_rest(item, &mut batch)?;
             if let (Some(raised), Some(memo)) = (raised, item.memo()) {
+                if let Some(entry) = memo.stored.as_ref().and_then(|stored| stored.entry(&percept, &instance.address)) {
+                    entry.waiting(WaitingFor::Person, raised.approval.requested_at).write(&mut batch)?;
+                }
                 raised.approval.raise(&mut batch)?;
                 memo.write_step(raised.index, &raised.step, &mut batch)?;
             }
@@ -279,7 +248,7 @@ impl Kernel {
         match item.memo() {
             Some(memo) if parked.is_ok() => {
                 memo.unload();
-                item.percept = item.percept.clone().without_payload();
+                item.unload();
             }
             Some(memo) if !was_stored => memo.stored = None,
             _ => {}
@@ -292,12 +261,19 @@ impl Kernel {
         let agent = self.agent_of(instance);
         let (percept, attempts) = (item.percept.clone(), item.failures);
         let memo = item.extra.get_or_insert_default().memo.get_or_insert_with(|| Box::new(Memo::new(&self.records)));
-        tracing::error!(agent = %instance.address, topic = percept.topic(), id = memo.id, "dead letter: {why}");
-        if let Some(conversational) = &agent.definition.conversational {
-            conversational.give_up(&instance.address, &memo.id, &percept, why).await;
+        if let Some(conversational) = &agent.definition.conversational
+            && conversational.give_up(&instance.address, &memo.id, &percept, why).await?
+        {
+            let Some(stored) = &memo.stored else { return Ok(()) };
+            let mut batch = Batch::default();
+            stored.acknowledge(&memo.id, Err(why), &mut batch)?;
+            return self.records.commit(batch).await;
         }
-        let (id, to, at) = (memo.id.clone(), instance.address.clone(), self.records.clock().now());
-        let mut letter = DeadLetter { id, to, percept, error: why.into(), attempts, at };
+        tracing::error!(agent = %instance.address, topic = percept.topic(), id = memo.id, "dead letter: {why}");
+        let now = self.records.clock().now();
+        let mut letter = DeadLetter::new(memo.id.clone(), instance.address.clone(), percept, why.into(), now);
+        letter.attempts = attempts;
+        letter.arrival = memo.stored.as_ref().and_then(|stored| stored.arrival.clone());
         let mut batch = Batch::default();
         if self.contain("storing a payload", || letter.keep(&mut batch)).is_none_or(|kept| kept.is_err()) {
             letter.error.push_str(" (its payload could not be stored)");
@@ -309,11 +285,12 @@ impl Kernel {
             stored.acknowledge(&memo.id, Err(why), &mut batch)?;
         } else {
             let mut dead = agent.dead.lock();
-            dead.push_back(letter.id);
+            dead.push_back((letter.id.clone(), letter.entry()));
             if dead.len() > MOST_UNSTORED_DEAD
-                && let Some(oldest) = dead.pop_front()
+                && let Some((oldest, entry)) = dead.pop_front()
             {
                 DeadLetter::discard(&oldest, &mut batch);
+                entry.remove(&mut batch);
             }
         }
         self.records.commit(batch).await

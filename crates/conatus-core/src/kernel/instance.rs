@@ -116,6 +116,23 @@ impl Item {
         self.extra.as_ref().and_then(|extra| extra.memo.as_ref()).is_some_and(|memo| memo.stored.is_some())
     }
 
+    /// Whether somebody is still waiting for its answer, as far as that can be known.
+    #[inline]
+    pub(super) fn is_awaited(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| {
+            let stored = extra.memo.as_ref().and_then(|memo| memo.stored.as_ref());
+            extra.reply.as_ref().is_some_and(|reply| !reply.is_closed()) || stored.is_some_and(|stored| stored.asked)
+        })
+    }
+
+    /// Frees the payload of a stored item that has to wait. The next attempt reads it again.
+    pub(super) fn unload(&mut self) {
+        if let Some(stored) = self.memo().and_then(|memo| memo.stored.as_mut()) {
+            stored.memory = None;
+            self.percept = self.percept.clone().without_payload();
+        }
+    }
+
     /// Tells whoever asked, if anyone did.
     pub(super) fn answer(&mut self, answer: impl FnOnce() -> Result<Shared, AskError>) {
         if let Some(reply) = self.extra.as_mut().and_then(|extra| extra.reply.take()) {

@@ -6,6 +6,7 @@
 mod alarms;
 mod attempt;
 mod cluster;
+mod delivery;
 mod enqueue;
 mod inbox;
 mod instance;
@@ -25,15 +26,17 @@ use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 pub(crate) use attempt::Ending;
+pub use delivery::{DeliverError, Delivery};
+pub(crate) use delivery::{Once, REPEAT_WINDOW, Recipient};
 pub(crate) use enqueue::{Origin, Reservation};
 pub use enqueue::{Receipt, Refused, SendError};
-pub use inbox::{DeliverError, Delivery};
-pub(crate) use inbox::{REPEAT_WINDOW, Recipient, Stored};
+pub(crate) use inbox::Stored;
 pub(crate) use instance::{Instance, Item, ReplyTo};
 pub use lifecycle::Stopped;
 use parking_lot::Mutex;
 pub(crate) use registry::{Conversational, Definition, Factory, Registered};
 pub use snapshot::{AgentSnapshot, InstanceSnapshot, Outcomes, Snapshot};
+pub(crate) use stats::Outcome;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -65,6 +68,8 @@ pub(crate) struct Kernel {
     epoch: Instant,
     random: Mutex<fastrand::Rng>,
     phase: AtomicU8,
+    /// Raised when the host begins to stop. Stored work then starts no unsafe call.
+    pub(crate) stopping: Cancel,
     /// Raised when running handlers must end.
     halt: Cancel,
     run_queue: QuickLock<worker::RunQueue>,
@@ -130,6 +135,7 @@ impl Kernel {
             epoch: Instant::now(),
             random: Mutex::new(settings.random),
             phase: AtomicU8::new(Phase::Open as u8),
+            stopping: Cancel::new(),
             halt: Cancel::new(),
             run_queue: QuickLock::new(worker::RunQueue::new(settings.scheduling)),
             unfinished: AtomicUsize::new(0),

@@ -11,7 +11,7 @@ use super::stats::Outcome;
 use super::{Instance, Item, Kernel};
 use crate::policy::{self, Failure, Retry};
 use crate::store::StoreError;
-use crate::{AskError, CancelReason, Context, Error};
+use crate::{AskError, CancelReason, Context, Error, Problem};
 
 /// How long an item waits after the store has failed.
 pub(super) const STALL: Duration = Duration::from_secs(1);
@@ -26,13 +26,16 @@ pub(super) enum After {
     Hold(Box<Item>, Option<Duration>),
     /// Back to the head, until the store may work again.
     Stall(Box<Item>),
+    /// Back to the head, for as long as this host runs.
+    Suspend(Box<Item>),
 }
 
 impl Kernel {
     /// Finishes an item whose success is in the store, or need not be.
     fn succeed(&self, instance: &Instance, cx: &mut Context, mut item: Item) -> After {
+        let outcome = cx.outcome().unwrap_or(Outcome::Succeeded);
         let reply = cx.commit();
-        self.count(instance, Outcome::Succeeded);
+        self.count(instance, outcome);
         item.answer(|| Ok(reply.unwrap_or_default()));
         self.contain("dropping a percept", || drop(item));
         After::Gone
@@ -60,7 +63,7 @@ impl Kernel {
                 return self.succeed(instance, cx, item);
             }
             // Serializing runs the user's code.
-            ending = match std::panic::AssertUnwindSafe(cx.store_commit()).catch_unwind().await {
+            ending = match std::panic::AssertUnwindSafe(cx.store_commit(&item.percept)).catch_unwind().await {
                 Ok(Ok(())) => return self.succeed(instance, cx, item),
                 Ok(Err(error)) => error.into(),
                 Err(panic) => Ending::Failed(Error::from_panic(&*panic).permanent()),
@@ -75,7 +78,16 @@ impl Kernel {
     async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: Ending) -> After {
         let stored = item.is_stored();
         let (outcome, why) = match ending {
-            Ending::Done | Ending::Gated => return After::Hold(Box::new(item), None),
+            Ending::Done | Ending::Gated => {
+                item.unload();
+                return After::Hold(Box::new(item), None);
+            }
+            Ending::Postponed(delay) => return self.try_again(instance, item, delay).await,
+            Ending::Suspended => {
+                self.put_down(&mut item).await;
+                item.answer(|| Err(AskError::Refused(super::Refused::Stopped)));
+                return After::Suspend(Box::new(item));
+            }
             Ending::Stalled(error) => return self.stall(item, &error),
             Ending::Parked(raised) => match self.park(instance, &mut item, raised.as_deref()).await {
                 Ok(()) => return After::Hold(Box::new(item), None),
@@ -143,8 +155,11 @@ impl Kernel {
         After::Gone
     }
 
-    fn stall(&self, item: Item, error: &StoreError) -> After {
+    fn stall(&self, mut item: Item, error: &StoreError) -> After {
         self.fault("work is held up", error);
+        let (subject, problem) = Problem::held_up(error, self.records.clock().now());
+        self.records.note_trouble(subject, problem);
+        item.unload();
         After::Stall(Box::new(item))
     }
 

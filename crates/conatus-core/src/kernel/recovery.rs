@@ -33,7 +33,7 @@ impl Kernel {
         let (mut after, mut recovered) = (None, Vec::new());
         loop {
             // Small pages, because each row may be large.
-            let page = self.records.page::<Letter>(INBOX, Scan::page(after.as_deref(), 64)).await?;
+            let page = self.records.page::<Letter>(INBOX, Scan::page(after.as_deref(), 16)).await?;
             for (key, letter) in page.items {
                 let run = runs.remove(&key);
                 recovered.extend(self.recover_letter(&key, letter, run).await?);
@@ -103,7 +103,7 @@ impl Kernel {
             }
         };
         let (begun, run) = (run.is_some(), run.unwrap_or_default());
-        let stored = Stored { key: key.into(), run, begun, ..Stored::default() };
+        let stored = Stored::of(&letter, key.into(), run, begun);
         let mut item =
             Item::stored(letter.percept.clone(), self.engine_index(letter.engine.as_deref()), letter.id, stored);
         (item.pinned, item.failures) = (begun, run.failures);
@@ -118,12 +118,12 @@ impl Kernel {
 
     /// Adds to `batch` the dead letter of a percept whose agent is no longer there.
     pub(super) fn undeliverable(&self, letter: Letter, reason: &Refused, batch: &mut Batch) -> Result<(), StoreError> {
-        let Letter { id, to, percept, asked, .. } = letter;
+        let Letter { id, to, percept, asked, arrival, .. } = letter;
         if asked {
             write_answer(&id, Err(&reason.to_string()), batch)?;
         }
         tracing::error!(agent = %to, topic = percept.topic(), id, "dead letter: {reason}");
-        DeadLetter { id, to, percept, error: reason.to_string(), attempts: 0, at: self.records.clock().now() }
+        DeadLetter { arrival, ..DeadLetter::new(id, to, percept, reason.to_string(), self.records.clock().now()) }
             .keep(batch)
     }
 

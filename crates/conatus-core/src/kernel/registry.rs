@@ -12,8 +12,9 @@ use super::stats::Outcome;
 use super::{EngineIndex, Instance, Kernel, Refused};
 use crate::agent::DynAgent;
 use crate::policy::Policies;
+use crate::store::StoreError;
 use crate::tool::Toolbox;
-use crate::{Address, BoxFuture, Knowledge, Percept};
+use crate::{AccountEntry, Address, BoxFuture, Knowledge, Percept};
 
 pub(crate) type Factory = Box<dyn Fn(&str) -> Box<dyn DynAgent> + Send + Sync>;
 
@@ -39,14 +40,16 @@ pub(crate) trait Conversational: std::any::Any + Send + Sync {
     /// The percept that tells an instance to look at the approvals that it waits for.
     fn wake(&self) -> Percept;
 
-    /// Closes whatever the item with this id left open. It is about to become a dead letter.
+    /// Closes whatever the item with this id left open, because the kernel gives it up.
+    ///
+    /// It says whether the conversation accounts for the item's event. If not, the item becomes a dead letter.
     fn give_up<'a>(
         &'a self,
         address: &'a Address,
         item: &'a str,
         percept: &'a Percept,
         reason: &'a str,
-    ) -> BoxFuture<'a, ()>;
+    ) -> BoxFuture<'a, Result<bool, StoreError>>;
 }
 
 pub(crate) struct Registered {
@@ -60,8 +63,8 @@ pub(crate) struct Registered {
     /// Instances with a sweep ahead of them.
     pub(super) idle: AtomicUsize,
     pub(super) outcomes: [AtomicU64; Outcome::COUNT],
-    /// The ids of its dead letters that were never stored percepts, oldest ahead.
-    pub(super) dead: Mutex<std::collections::VecDeque<String>>,
+    /// The ids and entries of its dead letters that were never stored percepts, oldest ahead.
+    pub(super) dead: Mutex<std::collections::VecDeque<(String, AccountEntry)>>,
 }
 
 impl Registered {

@@ -104,7 +104,11 @@ pub struct InstanceSnapshot {
 pub struct Outcomes {
     /// Its handler succeeded.
     pub succeeded: u64,
-    /// Its retries ran out, and it is a dead letter.
+    /// Its conversation took it over, to wait for a person, a model or its time. The account has the rest.
+    pub waiting: u64,
+    /// Somebody cancelled its turn.
+    pub cancelled: u64,
+    /// Its retries ran out, or its turn ended without an answer.
     pub failed: u64,
     /// Its handler took too long.
     pub timed_out: u64,
@@ -207,6 +211,8 @@ impl Kernel {
         };
         Outcomes {
             succeeded: sum(Outcome::Succeeded),
+            waiting: sum(Outcome::Waiting),
+            cancelled: sum(Outcome::Cancelled),
             failed: sum(Outcome::Failed),
             timed_out: sum(Outcome::TimedOut),
             preempted: sum(Outcome::Preempted),

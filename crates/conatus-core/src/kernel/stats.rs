@@ -4,8 +4,10 @@ use crate::policy::AgentLoad;
 
 /// How an item ended. Every item that is offered to an agent ends in exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Succeeded,
+    Waiting,
+    Cancelled,
     Failed,
     TimedOut,
     Preempted,

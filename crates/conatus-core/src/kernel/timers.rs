@@ -11,7 +11,8 @@ use super::outcome::STALL;
 use super::{DIRECT, Instance, Kernel, Refused};
 use crate::Address;
 use crate::policy::Pressure;
-use crate::record::{TIMERS, Timer};
+use crate::record::inbox::Letter;
+use crate::record::{PERCEPTS, TIMERS, Timer};
 use crate::store::{Scan, StoreError};
 
 const PAGE: usize = 64;
@@ -51,8 +52,12 @@ impl Kernel {
                     held.insert(timer.to);
                     continue;
                 }
-                post.batch.delete(TIMERS, key);
-                woken.extend(self.fire(timer, &mut post)?);
+                post.batch.delete(TIMERS, &key);
+                woken.extend(self.fire(&key, timer, &mut post).await?);
+                if post.is_large() {
+                    next = Some(Timestamp::UNIX_EPOCH);
+                    break;
+                }
             }
             let fired = !post.batch.writes.is_empty();
             if fired {
@@ -73,20 +78,34 @@ impl Kernel {
     }
 
     /// Adds what a timer does to `post`, or returns the plain agent that it wakes.
-    pub(super) fn fire(&self, timer: Timer, post: &mut Post) -> Result<Option<Arc<Instance>>, StoreError> {
+    pub(super) async fn fire(
+        &self,
+        key: &str,
+        timer: Timer,
+        post: &mut Post,
+    ) -> Result<Option<Arc<Instance>>, StoreError> {
         let agent = self.agent(timer.to.agent()).map(|agent| &agent.definition);
-        if agent.is_none() && timer.percept.is_none() && !timer.to.agent().is_empty() {
-            // Its agent may be back at a later start, and its work would otherwise wait for ever.
-            let due = self.records.clock().after(Duration::from_secs(60));
-            return Timer { due, ..timer }.set(&self.records.new_id(), &mut post.batch).map(|()| None);
+        if agent.is_none() && timer.percept.is_none() {
+            return match self.records.end_orphaned_wait(Timer::id_in(key), &timer.to).await {
+                // Trying again would hold up every later timer for good.
+                Err(error @ (StoreError::Invalid(_) | StoreError::Newer(_))) => {
+                    self.fault("a wait whose agent is gone was not ended", &error);
+                    Ok(None)
+                }
+                ended => ended.map(|()| None),
+            };
         }
         let conversational = agent.and_then(|agent| agent.conversational.as_ref());
-        let Some(percept) = timer.percept.or_else(|| conversational.map(|agent| agent.wake())) else {
+        let Some(mut percept) = timer.percept.or_else(|| conversational.map(|agent| agent.wake())) else {
             return Ok(self.instance(timer.to.agent(), timer.to.key()).ok());
         };
+        if let Some(item) = &timer.retries {
+            percept = self.records.kept_percept(item).await?.unwrap_or(percept).without_deadline();
+            post.batch.delete(PERCEPTS, item);
+        }
         // An assistant knows an item by its id, and would take the same one for a repeat.
         let resumes = timer.retries.filter(|_| conversational.is_none());
-        let letter = self.letter(&timer.to, percept, DIRECT, resumes);
+        let letter = Letter { arrival: timer.arrival, ..self.letter(&timer.to, percept, DIRECT, resumes) };
         let reason = match self.reserve_anyway(&letter.to) {
             Ok(place) => match post.add(place, |batch| self.write_letter(letter.clone(), batch)) {
                 Err(StoreError::Invalid(_)) => Refused::Invalid("it is too large for the inbox"),
@@ -98,11 +117,12 @@ impl Kernel {
         Ok(None)
     }
 
-    /// Forgets old delivery ids and unclaimed answers, once an hour.
+    /// Forgets old delivery ids, closed entries of the account and unclaimed answers, once an hour.
     pub(super) async fn tidy(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(3600)).await;
-            if let Err(error) = self.records.forget_seen().await.and(self.forget_answers().await) {
+            let forgotten = self.records.forget_seen().await.and(self.records.forget_old_entries().await);
+            if let Err(error) = forgotten.and(self.forget_answers().await) {
                 self.fault("old rows were not removed", &error);
             }
         }

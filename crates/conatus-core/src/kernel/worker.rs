@@ -271,6 +271,10 @@ impl Kernel {
                     state.hold(*item);
                     Some(until)
                 }
+                After::Suspend(item) => {
+                    state.hold(*item);
+                    Some(None)
+                }
                 After::Stall(item) => {
                     state.hold(*item);
                     Some(Some(STALL))

@@ -50,21 +50,27 @@ impl Model for Fallback {
             let mut errors = Vec::new();
             for model in &self.models {
                 match attempt(model, request, &mut on_delta).await {
-                    Ok(reply) => return Ok(reply),
+                    Ok(mut reply) => {
+                        reply.model.get_or_insert_with(|| model.name().into());
+                        return Ok(reply);
+                    }
                     Err(error) => {
                         tracing::warn!(model = model.name(), %error, "a model failed");
                         errors.push(error);
                     }
                 }
             }
-            let causes: Vec<&str> = errors.iter().map(|error| &*error.message).collect();
-            let message = format!("every model failed: {}", causes.join("; then "));
-            Err(ModelError { message, retryable: errors.iter().any(|error| error.retryable) })
+            Err(ModelError::of_all(errors))
         })
+    }
+
+    fn alternatives(&self) -> &[Arc<dyn Model>] {
+        &self.models
     }
 }
 
-async fn attempt(
+/// Asks one model. If it fails after it has begun to stream, the reader is told to discard that.
+pub(crate) async fn attempt(
     model: &dyn Model,
     request: Request<'_>,
     on_delta: &mut Option<OnDelta<'_>>,

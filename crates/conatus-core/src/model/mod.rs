@@ -2,6 +2,7 @@
 //!
 //! This module owns the provider-neutral vocabulary. It knows no vendor and runs no tool.
 
+mod admission;
 mod chat;
 mod fallback;
 mod fit;
@@ -16,11 +17,14 @@ mod tokens;
 
 use std::sync::Arc;
 
+pub use admission::AdmissionPoint;
+pub(crate) use admission::{NotAdmitted, Permit, Priority};
 pub use chat::{Chat, ChatError};
 pub use fallback::Fallback;
+pub(crate) use fallback::attempt;
 pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
 pub use output::{Mismatch, OutputSchema};
-pub use reply::{Delta, Finish, ModelError, Reply, Usage};
+pub use reply::{Delta, FailureKind, Finish, ModelError, Reply, Usage};
 pub use request::{Request, ToolSpec};
 pub use script_file::ScriptFile;
 pub use scripted::{Scripted, ScriptedReply, SeenRequest};
@@ -61,6 +65,17 @@ pub trait Model: Send + Sync + 'static {
         request: Request<'a>,
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>>;
+
+    /// The admission point that all assistants on this model share. Without one, each assistant has its own.
+    fn admission(&self) -> Option<&AdmissionPoint> {
+        None
+    }
+
+    /// The models that this one stands for, in the order in which they are tried. An assistant asks those itself,
+    /// each through its own admission point.
+    fn alternatives(&self) -> &[Arc<dyn Model>] {
+        &[]
+    }
 }
 
 impl<M: Model + ?Sized> Model for Arc<M> {
@@ -74,5 +89,13 @@ impl<M: Model + ?Sized> Model for Arc<M> {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         M::reply(self, request, on_delta)
+    }
+
+    fn admission(&self) -> Option<&AdmissionPoint> {
+        M::admission(self)
+    }
+
+    fn alternatives(&self) -> &[Arc<dyn Model>] {
+        M::alternatives(self)
     }
 }

@@ -1,6 +1,8 @@
 //! What a model answers.
 
 use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,12 +20,14 @@ pub struct Reply {
     pub usage: Usage,
     /// Whether the output cap fell inside a tool call. That call is not in `message`.
     pub cut_call: bool,
+    /// The model that answered, where that may be another than the one that was asked.
+    pub model: Option<Arc<str>>,
 }
 
 impl Reply {
     /// A reply in which no call was cut.
     pub fn new(message: Message, finish: Finish, usage: Usage) -> Self {
-        Self { message, finish, usage, cut_call: false }
+        Self { message, finish, usage, cut_call: false, model: None }
     }
 }
 
@@ -43,14 +47,30 @@ pub enum Finish {
 
 /// A count of tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Usage {
     /// Tokens read, cached ones included.
     pub input_tokens: u64,
     /// Tokens written, reasoning included.
     pub output_tokens: u64,
+    /// The input tokens that were read from the provider's cache.
+    #[serde(default)]
+    pub cached_input_tokens: u64,
+    /// The input tokens that were written to the provider's cache, where it charges for that.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+}
+
+fn is_zero(tokens: &u64) -> bool {
+    *tokens == 0
 }
 
 impl Usage {
+    /// A count in which nothing was cached.
+    pub const fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens, cached_input_tokens: 0, cache_write_tokens: 0 }
+    }
+
     /// Input and output together.
     pub fn total(self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
@@ -61,6 +81,8 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(other.cached_input_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
     }
 }
 
@@ -85,16 +107,57 @@ pub struct ModelError {
     pub message: String,
     /// Whether the same request may work later.
     pub retryable: bool,
+    /// Whose failure it is.
+    pub kind: FailureKind,
+    /// How long the provider asks to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+/// Whose failure a [`ModelError`] is, which decides whether stored work waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// The request's own. Its turn fails.
+    Request,
+    /// The model serves nobody now. Stored work waits for it.
+    Unavailable,
+    /// The provider is sent more than it takes. Fewer requests are sent at once.
+    RateLimited,
 }
 
 impl ModelError {
     /// A failure that the same request would meet again.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), retryable: false }
+        Self { message: message.into(), retryable: false, kind: FailureKind::Request, retry_after: None }
     }
 
-    /// A failure that may pass.
+    /// A failure that may pass by itself, such as a lost connection.
     pub fn retryable(message: impl Into<String>) -> Self {
-        Self { retryable: true, ..Self::new(message) }
+        Self { retryable: true, ..Self::unavailable(message) }
+    }
+
+    /// A failure that every request would meet until somebody mends it, such as a bad key.
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Unavailable, ..Self::new(message) }
+    }
+
+    /// A refusal of too many requests, with the wait that the provider asks for.
+    pub fn rate_limited(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
+        Self { kind: FailureKind::RateLimited, retry_after, ..Self::retryable(message) }
+    }
+
+    /// One error for models that have all failed. It is the request's own only if each of theirs is.
+    pub(crate) fn of_all(errors: Vec<Self>) -> Self {
+        let errors = match <[Self; 1]>::try_from(errors) {
+            Ok([only]) => return only,
+            Err(errors) => errors,
+        };
+        let causes: Vec<&str> = errors.iter().map(|error| &*error.message).collect();
+        let mut all = Self::new(format!("every model failed: {}", causes.join("; then ")));
+        all.retryable = errors.iter().any(|error| error.retryable);
+        if errors.iter().any(|error| error.kind != FailureKind::Request) {
+            all.kind = FailureKind::Unavailable;
+        }
+        all
     }
 }

@@ -24,12 +24,14 @@ pub struct Request<'a> {
     pub tools: &'a [ToolSpec],
     /// How the model should answer.
     pub settings: &'a Settings,
+    /// Whether an admission point deals with a refusal for the rate. The model then reports that without a retry.
+    pub paced: bool,
 }
 
 impl<'a> Request<'a> {
     /// A request to continue `messages`, with no tools.
     pub fn new(messages: &'a [Message]) -> Self {
-        Self { instructions: None, messages, tools: &[], settings: &UNSET }
+        Self { instructions: None, messages, tools: &[], settings: &UNSET, paced: false }
     }
 
     /// Replaces the messages.

@@ -281,7 +281,7 @@ fn compose(text: String, calls: Vec<(String, Value)>, request: Request<'_>) -> R
     });
     let text = (!text.is_empty()).then_some(Part::Text { text });
     let message = Message::new(Role::Assistant, text.into_iter().chain(calls).collect());
-    let usage = Usage { input_tokens: request.estimated_tokens(), output_tokens: message.estimated_tokens() };
+    let usage = Usage::new(request.estimated_tokens(), message.estimated_tokens());
     Reply::new(message, finish, usage)
 }
 

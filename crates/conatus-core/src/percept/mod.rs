@@ -5,10 +5,12 @@ mod value;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 pub use address::Address;
 pub(crate) use value::Shared;
@@ -49,6 +51,20 @@ struct Labels {
     metadata: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     message: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    person: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch: Option<Batching>,
+}
+
+/// Lets percepts of one group that wait in a conversation share a turn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Batching {
+    pub(crate) group: String,
+    /// The turn waits until none has come for this long,
+    pub(crate) quiet: Duration,
+    /// or until this long after the first.
+    pub(crate) max: Duration,
 }
 
 /// What sort of work a [`Percept`] is.
@@ -70,6 +86,9 @@ pub enum Kind {
 impl Percept {
     /// The longest topic, key or id, in bytes.
     pub(crate) const MAX_LABEL: usize = 1024;
+
+    /// See [`is_large`](Self::is_large).
+    pub(crate) const LARGE: usize = 64 << 10;
 
     /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
     pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
@@ -129,6 +148,19 @@ impl Percept {
         self.label(|labels| drop(labels.metadata.insert(name.into(), value.into())))
     }
 
+    /// Says that a person wrote it and waits for the answer. An assistant then neither batches nor slows it, and asks
+    /// its model ahead of other stored work.
+    #[must_use]
+    pub fn from_person(self) -> Self {
+        self.label(|labels| labels.person = true)
+    }
+
+    /// Lets it share one turn with others of `group`, if they wait behind another turn of their conversation.
+    #[must_use]
+    pub fn merging(self, group: impl Into<String>) -> Self {
+        self.batched(Batching { group: group.into(), quiet: Duration::ZERO, max: Duration::ZERO })
+    }
+
     /// What it is about, in segments split by `/`.
     #[inline]
     pub fn topic(&self) -> &str {
@@ -183,6 +215,46 @@ impl Percept {
     /// Whether it was made by [`message`](Self::message).
     pub fn is_message(&self) -> bool {
         self.labels.as_ref().is_some_and(|labels| labels.message)
+    }
+
+    /// Reads a percept from a row, and keeps its payload as text. Parsed, that takes up to twenty times the memory.
+    pub(crate) fn deserialize_stored<'de, D: Deserializer<'de>>(row: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            topic: String,
+            payload: Option<Box<RawValue>>,
+            kind: Kind,
+            priority: i32,
+            labels: Option<Box<Labels>>,
+        }
+        let Stored { topic, payload, kind, priority, labels } = Stored::deserialize(row)?;
+        Ok(Self { topic: topic.into(), payload: payload.map_or(Shared::NULL, Shared::new), kind, priority, labels })
+    }
+
+    pub(crate) fn is_from_person(&self) -> bool {
+        self.labels.as_ref().is_some_and(|labels| labels.person)
+    }
+
+    pub(crate) fn batched(self, batching: Batching) -> Self {
+        self.label(|labels| labels.batch = Some(batching))
+    }
+
+    pub(crate) fn batching(&self) -> Option<&Batching> {
+        self.labels.as_ref()?.batch.as_ref()
+    }
+
+    pub(crate) fn shared_payload(&self) -> &Shared {
+        &self.payload
+    }
+
+    /// The bytes of a payload that was read from the store.
+    pub(crate) fn stored_size(&self) -> usize {
+        self.payload.text().map_or(0, str::len)
+    }
+
+    /// Whether its stored payload is large enough for the host to bound how many such are in memory.
+    pub(crate) fn is_large(&self) -> bool {
+        self.stored_size() > Self::LARGE
     }
 
     pub(crate) fn all_metadata(&self) -> BTreeMap<String, String> {

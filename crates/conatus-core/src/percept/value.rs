@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub(crate) trait Erased: Any + erased_serde::Serialize + Send + Sync {}
 
@@ -47,6 +48,19 @@ impl Shared {
         matches!(self, Self::Inline(None))
     }
 
+    /// Whether it would be written as `null`, as far as that shows without writing it.
+    pub(crate) fn is_null(&self) -> bool {
+        let Self::Boxed(boxed) = self else { return self.is_absent() };
+        let any: &dyn Any = &**boxed;
+        any.is::<()>() || any.downcast_ref().is_some_and(Value::is_null)
+    }
+
+    /// Its JSON, if it is held as that.
+    pub(crate) fn text(&self) -> Option<&str> {
+        let Self::Boxed(boxed) = self else { return None };
+        (&**boxed as &dyn Any).downcast_ref::<Box<RawValue>>().map(|json| json.get())
+    }
+
     #[inline]
     pub(crate) fn read<T: DeserializeOwned + Clone + 'static>(&self) -> Result<T, ValueError> {
         match self {
@@ -62,6 +76,9 @@ impl Shared {
 }
 
 fn convert<T: DeserializeOwned>(value: &dyn Erased) -> serde_json::Result<T> {
+    if let Some(json) = (value as &dyn Any).downcast_ref::<Box<RawValue>>() {
+        return serde_json::from_str(json.get());
+    }
     match (value as &dyn Any).downcast_ref::<Value>() {
         Some(json) => T::deserialize(json),
         None => erased_serde::serialize(value, serde_json::value::Serializer).and_then(serde_json::from_value),

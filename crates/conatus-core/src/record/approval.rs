@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Page, Records, TIMERS, Timer};
+use super::{MAX_PAGE, Page, Records, TIMERS, Timer};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ApprovalRule;
 use crate::{Address, Approval, Decision, Refusal, Verdict};
@@ -49,7 +49,7 @@ impl Approval {
     }
 
     fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
-        Timer { due, to: self.waiting.clone(), percept: None, retries: None }.set(&self.id, batch)
+        Timer::waking(due, self.waiting.clone()).set(&self.id, batch)
     }
 
     fn close(&mut self, decision: Decision, now: Timestamp) {
@@ -61,13 +61,24 @@ impl Approval {
 impl Records {
     /// The approvals that wait for a decision, oldest first.
     pub async fn pending_approvals(&self, after: Option<&str>, limit: usize) -> Result<Page<Approval>, StoreError> {
-        let ids = self.page::<()>(PENDING, Scan::page(after, limit)).await?;
+        let limit = limit.clamp(1, MAX_PAGE);
         let now = self.clock().now();
-        let mut items = Vec::new();
-        for (id, ()) in ids.items {
-            items.extend(self.approval(&id).await?.filter(|found| found.decision.is_none() && now < found.expires_at));
+        let mut page = Page { items: Vec::new(), next: after.map(String::from) };
+        // One that has expired stays listed until a host records that, and must not take the place of another.
+        loop {
+            let ids = self.page::<()>(PENDING, Scan::page(page.next.as_deref(), limit)).await?;
+            for (id, ()) in ids.items {
+                let found = self.approval(&id).await?;
+                page.items.extend(found.filter(|found| found.decision.is_none() && now < found.expires_at));
+                if page.items.len() == limit {
+                    return Ok(Page { next: Some(id), ..page });
+                }
+            }
+            page.next = ids.next;
+            if page.next.is_none() {
+                return Ok(page);
+            }
         }
-        Ok(Page { items, next: ids.next })
     }
 
     /// One approval, pending or ended.

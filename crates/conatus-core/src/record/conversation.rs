@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Page, Records};
-use crate::event::Event;
 use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
+use crate::event::{Event, untrusted};
 use crate::model::{Message, Role, Usage};
 use crate::store::{Batch, Scan, StoreError, Table, encode};
 use crate::turn::Machine;
@@ -53,6 +53,8 @@ pub enum ConversationState {
     Running,
     /// A turn waits for a person.
     AwaitingApproval,
+    /// A turn waits for its model, or queued events wait for their time. It goes on by itself.
+    Waiting,
 }
 
 impl Summary {
@@ -85,7 +87,7 @@ impl Summary {
         self.turns = self.turns.max(event.turn);
         match &event.kind {
             TurnStarted { input, .. } if self.title.is_empty() => {
-                let payload = input.trigger.as_ref().filter(|_| input.message.text().contains("<untrusted_data>"));
+                let payload = input.trigger.as_ref().filter(|_| untrusted::data_of(&input.message.text()).is_some());
                 self.title = payload.map_or_else(|| title(&input.message.text()), |trigger| title(&trigger.topic));
             }
             MessageAdded { message } if self.title.is_empty() && message.role() == Role::User => {
@@ -187,5 +189,8 @@ impl Records {
 }
 
 pub(super) fn fold(id: &str, events: &[Event]) -> Result<Machine, StoreError> {
+    if events.iter().any(Event::is_newer) {
+        return Err(StoreError::Newer(format!("the conversation {id}")));
+    }
     Machine::of(events).map_err(|cause| StoreError::Invalid(format!("the conversation {id} cannot be read: {cause}")))
 }

@@ -1,14 +1,21 @@
-//! Dead letters: work that the kernel gave up on, kept for a person to look at.
+//! Dead letters: work that was given up, kept for a person to look at.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::account::{AccountEntry, WaitingFor};
 use super::inbox::{STEPS, Step, StepState};
 use super::{Page, Records, Timer};
+use crate::event::{Arrival, EventState};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
 
-const DEAD_LETTERS: Table = Table("dead_letters");
+pub(super) const DEAD_LETTERS: Table = Table("dead_letters");
+/// The percepts that conversations have taken over, by the ids of their items. Each stays until its event is closed.
+pub(crate) const PERCEPTS: Table = Table("percepts");
+
+/// How many dead letters are handed back together. A row may be large.
+const RETRIED_TOGETHER: usize = 16;
 
 /// A percept that could not be handled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,23 +26,55 @@ pub struct DeadLetter {
     /// The instance that it was for.
     pub to: Address,
     /// The percept.
+    #[serde(deserialize_with = "Percept::deserialize_stored")]
     pub percept: Percept,
     /// Why it was given up.
     pub error: String,
+    /// What the model said that it had found and done, if its turn ran out of rounds or requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
     /// How often it was tried.
     pub attempts: u32,
     /// When it was given up.
     pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) arrival: Option<Arrival>,
 }
 
 impl DeadLetter {
-    pub(crate) fn keep(&self, batch: &mut Batch) -> Result<(), StoreError> {
-        batch.put(DEAD_LETTERS, &self.id, encode(self)?);
-        Ok(())
+    /// One that was never tried.
+    pub(crate) fn new(id: String, to: Address, percept: Percept, error: String, at: Timestamp) -> Self {
+        Self { id, to, percept, error, report: None, attempts: 0, at, arrival: None }
     }
 
+    /// A percept that was not in the account enters it as a dead letter.
+    fn arrival(&self) -> Arrival {
+        self.arrival.clone().unwrap_or_else(|| Arrival::new(&self.id, self.at))
+    }
+
+    pub(crate) fn entry(&self) -> AccountEntry {
+        AccountEntry::of(&self.percept, Some(self.to.agent()), &self.arrival())
+    }
+
+    /// Adds it to `batch`, with its entry in the account.
+    pub(crate) fn keep(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        self.keep_as(self.entry(), batch)
+    }
+
+    pub(super) fn keep_as(&self, entry: AccountEntry, batch: &mut Batch) -> Result<(), StoreError> {
+        batch.put(DEAD_LETTERS, &self.id, encode(self)?);
+        self.enter(entry, batch)
+    }
+
+    pub(super) fn enter(&self, entry: AccountEntry, batch: &mut Batch) -> Result<(), StoreError> {
+        let mut entry = entry.ended(EventState::DeadLetter, self.at).because(&self.error);
+        entry.dead_letter = Some(self.id.clone());
+        entry.write(batch)
+    }
+
+    /// Adds to `batch` the removal of all but its entry.
     pub(crate) fn discard(id: &str, batch: &mut Batch) {
-        batch.delete(DEAD_LETTERS, id).delete_prefix(STEPS, format!("{id}/"));
+        batch.delete(DEAD_LETTERS, id).delete(PERCEPTS, id).delete_prefix(STEPS, format!("{id}/"));
     }
 }
 
@@ -43,12 +82,33 @@ impl Records {
     /// The dead letters, newest ahead.
     pub async fn dead_letters(&self, after: Option<&str>, limit: usize) -> Result<Page<DeadLetter>, StoreError> {
         let page = self.page(DEAD_LETTERS, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
-        Ok(Page { items: page.items.into_iter().map(|(_, letter)| letter).collect(), next: page.next })
+        let mut items = Vec::new();
+        for (_, letter) in page.items {
+            items.push(self.with_percept(letter).await?);
+        }
+        Ok(Page { items, next: page.next })
     }
 
     /// One dead letter.
     pub async fn dead_letter(&self, id: &str) -> Result<Option<DeadLetter>, StoreError> {
-        self.row(DEAD_LETTERS, id).await
+        match self.row(DEAD_LETTERS, id).await? {
+            Some(letter) => self.with_percept(letter).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn with_percept(&self, mut letter: DeadLetter) -> Result<DeadLetter, StoreError> {
+        if let Some(percept) = self.kept_percept(&letter.id).await? {
+            letter.percept = percept;
+        }
+        Ok(letter)
+    }
+
+    /// The percept of an item that a conversation has taken over.
+    pub(crate) async fn kept_percept(&self, item: &str) -> Result<Option<Percept>, StoreError> {
+        #[derive(Deserialize)]
+        struct Kept(#[serde(deserialize_with = "Percept::deserialize_stored")] Percept);
+        Ok(self.row(PERCEPTS, item).await?.map(|Kept(percept)| percept))
     }
 
     /// Hands a dead letter to its agent again, through the host that runs now or the next one to start.
@@ -56,10 +116,36 @@ impl Records {
     /// Steps that succeeded are not repeated, and its deadline no longer applies. Returns whether it existed.
     pub async fn retry_dead_letter(&self, id: &str) -> Result<bool, StoreError> {
         let Some(row) = self.store().get(DEAD_LETTERS, id).await? else { return Ok(false) };
+        self.hand_back(row, &self.new_id()).await
+    }
+
+    /// Hands back every dead letter that there is now, oldest first, and says how many that were.
+    pub async fn retry_dead_letters(&self) -> Result<u64, StoreError> {
+        // One that fails again while this runs is not handed back twice.
+        let mut ids = Vec::new();
+        self.visit_open_entries(|entry| ids.extend(entry.dead_letter)).await?;
+        ids.sort_unstable();
+        let mut count = 0;
+        for some in ids.chunks(RETRIED_TOGETHER) {
+            // The ids of their timers keep their order.
+            let retries = some.iter().map(|id| (id, self.new_id())).map(|(id, timer)| async move {
+                match self.store().get(DEAD_LETTERS, id).await? {
+                    Some(row) => self.hand_back(row, &timer).await,
+                    None => Ok(false),
+                }
+            });
+            for existed in futures_util::future::join_all(retries).await {
+                count += u64::from(existed?);
+            }
+        }
+        Ok(count)
+    }
+
+    async fn hand_back(&self, row: String, timer: &str) -> Result<bool, StoreError> {
         let letter: DeadLetter = decode(&row)?;
         let mut batch = Batch::default();
-        batch.expect(DEAD_LETTERS, id, Some(row)).delete(DEAD_LETTERS, id);
-        for (key, row) in self.store().scan(STEPS, Scan::prefix(&format!("{id}/s"))).await? {
+        batch.expect(DEAD_LETTERS, &letter.id, Some(row)).delete(DEAD_LETTERS, &letter.id);
+        for (key, row) in self.store().scan(STEPS, Scan::prefix(&format!("{}/s", letter.id))).await? {
             let step: Step = decode(&row)?;
             match &step.state {
                 StepState::Failed(error) if !error.is_uncertain() => batch.delete(STEPS, key),
@@ -70,17 +156,21 @@ impl Records {
                 _ => continue,
             };
         }
-        let percept = Some(letter.percept.without_deadline());
-        Timer { due: Timestamp::UNIX_EPOCH, to: letter.to, percept, retries: Some(letter.id) }
-            .set(&self.new_id(), &mut batch)?;
+        letter.entry().waiting(WaitingFor::Turn, self.clock().now()).write(&mut batch)?;
+        let arrival = Some(letter.arrival());
+        let retry = Timer::sending(Timestamp::UNIX_EPOCH, letter.to, letter.percept);
+        Timer { retries: Some(letter.id), arrival, ..retry }.set(timer, &mut batch)?;
         self.commit_unless_gone(batch).await
     }
 
-    /// Removes a dead letter for good. Returns whether it existed.
+    /// Removes a dead letter for good. Its event then counts as cancelled. Returns whether it existed.
     pub async fn discard_dead_letter(&self, id: &str) -> Result<bool, StoreError> {
         let Some(row) = self.store().get(DEAD_LETTERS, id).await? else { return Ok(false) };
+        let letter: DeadLetter = decode(&row)?;
         let mut batch = Batch::default();
         DeadLetter::discard(id, batch.expect(DEAD_LETTERS, id, Some(row)));
+        let entry = letter.entry().ended(EventState::Cancelled, self.clock().now());
+        entry.because("its dead letter was discarded").write(&mut batch)?;
         self.commit_unless_gone(batch).await
     }
 

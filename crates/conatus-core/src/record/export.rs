@@ -62,7 +62,7 @@ pub enum ImportError {
 
 impl Export {
     /// The version that this release writes.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     pub(crate) fn empty(id: &str, agent: Option<&str>) -> Self {
         let (events, delegated) = Default::default();

@@ -3,8 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use super::account::WaitingFor;
 use super::approval::APPROVALS;
 use super::conversation::CONVERSATIONS;
+use super::turn_account::TurnAccount;
 use super::{ConversationState, Export, ImportError, Records, Summary, check_id};
 use crate::Address;
 use crate::event::{Event, EventKind};
@@ -69,7 +71,7 @@ impl<'a> Import<'a> {
         let (id, now): (Arc<str>, _) = (export.id.as_str().into(), self.records.clock().now());
         let mut events = export.events.clone();
         if !waits {
-            for kind in machine.closing(&Ending::cancelled(), below) {
+            for kind in machine.closing(&Ending::cancelled(), below, false) {
                 let (turn, round) = machine.place(&kind);
                 let event =
                     Event { turn, round, ..Event::new(id.clone(), machine.sequence.saturating_add(1), now, kind) };
@@ -87,6 +89,10 @@ impl<'a> Import<'a> {
         for mut approval in machine.undecided() {
             (approval.waiting, approval.conversation) = (root.clone(), Some(export.id.clone()));
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;
+        }
+        if parent.is_none() && waits {
+            let mut account = TurnAccount { conversation: root.clone(), now, rows: &mut self.batch };
+            account.adopt(&machine, WaitingFor::Person)?;
         }
         self.records.put_summary(&summary, None, self.batch.expect(CONVERSATIONS, &export.id, None))?;
         Ok(machine)

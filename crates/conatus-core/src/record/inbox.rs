@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Records;
+use crate::event::Arrival;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ToolError;
 use crate::{Address, Percept};
@@ -21,6 +22,9 @@ pub(crate) const STEPS: Table = Table("steps");
 /// For each delivered id, the time until which a repeat is dropped.
 pub(crate) const SEEN: Table = Table("seen");
 
+/// The topic that tells an assistant to go on from what is stored.
+pub(crate) const WAKE: &str = "conversation/wake";
+
 /// The largest stored percept, step or piece of knowledge, as JSON.
 const MAX_ROW: usize = 16 << 20;
 
@@ -31,7 +35,11 @@ pub(crate) struct Letter {
     pub(crate) to: Address,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) engine: Option<String>,
+    #[serde(deserialize_with = "Percept::deserialize_stored")]
     pub(crate) percept: Percept,
+    /// Its place in the account, if it is an acknowledged event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) arrival: Option<Arrival>,
     /// In a cluster: its answer is to be stored, for a sender on any worker.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) asked: bool,

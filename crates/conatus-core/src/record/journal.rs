@@ -9,15 +9,24 @@ use futures_util::future::try_join;
 use jiff::Timestamp;
 
 use super::conversation::fold;
+use super::turn_account::TurnAccount;
 use super::usage::Charge;
-use super::{Claim, ConversationState, Handle, Records, Summary, Timer};
-use crate::event::{Event, EventKind, Sinks};
+use super::{Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer, WaitingFor};
+use crate::event::{Event, EventKind, Input, Sinks, StopReason};
 use crate::model::Usage;
 use crate::store::{Batch, StoreError, Write};
-use crate::turn::{Ending, Machine};
+use crate::turn::{Ending, Machine, ModelWait};
 use crate::{Address, Approval, BoxFuture};
 
 type Commit = BoxFuture<'static, Result<(), StoreError>>;
+
+/// Why a conversation that has work to do is left as rows.
+pub(crate) enum Pause {
+    /// Its turn waits for these decisions.
+    Person(Vec<Approval>),
+    /// Its turn, or a specialist's, waits for a model.
+    Model(ModelWait),
+}
 
 pub(crate) struct Journal {
     records: Records,
@@ -31,7 +40,10 @@ pub(crate) struct Journal {
     /// The state in the stored summary.
     stored: Option<ConversationState>,
     summary_due: bool,
-    parked: bool,
+    /// The state that it is in while it waits. Any progress ends the wait.
+    paused: Option<ConversationState>,
+    /// The delivery whose handler reports a failure of its turn, so that the conversation keeps no dead letter of it.
+    pub(crate) reported: Option<String>,
     /// Whether it has had an approval or a specialist.
     pub(super) has_dependents: bool,
     /// The conversation at the top of the delegation, whose readers get these events too.
@@ -41,6 +53,8 @@ pub(crate) struct Journal {
     /// Rows for the next commit.
     pub(crate) rows: Batch,
     pub(crate) charges: Vec<Charge>,
+    /// The tokens that were reserved for those, which are released once they are charged.
+    pub(crate) reservation: Option<Reservation>,
     /// Commits that have not resolved, with the events to publish once they have.
     in_flight: VecDeque<(Commit, Vec<Event>)>,
     /// Replies and results that a failed commit held. They have happened, so the next writer records them again.
@@ -59,12 +73,14 @@ impl Journal {
             summary: None,
             stored: None,
             summary_due: false,
-            parked: false,
+            paused: None,
+            reported: None,
             has_dependents: false,
             sinks: Sinks::default(),
             events: Vec::new(),
             rows: Batch::default(),
             charges: Vec::new(),
+            reservation: None,
             in_flight: VecDeque::new(),
             unsaved: Vec::new(),
         }
@@ -80,6 +96,7 @@ impl Journal {
         // In a cluster, another worker may write before the next writer here.
         self.loaded = !self.records.is_shared();
         (self.root, self.sinks, self.delegated) = (root.clone(), sinks.clone(), Usage::default());
+        self.reported = None;
         Ok(())
     }
 
@@ -89,7 +106,9 @@ impl Journal {
         self.machine = fold(&self.id, &events)?;
         self.has_dependents = events.iter().any(|event| has_dependents(&event.kind));
         self.stored = summary.as_ref().map(|summary| summary.state);
-        self.parked = self.stored == Some(ConversationState::AwaitingApproval);
+        self.paused = self
+            .stored
+            .filter(|state| matches!(state, ConversationState::AwaitingApproval | ConversationState::Waiting));
         (self.summary, self.loaded) = (summary, true);
         for event in take(&mut self.unsaved) {
             if event.sequence == self.machine.sequence + 1 {
@@ -114,13 +133,78 @@ impl Journal {
         self.summary_due = true;
     }
 
-    pub(crate) fn is_parked(&self) -> bool {
-        self.parked
+    /// Whether it was left waiting, and nothing has happened since.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.is_some()
     }
 
-    /// Says whether the turn waits for a person. Any progress ends the wait.
-    pub(crate) fn set_parked(&mut self, parked: bool) {
-        self.parked = parked;
+    pub(crate) fn waits_for_model(&self) -> bool {
+        self.paused == Some(ConversationState::Waiting) && self.machine.turn.is_some()
+    }
+
+    /// Has the next commit say that the open turn waits.
+    pub(crate) fn pause(&mut self, pause: &Pause) -> Result<(), StoreError> {
+        let now = self.records.clock().now();
+        match pause {
+            Pause::Person(approvals) => {
+                self.paused = Some(ConversationState::AwaitingApproval);
+                let since = approvals.iter().map(|approval| approval.requested_at).min();
+                self.note_waiting(WaitingFor::Person, since.unwrap_or(now), None)
+            }
+            Pause::Model(ModelWait { since, error }) => {
+                self.paused = Some(ConversationState::Waiting);
+                self.note_waiting(WaitingFor::Model, *since, error.as_deref())
+            }
+        }
+    }
+
+    /// Has the next commit say that the open turn goes on.
+    pub(crate) fn resume(&mut self) -> Result<(), StoreError> {
+        match self.paused.take() {
+            Some(_) => self.note_waiting(WaitingFor::Turn, self.records.clock().now(), None),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the next commit say that the queued events wait for their time, and set the timer for it.
+    pub(crate) fn hold_until(&mut self, due: Timestamp, waiting_for: WaitingFor) -> Result<(), StoreError> {
+        self.paused = Some(ConversationState::Waiting);
+        if let Some(head) = self.machine.backlog.get(0).map(|head| head.input.clone()) {
+            self.note_queued(&head, waiting_for)?;
+        }
+        self.wake_at(due)
+    }
+
+    /// Has the next commit set a timer for a host to go on with it.
+    pub(crate) fn wake_at(&mut self, due: Timestamp) -> Result<(), StoreError> {
+        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else { return Ok(()) };
+        Timer::waking(due, Address::keyed(&summary.agent, &self.id)).set(&self.id, &mut self.rows)
+    }
+
+    /// Has the next commit say what a queued message waits for.
+    pub(crate) fn note_queued(&mut self, input: &Input, waiting_for: WaitingFor) -> Result<(), StoreError> {
+        self.account(|account, _| account.queued(input, waiting_for))
+    }
+
+    fn note_waiting(
+        &mut self,
+        waiting_for: WaitingFor,
+        since: Timestamp,
+        detail: Option<&str>,
+    ) -> Result<(), StoreError> {
+        self.account(|account, machine| match &machine.turn {
+            Some(turn) => account.waiting(turn, waiting_for, since, detail),
+            None => Ok(()),
+        })
+    }
+
+    fn account(
+        &mut self,
+        write: impl FnOnce(&mut TurnAccount<'_>, &Machine) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else { return Ok(()) };
+        let conversation = Address::keyed(&summary.agent, &self.id);
+        write(&mut TurnAccount { conversation, now: self.records.clock().now(), rows: &mut self.rows }, &self.machine)
     }
 
     /// Applies an event, and keeps it for the next commit.
@@ -135,20 +219,14 @@ impl Journal {
         kinds.try_for_each(|kind| self.record_at(now, kind))
     }
 
-    fn record_at(&mut self, now: Timestamp, kind: EventKind) -> Result<(), StoreError> {
+    /// Records an event that happened at `now`.
+    pub(crate) fn record_at(&mut self, now: Timestamp, kind: EventKind) -> Result<(), StoreError> {
         let (turn, round) = self.machine.place(&kind);
         let sequence = self.machine.sequence.saturating_add(1);
         let event = Event { turn, round, ..Event::new(self.id.clone(), sequence, now, kind) };
-        if let Err(cause) = self.machine.apply(&event) {
+        if let Err(error) = self.apply(&event) {
             self.unload();
-            return Err(StoreError::Invalid(cause));
-        }
-        match event.kind {
-            EventKind::MessageQueued(_) | EventKind::ApprovalRefused { .. } => {}
-            EventKind::MessageAdded { .. } | EventKind::TurnStarted { .. } | EventKind::TurnEnded { .. } => {
-                (self.summary_due, self.parked) = (true, false);
-            }
-            _ => self.parked = false,
+            return Err(error);
         }
         self.has_dependents |= has_dependents(&event.kind);
         if let Some(summary) = self.summary.as_mut().filter(|_| !self.records.0.scratch) {
@@ -156,6 +234,41 @@ impl Journal {
         }
         self.events.push(event);
         Ok(())
+    }
+
+    /// Folds an event, and adds the rows that it changes.
+    fn apply(&mut self, event: &Event) -> Result<(), StoreError> {
+        match &event.kind {
+            EventKind::MessageQueued(_) | EventKind::ApprovalRefused { .. } | EventKind::ModelAwaited { .. } => {}
+            EventKind::MessageAdded { .. } | EventKind::TurnStarted { .. } => {
+                self.summary_due = true;
+                self.paused = None;
+            }
+            end @ EventKind::TurnEnded { .. } => {
+                self.summary_due = true;
+                self.paused = None;
+                self.end_model_wait();
+                self.account(|account, machine| machine.turn.as_ref().map_or(Ok(()), |turn| account.ended(turn, end)))?;
+            }
+            EventKind::ModelResponseReceived { .. } => {
+                self.end_model_wait();
+                self.resume()?;
+            }
+            _ => self.resume()?,
+        }
+        self.machine.apply(event).map_err(StoreError::Invalid)?;
+        if let EventKind::TurnStarted { input: Input { trigger: Some(_), .. }, .. } = &event.kind {
+            self.account(|account, machine| machine.turn.as_ref().map_or(Ok(()), |turn| account.started(turn)))?;
+        }
+        Ok(())
+    }
+
+    fn end_model_wait(&mut self) {
+        let wait = self.machine.turn.as_ref().and_then(|turn| turn.model_wait.as_ref());
+        if let (Some(wait), Some(summary)) = (wait, &self.summary) {
+            let key = ModelWaitKey { agent: &summary.agent, since: wait.since, conversation: &self.id };
+            key.remove(self.records.clock().now(), &mut self.rows);
+        }
     }
 
     /// Stores all that has been recorded, and then publishes it.
@@ -168,10 +281,9 @@ impl Journal {
         let mut batch = take(&mut self.rows);
         let events = take(&mut self.events);
         batch.writes.extend(events.iter().cloned().map(Write::Append));
-        let state = match (self.machine.is_busy(), self.parked) {
-            (false, _) => ConversationState::Idle,
-            (true, false) => ConversationState::Running,
-            (true, true) => ConversationState::AwaitingApproval,
+        let state = match self.machine.is_busy() {
+            true => self.paused.unwrap_or(ConversationState::Running),
+            false => ConversationState::Idle,
         };
         if let Some(summary) = self.summary.as_mut()
             && (take(&mut self.summary_due) || summary.state != state)
@@ -179,9 +291,10 @@ impl Journal {
             (summary.state, summary.updated_at) = (state, self.records.clock().now());
             self.records.put_summary(summary, self.stored.replace(state), &mut batch)?;
         }
-        if !batch.writes.is_empty() {
+        if !batch.writes.is_empty() || !self.charges.is_empty() {
             self.in_flight.push_back((self.records.commit_charging(batch, take(&mut self.charges))?, events));
         }
+        self.reservation = None;
         Ok(())
     }
 
@@ -215,7 +328,22 @@ impl Journal {
 
     /// Ends the open turn, giving each open call a result first.
     pub(crate) fn close(&mut self, ending: &Ending) -> Result<(), StoreError> {
-        self.machine.closing(ending, take(&mut self.delegated)).into_iter().try_for_each(|kind| self.record(kind))
+        let trigger = self.machine.turn.as_ref().and_then(|turn| turn.input.trigger.as_ref());
+        let is_unanswered = !matches!(ending.stop_reason, StopReason::FinalAnswer | StopReason::Cancelled);
+        let dead_letter = is_unanswered
+            && self.records.keeps_rows()
+            && trigger.is_some_and(|trigger| self.reported.as_ref() != Some(&trigger.delivery));
+        if let Some(trigger) = trigger.filter(|_| dead_letter) {
+            let why = ending.error.as_deref().unwrap_or_default();
+            tracing::error!(
+                conversation = &*self.id,
+                topic = trigger.topic,
+                id = trigger.delivery,
+                "dead letter: {why}"
+            );
+        }
+        let events = self.machine.closing(ending, take(&mut self.delegated), dead_letter);
+        events.into_iter().try_for_each(|kind| self.record(kind))
     }
 
     /// Ends the open turn from outside: its specialist's first, and then its approvals.
@@ -245,21 +373,20 @@ impl Journal {
 
     /// Has a host take up the queued messages, which no driver is about to.
     pub(crate) fn wake_for_backlog(&mut self) -> Result<(), StoreError> {
-        let summary = self.summary.as_ref().filter(|_| !self.machine.backlog.is_empty() && self.records.keeps_rows());
-        summary.map_or(Ok(()), |summary| wake(&summary.agent, &self.id, &mut self.rows))
+        if self.machine.backlog.is_empty() { Ok(()) } else { self.wake_at(Timestamp::UNIX_EPOCH) }
     }
 
     /// Hands all that has been recorded to the store without waiting, after ending a running turn if told how.
     /// This is for a future that is being dropped. What must be awaited is left to a task.
     pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<Ending>) {
         let (mut approvals, mut specialist) = (Vec::new(), None);
-        if let Some(ending) = ending.filter(|_| !self.parked) {
+        if let Some(ending) = ending.filter(|_| !self.is_paused()) {
             approvals = self.machine.undecided();
             specialist = self.machine.delegated().map(|id| self.records.handle(id));
             // A failure unloads the journal, and the turn is then open as it would be after a crash.
             self.close(&ending).ok();
         }
-        if self.machine.turn.is_none() {
+        if self.machine.turn.is_none() && !self.is_paused() {
             self.wake_for_backlog().ok();
         }
         if self.flush().now_or_never().is_some() && approvals.is_empty() && specialist.is_none() {
@@ -305,7 +432,7 @@ pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: 
 
 /// Adds to `batch` a timer that has a host go on with a conversation.
 pub(crate) fn wake(agent: &str, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
-    Timer { due: Timestamp::UNIX_EPOCH, to: Address::keyed(agent, id), percept: None, retries: None }.set(id, batch)
+    Timer::waking(Timestamp::UNIX_EPOCH, Address::keyed(agent, id)).set(id, batch)
 }
 
 fn has_happened(kind: &EventKind) -> bool {

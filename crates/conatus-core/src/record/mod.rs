@@ -2,8 +2,10 @@
 //!
 //! This module knows no kernel and no model. Hosts, assistants, the API and the command all go through it.
 
+mod account;
 mod agent_kit;
 mod approval;
+mod budget;
 mod conversation;
 mod dead_letter;
 mod export;
@@ -12,27 +14,38 @@ mod handle;
 mod import;
 pub(crate) mod inbox;
 mod journal;
+mod model_wait;
+mod orphan;
 mod retention;
 mod shared;
+mod status;
 mod timer;
 mod tool_counts;
+mod turn_account;
+mod upgrade;
 mod usage;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+pub use account::{AccountEntry, Totals, WaitingFor};
 pub use approval::DecideError;
+pub(crate) use budget::{DailyBudget, Estimate, Reservation};
 pub(crate) use conversation::check_id;
 pub use conversation::{ConversationState, Summary};
 pub use dead_letter::DeadLetter;
+pub(crate) use dead_letter::PERCEPTS;
 pub use export::{Export, ImportError};
 pub use feed::{Subscription, Update};
 pub(crate) use handle::Handle;
-pub(crate) use journal::{Journal, abandon_specialist, wake};
+pub(crate) use journal::{Journal, Pause, abandon_specialist, wake};
+pub(crate) use model_wait::{LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Woken};
 use parking_lot::Mutex;
 pub use retention::Pruned;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
+pub use status::{AgentAccount, Problem, Status};
 pub(crate) use timer::{AGENDA, TIMERS, Timer};
 use tokio::sync::Notify;
 pub(crate) use usage::Charge;
@@ -72,6 +85,11 @@ struct Inner {
     handles: handle::Handles,
     feeds: feed::Feeds,
     ledger: usage::Ledger,
+    reserves: Arc<budget::Reserves>,
+    model_wait_stored: Notify,
+    observations: Arc<status::Observations>,
+    /// The names of the assistants that have been given these records.
+    assistants: Mutex<HashSet<Arc<str>>>,
 }
 
 impl Inner {
@@ -88,6 +106,10 @@ impl Inner {
             handles: Mutex::default(),
             feeds: feed::Feeds::default(),
             ledger: Mutex::default(),
+            reserves: Arc::default(),
+            model_wait_stored: Notify::new(),
+            observations: Arc::new(status::Observations::new(clock.now())),
+            assistants: Mutex::default(),
         }
     }
 }
@@ -172,14 +194,28 @@ impl Records {
         format!("{:016x}", millis << 16)
     }
 
-    /// Like [`Store::commit`], and tells the host of any timer that the batch sets.
-    pub(crate) fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+    /// Like [`Store::commit`]. It tells the host of any timer that the batch sets, and the status of how it went.
+    pub(crate) fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
         let sets_timer = !batch.calls.is_empty();
+        let is_empty = batch.writes.is_empty();
+        let ended = std::mem::take(&mut batch.ended);
         let committed = self.store().commit(batch);
         if sets_timer {
             self.0.timer_set.notify_one();
         }
-        committed
+        if !self.is_lasting() && ended.is_empty() {
+            return committed;
+        }
+        let observations = self.0.observations.clone();
+        let clock = self.clock();
+        Box::pin(async move {
+            let result = committed.await;
+            // That an empty batch succeeds says nothing of a full disk.
+            if result.is_err() || !is_empty {
+                observations.note_commit(&result, &ended, || clock.now());
+            }
+            result
+        })
     }
 
     /// Resolves when a timer has been set since it last resolved and can be read, or else with `false` after `limit`.

@@ -24,8 +24,8 @@ pub struct Pruned {
 }
 
 impl Records {
-    /// Removes what was finished before `cutoff`: whole conversations, the early turns of those that go on, and
-    /// ended approvals.
+    /// Removes what was finished before `cutoff`: whole conversations, the early turns of those that go on,
+    /// ended approvals, and the closed entries of the account.
     ///
     /// It keeps all that is pending and, in a conversation that goes on, the system messages and the last event.
     /// A conversation whose turn is running is left for the next time.
@@ -42,6 +42,7 @@ impl Records {
             }
             after = page.next;
             if after.is_none() {
+                self.forget_entries(cutoff).await?;
                 return Ok(Pruned { approvals: self.prune_approvals(cutoff).await?, ..pruned });
             }
         }
@@ -148,7 +149,9 @@ impl Cut {
             _ if event.at >= cutoff => return false,
             EventKind::MessageAdded { message } if message.role() == Role::System => self.kept.push(event.sequence),
             EventKind::MessageQueued(_) => self.queued += 1,
-            EventKind::TurnStarted { queued: true, .. } => self.queued = self.queued.saturating_sub(1),
+            EventKind::TurnStarted { queued: true, takes, .. } => {
+                self.queued = self.queued.saturating_sub(takes.len().max(1) as u64);
+            }
             EventKind::TurnEnded { .. } => {
                 self.ended += 1;
                 self.candidate = (self.queued == 0).then_some(event.sequence);

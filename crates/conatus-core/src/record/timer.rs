@@ -1,9 +1,10 @@
 //! Stored timers. A running host carries them out when they fall due.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::mailbox;
+use crate::event::Arrival;
 use crate::store::{Batch, Call, StoreError, Table, encode};
 use crate::{Address, Percept};
 
@@ -16,14 +17,30 @@ pub(crate) struct Timer {
     pub(crate) due: Timestamp,
     pub(crate) to: Address,
     /// Without one, the agent is woken to look at the approvals that it waits for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "stored_percept")]
     pub(crate) percept: Option<Percept>,
     /// The id of the item that this tries again, whose recorded steps it takes over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) retries: Option<String>,
+    /// That item's place in the account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) arrival: Option<Arrival>,
+}
+
+fn stored_percept<'de, D: Deserializer<'de>>(row: D) -> Result<Option<Percept>, D::Error> {
+    Percept::deserialize_stored(row).map(Some)
 }
 
 impl Timer {
+    /// A timer that has an agent look at what it waits for.
+    pub(crate) fn waking(due: Timestamp, to: Address) -> Self {
+        Self { due, to, percept: None, retries: None, arrival: None }
+    }
+
+    pub(crate) fn sending(due: Timestamp, to: Address, percept: Percept) -> Self {
+        Self { percept: Some(percept), ..Self::waking(due, to) }
+    }
+
     /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
     pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let key = Self::key(self.due, id);
@@ -34,6 +51,11 @@ impl Timer {
             row: Some(row),
         });
         Ok(())
+    }
+
+    /// The id under which the timer with this key was set.
+    pub(crate) fn id_in(key: &str) -> &str {
+        key.split_once('/').map_or(key, |(_, id)| id)
     }
 
     /// Keys sort by the time they are due.

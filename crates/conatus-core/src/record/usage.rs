@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
@@ -33,11 +34,14 @@ pub struct DailyUsage {
     pub own: Usage,
     /// What other agents took on its behalf, which its budget covers too.
     pub delegated: Usage,
+    /// When it last rose. Format 1 does not have that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated_at: Option<Timestamp>,
 }
 
 impl DailyUsage {
     fn none(day: Date, agent: &str) -> Self {
-        Self { day, agent: agent.into(), own: Usage::default(), delegated: Usage::default() }
+        Self { day, agent: agent.into(), own: Usage::default(), delegated: Usage::default(), updated_at: None }
     }
 
     fn total(&self) -> u64 {
@@ -50,6 +54,7 @@ impl DailyUsage {
         if is_same {
             self.own += other.own;
             self.delegated += other.delegated;
+            self.updated_at = self.updated_at.max(other.updated_at);
         }
         is_same
     }
@@ -93,23 +98,25 @@ impl Records {
         Offset::UTC.to_datetime(self.clock().now()).date()
     }
 
-    /// Whether an agent has used up a budget on `day`. A day is charged only after it was asked about here.
-    pub(crate) async fn has_spent(&self, agent: &Arc<str>, day: Date, budget: Option<u64>) -> Result<bool, StoreError> {
+    /// The tokens that an agent has taken on `day`.
+    pub(crate) async fn spent(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
         let here = self.spent_here(agent, day).await?;
-        match budget {
-            Some(budget) if self.is_shared() => Ok(self.usage_of_all_workers(agent, day).await?.total() >= budget),
-            budget => Ok(budget.is_some_and(|budget| here >= budget)),
-        }
+        if self.is_shared() { Ok(here.max(self.usage_of_all_workers(agent, day).await?.total())) } else { Ok(here) }
     }
 
-    async fn spent_here(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
+    /// The part of that which this process has charged. A day is charged only after it was asked about here.
+    pub(crate) async fn spent_here(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
         if let Some(usage) = self.0.ledger.lock().get(&(day, agent.clone())) {
             return Ok(usage.total());
         }
         let stored = self.row(USAGE, &self.usage_key(day, agent)).await?;
         let mut ledger = self.0.ledger.lock();
-        ledger.retain(|(other, _), _| *other >= day.yesterday().unwrap_or(day));
+        ledger.retain(|(other, _), _| other.since(day).is_ok_and(|apart| apart.get_days().abs() <= 1));
         Ok(ledger.entry((day, agent.clone())).or_insert(stored.unwrap_or_else(|| DailyUsage::none(day, agent))).total())
+    }
+
+    pub(crate) fn last_charged(&self, agent: &Arc<str>, day: Date) -> Option<Timestamp> {
+        self.0.ledger.lock().get(&(day, agent.clone()))?.updated_at
     }
 
     /// Commits `batch` together with the rows that `charges` change.
@@ -125,6 +132,7 @@ impl Records {
         for Charge { day, agent, usage, own } in charges {
             let Some(row) = ledger.get_mut(&(day, agent)) else { continue };
             *(if own { &mut row.own } else { &mut row.delegated }) += usage;
+            row.updated_at = Some(self.clock().now());
             if !self.0.scratch {
                 batch.put(USAGE, self.usage_key(day, &row.agent), encode(row)?);
             }

@@ -109,7 +109,7 @@ impl Scope {
 
 /// Stores `percept` for `to` at `due`, unless it is [called off](call_off) before.
 pub(super) fn send_at(due: Timestamp, id: &str, to: Address, percept: Percept, batch: &mut Batch) -> Result {
-    Ok(Timer { due, to, percept: Some(percept), retries: None }.set(id, batch)?)
+    Ok(Timer::sending(due, to, percept).set(id, batch)?)
 }
 
 pub(super) fn call_off(due: Timestamp, id: &str, batch: &mut Batch) {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Table;
 use crate::Address;
-use crate::event::Event;
+use crate::event::{Ended, Event};
 
 /// Changes that take effect together and in order, or not at all.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Batch {
     /// The changes.
     pub writes: Vec<Write>,
     pub(crate) calls: Vec<Call>,
+    /// The entries of the account that it ends, to be counted once it is committed.
+    pub(crate) ended: Vec<Ended>,
 }
 
 /// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes a

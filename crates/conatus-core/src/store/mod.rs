@@ -121,17 +121,20 @@ pub enum StoreError {
     /// The storage failed, for the reason given.
     #[error("the store failed: {0}")]
     Failed(String),
+    /// A later release wrote what is named here. Its work is left for a host that can read it.
+    #[error("{0} is from a newer version of Conatus: upgrade this host")]
+    Newer(String),
 }
 
 /// The JSON reader stops at 128 levels, and what is stored must be readable.
-const MAX_DEPTH: usize = 120;
+const MAX_DEPTH: usize = 127;
 
 /// The JSON of a value, for a row or an event. It refuses what [`decode`] could not read back.
 pub fn encode(value: &impl Serialize) -> Result<String, StoreError> {
     let refuse = |cause: &dyn std::fmt::Display| StoreError::Invalid(format!("the value cannot be stored: {cause}"));
     let json = serde_json::to_string(value).map_err(|cause| refuse(&cause))?;
-    if json.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > MAX_DEPTH {
-        serde_json::from_str::<serde_json::Value>(&json).map_err(|_| refuse(&"it is nested too deeply"))?;
+    if nests_deeper(json.as_bytes(), MAX_DEPTH) {
+        return Err(refuse(&"it is nested too deeply"));
     }
     Ok(json)
 }
@@ -139,4 +142,37 @@ pub fn encode(value: &impl Serialize) -> Result<String, StoreError> {
 /// The value of a row or an event, from its JSON.
 pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, StoreError> {
     serde_json::from_str(json).map_err(|cause| StoreError::Invalid(format!("a stored record cannot be read: {cause}")))
+}
+
+/// An event from its JSON. One that cannot be read and names a later format is [`StoreError::Newer`].
+pub fn decode_event(json: &str) -> Result<Event, StoreError> {
+    #[derive(serde::Deserialize)]
+    struct Head {
+        version: u32,
+    }
+    decode(json).map_err(|error| match decode(json) {
+        Ok(Head { version }) if version > Event::VERSION => StoreError::Newer(format!("an event of format {version}")),
+        _ => error,
+    })
+}
+
+/// Whether JSON nests more than `levels` deep. It does not parse the text, and takes no memory.
+pub fn nests_deeper(json: &[u8], levels: usize) -> bool {
+    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= levels {
+        return false;
+    }
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) if depth == levels => return true,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
 }

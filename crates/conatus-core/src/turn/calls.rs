@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Ending, Rules, Step};
-use crate::event::{CallEnd, Event, EventKind, StopReason};
+use super::{Ending, Repeats, Rules, Step};
+use crate::event::{Brake, CallEnd, Event, EventKind, StopReason};
 use crate::model::{Message, Part, Role, ToolCall, ToolResult, Usage};
 use crate::tool::{ApprovalRule, Effect, ErrorCode, Prepared, ToolError};
 use crate::{Approval, Decision, Verdict};
@@ -91,7 +91,7 @@ impl Calls {
         Ok(Self { message: reply.clone(), calls, reply: (event.sequence, event.at), begun: false })
     }
 
-    pub(super) fn fold(&mut self, kind: &EventKind) -> Result<(), String> {
+    pub(super) fn fold(&mut self, kind: &EventKind, repeats: &mut Repeats) -> Result<(), String> {
         self.begun |= kind.call_end().is_none();
         match kind {
             EventKind::ToolCallStarted { call_id, nonce, .. } => {
@@ -121,7 +121,13 @@ impl Calls {
                 let unanswered = || format!("comes while {} has no result", self.first_open());
                 let result = &other.call_end().ok_or_else(unanswered)?.result;
                 let message = Message::new(Role::Tool, vec![Part::ToolResult(result.clone())]);
-                self.open_mut(&result.call_id)?.result = Some(message);
+                let call = self.open_mut(&result.call_id)?;
+                call.result = Some(message);
+                if call.doubtful
+                    && let Some(made) = self.message.tool_calls().find(|made| made.id == result.call_id)
+                {
+                    repeats.count(made);
+                }
             }
         }
         Ok(())
@@ -136,12 +142,12 @@ impl Calls {
         finished
     }
 
-    pub(super) fn next(&self, rules: &Rules<'_>) -> Step {
+    pub(super) fn next(&self, rules: &Rules<'_>, repeats: &Repeats) -> Step {
         if let Some(ending) = self.over_limit(rules) {
             return Step::End(ending);
         }
         let tool = |call: &Call| rules.catalog.get(&call.name);
-        let plan = |(index, call): (usize, &Call)| self.plan_at(index, call, rules);
+        let plan = |(index, call): (usize, &Call)| self.plan_at(index, call, rules, repeats);
         let only_reads = |call: &Call| {
             tool(call).is_none_or(|tool| tool.effect_level() == Effect::Pure && tool.approval_rule().is_none())
         };
@@ -166,14 +172,16 @@ impl Calls {
     }
 
     /// The plan for one call alone.
-    pub(super) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
+    pub(super) fn plan(&self, call_id: &str, rules: &Rules<'_>, repeats: &Repeats) -> Option<Plan> {
         let (index, call) = self.open().find(|(_, call)| call.id == call_id)?;
-        Some(self.plan_at(index, call, rules))
+        Some(self.plan_at(index, call, rules, repeats))
     }
 
-    fn plan_at(&self, index: usize, call: &Call, rules: &Rules<'_>) -> Plan {
-        let arguments = self.message.tool_calls().nth(index).map_or(&Value::Null, |call| &call.arguments);
-        call.plan(arguments, rules, (self.reply.0, self.reply.1, index))
+    fn plan_at(&self, index: usize, call: &Call, rules: &Rules<'_>, repeats: &Repeats) -> Plan {
+        let made = self.message.tool_calls().nth(index);
+        let arguments = made.map_or(&Value::Null, |made| &made.arguments);
+        let runs = made.map_or(0, |made| repeats.runs_of(made));
+        call.plan(arguments, runs, rules, (self.reply.0, self.reply.1, index))
     }
 
     /// The events that leave no approval undecided and no call without a result.
@@ -189,7 +197,7 @@ impl Calls {
             let error = ToolError::new(ErrorCode::Cancelled, format!("the call was interrupted {when}: {why}"));
             let error = if call.doubtful || call.delegation.is_some() { error.uncertain() } else { error };
             let usage = call.delegation.as_ref().map(|_| delegated);
-            ended(&call.id, &call.name, Err(error), usize::MAX, None, usage)
+            CallEnd { usage, ..call_end(&call.id, &call.name, Err(error), usize::MAX) }.into_event()
         });
         withdrawn.chain(interrupted).collect()
     }
@@ -238,11 +246,12 @@ impl Call {
         self.approval.as_deref().filter(|approval| approval.decision.is_none())
     }
 
-    fn plan(&self, arguments: &Value, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
+    /// `runs` is how often in a row this very call has run.
+    fn plan(&self, arguments: &Value, runs: u32, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
         let Self { id, name, .. } = self;
         let refuse = |error: ToolError| {
             let error = if self.doubtful { error.uncertain() } else { error };
-            Plan::Refuse(ended(id, name, Err(error), rules.limits.result_chars, None, None))
+            Plan::Refuse(call_end(id, name, Err(error), rules.limits.result_chars).into_event())
         };
         if let Some((agent, conversation)) = &self.delegation {
             return self.delegate(agent, arguments, Some(conversation.clone()));
@@ -258,6 +267,15 @@ impl Call {
             (Ok(prepared), Some(error)) => return refuse(prepared.refuse(error)),
             (Err(error), refusal) => return refuse(refusal.unwrap_or(error)),
         };
+        if runs >= rules.limits.repeats && !self.doubtful && !prepared.effect().is_safe_to_repeat() {
+            let error = prepared.refuse(ToolError::denied(format!(
+                "this call has run {runs} times in a row with the same arguments, and is not run again: \
+                 try something else, or say what you found"
+            )));
+            let mut end = call_end(id, name, Err(error), rules.limits.result_chars);
+            end.brakes = [Brake::RepeatedCall].into();
+            return Plan::Refuse(end.into_event());
+        }
         let interrupted =
             self.mark.as_ref().is_some_and(|nonce| nonce.is_some() || !prepared.effect().is_safe_to_repeat());
         if interrupted || (self.doubtful || prepared.approval().is_some()) && !self.is_approved(&prepared) {
@@ -325,15 +343,8 @@ pub(crate) fn uncut(content: &str) -> &str {
     content.rsplit_once(CUT).map_or(content, |(kept, _)| kept)
 }
 
-/// The event that closes a call. What the model reads is cut to `limit` characters, and then says so.
-pub(crate) fn ended(
-    call_id: &str,
-    name: &str,
-    result: Result<Value, ToolError>,
-    limit: usize,
-    duration_ms: Option<u32>,
-    usage: Option<Usage>,
-) -> EventKind {
+/// How a call ended. What the model reads is cut to `limit` characters, and then says so.
+pub(crate) fn call_end(call_id: &str, name: &str, result: Result<Value, ToolError>, limit: usize) -> CallEnd {
     let (mut content, code) = match result {
         Ok(Value::String(text)) => (text, None),
         Ok(other) => (other.to_string(), None),
@@ -344,10 +355,5 @@ pub(crate) fn ended(
         content = format!("{}{CUT}these are the first {limit} of {total} characters.]", &content[..end]);
     }
     let result = ToolResult { call_id: call_id.into(), name: name.into(), content, is_error: code.is_some() };
-    let end = CallEnd { result, code, duration_ms, usage };
-    match code {
-        None => EventKind::ToolCallCompleted(end),
-        Some(ErrorCode::NotAuthorized | ErrorCode::ApprovalExpired) => EventKind::ToolCallDenied(end),
-        Some(_) => EventKind::ToolCallFailed(end),
-    }
+    CallEnd { result, code, duration_ms: None, usage: None, requests: None, brakes: Box::default() }
 }

@@ -2,18 +2,24 @@
 //!
 //! Nothing here awaits, reads a clock or touches a store. Running, recovering, importing and replaying all use it.
 
+mod backlog;
 mod calls;
+mod repeats;
 mod step;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+pub(crate) use backlog::{Backlog, NextTurn, is_paced};
 use calls::Calls;
-pub(crate) use calls::{Delegation, Plan, Ready, Request, ended, uncut};
-pub(crate) use step::{Ending, Form, Limits, Rules, Step};
+pub(crate) use calls::{Delegation, Plan, Ready, Request, call_end, uncut};
+use jiff::Timestamp;
+use repeats::Repeats;
+pub(crate) use step::{Allowance, Ending, Form, Limits, Rules, Step};
 
 use crate::Approval;
-use crate::event::{Event, EventKind, Input, Setup, StopReason, Trigger};
+use crate::clock::is_ahead;
+use crate::event::{Brake, Event, EventKind, Input, Setup, StopReason, Trigger};
 use crate::model::{Finish, Message, Part, Role, Usage};
 
 /// How many ended turns are remembered by their delivery. One that is handled again is always among the latest.
@@ -23,7 +29,7 @@ const DELIVERIES: usize = 128;
 #[derive(Default)]
 pub(crate) struct Machine {
     pub(crate) history: Vec<Message>,
-    pub(crate) backlog: VecDeque<Input>,
+    pub(crate) backlog: Backlog,
     pub(crate) sequence: u64,
     /// The number of the latest turn.
     pub(crate) turns: u32,
@@ -31,16 +37,37 @@ pub(crate) struct Machine {
     pub(crate) setup: Option<Arc<Setup>>,
     /// How the latest ended turn ended.
     pub(crate) outcome: Option<Outcome>,
+    /// When it did.
+    pub(crate) ended_at: Option<Timestamp>,
     delivered: VecDeque<(Arc<Trigger>, Outcome)>,
 }
 
 /// The open turn.
 pub(crate) struct Turn {
     pub(crate) input: Input,
+    /// The sequence of the event that brought its message.
+    pub(crate) origin: u64,
+    /// The other events of its batch.
+    pub(crate) merged: Vec<Arc<Trigger>>,
     pub(crate) round: u32,
     /// Its own tokens, and those of the delegations that have ended.
     pub(crate) usage: Usage,
+    /// The requests of those delegations.
+    delegated_requests: u32,
+    pub(crate) brakes: Vec<Brake>,
+    pub(crate) model_wait: Option<ModelWait>,
+    /// The limit for which it has asked for a report.
+    pub(crate) limit_reached: Option<String>,
+    repeats: Repeats,
     phase: Phase,
+}
+
+/// A turn's wait for its model. It lasts until the next reply.
+#[derive(Clone)]
+pub(crate) struct ModelWait {
+    pub(crate) since: Timestamp,
+    /// None while the model is only busy.
+    pub(crate) error: Option<String>,
 }
 
 enum Phase {
@@ -61,9 +88,15 @@ enum Phase {
 pub(crate) struct Outcome {
     pub(crate) stop_reason: StopReason,
     pub(crate) answer: Option<Message>,
+    /// What the model said when a limit was reached.
+    pub(crate) report: Option<String>,
     pub(crate) error: Option<String>,
     pub(crate) rounds: u32,
     pub(crate) usage: Usage,
+    /// Its own, and those of its specialists.
+    pub(crate) requests: u32,
+    pub(crate) brakes: Vec<Brake>,
+    pub(crate) dead_letter: bool,
 }
 
 impl Machine {
@@ -82,7 +115,7 @@ impl Machine {
     }
 
     fn fold(&mut self, event: &Event) -> Result<(), String> {
-        if event.version > Event::VERSION {
+        if event.is_newer() {
             return Err(format!("has format {}, from a newer version of Conatus", event.version));
         }
         if event.sequence <= self.sequence {
@@ -91,20 +124,28 @@ impl Machine {
         match (&event.kind, &mut self.turn) {
             (EventKind::MessageQueued(input), _) => {
                 check_input(&input.message)?;
-                self.backlog.push_back(input.clone());
+                self.backlog.push(event.sequence, input.clone());
             }
             (EventKind::MessageAdded { message }, None) => self.history.push(message.clone()),
-            (EventKind::TurnStarted { input, queued, .. }, None) => {
+            (EventKind::TurnStarted { input, queued, takes, slowed, .. }, None) => {
                 check_input(&input.message)?;
-                if *queued && self.backlog.pop_front().is_none() {
-                    return Err("takes up a message that was never queued".into());
+                let mut turn = Turn::new(input.clone(), event.sequence);
+                if *queued {
+                    let taken = self.backlog.take(if takes.is_empty() { &[0] } else { takes });
+                    let mut taken = taken.ok_or("takes up a message that was never queued")?;
+                    turn.origin = taken.pop().map_or(event.sequence, |last| last.sequence);
+                    turn.merged = taken.into_iter().filter_map(|queued| queued.input.trigger).collect();
                 }
+                if *slowed {
+                    turn.brakes.push(Brake::Slowed);
+                }
+                self.backlog.note_start(input, event.at);
                 self.history.push(input.message.clone());
                 self.turns = event.turn;
-                self.turn = Some(Turn { input: input.clone(), round: 0, usage: Usage::default(), phase: Phase::Due });
+                self.turn = Some(turn);
             }
             (_, None) => return Err("is outside a turn".into()),
-            (EventKind::TurnEnded { stop_reason, error, usage }, Some(turn)) => {
+            (EventKind::TurnEnded { stop_reason, error, usage, dead_letter }, Some(turn)) => {
                 let answer = match (&turn.phase, stop_reason) {
                     (Phase::Calling(calls), _) => {
                         return Err(format!("leaves {} without a result", calls.first_open()));
@@ -113,8 +154,18 @@ impl Machine {
                     (_, StopReason::FinalAnswer | StopReason::AwaitingApproval) => return Err("has no answer".into()),
                     _ => None,
                 };
-                let (stop_reason, error, usage) = (*stop_reason, error.clone(), *usage);
-                let outcome = Outcome { stop_reason, answer, error, rounds: turn.round, usage };
+                let outcome = Outcome {
+                    stop_reason: *stop_reason,
+                    answer,
+                    report: turn.report(),
+                    error: error.clone(),
+                    rounds: turn.round,
+                    usage: *usage,
+                    requests: turn.requests(),
+                    brakes: std::mem::take(&mut turn.brakes),
+                    dead_letter: *dead_letter,
+                };
+                self.ended_at = Some(event.at);
                 if let Some(trigger) = turn.input.trigger.take() {
                     self.delivered.truncate(DELIVERIES - 1);
                     self.delivered.push_front((trigger, outcome.clone()));
@@ -148,11 +199,6 @@ impl Machine {
         self.turn.is_some() || !self.backlog.is_empty()
     }
 
-    /// The tokens of the open turn so far.
-    pub(crate) fn usage(&self) -> Usage {
-        self.turn.as_ref().map(|turn| turn.usage).unwrap_or_default()
-    }
-
     /// The approvals whose decisions have not been recorded.
     pub(crate) fn undecided(&self) -> Vec<Approval> {
         self.calls().map(|calls| calls.undecided().cloned().collect()).unwrap_or_default()
@@ -169,21 +215,19 @@ impl Machine {
     }
 
     /// How the turn of a delivery ended, if it has.
-    pub(crate) fn outcome_of(&self, delivery: &str) -> Option<&Outcome> {
-        self.delivered.iter().find(|(trigger, _)| trigger.delivery == delivery).map(|(_, outcome)| outcome)
+    pub(crate) fn outcome_of(&self, delivery: &str) -> Option<&(Arc<Trigger>, Outcome)> {
+        self.delivered.iter().find(|(trigger, _)| trigger.delivery == delivery)
     }
 
-    /// The number of the turn that a delivery has or will get, if that turn has not ended.
-    pub(crate) fn turn_of(&self, delivery: &str) -> Option<u32> {
-        let brought = |input: &Input| input.trigger.as_ref().is_some_and(|trigger| trigger.delivery == delivery);
-        if self.turn.as_ref().is_some_and(|turn| brought(&turn.input)) {
-            return Some(self.turns);
+    /// The sequence of the event that brought a delivery, if its turn is open or still to come.
+    pub(crate) fn origin_of(&self, delivery: &str) -> Option<u64> {
+        if let Some(turn) = &self.turn
+            && turn.triggers().any(|trigger| trigger.delivery == delivery)
+        {
+            return Some(turn.origin);
         }
-        self.backlog
-            .iter()
-            .zip(1..)
-            .find(|(input, _)| brought(input))
-            .map(|(_, ahead)| self.turns.saturating_add(ahead))
+        let is_its = |input: &Input| input.trigger.as_ref().is_some_and(|trigger| trigger.delivery == delivery);
+        self.backlog.iter().find(|queued| is_its(&queued.input)).map(|queued| queued.sequence)
     }
 
     fn calls(&self) -> Option<&Calls> {
@@ -195,18 +239,83 @@ impl Machine {
 }
 
 impl Turn {
+    fn new(input: Input, origin: u64) -> Self {
+        Self {
+            input,
+            origin,
+            merged: Vec::new(),
+            round: 0,
+            usage: Usage::default(),
+            delegated_requests: 0,
+            brakes: Vec::new(),
+            model_wait: None,
+            limit_reached: None,
+            repeats: Repeats::default(),
+            phase: Phase::Due,
+        }
+    }
+
+    /// The events that it answers, oldest first.
+    pub(crate) fn triggers(&self) -> impl Iterator<Item = &Arc<Trigger>> {
+        self.merged.iter().chain(&self.input.trigger)
+    }
+
+    /// Whether something that happened began it, and not a message to the conversation.
+    pub(crate) fn is_for_event(&self) -> bool {
+        self.input.trigger.as_ref().is_some_and(|trigger| trigger.is_event())
+    }
+
+    /// Its requests so far, with those of the delegations that have ended.
+    pub(crate) fn requests(&self) -> u32 {
+        self.round.saturating_add(self.delegated_requests)
+    }
+
+    /// What the model has said of its work, once a limit was reached.
+    pub(crate) fn report(&self) -> Option<String> {
+        match &self.phase {
+            Phase::Replied { message, .. } if self.limit_reached.is_some() && !is_blank(message) => {
+                Some(message.text())
+            }
+            _ => None,
+        }
+    }
+
+    fn note_brakes(&mut self, brakes: &[Brake]) {
+        for brake in brakes {
+            if !self.brakes.contains(brake) {
+                self.brakes.push(*brake);
+            }
+        }
+    }
+
     fn fold(&mut self, event: &Event, history: &mut Vec<Message>) -> Result<(), String> {
         match (&event.kind, &mut self.phase) {
             (EventKind::ModelRequestStarted { .. }, Phase::Due | Phase::Asking) => {
                 (self.round, self.phase) = (event.round, Phase::Asking);
             }
+            (EventKind::ModelAwaited { error, usage }, Phase::Due | Phase::Asking) => {
+                let since = self.model_wait.as_ref().map(|wait| wait.since);
+                let since = since.filter(|since| !is_ahead(*since, event.at)).unwrap_or(event.at);
+                self.model_wait = Some(ModelWait { since, error: error.clone() });
+                self.usage += *usage;
+            }
+            (EventKind::ReportRequested { message, error, brake }, Phase::Due | Phase::Replied { .. }) => {
+                check_input(message)?;
+                history.push(message.clone());
+                self.limit_reached = Some(error.clone());
+                self.note_brakes(brake.as_slice());
+                // The report belongs to the last round.
+                self.phase = Phase::Asking;
+            }
             (EventKind::ModelResponseReceived { message, finish, usage, cut_call, .. }, Phase::Asking) => {
+                self.model_wait = None;
                 if message.role() != Role::Assistant || message.tool_results().next().is_some() {
                     return Err("does not hold a model's reply".into());
                 }
                 let whole = !cut_call && matches!(finish, Finish::Stop | Finish::ToolCalls);
                 let calls = whole && message.tool_calls().next().is_some();
                 self.phase = if calls {
+                    self.repeats.keep_those_in(message);
                     Phase::Calling(Calls::of(message, event)?)
                 } else {
                     Phase::Replied { message: message.clone(), finish: *finish, cut_call: *cut_call }
@@ -222,10 +331,14 @@ impl Turn {
                 self.phase = Phase::Due;
             }
             (kind, Phase::Calling(calls)) => {
-                calls.fold(kind)?;
-                self.usage += kind.call_end().and_then(|end| end.usage).unwrap_or_default();
+                calls.fold(kind, &mut self.repeats)?;
                 if calls.finish_into(history) {
                     self.phase = Phase::Due;
+                }
+                if let Some(end) = kind.call_end() {
+                    self.usage += end.usage.unwrap_or_default();
+                    self.delegated_requests = self.delegated_requests.saturating_add(end.requests.unwrap_or(0));
+                    self.note_brakes(&end.brakes);
                 }
             }
             _ => return Err("does not follow from the event before it".into()),
@@ -234,7 +347,7 @@ impl Turn {
     }
 }
 
-fn is_blank(message: &Message) -> bool {
+pub(crate) fn is_blank(message: &Message) -> bool {
     !message.parts().iter().any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
 }
 

@@ -2,18 +2,51 @@
 
 use super::calls::Plan;
 use super::{Machine, Phase, Turn, is_blank};
-use crate::event::{EventKind, StopReason};
+use crate::event::{Brake, EventKind, StopReason};
 use crate::model::{Finish, Message, Mismatch, OutputSchema, Usage};
 use crate::tool::Catalog;
 
 const CUT_CALL: &str = "Your last reply reached the output cap in the middle of a tool call, so none of it was run. \
                         Make the call again, and keep it shorter.";
 
+const REPORT: &str = "You have reached the limit of this turn, and can call no more tools. \
+                      Report what you found, what you did, and what is still to be done.";
+
+const ROUNDS: u32 = 8;
+/// Nobody is there to ask an event's turn to go on, so it gets more.
+const ROUNDS_FOR_EVENT: u32 = 25;
+const REQUESTS: u32 = 200;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    pub(crate) rounds: u32,
+    /// Without one, it depends on what began the turn.
+    pub(crate) rounds: Option<u32>,
+    /// For a turn with its specialists.
+    pub(crate) requests: Option<u32>,
     pub(crate) calls_per_round: usize,
     pub(crate) result_chars: usize,
+    pub(crate) repeats: u32,
+    pub(crate) turns_per_hour: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            rounds: None,
+            requests: None,
+            calls_per_round: 8,
+            result_chars: 100_000,
+            repeats: 3,
+            turns_per_hour: 120,
+        }
+    }
+}
+
+/// What the coordinators above a turn have left for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowance {
+    pub(crate) tokens: Option<u64>,
+    pub(crate) requests: Option<u32>,
 }
 
 /// Today's configuration, as far as it decides anything.
@@ -22,8 +55,8 @@ pub(crate) struct Rules<'a> {
     pub(crate) catalog: &'a Catalog,
     pub(crate) specialists: &'a [String],
     pub(crate) may_delegate: bool,
-    /// The tokens that this turn may take.
-    pub(crate) allowance: Option<u64>,
+    /// Its tokens take the turn's own budget into account.
+    pub(crate) allowance: Allowance,
     pub(crate) output_cap: Option<u32>,
     pub(crate) form: Option<&'a Form>,
 }
@@ -39,8 +72,8 @@ pub(crate) struct Form {
 pub(crate) enum Step {
     /// Ask the model.
     Ask,
-    /// Tell the model this about its reply.
-    Reject(Message),
+    /// Record this event, which tells the model something about its reply or about a limit.
+    Tell(EventKind),
     /// Carry out these plans together. Only refusals, requests for approval and calls that read come in company.
     Calls(Vec<Plan>),
     End(Ending),
@@ -67,30 +100,51 @@ impl Machine {
     /// What is due in the open turn, if there is one.
     pub(crate) fn next(&self, rules: &Rules<'_>) -> Option<Step> {
         let turn = self.turn.as_ref()?;
+        let is_spent = rules.allowance.tokens.is_some_and(|tokens| turn.usage.total() >= tokens);
+        if let Some(limit) = &turn.limit_reached {
+            let is_due = matches!(turn.phase, Phase::Asking) && !is_spent;
+            return Some(if is_due { Step::Ask } else { Step::End(Ending::new(StopReason::MaxRounds, limit)) });
+        }
+        if matches!(turn.phase, Phase::Due)
+            && let Some(step) = turn.at_limit(rules, "the model had not answered")
+        {
+            return Some(step);
+        }
         Some(match &turn.phase {
-            Phase::Due if turn.round >= rules.limits.rounds => out_of_rounds(rules, "the model had not answered"),
-            Phase::Due | Phase::Asking if rules.allowance.is_some_and(|tokens| turn.usage.total() >= tokens) => {
-                Step::End(Ending::new(StopReason::Budget, Ending::TURN_BUDGET))
-            }
+            Phase::Due | Phase::Asking if is_spent => Step::End(Ending::new(StopReason::Budget, Ending::TURN_BUDGET)),
             Phase::Due | Phase::Asking => Step::Ask,
             Phase::Replied { message, finish, cut_call } => turn.judge(message, *finish, *cut_call, rules),
-            Phase::Calling(calls) => calls.next(rules),
+            Phase::Calling(calls) => calls.next(rules, &turn.repeats),
         })
     }
 
+    /// What the open turn has left for a specialist.
+    pub(crate) fn left_over(&self, rules: &Rules<'_>) -> Allowance {
+        let Some(turn) = &self.turn else { return rules.allowance };
+        Allowance {
+            tokens: rules.allowance.tokens.map(|tokens| tokens.saturating_sub(turn.usage.total())),
+            requests: Some(turn.requests_left(rules)),
+        }
+    }
+
     /// The events that end the open turn here. `delegated` is what the specialist at work has taken.
-    pub(crate) fn closing(&self, ending: &Ending, delegated: Usage) -> Vec<EventKind> {
+    pub(crate) fn closing(&self, ending: &Ending, delegated: Usage, dead_letter: bool) -> Vec<EventKind> {
         let Some(turn) = &self.turn else { return Vec::new() };
         let mut events = self.calls().map(|calls| calls.closing(ending, delegated)).unwrap_or_default();
         let mut usage = turn.usage;
         events.iter().filter_map(|kind| kind.call_end()?.usage).for_each(|more| usage += more);
-        events.push(EventKind::TurnEnded { stop_reason: ending.stop_reason, error: ending.error.clone(), usage });
+        events.push(EventKind::TurnEnded {
+            stop_reason: ending.stop_reason,
+            error: ending.error.clone(),
+            usage,
+            dead_letter,
+        });
         events
     }
 
     /// What `rules` do with one open call.
     pub(crate) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
-        self.calls()?.plan(call_id, rules)
+        self.calls()?.plan(call_id, rules, &self.turn.as_ref()?.repeats)
     }
 
     /// How the turn ends if the open reply has too many calls.
@@ -108,7 +162,7 @@ impl Turn {
     fn judge(&self, reply: &Message, finish: Finish, cut_call: bool, rules: &Rules<'_>) -> Step {
         let fail = |error: String| Step::End(Ending::new(StopReason::Failed, error));
         let again = |message, fault: &str| {
-            if self.round < rules.limits.rounds { Step::Reject(message) } else { out_of_rounds(rules, fault) }
+            self.at_limit(rules, fault).unwrap_or(Step::Tell(EventKind::ReplyRejected { message }))
         };
         let cut = || match rules.output_cap {
             Some(tokens) => format!("the reply was cut off by the output cap of {tokens} tokens (`max_output_tokens`)"),
@@ -125,11 +179,39 @@ impl Turn {
             },
         }
     }
-}
 
-fn out_of_rounds(rules: &Rules<'_>, fault: &str) -> Step {
-    Step::End(Ending::new(
-        StopReason::MaxRounds,
-        format!("the limit of {} rounds is reached: {fault}", rules.limits.rounds),
-    ))
+    fn round_limit(&self, rules: &Rules<'_>) -> u32 {
+        rules.limits.rounds.unwrap_or(if self.is_for_event() { ROUNDS_FOR_EVENT } else { ROUNDS })
+    }
+
+    /// The default does not cut short a turn that was given more rounds than that.
+    fn request_limit(&self, rules: &Rules<'_>) -> u32 {
+        rules.limits.requests.unwrap_or_else(|| REQUESTS.max(self.round_limit(rules).saturating_add(1)))
+    }
+
+    /// An event's turn keeps one back for its report.
+    fn requests_left(&self, rules: &Rules<'_>) -> u32 {
+        let allowed = match rules.allowance.requests {
+            Some(given) => given.min(rules.limits.requests.unwrap_or(u32::MAX)),
+            None => self.request_limit(rules).saturating_sub(self.is_for_event().into()).max(1),
+        };
+        allowed.saturating_sub(self.requests())
+    }
+
+    /// What happens in place of another round, if the turn may have none.
+    fn at_limit(&self, rules: &Rules<'_>, fault: &str) -> Option<Step> {
+        let rounds = self.round_limit(rules);
+        let brake = (self.round < rounds).then_some(Brake::Requests);
+        let limit = match (brake, rules.allowance.requests) {
+            (None, _) => format!("the limit of {rounds} rounds"),
+            _ if self.requests_left(rules) > 0 => return None,
+            (_, Some(_)) => "the limit on the requests of this whole task".to_owned(),
+            (_, None) => format!("the limit of {} requests for a turn and its specialists", self.request_limit(rules)),
+        };
+        let error = format!("{limit} is reached: {fault}");
+        Some(match self.is_for_event() {
+            true => Step::Tell(EventKind::ReportRequested { message: Message::user(REPORT), error, brake }),
+            false => Step::End(Ending::new(StopReason::MaxRounds, error)),
+        })
+    }
 }

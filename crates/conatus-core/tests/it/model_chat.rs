@@ -42,7 +42,7 @@ async fn a_reply_is_streamed_and_the_model_can_be_swapped() {
 #[tokio::test]
 async fn a_cut_reply_is_an_error_that_changes_nothing_but_the_usage() {
     for (finish, cause) in [(Finish::Length, "output cap"), (Finish::ContentFilter, "content filter")] {
-        let usage = Usage { input_tokens: 3, output_tokens: 4 };
+        let usage = Usage::new(3, 4);
         let mut chat = Chat::new(Scripted::new().replies(Reply::new(Message::assistant("It is 10"), finish, usage)));
         let error = chat.send("How much?").await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

@@ -290,6 +290,7 @@ fn count(tokens: &Tokens, draft: &mut Draft<'_, '_>) {
     let input = input.into_iter().flatten().fold(0, u64::saturating_add);
     // The closing counts replace the opening ones, but may leave out the cached tokens.
     draft.count(Some(input.max(draft.usage.unwrap_or_default().input_tokens)), tokens.output_tokens, None);
+    draft.count_cached(tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens);
 }
 
 fn stop(reason: &str, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {

@@ -149,10 +149,18 @@ impl<'r, 'a> Draft<'r, 'a> {
         if input.or(output).or(total).is_none() {
             return;
         }
-        let earlier = self.usage.unwrap_or_default();
-        let input_tokens = input.unwrap_or(earlier.input_tokens);
-        let rest = total.unwrap_or(0).saturating_sub(input_tokens);
-        self.usage = Some(Usage { input_tokens, output_tokens: output.unwrap_or(earlier.output_tokens).max(rest) });
+        let usage = self.usage.get_or_insert_default();
+        usage.input_tokens = input.unwrap_or(usage.input_tokens);
+        let rest = total.unwrap_or(0).saturating_sub(usage.input_tokens);
+        usage.output_tokens = output.unwrap_or(usage.output_tokens).max(rest);
+    }
+
+    /// Says how many of the counted input tokens were read from the cache, and how many were written to it.
+    pub(super) fn count_cached(&mut self, read: Option<u64>, written: Option<u64>) {
+        if let Some(usage) = &mut self.usage {
+            usage.cached_input_tokens = usage.cached_input_tokens.max(read.unwrap_or(0));
+            usage.cache_write_tokens = usage.cache_write_tokens.max(written.unwrap_or(0));
+        }
     }
 
     pub(crate) fn into_reply(self, target: &Target, request: Request<'_>) -> Result<Reply, Failure> {
@@ -181,10 +189,7 @@ impl<'r, 'a> Draft<'r, 'a> {
             give_unique_ids(&mut parts, request.messages);
         }
         let message = Message::new(Role::Assistant, parts);
-        let usage = self.usage.unwrap_or_else(|| Usage {
-            input_tokens: request.estimated_tokens(),
-            output_tokens: message.estimated_tokens(),
-        });
+        let usage = self.usage.unwrap_or_else(|| Usage::new(request.estimated_tokens(), message.estimated_tokens()));
         let mut reply =
             Reply::new(message, if !is_cut && last_call.is_some() { Finish::ToolCalls } else { finish }, usage);
         reply.cut_call = lost_a_call && finish == Finish::Length;

@@ -34,6 +34,7 @@ impl Codec for Gemini {
         if let Some(tokens) = response.usage_metadata {
             let output = [tokens.candidates_token_count, tokens.thoughts_token_count].into_iter().flatten();
             draft.count(tokens.prompt_token_count, output.reduce(u64::saturating_add), None);
+            draft.count_cached(tokens.cached_content_token_count, None);
         }
         if response.prompt_feedback.is_some_and(|feedback| feedback.block_reason.is_some()) {
             draft.stop(Finish::ContentFilter);
@@ -278,6 +279,7 @@ struct Tokens {
     prompt_token_count: Option<u64>,
     candidates_token_count: Option<u64>,
     thoughts_token_count: Option<u64>,
+    cached_content_token_count: Option<u64>,
 }
 
 fn take(part: Said<'_>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {

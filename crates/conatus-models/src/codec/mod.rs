@@ -87,3 +87,10 @@ impl Target {
         matches!(self.vendor, Vendor::OpenAi | Vendor::Azure)
     }
 }
+
+/// The details of the input tokens, in both of OpenAI's formats.
+#[derive(Default, serde::Deserialize)]
+struct CachedTokens {
+    cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+}

@@ -236,6 +236,7 @@ struct Tokens {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     total_tokens: Option<u64>,
+    input_tokens_details: Option<super::CachedTokens>,
 }
 
 #[derive(Deserialize)]
@@ -310,6 +311,8 @@ fn finish(bytes: &[u8], announced: &str, draft: &mut Draft<'_, '_>) -> Result<()
     response.output.into_iter().flatten().skip(draft.position).try_for_each(|item| take(item, draft))?;
     if let Some(tokens) = response.usage {
         draft.count(tokens.input_tokens, tokens.output_tokens, tokens.total_tokens);
+        let cached = tokens.input_tokens_details.unwrap_or_default();
+        draft.count_cached(cached.cached_tokens, cached.cache_write_tokens);
     }
     let reason = response.incomplete_details.and_then(|details| details.reason);
     draft.stop(match (response.status.as_deref().unwrap_or(announced), reason.as_deref()) {

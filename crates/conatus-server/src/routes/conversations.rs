@@ -1,5 +1,7 @@
 //! Conversations: making, reading and importing them, and running their turns.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
@@ -73,8 +75,10 @@ pub(super) async fn message(
     JsonBody(new): JsonBody<NewTurn>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let message = prepare(&api, &id, new).await?;
-    drop(begin_turn(api, id.clone(), message).await?);
-    Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))))
+    let conversation = id.clone();
+    let stored =
+        async move { api.admit_within(message_time(&api), api.host.send_message(&conversation, message)).await };
+    Ok((StatusCode::ACCEPTED, Json(json!({"id": id, "event": detached(stored).await?}))))
 }
 
 /// Checks a new turn, and makes its conversation if it names an agent.
@@ -101,9 +105,8 @@ pub(super) async fn begin_turn(
     id: String,
     message: Message,
 ) -> ApiResult<impl Future<Output = ApiResult<TurnResult>> + Send + 'static> {
-    // A message has no id by which a repeat would be noticed, so a slow disk must not make its sender try again.
-    let limit = api.limits().room_time.saturating_mul(10);
-    let turn = detached(async move { api.admit_within(limit, api.host.begin_turn(&id, message)).await }).await?;
+    let turn =
+        detached(async move { api.admit_within(message_time(&api), api.host.begin_turn(&id, message)).await }).await?;
     Ok(async move {
         turn.await.map_err(|error| match error {
             TurnError::Refused(Refused::Stopped) => {
@@ -113,6 +116,11 @@ pub(super) async fn begin_turn(
             other => other.into(),
         })
     })
+}
+
+/// A message has no id by which a repeat would be noticed, so a slow disk must not make its sender try again.
+fn message_time(api: &Api) -> Duration {
+    api.limits().room_time.saturating_mul(10)
 }
 
 pub(super) async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Value>> {

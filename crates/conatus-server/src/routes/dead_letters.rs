@@ -7,7 +7,7 @@ use conatus_core::{DeadLetter, Page};
 use serde_json::{Value, json};
 
 use super::paging::Paging;
-use crate::api::Api;
+use crate::api::{Api, detached};
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
 
@@ -34,6 +34,11 @@ pub(super) async fn retry(State(api): State<Api>, Path(id): Path<String>) -> Api
     existed.then(|| (StatusCode::ACCEPTED, Json(json!({"id": id})))).ok_or_else(unknown)
 }
 
+pub(super) async fn retry_all(State(api): State<Api>) -> ApiResult<(StatusCode, Json<Value>)> {
+    let retried = detached(async move { Ok(api.host.records().retry_dead_letters().await?) }).await?;
+    Ok((StatusCode::ACCEPTED, Json(json!({"retried": retried}))))
+}
+
 pub(super) async fn discard(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Value>> {
     let existed = api.host.records().discard_dead_letter(&id).await?;
     existed.then(|| Json(json!({"id": id}))).ok_or_else(unknown)
@@ -41,7 +46,11 @@ pub(super) async fn discard(State(api): State<Api>, Path(id): Path<String>) -> A
 
 fn describe(letter: &DeadLetter, redaction: Redaction) -> ApiResult<Value> {
     let mut described = serde_json::to_value(letter).map_err(ApiError::internal)?;
-    redaction.json(&mut described["percept"]);
+    for field in ["percept", "report"] {
+        if let Some(value) = described.get_mut(field) {
+            redaction.json(value);
+        }
+    }
     Ok(described)
 }
 

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Query, State};
 use conatus_core::engine::Filter;
-use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot};
+use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -14,6 +14,10 @@ use crate::error::ApiResult;
 
 pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
     api.check_running().map(|()| Json(json!({"status": "ok"})))
+}
+
+pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
+    Json(api.host.status().await)
 }
 
 pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {

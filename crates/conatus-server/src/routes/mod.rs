@@ -8,7 +8,7 @@ mod host;
 mod openai;
 mod openapi;
 mod paging;
-mod percepts;
+pub(crate) mod percepts;
 mod society;
 mod tools;
 
@@ -44,8 +44,14 @@ const PAGED: &[&str] = &["after", "limit"];
 
 fn table() -> Vec<Route> {
     vec![
-        get("/health", host::health).named("health", "Says that the host is ready.").gives("Health").open(),
+        get("/health", host::health)
+            .named("health", "Says that the process is alive and takes requests.")
+            .gives("Health")
+            .open(),
         get("/api/openapi.json", openapi::document).named("getOpenApi", "This document.").gives("Object"),
+        get("/api/status", host::status)
+            .named("getStatus", "Whether the agents are doing their work, and if not, why and since when.")
+            .gives("Status"),
         get("/api/snapshot", host::snapshot).named("getSnapshot", "The state of the kernel.").gives("Snapshot"),
         get("/api/agents", host::agents).named("listAgents", "The agents.").gives("Agent[]"),
         get("/api/triggers", host::triggers)
@@ -62,6 +68,9 @@ fn table() -> Vec<Route> {
             .takes("NewPercept")
             .status(202)
             .gives("Delivery"),
+        get("/api/percepts/{*id}", percepts::account)
+            .named("getAccount", "What has become of an event: one entry for each agent.")
+            .gives("AccountEntry[]"),
         get("/api/conversations", conversations::list)
             .named("listConversations", "The conversations, newest first.")
             .with(PAGED)
@@ -90,7 +99,7 @@ fn table() -> Vec<Route> {
             .named("sendMessage", "Stores a message, and answers without waiting for its turn.")
             .takes("NewTurn")
             .status(202)
-            .gives("Created"),
+            .gives("StoredMessage"),
         post("/api/conversations/{id}/cancel", conversations::cancel)
             .named("cancelTurn", "Cancels the open turn.")
             .gives("Cancelled"),
@@ -122,6 +131,10 @@ fn table() -> Vec<Route> {
             .named("listDeadLetters", "The percepts that could not be handled, newest first.")
             .with(&["after", "limit", "redact"])
             .gives("DeadLetter[]"),
+        post("/api/dead-letters/retry", dead_letters::retry_all)
+            .named("retryDeadLetters", "Hands every dead letter to its agent again.")
+            .status(202)
+            .gives("Retried"),
         get("/api/dead-letters/{id}", dead_letters::show)
             .named("getDeadLetter", "One dead letter.")
             .with(&["redact"])

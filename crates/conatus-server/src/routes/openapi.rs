@@ -10,7 +10,8 @@ pub(super) async fn document() -> ApiResult<Json<Value>> {
     let components: Value = serde_json::from_str(include_str!("components.json")).map_err(ApiError::internal)?;
     let mut paths = json!({});
     for route in table() {
-        paths[route.path][route.method] = operation(&route);
+        // A parameter that may hold slashes is written `{*id}` for the router.
+        paths[route.path.replace("{*", "{")][route.method] = operation(&route);
     }
     Ok(Json(json!({
         "openapi": "3.1.0",
@@ -26,7 +27,7 @@ pub(super) async fn document() -> ApiResult<Json<Value>> {
 fn operation(route: &Route) -> Value {
     let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let in_path =
-        in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+        in_path.map(|name| json!({"name": name.trim_start_matches('*'), "in": "path", "required": true, "schema": {"type": "string"}}));
     let others = route.parameters.iter().map(|name| json!({"$ref": format!("#/components/parameters/{name}")}));
     let content: Map<_, _> = route
         .responses

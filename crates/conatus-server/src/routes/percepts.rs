@@ -1,22 +1,23 @@
-//! Delivering a percept.
+//! Delivering a percept, and looking up what has become of one.
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use conatus_core::{Delivery, Percept};
+use conatus_core::{AccountEntry, Delivery, Page, Percept};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::paging::whole;
 use crate::api::Api;
-use crate::body::JsonBody;
+use crate::body::{JsonBody, compact, parse_json};
 use crate::error::{ApiError, ApiResult};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewPercept {
     topic: String,
-    #[serde(default)]
-    payload: Value,
+    payload: Option<Box<RawValue>>,
     key: Option<String>,
     id: Option<String>,
 }
@@ -31,20 +32,38 @@ pub(super) async fn deliver(
             return Err(ApiError::invalid(format_args!("`{field}` is blank")));
         }
     }
-    let mut percept = Percept::new(topic.clone(), payload);
+    let _room = api.room_to_parse(payload.as_ref().map_or(0, |payload| payload.get().len())).await;
+    let mut percept = match payload {
+        Some(payload) => {
+            Percept::new(topic.clone(), compact(parse_json(payload.get().as_bytes(), api.limits().nesting)?)?)
+        }
+        None => Percept::signal(topic.clone()),
+    };
     if let Some(key) = key {
         percept = percept.with_key(key);
     }
-    if let Some(id) = id {
-        percept = percept.with_id(id);
-    }
-    let (agents, duplicate) = match api.admit(api.host.deliver(percept)).await? {
+    let id = id.unwrap_or_else(fresh_id);
+    match api.admit(api.host.deliver(percept.with_id(&id))).await? {
         Delivery::Stored(0) => {
             let message = format!("no agent listens to the topic {topic:?}, so nothing was stored");
-            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "unrouted", message));
+            Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "unrouted", message))
         }
-        Delivery::Stored(agents) => (agents, false),
-        Delivery::Duplicate => (0, true),
-    };
-    Ok((StatusCode::ACCEPTED, Json(json!({"agents": agents, "duplicate": duplicate}))))
+        delivery => Ok((StatusCode::ACCEPTED, receipt(delivery, Some(&id)))),
+    }
+}
+
+pub(super) async fn account(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Page<AccountEntry>>> {
+    let entries = api.host.records().account(&id).await?;
+    if entries.is_empty() { Err(ApiError::not_found("event with this id")) } else { Ok(whole(entries)) }
+}
+
+/// An id for an event whose sender gave it none, by which it can be looked up.
+pub(crate) fn fresh_id() -> String {
+    uuid::Uuid::now_v7().simple().to_string()
+}
+
+/// What the sender of an event is told.
+pub(crate) fn receipt(delivery: Delivery, id: Option<&str>) -> Json<Value> {
+    let agents = if let Delivery::Stored(agents) = delivery { agents } else { 0 };
+    Json(json!({"id": id, "agents": agents, "duplicate": delivery == Delivery::Duplicate}))
 }

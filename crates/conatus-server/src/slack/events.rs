@@ -39,7 +39,7 @@ impl App {
         }
         // Batches apply in order, so no crash leaves a percept whose thread is unknown, and both can share a flush.
         let followed = self.host.records().store().commit(batch);
-        self.host.deliver(place.label(percept).with_metadata("slack_user", user)).await?;
+        self.host.deliver(place.label(percept).from_person().with_metadata("slack_user", user)).await?;
         Ok(followed.await?)
     }
 

@@ -30,6 +30,8 @@ struct Cursor {
 struct Turn {
     trigger: Option<Arc<Trigger>>,
     answer: String,
+    /// Whether its last reply is a report, for which the model was asked at a limit.
+    reports: bool,
 }
 
 impl Turn {
@@ -38,6 +40,10 @@ impl Turn {
         match event.kind {
             EventKind::TurnStarted { input, .. } => self.trigger = input.trigger,
             EventKind::ModelResponseReceived { message, .. } => self.answer = message.text().to_string(),
+            EventKind::ReportRequested { .. } => {
+                self.answer.clear();
+                self.reports = true;
+            }
             EventKind::TurnEnded { stop_reason, .. } => return Some((std::mem::take(self), stop_reason)),
             _ => {}
         }
@@ -54,7 +60,11 @@ impl Turn {
             StopReason::MaxRounds | StopReason::ToolCallLimit => "this took more steps than I am allowed",
             StopReason::Failed | StopReason::AwaitingApproval => "something went wrong",
         };
-        Some((place, format!("I could not finish: {why}. The dashboard has the details, in {conversation}.")))
+        let mut words = format!("I could not finish: {why}. The dashboard has the details, in {conversation}.");
+        if self.reports && !self.answer.trim().is_empty() {
+            words.extend(["\n\n", &self.answer]);
+        }
+        Some((place, words))
     }
 }
 

@@ -12,6 +12,10 @@ const CONTEXT: [&str; 8] =
     ["repository", "organization", "enterprise", "installation", "sender", "changes", "inputs", "client_payload"];
 const TIMES: [&str; 4] = ["updated_at", "submitted_at", "completed_at", "timestamp"];
 
+/// The events in which somebody says something.
+const COMMENTS: [&str; 5] =
+    ["issue_comment", "pull_request_review", "pull_request_review_comment", "discussion_comment", "commit_comment"];
+
 /// The notice in a delivery. A ping has none.
 pub(super) fn read(key: &Key, headers: &HeaderMap, body: &[u8], nesting: usize) -> ApiResult<Option<Notice>> {
     let given = required(headers, "x-hub-signature-256")?.strip_prefix("sha256=");
@@ -28,6 +32,11 @@ pub(super) fn read(key: &Key, headers: &HeaderMap, body: &[u8], nesting: usize) 
         _ => digest(body),
     };
     Ok(Some(Notice { event: event.into(), id: Some(id), key: subject(&payload), payload }))
+}
+
+/// Whether a bot has commented. An agent that answers it may be answering itself.
+pub(super) fn is_comment_by_bot(notice: &Notice) -> bool {
+    COMMENTS.contains(&notice.event.as_str()) && notice.payload["sender"]["type"] == "Bot"
 }
 
 /// Whether the payload says when its subject changed. If not, as in two dispatches of a workflow, separate events can

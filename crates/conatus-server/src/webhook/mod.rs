@@ -12,13 +12,14 @@ use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use conatus_core::{Delivery, Percept};
-use serde_json::{Value, json};
+use conatus_core::{Brake, Delivery, Percept};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::api::Api;
-use crate::body::{RawBody, parse_json};
+use crate::body::{RawBody, compact, parse_json};
 use crate::error::{ApiError, ApiResult};
+use crate::routes::percepts::{fresh_id, receipt};
 use crate::signing::{self, Key, TOLERANCE, header, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
 
@@ -43,6 +44,8 @@ pub struct Webhook {
     sender: Sender,
     pointer: Option<String>,
     window: Duration,
+    takes_bots: bool,
+    merges: bool,
 }
 
 #[derive(Clone)]
@@ -63,6 +66,8 @@ struct Notice {
 
 impl Webhook {
     /// GitHub's deliveries, as JSON or as a form. The key is the issue, pull request or discussion: `owner/repo#7`.
+    ///
+    /// Comments and reviews by bots wake nobody, unless [`bots`](Self::bots) says so.
     pub fn github(name: &str, secret: &str) -> Result<Self, TriggerError> {
         Self::new(name, Sender::GitHub(Key::new(trimmed(secret).as_bytes(), &secret_of(name))?))
     }
@@ -73,6 +78,8 @@ impl Webhook {
     }
 
     /// Alertmanager's notices, with a bearer token. The event is `firing` or `resolved`, and the key is the group.
+    ///
+    /// Firing notices of one group that wait behind a turn share the next, unless [`merge`](Self::merge) says otherwise.
     pub fn alertmanager(name: &str, token: &str) -> Result<Self, TriggerError> {
         Ok(Self::new(name, Sender::Alertmanager(signing::token(token, &secret_of(name))?))?
             .repeat_window(Duration::from_hours(24)))
@@ -89,7 +96,14 @@ impl Webhook {
             let advice = "use 1 to 64 letters, digits, `_` and `-`";
             return Err(TriggerError(format!("{name:?} cannot name a webhook: {advice}")));
         }
-        Ok(Self { name: name.into(), sender, pointer: None, window: Duration::from_hours(7 * 24) })
+        Ok(Self {
+            name: name.into(),
+            sender,
+            pointer: None,
+            window: Duration::from_hours(7 * 24),
+            takes_bots: false,
+            merges: true,
+        })
     }
 
     /// Takes the key from the payload, at a JSON Pointer such as `/order/id`, wherever a string or a number is there.
@@ -114,6 +128,22 @@ impl Webhook {
         }
     }
 
+    /// Sets whether comments by bots wake agents. Only GitHub says who is one.
+    pub fn bots(self, takes_bots: bool) -> Result<Self, TriggerError> {
+        match self.sender {
+            Sender::GitHub(_) => Ok(Self { takes_bots, ..self }),
+            _ => Err(TriggerError(format!("the webhook `{}` is not GitHub's, so it cannot tell bots", self.name))),
+        }
+    }
+
+    /// Sets whether the queued firing notices of a group share a turn. Only Alertmanager has groups.
+    pub fn merge(self, merges: bool) -> Result<Self, TriggerError> {
+        match self.sender {
+            Sender::Alertmanager(_) => Ok(Self { merges, ..self }),
+            _ => Err(TriggerError(format!("the webhook `{}` is not Alertmanager's, so it has no groups", self.name))),
+        }
+    }
+
     async fn receive(&self, api: &Api, mut request: Request) -> ApiResult<(StatusCode, Json<Value>)> {
         let headers = std::mem::take(request.headers_mut());
         if let Sender::Alertmanager(token) | Sender::Token(token) = &self.sender
@@ -123,17 +153,14 @@ impl Webhook {
         }
         // It is held to the end, so that the bodies which wait for room take bounded memory too.
         let body = RawBody::from_request(request, api).await?;
-        let delivery = match self.read(api, &headers, &body.bytes)? {
-            Some(notice) => api.admit(self.store(api, notice)).await?,
-            None => Delivery::Stored(0),
+        let _room = api.room_to_parse(body.bytes.len()).await;
+        let Some(notice) = self.read(api, &headers, &body.bytes)? else {
+            return Ok((StatusCode::OK, receipt(Delivery::Stored(0), None)));
         };
-        let (status, agents, duplicate) = match delivery {
-            // A sender cannot know which events are wanted, and would try again or give up on us after an error.
-            Delivery::Stored(0) => (StatusCode::OK, 0, false),
-            Delivery::Stored(agents) => (StatusCode::ACCEPTED, agents, false),
-            Delivery::Duplicate => (StatusCode::ACCEPTED, 0, true),
-        };
-        Ok((status, Json(json!({"agents": agents, "duplicate": duplicate}))))
+        let (delivery, id) = api.admit(self.store(api, notice)).await?;
+        // A sender cannot know which events are wanted, and would try again or give up on us after an error.
+        let status = if delivery == Delivery::Stored(0) { StatusCode::OK } else { StatusCode::ACCEPTED };
+        Ok((status, receipt(delivery, Some(&id))))
     }
 
     /// Checks the signature, and only then looks into the body.
@@ -158,24 +185,42 @@ impl Webhook {
         Ok(Some(Notice { event, id: id.map(Into::into), key: None, payload }))
     }
 
-    async fn store(&self, api: &Api, Notice { event, mut id, key, payload }: Notice) -> ApiResult<Delivery> {
-        if let (Sender::Alertmanager(_), Some(content), Some(group)) = (&self.sender, &id, &key) {
-            let group = digest(format!("{}/{group}", self.name));
-            id = Some(alertmanager::identify(api.host.records(), &group, content, self.window).await?);
-        }
+    /// Stores an event, or enters it into the account as filtered, and gives its id too.
+    async fn store(&self, api: &Api, notice: Notice) -> ApiResult<(Delivery, String)> {
+        let is_unwanted =
+            matches!(self.sender, Sender::GitHub(_)) && !self.takes_bots && github::is_comment_by_bot(&notice);
+        let Notice { event, mut id, key, payload } = notice;
         let chosen = self.pointer.as_ref().and_then(|pointer| match payload.pointer(pointer)? {
             Value::String(text) if !text.trim().is_empty() => Some(text.clone()),
             Value::Number(number) => Some(number.to_string()),
             _ => None,
         });
-        let mut percept = Percept::new(format!("{}/{event}", self.name), payload);
+        let topic = format!("{}/{event}", self.name);
+        let mut percept =
+            if payload.is_null() { Percept::signal(topic) } else { Percept::new(topic, compact(payload)?) };
+        if let (Sender::Alertmanager(_), Some(content), Some(group)) = (&self.sender, &id, &key) {
+            let group = digest(format!("{}/{group}", self.name));
+            id = Some(alertmanager::identify(api.host.records(), &group, content, self.window).await?);
+            if self.merges && event == "firing" {
+                percept = percept.merging(group);
+            }
+        }
         if let Some(key) = chosen.or(key) {
             percept = percept.with_key(label(key));
         }
-        if let Some(id) = id {
-            percept = percept.with_id(format!("hooks/{}/{}", self.name, label(id)));
+        // An id that the sender does not know will not come again.
+        let window = if id.is_some() { self.window } else { Duration::ZERO };
+        let id = format!("hooks/{}/{}", self.name, id.map_or_else(fresh_id, label));
+        let percept = percept.with_id(&id);
+        let topics = api.host.topics();
+        if is_unwanted {
+            return Ok((topics.dismiss(percept, "it is a comment by a bot", Some(Brake::Bot)).await?, id));
         }
-        Ok(api.host.topics().deliver_once_in(self.window, percept).await?)
+        let delivery = topics.deliver_once_in(window, percept.clone()).await?;
+        if delivery == Delivery::Stored(0) {
+            topics.dismiss(percept, "no agent listens to its topic", None).await?;
+        }
+        Ok((delivery, id))
     }
 
     fn kind(&self) -> &'static str {

@@ -39,7 +39,7 @@ impl Model for Writer {
                 on.iter_mut().for_each(|on| step.iter().for_each(|delta| on(*delta)));
                 STEPS.acquire().await.expect("it is never closed").forget();
             }
-            let usage = Usage { input_tokens: 1200, output_tokens: 34 };
+            let usage = Usage::new(1200, 34);
             Ok(Reply::new(Message::assistant("The real answer."), Finish::Stop, usage))
         })
     }

@@ -56,6 +56,11 @@ impl Kernel {
                         batch.put(RUNS, key, encode(&run)?).calls.extend(due.map(|_| Call { to, due, row: None }));
                         return Ok(self.records.commit(batch).await.map(|()| false)?);
                     }
+                    After::Suspend(item) => {
+                        self.unfinished.fetch_add(1, Ordering::SeqCst);
+                        self.abandon(&visit.instance, *item);
+                        return Err(Refused::Stopped.into());
+                    }
                     After::Gone | After::Requeue(_) => break,
                 }
             }
@@ -115,7 +120,7 @@ impl Kernel {
             run.crashes += u32::from(run.suspected >= TRIED_FROM);
             run.suspected += 1;
         }
-        let mut stored = Stored { key, run, begun, asked: letter.asked, trial: None };
+        let mut stored = Stored::of(&letter, key, run, begun);
         if run.suspected >= TRIED_FROM && run.crashes < MOST_CRASHES {
             let dock = tokio::select! {
                 dock = self.seats.dock.clone().lock_owned() => dock,

@@ -105,7 +105,7 @@ impl Kernel {
                 let (key, mut post) = (decode::<String>(&key)?, Post::new(self));
                 post.batch.delete(AGENDA, entry).delete(TIMERS, &key);
                 if let Some(timer) = self.records.row(TIMERS, &key).await?
-                    && self.fire(timer, &mut post)?.is_some()
+                    && self.fire(&key, timer, &mut post).await?.is_some()
                     && let Some(Head { key, run: Some(run @ Run { held: Some(until), .. }), .. }) = &work.head
                     && *until == UNTIL_WOKEN
                 {

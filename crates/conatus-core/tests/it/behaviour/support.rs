@@ -72,7 +72,7 @@ pub(crate) fn reply(text: &str, calls: &[(&str, Value)], finish: Finish) -> Repl
     };
     let text = (!text.is_empty()).then(|| Part::Text { text: text.into() });
     let message = Message::new(Role::Assistant, text.into_iter().chain(calls.iter().zip(1..).map(call)).collect());
-    Reply::new(message, finish, Usage { input_tokens: 90, output_tokens: 10 })
+    Reply::new(message, finish, Usage::new(90, 10))
 }
 
 pub(crate) async fn events(conversation: &Conversation) -> Vec<Event> {

@@ -30,6 +30,11 @@ struct Tokens {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
     total_tokens: Option<u64>,
+    prompt_tokens_details: Option<crate::codec::CachedTokens>,
+    /// DeepSeek's name for the cached tokens.
+    prompt_cache_hit_tokens: Option<u64>,
+    /// Mistral's.
+    num_cached_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +88,9 @@ pub(super) fn completion(bytes: &[u8], is_whole: bool, draft: &mut Draft<'_, '_>
     }
     if let Some(tokens) = usage.or(groq_usage) {
         draft.count(tokens.prompt_tokens, tokens.completion_tokens, tokens.total_tokens);
+        let cached = tokens.prompt_tokens_details.unwrap_or_default();
+        let read = cached.cached_tokens.or(tokens.prompt_cache_hit_tokens).or(tokens.num_cached_tokens);
+        draft.count_cached(read, cached.cache_write_tokens);
     }
     let Some(choice) = choices.into_iter().flatten().find(|choice| is_whole || choice.index.unwrap_or(0) == 0) else {
         return if is_whole { Err(Failure::reported(&serde_json::from_slice(bytes)?)) } else { Ok(()) };

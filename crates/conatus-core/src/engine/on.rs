@@ -1,0 +1,128 @@
+//! A subscription: a topic pattern, with a condition, a key and a batch for the percepts that match it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Filter;
+use crate::digest::digest;
+use crate::percept::Batching;
+use crate::{Error, Percept, Result};
+
+type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
+
+/// What wakes an agent, for [`Registration::on`](crate::Registration::on).
+///
+/// ```
+/// use std::time::Duration;
+/// use conatus_core::{Assistant, Host, Percept, engine::On, model::Scripted};
+///
+/// #[derive(Clone, serde::Deserialize)]
+/// struct Alert { service: String, severity: String }
+///
+/// let alerts = On::topic("alerts/*")
+///     .when(|percept| Ok(percept.payload::<Alert>()?.severity != "info"))
+///     .key(|percept| Ok(percept.payload::<Alert>()?.service))
+///     .batch(Duration::from_secs(30), Duration::from_secs(300));
+/// Host::builder().assistant(Assistant::new(Scripted::new())).on(alerts);
+/// ```
+///
+/// Of an agent's subscriptions, the first whose pattern matches and whose condition holds takes the percept.
+#[derive(Clone)]
+#[must_use]
+pub struct On {
+    pub(super) pattern: String,
+    when: Option<Read<bool>>,
+    key: Option<Read<String>>,
+    batch: Option<Batching>,
+}
+
+/// What an agent's subscriptions make of a percept.
+pub(super) enum Verdict {
+    /// It gets this one. The note says what went wrong with a condition or a key.
+    Take(Percept, Option<String>),
+    /// It is kept from the agent, for this reason.
+    Filter(Percept, String),
+}
+
+impl On {
+    /// The percepts whose topic matches a [pattern](Filter).
+    pub fn topic(pattern: &str) -> Self {
+        Self { pattern: pattern.into(), when: None, key: None, batch: None }
+    }
+
+    /// Takes only those for which `condition` holds. The others are in the account as filtered.
+    ///
+    /// If it fails or panics, the percept is taken, and its entry has a note of that.
+    pub fn when(self, condition: impl Fn(&Percept) -> Result<bool> + Send + Sync + 'static) -> Self {
+        Self { when: Some(Arc::new(condition)), ..self }
+    }
+
+    /// Gives each the key that `key` finds in it, and so its conversation or instance.
+    ///
+    /// If it fails, panics or gives a blank key, the percept keeps its own, and its entry has a note of that.
+    pub fn key(self, key: impl Fn(&Percept) -> Result<String> + Send + Sync + 'static) -> Self {
+        Self { key: Some(Arc::new(key)), ..self }
+    }
+
+    /// Gives those of one key a single turn, once none has come for `quiet`, or `max` after the first. It is for
+    /// assistants. Percepts without a key are batched with each other.
+    pub fn batch(self, quiet: Duration, max: Duration) -> Self {
+        Self { batch: Some(Batching { group: self.pattern.to_lowercase(), quiet, max }), ..self }
+    }
+
+    pub(super) fn batches(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    /// Gives a percept that it takes its key and its batch.
+    fn shape(&self, mut percept: Percept, notes: &mut Vec<String>) -> Percept {
+        match self.key.as_ref().map(|key| evaluate(key, &percept)) {
+            Some(Ok(key)) if key.trim().is_empty() => notes.push(self.note("key", "it is blank")),
+            Some(Ok(key)) if key.len() > Percept::MAX_LABEL => percept = percept.with_key(digest(key, 16)),
+            Some(Ok(key)) => percept = percept.with_key(key),
+            Some(Err(error)) => notes.push(self.note("key", error)),
+            None => {}
+        }
+        let Some(batching) = &self.batch else { return percept };
+        if percept.key().is_none() {
+            percept = percept.with_key(&batching.group);
+        }
+        percept.batched(batching.clone())
+    }
+
+    fn note(&self, part: &str, cause: impl std::fmt::Display) -> String {
+        format!("the `{part}` of `{}` failed: {:.300}", self.pattern, cause.to_string())
+    }
+}
+
+fn evaluate<T>(read: &Read<T>, percept: &Percept) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(|| read(percept))).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+}
+
+/// Applies an agent's filters to a percept that its engine has routed to it.
+pub(super) fn judge(filters: &[Filter], percept: Percept) -> Verdict {
+    if filters.iter().all(|filter| filter.subscription().is_none()) {
+        return Verdict::Take(percept, None);
+    }
+    let mut declined = None;
+    for filter in filters.iter().filter(|filter| filter.matches(&percept)) {
+        let Some(on) = filter.subscription() else { return Verdict::Take(percept.clone(), None) };
+        let mut notes = Vec::new();
+        match on.when.as_ref().map(|when| evaluate(when, &percept)) {
+            Some(Ok(false)) => {
+                declined.get_or_insert(&on.pattern);
+                continue;
+            }
+            Some(Err(error)) => notes.push(on.note("when", error)),
+            Some(Ok(true)) | None => {}
+        }
+        let percept = on.shape(percept.clone(), &mut notes);
+        return Verdict::Take(percept, (!notes.is_empty()).then(|| notes.join("; ")));
+    }
+    match declined {
+        Some(pattern) => Verdict::Filter(percept, format!("the `when` of `{pattern}` does not hold")),
+        // An engine such as the broadcast one routes without regard to filters.
+        None => Verdict::Take(percept, None),
+    }
+}

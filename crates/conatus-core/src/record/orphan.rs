@@ -1,0 +1,53 @@
+//! Waits whose time has come and that no agent is there to take up.
+
+use std::sync::Arc;
+
+use super::{DeadLetter, Records};
+use crate::Address;
+use crate::event::{EventKind, Sinks, StopReason, untrusted};
+use crate::store::StoreError;
+use crate::turn::Ending;
+
+impl Records {
+    /// Says that an assistant of this name works on these records, whether or not a host has it.
+    pub(crate) fn note_assistant(&self, name: &Arc<str>) {
+        self.0.assistants.lock().insert(name.clone());
+    }
+
+    /// Deals with a wake for an agent that the host does not have. `timer` is the id under which it was set.
+    ///
+    /// An approval expires. The turns of a conversation fail and become dead letters, so that an approved call neither
+    /// vanishes nor runs months later, when the name happens to return.
+    pub(crate) async fn end_orphaned_wait(&self, timer: &str, to: &Address) -> Result<(), StoreError> {
+        self.settle(timer).await?;
+        let Some(id) = to.key().filter(|_| !self.0.assistants.lock().contains(to.agent())) else { return Ok(()) };
+        if self.conversation(id).await?.is_none_or(|summary| summary.agent != to.agent()) {
+            return Ok(());
+        }
+        let why = format!("there is no agent named `{}`", to.agent());
+        let handle = self.handle(id);
+        let mut journal = handle.journal.lock().await;
+        journal.load(&handle.id, &Sinks::default()).await?;
+        loop {
+            if journal.machine.turn.is_none() {
+                let Some(next) = journal.machine.backlog.get(0) else { return Ok(()) };
+                let input = next.input.clone();
+                let agent = to.agent().into();
+                journal.record(EventKind::TurnStarted {
+                    agent,
+                    input,
+                    queued: true,
+                    takes: [].into(),
+                    slowed: false,
+                })?;
+            }
+            // A turn that a caller began has no event, and its message is the dead letter.
+            let input = journal.machine.turn.as_ref().map(|turn| &turn.input).filter(|input| input.trigger.is_none());
+            if let Some(percept) = input.map(untrusted::percept_of) {
+                let letter = DeadLetter::new(self.new_id(), to.clone(), percept, why.clone(), self.clock().now());
+                letter.keep(&mut journal.rows)?;
+            }
+            journal.abandon(&Ending::new(StopReason::Failed, &why)).await?;
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! From format 1 to format 2: entering the work that is waiting into the account.
+//!
+//! Each row is changed in one batch with its entry, on the condition that it is still as it was read, and the format
+//! is written last. So an upgrade that is cut short, or that two workers make at once, is simply made again.
+
+use super::account::{AccountEntry, WaitingFor};
+use super::conversation::{CONVERSATIONS, fold};
+use super::dead_letter::DEAD_LETTERS;
+use super::inbox::{INBOX, Letter, WAKE};
+use super::turn_account::TurnAccount;
+use super::{ConversationState, DeadLetter, MAX_PAGE, Records, Summary};
+use crate::event::{Arrival, Event};
+use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
+use crate::{Address, Kind};
+
+const META: Table = Table("meta");
+const FORMAT: &str = "format";
+
+/// Rows that hold a percept may be large.
+const FEW: usize = 16;
+
+impl Records {
+    /// Brings what an earlier release stored up to today's format. A host does this as it starts.
+    ///
+    /// It can be cut short at any moment, and does nothing once it has finished.
+    pub async fn upgrade(&self) -> Result<(), StoreError> {
+        if self.is_upgraded().await? {
+            return Ok(());
+        }
+        // A percept that is in the inbox and in its conversation has one key, and the conversation knows more of it.
+        self.upgrade_table(INBOX, FEW).await?;
+        self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
+        self.upgrade_table(DEAD_LETTERS, FEW).await?;
+        let mut batch = Batch::default();
+        batch.put(META, FORMAT, encode(&Event::VERSION)?);
+        self.commit(batch).await
+    }
+
+    /// Whether the account covers all that is stored, as it does after an [upgrade](Self::upgrade).
+    pub async fn is_upgraded(&self) -> Result<bool, StoreError> {
+        Ok(self.row::<u32>(META, FORMAT).await? >= Some(Event::VERSION))
+    }
+
+    async fn upgrade_table(&self, table: Table, page: usize) -> Result<(), StoreError> {
+        let mut after = None;
+        loop {
+            let rows = self.store().scan(table, Scan::page(after.as_deref(), page)).await?;
+            let Some((last, _)) = rows.last() else { return Ok(()) };
+            after = Some(last.clone());
+            let mut commits = Vec::new();
+            for (key, row) in rows {
+                let mut batch = Batch::default();
+                match self.upgrade_row(table, &key, &row, &mut batch).await {
+                    // One record that cannot be read must not keep the host from all the others.
+                    Err(error @ (StoreError::Invalid(_) | StoreError::Newer(_))) => {
+                        tracing::warn!(table = table.0, key, %error, "a record is left out of the account");
+                    }
+                    Err(error) => return Err(error),
+                    Ok(()) if batch.writes.is_empty() => {}
+                    Ok(()) => {
+                        batch.expect(table, key, Some(row));
+                        // In a conflict, a worker of this release has dealt with the row, and so with its entry.
+                        commits.push(self.commit_unless_gone(batch));
+                    }
+                }
+            }
+            futures_util::future::try_join_all(commits).await?;
+        }
+    }
+
+    async fn upgrade_row(&self, table: Table, key: &str, row: &str, batch: &mut Batch) -> Result<(), StoreError> {
+        let now = self.clock().now();
+        if table == INBOX {
+            let mut letter: Letter = decode(row)?;
+            if letter.arrival.is_some() || letter.percept.kind() == Kind::Tick || letter.percept.topic() == WAKE {
+                return Ok(());
+            }
+            let arrival = letter.arrival.insert(Arrival::new(&letter.id, now));
+            AccountEntry::of(&letter.percept, Some(letter.to.agent()), arrival).write(batch)?;
+            batch.put(INBOX, key, encode(&letter)?);
+        } else if table == DEAD_LETTERS {
+            let letter: DeadLetter = decode(row)?;
+            if letter.arrival.is_none() {
+                letter.enter(letter.entry(), batch)?;
+            }
+        } else {
+            let summary: Summary = decode(row)?;
+            if summary.parent.is_some() || summary.state == ConversationState::Idle {
+                return Ok(());
+            }
+            let events = self.all_events(key).await?;
+            let is_for_person = summary.state == ConversationState::AwaitingApproval;
+            let waiting_for = if is_for_person { WaitingFor::Person } else { WaitingFor::Turn };
+            let conversation = Address::keyed(&summary.agent, key);
+            TurnAccount { conversation, now: summary.updated_at, rows: batch }
+                .adopt(&fold(key, &events)?, waiting_for)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,2 @@
+-- The tables are those of format 1. Format 2 has new kinds of events and rows in them, so the number keeps a release
+-- that knows only format 1 from opening the file. The core brings the rows up to date.
