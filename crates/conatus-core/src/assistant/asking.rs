@@ -81,7 +81,7 @@ impl<'a> Driver<'a> {
         {
             return self.give_up(StopReason::Budget, spent).map(|()| None);
         }
-        let is_silent = self.model_wait().is_some_and(|wait| wait.error.is_some());
+        let is_silent = self.model_wait().is_some();
         if !is_silent {
             self.record_request(self.handle.records.clock().now())?;
         }
@@ -94,7 +94,7 @@ impl<'a> Driver<'a> {
             let mut may_queue_again = false;
             for (place, route) in routes.iter().enumerate() {
                 let is_last = place + 1 == routes.len();
-                if !is_last && let Some(error) = route.admission.reason_to_avoid() {
+                if !is_last && let Some(error) = route.admission.reason_to_avoid(self.priority()) {
                     errors.push(error);
                     continue;
                 }

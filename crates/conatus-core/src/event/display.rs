@@ -19,7 +19,9 @@ impl Event {
         let mut event = self.clone();
         match &mut event.kind {
             EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => redact_message(message, &[]),
-            EventKind::TurnEnded { error: Some(error), .. } => redact_json(error),
+            EventKind::TurnEnded { error: Some(error), .. } | EventKind::ModelAwaited { error: Some(error), .. } => {
+                redact_json(error);
+            }
             EventKind::TurnStarted { input, .. } | EventKind::MessageQueued(input) => {
                 redact_payload(&mut input.message)
             }
@@ -67,7 +69,7 @@ fn redact_payload(message: &mut Message) {
 }
 
 /// The text need not be one whole value of JSON, and often is not: it may have been cut, or be an error's message.
-fn redact_json(text: &mut String) {
+pub(crate) fn redact_json(text: &mut String) {
     let mut quoted = Value::String(std::mem::take(text));
     redact(&mut quoted, &[]);
     if let Value::String(redacted) = quoted {

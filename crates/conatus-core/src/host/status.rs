@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Host;
+use crate::event::redact_json;
 use crate::model::AdmissionPoint;
 use crate::{Problem, Status};
 
@@ -42,7 +43,8 @@ impl Host {
             }
             seen.push(route.admission.clone());
             if let Some(outage) = route.admission.outage().filter(|outage| outage.last_failure.elapsed() < FORGOTTEN) {
-                let message = format!("The model {} is failing: {}", route.name, outage.error);
+                let mut message = format!("The model {} is failing: {}", route.name, outage.error);
+                redact_json(&mut message);
                 problems.push(Problem::new("model", message, now.checked_sub(outage.since.elapsed()).unwrap_or(now)));
             }
         }

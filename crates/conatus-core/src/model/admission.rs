@@ -20,6 +20,9 @@ const FIRST_LIMIT: f64 = 4.0;
 /// [`REVIEW`] count as served.
 const GUESSED_LIMIT: f64 = 32.0;
 const REVIEW: Duration = Duration::from_millis(250);
+/// After a refusal, the limit rises by one for each limit's worth of replies, and for no fewer than this. So a provider
+/// that serves one request at a time does not have to refuse every second one.
+const FEWEST_FOR_A_STEP: f64 = 10.0;
 /// The most requests of stored work at once, where no ceiling is set. Each takes a connection.
 const DEFAULT_CEILING: usize = 256;
 
@@ -169,9 +172,12 @@ impl AdmissionPoint {
     }
 
     /// The error for which a request should try another model, if there is one, without waiting here.
-    pub(crate) fn reason_to_avoid(&self) -> Option<ModelError> {
+    ///
+    /// A caller does not wait for the time of the next probe, and is one itself if none is under way.
+    pub(crate) fn reason_to_avoid(&self, priority: Priority) -> Option<ModelError> {
         let state = self.0.lock();
         match &state.outage {
+            Some(outage) if priority == Priority::Caller => state.is_probing.then(|| outage.error.clone()),
             Some(outage) => (!state.is_probe_due()).then(|| outage.error.clone()),
             None => state.is_paused().then(|| ModelError::rate_limited("the provider has asked for a pause", None)),
         }
@@ -305,7 +311,7 @@ impl State {
         // A limit that is not reached has not been tested.
         if self.in_flight >= self.limit as usize {
             let is_cautious = self.threshold.is_some_and(|threshold| self.limit >= threshold);
-            self.set_limit(self.limit + if is_cautious { 1.0 / self.limit } else { 1.0 });
+            self.set_limit(self.limit + if is_cautious { 1.0 / self.limit.max(FEWEST_FOR_A_STEP) } else { 1.0 });
         }
     }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Records};
-use crate::event::{Arrival, Brake, Ended, EventState, Trigger};
+use crate::event::{Arrival, Brake, Ended, EventState, Trigger, redact_json};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
 
@@ -42,7 +42,7 @@ pub struct AccountEntry {
     /// What it waits for, while it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<WaitingFor>,
-    /// Why it stands there, in words.
+    /// Why it stands there, in words. It is redacted, as an event is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     /// The conversation that has it, once one does.
@@ -139,6 +139,8 @@ impl AccountEntry {
     }
 
     pub(crate) fn because(self, detail: &str) -> Self {
+        let mut detail = detail.to_owned();
+        redact_json(&mut detail);
         Self { detail: Some(detail.chars().take(DETAIL).collect()), ..self }
     }
 

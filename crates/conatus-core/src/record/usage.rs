@@ -6,12 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Page, Records};
 use crate::BoxFuture;
@@ -20,7 +22,12 @@ use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 
 const USAGE: Table = Table("usage");
 
-pub(super) type Ledger = Mutex<BTreeMap<(Date, Arc<str>), DailyUsage>>;
+/// How long a day's count stays in memory. It goes by the time that has passed, since the clock may jump to another day
+/// while a request is under way.
+const IN_MEMORY: Duration = Duration::from_hours(3 * 24);
+
+/// Each count, with when it was read.
+pub(super) type Ledger = Mutex<BTreeMap<(Date, Arc<str>), (DailyUsage, Instant)>>;
 
 /// The tokens that one agent took on one day.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,17 +113,18 @@ impl Records {
 
     /// The part of that which this process has charged. A day is charged only after it was asked about here.
     pub(crate) async fn spent_here(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
-        if let Some(usage) = self.0.ledger.lock().get(&(day, agent.clone())) {
+        if let Some((usage, _)) = self.0.ledger.lock().get(&(day, agent.clone())) {
             return Ok(usage.total());
         }
         let stored = self.row(USAGE, &self.usage_key(day, agent)).await?;
         let mut ledger = self.0.ledger.lock();
-        ledger.retain(|(other, _), _| other.since(day).is_ok_and(|apart| apart.get_days().abs() <= 1));
-        Ok(ledger.entry((day, agent.clone())).or_insert(stored.unwrap_or_else(|| DailyUsage::none(day, agent))).total())
+        ledger.retain(|_, (_, read)| read.elapsed() < IN_MEMORY);
+        let usage = stored.unwrap_or_else(|| DailyUsage::none(day, agent));
+        Ok(ledger.entry((day, agent.clone())).or_insert((usage, Instant::now())).0.total())
     }
 
     pub(crate) fn last_charged(&self, agent: &Arc<str>, day: Date) -> Option<Timestamp> {
-        self.0.ledger.lock().get(&(day, agent.clone()))?.updated_at
+        self.0.ledger.lock().get(&(day, agent.clone()))?.0.updated_at
     }
 
     /// Commits `batch` together with the rows that `charges` change.
@@ -130,7 +138,7 @@ impl Records {
         }
         let mut ledger = self.0.ledger.lock();
         for Charge { day, agent, usage, own } in charges {
-            let Some(row) = ledger.get_mut(&(day, agent)) else { continue };
+            let Some((row, _)) = ledger.get_mut(&(day, agent)) else { continue };
             *(if own { &mut row.own } else { &mut row.delegated }) += usage;
             row.updated_at = Some(self.clock().now());
             if !self.0.scratch {

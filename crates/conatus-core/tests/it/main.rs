@@ -24,6 +24,7 @@ mod tool_room;
 mod tool_secrets;
 mod tool_support;
 mod turns;
+mod unattended;
 
 /// An empty store, for the behaviour suite.
 fn store() -> std::sync::Arc<dyn conatus_core::store::Store> {

@@ -175,7 +175,8 @@ async fn a_retried_handler_gets_its_results_back_and_writes_once() -> Result {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_write_neither_loses_nor_repeats_a_post() -> Result {
-    for batches in 1.. {
+    // The start itself takes two.
+    for batches in 2.. {
         let store = SlowStore::dying_after(batches);
         let host = start(|host| _ = host.store(store.clone()).drain(SECOND).agent("counter", || COUNTS)).await;
         let delivered = host.agent("counter")?.deliver(Percept::signal("go")).await.is_ok();

@@ -173,7 +173,8 @@ async fn a_retried_manager_calls_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_contract_is_settled_once_whichever_write_the_host_dies_at() -> Result {
-    for batches in 1.. {
+    // The start itself takes two.
+    for batches in 2.. {
         let (store, log, firms) =
             (SlowStore::dying_after(batches), Log::default(), [Firm::Fails(1.0), Firm::Delivers(2.0)]);
         let host = start(|host| market(host.store(store.clone()).drain(SECOND), &log, &firms)).await;

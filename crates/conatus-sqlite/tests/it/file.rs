@@ -91,13 +91,13 @@ fn the_database_of_another_program_is_refused_and_left_alone() {
 #[tokio::test]
 async fn a_newer_format_is_refused_and_left_alone_even_if_only_the_log_says_so() {
     let (folder, crashed) = (filled(1).await, tempdir().unwrap());
-    let newer = run_sql(&folder, "PRAGMA user_version = 2");
+    let newer = run_sql(&folder, "PRAGMA user_version = 3");
     for (name, bytes) in files(folder.path()) {
         fs::write(crashed.path().join(name), bytes).unwrap();
     }
     drop(newer);
     for folder in [folder, crashed] {
-        assert!(matches!(refusal(&folder), OpenError::Newer { found: 2, supported: 1, .. }));
+        assert!(matches!(refusal(&folder), OpenError::Newer { found: 3, supported: 2, .. }));
     }
 }
 

@@ -8,7 +8,7 @@ use conatus_core::store::{Batch, Scan, Store, StoreError, Table};
 use conatus_core::{BoxFuture, Cancel, Clock, HostBuilder, Timestamp, testing};
 
 #[derive(Clone)]
-pub(super) struct Disk(Arc<State>);
+pub(crate) struct Disk(Arc<State>);
 
 struct State {
     store: Arc<dyn Store>,
@@ -21,13 +21,13 @@ struct State {
 }
 
 impl Disk {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (fuse, next) = (usize::MAX.into(), Mutex::new((Timestamp::constant(1_900_000_000, 0), 0)));
         Self(Arc::new(State { store: crate::store(), fuse, killed: Mutex::default(), full: false.into(), next }))
     }
 
     /// Runs one life of a process on this disk. When `life` returns or is killed, everything in memory is gone.
-    pub(super) fn life<T>(&self, life: impl AsyncFnOnce(HostBuilder) -> T) -> Option<T> {
+    pub(crate) fn life<T>(&self, life: impl AsyncFnOnce(HostBuilder) -> T) -> Option<T> {
         let (start, seed) = *self.0.next.lock().unwrap();
         let killed = Cancel::new();
         *self.0.killed.lock().unwrap() = killed.clone();
@@ -48,20 +48,20 @@ impl Disk {
         result
     }
 
-    pub(super) fn kill(&self) {
+    pub(crate) fn kill(&self) {
         self.0.killed.lock().unwrap().cancel();
     }
 
-    pub(super) fn is_killed(&self) -> bool {
+    pub(crate) fn is_killed(&self) -> bool {
         self.0.killed.lock().unwrap().reason().is_some()
     }
 
     /// Kills the next life at this write boundary, from 0.
-    pub(super) fn kill_at(&self, boundary: usize) {
+    pub(crate) fn kill_at(&self, boundary: usize) {
         self.0.fuse.store(boundary, SeqCst);
     }
 
-    pub(super) fn set_full(&self, full: bool) {
+    pub(crate) fn set_full(&self, full: bool) {
         self.0.full.store(full, SeqCst);
     }
 

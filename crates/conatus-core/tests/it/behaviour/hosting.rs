@@ -165,12 +165,12 @@ async fn a_wait_ends_by_decision_expiry_or_cancelling_with_nobody_calling_resume
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_turn_is_a_dead_letter_at_once_and_can_be_retried() {
-    let model = Scripted::new().replies(ModelError::retryable("overloaded")).says("Better.").recording();
+    let model = Scripted::new().replies(ModelError::new("malformed")).says("Better.").recording();
     let host = start(store(), clock(), &Assistant::new(model.clone())).await;
     host.deliver(Percept::message("alert", "Look").with_key("k")).await.unwrap();
     sleep(DAY).await;
     let letters = host.records().dead_letters(None, 10).await.unwrap().items;
-    assert_eq!((letters.len(), &*letters[0].error, model.requests().len()), (1, "overloaded", 1));
+    assert_eq!((letters.len(), &*letters[0].error, model.requests().len()), (1, "malformed", 1));
 
     host.records().retry_dead_letter(&letters[0].id).await.unwrap();
     until(host.records(), "ops.k", "turn_ended", 2).await;
@@ -305,7 +305,7 @@ async fn a_percept_that_finds_the_days_budget_spent_is_kept_as_a_dead_letter() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_decision_made_while_the_agent_is_absent_is_taken_up_when_it_is_back() {
+async fn a_decision_for_an_agent_that_is_gone_makes_a_dead_letter_and_the_call_never_runs() {
     let (store, clock, world) = (store(), clock(), World::default());
     let assistant = Assistant::new(calling(&["pay"]).says("Paid.")).tools(world.tools());
     let host = start(store.clone(), clock, &assistant).await;
@@ -316,9 +316,14 @@ async fn a_decision_made_while_the_agent_is_absent_is_taken_up_when_it_is_back()
     let without = builder(store.clone(), clock).start().await.unwrap();
     without.records().decide(&approval.id, Decision::approve("operator")).await.unwrap();
     sleep(SECOND).await;
+    let dead = without.records().dead_letters(None, 10).await.unwrap().items;
+    assert_eq!(dead.iter().map(|letter| &letter.error).collect::<Vec<_>>(), ["there is no agent named `ops`"]);
     without.stop().await;
-    until(start(store, clock, &assistant).await.records(), &id, "turn_ended", 1).await;
-    assert_eq!(world.ran(), ["pay"]);
+
+    let back = start(store, clock, &assistant).await;
+    sleep(DAY).await;
+    assert_eq!(ending(back.records(), &id).await["stop_reason"], "failed");
+    assert_eq!(world.ran(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

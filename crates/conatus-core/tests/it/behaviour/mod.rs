@@ -1,13 +1,15 @@
 //! What must hold on every store. It reaches one only through `crate::store`, and `conatus-sqlite` runs it too.
 
 mod approving;
-mod disk;
+pub(crate) mod disk;
 mod hosting;
 mod keeping;
 mod plain_agents;
+pub(crate) mod provider;
 mod recovering;
 mod steady;
 pub(crate) mod support;
+pub(crate) mod waiting;
 
 use std::sync::Arc;
 

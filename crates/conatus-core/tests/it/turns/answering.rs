@@ -77,7 +77,7 @@ async fn a_huge_result_is_cut_on_a_character_and_says_so() {
 #[tokio::test]
 async fn the_last_round_runs_its_tools_and_stops() {
     let world = World::default();
-    let model = (0..9).fold(Scripted::new(), |model, _| model.calls("write", json!({})));
+    let model = (0..9).fold(Scripted::new(), |model, round| model.calls("write", json!({"text": round.to_string()})));
     let chat = Assistant::new(model).tools(world.tools()).conversation();
     let result = chat.send("Go").await.unwrap();
     assert_eq!((result.stop_reason, result.rounds, result.answer), (StopReason::MaxRounds, 8, None));

@@ -55,7 +55,7 @@ fn a_faulty_export_is_refused_with_its_cause() {
         (edited(|messages| messages[1]["Role"] = 7.into()), "message 2: its role is 7"),
         (edited(|messages| messages[1]["Contents"][0]["$type"] = "sound".into()), "message 2: unknown variant `sound`"),
         (r#"{"Id": "sum", "Mesages": []}"#.into(), "Mesages"),
-        (r#"{"version": 2, "id": "sum"}"#.into(), "newer version"),
+        (r#"{"version": 3, "id": "sum"}"#.into(), "newer version"),
         (r#"{"name": "a package"}"#.into(), "neither an export"),
         (r#"{"Id": "sum", "Messa"#.into(), "line 1"),
     ];
