@@ -27,4 +27,5 @@ pages! {
     storage: "docs/storage.md",
     tools: "docs/tools.md",
     triggers: "docs/triggers.md",
+    unattended: "docs/unattended.md",
 }

@@ -216,6 +216,7 @@ impl<'a> Driver<'a> {
                 self.scope.is_for_person = trigger.is_some_and(|trigger| trigger.person);
                 // It takes a host to go on with a turn that waits.
                 self.scope.may_wait = match trigger {
+                    _ if !self.handle.records.keeps_rows() => false,
                     Some(trigger) => self.journal.reported.as_ref() != Some(&trigger.delivery),
                     None => self.scope.host_stopping.is_some(),
                 };

@@ -12,6 +12,7 @@ use super::instance::Status;
 use super::stats::Outcome;
 use super::{Instance, Item, Kernel, Refused, Stored};
 use crate::DeadLetter;
+use crate::record::FEW;
 use crate::record::inbox::{INBOX, Letter, RUNS, Run};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 
@@ -32,8 +33,7 @@ impl Kernel {
         *self.inbox.gate.lock() = Some(Vec::new());
         let (mut after, mut recovered) = (None, Vec::new());
         loop {
-            // Small pages, because each row may be large.
-            let page = self.records.page::<Letter>(INBOX, Scan::page(after.as_deref(), 16)).await?;
+            let page = self.records.page::<Letter>(INBOX, Scan::page(after.as_deref(), FEW)).await?;
             for (key, letter) in page.items {
                 let run = runs.remove(&key);
                 recovered.extend(self.recover_letter(&key, letter, run).await?);

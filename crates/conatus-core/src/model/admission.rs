@@ -30,6 +30,7 @@ const DEFAULT_CEILING: usize = 256;
 const MOST_QUEUED: usize = 1024;
 const MOST_QUEUED_TOKENS: u64 = 4_000_000;
 
+const LONG_OUTAGE: Duration = Duration::from_secs(20);
 const SOONEST_PROBE: Duration = Duration::from_secs(1);
 const LATEST_PROBE: Duration = Duration::from_secs(10);
 /// A provider that asks for a longer pause than this counts as down.
@@ -307,7 +308,11 @@ impl State {
 
     fn note_reply(&mut self) {
         self.served += 1;
-        self.outage = None;
+        // The refusals of a provider that served nobody for this long say nothing of its capacity.
+        if self.outage.take().is_some_and(|outage| outage.since.elapsed() > LONG_OUTAGE) {
+            self.threshold = None;
+            self.set_limit(FIRST_LIMIT);
+        }
         // A limit that is not reached has not been tested.
         if self.in_flight >= self.limit as usize {
             let is_cautious = self.threshold.is_some_and(|threshold| self.limit >= threshold);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{AccountEntry, WaitingFor};
 use super::inbox::{STEPS, Step, StepState};
-use super::{Page, Records, Timer};
+use super::{FEW, MAX_PAGE, Page, Records, Timer};
 use crate::event::{Arrival, EventState};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
@@ -14,8 +14,7 @@ pub(super) const DEAD_LETTERS: Table = Table("dead_letters");
 /// The percepts that conversations have taken over, by the ids of their items. Each stays until its event is closed.
 pub(crate) const PERCEPTS: Table = Table("percepts");
 
-/// How many dead letters are handed back together. A row may be large.
-const RETRIED_TOGETHER: usize = 16;
+const PAGE_BYTES: usize = 4 << 20;
 
 /// A percept that could not be handled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,14 +78,27 @@ impl DeadLetter {
 }
 
 impl Records {
-    /// The dead letters, newest ahead.
+    /// The dead letters, newest ahead. A page also ends once its payloads come to 4 MiB.
     pub async fn dead_letters(&self, after: Option<&str>, limit: usize) -> Result<Page<DeadLetter>, StoreError> {
-        let page = self.page(DEAD_LETTERS, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
-        let mut items = Vec::new();
-        for (_, letter) in page.items {
-            items.push(self.with_percept(letter).await?);
+        let limit = limit.clamp(1, MAX_PAGE);
+        let mut page = Page { items: Vec::new(), next: after.map(String::from) };
+        let mut bytes = 0;
+        loop {
+            let scan = Scan { reverse: true, ..Scan::page(page.next.as_deref(), limit.min(FEW)) };
+            let rows = self.page(DEAD_LETTERS, scan).await?;
+            for (id, letter) in rows.items {
+                let letter = self.with_percept(letter).await?;
+                bytes += letter.percept.stored_size();
+                page.items.push(letter);
+                if page.items.len() == limit || bytes >= PAGE_BYTES {
+                    return Ok(Page { next: Some(id), ..page });
+                }
+            }
+            page.next = rows.next;
+            if page.next.is_none() {
+                return Ok(page);
+            }
         }
-        Ok(Page { items, next: page.next })
     }
 
     /// One dead letter.
@@ -126,7 +138,7 @@ impl Records {
         self.visit_open_entries(|entry| ids.extend(entry.dead_letter)).await?;
         ids.sort_unstable();
         let mut count = 0;
-        for some in ids.chunks(RETRIED_TOGETHER) {
+        for some in ids.chunks(FEW) {
             // The ids of their timers keep their order.
             let retries = some.iter().map(|id| (id, self.new_id())).map(|(id, timer)| async move {
                 match self.store().get(DEAD_LETTERS, id).await? {

@@ -90,7 +90,7 @@ impl<'a> Import<'a> {
             (approval.waiting, approval.conversation) = (root.clone(), Some(export.id.clone()));
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;
         }
-        if parent.is_none() && waits {
+        if parent.is_none() && waits && self.records.keeps_rows() {
             let mut account = TurnAccount { conversation: root.clone(), now, rows: &mut self.batch };
             account.adopt(&machine, WaitingFor::Person)?;
         }

@@ -56,6 +56,8 @@ use crate::{BoxFuture, Clock};
 
 /// The most items that one page of a list holds.
 const MAX_PAGE: usize = 1000;
+/// How many rows are read together where each holds a percept, and so may be large.
+pub(crate) const FEW: usize = 16;
 
 /// Conversations, approvals and dead letters, kept in a store. Clones share them.
 ///

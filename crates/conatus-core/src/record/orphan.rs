@@ -28,6 +28,11 @@ impl Records {
         let handle = self.handle(id);
         let mut journal = handle.journal.lock().await;
         journal.load(&handle.id, &Sinks::default()).await?;
+        // A program can run turns beside its host, and goes on with those itself after a crash.
+        let is_callers = journal.machine.turn.as_ref().is_some_and(|turn| turn.input.trigger.is_none());
+        if is_callers && !journal.is_paused() {
+            return Ok(());
+        }
         loop {
             if journal.machine.turn.is_none() {
                 let Some(next) = journal.machine.backlog.get(0) else { return Ok(()) };

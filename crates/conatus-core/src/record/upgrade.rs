@@ -8,16 +8,13 @@ use super::conversation::{CONVERSATIONS, fold};
 use super::dead_letter::DEAD_LETTERS;
 use super::inbox::{INBOX, Letter, WAKE};
 use super::turn_account::TurnAccount;
-use super::{ConversationState, DeadLetter, MAX_PAGE, Records, Summary};
+use super::{ConversationState, DeadLetter, FEW, MAX_PAGE, Records, Summary, TIMERS, Timer};
 use crate::event::{Arrival, Event};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
-use crate::{Address, Kind};
+use crate::{Address, Kind, Timestamp};
 
 const META: Table = Table("meta");
 const FORMAT: &str = "format";
-
-/// Rows that hold a percept may be large.
-const FEW: usize = 16;
 
 impl Records {
     /// Brings what an earlier release stored up to today's format. A host does this as it starts.
@@ -31,6 +28,7 @@ impl Records {
         self.upgrade_table(INBOX, FEW).await?;
         self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
         self.upgrade_table(DEAD_LETTERS, FEW).await?;
+        self.upgrade_table(TIMERS, FEW).await?;
         let mut batch = Batch::default();
         batch.put(META, FORMAT, encode(&Event::VERSION)?);
         self.commit(batch).await
@@ -70,31 +68,47 @@ impl Records {
 
     async fn upgrade_row(&self, table: Table, key: &str, row: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let now = self.clock().now();
-        if table == INBOX {
-            let mut letter: Letter = decode(row)?;
-            if letter.arrival.is_some() || letter.percept.kind() == Kind::Tick || letter.percept.topic() == WAKE {
-                return Ok(());
-            }
-            let arrival = letter.arrival.insert(Arrival::new(&letter.id, now));
-            AccountEntry::of(&letter.percept, Some(letter.to.agent()), arrival).write(batch)?;
-            batch.put(INBOX, key, encode(&letter)?);
-        } else if table == DEAD_LETTERS {
-            let letter: DeadLetter = decode(row)?;
-            if letter.arrival.is_none() {
-                letter.enter(letter.entry(), batch)?;
-            }
-        } else {
-            let summary: Summary = decode(row)?;
-            if summary.parent.is_some() || summary.state == ConversationState::Idle {
-                return Ok(());
-            }
-            let events = self.all_events(key).await?;
-            let is_for_person = summary.state == ConversationState::AwaitingApproval;
-            let waiting_for = if is_for_person { WaitingFor::Person } else { WaitingFor::Turn };
-            let conversation = Address::keyed(&summary.agent, key);
-            TurnAccount { conversation, now: summary.updated_at, rows: batch }
-                .adopt(&fold(key, &events)?, waiting_for)?;
+        match table {
+            INBOX => upgrade_letter(key, decode(row)?, now, batch),
+            TIMERS => upgrade_timer(key, decode(row)?, now, batch),
+            DEAD_LETTERS => upgrade_dead_letter(&decode(row)?, batch),
+            _ => self.upgrade_conversation(&decode(row)?, batch).await,
         }
-        Ok(())
     }
+
+    async fn upgrade_conversation(&self, summary: &Summary, batch: &mut Batch) -> Result<(), StoreError> {
+        let waiting_for = match summary.state {
+            _ if summary.parent.is_some() => return Ok(()),
+            ConversationState::Running => WaitingFor::Turn,
+            ConversationState::AwaitingApproval => WaitingFor::Person,
+            // Format 1 does not have the second.
+            ConversationState::Idle | ConversationState::Waiting => return Ok(()),
+        };
+        let machine = fold(&summary.id, &self.all_events(&summary.id).await?)?;
+        let conversation = Address::keyed(&summary.agent, &summary.id);
+        TurnAccount { conversation, now: summary.updated_at, rows: batch }.adopt(&machine, waiting_for)
+    }
+}
+
+fn upgrade_letter(key: &str, mut letter: Letter, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+    if letter.arrival.is_none() && letter.percept.kind() != Kind::Tick && letter.percept.topic() != WAKE {
+        let arrival = letter.arrival.insert(Arrival::new(&letter.id, now));
+        AccountEntry::of(&letter.percept, Some(letter.to.agent()), arrival).write(batch)?;
+        batch.put(INBOX, key, encode(&letter)?);
+    }
+    Ok(())
+}
+
+/// Of the timers, only a dead letter that has been handed back is an event.
+fn upgrade_timer(key: &str, mut timer: Timer, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+    if let (Some(percept), Some(item), None) = (&timer.percept, &timer.retries, &timer.arrival) {
+        let arrival = timer.arrival.insert(Arrival::new(item, now));
+        AccountEntry::of(percept, Some(timer.to.agent()), arrival).write(batch)?;
+        batch.put(TIMERS, key, encode(&timer)?);
+    }
+    Ok(())
+}
+
+fn upgrade_dead_letter(letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
+    if letter.arrival.is_none() { letter.enter(letter.entry(), batch) } else { Ok(()) }
 }

@@ -1,9 +1,10 @@
 //! Anthropic's Messages.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use conatus_core::model::{Effort, Finish, Image, Message, Output, Part, Request, Role, ToolChoice};
+use conatus_core::model::{Effort, Finish, Image, Message, Output, Part, Request, Role, ToolChoice, ToolSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -26,6 +27,11 @@ pub(super) struct Anthropic;
 
 impl Codec for Anthropic {
     fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure> {
+        // Servers of this format can refuse a history with calls unless their tools are declared. So a request that
+        // offers none declares those, and forbids them.
+        let used = if request.tools.is_empty() { tools_used(request.messages) } else { Vec::new() };
+        let forbidding = (!used.is_empty()).then(|| request.settings.clone().tool_choice(ToolChoice::None));
+        let request = forbidding.as_ref().map_or(request, |settings| request.tools(&used).settings(settings));
         let mut body = Body::open(target, request, &head(target, request, stream), "messages")?;
         let openings = [r#"{"role":"user","content":["#, r#"{"role":"assistant","content":["#];
         body.alternating(request.messages, openings, |message, items| encode(target, message, items))?;
@@ -169,6 +175,12 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         tools: tools.collect(),
         system: history::system(request, true).0.map(|text| [System { text, cache_control }]),
     }
+}
+
+fn tools_used(messages: &[Message]) -> Vec<ToolSpec> {
+    let calls = messages.iter().flat_map(Message::tool_calls);
+    let names: BTreeSet<_> = calls.map(|call| Naming::Plain.name(&call.name)).collect();
+    names.iter().map(|name| ToolSpec::new(name, "It cannot be called now.", json!({"type": "object"}))).collect()
 }
 
 /// Budgeted thinking cannot start in the middle of a turn, such as one that another provider began.

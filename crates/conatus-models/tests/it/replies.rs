@@ -225,3 +225,29 @@ async fn a_connection_is_used_again_after_a_stream() {
     }
     assert_eq!(server.last().connection, 0);
 }
+
+#[tokio::test]
+async fn cached_tokens_are_counted_as_each_provider_reports_them() {
+    let chat = |usage| json!({"choices": [{"finish_reason": "stop", "message": {"content": "Hi"}}], "usage": usage});
+    let details = json!({"cached_tokens": 60});
+    let anthropic = json!({"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30});
+    let gemini = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60});
+    for (name, answer, written) in [
+        ("openai:m", chat(json!({"prompt_tokens": 100, "prompt_tokens_details": details})), 0),
+        ("deepseek:m", chat(json!({"prompt_tokens": 100, "prompt_cache_hit_tokens": 60})), 0),
+        (
+            "openai-responses:m",
+            json!({"status": "completed", "usage": {"input_tokens": 100, "input_tokens_details": details}}),
+            0,
+        ),
+        ("anthropic:m", json!({"stop_reason": "end_turn", "content": [], "usage": anthropic}), 30),
+        ("gemini:m", json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": gemini}), 0),
+    ] {
+        let usage = reply(name, Answer::json(answer), false).await.usage;
+        assert_eq!(
+            [usage.input_tokens, usage.cached_input_tokens, usage.cache_write_tokens],
+            [100, 60, written],
+            "{name}"
+        );
+    }
+}

@@ -327,3 +327,11 @@ async fn usage_is_asked_for_in_a_stream_except_from_mistral() {
         assert_eq!((&server.last().body["stream"], &server.last().body["stream_options"]), (&json!(true), &options));
     }
 }
+
+#[tokio::test]
+async fn a_history_with_calls_and_no_tools_declares_and_forbids_them_for_anthropic() {
+    let sent = body("anthropic:m", Request::new(&after_call("c", "add", json!({})))).await;
+    assert_eq!(sent["tools"][0]["name"], "add");
+    assert_eq!(sent["tool_choice"], json!({"type": "none"}));
+    assert_eq!(body("anthropic:m", Request::new(&[Message::user("Hi")])).await.get("tools"), None);
+}

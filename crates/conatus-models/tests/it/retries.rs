@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use conatus_core::model::Finish;
+use conatus_core::model::{FailureKind, Finish, Message, Request};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::server::{Answer, Ending, Server, calls, hello};
+use crate::server::{Answer, Ending, Server, ask, calls, hello};
 
 fn gaps(server: &Server) -> Vec<f64> {
     server.received().windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs_f64()).collect()
@@ -169,4 +169,38 @@ async fn a_stream_that_stays_open_after_its_end_is_not_waited_for() {
     let began = Instant::now();
     hello(&model, true).await.unwrap();
     assert!(began.elapsed() < Duration::from_secs(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_says_whether_it_is_the_models_or_the_requests() {
+    let coded = |status, code| Answer::raw(status, json!({"error": {"code": code, "message": "No."}}).to_string());
+    let flagged = json!({"error": {"code": 403, "message": "Flagged.", "metadata": {"flagged_input": "…"}}});
+    for (answer, kind) in [
+        (Answer::error(503, "Overloaded."), FailureKind::Unavailable),
+        (Answer::error(401, "Bad key."), FailureKind::Unavailable),
+        (Answer::error(402, "Insufficient credits."), FailureKind::Unavailable),
+        (Answer::error(404, "No such model."), FailureKind::Unavailable),
+        (Answer::error(400, "Your credit balance is too low to access the API."), FailureKind::Unavailable),
+        (Answer::error(400, "API key not valid. Please pass a valid API key."), FailureKind::Unavailable),
+        (coded(429, "insufficient_quota"), FailureKind::Unavailable),
+        (Answer::raw(200, "<html>Sign in to the proxy</html>"), FailureKind::Unavailable),
+        (Answer::error(429, "Slow down."), FailureKind::RateLimited),
+        (Answer::error(429, "Request too large for m on tokens per min."), FailureKind::Request),
+        (coded(400, "content_filter"), FailureKind::Request),
+        (Answer::raw(403, flagged.to_string()), FailureKind::Request),
+    ] {
+        let error = hello(&Server::giving([answer]).await.model("openai:m"), false).await.unwrap_err();
+        assert_eq!(error.kind, kind, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_for_the_rate_is_left_to_the_admission_point_that_paces_the_request() {
+    let server = Server::giving([Answer::error(429, "Slow down.").header("retry-after", "7")]).await;
+    let messages = [Message::user("Hi")];
+    let mut request = Request::new(&messages);
+    request.paced = true;
+    let error = ask(&server.model("openai:m"), request, false).await.unwrap_err();
+    assert_eq!(error.retry_after, Some(Duration::from_secs(7)));
+    assert_eq!(server.received().len(), 1);
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::engine::Cron;
+use conatus_core::engine::{Cron, On};
 use conatus_core::model::{Finish, Scripted};
 use conatus_core::society::{Change, Entry};
 use conatus_core::store::{Scan, Table};
@@ -17,7 +17,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::on_two_workers;
+use crate::behaviour::provider::Provider;
 use crate::behaviour::support::{SECOND, World, calling, reply, waiting};
+use crate::behaviour::waiting::{MINUTE, alert, entry, problems, states};
 
 /// What the clerks have said, and on which worker.
 #[derive(Clone, Default)]
@@ -407,5 +409,44 @@ fn a_worker_that_stops_finishes_what_it_has_and_the_other_takes_the_rest() {
         assert_eq!(hosts[busy].stop().await, Stopped::default());
         assert_eq!(ask(&hosts[1 - busy], "a", "four").await.unwrap(), 3);
         assert_eq!(heard.words(), ["one", "two", "three", "four"]);
+    });
+}
+
+#[test]
+fn events_are_batched_and_wait_out_an_outage_on_any_worker() {
+    let model = Provider::answering();
+    model.set_down(true);
+    let wire = |host: &mut HostBuilder, _| {
+        let storms = On::topic("alerts/*").when(|percept| Ok(percept.id() != Some("info"))).batch(2 * SECOND, MINUTE);
+        host.assistant(Assistant::new(model.with_admission(None)).named("ops")).on(storms);
+    };
+    on_two_workers(wire, async |hosts| {
+        for (id, host) in ["a", "b", "info", "c"].into_iter().zip(hosts.iter().cycle()) {
+            host.deliver(alert(id).with_key("k")).await.unwrap();
+        }
+        until(async || (entry(&hosts[0], "c").await.waiting_for == Some(WaitingFor::Model)).then_some(())).await;
+        for host in &hosts {
+            assert!(problems(host).await.contains(&"model".into()));
+        }
+        model.set_down(false);
+        assert_eq!(answer(&hosts[1], "ops.k", 1).await, "Done.");
+        let expected = [EventState::Merged, EventState::Merged, EventState::Filtered, EventState::Answered];
+        assert_eq!(states(&hosts[0], ["a", "b", "info", "c"]).await, expected);
+    });
+}
+
+#[test]
+fn a_dead_letter_of_a_conversation_is_handed_back_through_any_worker() {
+    let model = Provider::answering();
+    model.state().failure = Some(conatus_core::model::ModelError::new("status 400"));
+    let wire = |host: &mut HostBuilder, _| _ = host.assistant(Assistant::new(model.clone()).named("ops")).on("*");
+    on_two_workers(wire, async |[one, other]| {
+        one.deliver(alert("a").with_key("k")).await.unwrap();
+        until(async || entry(&other, "a").await.dead_letter).await;
+        model.set_down(false);
+        assert_eq!(other.deliver(alert("a").with_key("k")).await.unwrap(), Delivery::Stored(1));
+        assert_eq!(answer(&one, "ops.k", 2).await, "Done.");
+        assert_eq!(entry(&one, "a").await.state, EventState::Answered);
+        nothing_is_left(&one).await;
     });
 }

@@ -247,3 +247,38 @@ async fn a_secret_in_a_models_error_reaches_neither_the_status_nor_a_redacted_ev
     assert_eq!(shown.matches("api_key").count(), 4, "{shown}");
     assert!(!shown.contains("hunter2"), "{shown}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_of_dead_letters_ends_at_a_size() {
+    let model = Provider::answering();
+    model.state().failure = Some(conatus_core::model::ModelError::new("no"));
+    let host = host(Assistant::new(model)).await;
+    for _ in 0..3 {
+        host.deliver(Percept::new("logs", "x".repeat(2 << 20))).await.unwrap();
+    }
+    sleep(MINUTE).await;
+    let first = host.records().dead_letters(None, 100).await.unwrap();
+    assert_eq!(first.items.len(), 2);
+    let rest = host.records().dead_letters(first.next.as_deref(), 100).await.unwrap();
+    assert_eq!(rest.items.len(), 1);
+    assert_eq!(rest.next, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_that_are_under_way_when_their_agent_is_renamed_are_dead_letters_once() {
+    let (store, clock, model) = (MemoryStore::new(), clock(), Provider::answering());
+    model.state().latency = DAY;
+    let host = start(store.clone(), clock, Assistant::new(model.clone())).await;
+    for id in ["running", "stored"] {
+        host.deliver(alert(id).with_key("k")).await.unwrap();
+    }
+    host.stop().await;
+
+    let mut renamed = Host::builder();
+    renamed.store(store).clock(clock).assistant(Assistant::new(model).named("oncall"));
+    let host = renamed.start().await.unwrap();
+    sleep(MINUTE).await;
+    assert_eq!(states(&host, ["running", "stored"]).await, [EventState::DeadLetter; 2]);
+    assert_eq!(host.records().dead_letters(None, 10).await.unwrap().items.len(), 2);
+    assert_eq!(host.records().running(None, 10).await.unwrap().items, []);
+}

@@ -203,3 +203,16 @@ async fn a_coordinators_budget_covers_specialists_that_run_together() {
     sleep(10 * MINUTE).await;
     assert_eq!(head.state().served + specialist.state().served, 50);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_that_shows_as_refusals_leaves_no_low_limit_behind() {
+    let model = Provider::answering();
+    model.state().capacity = 0;
+    model.state().latency = 10 * SECOND;
+    let host = host(Assistant::new(model.clone())).await;
+    storm(&host, 19).await;
+    sleep(MINUTE).await;
+    model.state().capacity = usize::MAX;
+    sleep(40 * SECOND).await;
+    assert_eq!(answered(&host).await, 19);
+}
