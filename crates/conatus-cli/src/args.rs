@@ -53,6 +53,8 @@ pub(crate) enum Command {
     },
     /// Run the agents, their triggers, the API and the dashboard until SIGINT or SIGTERM
     Run(Run),
+    /// Say whether the agents are doing their work, or what has become of one event
+    Status(Status),
     /// Talk to an agent
     Chat(Chat),
     /// Ask a model for one reply, with no project and no tools
@@ -69,7 +71,7 @@ pub(crate) enum Command {
     Import(Import),
     /// Check a recorded conversation against today's instructions, tools and limits, running nothing
     Replay(Replay),
-    /// List the percepts that could not be handled, or retry or discard one
+    /// List the percepts that could not be handled, or retry or discard them
     DeadLetters(DeadLetters),
     /// Copy the data to a new folder, also while a host runs
     Backup {
@@ -147,6 +149,16 @@ pub(crate) struct Cluster {
     /// Accept only calls that Restate has signed with this public key. Needed beyond loopback. May be repeated
     #[arg(long, value_name = "KEY", requires = "restate")]
     pub(crate) restate_key: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Status {
+    /// The event to look up, by the id with which it was acknowledged
+    pub(crate) id: Option<String>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+    #[command(flatten)]
+    pub(crate) output: Output,
 }
 
 #[derive(Args)]
@@ -357,10 +369,14 @@ pub(crate) enum DeadLettersAction {
         /// The dead letter
         id: String,
     },
-    /// Hand one to its agent again, in the host that runs now or the next one
+    /// Hand one or all to their agents again, in the host that runs now or the next one
     Retry {
         /// The dead letter
-        id: String,
+        #[arg(required_unless_present = "all")]
+        id: Option<String>,
+        /// Hand back all of them, oldest first
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
     },
     /// Remove one for good
     Discard {
@@ -387,6 +403,7 @@ impl Command {
     pub(crate) fn prints_json(&self) -> bool {
         match self {
             Self::Check { output, .. }
+            | Self::Status(Status { output, .. })
             | Self::Ask(Ask { output, .. })
             | Self::Tools(Tools { output, .. })
             | Self::Approvals(Approvals { output, .. })

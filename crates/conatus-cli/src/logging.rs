@@ -3,6 +3,7 @@
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 
+use conatus::Problem;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -37,8 +38,18 @@ pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
 }
 
 /// How many lines have been dropped because nobody read standard error, and since when.
-pub(crate) fn dropped() -> Option<Dropped> {
+fn dropped() -> Option<Dropped> {
     outlet::ERRORS.dropped()
+}
+
+/// The problem of a log that has lost lines in the last few minutes.
+pub(crate) fn problem() -> Option<Problem> {
+    let dropped = dropped().filter(Dropped::is_recent)?;
+    let message = format!(
+        "Log lines were dropped, {} since the start, because standard error was not being read.",
+        dropped.lines
+    );
+    Some(Problem::new("log", message, dropped.lately_since))
 }
 
 fn tell_of_dropped(lines: u64) {

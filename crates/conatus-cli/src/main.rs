@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod data;
+mod expression;
 mod failure;
 mod logging;
 mod outlet;

@@ -22,6 +22,9 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(15);
 /// How long a line of standard output waits for the log lines before it, which keeps their order on a terminal.
 const ORDERING: Duration = Duration::from_millis(200);
 
+/// How long a dropped line counts as recent.
+const RECENT: Duration = Duration::from_mins(5);
+
 pub(crate) static OUTPUT: Outlet = Outlet::new();
 pub(crate) static ERRORS: Outlet = Outlet::new();
 
@@ -31,6 +34,26 @@ pub(crate) struct Dropped {
     pub(crate) lines: u64,
     /// When the first of them was.
     pub(crate) since: Timestamp,
+    /// When the first was that followed a calm of [`RECENT`].
+    pub(crate) lately_since: Timestamp,
+    last: Instant,
+}
+
+impl Dropped {
+    /// The count after one more line.
+    fn after(earlier: Option<Self>) -> Self {
+        let now = Timestamp::now();
+        Self {
+            lines: earlier.map_or(0, |earlier| earlier.lines) + 1,
+            since: earlier.map_or(now, |earlier| earlier.since),
+            lately_since: earlier.filter(Self::is_recent).map_or(now, |earlier| earlier.lately_since),
+            last: Instant::now(),
+        }
+    }
+
+    pub(crate) fn is_recent(&self) -> bool {
+        self.last.elapsed() < RECENT
+    }
 }
 
 /// One stream's queue.
@@ -92,7 +115,7 @@ impl Outlet {
     pub(crate) fn send(&self, line: &str) {
         let mut state = self.state.lock();
         if state.bytes >= CAPACITY {
-            state.dropped.get_or_insert_with(|| Dropped { lines: 0, since: Timestamp::now() }).lines += 1;
+            state.dropped = Some(Dropped::after(state.dropped));
             state.untold += 1;
             return;
         }

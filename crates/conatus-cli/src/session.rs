@@ -8,8 +8,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use conatus::event::{Event, EventKind};
+use conatus::model::Usage;
 use conatus::tool::Tools;
-use conatus::{Approval, Assistant, Cancel, Conversation, ConversationState, Decision, Records, TurnResult, Update};
+use conatus::{
+    Approval, Assistant, Cancel, Conversation, ConversationState, Decision, Records, StopReason, TurnResult, Update,
+};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -226,30 +229,62 @@ pub(crate) async fn awaited(records: &Records, id: &str) -> Result<Vec<Approval>
 }
 
 /// The result of a turn that another process runs, once it has ended or waits for a person.
+///
+/// It fails if the turn waits for its model, which may take a day.
 pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Option<TurnResult>> {
     let summary = records.conversation(id).await?.ok_or_else(|| Failure::failed("the conversation is gone"))?;
-    let is_open = summary.turns == turn && summary.state != ConversationState::Idle;
-    let approvals = if is_open { awaited(records, id).await? } else { Vec::new() };
-    if is_open && (summary.state == ConversationState::Running || approvals.is_empty()) {
+    let state = if summary.turns == turn { summary.state } else { ConversationState::Idle };
+    let is_for_person = state == ConversationState::AwaitingApproval;
+    let approvals = if is_for_person { awaited(records, id).await? } else { Vec::new() };
+    if state == ConversationState::Running || is_for_person && approvals.is_empty() {
         return Ok(None);
     }
     let mut result = json!({"conversation": id, "stop_reason": "awaiting_approval", "approvals": approvals});
-    let (mut spent, mut answer) = (conatus::model::Usage::default(), None);
+    let mut spent = Usage::default();
+    let mut last_words = None;
+    let mut model_error = None;
+    let mut is_reporting = false;
     for event in events(records, id, 0).await?.into_iter().filter(|event| event.turn == turn) {
         result["rounds"] = event.round.into();
         match event.kind {
             EventKind::ModelResponseReceived { message, usage, .. } => {
-                answer = Some(message.text());
+                last_words = Some(message.text());
+                model_error = None;
                 spent += usage;
             }
+            EventKind::ModelAwaited { error, usage, .. } => {
+                model_error = error;
+                spent += usage;
+            }
+            EventKind::ReportRequested { .. } => {
+                last_words = None;
+                is_reporting = true;
+            }
             EventKind::TurnEnded { stop_reason, error, usage, .. } => {
-                result["answer"] = answer.filter(|_| stop_reason == conatus::StopReason::FinalAnswer).into();
-                (result["stop_reason"], result["error"], spent) = (json!(stop_reason), error.into(), usage);
-                break;
+                if is_reporting {
+                    result["report"] = last_words.into();
+                } else if stop_reason == StopReason::FinalAnswer {
+                    result["answer"] = last_words.into();
+                }
+                result["stop_reason"] = json!(stop_reason);
+                result["error"] = error.into();
+                result["usage"] = json!(usage);
+                return Ok(Some(serde_json::from_value(result)?));
             }
             _ => {}
         }
     }
+    if state == ConversationState::Waiting {
+        return Err(waits_for_model(id, model_error.as_deref()));
+    }
     result["usage"] = json!(spent);
     Ok(Some(serde_json::from_value(result)?))
+}
+
+fn waits_for_model(id: &str, error: Option<&str>) -> Failure {
+    let cause = error.map(|error| format!(" ({error})")).unwrap_or_default();
+    Failure::failed(format!(
+        "the turn waits for its model{cause}. It is stored, and `conatus run` goes on with it once the model answers: \
+         follow it with `conatus log {id} --follow`"
+    ))
 }

@@ -18,17 +18,27 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
     match &event.redacted().kind {
         EventKind::MessageAdded { message } => format!("{}: {}", name_of(&message.role()), said(message, most)),
         EventKind::MessageQueued(input) => format!("queued for a later turn{}", asked(input, most)),
-        EventKind::TurnStarted { agent, input, .. } => {
-            format!("turn {} of {agent} starts{}", event.turn, asked(input, most))
+        EventKind::TurnStarted { agent, input, takes, slowed, .. } => {
+            let shared = if takes.len() > 1 { format!(" for {} events", takes.len()) } else { String::new() };
+            let late = if *slowed { ", slowed by the hourly limit," } else { "" };
+            format!("turn {} of {agent} starts{shared}{late}{}", event.turn, asked(input, most))
         }
         EventKind::ModelRequestStarted { model, .. } => format!("asks {model}"),
-        EventKind::ModelResponseReceived { message, finish, usage, .. } => {
+        EventKind::ModelAwaited { error: None, .. } => "the turn waits for the model, which is busy".into(),
+        EventKind::ModelAwaited { error, .. } => {
+            format!("the turn waits for the model, which is failing{}", cause(error))
+        }
+        EventKind::ReportRequested { error, .. } => {
+            format!("the model is asked to report what it found and did: {}", short(error))
+        }
+        EventKind::ModelResponseReceived { message, finish, usage, model, .. } => {
             let verb = match finish {
                 Finish::Length | Finish::ContentFilter => "is cut off:",
                 _ if message.text().trim().is_empty() => "replies:",
                 _ => "says:",
             };
-            format!("the model {verb} {} ({})", said(message, most), tokens(*usage))
+            let from = model.as_ref().map(|model| format!(", from {}", short(model))).unwrap_or_default();
+            format!("the model {verb} {} ({}{from})", said(message, most), tokens(*usage))
         }
         EventKind::ReplyRejected { message } => format!("the reply is rejected: {}", said(message, most)),
         EventKind::ToolCallStarted { tool, .. } => format!("{tool} runs"),
@@ -53,9 +63,11 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
             let by = decision.by.iter().map(|by| format!(" by {}", short(by))).collect::<String>();
             format!("approval {approval_id} is {}{by}{}", verdict(decision.verdict), cause(&decision.reason))
         }
-        EventKind::TurnEnded { stop_reason, error, usage, .. } => {
-            format!("turn {} ends with {stop_reason}{} ({})", event.turn, cause(error), tokens(*usage))
+        EventKind::TurnEnded { stop_reason, error, usage, dead_letter, .. } => {
+            let kept = if *dead_letter { ", and leaves a dead letter" } else { "" };
+            format!("turn {} ends with {stop_reason}{} ({}){kept}", event.turn, cause(error), tokens(*usage))
         }
+        EventKind::Unknown => "something happens that only a newer release of Conatus can tell".into(),
         other => other.name().into(),
     }
 }
@@ -87,7 +99,11 @@ pub(crate) fn call(call: &ToolCall, most: usize) -> String {
 }
 
 pub(crate) fn tokens(usage: Usage) -> String {
-    format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens)
+    let cached = match usage.cached_input_tokens {
+        0 => String::new(),
+        cached => format!(", {cached} of them cached"),
+    };
+    format!("{} tokens in{cached}, {} out", usage.input_tokens, usage.output_tokens)
 }
 
 pub(crate) fn verdict(verdict: Verdict) -> String {

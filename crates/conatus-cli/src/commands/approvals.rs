@@ -1,10 +1,10 @@
 //! `approvals`: listing and deciding.
 
-use conatus::{DecideError, Decision};
+use conatus::{Approval, DecideError, Decision, Verdict};
 use serde_json::json;
 
 use super::chat::View;
-use crate::args::{Approvals, ApprovalsAction};
+use crate::args::{Approvals, ApprovalsAction, Place};
 use crate::data::{Access, Data, pending_approvals};
 use crate::failure::{Failure, Result};
 use crate::project::{self, Project};
@@ -31,7 +31,15 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
     );
 
     let is_turn = approval.conversation.is_some() && approval.decision.is_none();
-    if is_turn && (decide.model.is_some() || data.host()?.is_none()) {
+    let gone = if is_turn { gone_agent(&approval, &data, &place, decide.model.clone()).await? } else { None };
+    if let Some(agent) = gone.filter(|_| decision.verdict == Verdict::Approved) {
+        return Err(Failure::usage(format!(
+            "this approval is for the agent `{agent}`, which the project no longer has, so its call cannot run: give the \
+             agent its name back, or deny the approval"
+        )));
+    }
+    let can_go_on = is_turn && gone != Some(approval.waiting.agent());
+    if can_go_on && (decide.model.is_some() || data.host()?.is_none()) {
         project::locate(&place.project).map_err(|_| {
             Failure::usage(
                 "the turn goes on after a decision, and needs its conatus.toml: name it with --project. For a host that is \
@@ -60,13 +68,33 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
         return print_json(&decided);
     }
     print(done)?;
-    decided
-        .waiting
-        .key()
-        .filter(|_| is_turn)
-        .iter()
-        .for_each(|id| aside(format!("The host continues the conversation {id}.")));
+    match decided.waiting.key().filter(|_| is_turn) {
+        Some(id) if can_go_on => aside(format!("The host continues the conversation {id}.")),
+        Some(id) => aside(format!("The agent of {id} is gone, so a host makes dead letters of its turns.")),
+        None => {}
+    }
     Ok(())
+}
+
+/// The agent that the approval's turn needs and that is no longer there, as far as that can be known.
+///
+/// A running host is asked, and not the file, since it has the agents with which it started.
+async fn gone_agent<'a>(
+    approval: &'a Approval,
+    data: &Data,
+    place: &Place,
+    model: Option<String>,
+) -> Result<Option<&'a str>> {
+    let agents = match data.host()? {
+        Some(api) => api.agents().await?,
+        None => match Project::load(&place.project, model) {
+            Ok(project) => project.agent_names().into_iter().map(String::from).collect(),
+            // Going on with the turn reports what is wrong with the project.
+            Err(_) => return Ok(None),
+        },
+    };
+    let needed = [approval.waiting.agent(), &approval.agent];
+    Ok(needed.into_iter().find(|name| !agents.iter().any(|agent| agent == name)))
 }
 
 async fn list(data: &Data, as_json: bool) -> Result {

@@ -49,7 +49,13 @@ pub(super) async fn ask(ask: Ask) -> Result {
         return match reply {
             Ok(reply) => {
                 let (text, calls) = (reply.message.text(), reply.message.tool_calls().collect::<Vec<_>>());
-                print_json(&json!({"text": text, "tool_calls": calls, "finish": reply.finish, "usage": reply.usage}))
+                print_json(&json!({
+                    "text": text,
+                    "tool_calls": calls,
+                    "finish": reply.finish,
+                    "usage": reply.usage,
+                    "model": reply.model.as_deref().unwrap_or(model.name()),
+                }))
             }
             Err(error) => print_json(&json!({"error": {"message": error.message, "retryable": error.retryable}}))
                 .and(Err(Failure::Exit(1))),

@@ -7,32 +7,68 @@ use serde_json::{Value, json};
 use crate::args::{DeadLetters, DeadLettersAction as Action};
 use crate::data::{Access, Data, collect};
 use crate::failure::{Failure, Result};
-use crate::terminal::{local_time, note, one_line, print, print_json, print_table};
+use crate::terminal::{count, local_time, note, one_line, print, print_json, print_table};
 
 pub(super) async fn dead_letters(DeadLetters { action, place, output }: DeadLetters) -> Result {
     let data = Data::at(&place)?;
-    let action = action.unwrap_or(Action::List);
-    let (Action::Show { id } | Action::Retry { id } | Action::Discard { id }) = &action else {
-        return list(&data, output.json).await;
-    };
-    let unknown = || Failure::failed(format!("there is no dead letter {id}: `conatus dead-letters` lists them"));
-    let letter = data.read()?.dead_letter(id).await?.ok_or_else(unknown)?;
-    if matches!(action, Action::Show { .. }) {
-        return print(format!("{:#}", redacted(&letter)));
+    match action.unwrap_or(Action::List) {
+        Action::List => list(&data, output.json).await,
+        Action::Show { id } => print(format!("{:#}", redacted(&find(&data, &id).await?))),
+        Action::Retry { id: Some(id), .. } => retry(&data, &id, output.json).await,
+        Action::Retry { id: None, .. } => retry_all(&data, output.json).await,
+        Action::Discard { id } => discard(&data, &id, output.json).await,
     }
-    let done = match (matches!(action, Action::Retry { .. }), data.access().await?) {
-        (true, Access::Own(owned)) => {
-            owned.records().retry_dead_letter(id).await?.then_some("The next `conatus run` takes it up.")
+}
+
+async fn find(data: &Data, id: &str) -> Result<DeadLetter> {
+    data.read()?.dead_letter(id).await?.ok_or_else(|| unknown(id))
+}
+
+fn unknown(id: &str) -> Failure {
+    Failure::failed(format!("there is no dead letter {id}: `conatus dead-letters` lists them"))
+}
+
+async fn retry(data: &Data, id: &str, as_json: bool) -> Result {
+    find(data, id).await?;
+    let done = match data.access().await? {
+        Access::Own(owned) if owned.records().retry_dead_letter(id).await? => "The next `conatus run` takes it up.",
+        Access::Own(_) => return Err(unknown(id)),
+        Access::Host(api) => {
+            api.post::<Value>(&["dead-letters", id, "retry"], &json!({})).await?;
+            "The host takes it up."
         }
-        (false, Access::Own(owned)) => owned.records().discard_dead_letter(id).await?.then_some("It is discarded."),
-        (true, Access::Host(api)) => api
-            .post::<Value>(&["dead-letters", id, "retry"], &json!({}))
-            .await
-            .map(|_| Some("The host takes it up."))?,
-        (false, Access::Host(api)) => api.delete(&["dead-letters", id]).await.map(|()| Some("It is discarded."))?,
     };
-    let done = done.ok_or_else(unknown)?;
-    if output.json { print_json(&json!({"id": id})) } else { print(done) }
+    if as_json { print_json(&json!({"id": id})) } else { print(done) }
+}
+
+async fn retry_all(data: &Data, as_json: bool) -> Result {
+    // Taking the folder would make one where a name is mistyped.
+    let (retried, taker) = if data.read()?.dead_letters(None, 1).await?.items.is_empty() {
+        (0, "")
+    } else {
+        match data.access().await? {
+            Access::Own(owned) => (owned.records().retry_dead_letters().await?, "the next `conatus run`"),
+            Access::Host(api) => {
+                let answer: Value = api.post(&["dead-letters", "retry"], &json!({})).await?;
+                (answer["retried"].as_u64().unwrap_or_default(), "the host")
+            }
+        }
+    };
+    match retried {
+        _ if as_json => print_json(&json!({"retried": retried})),
+        0 => print(format!("There are no dead letters in {}.", data.folder().display())),
+        _ => print(format!("Handed back {}, for {taker} to take up.", count(retried as usize, "dead letter"))),
+    }
+}
+
+async fn discard(data: &Data, id: &str, as_json: bool) -> Result {
+    find(data, id).await?;
+    match data.access().await? {
+        Access::Own(owned) if owned.records().discard_dead_letter(id).await? => {}
+        Access::Own(_) => return Err(unknown(id)),
+        Access::Host(api) => api.delete(&["dead-letters", id]).await?,
+    }
+    if as_json { print_json(&json!({"id": id})) } else { print("It is discarded.") }
 }
 
 async fn list(data: &Data, as_json: bool) -> Result {
@@ -53,6 +89,10 @@ async fn list(data: &Data, as_json: bool) -> Result {
 
 fn redacted(letter: &DeadLetter) -> Value {
     let mut letter = json!(letter);
-    redact(&mut letter["percept"], &[]);
+    for field in ["percept", "report"] {
+        if let Some(value) = letter.get_mut(field) {
+            redact(value, &[]);
+        }
+    }
     letter
 }

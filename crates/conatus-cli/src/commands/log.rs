@@ -37,7 +37,7 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
     }
     let mut shown = Usage::default();
     let mut show = |event: &Event, depth: usize| {
-        if let EventKind::ModelResponseReceived { usage, .. } = event.kind {
+        if let EventKind::ModelResponseReceived { usage, .. } | EventKind::ModelAwaited { usage, .. } = event.kind {
             shown += usage;
         }
         match output.json {
@@ -55,7 +55,11 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
     let Summary { id, agent, state, turns, usage, .. } = summary;
     // The summary lacks work under way, and the events lack what retention has removed.
     let usage = std::cmp::max_by_key(usage, shown, |usage| usage.total());
-    let (state, turns) = (story::name_of(&state), count(turns as usize, "turn"));
+    let state = match state {
+        ConversationState::Waiting => "waiting for its model or for the time of its next turn".into(),
+        other => story::name_of(&other),
+    };
+    let turns = count(turns as usize, "turn");
     print(format!("\n{id} with {agent}: {state}, {turns}, {}", story::tokens(usage)))
 }
 

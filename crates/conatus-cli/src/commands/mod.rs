@@ -8,6 +8,7 @@ mod log;
 mod mcp;
 mod projects;
 mod run;
+mod status;
 mod tools;
 mod transfer;
 
@@ -25,6 +26,7 @@ pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
         Command::Chat(arguments) => chat::chat(arguments, &mut signals).await,
         Command::Approvals(arguments) => approvals::approvals(arguments, &mut signals).await,
         Command::Mcp(arguments) => mcp::mcp(arguments, &mut signals).await,
+        Command::Status(arguments) => signals.or_stop(status::status(arguments)).await,
         Command::Ask(arguments) => signals.or_stop(ask::ask(arguments)).await,
         Command::Tools(arguments) => signals.or_stop(tools::tools(arguments)).await,
         Command::Log(arguments) => signals.or_stop(log::log(arguments)).await,

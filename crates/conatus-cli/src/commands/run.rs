@@ -16,7 +16,7 @@ use crate::data::{Access, Api, Data, Owned};
 use crate::failure::{Failure, Result};
 use crate::project::{Project, Toolset};
 use crate::signals::Signals;
-use crate::{story, terminal};
+use crate::{logging, story, terminal};
 
 /// How long the start waits for MCP servers, whose tools the turns that it resumes may need.
 const SERVERS_WAIT: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
             listener.address()
         );
     }
-    host.sink(log).service(listener);
+    host.sink(log).check(logging::problem).service(listener);
     if let Some(traces) = traces {
         host.service(traces);
     }
@@ -149,6 +149,9 @@ fn log(event: &Event) {
             tracing::debug!(%conversation, "{}", told());
         }
         EventKind::TurnEnded { stop_reason, .. } if *stop_reason != StopReason::FinalAnswer => {
+            tracing::warn!(%conversation, "{}", told());
+        }
+        EventKind::ModelAwaited { error: Some(_), .. } | EventKind::ReportRequested { .. } => {
             tracing::warn!(%conversation, "{}", told());
         }
         _ => tracing::info!(%conversation, "{}", told()),

@@ -14,6 +14,9 @@ use sse_core::{SseDecoder, SseEvent, SseStream};
 
 use crate::failure::{Failure, Result};
 
+/// How long a host may take over a question that starts no work.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+
 pub(crate) struct Api {
     client: Client,
     base: Url,
@@ -31,6 +34,19 @@ impl Api {
 
     pub(crate) fn url(&self) -> &str {
         self.base.as_str().trim_end_matches('/')
+    }
+
+    /// Reads the route below `/api`.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, route: &[&str]) -> Result<T> {
+        let response = self.send(self.request(Method::GET, route, None).timeout(ANSWER_TIME)).await?;
+        response.json().await.map_err(|error| self.lost(&error))
+    }
+
+    /// The names of the host's agents.
+    pub(crate) async fn agents(&self) -> Result<Vec<String>> {
+        let agents: Value = self.get(&["agents"]).await?;
+        let agents = agents["items"].as_array().map(Vec::as_slice).unwrap_or_default();
+        Ok(agents.iter().filter_map(|agent| agent["name"].as_str()).map(String::from).collect())
     }
 
     /// Posts `body` to the route below `/api`.

@@ -1,5 +1,6 @@
 //! The data folder. Anyone may read it; a change needs its lock, or goes through the host that has the lock.
 
+mod account;
 mod api;
 mod counts;
 mod host;
@@ -40,6 +41,13 @@ pub(crate) struct Owned {
 }
 
 impl Owned {
+    /// Takes over a store, and brings what an earlier release left in it up to today's format.
+    async fn upgraded(store: SqliteStore) -> Result<Self> {
+        let owned = Self { store };
+        owned.records().upgrade().await?;
+        Ok(owned)
+    }
+
     pub(crate) fn records(&self) -> Records {
         Records::new(self.store.clone())
     }
@@ -91,7 +99,7 @@ impl Data {
         let (began, mut has_told) = (Instant::now(), false);
         loop {
             let in_use = match SqliteStore::open(&self.folder) {
-                Ok(store) => return Ok(Access::Own(Owned { store })),
+                Ok(store) => return Owned::upgraded(store).await.map(Access::Own),
                 Err(error @ OpenError::InUse(_)) => error,
                 Err(error) => return Err(error.into()),
             };

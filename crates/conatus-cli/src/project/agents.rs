@@ -73,10 +73,7 @@ impl Project {
                     );
                 }
             }
-            for pattern in agent.on.iter().filter(|pattern| !is_topic_pattern(pattern)) {
-                let help = "write a topic, or end it with `/*` for one more segment or `/#` for any number";
-                report.error(&["agents", name, "on", pattern], format!("`{pattern}` is not a topic pattern"), help);
-            }
+            self.subscriptions(name, report);
             // The library has the last word, on an agent in which nothing more precise was found.
             if report.problems.len() == before
                 && let Err(error) = self.understudy(name, &tools).check()
@@ -156,6 +153,15 @@ impl Project {
         assistant = agent.max_result_chars.into_iter().map(Into::into).fold(assistant, Assistant::max_result_chars);
         assistant =
             agent.max_calls_per_round.into_iter().map(Into::into).fold(assistant, Assistant::max_calls_per_round);
+        if let Some(requests) = agent.max_requests {
+            assistant = assistant.max_requests(requests.get());
+        }
+        if let Some(runs) = agent.max_repeats {
+            assistant = assistant.max_repeats(runs.get());
+        }
+        if let Some(turns) = agent.turns_per_hour {
+            assistant = assistant.turns_per_hour(turns.get());
+        }
         let toolbox = tools.bind(name).allow(&agent.tools).deny(&agent.deny).policies(agent.policies.clone());
         assistant.toolbox(toolbox).delegates(&agent.delegates).budget(agent.budget)
     }
@@ -170,10 +176,4 @@ pub(super) fn check_name(at: &[&str; 2], report: &mut Report<'_>) -> bool {
         report.error(at, format!("`{name}` cannot be a name"), "use 1 to 60 letters, digits, `_` and `-`");
     }
     is_name
-}
-
-/// Wildcards anywhere else would be taken literally, and match nothing.
-fn is_topic_pattern(pattern: &str) -> bool {
-    let fixed = pattern.strip_suffix("/*").or_else(|| pattern.strip_suffix("/#")).unwrap_or(pattern);
-    pattern == "*" || !fixed.trim().is_empty() && !fixed.contains(['*', '#'])
 }

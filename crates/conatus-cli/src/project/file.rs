@@ -3,7 +3,7 @@
 //! A key that is needed is still optional here, so that the rest of its table can be checked without it.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use conatus::TokenBudget;
@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::values::{self, Approval, Period, PoliciesSchema, Variable};
+use super::values::{self, Approval, Period, PoliciesSchema, TopicOrTable, Variable};
 
 /// A Conatus project. Paths are relative to this file, and secrets are named by variable.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -23,6 +23,8 @@ use super::values::{self, Approval, Period, PoliciesSchema, Variable};
 pub(super) struct File {
     /// How long `conatus run` keeps finished conversations. By default it keeps them all.
     pub(super) retention: Option<Period>,
+    /// How many programs may run as tools at once: 64 by default. Further calls wait.
+    pub(super) max_programs: Option<NonZeroU16>,
     /// The models, by the names that agents use. Agents use `default` unless they name another.
     pub(super) models: BTreeMap<String, Model>,
     /// The agents, by name.
@@ -69,6 +71,8 @@ pub(super) struct Model {
     pub(super) prompt_caching: Option<bool>,
     /// How often a failed request is tried again: 2 by default.
     pub(super) retries: Option<u32>,
+    /// A ceiling on the requests under way at once. Without it, the host finds the provider's own.
+    pub(super) concurrency: Option<NonZeroUsize>,
     /// How long a reply may take in all: 1 hour by default.
     pub(super) timeout: Option<Period>,
     /// How long the server may send nothing: 10 minutes by default.
@@ -98,13 +102,19 @@ pub(super) struct Agent {
     pub(super) deny: Vec<String>,
     /// Agents that it may ask. Each is offered as the tool `ask_<name>`.
     pub(super) delegates: Vec<String>,
-    /// The topic patterns that wake it, such as `alerts/*` or `github/#`.
-    pub(super) on: Vec<String>,
+    /// What wakes it: topic patterns such as `alerts/*` or `github/#`, or tables with a `topic`.
+    pub(super) on: Vec<TopicOrTable>,
     /// Limits on its tokens, with those of its specialists.
     #[schemars(schema_with = "values::budget_schema")]
     pub(super) budget: TokenBudget,
-    /// The model requests of one turn: 8 by default.
+    /// The model requests of one turn: 8 by default, and 25 for a turn that an event starts.
     pub(super) max_rounds: Option<NonZeroU32>,
+    /// The model requests of one turn together with its specialists': 200 by default.
+    pub(super) max_requests: Option<NonZeroU32>,
+    /// How often in a row an unsafe call runs with the same arguments, within a turn: 3 by default.
+    pub(super) max_repeats: Option<NonZeroU32>,
+    /// The turns that events start in one conversation within an hour: 120 by default. Further events wait.
+    pub(super) turns_per_hour: Option<NonZeroU32>,
     /// The tool calls of one reply: 8 by default.
     pub(super) max_calls_per_round: Option<NonZeroUsize>,
     /// The characters that are kept of a tool's result: 100,000 by default.
@@ -114,6 +124,28 @@ pub(super) struct Agent {
     /// Policies for its own calls of tools that have none.
     #[schemars(with = "PoliciesSchema")]
     pub(super) policies: Policies,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Subscription {
+    /// The topic pattern, such as `alerts/*`.
+    pub(super) topic: Option<String>,
+    /// A CEL condition on `topic` and `payload`. An event for which it is false wakes nobody.
+    pub(super) when: Option<String>,
+    /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one conversation.
+    pub(super) key: Option<String>,
+    /// Gives the events of one key a single turn.
+    pub(super) batch: Option<Batch>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Batch {
+    /// The turn starts once no event has come for this long: by default a tenth of `max`, or 30 seconds.
+    pub(super) quiet: Option<Period>,
+    /// The turn starts this long after the first event at the latest: by default ten times `quiet`.
+    pub(super) max: Option<Period>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -211,6 +243,8 @@ pub(super) struct Schedule {
     #[schemars(schema_with = "values::missed_schema")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) missed: Missed,
+    /// Lets a run start while the one before is still under way. By default it waits.
+    pub(super) overlap: bool,
     /// What the agents are told.
     pub(super) message: Option<String>,
     /// Keeps all runs in one conversation. Without it, each begins a new one.
@@ -232,6 +266,10 @@ pub(super) struct Webhook {
     pub(super) repeat_window: Option<Period>,
     /// For `standard`, how far the signed time may be off: 5 minutes by default.
     pub(super) tolerance: Option<Period>,
+    /// For `github`, whether comments by bots wake agents. By default they do not.
+    pub(super) bots: Option<bool>,
+    /// For `alertmanager`, whether the queued firing notices of a group share a turn, as they do by default.
+    pub(super) merge: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

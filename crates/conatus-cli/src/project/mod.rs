@@ -6,19 +6,23 @@ mod agents;
 mod file;
 mod models;
 mod source;
+mod subscriptions;
 mod tools;
 mod triggers;
 mod values;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use conatus::{Host, HostBuilder};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::file::File;
-pub(crate) use self::source::Problem;
+use self::models::Shared;
 use self::source::{Level, Report, Source, fail_on};
+pub(crate) use self::source::{Problem, suggest};
 pub(crate) use self::tools::Toolset;
 use self::triggers::Triggers;
 pub(crate) use self::values::Period;
@@ -36,6 +40,8 @@ pub(crate) struct Project {
     /// The names of the program and script tools.
     tool_names: Vec<String>,
     warnings: Vec<Problem>,
+    /// The models that have been opened, by table. Each holds its admission point, so all who use a table share one.
+    opened: Mutex<BTreeMap<String, Shared>>,
 }
 
 /// The file that `path` stands for.
@@ -75,6 +81,7 @@ impl Project {
             model,
             tool_names: Vec::new(),
             warnings: Vec::new(),
+            opened: Mutex::default(),
         };
         if is_read {
             project.tool_names = project.check_tools(&mut report);
@@ -119,11 +126,13 @@ impl Project {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.announce_prepared_replies(&self.agent_names());
         let toolset = self.start_tools(host.tools()).await?;
+        // Loading has reported all that there is to say of the subscriptions.
+        let mut reported = Report::new(&self.source);
         for (name, model) in models {
             let assistant = self.assistant(name, model, host.tools());
             let registration = host.assistant(assistant);
-            for pattern in self.file.agents.get(name).iter().flat_map(|agent| &agent.on) {
-                registration.on(pattern.as_str());
+            for subscription in self.subscriptions(name, &mut reported) {
+                registration.on(subscription);
             }
         }
         if let Some(Period(keep)) = self.file.retention {

@@ -1,6 +1,5 @@
 //! `[models]`, and the model of each agent.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,8 +28,18 @@ impl Model {
         if self.provider() == provider_of(name.as_deref().unwrap_or_default()) {
             return Self { name, fallbacks: Vec::new(), ..self.clone() };
         }
-        let Self { window, temperature, max_output_tokens, retries, timeout, idle_timeout, .. } = *self;
-        Self { name, window, temperature, max_output_tokens, retries, timeout, idle_timeout, ..Self::default() }
+        let Self { window, temperature, max_output_tokens, retries, concurrency, timeout, idle_timeout, .. } = *self;
+        Self {
+            name,
+            window,
+            temperature,
+            max_output_tokens,
+            retries,
+            concurrency,
+            timeout,
+            idle_timeout,
+            ..Self::default()
+        }
     }
 
     fn builder(&self, table: &str, folder: &Path, report: &mut Report<'_>) -> Builder {
@@ -49,6 +58,9 @@ impl Model {
         builder = self.idle_timeout.iter().map(|limit| limit.0).fold(builder, Builder::idle_timeout);
         builder = self.fields.iter().fold(builder, |builder, (name, value)| builder.field(name, value.clone()));
         builder = self.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        if let Some(requests) = self.concurrency {
+            builder = builder.concurrency(requests.get());
+        }
         for (name, variable) in &self.headers_env {
             let value = report.variable(&["models", table, "headers_env", name], variable);
             builder = builder.header(name, value.unwrap_or_default().trim());
@@ -137,25 +149,32 @@ impl Project {
 
     /// The model of each of `agents`. Those that lack a key are reported and left out.
     pub(super) fn open_models<'a>(&self, agents: &[&'a str], report: &mut Report<'_>) -> Vec<(&'a str, Shared)> {
-        let mut opened = BTreeMap::new();
-        let mut model_of = |agent| {
-            let table = self.table_of(agent);
-            opened.entry(table).or_insert_with(|| self.open_with_fallbacks(table, report)).clone()
-        };
+        let mut model_of = |agent| self.open_with_fallbacks(self.table_of(agent), report);
         agents.iter().filter_map(|agent| Some((*agent, model_of(agent)?))).collect()
     }
 
     fn open_with_fallbacks(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
-        let written = self.file.models.get(table).cloned().unwrap_or_default();
-        if let Some(name) = self.replacement() {
-            return open(&written.replaced_by(name), table, Path::new(""), report);
+        let mut models = vec![self.open_once(table, report)];
+        if let Some(written) = self.file.models.get(table).filter(|_| self.replacement().is_none()) {
+            models.extend(written.fallbacks.iter().map(|fallback| self.open_once(fallback, report)));
         }
-        let open_table = |table: &str| open(self.file.models.get(table)?, table, self.folder(), report);
-        let models: Vec<_> =
-            [table].into_iter().chain(written.fallbacks.iter().map(String::as_str)).map(open_table).collect();
         let mut models = models.into_iter().collect::<Option<Vec<_>>>()?.into_iter();
         let first = models.next()?;
         Some(if models.len() == 0 { first } else { Arc::new(models.fold(Fallback::new(first), Fallback::or)) })
+    }
+
+    fn open_once(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
+        let mut opened = self.opened.lock();
+        if let Some(model) = opened.get(table) {
+            return Some(model.clone());
+        }
+        let written = self.file.models.get(table);
+        let model = match self.replacement() {
+            Some(name) => open(&written.cloned().unwrap_or_default().replaced_by(name), table, Path::new(""), report)?,
+            None => open(written?, table, self.folder(), report)?,
+        };
+        opened.insert(table.into(), model.clone());
+        Some(model)
     }
 
     /// Says so if any of `agents` plays prepared replies, which a newcomer could take for a real model's.

@@ -9,11 +9,14 @@ use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::file::File;
 use super::values::{Variable, is_secret_name, looks_like_a_key};
+use crate::expression::Mistake;
 use crate::failure::{Failure, Result};
 use crate::terminal::one_line;
 
 /// Reading stops at this many mistakes.
 const MOST_MISTAKES: usize = 50;
+/// A line with more characters than this is not shown.
+const LONGEST_EXCERPT: usize = 200;
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -43,7 +46,7 @@ pub(crate) struct Problem {
     excerpt: String,
 }
 
-/// Collects problems. A place in the file is a path of keys, whose last may be a string in a list.
+/// Collects problems. A place in the file is a path of keys, in which a string of a list or an [`item`] may stand.
 pub(super) struct Report<'a> {
     source: &'a Source,
     document: DeValue<'a>,
@@ -91,6 +94,27 @@ impl<'a> Report<'a> {
     pub(super) fn note(&mut self, level: Level, at: &[&str], message: impl fmt::Display, help: impl fmt::Display) {
         let help = Some(help.to_string()).filter(|help| !help.is_empty());
         self.add(level, self.span(at), &message.to_string(), help);
+    }
+
+    /// Reports a mistake in the expression `text`, which is written `at` a place.
+    pub(super) fn expression(&mut self, at: &[&str], text: &str, Mistake { offset, message, help }: Mistake) {
+        let (before, after) = text.split_at(text.floor_char_boundary(offset));
+        let string = self.span(at);
+        // With escapes the file spells it differently, and then the place is the start of its string.
+        let within = self.source.text.get(string.clone()).and_then(|written| written.find(text));
+        let start = string.start + within.map_or(0, |start| start + before.len());
+        let key = at.last().copied().unwrap_or_default();
+        let message = format!("`{key}`, at character {}: {message}", before.chars().count() + 1);
+        let mut problem =
+            self.problem(Level::Error, start..start, &message, Some(help).filter(|help| !help.is_empty()));
+
+        // The expression is shown alone, since the line that holds it is often too long.
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let line = format!("{before}{}", after.lines().next().unwrap_or_default()).replace('\t', " ");
+        if !line.trim().is_empty() && line.chars().count() <= LONGEST_EXCERPT && !may_hold_a_secret(&line) {
+            problem.excerpt = excerpt(problem.line, &line, &format!("{}^", " ".repeat(before.chars().count())));
+        }
+        self.problems.push(problem);
     }
 
     /// Reports that the table `at` lacks `what`, unless that may be the key that could not be read.
@@ -144,8 +168,11 @@ impl<'a> Report<'a> {
                 DeValue::Table(table) => table.get_key_value(*segment).map(|(key, value)| {
                     (if value.get_ref().is_table() { key.span() } else { value.span() }, value.get_ref())
                 }),
-                DeValue::Array(items) => (items.iter().find(|item| item.get_ref().as_str() == Some(segment)))
-                    .map(|item| (item.span(), item.get_ref())),
+                DeValue::Array(items) => {
+                    let by_place = place_of_item(segment).and_then(|place| items.get(place));
+                    let item = by_place.or_else(|| items.iter().find(|item| item.get_ref().as_str() == Some(segment)));
+                    item.map(|item| (item.span(), item.get_ref()))
+                }
                 _ => None,
             };
             let Some(found) = found else { break };
@@ -155,6 +182,13 @@ impl<'a> Report<'a> {
     }
 
     fn add(&mut self, level: Level, span: Range<usize>, message: &str, help: Option<String>) {
+        let problem = self.problem(level, span, message, help);
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn problem(&self, level: Level, span: Range<usize>, message: &str, help: Option<String>) -> Problem {
         let text = &self.source.text;
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
@@ -166,7 +200,7 @@ impl<'a> Report<'a> {
             if let (Some(open), Some(close)) = (message.find(" \""), message.rfind('"')) {
                 message.replace_range(open..=close, "");
             }
-        } else if !span.is_empty() && written.chars().count() <= 200 {
+        } else if !span.is_empty() && written.chars().count() <= LONGEST_EXCERPT {
             let width = text.get(span).and_then(|marked| marked.lines().next()).map_or(1, |part| part.chars().count());
             shown = excerpt(line, &written, &format!("{}{}", " ".repeat(column - 1), "^".repeat(width.max(1))));
         }
@@ -176,11 +210,17 @@ impl<'a> Report<'a> {
         };
         let (file, message, help) =
             (self.source.path.clone(), one_line(&hide(&message), 1000), help.as_deref().map(hide));
-        let problem = Problem { level, file, line, column, message, help, excerpt: shown };
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
+        Problem { level, file, line, column, message, help, excerpt: shown }
     }
+}
+
+/// The part of a place that stands for an item of a list, counted from 0.
+pub(super) fn item(place: usize) -> String {
+    format!("[{place}]")
+}
+
+fn place_of_item(segment: &str) -> Option<usize> {
+    segment.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
 }
 
 fn is_separator(character: char) -> bool {
@@ -202,9 +242,7 @@ fn drop_entry(
     is_at_fault: &dyn Fn(Range<usize>, Range<usize>) -> bool,
 ) -> Option<Vec<String>> {
     for (key, value) in table.iter_mut() {
-        if let DeValue::Table(inner) = value.get_mut()
-            && let Some(place) = drop_entry(inner, is_at_fault)
-        {
+        if let Some(place) = drop_within(value.get_mut(), is_at_fault) {
             return Some([vec![key.get_ref().to_string()], place].concat());
         }
     }
@@ -213,10 +251,24 @@ fn drop_entry(
     Some(vec![key.get_ref().to_string()])
 }
 
+fn drop_within(
+    value: &mut DeValue<'_>,
+    is_at_fault: &dyn Fn(Range<usize>, Range<usize>) -> bool,
+) -> Option<Vec<String>> {
+    match value {
+        DeValue::Table(table) => drop_entry(table, is_at_fault),
+        DeValue::Array(items) => items.iter_mut().enumerate().find_map(|(place, value)| {
+            drop_within(value.get_mut(), is_at_fault).map(|within| [vec![item(place)], within].concat())
+        }),
+        _ => None,
+    }
+}
+
 /// The reader's message in this file's terms, and what to do about it.
 fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    let (key, table) = place.split_last().map_or(("", String::new()), |(key, table)| (key, table.join(".")));
+    let keys: Vec<_> = place.iter().map(String::as_str).filter(|segment| place_of_item(segment).is_none()).collect();
+    let (key, table) = keys.split_last().map_or(("", String::new()), |(key, table)| (*key, table.join(".")));
     match quoted.split_first() {
         Some((_, known)) if message.starts_with("unknown field") => {
             let mut by_variable = known.iter().copied().filter(|name| name.ends_with("_env"));
@@ -239,6 +291,8 @@ fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
                 "f64" => "a number",
                 "a boolean" => "true or false",
                 "a string" | "path string" => "text in quotes",
+                "a nonzero u16" => "a whole number from 1 to 65535",
+                "struct Batch" => "a table, such as { quiet = \"30s\", max = \"5m\" }",
                 _ if expected.starts_with("a nonzero") => "a whole number above 0",
                 _ if expected.starts_with("struct") || expected == "a map" => "a table, under a heading or in { }",
                 _ => expected,
@@ -260,7 +314,7 @@ pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>,
 
 /// Fails with all of `problems`, if there are any.
 pub(super) fn fail_on(mut problems: Vec<Problem>) -> Result {
-    problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    problems.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
     let told: Vec<_> = problems.iter().map(Problem::to_string).collect();
     if told.is_empty() { Ok(()) } else { Err(Failure::Usage(told.join("\n\nerror: "))) }
 }

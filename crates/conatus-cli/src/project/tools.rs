@@ -121,6 +121,9 @@ impl Project {
             }
         }
         let mut toolset = Toolset { tools: tools.clone(), ..Toolset::default() };
+        if let Some(programs) = self.file.max_programs {
+            tools.set_max_programs(programs);
+        }
         tools.set_policies(self.file.policies.clone()).map_err(Failure::usage)?;
         tools.replace_group("conatus.toml", programs).map_err(Failure::usage)?;
         for (name, scripts) in &self.file.scripts {

@@ -67,7 +67,8 @@ impl Project {
     /// Warns if no agent listens to any of the `topics` of the trigger `at`.
     fn check_audience(&self, at: &[&str], topics: &str, report: &mut Report<'_>) {
         let covers = |pattern: &str, topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
-        let mut patterns = self.file.agents.values().flat_map(|agent| &agent.on);
+        let subscriptions = self.file.agents.values().flat_map(|agent| &agent.on);
+        let mut patterns = subscriptions.filter_map(|subscription| subscription.0.topic.as_deref());
         if !patterns.any(|on| covers(on, topics) || on.contains('/') && covers(topics, on)) {
             let message = format!("[{}] wakes no agent", at.join("."));
             report.note(Level::Warning, at, message, format!("give one `on = [\"{topics}\"]`"));
@@ -97,6 +98,9 @@ fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Op
     }
     if written.immediately {
         cron = cron.immediately().map_err(|error| report.error(&at("immediately"), error, "")).ok()?;
+    }
+    if written.overlap {
+        cron = cron.overlapping();
     }
     cron = written.message.iter().fold(cron, Cron::message);
     Some(written.key.iter().fold(cron, Cron::key).missed(written.missed))
@@ -130,6 +134,14 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
     if let Some(Err(error)) = key.as_ref().map(|pointer| trial.clone().key(pointer)) {
         report.error(&at("key"), error, "");
     }
+    let bots = written.bots;
+    if let Some(Err(error)) = bots.map(|bots| trial.clone().bots(bots)) {
+        report.error(&at("bots"), error, "remove `bots`");
+    }
+    let merge = written.merge;
+    if let Some(Err(error)) = merge.map(|merge| trial.clone().merge(merge)) {
+        report.error(&at("merge"), error, "remove `merge`, and give a subscription a `batch`");
+    }
     if let Some(Err(error)) = tolerance.map(|tolerance| trial.tolerance(tolerance.0)) {
         report.error(&at("tolerance"), error, "");
     }
@@ -145,7 +157,13 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
     Some(Box::new(move |token| {
         let hook = own.map_or_else(|| make(&name, token.expose()), Ok)?;
         let hook = key.iter().try_fold(hook, |hook, pointer| hook.key(pointer))?;
-        let hook = tolerance.iter().try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
+        let mut hook = tolerance.iter().try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
+        if let Some(bots) = bots {
+            hook = hook.bots(bots)?;
+        }
+        if let Some(merge) = merge {
+            hook = hook.merge(merge)?;
+        }
         Ok(window.iter().fold(hook, |hook, window| hook.repeat_window(window.0)))
     }))
 }

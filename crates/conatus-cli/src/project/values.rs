@@ -11,6 +11,8 @@ use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::file::Subscription;
+
 /// A duration, such as `500ms`, `90s`, `24h` or `30d`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -97,6 +99,43 @@ impl<'de> Visitor<'de> for Approval {
 
     fn visit_map<A: MapAccess<'de>>(self, rule: A) -> Result<Self, A::Error> {
         ApprovalRule::deserialize(MapAccessDeserializer::new(rule)).map(|rule| Self(Some(rule)))
+    }
+}
+
+/// A subscription, which may be written as just its topic.
+#[derive(Default)]
+pub(super) struct TopicOrTable(pub(super) Subscription);
+
+impl<'de> Deserialize<'de> for TopicOrTable {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for TopicOrTable {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a topic pattern in quotes, or a table such as { topic = \"alerts/*\", when = '…' }")
+    }
+
+    fn visit_str<E>(self, topic: &str) -> Result<Self, E> {
+        Ok(Self(Subscription { topic: Some(topic.into()), ..Subscription::default() }))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
+        Subscription::deserialize(MapAccessDeserializer::new(table)).map(Self)
+    }
+}
+
+impl JsonSchema for TopicOrTable {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "TopicOrTable".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let table = json!({"allOf": [generator.subschema_for::<Subscription>()], "required": ["topic"]});
+        json_schema!({"anyOf": [{"type": "string"}, table]})
     }
 }
 

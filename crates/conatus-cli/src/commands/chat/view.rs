@@ -30,6 +30,8 @@ pub(crate) struct View {
     typed: Option<String>,
     /// The specialists at work, by conversation.
     specialists: HashMap<Arc<str>, Arc<str>>,
+    /// The model that each conversation has last asked.
+    asked: HashMap<Arc<str>, Arc<str>>,
     awaited: Option<String>,
     since: Instant,
     is_interrupted: bool,
@@ -55,6 +57,7 @@ impl View {
             typing: Typing::new(!as_json),
             typed: None,
             specialists: HashMap::new(),
+            asked: HashMap::new(),
             awaited: None,
             since: Instant::now(),
             is_interrupted: false,
@@ -96,6 +99,7 @@ impl View {
         self.wait_for(None);
         self.typing.end();
         self.specialists.clear();
+        self.asked.clear();
         result
     }
 
@@ -105,6 +109,9 @@ impl View {
             terminal::print_json(result)?;
         } else if let Some(answer) = result.answer.as_ref().filter(|answer| self.typed.as_ref() != Some(answer)) {
             terminal::print(answer.trim_end_matches('\n'))?;
+        }
+        if let Some(report) = result.report.as_ref().filter(|report| self.typed.as_ref() != Some(report)) {
+            note(format!("The model reports what it found and did:\n{}", report.trim_end()));
         }
         match result.stop_reason {
             StopReason::FinalAnswer => {}
@@ -157,14 +164,22 @@ impl View {
         let specialist = self.specialists.get(&event.conversation).map(|name| format!("  {name} "));
         let who = specialist.as_deref().unwrap_or_default();
         match &event.redacted().kind {
-            EventKind::ModelRequestStarted { model, .. } => self.wait_for(Some(model.to_string())),
+            EventKind::ModelRequestStarted { model, .. } => {
+                self.asked.insert(event.conversation.clone(), model.clone());
+                self.wait_for(Some(model.to_string()));
+            }
             EventKind::ToolCallStarted { tool, .. } => self.wait_for(Some(tool.clone())),
             EventKind::DelegationStarted { agent, delegated_to, .. } => {
                 self.specialists.insert(delegated_to.as_str().into(), agent.as_str().into());
             }
-            EventKind::ModelResponseReceived { message, finish, .. } => {
+            EventKind::ModelResponseReceived { message, finish, model, .. } => {
                 let (text, streamed) = (message.text(), self.typing.end());
                 self.typed = (streamed == text).then(|| text.clone());
+                if let (Some(model), Some(asked)) = (model, self.asked.get(&event.conversation))
+                    && model != asked
+                {
+                    aside(format!("{who}{model} answers in place of {asked}."));
+                }
                 let is_aside =
                     message.tool_calls().next().is_some() || matches!(finish, Finish::Length | Finish::ContentFilter);
                 if is_aside && self.typed.is_none() && !text.trim().is_empty() {
@@ -173,6 +188,9 @@ impl View {
                 message.tool_calls().for_each(|call| aside(format!("{who}→ {}", story::call(call, SHOWN))));
             }
             EventKind::ReplyRejected { .. } => aside(story::tell(event, SHOWN)),
+            EventKind::ModelAwaited { .. } | EventKind::ReportRequested { .. } => {
+                aside(format!("{who}{}", story::tell(event, SHOWN)));
+            }
             EventKind::MessageQueued(_) => aside("The message is queued behind a turn that has not ended."),
             kind if kind.call_end().is_some() => aside(format!("{who}← {}", story::tell(event, SHOWN))),
             _ => {}
