@@ -152,7 +152,13 @@ impl Session {
         match self.access(watch).await? {
             Access::Own(owned) => {
                 let assistant = self.team(approval.waiting.agent()).await?.with_records(owned.records());
-                Ok(watch.locally(&assistant.open(id)?, assistant.decide(&approval.id, decision)).await?)
+                let turn = owned.records().conversation(id).await?.map_or(0, |summary| summary.turns);
+                let result = watch.locally(&assistant.open(id)?, assistant.decide(&approval.id, decision)).await?;
+                if result.stop_reason == StopReason::Failed {
+                    // An event's turn that waits for its model has not ended, and is told as such.
+                    outcome(&owned.records(), id, turn).await?;
+                }
+                Ok(result)
             }
             Access::Host(api) => {
                 let records = self.data.read()?;
@@ -230,7 +236,7 @@ pub(crate) async fn awaited(records: &Records, id: &str) -> Result<Vec<Approval>
 
 /// The result of a turn that another process runs, once it has ended or waits for a person.
 ///
-/// It fails if the turn waits for its model, which may take a day.
+/// It is for a turn that goes on after a decision, and fails if that waits for its model, which may take a day.
 pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Option<TurnResult>> {
     let summary = records.conversation(id).await?.ok_or_else(|| Failure::failed("the conversation is gone"))?;
     let state = if summary.turns == turn { summary.state } else { ConversationState::Idle };
@@ -284,7 +290,7 @@ pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Op
 fn waits_for_model(id: &str, error: Option<&str>) -> Failure {
     let cause = error.map(|error| format!(" ({error})")).unwrap_or_default();
     Failure::failed(format!(
-        "the turn waits for its model{cause}. It is stored, and `conatus run` goes on with it once the model answers: \
-         follow it with `conatus log {id} --follow`"
+        "the decision is recorded, and the turn now waits for its model{cause}. `conatus run` goes on with it once the \
+         model answers, and `conatus log {id} --follow` shows that"
     ))
 }

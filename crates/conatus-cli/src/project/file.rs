@@ -136,6 +136,7 @@ pub(super) struct Subscription {
     /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one conversation.
     pub(super) key: Option<String>,
     /// Gives the events of one key a single turn.
+    #[serde(deserialize_with = "values::batch")]
     pub(super) batch: Option<Batch>,
 }
 

@@ -292,7 +292,6 @@ fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
                 "a boolean" => "true or false",
                 "a string" | "path string" => "text in quotes",
                 "a nonzero u16" => "a whole number from 1 to 65535",
-                "struct Batch" => "a table, such as { quiet = \"30s\", max = \"5m\" }",
                 _ if expected.starts_with("a nonzero") => "a whole number above 0",
                 _ if expected.starts_with("struct") || expected == "a map" => "a table, under a heading or in { }",
                 _ => expected,

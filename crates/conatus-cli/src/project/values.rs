@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::file::Subscription;
+use super::file::{Batch, Subscription};
 
 /// A duration, such as `500ms`, `90s`, `24h` or `30d`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -136,6 +136,23 @@ impl JsonSchema for TopicOrTable {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let table = json!({"allOf": [generator.subschema_for::<Subscription>()], "required": ["topic"]});
         json_schema!({"anyOf": [{"type": "string"}, table]})
+    }
+}
+
+/// Reads a batch from a table only. The derived reader would also take a list, and ignore the end of it.
+pub(super) fn batch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Batch>, D::Error> {
+    deserializer.deserialize_any(Batch::default()).map(Some)
+}
+
+impl<'de> Visitor<'de> for Batch {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a table such as { quiet = \"30s\", max = \"5m\" }")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
+        Self::deserialize(MapAccessDeserializer::new(table))
     }
 }
 
