@@ -107,6 +107,11 @@ fn each_kind_of_mistake_is_reported_once() {
         ("[slack]\nbot_token_env = \"S\"\n", "`app_token_env`"),
         ("[slack]\nbot_token_env = \"S\"\napp_token_env = \"A\"\napi_url = \"x\"\n", "conatus.toml:6:"),
         ("[schedules.s]\nevery = \"0s\"\n", "above 0"),
+        ("concurrency = 0\n", "above 0"),
+        ("[agents.a]\nturns_per_hour = 0\n", "above 0"),
+        ("[schedules.s]\nevery = \"1h\"\noverlap = \"yes\"\n", "true or false"),
+        ("[webhooks.w]\nkind = \"alertmanager\"\nbots = false\n", "conatus.toml:5:8: the webhook `w` is not GitHub's"),
+        ("[webhooks.w]\nkind = \"token\"\nmerge = true\n", "conatus.toml:5:9: the webhook `w` is not Alertmanager's"),
     ];
     for (tables, told) in cases {
         let ran = Sandbox::with(&format!("{MODEL}{tables}")).run(&["check"]).exits(2).tells(&[told]);

@@ -213,6 +213,7 @@ fn a_host_whose_log_nobody_reads_works_on_and_stops() {
 fn a_reader_who_comes_back_learns_what_was_dropped_and_gets_the_last_lines() {
     let sandbox = Sandbox::with(OPS);
     let mut host = Unread::after_logging(&sandbox, 2400);
+    assert_eq!(problems(&sandbox.status()), ["log"]);
     let mut log = BufReader::new(host.0.stderr.take().unwrap());
     let notice = log.by_ref().lines().map(Result::unwrap).find(|line| line.contains("were dropped")).unwrap();
     has(&notice, &["standard error was not being read", "dropped=", "since="]);

@@ -3,6 +3,7 @@
 
 mod approving;
 mod asking;
+mod braking;
 mod calling_tools;
 mod chatting;
 mod checking;
@@ -13,9 +14,14 @@ mod killing;
 mod limits;
 mod live;
 mod manual;
+mod memory;
 mod mock;
 mod offering_mcp;
 mod ops_assistant;
+mod outages;
 mod recording;
 mod secrets;
+mod status;
+mod storms;
+mod subscribing;
 mod support;

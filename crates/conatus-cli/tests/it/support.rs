@@ -124,6 +124,35 @@ impl Sandbox {
         self.start(&[&["run", "--listen", "127.0.0.1:0"], options].concat()).serving()
     }
 
+    /// What `conatus status --json` says, be it good or bad.
+    pub(crate) fn status(&self) -> Value {
+        self.run(&["status", "--json"]).json()
+    }
+
+    /// The status, once `holds` is true of it.
+    #[track_caller]
+    pub(crate) fn status_once(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        let found = within_a_minute(|| Some(self.status()).filter(&holds));
+        let Some(status) = found else { panic!("the status is still {:#}", self.status()) };
+        status
+    }
+
+    /// The one entry that the account has for an event.
+    #[track_caller]
+    pub(crate) fn entry(&self, id: &str) -> Value {
+        let mut entries = self.json(&["status", id])["items"].take();
+        assert_eq!(entries.as_array().unwrap().len(), 1, "the entries of {id}: {entries}");
+        entries[0].take()
+    }
+
+    /// Waits until an event is in `state`, and gives its entry.
+    #[track_caller]
+    pub(crate) fn reaches(&self, id: &str, state: &str) -> Value {
+        let found = within_a_minute(|| Some(self.entry(id)).filter(|entry| entry["state"] == state));
+        let Some(entry) = found else { panic!("{id} is not {state}: {:#}", self.entry(id)) };
+        entry
+    }
+
     /// The one approval that waits, once there is one.
     pub(crate) fn pending(&self) -> Value {
         eventually(|| self.json(&["approvals"])["items"].get(0).cloned())
@@ -209,6 +238,32 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// Delivers an event on `alerts/firing`.
+    #[track_caller]
+    pub(crate) fn alert(&self, id: &str, payload: &Value) {
+        self.deliver(&json!({"topic": "alerts/firing", "id": id, "payload": payload}));
+    }
+
+    #[track_caller]
+    pub(crate) fn deliver(&self, percept: &Value) {
+        let (status, body) = self.post("/api/percepts", percept);
+        assert_eq!(status, 202, "{body}");
+    }
+
+    /// Delivers the alerts `alert-0`, `alert-1` and so on, from several senders at once.
+    pub(crate) fn alerts(&self, count: usize, payload: &Value) {
+        const SENDERS: usize = 10;
+        std::thread::scope(|scope| {
+            for sender in 0..SENDERS {
+                scope.spawn(move || {
+                    for number in (sender..count).step_by(SENDERS) {
+                        self.alert(&format!("alert-{number}"), payload);
+                    }
+                });
+            }
+        });
+    }
+
     /// Posts with the host's token.
     pub(crate) fn post(&self, path: &str, body: &Value) -> (u16, Value) {
         self.post_with(path, &[("authorization", &format!("Bearer {}", self.token))], &body.to_string())
@@ -225,6 +280,11 @@ impl Host {
             (response.status().as_u16(), response.json().await.unwrap_or_default())
         })
     }
+}
+
+/// The kinds of the problems in a status.
+pub(crate) fn problems(status: &Value) -> Vec<&str> {
+    status["problems"].as_array().unwrap().iter().map(|problem| text(&problem["kind"])).collect()
 }
 
 fn within_a_minute<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
