@@ -14,7 +14,7 @@ use serde_json::Value;
 pub(crate) use self::checking::Kind;
 
 /// The steps that the loops of one evaluation may take together. Loops within loops could otherwise take hours.
-const MOST_ITERATIONS: u64 = 1_000_000;
+const MOST_ITERATIONS: u64 = 100_000;
 
 static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut language = Env::stdlib();
