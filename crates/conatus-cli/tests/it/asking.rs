@@ -13,7 +13,8 @@ fn ask(mock: &Mock, options: &[&str]) -> Ran {
 fn a_step_is_printed_as_json_streamed_or_plain() {
     let mock = Mock::new(&[&calls("add", &json!({"a": 1}))]);
     let expected = json!({"text": "", "tool_calls": [{"id": "c1", "name": "add", "arguments": {"a": 1}}],
-        "finish": "tool_calls", "usage": {"input_tokens": 7, "output_tokens": 3}});
+        "finish": "tool_calls", "usage": {"input_tokens": 7, "output_tokens": 3, "cached_input_tokens": 0},
+        "model": "openai:m"});
     assert_eq!(ask(&mock, &["--json"]).exits(0).json(), expected);
     assert_eq!(mock.requests()[0].1["stream"], true);
 

@@ -92,7 +92,10 @@ fn the_settings_of_a_model_reach_its_requests_and_its_fallback_takes_over() {
     let project =
         format!("{}[models.spare]\nname = \"openai:s\"\nbase_url = \"{}\"", down.project(settings), spare.url);
     let sandbox = Sandbox::with(&project).variable("SIDE", "door");
-    assert_eq!(sandbox.pipe(&["chat"], "one\ntwo\n").exits(0).out, "Spare.\nSpare.\n");
+    // Within one process, the second turn would go around the model that has just failed.
+    for message in ["one", "two"] {
+        assert_eq!(sandbox.run(&["chat", "--conversation", "c", "-m", message]).exits(0).out, "Spare.\n");
+    }
     let [_, (head, body)] = &down.requests()[..] else { panic!("each turn should ask once") };
     has(head, &["x-team: blue", "x-key: door"]);
     assert_eq!(json!([body["temperature"], body["seed"], body["reasoning_effort"]]), json!([0.0, 4, "low"]));

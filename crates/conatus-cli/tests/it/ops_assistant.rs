@@ -53,7 +53,9 @@ fn a_restart_that_waited_through_a_kill_happens_once() {
     let host = sandbox.host(&[]);
     let (token, notice) = (sandbox.read(".conatus/token"), sandbox.read("alert.json"));
     assert_eq!(alert(&host, "wrong", &notice).0, 401);
-    assert_eq!(alert(&host, &token, &notice), (202, json!({"agents": 1, "duplicate": false})));
+    let (status, receipt) = alert(&host, &token, &notice);
+    assert_eq!(status, 202);
+    assert_eq!(receipt, json!({"id": text(&receipt["id"]), "agents": 1, "duplicate": false}));
     assert_eq!(alert(&host, &token, &notice).1["duplicate"], true);
     let second = sandbox.pending();
     assert_eq!(second["arguments"], json!({"service": "payments"}));

@@ -48,15 +48,16 @@ fn a_key_reaches_no_error_log_event_or_stored_byte() {
     let mut host = sandbox.host(&[]);
     let mut seen = host.post("/api/conversations/c/turns", &json!({"agent": "a", "message": "Hi"})).1.to_string();
     host.post("/api/percepts", &json!({"topic": "t", "payload": 1}));
-    eventually(|| sandbox.json(&["dead-letters"])["items"].get(0).cloned());
+    seen += &sandbox.status_once(|status| status["agents"]["a"]["waiting"]["model"] == 1).to_string();
     host.process.stop(Signal::KILL);
     seen += &host.process.log();
     seen += &(sandbox.read(".conatus/conatus.db") + &sandbox.read(".conatus/conatus.db-wal"));
-    let commands: [&[&str]; 7] = [
+    let commands: [&[&str]; 8] = [
         &["check"],
         &["chat", "-m", "Hi"],
         &["chat", "-m", "Hi", "--model", "gone"],
         &["ask", "--model", "openai:m", "--base-url", &mock.url, "--api-key-env", "KEY", "Hi"],
+        &["status"],
         &["log", "c"],
         &["export", "c"],
         &["dead-letters", "--json"],

@@ -246,7 +246,8 @@ impl Host {
 
     #[track_caller]
     pub(crate) fn deliver(&self, percept: &Value) {
-        let (status, body) = self.post("/api/percepts", percept);
+        // A host that is short of time asks its senders to try again, and knows a repeat by its id.
+        let (status, body) = eventually(|| Some(self.post("/api/percepts", percept)).filter(|answer| answer.0 != 429));
         assert_eq!(status, 202, "{body}");
     }
 
