@@ -64,7 +64,7 @@ impl Api {
         &self.server.limits
     }
 
-    /// Waits until a payload of this size may be parsed, which takes many times its size in memory.
+    /// Waits until a payload of this size may be routed. A condition parses it, into many times its size.
     pub(crate) async fn room_to_parse(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         if bytes > LARGE_PAYLOAD { self.large_payloads.acquire().await.ok() } else { None }
     }

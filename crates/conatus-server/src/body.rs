@@ -8,8 +8,6 @@ use axum::http::StatusCode;
 use conatus_core::store::nests_deeper;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::api::Api;
@@ -82,18 +80,17 @@ pub(crate) async fn read(
 
 /// A `T` from JSON that nests at most `nesting` levels.
 pub(crate) fn parse_json<T: DeserializeOwned>(bytes: &[u8], nesting: usize) -> ApiResult<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    if nests_deeper(bytes, nesting) {
-        return Err(ApiError::invalid(format_args!("JSON may nest at most {nesting} levels")));
-    }
-    serde_json::from_slice(bytes).map_err(|cause| {
+    serde_json::from_slice(checked_json(bytes, nesting)?).map_err(|cause| {
         let problem = if cause.is_data() { "the body does not fit this route" } else { "the body is not JSON" };
         // The cause can quote a value of any length.
         ApiError::invalid(format_args!("{problem}: {:.500}", cause.to_string()))
     })
 }
 
-/// A value as the text of its JSON, which takes up to twenty times less memory.
-pub(crate) fn compact(value: Value) -> ApiResult<Box<RawValue>> {
-    serde_json::value::to_raw_value(&value).map_err(ApiError::internal)
+/// JSON without a byte order mark, if it nests at most `nesting` levels.
+pub(crate) fn checked_json(bytes: &[u8], nesting: usize) -> ApiResult<&[u8]> {
+    if nests_deeper(bytes, nesting) {
+        return Err(ApiError::invalid(format_args!("JSON may nest at most {nesting} levels")));
+    }
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }

@@ -11,6 +11,7 @@ mod guard;
 mod limits;
 mod listener;
 mod metrics;
+mod payload;
 mod redaction;
 mod routes;
 mod server;

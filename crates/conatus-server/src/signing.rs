@@ -1,17 +1,16 @@
 //! Checking that a request was signed with a shared secret, and lately.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
 use conatus_core::Timestamp;
 use conatus_core::tool::Secret;
 use hmac::{Hmac, KeyInit, Mac};
-use serde_json::Value;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 use crate::Token;
-use crate::body::parse_json;
 use crate::error::{ApiError, ApiResult};
 
 /// How far the time in a signature may be from ours, unless configured otherwise.
@@ -72,9 +71,9 @@ pub(crate) fn token(text: &str, what: &str) -> Result<Token, TriggerError> {
 }
 
 /// JSON that is the body, or a form's one field `payload`. The media type is not signed, so it is not asked.
-pub(crate) fn json_or_form(body: &[u8], nesting: usize) -> ApiResult<Value> {
+pub(crate) fn json_or_form(body: &[u8]) -> Cow<'_, [u8]> {
     let form = body.starts_with(b"payload=").then(|| form_urlencoded::parse(body).next()).flatten();
-    parse_json(form.as_ref().map_or(body, |(_, json)| json.as_bytes()), nesting)
+    form.map_or(body.into(), |(_, json)| json.into_owned().into_bytes().into())
 }
 
 /// A header's text, unless it is absent or blank.

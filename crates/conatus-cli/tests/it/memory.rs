@@ -80,5 +80,5 @@ fn payloads_that_wait_for_a_model_take_bounded_memory() {
     sandbox.status_once(|status| status["agents"]["a"]["waiting"]["model"] == 40);
     // Parsed all at once, they would take over 3,000 MB.
     let peak = peak_megabytes(&host);
-    assert!(peak < 600, "{peak} MB");
+    assert!(peak < 200, "{peak} MB");
 }

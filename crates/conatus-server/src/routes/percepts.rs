@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::paging::whole;
 use crate::api::Api;
-use crate::body::{JsonBody, compact, parse_json};
+use crate::body::JsonBody;
 use crate::error::{ApiError, ApiResult};
+use crate::payload::Payload;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,9 +35,7 @@ pub(super) async fn deliver(
     }
     let _room = api.room_to_parse(payload.as_ref().map_or(0, |payload| payload.get().len())).await;
     let mut percept = match payload {
-        Some(payload) => {
-            Percept::new(topic.clone(), compact(parse_json(payload.get().as_bytes(), api.limits().nesting)?)?)
-        }
+        Some(payload) => Payload::parse(payload.get().as_bytes(), api.limits().nesting)?.into_percept(topic.clone()),
         None => Percept::signal(topic.clone()),
     };
     if let Some(key) = key {

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 use self::client::Client;
 use self::outbox::Outbox;
 use crate::api::Api;
-use crate::body::RawBody;
+use crate::body::{RawBody, parse_json};
 use crate::error::{ApiError, ApiResult};
 use crate::signing::{Key, TOLERANCE, check_time, json_or_form, required, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
@@ -132,7 +132,7 @@ impl Slack {
         let given = required(headers, "x-slack-signature")?.strip_prefix("v0=");
         key.sign(&[b"v0:", time.as_bytes(), b":", body]).among(given.and_then(|given| hex::decode(given).ok()))?;
         check_time(time, api.host.records().clock().now(), TOLERANCE)?;
-        let payload: Value = json_or_form(body, api.limits().nesting)?;
+        let payload: Value = parse_json(&json_or_form(body), api.limits().nesting)?;
         if payload["type"] == "url_verification" {
             return Ok(Json(json!({"challenge": payload["challenge"]})).into_response());
         }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use conatus_core::store::{Batch, Scan, StoreError, Table, decode, encode};
 use conatus_core::{Records, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Notice, digest};
 use crate::error::{ApiError, ApiResult};
+use crate::payload::Payload;
 
 /// The latest [`State`] of each group, by a digest of its webhook and key.
 const GROUPS: Table = Table("alert_groups");
@@ -18,23 +18,23 @@ const SWEPT: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Group<'a> {
-    status: &'a str,
+struct Group {
+    status: String,
     #[serde(default)]
-    group_key: &'a str,
+    group_key: String,
     #[serde(default)]
-    group_labels: BTreeMap<&'a str, &'a str>,
-    alerts: BTreeSet<Alert<'a>>,
+    group_labels: BTreeMap<String, String>,
+    alerts: BTreeSet<Alert>,
 }
 
 /// What tells one alert from another. Annotations and the end time change while it goes on firing.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Alert<'a> {
-    status: &'a str,
-    fingerprint: &'a str,
-    labels: BTreeMap<&'a str, &'a str>,
-    starts_at: &'a str,
+struct Alert {
+    status: String,
+    fingerprint: String,
+    labels: BTreeMap<String, String>,
+    starts_at: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,15 +47,15 @@ struct State {
 }
 
 /// A notice whose id is a digest of its content, for [`identify`].
-pub(super) fn read(payload: Value) -> ApiResult<Notice> {
+pub(super) fn read(payload: Payload) -> ApiResult<Notice> {
     let refuse = |cause: &str| ApiError::invalid(format_args!("this is not a notice of Alertmanager: {cause:.500}"));
-    let group = Group::deserialize(&payload).map_err(|cause| refuse(&cause.to_string()))?;
-    if !matches!(group.status, "firing" | "resolved") {
+    let group: Group = serde_json::from_str(payload.json().get()).map_err(|cause| refuse(&cause.to_string()))?;
+    if !matches!(group.status.as_str(), "firing" | "resolved") {
         return Err(refuse("`status` is neither `firing` nor `resolved`"));
     }
-    let key = if group.group_key.is_empty() { encode(&group.group_labels)? } else { group.group_key.into() };
-    let content = digest(encode(&(group.status, group.alerts))?);
-    Ok(Notice { event: group.status.into(), id: Some(content), key: Some(key), payload })
+    let key = if group.group_key.is_empty() { encode(&group.group_labels)? } else { group.group_key };
+    let content = digest(encode(&(&group.status, group.alerts))?);
+    Ok(Notice { event: group.status, id: Some(content), key: Some(key), payload })
 }
 
 /// An id that stays the same for `window`, as long as the group's content does.

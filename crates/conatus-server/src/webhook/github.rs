@@ -1,10 +1,11 @@
 //! GitHub's deliveries. Only their body is signed: not the event's name, the delivery's id or a time.
 
 use axum::http::HeaderMap;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Notice, digest, is_event};
 use crate::error::{ApiError, ApiResult};
+use crate::payload::{Payload, fields};
 use crate::signing::{Key, header, json_or_form, required};
 
 /// Parts of a payload that are not its subject, and can be the same in two events.
@@ -25,7 +26,7 @@ pub(super) fn read(key: &Key, headers: &HeaderMap, body: &[u8], nesting: usize) 
     if event == "ping" {
         return Ok(None);
     }
-    let payload = json_or_form(body, nesting)?;
+    let payload = Payload::parse(&json_or_form(body), nesting)?;
     // Whoever has seen a delivery can send it again under a new id, so the body is the identity wherever it can be.
     let id = match header(headers, "x-github-delivery") {
         Some(delivery) if !is_dated(&payload) => delivery.into(),
@@ -36,18 +37,23 @@ pub(super) fn read(key: &Key, headers: &HeaderMap, body: &[u8], nesting: usize) 
 
 /// Whether a bot has commented. An agent that answers it may be answering itself.
 pub(super) fn is_comment_by_bot(notice: &Notice) -> bool {
-    COMMENTS.contains(&notice.event.as_str()) && notice.payload["sender"]["type"] == "Bot"
+    COMMENTS.contains(&notice.event.as_str())
+        && notice.payload.at::<String>("/sender/type").is_some_and(|kind| kind == "Bot")
 }
 
 /// Whether the payload says when its subject changed. If not, as in two dispatches of a workflow, separate events can
 /// have the very same body.
-fn is_dated(payload: &Value) -> bool {
-    let mut subjects = payload.as_object().into_iter().flatten().filter(|(name, _)| !CONTEXT.contains(&name.as_str()));
-    subjects.any(|(_, subject)| TIMES.iter().any(|time| subject[time].is_string()))
+fn is_dated(payload: &Payload) -> bool {
+    let has_time = |subject: &RawValue| {
+        let subject = fields(subject);
+        TIMES.iter().any(|time| subject.get(*time).is_some_and(|value| value.get().starts_with('"')))
+    };
+    fields(payload.json()).into_iter().any(|(name, subject)| !CONTEXT.contains(&name.as_str()) && has_time(subject))
 }
 
 /// Issues, pull requests and discussions share one series of numbers in a repository.
-fn subject(payload: &Value) -> Option<String> {
-    let number = ["issue", "pull_request", "discussion"].iter().find_map(|kind| payload[kind]["number"].as_u64())?;
-    Some(format!("{}#{number}", payload["repository"]["full_name"].as_str().unwrap_or_default()))
+fn subject(payload: &Payload) -> Option<String> {
+    let places = ["/issue/number", "/pull_request/number", "/discussion/number"];
+    let number: u64 = places.iter().find_map(|place| payload.at(place))?;
+    Some(format!("{}#{number}", payload.at::<String>("/repository/full_name").unwrap_or_default()))
 }

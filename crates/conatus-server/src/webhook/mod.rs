@@ -13,12 +13,13 @@ use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use conatus_core::{Brake, Delivery, Percept};
-use serde_json::Value;
+use serde_json::{Number, Value};
 use sha2::{Digest, Sha256};
 
 use crate::api::Api;
-use crate::body::{RawBody, compact, parse_json};
+use crate::body::RawBody;
 use crate::error::{ApiError, ApiResult};
+use crate::payload::Payload;
 use crate::routes::percepts::{fresh_id, receipt};
 use crate::signing::{self, Key, TOLERANCE, header, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
@@ -61,7 +62,7 @@ struct Notice {
     event: String,
     id: Option<String>,
     key: Option<String>,
-    payload: Value,
+    payload: Payload,
 }
 
 impl Webhook {
@@ -168,20 +169,20 @@ impl Webhook {
         let nesting = api.limits().nesting;
         let id = match &self.sender {
             Sender::GitHub(key) => return github::read(key, headers, body, nesting),
-            Sender::Alertmanager(_) => return alertmanager::read(parse_json(body, nesting)?).map(Some),
+            Sender::Alertmanager(_) => return alertmanager::read(Payload::parse(body, nesting)?).map(Some),
             Sender::Standard(key, tolerance) => {
                 Some(standard::verify(key, headers, body, api.host.records().clock().now(), *tolerance)?)
             }
             Sender::Token(_) => header(headers, "idempotency-key"),
         };
         let payload = match header(headers, "content-type") {
-            _ if body.is_empty() => Value::Null,
+            _ if body.is_empty() => Payload::of(&())?,
             Some(media_type) if media_type.to_ascii_lowercase().starts_with("text/") => {
-                String::from_utf8_lossy(body).into()
+                Payload::of(&String::from_utf8_lossy(body))?
             }
-            _ => parse_json(body, nesting)?,
+            _ => Payload::parse(body, nesting)?,
         };
-        let event = payload["type"].as_str().filter(|event| is_event(event)).unwrap_or("event").into();
+        let event = payload.at::<String>("/type").filter(|event| is_event(event)).unwrap_or_else(|| "event".into());
         Ok(Some(Notice { event, id: id.map(Into::into), key: None, payload }))
     }
 
@@ -190,14 +191,11 @@ impl Webhook {
         let is_unwanted =
             matches!(self.sender, Sender::GitHub(_)) && !self.takes_bots && github::is_comment_by_bot(&notice);
         let Notice { event, mut id, key, payload } = notice;
-        let chosen = self.pointer.as_ref().and_then(|pointer| match payload.pointer(pointer)? {
-            Value::String(text) if !text.trim().is_empty() => Some(text.clone()),
-            Value::Number(number) => Some(number.to_string()),
-            _ => None,
+        let chosen = self.pointer.as_ref().and_then(|pointer| {
+            let text = payload.at::<String>(pointer).filter(|text| !text.trim().is_empty());
+            text.or_else(|| Some(payload.at::<Number>(pointer)?.to_string()))
         });
-        let topic = format!("{}/{event}", self.name);
-        let mut percept =
-            if payload.is_null() { Percept::signal(topic) } else { Percept::new(topic, compact(payload)?) };
+        let mut percept = payload.into_percept(format!("{}/{event}", self.name));
         if let (Sender::Alertmanager(_), Some(content), Some(group)) = (&self.sender, &id, &key) {
             let group = digest(format!("{}/{group}", self.name));
             id = Some(alertmanager::identify(api.host.records(), &group, content, self.window).await?);
