@@ -26,8 +26,9 @@ pub(super) async fn document() -> ApiResult<Json<Value>> {
 
 fn operation(route: &Route) -> Value {
     let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let in_path = in_path.map(|name| name.trim_start_matches('*'));
     let in_path =
-        in_path.map(|name| json!({"name": name.trim_start_matches('*'), "in": "path", "required": true, "schema": {"type": "string"}}));
+        in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
     let others = route.parameters.iter().map(|name| json!({"$ref": format!("#/components/parameters/{name}")}));
     let content: Map<_, _> = route
         .responses
