@@ -11,13 +11,18 @@ use super::paging::{Paging, whole};
 use crate::Trigger;
 use crate::api::Api;
 use crate::error::ApiResult;
+use crate::redaction::Redaction;
 
 pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
     api.check_running().map(|()| Json(json!({"status": "ok"})))
 }
 
-pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
-    Json(api.host.status().await)
+pub(super) async fn status(State(api): State<Api>, Query(redaction): Query<Redaction>) -> Json<Status> {
+    let mut status = api.host.status().await;
+    for problem in &mut status.problems {
+        redaction.text(&mut problem.message);
+    }
+    Json(status)
 }
 
 pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {
