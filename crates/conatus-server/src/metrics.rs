@@ -29,8 +29,10 @@ pub(crate) struct Metrics {
 
 #[derive(Default)]
 struct Turns {
-    /// By conversation, the model that is being asked, and since when.
-    asking: HashMap<Arc<str>, (Arc<str>, Timestamp)>,
+    /// By conversation, since when a model is being asked. A turn that waits in the store has no entry.
+    asking: HashMap<Arc<str>, Timestamp>,
+    /// By agent, the model that it asks first.
+    models: HashMap<String, Arc<str>>,
     /// By agent and model.
     replies: BTreeMap<(String, Arc<str>), (Usage, Latency)>,
     /// By agent and stop reason.
@@ -56,11 +58,20 @@ impl Turns {
     fn note(&mut self, Summary { agent, .. }: &Summary, event: &Event) {
         match &event.kind {
             EventKind::ModelRequestStarted { model, .. } => {
-                self.asking.insert(event.conversation.clone(), (model.clone(), event.at));
+                self.asking.insert(event.conversation.clone(), event.at);
+                self.models.insert(agent.clone(), model.clone());
+            }
+            EventKind::ModelAwaited { usage, .. } => {
+                self.asking.remove(&event.conversation);
+                // Empty replies cost tokens too, and no later event counts them.
+                if let Some(model) = self.models.get(agent).filter(|_| usage.total() > 0) {
+                    let (tokens, _) = self.replies.entry((agent.clone(), model.clone())).or_default();
+                    *tokens += *usage;
+                }
             }
             EventKind::ModelResponseReceived { usage, model, .. } => {
-                let Some((asked, since)) = self.asking.remove(&event.conversation) else { return };
-                let model = model.clone().unwrap_or(asked);
+                let Some(since) = self.asking.remove(&event.conversation) else { return };
+                let Some(model) = model.as_ref().or(self.models.get(agent)).cloned() else { return };
                 let (tokens, latency) = self.replies.entry((agent.clone(), model)).or_default();
                 let taken = event.at.duration_since(since).try_into().unwrap_or_default();
                 *tokens += *usage;

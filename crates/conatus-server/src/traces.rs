@@ -112,7 +112,7 @@ impl std::fmt::Debug for Traces {
 struct Spans {
     tracer: SdkTracer,
     content: bool,
-    /// The turns that run now, by conversation. One that waits for a person has no open span.
+    /// The turns that run now, by conversation. One that waits for a person or a model has no open span.
     turns: HashMap<String, Turn>,
     /// By conversation, the span that ended when its turn began to wait.
     parked: HashMap<String, SpanContext>,
@@ -122,6 +122,8 @@ struct Turn {
     span: Context,
     parent: Option<String>,
     request: Option<Context>,
+    /// The model that is being asked or that answered last, as `PROVIDER:NAME`.
+    model: Option<Arc<str>>,
     /// By the id of the call.
     calls: HashMap<String, Context>,
     /// By the specialist's conversation, the span of the call that it answers.
@@ -141,17 +143,31 @@ impl Spans {
                 span.set_attributes(content.then(|| messages("gen_ai.input.messages", &input.message, None)));
             }
             EventKind::ModelRequestStarted { model, .. } => {
-                let (provider, model) = model.split_once(':').unwrap_or(("unknown", model));
-                let provider = KeyValue::new("gen_ai.provider.name", provider_name(provider));
                 let turn = self.turn(summary, event);
-                let span = begin(&tracer, &turn.span, "chat", model, summary, at);
-                span.span().set_attributes([provider.clone(), KeyValue::new("gen_ai.request.model", model.to_owned())]);
-                turn.span.span().set_attribute(provider);
+                let span = begin(&tracer, &turn.span, "chat", model_name(model), summary, at);
+                span.span().set_attribute(KeyValue::new("gen_ai.request.model", model_name(model).to_owned()));
                 turn.request = Some(span);
+                turn.model = Some(model.clone());
             }
-            EventKind::ModelResponseReceived { message, finish, usage, .. } => {
-                let Some(request) = self.turn(summary, event).request.take() else { return };
-                let (span, reasons) = (request.span(), Array::from(vec![StringValue::from(name(finish))]));
+            EventKind::ModelAwaited { error, .. } => {
+                if error.is_some()
+                    && let Some(request) = self.turns.get(&summary.id).and_then(|turn| turn.request.as_ref())
+                {
+                    fail(request, "model_unavailable".into());
+                }
+                self.park(&summary.id, "awaiting_model", at);
+            }
+            EventKind::ModelResponseReceived { message, finish, usage, model, .. } => {
+                let turn = self.turn(summary, event);
+                let Some(request) = turn.request.take() else { return };
+                let span = request.span();
+                if let Some(model) = model {
+                    span.update_name(format!("chat {}", model_name(model)));
+                    span.set_attribute(KeyValue::new("gen_ai.response.model", model_name(model).to_owned()));
+                    turn.model = Some(model.clone());
+                }
+                span.set_attributes(turn.model.as_deref().map(provider));
+                let reasons = Array::from(vec![StringValue::from(name(finish))]);
                 span.set_attribute(KeyValue::new(
                     "gen_ai.response.finish_reasons",
                     opentelemetry::Value::Array(reasons),
@@ -168,19 +184,12 @@ impl Spans {
                 let span = turn.call(&tracer, call_id, &format!("ask_{agent}"), summary, at);
                 turn.delegations.insert(delegated_to.clone(), span);
             }
-            EventKind::ApprovalRequested { .. } => {
-                let mut waiting = Some(summary.id.clone());
-                while let Some((id, mut turn)) = waiting.and_then(|id| self.turns.remove_entry(&id)) {
-                    if self.parked.len() < MOST_PARKED {
-                        self.parked.insert(id, turn.span.span().span_context().clone());
-                    }
-                    waiting = turn.parent.take();
-                    turn.end(StopReason::AwaitingApproval, at);
-                }
-            }
+            EventKind::ApprovalRequested { .. } => self.park(&summary.id, &name(StopReason::AwaitingApproval), at),
             EventKind::TurnEnded { stop_reason, usage, .. } => {
                 self.turn(summary, event).span.span().set_attributes(tokens(*usage));
-                self.turns.remove(&summary.id).into_iter().for_each(|turn| turn.end(*stop_reason, at));
+                if let Some(turn) = self.turns.remove(&summary.id) {
+                    turn.end(&name(stop_reason), *stop_reason != StopReason::FinalAnswer, at);
+                }
             }
             kind => {
                 let Some(CallEnd { result, code, duration_ms, .. }) = kind.call_end() else { return };
@@ -198,6 +207,18 @@ impl Spans {
         }
     }
 
+    /// Ends the spans of a turn that begins to wait, and those of its coordinators.
+    fn park(&mut self, conversation: &str, reason: &str, at: SystemTime) {
+        let mut waiting = Some(conversation.to_owned());
+        while let Some((id, mut turn)) = waiting.and_then(|id| self.turns.remove_entry(&id)) {
+            if self.parked.len() < MOST_PARKED {
+                self.parked.insert(id, turn.span.span().span_context().clone());
+            }
+            waiting = turn.parent.take();
+            turn.end(reason, false, at);
+        }
+    }
+
     /// The event's turn. Its span begins here if the turn is new, or goes on after a wait or a restart.
     fn turn(&mut self, summary: &Summary, event: &Event) -> &mut Turn {
         let coordinator = summary.parent.as_ref().and_then(|parent| self.turns.get_mut(parent));
@@ -207,8 +228,8 @@ impl Spans {
         self.turns.entry(summary.id.clone()).or_insert_with(|| {
             let span = begin(&self.tracer, &above, "invoke_agent", &summary.agent, summary, moment(event));
             span.span().set_attribute(KeyValue::new("conatus.turn", i64::from(event.turn)));
-            let (request, calls, delegations) = Default::default();
-            Turn { span, parent: summary.parent.clone(), request, calls, delegations }
+            let parent = summary.parent.clone();
+            Turn { span, parent, request: None, model: None, calls: HashMap::new(), delegations: HashMap::new() }
         })
     }
 }
@@ -225,12 +246,15 @@ impl Turn {
         span.clone()
     }
 
-    fn end(self, reason: StopReason, at: SystemTime) {
-        self.span.span().set_attribute(KeyValue::new("conatus.stop_reason", name(reason)));
-        let failed = !matches!(reason, StopReason::FinalAnswer | StopReason::AwaitingApproval);
+    fn end(self, reason: &str, failed: bool, at: SystemTime) {
+        self.span.span().set_attribute(KeyValue::new("conatus.stop_reason", reason.to_owned()));
+        // An attribute that is set twice is exported twice, so the provider is set only once it is settled.
+        for span in self.request.iter().chain([&self.span]) {
+            span.span().set_attributes(self.model.as_deref().map(provider));
+        }
         for span in self.request.iter().chain(self.calls.values()).chain([&self.span]) {
             if failed {
-                fail(span, name(reason));
+                fail(span, reason.into());
             }
             span.span().end_with_timestamp(at);
         }
@@ -266,14 +290,18 @@ fn tokens(usage: Usage) -> [KeyValue; 2] {
         .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
 }
 
-fn provider_name(ours: &str) -> String {
-    match ours {
+fn model_name(model: &str) -> &str {
+    model.split_once(':').map_or(model, |(_, name)| name)
+}
+
+fn provider(model: &str) -> KeyValue {
+    let name = match model.split_once(':').map_or("unknown", |(provider, _)| provider) {
         "openai-responses" => "openai",
         "azure" => "azure.ai.openai",
         "gemini" => "gcp.gemini",
         same => same,
-    }
-    .into()
+    };
+    KeyValue::new("gen_ai.provider.name", name.to_owned())
 }
 
 fn messages(key: &'static str, message: &Message, finish: Option<Finish>) -> KeyValue {
