@@ -2,9 +2,11 @@
 
 /** @import { AgentLoad, Load, Snapshot } from "./types.js" */
 
+import { waitingAt } from "./account.js";
 import { h } from "./dom.js";
 import { number, plural } from "./format.js";
 import { card, empty, numberCell, pill, search, table, visible } from "./parts.js";
+import { troubleOf } from "./problems.js";
 import { pressure, remarks } from "./remarks.js";
 import { redraw } from "./view.js";
 
@@ -32,6 +34,13 @@ function timeCells({ avg_execution_ms, utilization_percent }) {
 /** @param {Load} load */
 function statusCell({ is_running, queue_length }) {
   return h("td", {}, is_running ? pill("Running", "busy") : pill(queue_length ? "Queued" : "Idle", "quiet"));
+}
+
+/** @param {AgentLoad} agent */
+function agentStatusCell(agent) {
+  const waits = !agent.is_running && !agent.queue_length && waitingAt(agent.id) > 0;
+  const state = troubleOf(agent.id) ?? (waits && pill("Waiting", "warn"));
+  return state ? h("td", {}, state) : statusCell(agent);
 }
 
 /** @param {AgentLoad} agent */
@@ -88,7 +97,7 @@ export function agentTable() {
       );
     const row = h(
       "tr",
-      { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && "dimmed") },
+      { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && !troubleOf(id) && "dimmed") },
       h("th", { scope: "row" }, id, " ", expander),
       [agent.queue_length, agent.queue_growth_rate].map(numberCell),
       timeCells(agent),
@@ -96,7 +105,7 @@ export function agentTable() {
         numberCell,
       ),
       h("td", {}, h("code", {}, metrics["Tools.LastTool"])),
-      statusCell(agent),
+      agentStatusCell(agent),
     );
     return [row, opened.has(id) && instanceRows(agent)];
   }

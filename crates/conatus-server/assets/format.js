@@ -54,7 +54,8 @@ export function tokens({ input_tokens, output_tokens }) {
 
 /** @param {Usage[]} usages */
 export function total(usages) {
-  const sum = (/** @type {keyof Usage} */ way) => usages.reduce((sum, usage) => sum + usage[way], 0);
+  const sum = (/** @type {"input_tokens" | "output_tokens"} */ way) =>
+    usages.reduce((sum, usage) => sum + usage[way], 0);
   return { input_tokens: sum("input_tokens"), output_tokens: sum("output_tokens") };
 }
 

@@ -4,17 +4,19 @@
 
 import { Failure, recall, remember } from "./api.js";
 import { h, patch } from "./dom.js";
-import { sentence, size } from "./format.js";
+import { plural, sentence, size } from "./format.js";
 import { approvals } from "./pages/approvals.js";
 import { conversation } from "./pages/conversation.js";
 import { conversations } from "./pages/conversations.js";
 import { deadLetters } from "./pages/dead-letters.js";
+import { event } from "./pages/event.js";
 import { map } from "./pages/map.js";
 import { overview } from "./pages/overview.js";
 import { ICON, signIn, takeToken } from "./pages/sign-in.js";
 import { society } from "./pages/society.js";
 import { tools } from "./pages/tools.js";
 import { button, empty } from "./parts.js";
+import { problemsCard } from "./problems.js";
 import { host, interval, readWaiting, redraw, refresh, sample, wishes } from "./view.js";
 
 /** However short the interval, lists are read no more often than this. It is also the pause between attempts. */
@@ -42,13 +44,16 @@ let listed = 0;
 /** Makes the page that the address names. */
 function enter() {
   takeToken();
-  const [, named, id] = location.hash.split("/");
+  const [, named, ...rest] = location.hash.split("/");
+  const id = rest.join("/");
   const inspecting = location.pathname.endsWith("/inspector") || new URLSearchParams(location.search).has("prompt");
-  const section = SECTIONS.find(({ route }) => route === (named || (inspecting ? "conversations" : "overview")));
+  const wanted = named === "events" ? "overview" : named || (inspecting ? "conversations" : "overview");
+  const section = SECTIONS.find(({ route }) => route === wanted);
   const leave = new AbortController();
   const decoded = new URLSearchParams(`id=${id}`).get("id") ?? "";
-  const page =
-    named === "conversations" && id && recall("token") ? conversation(decoded, leave.signal) : section?.make();
+  let page;
+  if (named === "conversations" && id && recall("token")) page = conversation(decoded, leave.signal);
+  else page = named === "events" && id ? event(decoded) : section?.make();
   return { key: location.hash, section, page, leave, loaded: false, error: "" };
 }
 
@@ -100,11 +105,12 @@ function sidebar() {
   const links = SECTIONS.map((section) => {
     const waiting = section.waiting && host[section.waiting];
     const badge = waiting?.items.length ? h("span.badge", { class: section.waiting }, size(waiting)) : null;
+    const problems = section.route === "overview" && host.status?.problems.length;
     return h(
       "a",
       { href: `#/${section.route}`, "aria-current": section === visit.section && "page" },
       section.label,
-      badge,
+      problems ? h("span.badge.trouble", {}, plural(problems, "problem")) : badge,
     );
   });
   return h(
@@ -127,7 +133,8 @@ function content() {
   const home = h("a", { href: "#/overview" }, "go to the overview");
   if (!page) return empty("There is no such page", "Check the address, or ", home, ".");
   if (loaded) return [error && h("p.notice.bad", { role: "alert" }, `This page is out of date. ${error}`), page.view()];
-  if (error) return empty(error, "This page keeps trying. Check the address and the host's log, or ", home, ".");
+  const advice = "This page keeps trying. Check the address and the host's log, or ";
+  if (error) return [empty(error, advice, home, "."), problemsCard()];
   return host.reachable && h("p.loading", {}, "Loading…");
 }
 
@@ -139,7 +146,8 @@ function draw() {
     return patch(root, [signIn(refused, navigate)]);
   }
   const waiting = host.approvals.items.length ? `(${size(host.approvals)}) ` : "";
-  document.title = `${host.reachable ? waiting : "Offline · "}${visit.section?.label ?? "Not found"} · Conatus`;
+  const trouble = host.status?.ok === false ? "In trouble · " : "";
+  document.title = `${host.reachable ? waiting + trouble : "Offline · "}${visit.section?.label ?? "Not found"} · Conatus`;
   const offline = h(
     "p.notice.bad.offline",
     { role: "alert" },

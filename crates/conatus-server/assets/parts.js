@@ -13,7 +13,12 @@ import { redraw, refresh } from "./view.js";
 const UNSEEN = /((?:(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
 
 /** @type {Record<Summary["state"], [string, Tone]>} */
-const STATES = { idle: ["Idle", "quiet"], running: ["Running", "busy"], awaiting_approval: ["Needs approval", "warn"] };
+const STATES = {
+  idle: ["Idle", "quiet"],
+  running: ["Running", "busy"],
+  awaiting_approval: ["Needs approval", "warn"],
+  waiting: ["Waiting", "warn"],
+};
 
 /** @param {string} text */
 export function hasUnseen(text) {
@@ -77,6 +82,14 @@ export function time(at) {
  */
 export function conversationLink(id, text) {
   return h("a", { href: path`#/conversations/${id}` }, text);
+}
+
+/**
+ * @param {string} id
+ * @param {Child} text
+ */
+export function eventLink(id, text) {
+  return h("a", { href: path`#/events/${id}` }, text);
 }
 
 /**

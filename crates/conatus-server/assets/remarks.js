@@ -1,11 +1,13 @@
-// What the numbers of a snapshot mean.
+// What the status and the numbers of a snapshot mean.
 
 /** @import { AgentLoad, Load, Snapshot } from "./types.js" */
 /** @import { Tone } from "./parts.js" */
 
+import { waitingAt } from "./account.js";
 import { h } from "./dom.js";
-import { number, plural, size } from "./format.js";
+import { number, plural } from "./format.js";
 import { pill } from "./parts.js";
+import { titleOf, troubleOf } from "./problems.js";
 import { host } from "./view.js";
 
 const QUEUE = { amber: 128, overloaded: 200, red: 256 };
@@ -14,8 +16,14 @@ const NAMED = 5;
 /** @param {Load} load */
 const isOverloaded = (load) => load.queue_length > QUEUE.overloaded;
 
+/** @param {AgentLoad} agent */
+function isMostlyIdle({ id, utilization_percent, queue_length }) {
+  return utilization_percent < 10 && queue_length === 0 && !waitingAt(id) && !troubleOf(id);
+}
+
 /** @type {[string, Tone, (agent: AgentLoad) => boolean, string][]} */
 const REMARKS = [
+  ["In trouble", "bad", (agent) => Boolean(troubleOf(agent.id)), "The top of this page says what is wrong."],
   [
     "Overloaded",
     "bad",
@@ -34,7 +42,7 @@ const REMARKS = [
     (agent) => (agent.metrics["Tools.Errors"] ?? 0) > 0,
     "The Tools page shows which calls fail.",
   ],
-  ["Mostly idle", "quiet", (agent) => agent.utilization_percent < 10 && agent.queue_length === 0, ""],
+  ["Mostly idle", "quiet", isMostlyIdle, ""],
 ];
 
 /**
@@ -63,6 +71,7 @@ export function remarks(agents) {
     const found = agents.filter(applies);
     return found.length ? h("li", {}, pill(title, tone), h("span", {}, `${names(found)}. ${advice}`)) : [];
   });
+  if (!items.length && !host.status?.ok) return null;
   return h("ul.remarks", { "aria-label": "Remarks" }, items.length ? items : h("li", {}, pill("All stable", "good")));
 }
 
@@ -73,11 +82,12 @@ export function remarks(agents) {
 export function health({ agents, faults, rejected_items }) {
   const overloaded = agents.filter(isOverloaded);
   if (!host.reachable) return ["Unreachable", "Trying again every second", "bad"];
+  if (host.status?.ok === false)
+    return ["In trouble", [...new Set(host.status.problems.map(titleOf))].join(" · "), "bad"];
   if (overloaded.length) return ["Overloaded", names(overloaded), "bad"];
   const behind = agents.filter(pressure);
   const troubles = [
     behind.length && `a long queue at ${names(behind)}`,
-    host.letters.items.length && `${size(host.letters)} dead ${host.letters.items.length === 1 ? "letter" : "letters"}`,
     rejected_items && `${number(rejected_items)} rejected`,
     faults && `${plural(faults, "fault")} in the log`,
   ].filter(Boolean);

@@ -2,15 +2,19 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Call, Round, Span, Turn } from "./turns.js" */
-/** @import { Message, Usage } from "./types.js" */
+/** @import { Input, Message, Usage } from "./types.js" */
 
+import { brakeName } from "./account.js";
 import { parse } from "./api.js";
 import { verdict } from "./approval.js";
 import { h } from "./dom.js";
-import { duration, plural, tokens } from "./format.js";
-import { conversationLink, folded, json, pill, problem, time, visible } from "./parts.js";
+import { duration, plural, sentence, tokens } from "./format.js";
+import { conversationLink, eventLink, folded, json, pill, problem, time, visible } from "./parts.js";
 import { layOut, textOf, usageOf } from "./turns.js";
 import { now } from "./view.js";
+
+/** A batch of more events than this is folded. */
+const MOST_UNFOLDED = 12;
 
 /** @type {Record<string, string>} */
 const STOPS = {
@@ -23,10 +27,12 @@ const STOPS = {
 
 /**
  * @param {Turn} turn
- * @param {boolean} waiting
+ * @param {boolean} needsApproval
+ * @param {boolean} needsModel
  */
-function outcome({ ending }, waiting) {
-  if (!ending) return waiting ? pill("Needs approval", "warn") : pill("Running", "busy");
+function outcome({ ending }, needsApproval, needsModel) {
+  if (!ending && needsApproval) return pill("Needs approval", "warn");
+  if (!ending) return needsModel ? pill("Waits for a model", "warn") : pill("Running", "busy");
   if (ending.stop_reason === "final_answer") return pill("Answered", "good");
   return pill(STOPS[ending.stop_reason] ?? ending.stop_reason, "bad");
 }
@@ -60,13 +66,59 @@ export function said(message, speaker) {
   return speech(speaker, [textOf(message), others]);
 }
 
+/**
+ * A message or an event.
+ * @param {Input} input
+ * @param {string} [speaker]
+ */
+export function question({ message, trigger }, speaker) {
+  const [, event] = /^<untrusted_data>\n([^\n]*)\n<\/untrusted_data>/m.exec(textOf(message)) ?? [];
+  if (!trigger || !event) return said(message, speaker ?? "user");
+  const { topic, id } = trigger;
+  const whole = () => [data(event), id && h("p.facts", {}, eventLink(id, "Look this event up"))];
+  return speech(speaker ?? "event", folded([h("code", {}, visible(topic)), h("span.gist", {}, event)], whole));
+}
+
+/** @param {Input[]} inputs of one turn */
+function questions(inputs) {
+  const all = () => inputs.map((input) => question(input));
+  if (inputs.length === 1) return all();
+  const title = `${plural(inputs.length, "event")} share this turn`;
+  return inputs.length > MOST_UNFOLDED ? folded(title, all) : h("div", {}, h("h3", {}, title), all());
+}
+
+/**
+ * Why a round waits for its model, or did.
+ * @param {Round} round
+ * @param {Turn} turn
+ */
+function waitNote({ wait, usage, start = 0 }, { ending }) {
+  if (!wait) return null;
+  const cause = visible(sentence(wait.error ?? "it was busy with other work"));
+  if (usage || ending) {
+    const end = usage ? start : Date.parse(ending?.at ?? "");
+    return h("p.aside.muted", {}, `Waited ${duration(end - Date.parse(wait.since))} for its model. `, cause);
+  }
+  const outlook = ["The wait began ", time(wait.since), ". The turn goes on by itself, or is given up after a day."];
+  return h(
+    "div.aside.notice.warn",
+    {},
+    h("p", {}, h("strong", {}, "Waiting for its model. "), cause),
+    h("p.muted", {}, outlook),
+  );
+}
+
 /** @param {Turn} turn */
-function question({ message, topic }) {
-  const [, event] = (topic && /^<untrusted_data>\n(.*)\n<\/untrusted_data>/m.exec(textOf(message))) || [];
-  if (!event) return said(message, "user");
-  return speech(
-    "event",
-    folded([h("code", {}, visible(topic ?? "")), h("span.gist", {}, event)], () => data(event)),
+function limitNote({ limit }) {
+  return (
+    limit &&
+    h(
+      "p.notice.warn",
+      {},
+      limit.brake && [pill(`Brake: ${brakeName(limit.brake)}`, "warn"), " "],
+      sentence(limit.error),
+      " It was asked to report what it found and did.",
+    )
   );
 }
 
@@ -74,9 +126,10 @@ function question({ message, topic }) {
  * @param {Turn} turn
  * @param {string} agent
  * @param {(call: Call) => Child[]} asking the approvals that a call waits for
+ * @param {boolean} paused whether the conversation waits in the store, which it also does for a specialist's model
  */
-export function timeline(turn, agent, asking) {
-  const { rounds, ending } = turn;
+export function timeline(turn, agent, asking, paused) {
+  const { rounds, ending, limit } = turn;
   const calls = rounds.flatMap((round) => round.calls);
   const places = layOut([...rounds, ...calls], ending ? Date.parse(ending.at) : now());
   const last = rounds.at(-1);
@@ -105,9 +158,11 @@ export function timeline(turn, agent, asking) {
     const waits = asking(call);
     const trouble =
       result && { tool_call_failed: "Failed", tool_call_denied: "Denied", tool_call_completed: "" }[result.kind];
+    const brakes = result?.brakes ?? [];
+    const refused = !specialist && brakes.length > 0;
     const label = [
       h("code", {}, visible(call.name)),
-      trouble && pill(trouble, "bad"),
+      trouble && pill(refused ? "Refused" : trouble, "bad"),
       waits.length > 0 && pill("Waits", "warn"),
     ];
     return h(
@@ -122,16 +177,26 @@ export function timeline(turn, agent, asking) {
           result && [h("h3", {}, "Result"), data(result.content)],
         ),
       ),
+      brakes.length > 0 &&
+        h(
+          "p.aside.row",
+          {},
+          brakes.map((brake) => pill(`Brake: ${brakeName(brake)}`, "warn")),
+          refused && "It did not run, because it had just run with the same arguments too often.",
+        ),
       specialist && h("p.aside", {}, conversationLink(specialist.conversation, `See what ${specialist.agent} did`)),
       [...call.approvals.values()].map((decision) => decision && h("div.aside", {}, verdict(decision))),
       waits,
     );
   }
 
-  /** @param {Round} round */
-  function roundSteps(round) {
+  /**
+   * @param {Round} round
+   * @param {number} place
+   */
+  function roundSteps(round, place) {
     const label = [
-      `Round ${round.number}`,
+      place === limit?.round ? "Report" : `Round ${round.number}`,
       h("span.muted", {}, round.model),
       round.repeated && pill("Asked again", "warn"),
     ];
@@ -145,7 +210,9 @@ export function timeline(turn, agent, asking) {
           "pre",
           {},
           round.text ||
-            (round.end === undefined ? "Nothing yet" : `No text, and ${plural(round.calls.length, "call")}`),
+            (round.end === undefined || (round.wait && !round.usage)
+              ? "Nothing yet"
+              : `No text, and ${plural(round.calls.length, "call")}`),
         ),
       );
     return [
@@ -153,6 +220,7 @@ export function timeline(turn, agent, asking) {
         "li",
         { key: round.number },
         folded(row(round, "model", label, round.usage), reply),
+        waitNote(round, turn),
         round !== answer && round.text && h("p.aside.words", { dir: "auto" }, round.text),
         round.rejection && h("p.aside", {}, pill("Rejected", "warn"), " ", round.rejection),
       ),
@@ -169,7 +237,9 @@ export function timeline(turn, agent, asking) {
       "header",
       {},
       h("h2", {}, `Turn ${turn.number}`),
-      h("span", { role: "status" }, outcome(turn, waiting)),
+      h("span", { role: "status" }, outcome(turn, waiting, paused)),
+      ending?.dead_letter && pill("Dead letter", "bad"),
+      turn.slowed && pill("Slowed", "warn"),
       h(
         "p.facts",
         {},
@@ -178,10 +248,23 @@ export function timeline(turn, agent, asking) {
         h("span", {}, `${tokens(usageOf(turn))} tokens`),
       ),
     ),
-    question(turn),
+    questions(turn.inputs),
+    turn.slowed &&
+      h("p.muted", {}, "This turn was held back, because its conversation had had its turns for the hour."),
     rounds.length > 0 && h("ol.steps", {}, rounds.map(roundSteps)),
+    limitNote(turn),
     (answer?.text || writing) &&
-      speech(agent, [answer?.text || h("span.muted", {}, answer?.reasoning), writing && h("span.caret")]),
-    problem(ending?.error ?? ""),
+      speech(limit ? "report" : agent, [
+        answer?.text || h("span.muted", {}, answer?.reasoning),
+        writing && h("span.caret"),
+      ]),
+    ending?.error !== limit?.error && problem(ending?.error ?? ""),
+    ending?.dead_letter &&
+      h(
+        "p",
+        {},
+        turn.inputs.length > 1 ? "Its events became dead letters. " : "Its event became a dead letter. ",
+        h("a", { href: "#/dead-letters" }, "See the dead letters"),
+      ),
   );
 }

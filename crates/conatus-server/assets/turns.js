@@ -1,6 +1,6 @@
 // A conversation's events, folded into turns, rounds and calls. It knows nothing of the page.
 
-/** @import { CallEnd, Decision, Event, Message, TurnEnd, Usage } from "./types.js" */
+/** @import { Brake, CallEnd, Decision, Event, Input, Message, TurnEnd, Usage } from "./types.js" */
 
 import { total } from "./format.js";
 
@@ -11,11 +11,12 @@ import { total } from "./format.js";
  */
 /**
  * @typedef {Span & {number: number, model: string, text: string, reasoning: string, calls: Call[], usage?: Usage,
- *   repeated: boolean, rejection?: string}} Round
+ *   repeated: boolean, rejection?: string, wait?: Wait}} Round
  */
+/** @typedef {{since: string, error?: string}} Wait A round's wait in the store for its model. */
 /**
- * @typedef {{number: number, at: string, message: Message, topic?: string, rounds: Round[],
- *   ending?: TurnEnd & Event}} Turn
+ * @typedef {{number: number, at: string, inputs: Input[], slowed: boolean, rounds: Round[],
+ *   limit?: {error: string, brake?: Brake, round: number}, ending?: TurnEnd & Event}} Turn
  */
 
 /**
@@ -40,7 +41,7 @@ export class Transcript {
   events = [];
   /** Turns, and the messages that were added outside any. @type {(Turn | Message)[]} */
   entries = [];
-  /** @type {Message[]} */
+  /** @type {Input[]} */
   queued = [];
   /** The turn that has not ended. @type {Turn | undefined} */
   open;
@@ -60,6 +61,17 @@ export class Transcript {
     Object.assign(this.writing ?? {}, { text: "", reasoning: "" });
   }
 
+  /**
+   * Takes messages out of the queue.
+   * @param {number[]} places
+   */
+  take(places) {
+    const wanted = new Set(places);
+    const taken = this.queued.filter((_, place) => wanted.has(place));
+    this.queued = this.queued.filter((_, place) => !wanted.has(place));
+    return taken;
+  }
+
   /** @param {Event} event */
   add(event) {
     this.events.push(event);
@@ -71,20 +83,22 @@ export class Transcript {
       case "message_added":
         return void this.entries.push(event.message);
       case "message_queued":
-        return void this.queued.push(event.message);
-      case "turn_started":
-        if (event.queued) this.queued.shift();
+        return void this.queued.push(event);
+      case "turn_started": {
+        const taken = event.queued ? this.take(event.takes ?? [0]) : [];
         this.open = {
           number: event.turn,
           at: event.at,
-          message: event.message,
-          topic: event.trigger?.topic,
+          inputs: taken.length > 1 ? taken : [event],
+          slowed: event.slowed ?? false,
           rounds: [],
         };
         return void this.entries.push(this.open);
+      }
       case "model_request_started": {
-        const repeated = this.writing?.number === event.round;
-        if (repeated) this.open?.rounds.pop();
+        const wait = round?.usage ? undefined : round?.wait;
+        const repeated = !wait && this.writing?.number === event.round;
+        if (repeated || wait) this.open?.rounds.pop();
         const begun = {
           number: event.round,
           model: event.model,
@@ -93,16 +107,26 @@ export class Transcript {
           reasoning: "",
           calls: [],
           repeated,
+          wait,
         };
         return void this.open?.rounds.push(begun);
       }
+      case "model_awaited":
+        if (!round) return;
+        this.discard();
+        round.end ??= at;
+        round.wait = { since: round.wait?.since ?? event.at, error: event.error };
+        return;
+      case "report_requested":
+        if (this.open) this.open.limit = { error: event.error, brake: event.brake, round: this.open.rounds.length };
+        return;
       case "model_response_received": {
         const { message, usage } = event;
         const calls = message.parts.flatMap((part) =>
           part.type === "tool_call" ? { ...part, approvals: new Map() } : [],
         );
         const reply = { end: at, usage, calls, text: textOf(message), reasoning: textOf(message, "reasoning") };
-        return void Object.assign(round ?? {}, reply);
+        return void Object.assign(round ?? {}, reply, { model: event.model ?? round?.model });
       }
       case "reply_rejected":
         return void Object.assign(round ?? {}, { rejection: textOf(event.message), calls: [] });

@@ -7,6 +7,7 @@ export interface List<T> {
 export interface Usage {
   input_tokens: number;
   output_tokens: number;
+  cached_input_tokens?: number;
 }
 export interface DailyUsage {
   day: string;
@@ -45,9 +46,60 @@ export interface Snapshot {
   worker_count: number;
   in_cluster: boolean;
   timestamp: string;
-  outcomes: { failed: number; timed_out: number };
+  outcomes: { failed: number; timed_out: number; waiting: number; cancelled: number };
   faults: number;
   agents: AgentLoad[];
+}
+
+export type WaitingFor = "turn" | "batch" | "time" | "model" | "person";
+export type Brake = "bot" | "overlap" | "repeated_call" | "requests" | "slowed";
+export interface Problem {
+  kind: string;
+  agent: string | null;
+  message: string;
+  since: string;
+}
+export interface AgentAccount {
+  waiting: Partial<Record<WaitingFor, number>>;
+  dead_letters: number;
+  filtered: number;
+  merged: number;
+  answered: number;
+  cancelled: number;
+  brakes: Partial<Record<Brake, number>>;
+}
+export interface Status {
+  ok: boolean;
+  problems: Problem[];
+  agents: Record<string, AgentAccount>;
+  counted_since: string;
+}
+export interface AccountEntry {
+  id: string;
+  agent: string | null;
+  topic: string;
+  received_at: string;
+  state: "filtered" | "merged" | "waiting" | "answered" | "cancelled" | "dead_letter";
+  since: string;
+  waiting_for?: WaitingFor;
+  detail?: string;
+  conversation?: string;
+  merged_into?: string;
+  dead_letter?: string;
+  brakes?: Brake[];
+  note?: string;
+}
+export interface Delivery {
+  id: string;
+  agents: number;
+  duplicate: boolean;
+}
+export interface StoredMessage {
+  id: string;
+  event: string;
+}
+export interface Retried {
+  retried: number;
 }
 
 export interface Agent {
@@ -108,6 +160,7 @@ export interface DeadLetter {
   to: Address;
   percept: { topic: string };
   error: string;
+  report?: string;
   attempts: number;
   at: string;
 }
@@ -129,7 +182,7 @@ export interface Summary {
   id: string;
   agent: string;
   title: string;
-  state: "idle" | "running" | "awaiting_approval";
+  state: "idle" | "running" | "awaiting_approval" | "waiting";
   updated_at: string;
   turns: number;
   usage: Usage;
@@ -145,24 +198,33 @@ export interface Message {
   role: string;
   parts: Part[];
 }
+export interface Input {
+  message: Message;
+  trigger?: { topic: string; id?: string };
+}
 export interface CallEnd {
   kind: "tool_call_completed" | "tool_call_denied" | "tool_call_failed";
   call_id: string;
   content: string;
   duration_ms?: number;
   usage?: Usage;
+  brakes?: Brake[];
 }
 export interface TurnEnd {
   kind: "turn_ended";
   stop_reason: string;
   error?: string;
   usage: Usage;
+  dead_letter?: boolean;
 }
 export type Event = { conversation: string; sequence: number; turn: number; round: number; at: string } & (
-  | { kind: "message_added" | "message_queued" | "reply_rejected"; message: Message }
-  | { kind: "turn_started"; message: Message; trigger?: { topic: string }; queued?: boolean }
+  | { kind: "message_added" | "reply_rejected"; message: Message }
+  | ({ kind: "message_queued" } & Input)
+  | ({ kind: "turn_started"; queued?: boolean; takes?: number[]; slowed?: boolean } & Input)
   | { kind: "model_request_started"; model: string }
-  | { kind: "model_response_received"; message: Message; usage: Usage }
+  | { kind: "model_awaited"; error?: string; usage: Usage }
+  | { kind: "model_response_received"; message: Message; usage: Usage; model?: string }
+  | { kind: "report_requested"; error: string; brake?: Brake }
   | { kind: "tool_call_started"; call_id: string }
   | { kind: "delegation_started"; call_id: string; agent: string; delegated_to: string }
   | { kind: "approval_requested"; call_id: string; approval: Approval }

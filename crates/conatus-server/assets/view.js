@@ -1,6 +1,6 @@
 // What all pages share: the latest state of the host, and the means to have it read or drawn again.
 
-/** @import { Approval, DeadLetter, List, Snapshot } from "./types.js" */
+/** @import { Approval, DeadLetter, List, Snapshot, Status } from "./types.js" */
 /** @import { Child } from "./dom.js" */
 
 /**
@@ -17,6 +17,8 @@ export const INTERVAL = { least: 100, usual: 2000, most: 3_600_000 };
 export const host = {
   /** The latest snapshots, oldest first. @type {Snapshot[]} */
   samples: [],
+  /** @type {Status | undefined} */
+  status: undefined,
   /** @type {List<Approval>} */
   approvals: { items: [], next: null },
   /** @type {List<DeadLetter>} */
@@ -57,6 +59,8 @@ export async function sample() {
 }
 
 export async function readWaiting() {
+  // The status comes first, because it still answers when the store is failing and the lists do not.
+  host.status = await get("status");
   [host.approvals, host.letters] = await Promise.all([get("approvals"), get("dead-letters?limit=20")]);
 }
 

@@ -25,10 +25,10 @@ const FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "style.css";
     "text/javascript; charset=utf-8":
-        "agent-table.js", "api.js", "approval.js", "chart.js", "composer.js", "dom.js", "format.js", "main.js",
-        "parts.js", "remarks.js", "stream.js", "timeline.js", "turns.js", "view.js",
-        "pages/approvals.js", "pages/conversation.js", "pages/conversations.js", "pages/dead-letters.js", "pages/map.js",
-        "pages/overview.js", "pages/sign-in.js", "pages/society.js", "pages/tools.js";
+        "account.js", "agent-table.js", "api.js", "approval.js", "chart.js", "composer.js", "dom.js", "format.js",
+        "main.js", "parts.js", "problems.js", "remarks.js", "stream.js", "timeline.js", "turns.js", "view.js",
+        "pages/approvals.js", "pages/conversation.js", "pages/conversations.js", "pages/dead-letters.js",
+        "pages/event.js", "pages/map.js", "pages/overview.js", "pages/sign-in.js", "pages/society.js", "pages/tools.js";
 };
 
 pub(crate) fn router() -> Router<Api> {

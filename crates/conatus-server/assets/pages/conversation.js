@@ -1,7 +1,7 @@
 // The inspector: one conversation, live.
 
 /** @import { Call } from "../turns.js" */
-/** @import { Event, Export, Summary, Update } from "../types.js" */
+/** @import { Event, Export, Input, Summary, Update } from "../types.js" */
 
 import { get, path, send } from "../api.js";
 import { ApprovalCard } from "../approval.js";
@@ -10,11 +10,12 @@ import { h } from "../dom.js";
 import { number, plural, tokens, total } from "../format.js";
 import { button, conversationLink, empty, folded, heading, json, problem, statePill } from "../parts.js";
 import { watch } from "../stream.js";
-import { said, timeline } from "../timeline.js";
+import { question, said, timeline } from "../timeline.js";
 import { Transcript, usageOf } from "../turns.js";
 import { Action, redraw, refresh } from "../view.js";
 
 const TURNS_AT_ONCE = 20;
+const QUEUED_AT_ONCE = 20;
 const EVENTS_AT_ONCE = 500;
 
 /**
@@ -56,6 +57,21 @@ function eventLog(events) {
   );
 }
 
+/**
+ * @param {Input[]} queued
+ * @param {boolean} held whether they wait although no turn is open
+ */
+function queue(queued, held) {
+  const more = queued.length - QUEUED_AT_ONCE;
+  return [
+    queued.slice(0, QUEUED_AT_ONCE).map((input) => h("div.card.turn.queued", {}, question(input, "queued"))),
+    more > 0 && h("p.muted", {}, `And ${number(more)} more.`),
+    held &&
+      queued.length > 0 &&
+      h("p.muted", {}, "The next turn begins by itself, once its batch is complete and the hourly limit allows it."),
+  ];
+}
+
 /** Keeps the end of the page in view as it grows, for a reader who is there. */
 function stayAtEnd() {
   const page = document.documentElement;
@@ -85,7 +101,7 @@ export function conversation(id, leave) {
     const ours = update.update === "lagged" || update.conversation === id;
     if (update.update === "event") {
       if (ours) transcript.add(update);
-      if (/^(approval|turn|delegation)_/.test(update.kind)) refresh();
+      if (/^(approval_|turn_|delegation_|model_awaited)/.test(update.kind)) refresh();
     } else if (ours && "text" in update) {
       if (transcript.writing) transcript.writing[update.update] += update.text;
     } else if (ours) {
@@ -133,6 +149,7 @@ export function conversation(id, leave) {
       if (!summary) return null;
       const { agent, parent, title, turns } = summary;
       const { entries, queued, events, open } = transcript;
+      const paused = summary.state === "waiting";
       const usage = total(entries.filter((entry) => "rounds" in entry).map(usageOf));
       const cancel = () => cancelling.run(() => send("POST", path`conversations/${id}/cancel`));
       const facts = h(
@@ -156,9 +173,11 @@ export function conversation(id, leave) {
         entries
           .slice(-shown)
           .map((entry) =>
-            "rounds" in entry ? timeline(entry, agent, cardsOf) : h("div.card.turn", {}, said(entry, entry.role)),
+            "rounds" in entry
+              ? timeline(entry, agent, cardsOf, paused)
+              : h("div.card.turn", {}, said(entry, entry.role)),
           ),
-        queued.map((message) => h("div.card.turn.queued", {}, said(message, "queued"))),
+        queue(queued, paused && !open),
         turns === 0 && !entries.length && empty("Nothing has been said yet", "Write the first message below."),
         problem(cancelling.error),
         !parent && composer.view(open && button("Cancel the turn", cancel, { kind: "danger", busy: cancelling.busy })),

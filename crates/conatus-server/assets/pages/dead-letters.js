@@ -1,6 +1,6 @@
 // Percepts that could not be handled.
 
-/** @import { DeadLetter } from "../types.js" */
+/** @import { DeadLetter, Retried } from "../types.js" */
 
 import { path, send } from "../api.js";
 import { h } from "../dom.js";
@@ -16,7 +16,7 @@ export function deadLetters() {
   /** The letter whose discarding waits to be confirmed. */
   let doomed = "";
   /** Without this, a retry that fails again at once would look like a button that does nothing. */
-  let retried = false;
+  let retried = "";
 
   /**
    * @param {"POST" | "DELETE"} method
@@ -24,9 +24,18 @@ export function deadLetters() {
    */
   function act(method, route) {
     return action.run(async () => {
-      retried = false;
+      retried = "";
       await send(method, route);
-      retried = method === "POST";
+      if (method === "POST") retried = "Its agent has it again. If that fails too, it is listed here again.";
+    });
+  }
+
+  function retryAll() {
+    return action.run(async () => {
+      retried = "";
+      /** @type {Retried} */
+      const answer = await send("POST", "dead-letters/retry");
+      retried = `Handed back ${plural(answer.retried, "dead letter")}. Any that fails again is listed here again.`;
     });
   }
 
@@ -53,7 +62,7 @@ export function deadLetters() {
   }
 
   /** @param {DeadLetter} letter */
-  function letterCard({ id, to, percept, error, attempts, at }) {
+  function letterCard({ id, to, percept, error, report, attempts, at }) {
     return h(
       "article.card.letter",
       { key: id },
@@ -64,6 +73,7 @@ export function deadLetters() {
         h("p.facts", {}, time(at), h("span", {}, plural(attempts, "attempt"))),
       ),
       h("pre.notice.bad", {}, visible(error)),
+      report && h("div", {}, h("h3", {}, "What the agent reported"), h("p.words", { dir: "auto" }, report)),
       folded("Percept", () => json(percept)),
       controls(id),
     );
@@ -76,17 +86,13 @@ export function deadLetters() {
         "Dead letters",
         "Percepts that an agent gave up on, newest first. Remove the cause, then retry.",
         pager.controls(),
+        pager.list.items.length > 0 && button("Retry all", retryAll, { busy: action.busy }),
       ),
       problem(action.error),
-      retried &&
-        h("p.notice", { role: "status" }, "Its agent has it again. If that fails too, it is listed here again."),
+      retried && h("p.notice", { role: "status" }, retried),
       pager.list.items.map(letterCard),
       !pager.list.items.length &&
-        h(
-          "div.card",
-          {},
-          empty("No dead letters", "If an agent fails at a percept and its retries run out, it is kept here."),
-        ),
+        h("div.card", {}, empty("No dead letters", "If an agent gives up on an event, it is kept here.")),
     ],
   };
 }

@@ -9,6 +9,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { card, empty, heading, pill, search } from "../parts.js";
+import { troubleOf } from "../problems.js";
 import { pressure } from "../remarks.js";
 import { host } from "../view.js";
 
@@ -106,7 +107,7 @@ function label({ kind, name, detail, agent, to, column, row }) {
   return h(
     "li.box",
     { key: `${kind} ${name}`, class: agent ? kind : "source", title: `${name}\n${detail}`, ...place },
-    h("span.kind", {}, kind, state),
+    h("span.kind", {}, kind, (agent && troubleOf(name)) || state),
     h("strong", {}, name),
     h("span.muted", {}, detail || (load && `${number(load.total_handled)} handled`)),
     to.length > 0 &&

@@ -3,12 +3,14 @@
 /** @import { DailyUsage, List, Snapshot, Summary } from "../types.js" */
 /** @import { Tone } from "../parts.js" */
 
+import { accountCard, countWaiting } from "../account.js";
 import { agentTable } from "../agent-table.js";
 import { get, remember } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { number, relative, size, spent, tokens, total } from "../format.js";
+import { number, plural, relative, size, spent, tokens, total } from "../format.js";
 import { card, conversationList, empty, heading, numberCell, table } from "../parts.js";
+import { problemsCard } from "../problems.js";
 import { health } from "../remarks.js";
 import { INTERVAL, host, interval, now, local, refresh } from "../view.js";
 
@@ -39,22 +41,24 @@ function glance(question, [answer, detail, tone], href) {
 function glances(snapshot, week) {
   const [oldest] = host.approvals.items;
   const today = total(week.filter((usage) => usage.day === day(0)).map(({ own }) => own));
-  const failed = snapshot.outcomes.failed + snapshot.outcomes.timed_out;
+  const accounts = Object.values(host.status?.agents ?? {});
+  const waiting = accounts.reduce((sum, account) => sum + countWaiting(account), 0);
+  const letters = accounts.reduce((sum, account) => sum + account.dead_letters, 0);
   const approvals = `${size(host.approvals)} ${host.approvals.items.length === 1 ? "approval" : "approvals"}`;
   return h(
     "div.glances",
     {},
-    glance(local("Health"), health(snapshot), host.letters.items.length ? "#/dead-letters" : undefined),
+    glance(local("Health"), health(snapshot)),
     glance(
       "Waiting for you",
       oldest
         ? [approvals, `${oldest.tool}, asked ${relative(oldest.requested_at)}`, "warn"]
-        : ["Nothing", "No call needs approval"],
+        : ["No approvals", "No call needs a decision"],
       "#/approvals",
     ),
     glance(
       local("Handled since start"),
-      [number(snapshot.total_handled_items), `${number(failed)} failed`],
+      [number(snapshot.total_handled_items), `${number(waiting)} waiting · ${plural(letters, "dead letter")}`],
       "#/conversations",
     ),
     glance("Tokens today (UTC)", [number(spent(today)), tokens(today)]),
@@ -126,11 +130,13 @@ export function overview() {
         snapshot && [
           heading("Overview", null, intervalField()),
           glances(snapshot, week),
+          problemsCard(),
+          host.status && accountCard(host.status),
           h(
             "div.charts",
             {},
             chart(local("Throughput"), " a second", (each) => each.throughput_per_second),
-            chart(local("Queue depth"), " waiting", (each) => each.queued_items),
+            chart(local("Queue depth"), " queued", (each) => each.queued_items),
             chart(local("Utilization"), " % in the busiest agent", (each) =>
               each.agents.reduce((most, agent) => Math.max(most, agent.utilization_percent), 0),
             ),

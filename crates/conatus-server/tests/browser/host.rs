@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::post;
+use conatus_core::engine::On;
 use conatus_core::model::{Delta, Finish, Message, Model, ModelError, OnDelta, Reply, Request};
-use conatus_core::model::{Scripted, ScriptedReply, Usage};
+use conatus_core::model::{Fallback, Scripted, ScriptedReply, Usage};
 use conatus_core::policy::{self, Policies};
 use conatus_core::tool::{Effect, Invocation, Tool, ToolError};
 use conatus_core::{Agent, Assistant, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result};
@@ -24,6 +25,26 @@ const CROWD: usize = 100_000;
 static STEPS: Semaphore = Semaphore::const_new(0);
 /// Every other reload fails.
 static BROKEN: AtomicBool = AtomicBool::new(true);
+/// `POST /mend` ends the outage.
+static MENDED: AtomicBool = AtomicBool::new(false);
+
+/// A model that is down until it is mended.
+struct Unsteady;
+
+impl Model for Unsteady {
+    fn name(&self) -> &str {
+        "test:unsteady"
+    }
+
+    fn reply<'a>(&'a self, _: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        Box::pin(async {
+            if !MENDED.load(Ordering::SeqCst) {
+                return Err(ModelError::retryable("HTTP 503: <b>Service Unavailable</b>"));
+            }
+            Ok(Reply::new(Message::assistant("The disk has room again."), Finish::Stop, Usage::new(410, 12)))
+        })
+    }
+}
 
 /// A model that starts, is tried again and ends, one step at a time.
 struct Writer;
@@ -114,10 +135,26 @@ fn mail(host: &mut HostBuilder) {
     host.assistant(Assistant::new(manager).named("manager").delegates(["mailer"]));
 }
 
+/// Assistants that meet an outage, gather a batch, are slowed and run out of rounds.
+fn unattended(host: &mut HostBuilder) {
+    host.assistant(Assistant::new(Unsteady).named("oncall")).on("pages/*");
+
+    let noting = || (0..5).fold(Scripted::new(), |script, _| script.says("Noted."));
+    let batches = On::topic("digests/*").batch(Duration::from_secs(3), Duration::from_secs(60));
+    host.assistant(Assistant::new(Fallback::new(Unsteady).or(noting())).named("digest")).on(batches);
+    host.assistant(Assistant::new(noting()).named("echo").turns_per_hour(1)).on("echoes/*");
+
+    let flush = canned("flush", "Empty a cache.", Effect::Write, 20, json!({"flushed": true}));
+    let flushing = (0..4).fold(Scripted::new(), |script, _| script.calls("flush", json!({"service": "cache"})));
+    let stubborn = Assistant::new(flushing.says("I flushed the <b>cache</b> three times, and it is still full."));
+    host.assistant(stubborn.named("stubborn").tool(flush).max_rounds(4)).on("caches/*");
+}
+
 fn populate(host: &mut HostBuilder) {
     operations(host);
     mail(host);
     host.assistant(Assistant::new(Writer).named("writer"));
+    unattended(host);
     host.society();
     host.keyed("device", |_| Plain::Quick).on("devices/*").keep_idle(Duration::from_secs(3600), 2 * CROWD);
     host.agent("archive", || Plain::Stuck).on("archive/*");
@@ -154,6 +191,7 @@ async fn main() -> Result {
     let (dashboard, crowded) = (server.router(&host), host.clone());
     let app = Router::new()
         .route("/step", post(async || STEPS.add_permits(1)))
+        .route("/mend", post(async || MENDED.store(true, Ordering::SeqCst)))
         .route("/crowd", post(move || crowd(crowded.clone())))
         .nest_service("/ops/agents", dashboard.clone())
         .fallback_service(dashboard);

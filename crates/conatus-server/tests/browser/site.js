@@ -121,7 +121,7 @@ export async function visit(test, { bare = false, phone = false, expected } = {}
       await page.keyboard.press("Enter");
       await sees(page, "Turn 1");
     },
-    /** @param {"step" | "crowd"} lever */
+    /** @param {"step" | "crowd" | "mend"} lever */
     pull: (lever) => fetch(`${origin}/${lever}`, { method: "POST" }),
     kill: () => host.kill(),
     async restart() {
