@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use conatus_core::model::Scripted;
+use conatus_core::model::{Finish, ModelError, Scripted};
 use conatus_core::store::{Scan, Store, Table};
 use conatus_core::{Host, Timestamp};
 use conatus_server::Webhook;
 use serde_json::{Value, json};
 
-use crate::site::{Answer, Site, client, eventually, ops, server};
+use crate::site::{Answer, Move, Outage, Site, client, eventually, hosting, ops, puppet, server};
 use crate::webhooks::{Desk, SECRET};
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -79,6 +79,73 @@ async fn only_a_notice_with_the_token_is_taken() {
     assert_eq!(notify(&site, notice("pending", &["a"])).await.status, 400);
     assert!(notify(&site, json!({"status": "firing"})).await.text.contains("missing field `alerts`"));
     assert!(desk.close(site).await.is_empty());
+}
+
+/// Sends twelve growing notices and a resolved one behind a running turn, and gives each turn's topic and the account.
+async fn storm(hook: Webhook) -> (Vec<String>, Vec<Value>) {
+    let (model, make) = puppet();
+    let site = Site::start(hosting(ops(model)), server().webhook(hook).unwrap()).await;
+    let path = format!("/api/conversations/{}", site.host.assistant("ops").unwrap().conversation_id("disk"));
+    let hosts = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m"];
+    notify(&site, notice("firing", &hosts[..1])).await.ok();
+    site.event(&path, "model_request_started").await;
+    let mut ids = Vec::new();
+    for count in 2..=hosts.len() {
+        ids.push(notify(&site, notice("firing", &hosts[..count])).await.ok()["id"].take());
+    }
+    let resolved = notify(&site, notice("resolved", &hosts)).await.ok();
+    for _ in 0..=hosts.len() {
+        make(Move::Write("Seen."));
+        make(Move::Finish(Finish::Stop));
+    }
+    site.entry(&resolved["id"], "answered").await;
+
+    let mut entries = Vec::new();
+    for id in &ids {
+        entries.push(site.entry_with(id, "agent", "ops").await);
+    }
+    let events = site.get(&format!("{path}/events")).await.ok();
+    let starts = events["items"].as_array().unwrap().iter().filter(|event| event["kind"] == "turn_started");
+    (starts.map(|start| start["trigger"]["topic"].as_str().unwrap().into()).collect(), entries)
+}
+
+#[tokio::test]
+async fn firing_notices_behind_a_turn_share_the_next_and_a_resolved_one_keeps_its_own() {
+    let (turns, entries) = storm(hook()).await;
+    assert_eq!(turns, ["alerts/firing", "alerts/firing", "alerts/resolved"]);
+    let (latest, earlier) = entries.split_last().unwrap();
+    assert_eq!(latest["state"], "answered");
+    assert_eq!(earlier.len(), 11);
+    for entry in earlier {
+        assert_eq!(entry["state"], "merged", "{entry}");
+        assert_eq!(entry["merged_into"], latest["id"], "{entry}");
+    }
+}
+
+#[tokio::test]
+async fn without_merging_each_notice_has_its_turn() {
+    let (turns, entries) = storm(hook().merge(false).unwrap()).await;
+    assert_eq!(turns.len(), 1 + 12 + 1, "{turns:?}");
+    for entry in entries {
+        assert_eq!(entry["state"], "answered", "{entry}");
+    }
+}
+
+#[tokio::test]
+async fn the_repeat_of_a_dead_letter_is_taken_in_its_place() {
+    let fault = Outage::of(ModelError::new("bad request"));
+    let site = Site::start(hosting(ops(fault.clone())), server().webhook(hook()).unwrap()).await;
+    let first = notify(&site, notice("firing", &["a"])).await.ok();
+    site.entry(&first["id"], "dead_letter").await;
+    fault.end();
+
+    let repeat = notify(&site, notice("firing", &["a"])).await.ok();
+    assert_eq!(repeat, json!({"id": first["id"], "agents": 1, "duplicate": false}));
+    let is_answered = |status: &Value| status["agents"]["ops"]["answered"] == 1;
+    let status = eventually(async || Some(site.get("/api/status").await.ok()).filter(is_answered)).await;
+    assert_eq!(status["problems"], json!([]));
+    assert_eq!(site.get("/api/dead-letters").await.ok()["items"], json!([]));
+    assert_eq!(notify(&site, notice("firing", &["a"])).await.ok()["duplicate"], true);
 }
 
 #[tokio::test]

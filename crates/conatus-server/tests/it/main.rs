@@ -1,6 +1,7 @@
 //! The server as its clients see it, over real connections on loopback.
 
 mod access;
+mod account;
 mod alertmanager;
 mod approvals;
 mod completions;
@@ -13,6 +14,7 @@ mod operating;
 mod simulated;
 mod site;
 mod slack;
+mod status;
 mod streams;
 #[cfg(feature = "otel")]
 mod traces;

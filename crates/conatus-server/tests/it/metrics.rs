@@ -1,9 +1,11 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use conatus_core::model::{Fallback, Finish, Message, ModelError, Reply, Scripted, Usage};
 use serde_json::{Value, json};
 
-use crate::site::{Site, ops, restart, restarting};
+use crate::site::{Outage, Site, hosting, ops, restart, restarting, server};
+use crate::webhooks::{deliver, github};
 
 /// The metrics after one turn with an approved call, and that conversation's summary.
 async fn after_some_work() -> (Site, String, Value) {
@@ -15,6 +17,55 @@ async fn after_some_work() -> (Site, String, Value) {
     site.turn(&path, "Once more").await.ok();
     let (text, summary) = (site.get("/metrics").await.text, site.get(&format!("{path}/summary")).await.ok());
     (site, text, summary)
+}
+
+/// The metrics after an answer by a fallback, a wait for a model, a dead letter and a bot's comment.
+async fn in_trouble() -> String {
+    let mut usage = Usage::new(100, 5);
+    usage.cached_input_tokens = 80;
+    let spare = Scripted::new().replies(Reply::new(Message::assistant("Done."), Finish::Stop, usage));
+    let mut host = hosting(ops(Fallback::new(Outage::new()).or(spare)));
+    host.assistant(ops(Outage::new()).named("down")).on("down/*");
+    host.assistant(ops(Outage::of(ModelError::new("bad request"))).named("broken")).on("broken/*");
+    let site = Site::start(host, server().webhook(github()).unwrap()).await;
+    for (topic, field, value) in
+        [("alerts/a", "state", "answered"), ("down/a", "waiting_for", "model"), ("broken/a", "state", "dead_letter")]
+    {
+        let receipt = site.post("/api/percepts", json!({"topic": topic})).await.ok();
+        site.entry_with(&receipt["id"], field, value).await;
+    }
+    deliver(&site, "issue_comment", "1", r#"{"sender": {"type": "Bot"}}"#).await.ok();
+    site.get("/metrics").await.text
+}
+
+#[tokio::test]
+async fn metrics_give_the_status_the_account_and_the_model_that_answered() {
+    let text = in_trouble().await;
+    for start in [
+        "ok 0\n",
+        r#"problem_since_seconds{kind="model",agent="down"} "#,
+        r#"problem_since_seconds{kind="dead_letters",agent="broken"} "#,
+        r#"events_waiting{agent="down",for="model"} 1"#,
+        r#"dead_letters{agent="broken"} 1"#,
+        r#"events_total{agent="ops",state="answered"} 1"#,
+        r#"events_total{agent="",state="filtered"} 1"#,
+        r#"brakes_total{agent="",brake="bot"} 1"#,
+        r#"tokens_total{agent="ops",model="scripted:steps",type="input"} 100"#,
+        r#"cached_tokens_total{agent="ops",model="scripted:steps"} 80"#,
+    ] {
+        assert!(text.contains(&format!("\nconatus_{start}")), "no {start} in {text}");
+    }
+}
+
+#[tokio::test]
+async fn the_tokens_of_an_empty_reply_are_counted() {
+    let empty = Reply::new(Message::assistant(""), Finish::Stop, Usage::new(70, 0));
+    let answer = Reply::new(Message::assistant("Done."), Finish::Stop, Usage::new(30, 1));
+    let site = Site::of(ops(Scripted::new().replies(empty).replies(answer))).await;
+    let receipt = site.post("/api/percepts", json!({"topic": "alerts/a"})).await.ok();
+    site.entry(&receipt["id"], "answered").await;
+    let text = site.get("/metrics").await.text;
+    assert!(text.contains("type=\"input\"} 100\n"), "{text}");
 }
 
 #[tokio::test]
@@ -47,8 +98,10 @@ async fn what_clients_send_never_becomes_a_label() {
 #[tokio::test]
 #[ignore = "needs promtool: run scripts/test-api"]
 async fn promtool_finds_nothing_wrong() {
-    let (_, text, _) = after_some_work().await;
-    let mut promtool = Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
-    promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
-    assert!(promtool.wait().unwrap().success(), "{text}");
+    let (_, healthy, _) = after_some_work().await;
+    for text in [healthy, in_trouble().await] {
+        let mut promtool = Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+        promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        assert!(promtool.wait().unwrap().success(), "{text}");
+    }
 }

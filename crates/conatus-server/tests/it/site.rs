@@ -92,6 +92,39 @@ pub(crate) fn restarting() -> Scripted {
     Scripted::new().calls("restart", json!({"service": "db", "password": "hunter2"})).says("Restarted.").says("Again.")
 }
 
+/// The fault of a model, which lasts until a test mends it.
+#[derive(Clone)]
+pub(crate) struct Outage(Arc<parking_lot::Mutex<Option<ModelError>>>);
+
+impl Outage {
+    /// One that stored work waits out.
+    pub(crate) fn new() -> Self {
+        Self::of(ModelError::retryable("connection refused"))
+    }
+
+    pub(crate) fn of(error: ModelError) -> Self {
+        Self(Arc::new(Some(error).into()))
+    }
+
+    pub(crate) fn end(&self) {
+        *self.0.lock() = None;
+    }
+}
+
+impl Model for Outage {
+    fn name(&self) -> &str {
+        "test:unsteady"
+    }
+
+    fn reply<'a>(&'a self, _: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        let reply = match self.0.lock().clone() {
+            Some(error) => Err(error),
+            None => Ok(Reply::new(Message::assistant("Back."), Finish::Stop, Usage::new(10, 1))),
+        };
+        Box::pin(std::future::ready(reply))
+    }
+}
+
 /// Asks until there is an answer.
 pub(crate) async fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let looking = async {
@@ -159,6 +192,8 @@ impl Site {
     }
 
     fn operation(&self, method: &str, path: &str) -> Option<&Value> {
+        // An event's id may hold slashes.
+        let path = if path.starts_with("/api/percepts/") { "/api/percepts/id" } else { path };
         let fits = |pattern: &str| {
             pattern.split('/').count() == path.split('/').count()
                 && pattern
@@ -166,7 +201,11 @@ impl Site {
                     .zip(path.split('/'))
                     .all(|(wanted, given)| wanted == given || wanted.starts_with('{'))
         };
-        self.openapi["paths"].as_object()?.iter().find(|(pattern, _)| fits(pattern))?.1.get(method)
+        self.openapi["paths"]
+            .as_object()?
+            .iter()
+            .filter(|(pattern, _)| fits(pattern))
+            .find_map(|(_, item)| item.get(method))
     }
 
     fn conforms(&self, value: &Value, schema: &Value) {
@@ -204,6 +243,21 @@ impl Site {
         eventually(async || {
             let page = self.get(&format!("{conversation}/events")).await.json;
             page["items"].as_array()?.iter().find(|event| event["kind"] == kind).cloned()
+        })
+        .await
+    }
+
+    /// The one entry that the account has for an event, once it is in this state.
+    pub(crate) async fn entry(&self, id: &Value, state: &str) -> Value {
+        self.entry_with(id, "state", state).await
+    }
+
+    pub(crate) async fn entry_with(&self, id: &Value, field: &str, value: &str) -> Value {
+        let path = format!("/api/percepts/{}", id.as_str().expect("the answer has an id"));
+        eventually(async || {
+            let mut page = self.get(&path).await.ok();
+            assert_eq!(page["items"].as_array().unwrap().len(), 1, "{page}");
+            Some(page["items"][0].take()).filter(|entry| entry[field] == value)
         })
         .await
     }

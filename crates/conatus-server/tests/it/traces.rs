@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::http::HeaderMap;
-use conatus_core::model::{ModelError, Scripted};
-use conatus_core::{Assistant, Decision};
+use conatus_core::model::{Fallback, ModelError, Scripted};
+use conatus_core::{Assistant, Decision, Percept};
 use conatus_server::Traces;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::Span;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use serde_json::json;
 
-use crate::site::{hosting, ops, restart, restarting};
+use crate::site::{Outage, eventually, hosting, ops, restart, restarting};
 
 const CHILD: &str = "CONATUS_TEST_TRACED";
 
@@ -34,8 +34,36 @@ async fn traced_host() {
     host.stop().await;
 }
 
-/// Whether the host succeeded, and what a collector got from it.
+/// Runs a turn that a fallback answers, one whose specialist waits out an outage, and one that is left waiting.
+#[tokio::test]
+#[ignore = "the other tests of traces run it"]
+async fn traced_outage() {
+    let Some(traces) = std::env::var_os(CHILD).and_then(|_| Traces::from_env().unwrap()) else { return };
+    let outage = Outage::new();
+    let model = Scripted::new().calls("ask_dba", json!({"request": "marker"})).says("marker");
+    let mut host = hosting(ops(model).delegate(Assistant::new(outage.clone()).named("dba")));
+    let spare = Fallback::new(Outage::new()).or(Scripted::new().says("marker"));
+    host.assistant(Assistant::new(spare).named("spare")).on("alerts/*");
+    host.assistant(Assistant::new(Outage::new()).named("stuck")).on("alerts/*");
+    host.service(traces);
+    let host = host.start().await.unwrap();
+    host.deliver(Percept::signal("alerts/a").with_id("a")).await.unwrap();
+    let until = async |count: usize, wanted: fn(&conatus_core::AccountEntry) -> bool| {
+        let entries = async || host.records().account("a").await.unwrap();
+        eventually(async || (entries().await.into_iter().filter(wanted).count() == count).then_some(())).await;
+    };
+    until(2, |entry| entry.detail.is_some()).await;
+    outage.end();
+    until(1, |entry| entry.waiting_for.is_some()).await;
+    host.stop().await;
+}
+
 async fn collect(variables: &[(&str, &str)]) -> (bool, Vec<(HeaderMap, ExportTraceServiceRequest)>) {
+    collect_from("traces::traced_host", variables).await
+}
+
+/// Whether the host of this test succeeded, and what a collector got from it.
+async fn collect_from(test: &str, variables: &[(&str, &str)]) -> (bool, Vec<(HeaderMap, ExportTraceServiceRequest)>) {
     let exports = Arc::<Mutex<Vec<_>>>::default();
     let kept = exports.clone();
     let keep = async move |headers: HeaderMap, body: Bytes| {
@@ -45,7 +73,7 @@ async fn collect(variables: &[(&str, &str)]) -> (bool, Vec<(HeaderMap, ExportTra
     let endpoint = format!("http://{}", socket.local_addr().unwrap());
     tokio::spawn(axum::serve(socket, axum::Router::new().route("/v1/traces", axum::routing::post(keep))).into_future());
     let mut host = tokio::process::Command::new(std::env::current_exe().unwrap());
-    host.args(["--ignored", "--exact", "traces::traced_host"]).env_clear().env(CHILD, "1");
+    host.args(["--ignored", "--exact", test]).env_clear().env(CHILD, "1");
     let ran = host.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).envs(variables.iter().copied()).output().await.unwrap();
     println!("{}", String::from_utf8_lossy(&ran.stdout));
     (ran.status.success(), std::mem::take(&mut *exports.lock()))
@@ -90,6 +118,46 @@ invoke_agent ops !
         assert!(all.contains(wanted), "{wanted}");
     }
     assert!(!all.contains("marker") && !all.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn spans_end_when_a_turn_waits_for_its_model_and_name_the_model_that_answered() {
+    let (succeeded, exports) = collect_from("traces::traced_outage", &[]).await;
+    assert!(succeeded);
+    let scopes = exports.iter().flat_map(|(_, export)| &export.resource_spans).flat_map(|all| &all.scope_spans);
+    let spans: Vec<_> = scopes.flat_map(|scope| &scope.spans).collect();
+    let expected = "\
+invoke_agent ops
+  chat steps
+  execute_tool ask_dba
+    invoke_agent dba
+      chat unsteady !
+      invoke_agent dba
+        chat unsteady
+  invoke_agent ops
+    chat steps
+    execute_tool ask_dba
+invoke_agent spare
+  chat steps
+invoke_agent stuck
+  chat unsteady !
+";
+    assert_eq!(outline(&spans, &[], 0), expected);
+    let named = |name: &str| *spans.iter().find(|span| span.name == name).unwrap();
+    let spare = named("invoke_agent spare");
+    let answered = *spans.iter().find(|span| span.parent_span_id == spare.span_id).unwrap();
+    for (span, key, value) in [
+        (named("invoke_agent stuck"), "conatus.stop_reason", "awaiting_model"),
+        (spare, "gen_ai.provider.name", "scripted"),
+        (answered, "gen_ai.provider.name", "scripted"),
+        (answered, "gen_ai.request.model", "unsteady"),
+        (answered, "gen_ai.response.model", "steps"),
+    ] {
+        let found: Vec<_> = span.attributes.iter().filter(|attribute| attribute.key == key).collect();
+        assert_eq!(found.len(), 1, "{key} of {}", span.name);
+        assert!(format!("{found:?}").contains(&format!("{value:?}")), "{found:?}");
+    }
+    assert!(!format!("{exports:?}").contains("connection refused"));
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ pub(crate) fn hmac(secret: &[u8], text: &str) -> Vec<u8> {
     Hmac::<sha2::Sha256>::new_from_slice(secret).unwrap().chain_update(text).finalize().into_bytes().to_vec()
 }
 
-fn github() -> Webhook {
+pub(crate) fn github() -> Webhook {
     Webhook::github("github", SECRET).unwrap()
 }
 
@@ -71,7 +71,7 @@ fn unsigned(site: &Site, event: &str, id: &str, body: &str) -> RequestBuilder {
     request.header("x-github-delivery", id).body(body.to_owned())
 }
 
-async fn deliver(site: &Site, event: &str, id: &str, body: &str) -> Answer {
+pub(crate) async fn deliver(site: &Site, event: &str, id: &str, body: &str) -> Answer {
     let signature = format!("sha256={}", hex::encode(hmac(SECRET.as_bytes(), body)));
     site.send(unsigned(site, event, id, body).header("x-hub-signature-256", signature)).await
 }

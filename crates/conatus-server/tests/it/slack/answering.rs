@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use conatus_core::model::{Finish, Message, Scripted};
+use conatus_core::tool::Effect;
 use conatus_core::{Assistant, Host, Timestamp};
 use conatus_server::Slack;
 use serde_json::json;
 
 use super::workspace::{Fault, Workspace, callback, mention, send, signed, start};
-use crate::site::{Move, eventually, ops, puppet};
+use crate::site::{Move, Outage, eventually, ops, puppet, restart};
 use crate::webhooks::{Desk, SECRET};
 
 /// Answers with what it was told.
@@ -191,6 +192,47 @@ async fn a_turn_from_the_api_stays_out_of_the_thread_and_a_pruned_thread_begins_
     tokio::time::sleep(Duration::from_millis(2)).await;
     send(&site, json!({"ts": "1.1", "thread_ts": "1.0", "text": "two"})).await;
     assert_eq!(slack.transcript(site).await, ["1.0: one", "1.0: two"]);
+}
+
+#[tokio::test]
+async fn a_busy_thread_of_people_is_not_slowed() {
+    let slack = Workspace::new().await;
+    let site = slack.install(ops((0..130).fold(Scripted::new(), |script, _| script.says("Yes.")))).await;
+    send(&site, mention("1.0", "hello")).await;
+    for count in 1..130 {
+        send(&site, json!({"ts": format!("1.{count:06}"), "thread_ts": "1.0", "text": "and this?"})).await;
+    }
+    slack.messages(130).await;
+    let status = site.get("/api/status").await.ok();
+    assert_eq!(status["agents"]["ops"]["answered"], 130);
+    assert_eq!(status["agents"]["ops"]["brakes"], json!({}));
+    assert_eq!(status["problems"], json!([]));
+}
+
+#[tokio::test]
+async fn a_message_waits_out_an_outage_and_is_then_answered() {
+    let slack = Workspace::new().await;
+    let outage = Outage::new();
+    let site = slack.install(ops(outage.clone())).await;
+    send(&site, mention("1.0", "hello")).await;
+    let id = site.host.assistant("ops").unwrap().conversation_id("slack/C1/1.0");
+    site.event(&format!("/api/conversations/{id}"), "model_awaited").await;
+    outage.end();
+    slack.messages(1).await;
+    assert_eq!(slack.transcript(site).await, ["1.0: Back."]);
+}
+
+#[tokio::test]
+async fn a_turn_at_its_round_limit_posts_its_report() {
+    let slack = Workspace::new().await;
+    let model = Scripted::new().calls("restart", json!({})).calls("restart", json!({})).says("I restarted it twice.");
+    let site = slack.install(ops(model).tool(restart().effect(Effect::Pure)).max_rounds(2)).await;
+    send(&site, mention("1.0", "mend it")).await;
+    slack.messages(1).await;
+    let said = slack.transcript(site).await;
+    assert_eq!(said.len(), 1, "{said:?}");
+    assert!(said[0].starts_with("1.0: I could not finish: this took more steps"), "{said:?}");
+    assert!(said[0].ends_with("\n\nI restarted it twice."), "{said:?}");
 }
 
 #[test]
