@@ -17,10 +17,11 @@ pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
     api.check_running().map(|()| Json(json!({"status": "ok"})))
 }
 
-pub(super) async fn status(State(api): State<Api>, Query(redaction): Query<Redaction>) -> Json<Status> {
+pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
     let mut status = api.host.status().await;
+    // The words of a store or of a program's own check come as they are.
     for problem in &mut status.problems {
-        redaction.text(&mut problem.message);
+        Redaction::default().text(&mut problem.message);
     }
     Json(status)
 }

@@ -51,7 +51,6 @@ fn table() -> Vec<Route> {
         get("/api/openapi.json", openapi::document).named("getOpenApi", "This document.").gives("Object"),
         get("/api/status", host::status)
             .named("getStatus", "Whether the agents are doing their work, and if not, why and since when.")
-            .with(&["redact"])
             .gives("Status"),
         get("/api/snapshot", host::snapshot).named("getSnapshot", "The state of the kernel.").gives("Snapshot"),
         get("/api/agents", host::agents).named("listAgents", "The agents.").gives("Agent[]"),
@@ -71,7 +70,6 @@ fn table() -> Vec<Route> {
             .gives("Delivery"),
         get("/api/percepts/{*id}", percepts::account)
             .named("getAccount", "What has become of an event: one entry for each agent.")
-            .with(&["redact"])
             .gives("AccountEntry[]"),
         get("/api/conversations", conversations::list)
             .named("listConversations", "The conversations, newest first.")

@@ -115,7 +115,7 @@ async fn a_comment_by_a_bot_wakes_nobody_and_its_pull_request_does() {
     }
     deliver(&site, "pull_request", "1", &sent_by("Bot")).await.ok();
     deliver(&site, "issue_comment", "2", &sent_by("User")).await.ok();
-    assert_eq!(site.get("/api/status").await.ok()["agents"][""]["brakes"], json!({"bot": 3}));
+    assert_eq!(site.get("/api/status").await.ok()["agents"]["desk"]["brakes"], json!({"bot": 3}));
     assert_eq!(desk.close(site).await, ["github/pull_request -", "github/issue_comment -"]);
 }
 

@@ -109,8 +109,11 @@ async fn a_failed_write_acknowledges_nothing_and_its_retry_is_no_repeat() {
     assert_eq!(site.turn(&path, "Hi").await.refusal(), (503, "store_failed"));
     assert_eq!(site.post("/api/conversations", json!({})).await.refusal(), (503, "store_failed"));
     disk.full.store(false, Ordering::SeqCst);
-    assert_eq!(site.post("/api/percepts", percept.clone()).await.ok(), json!({"agents": 1, "duplicate": false}));
-    assert_eq!(site.post("/api/percepts", percept).await.ok(), json!({"agents": 0, "duplicate": true}));
+    assert_eq!(
+        site.post("/api/percepts", percept.clone()).await.ok(),
+        json!({"id": "1", "agents": 1, "duplicate": false})
+    );
+    assert_eq!(site.post("/api/percepts", percept).await.ok(), json!({"id": "1", "agents": 0, "duplicate": true}));
     assert_eq!(site.post("/api/percepts", json!({"topic": "alrts/a"})).await.refusal(), (422, "unrouted"));
 }
 

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use conatus_core::model::{Fallback, Finish, Message, ModelError, Reply, Scripted, Usage};
+use conatus_core::model::{Fallback, Finish, Message, ModelError, Reply, Role, Scripted, Usage};
 use serde_json::{Value, json};
 
 use crate::site::{Outage, Site, hosting, ops, restart, restarting, server};
@@ -59,7 +59,7 @@ async fn metrics_give_the_status_the_account_and_the_model_that_answered() {
 
 #[tokio::test]
 async fn the_tokens_of_an_empty_reply_are_counted() {
-    let empty = Reply::new(Message::assistant(""), Finish::Stop, Usage::new(70, 0));
+    let empty = Reply::new(Message::new(Role::Assistant, Vec::new()), Finish::Stop, Usage::new(70, 0));
     let answer = Reply::new(Message::assistant("Done."), Finish::Stop, Usage::new(30, 1));
     let site = Site::of(ops(Scripted::new().replies(empty).replies(answer))).await;
     let receipt = site.post("/api/percepts", json!({"topic": "alerts/a"})).await.ok();

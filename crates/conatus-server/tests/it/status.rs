@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use conatus_core::Timestamp;
+use conatus_core::engine::On;
 use conatus_core::model::{ModelError, Scripted};
 use conatus_core::tool::Effect;
+use conatus_core::{Error, Host, Problem, Timestamp};
 use serde_json::{Value, json};
 
 use crate::site::{Disk, Frames, Outage, Site, eventually, hosting, ops, restart, server};
@@ -112,17 +113,20 @@ async fn an_error_is_redacted_wherever_it_is_told() {
     for (error, field, value) in
         [(ModelError::unavailable(text), "waiting_for", "model"), (ModelError::new(text), "state", "dead_letter")]
     {
-        let site = Site::of(ops(Outage::of(error))).await;
+        let mut host = Host::builder();
+        host.assistant(ops(Outage::of(error))).on(On::topic("alerts/*").when(move |_| Err(Error::msg(text))));
+        host.check(move || Some(Problem::new("vault", text, Timestamp::UNIX_EPOCH)));
+        let site = Site::start(host, server()).await;
         let id = alert(&site).await;
         let entry = site.entry_with(&id, field, value).await;
+        assert!(entry["note"].is_string(), "{entry}");
         let mut paths = vec!["/api/status".to_owned(), format!("/api/percepts/{}", id.as_str().unwrap())];
+        paths.push(format!("/api/conversations/{}/events", entry["conversation"].as_str().unwrap()));
         paths.extend(entry["dead_letter"].as_str().map(|letter| format!("/api/dead-letters/{letter}")));
         for path in paths {
             let shown = site.get(&path).await.text;
             assert!(shown.contains("[redacted]"), "{path}: {shown}");
             assert!(!shown.contains("hunter2"), "{path}: {shown}");
-            let exact = site.get(&format!("{path}?redact=false")).await.text;
-            assert!(exact.contains("hunter2"), "{path}: {exact}");
         }
     }
 }
