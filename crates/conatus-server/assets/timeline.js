@@ -94,7 +94,7 @@ function questions(inputs) {
  */
 function waitNote({ wait, usage, start = 0 }, { ending }) {
   if (!wait) return null;
-  const cause = visible(sentence(wait.error ?? "it was busy with other work"));
+  const cause = visible(sentence(wait.error ?? "other work had all of its capacity"));
   if (usage || ending) {
     const end = usage ? start : Date.parse(ending?.at ?? "");
     return h("p.aside.muted", {}, `Waited ${duration(end - Date.parse(wait.since))} for its model. `, cause);
@@ -237,9 +237,13 @@ export function timeline(turn, agent, asking, paused) {
       "header",
       {},
       h("h2", {}, `Turn ${turn.number}`),
-      h("span", { role: "status" }, outcome(turn, waiting, paused)),
-      ending?.dead_letter && pill("Dead letter", "bad"),
-      turn.slowed && pill("Slowed", "warn"),
+      h(
+        "span.row",
+        { role: "status" },
+        outcome(turn, waiting, paused),
+        ending?.dead_letter && pill("Dead letter", "bad"),
+        turn.slowed && pill("Slowed", "warn"),
+      ),
       h(
         "p.facts",
         {},
