@@ -107,28 +107,45 @@ async fn a_failing_store_is_a_problem_before_any_event_meets_it() {
     assert!(site.get("/metrics").await.text.contains("\nconatus_ok 0\n"));
 }
 
-#[tokio::test]
-async fn an_error_is_redacted_wherever_it_is_told() {
-    let text = r#"refused {"api_key": "hunter2"}"#;
-    for (error, field, value) in
-        [(ModelError::unavailable(text), "waiting_for", "model"), (ModelError::new(text), "state", "dead_letter")]
-    {
-        let mut host = Host::builder();
-        host.assistant(ops(Outage::of(error))).on(On::topic("alerts/*").when(move |_| Err(Error::msg(text))));
-        host.check(move || Some(Problem::new("vault", text, Timestamp::UNIX_EPOCH)));
-        let site = Site::start(host, server()).await;
-        let id = alert(&site).await;
-        let entry = site.entry_with(&id, field, value).await;
-        assert!(entry["note"].is_string(), "{entry}");
-        let mut paths = vec!["/api/status".to_owned(), format!("/api/percepts/{}", id.as_str().unwrap())];
-        paths.push(format!("/api/conversations/{}/events", entry["conversation"].as_str().unwrap()));
-        paths.extend(entry["dead_letter"].as_str().map(|letter| format!("/api/dead-letters/{letter}")));
-        for path in paths {
-            let shown = site.get(&path).await.text;
-            assert!(shown.contains("[redacted]"), "{path}: {shown}");
-            assert!(!shown.contains("hunter2"), "{path}: {shown}");
-        }
+const LEAK: &str = r#"refused {"api_key": "hunter2"}"#;
+
+/// The paths that tell of an entry: the status, the entry itself, and its dead letter if it has one.
+fn paths_of(entry: &Value) -> Vec<String> {
+    let mut paths = vec!["/api/status".to_owned(), format!("/api/percepts/{}", entry["id"].as_str().unwrap())];
+    paths.extend(entry["dead_letter"].as_str().map(|letter| format!("/api/dead-letters/{letter}")));
+    paths
+}
+
+async fn assert_redacted(site: &Site, paths: &[String]) {
+    for path in paths {
+        let shown = site.get(path).await.text;
+        assert!(shown.contains("[redacted]"), "{path}: {shown}");
+        assert!(!shown.contains("hunter2"), "{path}: {shown}");
     }
+}
+
+#[tokio::test]
+async fn the_error_of_a_model_is_redacted_wherever_it_is_told() {
+    for (error, field, value) in
+        [(ModelError::unavailable(LEAK), "waiting_for", "model"), (ModelError::new(LEAK), "state", "dead_letter")]
+    {
+        let site = Site::of(ops(Outage::of(error))).await;
+        let entry = site.entry_with(&alert(&site).await, field, value).await;
+        let mut paths = paths_of(&entry);
+        paths.push(format!("/api/conversations/{}/events", entry["conversation"].as_str().unwrap()));
+        assert_redacted(&site, &paths).await;
+    }
+}
+
+#[tokio::test]
+async fn the_errors_of_conditions_and_checks_are_redacted() {
+    let mut host = Host::builder();
+    let alerts = On::topic("alerts/*").when(|_| Err(Error::msg(LEAK)));
+    host.assistant(ops(Outage::of(ModelError::new("bad request")))).on(alerts);
+    host.check(|| Some(Problem::new("vault", LEAK, Timestamp::UNIX_EPOCH)));
+    let site = Site::start(host, server()).await;
+    let entry = site.entry(&alert(&site).await, "dead_letter").await;
+    assert_redacted(&site, &paths_of(&entry)).await;
 }
 
 #[tokio::test]
