@@ -27,15 +27,6 @@ impl Redaction {
         }
     }
 
-    /// Treats an error's text as [`Event::redacted`] does.
-    pub(crate) fn text(self, text: &mut String) {
-        let mut quoted = Value::String(std::mem::take(text));
-        self.json(&mut quoted);
-        if let Value::String(redacted) = quoted {
-            *text = redacted;
-        }
-    }
-
     fn is_on(self) -> bool {
         self.redact != Some(false)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Filter;
 use crate::digest::digest;
+use crate::event::redact_json;
 use crate::percept::Batching;
 use crate::{Error, Percept, Result};
 
@@ -92,7 +93,10 @@ impl On {
     }
 
     fn note(&self, part: &str, cause: impl std::fmt::Display) -> String {
-        format!("the `{part}` of `{}` failed: {:.300}", self.pattern, cause.to_string())
+        // The cause can quote the payload.
+        let mut cause = cause.to_string();
+        redact_json(&mut cause);
+        format!("the `{part}` of `{}` failed: {cause:.300}", self.pattern)
     }
 }
 

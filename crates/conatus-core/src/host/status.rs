@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Host;
-use crate::event::redact_json;
 use crate::model::AdmissionPoint;
 use crate::{Problem, Status};
 
@@ -43,11 +42,10 @@ impl Host {
             }
             seen.push(route.admission.clone());
             if let Some(outage) = route.admission.outage().filter(|outage| outage.last_failure.elapsed() < FORGOTTEN) {
-                let mut message = match outage.error.message.starts_with(&*route.name) {
+                let message = match outage.error.message.starts_with(&*route.name) {
                     true => format!("A model is failing: {}", outage.error),
                     false => format!("The model {} is failing: {}", route.name, outage.error),
                 };
-                redact_json(&mut message);
                 problems.push(Problem::new("model", message, now.checked_sub(outage.since.elapsed()).unwrap_or(now)));
             }
         }

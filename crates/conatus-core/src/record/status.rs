@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Records;
 use super::account::{AccountEntry, Totals, WaitingFor};
 use crate::clock::elapsed;
-use crate::event::{Ended, EventState};
+use crate::event::{Ended, EventState, redact_json};
 use crate::store::{Batch, StoreError, Table};
 
 /// An event that has waited this long for its turn or for a busy model is a problem.
@@ -42,7 +42,7 @@ pub struct Problem {
     pub kind: String,
     /// The agent, if it is one agent's.
     pub agent: Option<String>,
-    /// What is wrong, as a sentence.
+    /// What is wrong, as a sentence. It is redacted, as an event is.
     pub message: String,
     /// Since when.
     pub since: Timestamp,
@@ -84,7 +84,8 @@ impl Problem {
 }
 
 impl Status {
-    pub(crate) fn add(&mut self, problem: Problem) {
+    pub(crate) fn add(&mut self, mut problem: Problem) {
+        redact_json(&mut problem.message);
         let place = self.problems.partition_point(|other| other.since <= problem.since);
         self.problems.insert(place, problem);
         self.ok = false;

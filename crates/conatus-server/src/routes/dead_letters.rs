@@ -46,7 +46,7 @@ pub(super) async fn discard(State(api): State<Api>, Path(id): Path<String>) -> A
 
 fn describe(letter: &DeadLetter, redaction: Redaction) -> ApiResult<Value> {
     let mut described = serde_json::to_value(letter).map_err(ApiError::internal)?;
-    for field in ["percept", "error", "report", "arrival"] {
+    for field in ["percept", "error", "report"] {
         if let Some(value) = described.get_mut(field) {
             redaction.json(value);
         }

@@ -11,19 +11,13 @@ use super::paging::{Paging, whole};
 use crate::Trigger;
 use crate::api::Api;
 use crate::error::ApiResult;
-use crate::redaction::Redaction;
 
 pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
     api.check_running().map(|()| Json(json!({"status": "ok"})))
 }
 
 pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
-    let mut status = api.host.status().await;
-    // The words of a store or of a program's own check come as they are.
-    for problem in &mut status.problems {
-        Redaction::default().text(&mut problem.message);
-    }
-    Json(status)
+    Json(api.host.status().await)
 }
 
 pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {

@@ -146,6 +146,7 @@ async fn the_errors_of_conditions_and_checks_are_redacted() {
     let site = Site::start(host, server()).await;
     let entry = site.entry(&alert(&site).await, "dead_letter").await;
     assert_redacted(&site, &paths_of(&entry)).await;
+    assert_redacted(&site, &[format!("/api/conversations/{}/events", entry["conversation"].as_str().unwrap())]).await;
 }
 
 #[tokio::test]

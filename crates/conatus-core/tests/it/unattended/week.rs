@@ -147,6 +147,8 @@ impl World {
                 let world = Alive(self, true_clock);
                 let host = host.start().await.unwrap();
                 world.0.unrecorded = world.0.billed_and_not_recorded(&host).await;
+                // Senders try again at once. After a jump of the clock, a repeat would be past its window.
+                world.0.send(&host).await;
                 world.0.check(&host).await;
                 life(world.0, &host, clock).await
             });
