@@ -120,7 +120,7 @@ impl Driver<'_> {
         let now = self.handle.records.clock().now();
         match self.next_turn(now) {
             Some(NextTurn::Gather(due)) => self.journal.hold_until(due, WaitingFor::Batch),
-            _ => self.journal.hold_until(now, WaitingFor::Turn),
+            _ => self.journal.hold_until(Timestamp::UNIX_EPOCH, WaitingFor::Turn),
         }
     }
 

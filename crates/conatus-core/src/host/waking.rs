@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::assistant::Route;
 use crate::clock::{is_ahead, later};
-use crate::record::{Woken, wake};
+use crate::record::{WaitingFor, Woken, wake};
 use crate::store::{Batch, StoreError};
 use crate::{Host, Records};
 
@@ -78,8 +78,11 @@ async fn wake_waits_from_the_future(records: &Records) -> Result<(), StoreError>
     let mut conversations = BTreeMap::new();
     records
         .visit_open_entries(|entry| {
+            // An event may have come under the right clock and have been put off under the wrong one. A conversation
+            // that is woken too early only sets its timer again.
+            let has_timer = matches!(entry.waiting_for, Some(WaitingFor::Batch | WaitingFor::Time));
             if let (Some(agent), Some(id), Some(_)) = (entry.agent, entry.conversation, entry.waiting_for)
-                && is_ahead(entry.since, now)
+                && (has_timer || is_ahead(entry.since, now))
             {
                 conversations.insert(id, agent);
             }

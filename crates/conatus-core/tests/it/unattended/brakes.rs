@@ -255,3 +255,25 @@ async fn schedules_and_batches_go_on_when_the_clock_jumps_ahead_and_back() {
         assert_eq!(entry(&host, "a").await.state, EventState::Answered);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_was_slowed_while_the_clock_was_ahead_goes_on_when_it_is_back() {
+    let month = SignedDuration::from_hours(30 * 24);
+    let clock = SettableClock::new(clock());
+    let mut host = testing::builder(1);
+    host.store(MemoryStore::new()).clock(clock.clock());
+    host.assistant(Assistant::new(Provider::answering()).named("ops").turns_per_hour(1)).on("alerts/*");
+    let host = host.start().await.unwrap();
+    for id in ["a", "b", "c"] {
+        host.deliver(alert(id).with_key("db")).await.unwrap();
+    }
+    sleep(MINUTE).await;
+    clock.jump(month);
+    sleep(3 * MINUTE).await;
+    assert_eq!(entry(&host, "b").await.state, EventState::Answered);
+    assert_eq!(entry(&host, "c").await.state, EventState::Waiting);
+
+    clock.jump(-month);
+    sleep(3 * MINUTE).await;
+    assert_eq!(entry(&host, "c").await.state, EventState::Answered);
+}
