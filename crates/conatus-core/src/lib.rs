@@ -19,6 +19,7 @@ mod cancel;
 mod clock;
 mod digest;
 mod error;
+mod gate;
 mod host;
 mod kernel;
 mod percept;

@@ -118,4 +118,8 @@ impl Store for Restate {
         let rows = read(&self.client, Read { span, limit, reverse: false });
         Box::pin(async { rows.await?.iter().map(|(_, event)| decode_event(event)).collect() })
     }
+
+    fn is_cluster(&self) -> bool {
+        true
+    }
 }

@@ -5,11 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::steps::Slot;
+use crate::gate::{self, Action, CallRecord};
 use crate::kernel::Ending;
 use crate::record::inbox::StepState;
 use crate::store::Batch;
 use crate::tool::{CallOptions, Catalog, Prepared, ToolError};
-use crate::{Approval, Context, Error, Result, Verdict};
+use crate::{Approval, Context, Error, Result};
 
 impl Context {
     /// The tools that this agent may call.
@@ -29,86 +30,80 @@ impl Context {
             Some(StepState::Done(value)) => value.clone(),
             // Another attempt would only get the same answer.
             Some(StepState::Failed(error)) => return Err(Error::from(error.clone()).permanent()),
-            _ => {
-                let call = self.tools().prepare(name, &arguments)?;
-                self.run_call(&slot, call).await?
-            }
+            _ => self.pass_gate(&slot, name, &arguments).await?,
         };
         Ok(T::deserialize(result)?)
     }
 
-    async fn run_call(&mut self, slot: &Slot, mut call: Prepared) -> Result<Value> {
-        let safe = call.effect().is_safe_to_repeat();
-        let refusal = match &slot.recorded {
-            Some(StepState::Waiting(id)) => self.hear_decision(id, slot, &call).await?,
-            Some(StepState::Started(_)) if !safe => return Err(self.ask_a_person(slot, &call, true)),
-            _ if call.approval().is_some() => return Err(self.ask_a_person(slot, &call, false)),
-            _ => None,
-        };
-        let (result, repeatable) = match refusal {
-            Some(refusal) => (Err(refusal), false),
-            None => {
-                if !safe {
-                    // A call that a crash or a stop cuts short needs a person, and one without a mark does not.
-                    call.wait_for_room().await;
-                    if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
-                        return Err(self.interrupt(Ending::Suspended));
-                    }
-                    let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
-                    self.record(slot.index, slot.step(mark), Batch::default()).await?;
-                }
-                let item = self.item_id().to_owned();
-                let options = CallOptions {
-                    idempotency_key: Some(format!("{item}-{}", slot.index)),
-                    correlation_id: Some(self.correlation.clone().unwrap_or_else(|| item.clone())),
-                    causation_id: Some(item),
-                    ..CallOptions::default()
-                };
-                (self.records().counted(call).run(options).await.result, safe)
+    /// Does what the gate says about a call that has no recorded result.
+    async fn pass_gate(&mut self, slot: &Slot, name: &str, arguments: &Value) -> Result<Value> {
+        let mut record = CallRecord::default();
+        let approval;
+        match &slot.recorded {
+            // Only a call that is unsafe to repeat records its start.
+            Some(StepState::Started(_)) => {
+                record.started = true;
+                record.may_have_happened = true;
             }
+            Some(StepState::Waiting(id)) => {
+                approval = self.records().settle(id).await.map_err(|error| self.interrupt(error.into()))?;
+                record.approval = approval.as_ref();
+                // The approval is the only record of an earlier start, so without it one cannot be ruled out.
+                record.may_have_happened = approval.as_ref().is_none_or(|approval| approval.outcome_unknown);
+            }
+            _ => {}
+        }
+        let error = match gate::decide(record, || self.tools().prepare(name, arguments)) {
+            Action::Run(call) => return self.run_call(slot, call).await,
+            Action::Ask { call, outcome_unknown } => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
+            Action::Wait => return Err(self.interrupt(Ending::Parked(None))),
+            // This is not recorded, so that another attempt gets further once the tool is back.
+            Action::Refused(error) => return Err(error.into()),
+            Action::Declined(_) | Action::Withdrawn if record.may_have_happened => ToolError::outcome_unknown(),
+            Action::Declined(error) => error,
+            Action::Withdrawn => ToolError::denied("the request for approval was withdrawn"),
         };
+        self.record_result(slot, Err(error)).await
+    }
+
+    async fn run_call(&mut self, slot: &Slot, mut call: Prepared) -> Result<Value> {
+        let is_safe = call.effect().is_safe_to_repeat();
+        if !is_safe {
+            // A call that a crash or a stop cuts short needs a person, and one without a mark does not.
+            call.wait_for_room().await;
+            if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
+                return Err(self.interrupt(Ending::Suspended));
+            }
+            let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
+            self.record(slot.index, slot.step(mark), Batch::default()).await?;
+        }
+        let item = self.item_id().to_owned();
+        let options = CallOptions {
+            idempotency_key: Some(format!("{item}-{}", slot.index)),
+            correlation_id: Some(self.correlation.clone().unwrap_or_else(|| item.clone())),
+            causation_id: Some(item),
+            ..CallOptions::default()
+        };
+        match self.records().counted(call).run(options).await.result {
+            // This is not recorded, so that another attempt makes the call again.
+            Err(error) if is_safe => Err(error.into()),
+            result => self.record_result(slot, result).await,
+        }
+    }
+
+    /// Records a result as final, and passes it on.
+    async fn record_result(&mut self, slot: &Slot, result: Result<Value, ToolError>) -> Result<Value> {
         let state = match &result {
             Ok(value) => StepState::Done(value.clone()),
-            Err(error) if repeatable => return Err(error.clone().into()),
             Err(error) => StepState::Failed(error.clone()),
         };
         self.record(slot.index, slot.step(state), Batch::default()).await?;
         result.map_err(|error| Error::from(error).permanent())
     }
 
-    /// Nothing if the call is approved, and otherwise the error that stands for it.
-    async fn hear_decision(&mut self, id: &str, slot: &Slot, call: &Prepared) -> Result<Option<ToolError>> {
-        let approval = self.records().settle(id).await.map_err(|error| self.interrupt(error.into()))?;
-        // What was approved is what runs: a changed schema may have coerced the arguments in another way.
-        let Some(approval) = approval.filter(|approval| approval.arguments == *call.arguments()) else {
-            return Err(self.ask_a_person(slot, call, false));
-        };
-        let Some(decision) = approval.decision else { return Err(self.interrupt(Ending::Parked(None))) };
-        Ok(match decision.verdict {
-            Verdict::Approved => None,
-            _ if approval.outcome_unknown => Some(ToolError::outcome_unknown()),
-            Verdict::Expired => Some(ToolError::approval_expired()),
-            _ => Some(ToolError::denied(decision.reason.unwrap_or_else(|| "a person denied the call".into()))),
-        })
-    }
-
     fn ask_a_person(&mut self, slot: &Slot, call: &Prepared, outcome_unknown: bool) -> Error {
-        let (rule, clock) = (call.approval().cloned().unwrap_or_default(), self.records().clock());
-        let approval = Approval {
-            id: self.records().new_id(),
-            agent: self.address().agent().into(),
-            conversation: None,
-            tool: call.tool().name().into(),
-            arguments: call.arguments().clone(),
-            outcome_unknown,
-            approvers: rule.approvers,
-            requested_at: clock.now(),
-            expires_at: clock.after(rule.expires),
-            waiting: self.address().clone(),
-            refusals: Vec::new(),
-            decision: None,
-            decided_at: None,
-        };
+        let mut approval = self.records().approval_of(self.address().agent(), call, self.address().clone());
+        approval.outcome_unknown = outcome_unknown;
         let step = slot.step(StepState::Waiting(approval.id.clone()));
         self.interrupt(Ending::Parked(Some(Box::new(Raised { approval, index: slot.index, step }))))
     }

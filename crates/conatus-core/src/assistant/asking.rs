@@ -278,8 +278,11 @@ impl<'a> Driver<'a> {
     }
 
     fn record_request(&mut self, at: Timestamp) -> Result<(), StoreError> {
-        let setup =
-            Some(self.member.setup(&self.catalog)).filter(|now| Some(now) != self.journal.machine.setup.as_ref());
+        // Each turn states its setup, because retention may remove all turns before it.
+        let machine = &self.journal.machine;
+        let opens_turn = machine.turn.as_ref().is_some_and(|turn| turn.round == 0);
+        let today = self.member.setup(&self.catalog);
+        let setup = (opens_turn || machine.setup.as_ref() != Some(&today)).then_some(today);
         self.journal.record_at(at, EventKind::ModelRequestStarted { model: self.member.model_name.clone(), setup })
     }
 

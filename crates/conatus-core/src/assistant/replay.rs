@@ -74,6 +74,15 @@ fn replay(
         if let EventKind::TurnStarted { input, .. } = &event.kind {
             (form, turns) = (member.form(input), turns + 1);
         }
+        if let EventKind::ModelRequestStarted { setup: None, .. } = &event.kind
+            && machine.setup.is_none()
+            && event.turn > turns
+        {
+            return Err(ReplayError::Invalid(format!(
+                "turn {} cannot be checked: its instructions and tools were recorded with a turn that retention removed",
+                event.turn
+            )));
+        }
         let rules = member.rules(&catalog, form.as_ref(), allowance, depth < team.root().config.max_depth);
         let today = difference(&machine, &export.events[place..], &rules).or_else(|| match &event.kind {
             EventKind::ModelRequestStarted { setup, .. } => {
@@ -124,9 +133,10 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
     match (kind, machine.plan(call_id, rules)?) {
         (EventKind::ToolCallStarted { .. }, Plan::Run(_))
         | (EventKind::DelegationStarted { .. }, Plan::Delegate(_)) => None,
-        (EventKind::ApprovalRequested { approval, .. }, Plan::Raise(request)) => (approval.approvers
-            != request.rule.approvers)
-            .then(|| format!("the approvers would be {:?}", request.rule.approvers)),
+        (EventKind::ApprovalRequested { approval, .. }, Plan::Raise(request)) => {
+            let approvers = request.prepared.approval().map(|rule| &rule.approvers[..]).unwrap_or_default();
+            (approval.approvers != approvers).then(|| format!("the approvers would be {approvers:?}"))
+        }
         (_, Plan::Refuse(refusal)) => {
             let today = refusal.call_end()?;
             let is_same =

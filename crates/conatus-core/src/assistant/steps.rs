@@ -109,23 +109,11 @@ impl Driver<'_> {
         (call_id, name, self.handle.records.counted(prepared).run(options))
     }
 
-    fn raise(&mut self, Request { call_id, prepared, rule, outcome_unknown }: Request) -> Result<(), StoreError> {
-        let records = &self.handle.records;
-        let approval = Box::new(Approval {
-            id: records.new_id(),
-            agent: self.member.config.name.to_string(),
-            conversation: Some(self.handle.id.to_string()),
-            tool: prepared.tool().name().into(),
-            arguments: prepared.arguments().clone(),
-            outcome_unknown,
-            approvers: rule.approvers,
-            requested_at: records.clock().now(),
-            expires_at: records.clock().after(rule.expires),
-            waiting: self.waiting(),
-            refusals: Vec::new(),
-            decision: None,
-            decided_at: None,
-        });
+    fn raise(&mut self, Request { call_id, prepared, outcome_unknown }: Request) -> Result<(), StoreError> {
+        let agent = &self.member.config.name;
+        let mut approval = Box::new(self.handle.records.approval_of(agent, &prepared, self.waiting()));
+        approval.conversation = Some(self.handle.id.to_string());
+        approval.outcome_unknown = outcome_unknown;
         approval.raise(&mut self.journal.rows)?;
         let redact = prepared.tool().redacted_paths().into();
         self.journal.record(EventKind::ApprovalRequested { call_id, approval, redact })

@@ -91,7 +91,7 @@ pub enum EventKind {
     ModelRequestStarted {
         /// The model, as `PROVIDER:NAME`.
         model: Arc<str>,
-        /// The instructions and tools, if they differ from the last ones in this conversation.
+        /// The instructions and tools, in a turn's first request and whenever they have changed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<Setup>>,
     },

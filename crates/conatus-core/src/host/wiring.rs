@@ -126,6 +126,9 @@ impl HostBuilder {
         check(self.workers != Some(0), &|| "there must be at least one worker".into());
         check(self.concurrency != Some(0), &|| "the concurrency limit must be at least one".into());
         check(self.engines.len() < usize::from(DIRECT), &|| "there are at most 65,534 engines and timers".into());
+        check(!self.store.as_ref().is_some_and(|store| store.is_cluster()), &|| {
+            "the store is a cluster, whose work hosts must claim: pass it to `cluster`, not to `store`".into()
+        });
         let ours = |engine: &EngineId| engine.builder == self.id;
         check(self.runners.iter().all(|(engine, _)| ours(engine)), &|| {
             "a runner reports to an engine of another host".into()

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{MAX_PAGE, Page, Records, TIMERS, Timer};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
-use crate::tool::ApprovalRule;
+use crate::tool::{ApprovalRule, Prepared};
 use crate::{Address, Approval, Decision, Refusal, Verdict};
 
 pub(crate) const APPROVALS: Table = Table("approvals");
@@ -119,7 +119,27 @@ impl Records {
         arguments: Value,
         rule: ApprovalRule,
     ) -> Result<Approval, StoreError> {
-        let approval = Approval {
+        let approval = self.new_approval(agent, tool, arguments, rule, Address::new(""));
+        let mut batch = Batch::default();
+        approval.raise(&mut batch)?;
+        self.commit(batch).await.map(|()| approval)
+    }
+
+    /// A new approval for an agent's call, under the tool's rule. It is not stored until it is raised.
+    pub(crate) fn approval_of(&self, agent: &str, call: &Prepared, waiting: Address) -> Approval {
+        let rule = call.approval().cloned().unwrap_or_default();
+        self.new_approval(agent, call.tool().name(), call.arguments().clone(), rule, waiting)
+    }
+
+    fn new_approval(
+        &self,
+        agent: &str,
+        tool: &str,
+        arguments: Value,
+        rule: ApprovalRule,
+        waiting: Address,
+    ) -> Approval {
+        Approval {
             id: self.new_id(),
             agent: agent.into(),
             conversation: None,
@@ -129,14 +149,11 @@ impl Records {
             approvers: rule.approvers,
             requested_at: self.clock().now(),
             expires_at: self.clock().after(rule.expires),
-            waiting: Address::new(""),
+            waiting,
             refusals: Vec::new(),
             decision: None,
             decided_at: None,
-        };
-        let mut batch = Batch::default();
-        approval.raise(&mut batch)?;
-        self.commit(batch).await.map(|()| approval)
+        }
     }
 
     /// Withdraws an approval from [`request_approval`](Self::request_approval), unless it has ended already, and gives

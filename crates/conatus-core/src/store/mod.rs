@@ -55,6 +55,11 @@ pub trait Store: Send + Sync + 'static {
         after: u64,
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>>;
+
+    /// Whether this is a [`Cluster`], whose rows belong to all of its workers. A host refuses one as its own store.
+    fn is_cluster(&self) -> bool {
+        false
+    }
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -77,6 +82,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         S::events(self, conversation, after, limit)
+    }
+
+    fn is_cluster(&self) -> bool {
+        S::is_cluster(self)
     }
 }
 

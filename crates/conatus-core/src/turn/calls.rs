@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::{Ending, Repeats, Rules, Step};
 use crate::event::{Brake, CallEnd, Event, EventKind, StopReason};
+use crate::gate::{self, Action, CallRecord};
 use crate::model::{Message, Part, Role, ToolCall, ToolResult, Usage};
-use crate::tool::{ApprovalRule, Effect, ErrorCode, Prepared, ToolError};
+use crate::tool::{Effect, ErrorCode, Prepared, ToolError};
 use crate::{Approval, Decision, Verdict};
 
 /// Begins the note after a result that is too long.
@@ -55,7 +56,6 @@ pub(crate) enum Plan {
 pub(crate) struct Request {
     pub(crate) call_id: String,
     pub(crate) prepared: Prepared,
-    pub(crate) rule: ApprovalRule,
     pub(crate) outcome_unknown: bool,
 }
 
@@ -249,44 +249,35 @@ impl Call {
     /// `runs` is how often in a row this very call has run.
     fn plan(&self, arguments: &Value, runs: u32, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
         let Self { id, name, .. } = self;
-        let refuse = |error: ToolError| {
-            let error = if self.doubtful { error.uncertain() } else { error };
-            Plan::Refuse(call_end(id, name, Err(error), rules.limits.result_chars).into_event())
-        };
         if let Some((agent, conversation)) = &self.delegation {
             return self.delegate(agent, arguments, Some(conversation.clone()));
         }
-        let refusal = match self.approval.as_ref().map(|approval| &approval.decision) {
-            Some(None) => return Plan::Wait,
-            Some(Some(Decision { verdict: Verdict::Withdrawn, .. })) => return Plan::Cancel,
-            Some(Some(decision)) => self.refusal(decision),
-            None => None,
+        let record = CallRecord {
+            approval: self.approval.as_deref(),
+            started: self.mark.is_some(),
+            may_have_happened: self.doubtful,
         };
-        let prepared = match (rules.catalog.prepare(name, arguments), refusal) {
-            (Ok(prepared), None) => prepared,
-            (Ok(prepared), Some(error)) => return refuse(prepared.refuse(error)),
-            (Err(error), refusal) => return refuse(refusal.unwrap_or(error)),
+        let end = |error: ToolError| call_end(id, name, Err(record.with_doubt(error)), rules.limits.result_chars);
+        let refuse = |error: ToolError| Plan::Refuse(end(error).into_event());
+        let prepared = match gate::decide(record, || rules.catalog.prepare(name, arguments)) {
+            Action::Wait => return Plan::Wait,
+            Action::Withdrawn => return Plan::Cancel,
+            Action::Declined(error) | Action::Refused(error) => return refuse(error),
+            Action::Run(call) | Action::Ask { call, .. }
+                if runs >= rules.limits.repeats && !self.doubtful && !call.effect().is_safe_to_repeat() =>
+            {
+                let mut end = end(call.refuse(ToolError::denied(format!(
+                    "this call has run {runs} times in a row with the same arguments, and is not run again: \
+                     try something else, or say what you found"
+                ))));
+                end.brakes = [Brake::RepeatedCall].into();
+                return Plan::Refuse(end.into_event());
+            }
+            Action::Ask { call, outcome_unknown } => {
+                return Plan::Raise(Request { call_id: id.clone(), prepared: call, outcome_unknown });
+            }
+            Action::Run(call) => call,
         };
-        if runs >= rules.limits.repeats && !self.doubtful && !prepared.effect().is_safe_to_repeat() {
-            let error = prepared.refuse(ToolError::denied(format!(
-                "this call has run {runs} times in a row with the same arguments, and is not run again: \
-                 try something else, or say what you found"
-            )));
-            let mut end = call_end(id, name, Err(error), rules.limits.result_chars);
-            end.brakes = [Brake::RepeatedCall].into();
-            return Plan::Refuse(end.into_event());
-        }
-        let interrupted =
-            self.mark.as_ref().is_some_and(|nonce| nonce.is_some() || !prepared.effect().is_safe_to_repeat());
-        if interrupted || (self.doubtful || prepared.approval().is_some()) && !self.is_approved(&prepared) {
-            let rule = prepared.approval().cloned().unwrap_or_default();
-            return Plan::Raise(Request {
-                call_id: id.clone(),
-                prepared,
-                rule,
-                outcome_unknown: interrupted || self.doubtful,
-            });
-        }
         match rules.specialists.iter().find(|agent| prepared.tool().name().strip_prefix("ask_") == Some(agent)) {
             None => Plan::Run(Ready { call_id: id.clone(), name: name.clone(), prepared, key }),
             Some(_) if !rules.may_delegate => refuse(
@@ -297,31 +288,6 @@ impl Call {
             }
             Some(agent) => self.delegate(agent, arguments, None),
         }
-    }
-
-    fn refusal(&self, decision: &Decision) -> Option<ToolError> {
-        let by = decision.by.as_deref().unwrap_or("a person");
-        let reason = decision.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let again = "the call was interrupted, and";
-        match (decision.verdict, self.doubtful) {
-            (Verdict::Approved, _) => None,
-            (Verdict::Expired, false) => Some(ToolError::approval_expired()),
-            (Verdict::Expired, true) => {
-                Some(ToolError::new(ErrorCode::ApprovalExpired, format!("{again} the request to run it again expired")))
-            }
-            (_, false) => Some(ToolError::denied(format!("{by} did not approve the call{reason}"))),
-            (_, true) => Some(ToolError::denied(format!("{again} {by} chose not to run it again{reason}"))),
-        }
-    }
-
-    /// Whether these very arguments were approved, by someone who may approve them today.
-    fn is_approved(&self, prepared: &Prepared) -> bool {
-        let Some(Approval { decision: Some(decision), tool, arguments, .. }) = self.approval.as_deref() else {
-            return false;
-        };
-        let approvers = prepared.approval().map(|rule| &rule.approvers[..]).unwrap_or_default();
-        let may = approvers.is_empty() || decision.by.as_ref().is_some_and(|by| approvers.contains(by));
-        may && tool == prepared.tool().name() && arguments == prepared.arguments()
     }
 
     fn delegate(&self, agent: &str, arguments: &Value, conversation: Option<String>) -> Plan {

@@ -2,6 +2,7 @@
 
 mod approving;
 pub(crate) mod disk;
+mod gate;
 mod hosting;
 mod keeping;
 mod plain_agents;

@@ -285,7 +285,10 @@ fn a_denied_or_expired_call_never_runs() {
         pass(1).await;
         assert_nothing_is_left(&disk).await;
     });
-    assert_eq!(world.text(), "[too much] [the request for approval expired, so the tool did not run]");
+    assert_eq!(
+        world.text(),
+        "[ops did not approve the call: too much] [the request for approval expired, so the tool did not run]"
+    );
 }
 
 #[test]

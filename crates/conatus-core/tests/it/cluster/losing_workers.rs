@@ -204,3 +204,11 @@ async fn what_a_cluster_cannot_honour_is_refused_at_the_start() {
     let of_host = "the host has `store`; the host has a scheduling policy; the host has a backpressure policy";
     assert_eq!(problems.join("; "), format!("{of_host}; `ops` has an admission policy; `ops` has an ordering policy"));
 }
+
+#[tokio::test]
+async fn a_cluster_is_refused_as_the_store_of_one_host() {
+    let mut host = Host::builder();
+    host.store(std::sync::Arc::new(Simulated::default().member()));
+    let Err(StartError::Wiring(problems)) = host.start().await else { panic!() };
+    assert_eq!(problems, ["the store is a cluster, whose work hosts must claim: pass it to `cluster`, not to `store`"]);
+}

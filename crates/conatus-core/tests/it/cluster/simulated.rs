@@ -139,6 +139,10 @@ impl Cluster for Member {
 }
 
 impl Store for Member {
+    fn is_cluster(&self) -> bool {
+        true
+    }
+
     fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
         self.commit_and_summon(batch, Vec::new())
     }

@@ -35,7 +35,33 @@ async fn an_unchanged_assistant_replays_without_a_model_or_an_effect() {
     let (export, world, model) = (record().await, World::default(), Scripted::new().recording());
     assert_eq!(ops(model.clone(), world.tools(), clerk(model.clone())).replay(&export).unwrap(), 2);
     assert_eq!((model.requests().len(), world.ran().len()), (0, 0));
-    assert_eq!(export.events.iter().filter(|event| json!(event).get("setup").is_some()).count(), 1);
+    assert_eq!(export.events.iter().filter(|event| json!(event).get("setup").is_some()).count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_turns_that_retention_leaves_are_still_checked() {
+    let records = conatus_core::Records::with_clock(conatus_core::store::MemoryStore::new(), clock());
+    let assistant = clerk(Scripted::new().says("One.").says("Two.")).with_records(records);
+    let chat = assistant.conversation();
+    chat.send("First").await.unwrap();
+    tokio::time::advance(DAY).await;
+    chat.send("Second").await.unwrap();
+    let cutoff = assistant.records().clock().now() - SECOND;
+    assert_eq!(assistant.records().prune(cutoff).await.unwrap().turns, 1);
+
+    let export = chat.export().await.unwrap();
+    assert_eq!(assistant.replay(&export).unwrap(), 1);
+    let changed = assistant.clone().instructions("Cook the books.");
+    let error = changed.replay(&export).unwrap_err().to_string();
+    assert!(error.contains("the instructions have changed"), "{error}");
+
+    // Format 1 has the setup only in the turn where it changed.
+    let mut older = json!(export);
+    for event in older["events"].as_array_mut().unwrap() {
+        event.as_object_mut().unwrap().remove("setup");
+    }
+    let error = changed.replay(&Export::parse(&older.to_string()).unwrap()).unwrap_err().to_string();
+    assert!(error.starts_with("turn 2 cannot be checked"), "{error}");
 }
 
 #[tokio::test]
