@@ -51,7 +51,8 @@ pub(crate) async fn send(conversation: &Conversation, message: String, stream: b
 /// Has `take` run a turn on a new message, in a conversation that has `history` messages, and checks its answer.
 pub(crate) async fn checked_turn<F: Future<Output = Turn>>(history: usize, take: impl FnOnce(String) -> F) -> Result {
     let start = 100 + TURNS.fetch_add(1, Relaxed);
-    let (result, wanted) = (take(format!("start={start}")).await?, (start + 6, history + 7));
+    let result = take(format!("start={start}")).await?;
+    let wanted = (start + 6, history + 7);
     match result.text()? {
         answer if answer == format!("The answer is {} after {} messages.", wanted.0, wanted.1) => Ok(()),
         answer => Err(format!("start={start} with {history} earlier messages gave {answer:?}").into()),
@@ -64,6 +65,7 @@ pub(crate) fn tool_runs() -> u64 {
 
 /// How many turns were taken, warm-up included, once it is checked that each ran the tool three times.
 pub(crate) fn checked_count() -> Result<u64> {
-    let (turns, runs) = (TURNS.load(Relaxed), tool_runs());
+    let turns = TURNS.load(Relaxed);
+    let runs = tool_runs();
     if runs == 3 * turns { Ok(turns) } else { Err(format!("{turns} turns ran the tool {runs} times").into()) }
 }

@@ -38,8 +38,11 @@ pub(crate) async fn run(args: &Args) -> Result {
         input.write_all(b"go\n").await?;
     }
 
-    let (seconds, lose) = (Duration::try_from_secs_f64(args.get("seconds", 20.0)?)?, args.get("lose", String::new())?);
-    let (mut ends, mut tool_runs, mut delivered) = (Vec::new(), 0, 0);
+    let seconds = Duration::try_from_secs_f64(args.get("seconds", 20.0)?)?;
+    let lose = args.get("lose", String::new())?;
+    let mut ends = Vec::new();
+    let mut tool_runs = 0;
+    let mut delivered = 0;
     let began = Instant::now() + Duration::from_secs(3);
     let steering = async {
         sleep_until((began + seconds / 3).into()).await;
@@ -47,7 +50,9 @@ pub(crate) async fn run(args: &Args) -> Result {
             rig(args, &["kill", &lose]).await?;
         }
         sleep_until((began + seconds).into()).await;
-        workers.iter_mut().for_each(|worker| drop(worker.stdin.take()));
+        for worker in workers.iter_mut() {
+            worker.stdin.take();
+        }
         Result::Ok(())
     };
     let counting = async {
@@ -100,7 +105,8 @@ fn start(number: usize, said: &mpsc::UnboundedSender<(usize, String, Instant)>) 
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("cluster-worker").args(std::env::args().skip(2)).arg(format!("number={number}"));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (mut lines, said) = (BufReader::new(child.stdout.take().ok_or("no output")?).lines(), said.clone());
+    let mut lines = BufReader::new(child.stdout.take().ok_or("no output")?).lines();
+    let said = said.clone();
     tokio::spawn(async move {
         while let Ok(Some(line)) = lines.next_line().await {
             said.send((number, line, Instant::now())).ok();
@@ -125,7 +131,8 @@ static PLACES: Semaphore = Semaphore::const_new(0);
 /// One of the two workers. It makes its own load from its input's first line to its end.
 pub(crate) async fn worker(args: &Args) -> Result {
     args.allow(&[&KEYS[..], &["number"]].concat())?;
-    let (port, number) = (args.need::<u16>("port")?, args.need::<u16>("number")?);
+    let port = args.need::<u16>("port")?;
+    let number = args.need::<u16>("number")?;
     let restate =
         Restate::new(&format!("http://127.0.0.1:{}", port + 3))?.listen(([127, 0, 0, 1], port + 1 + number).into());
     let tool = |name: &'static str, time| {
@@ -151,7 +158,8 @@ pub(crate) async fn worker(args: &Args) -> Result {
     let load = async {
         while let Ok(place) = PLACES.acquire().await {
             place.forget();
-            let (host, id) = (host.clone(), format!("{number}-{}", DELIVERED.fetch_add(1, Relaxed)));
+            let host = host.clone();
+            let id = format!("{number}-{}", DELIVERED.fetch_add(1, Relaxed));
             // As a webhook's sender does, it repeats what is not acknowledged.
             tokio::spawn(async move {
                 while host.deliver(Percept::message("quick", "Go").with_id(&id)).await.is_err() {

@@ -12,7 +12,8 @@ use crate::measure::{Args, Result, closed_loops};
 pub(crate) async fn run(args: &Args) -> Result {
     args.allow(&["dir", "concurrency", "seconds", "bytes"])?;
     let store = SqliteStore::open(args.need::<PathBuf>("dir")?)?;
-    let (value, count) = (encode(&"x".repeat(args.get("bytes", 200)?))?, Arc::new(AtomicU64::new(0)));
+    let value = encode(&"x".repeat(args.get("bytes", 200)?))?;
+    let count = Arc::new(AtomicU64::new(0));
     let commit = move || {
         let mut batch = Batch::default();
         batch.put(Table("bench"), format!("{:016}", count.fetch_add(1, Ordering::Relaxed)), &value);

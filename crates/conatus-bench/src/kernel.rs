@@ -115,11 +115,12 @@ pub(crate) async fn fanout(args: &Args) -> Result {
     let active: usize = args.get("active", agents.len())?;
     let active: Vec<_> = agents.iter().step_by((agents.len() / active.max(1)).max(1)).take(active).cloned().collect();
     let rounds = args.get("messages", 2_000_000_u64)? / active.len().max(1) as u64;
-    let (span, mut sent) = (Span::start(), 0_u64);
+    let span = Span::start();
+    let mut sent = 0_u64;
     for _ in 0..rounds {
         for agent in &active {
             sent += 1;
-            let stamp = if sent % 1009 == 0 { now() } else { 0 };
+            let stamp = if sent.is_multiple_of(1009) { now() } else { 0 };
             match in_struct {
                 false => agent.send(Percept::new("increment", stamp)).await?,
                 true => agent.send(Percept::new("increment-struct", Stamp { sent: stamp })).await?,
@@ -134,7 +135,8 @@ pub(crate) async fn fanout(args: &Args) -> Result {
 
 pub(crate) async fn pingpong(args: &Args) -> Result {
     args.allow(&["trips", "scheduler"])?;
-    let (trips, agents) = (args.get("trips", 500_000_u64)?, start(args, 2).await?);
+    let trips = args.get("trips", 500_000_u64)?;
+    let agents = start(args, 2).await?;
     let pair = PAIR.get_or_init(|| agents);
     let span = Span::start();
     pair[0].send(Percept::new("ball", 2 * trips)).await?;
@@ -149,7 +151,8 @@ pub(crate) async fn pingpong(args: &Args) -> Result {
 /// With `rest`, also reports the CPU time taken over that many seconds of doing nothing.
 pub(crate) async fn idle(args: &Args) -> Result {
     args.allow(&["agents", "rest", "scheduler"])?;
-    let (count, before) = (args.get("agents", 200_000)?, memory("VmRSS")?);
+    let count = args.get("agents", 200_000)?;
+    let before = memory("VmRSS")?;
     let span = Span::start();
     let agents = start(args, count).await?;
     let measured = span.stop(count as u64);
@@ -175,13 +178,17 @@ impl Agent for Slow {
 /// Offers 1 kB percepts to one slow agent as fast as it can, and reports memory after a tenth of them and after all.
 pub(crate) async fn flood(args: &Args) -> Result {
     args.allow(&["messages", "scheduler"])?;
-    let (mut host, handled) = (builder(args)?, Arc::default());
+    let mut host = builder(args)?;
+    let handled = Arc::default();
     host.agent("slow", {
         let handled = Arc::clone(&handled);
         move || Slow(Arc::clone(&handled))
     });
-    let (host, messages) = (host.start().await?, args.get("messages", 10_000_000_u64)?);
-    let (slow, span, mut early) = (host.agent("slow")?, Span::start(), 0);
+    let host = host.start().await?;
+    let messages = args.get("messages", 10_000_000_u64)?;
+    let slow = host.agent("slow")?;
+    let span = Span::start();
+    let mut early = 0;
     for sent in 0..messages {
         slow.try_send(Percept::new("flood", vec![1_u8; 1024])).ok();
         tokio::task::coop::consume_budget().await;
@@ -189,9 +196,11 @@ pub(crate) async fn flood(args: &Args) -> Result {
             early = memory("VmRSS")?;
         }
     }
-    let (measured, late) = (span.stop(messages), memory("VmRSS")?);
+    let measured = span.stop(messages);
+    let late = memory("VmRSS")?;
     host.stop().await;
-    let (handled, refused) = (handled.load(std::sync::atomic::Ordering::Relaxed), host.snapshot().rejected_items);
+    let handled = handled.load(std::sync::atomic::Ordering::Relaxed);
+    let refused = host.snapshot().rejected_items;
     if handled + refused != messages {
         return Err(format!("{handled} handled and {refused} refused are not the {messages} sent").into());
     }

@@ -133,8 +133,10 @@ pub(crate) async fn closed_loops<F: Future<Output = Result> + Send>(
     seconds: f64,
     operation: impl Fn() -> F + Clone + Send + 'static,
 ) -> Result<Measured> {
-    let (span, length) = (Span::start(), Duration::try_from_secs_f64(seconds)?);
-    let (start, mut loops) = (span.wall, tokio::task::JoinSet::new());
+    let span = Span::start();
+    let length = Duration::try_from_secs_f64(seconds)?;
+    let start = span.wall;
+    let mut loops = tokio::task::JoinSet::new();
     for operation in std::iter::repeat_n(operation, concurrency) {
         loops.spawn(async move {
             let mut latencies = Vec::new();

@@ -24,7 +24,9 @@ pub(crate) async fn fill(args: &Args) -> Result {
     let mut copies = vec![original.export().await?; CHUNK];
     for first in (2..=count).step_by(CHUNK) {
         copies.truncate(count - first + 1);
-        copies.iter_mut().zip(first..).for_each(|(copy, number)| copy.id = id(number));
+        for (copy, number) in copies.iter_mut().zip(first..) {
+            copy.id = id(number);
+        }
         assistant.records().import(&copies, assistant.name()).await?;
     }
     store.close();
@@ -36,8 +38,10 @@ pub(crate) async fn fill(args: &Args) -> Result {
 /// The memory and the bytes read are taken after that turn, so they cover what a host does once it has started.
 pub(crate) async fn startup(args: &Args) -> Result {
     args.allow(&["dir", "conversations"])?;
-    let (last, read_before) = (id(args.need("conversations")?), counter("io", "rchar")?);
-    let (span, began) = (Span::start(), Instant::now());
+    let last = id(args.need("conversations")?);
+    let read_before = counter("io", "rchar")?;
+    let span = Span::start();
+    let began = Instant::now();
     let store = open_store(args)?;
     let mut host = Host::builder();
     host.store(store.clone()).assistant(scripted());
@@ -47,7 +51,8 @@ pub(crate) async fn startup(args: &Args) -> Result {
         return Err("the folder does not hold that many conversations: run `fill` first".into());
     }
     host.run_turn(&host.create_conversation("assistant").await?, "start=100").await?.text()?;
-    let (answered, measured) = (began.elapsed(), span.stop(1));
+    let answered = began.elapsed();
+    let measured = span.stop(1);
     let figures = [
         ("ready_ms", ready.as_secs_f64() * 1e3),
         ("first_answer_ms", answered.as_secs_f64() * 1e3),

@@ -56,7 +56,8 @@ pub(crate) async fn thread(args: &Args) -> Result {
     let turns: usize = args.get("turns", 10)?;
     stored(args, |assistant, store| async move {
         let conversation = assistant.store(store).open("thread")?;
-        let (mut latencies, span) = (Vec::new(), Span::start());
+        let mut latencies = Vec::new();
+        let span = Span::start();
         for earlier in 0..turns {
             let began = Instant::now();
             adder::checked_turn(8 * earlier, |message| conversation.send(message)).await?;
@@ -75,7 +76,8 @@ async fn load(args: &Args, assistant: Assistant) -> Result<Measured> {
     };
     let history: Arc<[Message]> = (0..args.get("history", 0)?).map(message).collect();
     let turn = move || {
-        let (conversation, history) = (assistant.conversation(), history.clone());
+        let conversation = assistant.conversation();
+        let history = history.clone();
         async move {
             if !history.is_empty() {
                 conversation.add(history.iter().cloned()).await?;
@@ -90,7 +92,8 @@ async fn repeat<F: Future<Output = Result> + Send>(
     args: &Args,
     turn: impl Fn() -> F + Clone + Send + 'static,
 ) -> Result<Measured> {
-    let (concurrency, warmup) = (args.get("concurrency", 1)?, args.get("warmup", 0.0)?);
+    let concurrency = args.get("concurrency", 1)?;
+    let warmup = args.get("warmup", 0.0)?;
     if warmup > 0.0 {
         closed_loops(concurrency, warmup, turn.clone()).await?;
     }
@@ -119,7 +122,8 @@ async fn stored<F: Future<Output = Result<Measured>>>(
     let measured = work(adder::assistant(adder::model(args)?, |_, _| {}), store.clone()).await?;
     let written = (counter("io", "write_bytes")? - before) as f64;
     store.close();
-    let (turns, disk) = (adder::checked_count()? as f64, disk_bytes(args)? as f64);
+    let turns = adder::checked_count()? as f64;
+    let disk = disk_bytes(args)? as f64;
     let sizes =
         [("disk_bytes", disk), ("disk_bytes_per_turn", disk / turns), ("written_bytes_per_turn", written / turns)];
     measured.report(args, &sizes)

@@ -26,7 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub(crate) async fn host(args: &Args) -> Result {
     args.allow(&["dir"])?;
     let listener = Server::new(Token::generate()?).webhook(Webhook::github("github", SECRET)?)?.bind("127.0.0.1:0")?;
-    let (mut host, address) = (Host::builder(), listener.address());
+    let mut host = Host::builder();
+    let address = listener.address();
     host.store(open_store(args)?).service(listener);
     host.assistant(Assistant::new(Scripted::new().says("Noted."))).on("github/#");
     let _host = host.start().await?;
@@ -78,9 +79,12 @@ pub(crate) async fn run(args: &Args) -> Result {
     args.allow(&["dir", "count", "connections"])?;
     let (dir, count): (String, u64) = (args.need("dir")?, args.get("count", 100_000)?);
     let syncs_per_s = syncs_per_s(&dir)?;
-    let (mut host, flood) = (Process::start(&dir)?, Arc::new(Flood::default()));
+    let mut host = Process::start(&dir)?;
+    let flood = Arc::new(Flood::default());
     *flood.address.lock().map_err(|_| "poisoned")? = host.address.clone();
-    let (span, began, mut senders) = (Span::start(), Instant::now(), tokio::task::JoinSet::new());
+    let span = Span::start();
+    let began = Instant::now();
+    let mut senders = tokio::task::JoinSet::new();
     for _ in 0..args.get("connections", 64)? {
         senders.spawn(send(flood.clone(), count, began));
     }
@@ -128,7 +132,9 @@ async fn until<F: Future<Output = Result<bool>>>(began: Instant, holds: impl Fn(
 fn syncs_per_s(dir: &str) -> Result<f64> {
     std::fs::create_dir_all(dir)?;
     let path = std::path::Path::new(dir).join("syncs");
-    let (mut file, began, mut syncs) = (std::fs::File::create_new(&path)?, Instant::now(), 0);
+    let mut file = std::fs::File::create_new(&path)?;
+    let began = Instant::now();
+    let mut syncs = 0;
     while began.elapsed() < Duration::from_secs(2) {
         file.write_all(&[1; 4096])?;
         file.sync_all()?;
@@ -141,14 +147,18 @@ fn syncs_per_s(dir: &str) -> Result<f64> {
 
 /// Sends webhooks over one connection, and returns how long each took from its earliest try to its acknowledgement.
 async fn send(flood: Arc<Flood>, count: u64, began: Instant) -> Result<Vec<Duration>> {
-    let (mut link, mut latencies) = (None, Vec::new());
+    let mut link = None;
+    let mut latencies = Vec::new();
     while let Some(number) = Some(flood.taken.fetch_add(1, SeqCst)).filter(|number| *number < count) {
-        let (request, sent) = (request(number)?, Instant::now());
+        let request = request(number)?;
+        let sent = Instant::now();
         loop {
             let address = flood.address.lock().map_err(|_| "poisoned")?.clone();
             match exchange(&mut link, &address, &request).await {
                 Ok(202) => break,
-                Ok(429 | 503) => drop(flood.refused.fetch_add(1, SeqCst)),
+                Ok(429 | 503) => {
+                    flood.refused.fetch_add(1, SeqCst);
+                }
                 Ok(status) => return Err(format!("a webhook got status {status}").into()),
                 Err(error) if began.elapsed() > PATIENCE => return Err(error),
                 Err(_) => link = None,
@@ -195,7 +205,8 @@ async fn exchange(link: &mut Option<BufReader<TcpStream>>, address: &str, reques
 }
 
 async fn check(records: &Records, count: u64) -> Result {
-    let (mut found, mut after) = (0, None);
+    let mut found = 0;
+    let mut after = None;
     loop {
         let page = records.conversations(after.as_deref(), 1000).await?;
         if let Some(odd) =

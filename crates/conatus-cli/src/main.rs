@@ -32,7 +32,8 @@ fn main() -> ExitCode {
 }
 
 fn run_and_report(arguments: Arguments) -> ExitCode {
-    let (prints_json, log_format) = (arguments.command.prints_json(), arguments.log_format);
+    let prints_json = arguments.command.prints_json();
+    let log_format = arguments.log_format;
     let Err(failure) = execute(arguments) else { return ExitCode::SUCCESS };
     if let Some(message) = failure.message() {
         if prints_json {

@@ -29,7 +29,9 @@ pub(crate) fn keep_usual_variables() {
         if name.ends_with("_API_KEY") || matches!(name, "CONATUS_TOKEN" | "AZURE_OPENAI_AD_TOKEN") {
             keep(value);
         } else if name.starts_with("OTEL_EXPORTER_OTLP_") && name.ends_with("HEADERS") {
-            value.split(',').filter_map(|header| header.split_once('=')).for_each(|(_, value)| keep(value));
+            for (_, value) in value.split(',').filter_map(|header| header.split_once('=')) {
+                keep(value);
+            }
         }
     }
 }

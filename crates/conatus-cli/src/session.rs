@@ -63,7 +63,9 @@ impl Watch {
 
     async fn locally<T>(&self, conversation: &Conversation, work: impl Future<Output = T>) -> T {
         let mut subscription = conversation.subscribe();
-        let work = subscription.during(work, |update| drop(self.updates.send(update)));
+        let work = subscription.during(work, |update| {
+            let _ = self.updates.send(update);
+        });
         self.cancelling(work, || async { conversation.cancel().await.unwrap_or(true) }).await
     }
 }
@@ -140,7 +142,8 @@ impl Session {
                     None => api.post(&["conversations"], &json!({"agent": agent})).await?,
                 };
                 let id = made["id"].as_str().unwrap_or_default();
-                let (route, body) = (["conversations", id, "turns"], json!({"agent": agent, "message": message}));
+                let route = ["conversations", id, "turns"];
+                let body = json!({"agent": agent, "message": message});
                 self.in_host(&api, id, watch, api.post(&route, &body)).await
             }
         }

@@ -174,7 +174,8 @@ impl ServerHandler for Handler {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (mut changes, ended) = (Changes::of(&self.server.toolbox), self.ended.clone());
+        let mut changes = Changes::of(&self.server.toolbox);
+        let ended = self.ended.clone();
         tokio::spawn(ended.run_until_cancelled_owned(async move {
             while changes.next().await && context.peer.notify_tool_list_changed().await.is_ok() {}
         }));

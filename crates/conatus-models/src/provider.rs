@@ -110,7 +110,8 @@ impl Inner {
         let invalid = |cause: &dyn fmt::Display| ModelError::new(format!("{}: {cause}", self.name));
         check(request).map_err(|cause| invalid(&cause))?;
         let mut messages = request.fit(self.target.context_tokens).map_err(|cause| invalid(&cause))?;
-        let (mut aim, mut spent) = (None, Usage::default());
+        let mut aim = None;
+        let mut spent = Usage::default();
         loop {
             let request = request.messages(&messages);
             let body = self.codec.write(&self.target, request, reader.is_streamed());
@@ -135,7 +136,8 @@ impl Inner {
             let tokens = (request.estimated_tokens() * 2 / 3).min(self.fitted_tokens.load(Ordering::Relaxed));
             let Some(fewer) = request.shrink(tokens) else { return outcome };
             tracing::info!(model = self.name, messages = fewer.len(), "the request overflowed, so less is sent");
-            (messages, aim) = (Cow::Owned(fewer), Some(tokens));
+            messages = Cow::Owned(fewer);
+            aim = Some(tokens);
             reader.discard();
         }
     }

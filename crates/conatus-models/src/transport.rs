@@ -45,7 +45,8 @@ pub(crate) struct Transport {
 impl Transport {
     /// Both addresses are on one server.
     pub(crate) fn new(url: Url, stream_url: Url, limits: Limits) -> Result<Self, Box<dyn Error>> {
-        let (plain_address, stream_address) = (url.to_uri()?, stream_url.to_uri()?);
+        let plain_address = url.to_uri()?;
+        let stream_address = stream_url.to_uri()?;
         let client = Client::new(&plain_address, url.is_loopback())?;
         Ok(Self { client, origin: url.origin(), plain_address, stream_address, limits })
     }
@@ -146,7 +147,8 @@ impl Incoming<'_> {
             Url::parse(&if location.starts_with('/') { format!("{origin}{location}") } else { location.into() })
         };
         if let Some(target) = location.and_then(|location| resolve(location.to_str().ok()?)) {
-            let (origin, path) = (target.origin(), target.path);
+            let origin = target.origin();
+            let path = target.path;
             let message = format!("redirected to {origin}{path}: if you trust it, change the base URL");
             return Failure::new(Kind::Unusable, message);
         }

@@ -62,8 +62,8 @@ impl Url {
 
     /// The address for a request, which has no user or password.
     pub(crate) fn to_uri(&self) -> Result<Uri, http::uri::InvalidUri> {
-        let (path, query) =
-            (utf8_percent_encode(&self.path, ESCAPED_IN_PATH), utf8_percent_encode(&self.query, ESCAPED));
+        let path = utf8_percent_encode(&self.path, ESCAPED_IN_PATH);
+        let query = utf8_percent_encode(&self.query, ESCAPED);
         format!("{}{path}{}{query}", self.origin(), if self.query.is_empty() { "" } else { "?" }).parse()
     }
 }

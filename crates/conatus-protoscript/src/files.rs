@@ -113,7 +113,9 @@ impl Files {
         let mut path = folder.to_owned();
         for component in Path::new(&written.replace('\\', "/")).components() {
             match component {
-                Component::ParentDir => drop(path.pop()),
+                Component::ParentDir => {
+                    path.pop();
+                }
                 _ => path.push(component),
             }
         }
@@ -158,7 +160,8 @@ impl Files {
                 let left = self.entries_left.checked_sub(1);
                 self.entries_left = left.ok_or_else(|| format!("wildcards can look at only {MAX_ENTRIES} files"))?;
                 let entry = entry.map_err(|error| error.to_string())?;
-                let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
+                let path = entry.path();
+                let name = entry.file_name().to_string_lossy().to_lowercase();
                 // Editors and archivers leave hidden files beside the real ones.
                 if name.starts_with('.') {
                     continue;

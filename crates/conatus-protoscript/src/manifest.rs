@@ -86,7 +86,9 @@ impl<'a> Reader<'a> {
             let all = each.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
             Some((self.span(list), all))
         });
-        let (name, method, returns) = (self.name(name), self.name(method), self.name(returns));
+        let name = self.name(name);
+        let method = self.name(method);
+        let returns = self.name(returns);
         let description = description.and_then(|text| self.value(text, "a string")).unwrap_or_default();
         let prototype = match prototype {
             Some(blank) if blank.get() == r#""""# => None,
@@ -156,7 +158,8 @@ impl<'a> Reader<'a> {
     }
 
     fn name(&mut self, value: Option<&'a RawValue>) -> Option<Name> {
-        let (text, span) = (self.value::<String>(value?, "a string")?, self.span(value?));
+        let text = self.value::<String>(value?, "a string")?;
+        let span = self.span(value?);
         if text.trim().is_empty() {
             self.report.error(span, "this cannot be blank");
             return None;

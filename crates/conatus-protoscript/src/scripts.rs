@@ -58,7 +58,8 @@ impl Scripts {
     /// A turn that has begun finishes on the old project. If the load fails, the old tools stay. Reloads run one at a
     /// time, and one that has begun finishes even if its future is dropped.
     pub async fn reload(&self) -> Result<(), LoadError> {
-        let (shared, turn) = (self.0.clone(), self.0.reloading.clone().lock_owned().await);
+        let shared = self.0.clone();
+        let turn = self.0.reloading.clone().lock_owned().await;
         let reload = move || {
             let _turn = turn;
             let project = shared.loader.load(&shared.manifest)?;

@@ -37,7 +37,8 @@ impl Project {
     ///
     /// The time limit includes the wait for earlier calls. Dropping the future stops the script.
     pub async fn call(&self, export: &str, arguments: Json) -> Result<Json, CallError> {
-        let (index, limit) = (self.find(export)?, self.0.loaded.limits.time);
+        let index = self.find(export)?;
+        let limit = self.0.loaded.limits.time;
         let abandon = Abandon(Arc::default());
         let deadline = Deadline { abandoned: Some(abandon.0.clone()), ..Deadline::after(limit) };
         let project = self.clone();
@@ -60,11 +61,14 @@ impl Project {
         let Loaded { program, exports, effects, sources, limits } = &self.0.loaded;
         let usual = effects.all.unwrap_or(if program.hosts.is_empty() { Effect::Idempotent } else { Effect::Write });
         let tool = |export: &Export| {
-            let (entry, function, project) = (&export.entry, program.function(export.function), self.clone());
+            let entry = &export.entry;
+            let function = program.function(export.function);
+            let project = self.clone();
             let effect = effects.by_export.get(&entry.name.text).copied().unwrap_or(usual);
             let name: Arc<str> = entry.name.text.as_str().into();
             let mut tool = Tool::dynamic(&entry.name.text, &entry.description, schema(entry, function), move |call| {
-                let (project, name) = (project.clone(), name.clone());
+                let project = project.clone();
+                let name = name.clone();
                 async move { project.call(&name, call.arguments).await.map_err(|error| error.for_tool(effect)) }
             });
             // A shorter limit ends the call by itself, and a longer one must not be cut off by the pipeline's default.

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::RestateError;
-use crate::wire::{EXCHANGE, Knock, MAILBOX, Operation, Outcome, SERVE};
+use crate::wire::{EXCHANGE, MAILBOX, Operation, Outcome, SERVE, WakeBody};
 
 /// Restate takes messages of 32 MiB.
 const LARGEST_OPERATION: usize = 24 << 20;
@@ -52,16 +52,17 @@ impl Client {
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
         let http = http.connect_timeout(Duration::from_secs(3)).build().map_err(|cause| refuse(&cause))?;
-        let ((queue, queued), ingress) = (mpsc::unbounded_channel(), Ingress { http, url });
+        let (queue, queued) = mpsc::unbounded_channel();
+        let ingress = Ingress { http, url };
         tokio::runtime::Handle::try_current().map_err(|cause| refuse(&cause))?.spawn(ingress.clone().run(queued));
         Ok(Self(queue, ingress))
     }
 
     /// Has Restate call a mailbox after `delay`. It goes through the ingress, so that no journal records it.
-    pub(crate) async fn knock(&self, mailbox: &str, knock: Knock, delay: Duration) -> reqwest::Result<()> {
+    pub(crate) async fn wake(&self, mailbox: &str, wake: WakeBody, delay: Duration) -> reqwest::Result<()> {
         let mut url = self.1.url(&[MAILBOX, mailbox, SERVE, "send"]);
         url.set_query(Some(&format!("delay={}ms", delay.as_millis())));
-        let sent = self.1.http.post(url).json(&knock).timeout(PATIENCE).send().await;
+        let sent = self.1.http.post(url).json(&wake).timeout(PATIENCE).send().await;
         sent.and_then(reqwest::Response::error_for_status).map(drop).map_err(reqwest::Error::without_url)
     }
 
@@ -69,8 +70,12 @@ impl Client {
     pub(crate) fn submit(&self, operation: &Operation) -> impl Future<Output = Result<Outcome, StoreError>> + use<> {
         let (outcome, answered) = oneshot::channel();
         match postcard::to_stdvec(operation) {
-            Ok(operation) if operation.len() <= LARGEST_OPERATION => drop(self.0.send(Waiting { operation, outcome })),
-            _ => drop(outcome.send(Err(StoreError::Invalid("in a cluster one write takes at most 24 MiB".into())))),
+            Ok(operation) if operation.len() <= LARGEST_OPERATION => {
+                let _ = self.0.send(Waiting { operation, outcome });
+            }
+            _ => {
+                let _ = outcome.send(Err(StoreError::Invalid("in a cluster one write takes at most 24 MiB".into())));
+            }
         }
         async { answered.await.map_err(|_| StoreError::Failed("its runtime has stopped".into()))? }
     }
@@ -89,7 +94,8 @@ impl Ingress {
         while let Some(first) = queued.recv().await {
             // What was started together with it then goes with it.
             tokio::task::yield_now().await;
-            let (mut body, mut group) = (first.operation, vec![first.outcome]);
+            let mut body = first.operation;
+            let mut group = vec![first.outcome];
             while body.len() < GROUP_BYTES
                 && group.len() < GROUP_OPERATIONS
                 && let Ok(next) = queued.try_recv()
@@ -98,11 +104,17 @@ impl Ingress {
                 group.push(next.outcome);
             }
             match self.exchange(body.into()).await {
-                Ok(outcomes) => group.into_iter().zip(outcomes).for_each(|(to, outcome)| drop(to.send(Ok(outcome)))),
+                Ok(outcomes) => {
+                    for (to, outcome) in group.into_iter().zip(outcomes) {
+                        let _ = to.send(Ok(outcome));
+                    }
+                }
                 Err(cause) => {
                     // Those behind it have waited as long, and would each wait again.
                     group.extend(std::iter::from_fn(|| Some(queued.try_recv().ok()?.outcome)));
-                    group.into_iter().for_each(|to| drop(to.send(Err(StoreError::Failed(cause.clone())))));
+                    for to in group {
+                        let _ = to.send(Err(StoreError::Failed(cause.clone())));
+                    }
                 }
             }
         }
@@ -110,7 +122,9 @@ impl Ingress {
 
     /// A request that Restate may have taken is made again under the same key, so that it takes effect once.
     async fn exchange(&self, body: Bytes) -> Result<Vec<Outcome>, String> {
-        let (key, end, mut is_in_doubt) = (uuid::Uuid::now_v7().simple().to_string(), Instant::now() + PATIENCE, false);
+        let key = uuid::Uuid::now_v7().simple().to_string();
+        let end = Instant::now() + PATIENCE;
+        let mut is_in_doubt = false;
         loop {
             let failure = match self.post(&key, body.clone(), end).await {
                 Ok(answer) => {
@@ -130,7 +144,8 @@ impl Ingress {
         let request = self.http.post(self.url(&EXCHANGE)).header("idempotency-key", key).body(body);
         let request = request.header("content-type", "application/octet-stream").timeout(end - Instant::now());
         let response = request.send().await?;
-        let (status, answer) = (response.status(), response.bytes().await?);
+        let status = response.status();
+        let answer = response.bytes().await?;
         let cause = match status {
             StatusCode::OK => return Ok(answer),
             StatusCode::NOT_FOUND => "Restate knows no workers: register their address at its admin port".into(),
@@ -143,7 +158,9 @@ impl Ingress {
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         // The URL may hold a password.
-        let (is_in_doubt, is_late, error) = (!error.is_connect(), error.is_timeout(), error.without_url());
+        let is_in_doubt = !error.is_connect();
+        let is_late = error.is_timeout();
+        let error = error.without_url();
         let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
         let cause = match root {
             Some(root) if !(is_late && is_in_doubt) => format!("Restate cannot be reached: {root}"),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::Client;
-use conatus_core::store::{Batch, Cluster, Store, StoreError, Summons, Worker};
+use conatus_core::store::{Batch, Cluster, Store, StoreError, WakeRequest, Worker};
 use conatus_core::{BoxFuture, Error, Result};
 use listener::Listener;
 use parking_lot::Mutex;
@@ -91,8 +91,8 @@ impl Restate {
 }
 
 impl Cluster for Restate {
-    fn commit_and_summon(&self, batch: Batch, summonses: Vec<Summons>) -> BoxFuture<'static, Result<(), StoreError>> {
-        rows::commit(&self.client, batch, summonses)
+    fn commit_and_wake(&self, batch: Batch, requests: Vec<WakeRequest>) -> BoxFuture<'static, Result<(), StoreError>> {
+        rows::commit(&self.client, batch, requests)
     }
 
     fn join(&self, worker: Arc<dyn Worker>) -> BoxFuture<'_, Result> {

@@ -28,7 +28,9 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(crate) async fn bind(address: SocketAddr, endpoint: Endpoint) -> std::io::Result<Self> {
-        let (socket, closing, mut task) = (TcpListener::bind(address).await?, Cancel::new(), JoinSet::new());
+        let socket = TcpListener::bind(address).await?;
+        let closing = Cancel::new();
+        let mut task = JoinSet::new();
         task.spawn(accept(socket, endpoint, closing.clone()));
         Ok(Self { closing, task })
     }
@@ -45,7 +47,7 @@ async fn accept(socket: TcpListener, endpoint: Endpoint, closing: Cancel) {
     loop {
         tokio::select! {
             accepted = socket.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(serve(stream, endpoint.clone(), closing.clone()))),
+                Ok((stream, _)) => { connections.spawn(serve(stream, endpoint.clone(), closing.clone())); }
                 Err(error) => {
                     tracing::warn!(%error, "a call from Restate was not accepted");
                     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -63,7 +65,8 @@ async fn serve(stream: TcpStream, endpoint: Endpoint, closing: Cancel) {
     stream.set_nodelay(true).ok();
     let respond = service_fn(move |request: Request<Incoming>| {
         // The SDK cannot take a path of fewer than two segments that it does not know.
-        let (path, mut empty) = (request.uri().path(), Response::new(Either::Left(Empty::new())));
+        let path = request.uri().path();
+        let mut empty = Response::new(Either::Left(Empty::new()));
         let response = if path.starts_with("/invoke/") || path == "/discover" {
             endpoint.handle(request).map(Either::Right)
         } else {

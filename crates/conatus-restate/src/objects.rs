@@ -17,7 +17,7 @@ use restate_sdk::service::IntoServiceDefinition;
 
 use crate::client::Client;
 use crate::tree::{Tree, refusal};
-use crate::wire::{Call, Change, Commit, Condition, Knock, MAILBOX, Operation, Outcome, Read, SERVE, Span, digest};
+use crate::wire::{Call, Change, Commit, Condition, MAILBOX, Operation, Outcome, Read, SERVE, Span, WakeBody, digest};
 
 /// An answer takes no further row once it has this many bytes.
 const ANSWER_BYTES: usize = 4 << 20;
@@ -49,11 +49,11 @@ impl ConatusMailbox {
     /// Restate runs only so many invocations at once, and one that it retries keeps its place. Mailboxes could take all of
     /// them, and then wait for the records for ever. So a call that fails makes way for a later one.
     #[handler]
-    async fn serve(&self, cx: ObjectContext<'_>, Json(knock): Json<Knock>) -> HandlerResult<()> {
-        let Err(error) = self.0.clone().serve(cx.key().into(), knock.due).await else { return Ok(()) };
-        let pause = Duration::from_millis(50 << knock.failures.min(8)).mul_f32(0.5 + fastrand::f32() / 2.0);
+    async fn serve(&self, cx: ObjectContext<'_>, Json(wake): Json<WakeBody>) -> HandlerResult<()> {
+        let Err(error) = self.0.clone().serve(cx.key().into(), wake.due).await else { return Ok(()) };
+        let pause = Duration::from_millis(50 << wake.failures.min(8)).mul_f32(0.5 + fastrand::f32() / 2.0);
         tracing::debug!(mailbox = cx.key(), %error, "a call from Restate is put off for {pause:?}");
-        Ok(self.1.knock(cx.key(), Knock { failures: knock.failures.saturating_add(1), ..knock }, pause).await?)
+        Ok(self.1.wake(cx.key(), WakeBody { failures: wake.failures.saturating_add(1), ..wake }, pause).await?)
     }
 }
 
@@ -64,11 +64,14 @@ struct ConatusRecords;
 impl ConatusRecords {
     #[handler]
     async fn exchange(&self, cx: ObjectContext<'_>, request: Bytes) -> Result<Bytes, TerminalError> {
-        let (operations, cx) = (parse(&request)?, &cx);
+        let operations = parse(&request)?;
+        let cx = &cx;
         let fetch = |entries: Vec<u64>| -> BoxFuture<'_, _> { Box::pin(get_all(cx, entries)) };
         let mut tree = Tree::open(&fetch).await?;
         tree.approach(&operations.iter().flat_map(spans).collect::<Vec<_>>()).await?;
-        let (mut outcomes, mut calls, mut room) = (Vec::new(), Vec::new(), ANSWER_BYTES);
+        let mut outcomes = Vec::new();
+        let mut calls = Vec::new();
+        let mut room = ANSWER_BYTES;
         for operation in operations {
             outcomes.push(match operation {
                 Operation::Read(wanted) => read(&mut tree, wanted, &mut room).await?,
@@ -84,9 +87,9 @@ impl ConatusRecords {
             }
         }
         for Call { mailbox, delay, due } in calls {
-            let call =
-                cx.request::<_, ()>(RequestTarget::object(MAILBOX, mailbox, SERVE), Json(Knock { due, failures: 0 }));
-            drop(if delay.is_zero() { call.send() } else { call.send_after(delay) });
+            let call = cx
+                .request::<_, ()>(RequestTarget::object(MAILBOX, mailbox, SERVE), Json(WakeBody { due, failures: 0 }));
+            let _sent = if delay.is_zero() { call.send() } else { call.send_after(delay) };
         }
         Ok(answer.into())
     }

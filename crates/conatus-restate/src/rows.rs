@@ -5,7 +5,7 @@ use std::future::ready;
 
 use conatus_core::BoxFuture;
 use conatus_core::event::Event;
-use conatus_core::store::{Batch, Scan, Store, StoreError, Summons, Table, Write, decode_event, encode};
+use conatus_core::store::{Batch, Scan, Store, StoreError, Table, WakeRequest, Write, decode_event, encode};
 
 use crate::Restate;
 use crate::client::Client;
@@ -27,9 +27,9 @@ fn event_key(conversation: &str, sequence: u64) -> String {
 pub(crate) fn commit(
     client: &Client,
     batch: Batch,
-    summonses: Vec<Summons>,
+    requests: Vec<WakeRequest>,
 ) -> BoxFuture<'static, Result<(), StoreError>> {
-    match translate(batch, summonses) {
+    match translate(batch, requests) {
         Ok(commit) => {
             let outcome = client.submit(&Operation::Commit(commit));
             Box::pin(async { matches!(outcome.await?, Outcome::Committed).then_some(()).ok_or(StoreError::Conflict) })
@@ -38,12 +38,14 @@ pub(crate) fn commit(
     }
 }
 
-fn translate(batch: Batch, summonses: Vec<Summons>) -> Result<Commit, StoreError> {
-    let (mut commit, mut appended) = (Commit::default(), HashMap::new());
+fn translate(batch: Batch, requests: Vec<WakeRequest>) -> Result<Commit, StoreError> {
+    let mut commit = Commit::default();
+    let mut appended = HashMap::new();
     for write in batch.writes {
         let change = match write {
             Write::Append(event) => {
-                let (id, before) = (&*event.conversation, event.sequence.checked_sub(1).ok_or(StoreError::Conflict)?);
+                let id = &*event.conversation;
+                let before = event.sequence.checked_sub(1).ok_or(StoreError::Conflict)?;
                 match appended.insert(event.conversation.clone(), event.sequence) {
                     None => commit
                         .conditions
@@ -68,7 +70,7 @@ fn translate(batch: Batch, summonses: Vec<Summons>) -> Result<Commit, StoreError
         };
         commit.changes.push(change);
     }
-    for Summons { mailbox, delay, due, row } in summonses {
+    for WakeRequest { mailbox, delay, due, row } in requests {
         commit.changes.extend(row.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)));
         commit.calls.push(Call { mailbox, delay, due });
     }
@@ -84,7 +86,8 @@ async fn read(client: &Client, mut read: Read) -> Result<Vec<(String, String)>, 
             _ => return Err(StoreError::Failed("a read was answered as a commit".into())),
         };
         if let Some((last, _)) = rows.last().filter(|_| !is_whole) {
-            (read.span, read.limit) = (read.span.beyond(last, read.reverse), read.limit.saturating_sub(rows.len()));
+            read.span = read.span.beyond(last, read.reverse);
+            read.limit = read.limit.saturating_sub(rows.len());
         }
         all.extend(rows);
         if is_whole {
@@ -104,9 +107,12 @@ impl Store for Restate {
     }
 
     fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
-        let (Scan { prefix, after, limit, reverse }, start) = (scan, row_key(table, ""));
-        let span = Span::prefix(&row_key(table, prefix));
-        let span = after.into_iter().fold(span, |span, after| span.beyond(&row_key(table, after), reverse));
+        let Scan { prefix, after, limit, reverse } = scan;
+        let start = row_key(table, "");
+        let mut span = Span::prefix(&row_key(table, prefix));
+        if let Some(after) = after {
+            span = span.beyond(&row_key(table, after), reverse);
+        }
         Box::pin(async move {
             let rows = read(&self.client, Read { span, limit, reverse }).await?.into_iter();
             Ok(rows.map(|(key, value)| (key.strip_prefix(&start).unwrap_or(&key).into(), value)).collect())

@@ -62,7 +62,7 @@ pub(crate) struct Call {
 
 /// What a mailbox is called with, as JSON.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Knock {
+pub(crate) struct WakeBody {
     pub(crate) due: Option<Timestamp>,
     /// How often it has failed.
     pub(crate) failures: u32,

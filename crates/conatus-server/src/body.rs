@@ -63,7 +63,8 @@ pub(crate) async fn read(
         return Err(too_large());
     }
     let reading = async {
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let mut pieces = body.into_data_stream();
+        let mut bytes = Vec::new();
         while let Some(piece) = pieces.next().await {
             let piece = piece.map_err(|cause| ApiError::invalid(format_args!("the body cannot be read: {cause}")))?;
             if piece.len() > most - bytes.len() {

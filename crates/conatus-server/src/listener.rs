@@ -76,7 +76,8 @@ impl Service for Listener {
     async fn start(&mut self, host: &Host) -> Result {
         let socket =
             TcpListener::from_std(self.socket.take().ok_or_else(|| Error::msg("it has been started before"))?)?;
-        let (router, limits) = (self.server.clone().router(host), self.server.limits.clone());
+        let router = self.server.clone().router(host);
+        let limits = self.server.limits.clone();
         self.serving = Some(tokio::spawn(accept(socket, router, limits, self.closing.clone())));
         Ok(())
     }
@@ -95,7 +96,8 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Ca
         let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too many connections are open");
         ([(header::CONNECTION, "close")], error)
     });
-    let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
+    let mut served = JoinSet::new();
+    let mut turned_away = JoinSet::new();
     loop {
         let has_room = served.len() < limits.connections;
         let accepted = tokio::select! {
@@ -106,7 +108,9 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Ca
             accepted = socket.accept(), if has_room || turned_away.len() < TURNED_AWAY => accepted,
         };
         match accepted {
-            Ok((stream, _)) if has_room => _ = served.spawn(serve(stream, router.clone(), &limits, closing.clone())),
+            Ok((stream, _)) if has_room => {
+                served.spawn(serve(stream, router.clone(), &limits, closing.clone()));
+            }
             Ok((stream, _)) => {
                 let refusing = serve(stream, busy.clone(), &limits, closing.clone());
                 turned_away.spawn(timeout(Duration::from_secs(2), refusing));

@@ -190,7 +190,9 @@ fn write_kernel(snapshot: &Snapshot, out: &mut Text) {
     }
     let mut gauge = |name, help, read: fn(&AgentSnapshot) -> usize| {
         out.family(name, "gauge", help);
-        snapshot.agents.iter().for_each(|agent| out.sample(&[("agent", &agent.id)], read(agent)));
+        for agent in &snapshot.agents {
+            out.sample(&[("agent", &agent.id)], read(agent));
+        }
     };
     gauge("queued_items", "Items that wait.", |agent| agent.queue_length);
     gauge("instances", "Instances in memory.", |agent| agent.instances);
@@ -208,17 +210,23 @@ fn write_kernel(snapshot: &Snapshot, out: &mut Text) {
 fn write_tools(tools: &BTreeMap<Arc<str>, ToolStats>, out: &mut Text) {
     let mut counter = |name, help, read: fn(&ToolStats) -> u64| {
         out.family(name, "counter", help);
-        tools.iter().for_each(|(tool, stats)| out.sample(&[("tool", tool)], read(stats)));
+        for (tool, stats) in tools.iter() {
+            out.sample(&[("tool", tool)], read(stats));
+        }
     };
     counter("tool_calls_total", "Calls of a tool.", |stats| stats.invoked);
     counter("tool_retries_total", "Attempts after a call's first.", |stats| stats.retries);
     counter("tool_cache_hits_total", "Calls answered from the cache.", |stats| stats.cache_hits);
     out.family("tool_errors_total", "counter", "Calls that failed or were refused.");
     for (tool, stats) in tools {
-        stats.errors.iter().for_each(|(code, count)| out.sample(&[("tool", tool), ("code", &name(code))], count));
+        for (code, count) in &stats.errors {
+            out.sample(&[("tool", tool), ("code", &name(code))], count);
+        }
     }
     out.family("tool_duration_seconds", "histogram", "The time of a call, waits and retries included.");
-    tools.iter().for_each(|(tool, stats)| out.histogram(&[("tool", tool)], &stats.total));
+    for (tool, stats) in tools.iter() {
+        out.histogram(&[("tool", tool)], &stats.total);
+    }
 }
 
 /// The name that a variant has in JSON.

@@ -132,8 +132,10 @@ struct Turn {
 
 impl Spans {
     fn note(&mut self, summary: &Summary, event: &Event) {
-        let (at, shown) = (moment(event), self.content.then(|| event.redacted()));
-        let (tracer, content) = (self.tracer.clone(), self.content);
+        let at = moment(event);
+        let shown = self.content.then(|| event.redacted());
+        let tracer = self.tracer.clone();
+        let content = self.content;
         match &shown.as_ref().unwrap_or(event).kind {
             EventKind::TurnStarted { input, .. } => {
                 let span = self.turn(summary, event).span.span();

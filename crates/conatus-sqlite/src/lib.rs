@@ -115,7 +115,9 @@ impl SqliteStore {
     ) -> BoxFuture<'static, Result<T, StoreError>> {
         let (reply, answer) = oneshot::channel();
         if let Some(open) = &*self.0.read() {
-            open.readers.send(Box::new(move |connection| drop(reply.send(read(connection)))));
+            open.readers.send(Box::new(move |connection| {
+                let _ = reply.send(read(connection));
+            }));
         }
         answered(answer)
     }

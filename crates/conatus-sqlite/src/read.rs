@@ -70,7 +70,9 @@ pub(crate) fn events(
 
 fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Event, StoreError>> {
     let sequence = row.get::<_, i64>(0)?.unsigned_abs();
-    let (version, turn, round) = (row.get(1)?, row.get(2)?, row.get(3)?);
+    let version = row.get(1)?;
+    let turn = row.get(2)?;
+    let round = row.get(3)?;
     let unreadable = |cause: &dyn std::fmt::Display| {
         StoreError::Invalid(format!("event {sequence} (version {version}) of conversation {conversation:?}: {cause}"))
     };
@@ -81,7 +83,9 @@ fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Even
     let kind = decode(&row.get::<_, String>(6)?).map_err(|cause| unreadable(&cause));
     Ok(at.and_then(|at| {
         let mut event = Event::new(conversation.clone(), sequence, at, kind?);
-        (event.version, event.turn, event.round) = (version, turn, round);
+        event.version = version;
+        event.turn = turn;
+        event.round = round;
         Ok(event)
     }))
 }

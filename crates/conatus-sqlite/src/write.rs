@@ -123,8 +123,9 @@ fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
                 let id = &*event.conversation;
                 let log = logs.get(id).copied().map_or_else(|| begin_log(connection, id), Ok)?;
                 logs.insert(id, log);
-                let (sequence, second, nano) =
-                    (clamp(event.sequence), event.at.as_second(), event.at.subsec_nanosecond());
+                let sequence = clamp(event.sequence);
+                let second = event.at.as_second();
+                let nano = event.at.subsec_nanosecond();
                 let values = params![log, sequence, event.version, event.turn, event.round, second, nano, kinds.next()];
                 run(connection, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
             }

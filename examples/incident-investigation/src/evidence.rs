@@ -178,7 +178,8 @@ impl Evidence {
     }
 
     fn logs(&self, LogWindow { service, window, lines }: LogWindow) -> Answer {
-        let (service, range) = (self.service(&service)?, window.range()?);
+        let service = self.service(&service)?;
+        let range = window.range()?;
         let mut found: Vec<_> = service.logs.iter().filter(|(time, _)| range.contains(time)).collect();
         found.sort_by_key(|(time, _)| time);
         let left_out = found.len().saturating_sub(lines);

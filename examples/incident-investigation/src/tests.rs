@@ -23,7 +23,8 @@ fn edited(edit: impl FnOnce(&mut Value)) -> Result<tempfile::TempDir> {
 
 #[tokio::test]
 async fn the_report_cites_the_evidence_and_leaves_a_trace() -> Result {
-    let (assistant, output) = (investigator(HERE.as_ref(), SCRIPTED)?, tempfile::tempdir()?);
+    let assistant = investigator(HERE.as_ref(), SCRIPTED)?;
+    let output = tempfile::tempdir()?;
     let read = |name| fs::read_to_string(output.path().join(name));
     investigate(assistant.clone(), "Investigate checkout-api.", output.path()).await?;
     let report = read("incident-report.md")?;
@@ -70,7 +71,8 @@ async fn times_limits_and_queries_filter() -> Result {
     tools.replace_group("evidence", evidence::tools(&Path::new(HERE).join("data"))?)?;
     let toolbox = tools.bind("test");
     let window = |from, to, key: &str, value: Value| {
-        let (from, to) = (format!("2030-03-14T{from}:00Z"), format!("2030-03-14T{to}:00Z"));
+        let from = format!("2030-03-14T{from}:00Z");
+        let to = format!("2030-03-14T{to}:00Z");
         json!({"service": "checkout-api", "from": from, "to": to, key: value})
     };
     let metric = toolbox.call("get_metric_window", window("09:01", "09:55", "metric", json!("p95_ms"))).await?;

@@ -91,7 +91,8 @@ impl Refunds {
             Some(Proposal { id, amount, .. }) => Err(format!("the order already has {id}, for {amount}").into()),
             None => {
                 let request = Request { order_id: order.id.clone(), ..request };
-                let (amount, status) = (format!("{}.{:02}", due / 100, due % 100), Status::PendingHumanApproval);
+                let amount = format!("{}.{:02}", due / 100, due % 100);
+                let status = Status::PendingHumanApproval;
                 Ok(self.save(Proposal { synthetic: order.synthetic, id, request, amount, status }, None).await?)
             }
         }

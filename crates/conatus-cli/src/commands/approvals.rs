@@ -20,8 +20,10 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
         Some(ApprovalsAction::Approve(decide)) => (decide, Decision::approve),
         Some(ApprovalsAction::Deny(decide)) => (decide, Decision::deny),
     };
-    let decision = make(decide.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(user_name));
-    let decision = decide.reason.into_iter().fold(decision, Decision::because);
+    let mut decision = make(decide.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(user_name));
+    if let Some(reason) = decide.reason {
+        decision = decision.because(reason);
+    }
     let approval = data.read()?.approval(&decide.id).await?.ok_or(DecideError::Unknown)?;
     let done = format!(
         "{} is {} by {}.",
@@ -49,7 +51,8 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
         let project = Project::load(&place.project, decide.model)?;
         let agent = project.choose_agent(Some(approval.waiting.agent()))?;
         let session = Session::new(project, data);
-        let (mut view, (watch, updates)) = (View::new(&session, output.json), Watch::new());
+        let mut view = View::new(&session, output.json);
+        let (watch, updates) = Watch::new();
         let result = async {
             signals.or_stop(session.prepare(&agent)).await?;
             let result = view.attend(session.decide(&approval, decision, &watch), &watch, updates, signals).await?;

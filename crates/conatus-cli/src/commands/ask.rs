@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use conatus::model::{Delta, Finish, Image, Message, OnDelta, Request, Settings};
-use conatus::models::{Builder, Provider};
+use conatus::models::Provider;
 use serde_json::json;
 
 use crate::args::Ask;
@@ -16,10 +16,18 @@ const LARGEST_IMAGE: u64 = 32 << 20;
 
 pub(super) async fn ask(ask: Ask) -> Result {
     let mut builder = Provider::builder(&ask.model);
-    builder = ask.base_url.into_iter().fold(builder, Builder::base_url);
-    builder = ask.api_key_env.into_iter().fold(builder, Builder::api_key_env);
-    builder = ask.retries.into_iter().fold(builder, Builder::retries);
-    builder = ask.timeout.iter().map(|limit| limit.0).fold(builder, Builder::timeout);
+    if let Some(url) = ask.base_url {
+        builder = builder.base_url(url);
+    }
+    if let Some(variable) = ask.api_key_env {
+        builder = builder.api_key_env(variable);
+    }
+    if let Some(retries) = ask.retries {
+        builder = builder.retries(retries);
+    }
+    if let Some(limit) = ask.timeout {
+        builder = builder.timeout(limit.0);
+    }
     let model = builder.open().map_err(Failure::usage)?;
 
     let prompt = match ask.prompt.as_str() {
@@ -32,7 +40,8 @@ pub(super) async fn ask(ask: Ask) -> Result {
     let images = ask.image.iter().map(|source| image(source)).collect::<Result<Vec<_>>>()?;
     let messages = [Message::user_with_images(prompt, images)];
     let mut settings = Settings::new();
-    (settings.temperature, settings.reasoning) = (ask.temperature, ask.reasoning);
+    settings.temperature = ask.temperature;
+    settings.reasoning = ask.reasoning;
     settings.max_output_tokens = ask.max_output_tokens.map(Into::into);
     let mut request = Request::new(&messages).settings(&settings);
     request.instructions = ask.instructions.as_deref();
@@ -48,7 +57,8 @@ pub(super) async fn ask(ask: Ask) -> Result {
     if ask.output.json {
         return match reply {
             Ok(reply) => {
-                let (text, calls) = (reply.message.text(), reply.message.tool_calls().collect::<Vec<_>>());
+                let text = reply.message.text();
+                let calls = reply.message.tool_calls().collect::<Vec<_>>();
                 print_json(&json!({
                     "text": text,
                     "tool_calls": calls,
@@ -65,7 +75,9 @@ pub(super) async fn ask(ask: Ask) -> Result {
     if !is_shown {
         print(reply.message.text().trim_end_matches('\n'))?;
     }
-    reply.message.tool_calls().for_each(|call| aside(format!("The model asks for {}", story::call(call, 1000))));
+    for call in reply.message.tool_calls() {
+        aside(format!("The model asks for {}", story::call(call, 1000)));
+    }
     match reply.finish {
         Finish::Stop | Finish::ToolCalls => Ok(()),
         Finish::Length => Err(Failure::failed("the reply was cut off by the output cap: raise --max-output-tokens")),

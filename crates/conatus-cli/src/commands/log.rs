@@ -92,7 +92,9 @@ fn list(conversations: &[Summary], data: &Data, as_json: bool) -> Result {
     let row = |Summary { id, agent, title, state, updated_at, turns, usage, .. }: &Summary| {
         // A summary counts the turns that have ended.
         let more = if *state == ConversationState::Idle { "" } else { "+" };
-        let (turns, tokens, state) = (turns.to_string(), format!("{}{more}", usage.total()), story::name_of(state));
+        let turns = turns.to_string();
+        let tokens = format!("{}{more}", usage.total());
+        let state = story::name_of(state);
         [id.clone(), one_line(agent, 64), local_time(*updated_at), state, turns, tokens, one_line(title, 60)]
     };
     print_table(

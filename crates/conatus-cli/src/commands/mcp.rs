@@ -33,7 +33,7 @@ struct Question {
 
 /// Work runs on tasks of its own, so that what a cancelled call leaves stored is tidied up.
 #[derive(Clone)]
-struct Desk {
+struct Backend {
     session: Arc<Session>,
     tasks: TaskTracker,
 }
@@ -46,14 +46,14 @@ pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) 
             .map_err(|(message, help)| Failure::usage(format!("--tool: {message}: {help}")))?;
     }
     let session = Arc::new(Session::new(project, Data::of(&setup.path, setup.data.as_deref())?));
-    let desk = Desk { session: session.clone(), tasks: TaskTracker::new() };
+    let backend = Backend { session: session.clone(), tasks: TaskTracker::new() };
     let serve = async {
         let mut toolbox = session.tools().await?.bind(CALLER).allow(&tool);
         for name in &agent {
             session.prepare(&session.project.choose_agent(Some(name))?).await?;
-            toolbox = toolbox.with(desk.agent_as_tool(name));
+            toolbox = toolbox.with(backend.agent_as_tool(name));
         }
-        let approver = desk.clone();
+        let approver = backend.clone();
         Ok(conatus::mcp::Server::new(toolbox)
             .approver(move |call| approver.clone().approve(call))
             .count_in(Arc::new(Counts::new(session.data.clone())))
@@ -61,8 +61,8 @@ pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) 
             .await?)
     };
     let result = signals.or_stop(serve).await;
-    desk.tasks.close();
-    timeout(Duration::from_secs(5), desk.tasks.wait()).await.ok();
+    backend.tasks.close();
+    timeout(Duration::from_secs(5), backend.tasks.wait()).await.ok();
     session.close().await;
     result
 }
@@ -76,7 +76,7 @@ impl Drop for Abandon {
     }
 }
 
-impl Desk {
+impl Backend {
     /// Runs `work` to its end, and raises `cancel` if the caller goes away before that.
     async fn detach<T: Send + 'static>(
         &self,
@@ -91,20 +91,23 @@ impl Desk {
     fn agent_as_tool(&self, agent: &str) -> Tool {
         let described = self.session.project.description_of(agent).map(String::from);
         let description = described.unwrap_or_else(|| format!("Ask the agent {agent}."));
-        let (desk, name) = (self.clone(), agent.to_owned());
-        let ask = move |Question { request }| desk.clone().ask(name.clone(), request);
+        let backend = self.clone();
+        let name = agent.to_owned();
+        let ask = move |Question { request }| backend.clone().ask(name.clone(), request);
         Tool::new(&format!("ask_{agent}"), &description, ask).timeout(LONGEST_TURN)
     }
 
     async fn ask(self, agent: String, request: String) -> std::result::Result<String, ToolError> {
-        let (session, watch) = (self.session.clone(), Watch::new().0);
+        let session = self.session.clone();
+        let watch = Watch::new().0;
         let turn =
             self.detach(watch.cancel.clone(), async move { whole_turn(&session, &agent, &request, &watch).await });
         Ok(turn.await?.text().map_err(|error| ToolError::failed(error.to_string()))?.into())
     }
 
     async fn approve(self, call: Prepared) -> std::result::Result<(), ToolError> {
-        let (data, cancel) = (self.session.data.clone(), Cancel::new());
+        let data = self.session.data.clone();
+        let cancel = Cancel::new();
         let approval = self.detach(cancel.clone(), async move { put_to_a_person(&data, &call, &cancel).await }).await?;
         match approval.decision.map(|decision| (decision.verdict, decision.reason)) {
             Some((Verdict::Approved, _)) => Ok(()),
@@ -117,13 +120,18 @@ impl Desk {
 /// Runs a turn in a new conversation, and waits through its approvals. Whoever decides one continues the turn.
 async fn whole_turn(session: &Session, agent: &str, request: &str, watch: &Watch) -> Result<TurnResult> {
     let mut result = session.send(agent, None, request, watch).await?;
-    let (records, id) = (session.data.read()?, result.conversation.clone());
+    let records = session.data.read()?;
+    let id = result.conversation.clone();
     result.approvals.iter().for_each(announce);
     while result.stop_reason == StopReason::AwaitingApproval {
         if timeout(POLL * 2, watch.cancel.cancelled()).await.is_ok() {
             match session.data.access().await? {
-                Access::Own(owned) => _ = owned.records().cancel(&id).await?,
-                Access::Host(api) => _ = api.post::<Value>(&["conversations", &id, "cancel"], &json!({})).await?,
+                Access::Own(owned) => {
+                    owned.records().cancel(&id).await?;
+                }
+                Access::Host(api) => {
+                    api.post::<Value>(&["conversations", &id, "cancel"], &json!({})).await?;
+                }
             }
             return Err(Failure::INTERRUPTED);
         }
@@ -134,7 +142,8 @@ async fn whole_turn(session: &Session, agent: &str, request: &str, watch: &Watch
 
 /// Stores an approval for `call`, and gives it back once it has ended.
 async fn put_to_a_person(data: &Data, call: &Prepared, cancel: &Cancel) -> Result<Approval> {
-    let (tool, arguments) = (call.tool().name(), call.arguments().clone());
+    let tool = call.tool().name();
+    let arguments = call.arguments().clone();
     let rule = call.approval().cloned().unwrap_or_else(ApprovalRule::default);
     let asked: Approval = match data.access().await? {
         Access::Own(owned) => owned.records().request_approval(CALLER, tool, arguments, rule).await?,
@@ -151,7 +160,9 @@ async fn put_to_a_person(data: &Data, call: &Prepared, cancel: &Cancel) -> Resul
         }
     }
     match data.access().await? {
-        Access::Own(owned) => _ = owned.records().withdraw_request(&asked.id).await?,
+        Access::Own(owned) => {
+            owned.records().withdraw_request(&asked.id).await?;
+        }
         Access::Host(api) => api.delete(&["approvals", &asked.id]).await?,
     }
     Err(Failure::INTERRUPTED)

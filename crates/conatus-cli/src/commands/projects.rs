@@ -34,12 +34,18 @@ pub(super) fn init(folder: &Path) -> Result {
 
 pub(super) fn check(path: &Path, output: Output) -> Result {
     let project = Project::load(path, None)?;
-    let (agents, tools, warnings) = (project.agent_names(), project.tool_names(), project.warnings());
+    let agents = project.agent_names();
+    let tools = project.tool_names();
+    let warnings = project.warnings();
     if output.json {
         return print_json(&json!({"agents": agents, "tools": tools, "warnings": warnings}));
     }
-    warnings.iter().for_each(|warning| note(format!("warning: {warning}\n")));
+    for warning in warnings.iter() {
+        note(format!("warning: {warning}\n"));
+    }
     let but = if warnings.is_empty() { String::new() } else { format!(", with {}", count(warnings.len(), "warning")) };
-    let (file, agents, tools) = (project.path().display(), count(agents.len(), "agent"), count(tools.len(), "tool"));
+    let file = project.path().display();
+    let agents = count(agents.len(), "agent");
+    let tools = count(tools.len(), "tool");
     print(format!("{file} is valid{but}: {agents}, {tools}."))
 }

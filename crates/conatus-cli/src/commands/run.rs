@@ -59,7 +59,8 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
             return Ok(());
         }
     };
-    let (url, sign_in_url) = (listener.url(), listener.sign_in_url());
+    let url = listener.url();
+    let sign_in_url = listener.sign_in_url();
     if !listener.address().ip().is_loopback() {
         tracing::warn!(
             "Other machines can reach {}, and the token travels in the clear: put TLS in front.",
@@ -104,8 +105,14 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
 
 fn restate(cluster: &Cluster) -> std::result::Result<Option<Restate>, RestateError> {
     let Some(url) = &cluster.restate else { return Ok(None) };
-    let restate = cluster.restate_listen.into_iter().fold(Restate::new(url)?, Restate::listen);
-    cluster.restate_key.iter().try_fold(restate, |restate, key| restate.identity_key(key)).map(Some)
+    let mut restate = Restate::new(url)?;
+    if let Some(address) = cluster.restate_listen {
+        restate = restate.listen(address);
+    }
+    for key in &cluster.restate_key {
+        restate = restate.identity_key(key)?;
+    }
+    Ok(Some(restate))
 }
 
 async fn own(data: &Data) -> Result<Owned> {
@@ -143,7 +150,8 @@ fn reloading(server: Server, toolset: &Toolset) -> Server {
 }
 
 fn log(event: &Event) {
-    let (conversation, told) = (&*event.conversation, || story::tell(event, LOGGED));
+    let conversation = &*event.conversation;
+    let told = || story::tell(event, LOGGED);
     match &event.kind {
         EventKind::ModelRequestStarted { .. } | EventKind::ToolCallStarted { .. } => {
             tracing::debug!(%conversation, "{}", told());

@@ -30,7 +30,8 @@ pub(super) async fn export(Export { id, output, redact, place }: Export) -> Resu
 }
 
 pub(super) async fn import(Import { source, agent, place, output }: Import) -> Result {
-    let (data, mut exports) = (Data::at(&place)?, conatus::Export::read(&source)?);
+    let data = Data::at(&place)?;
+    let mut exports = conatus::Export::read(&source)?;
     if agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
         let chosen = Project::load(&place.project, None)?.choose_agent(agent.as_deref())?;
         for export in exports.iter_mut().filter(|export| agent.is_some() || export.agent.is_none()) {
@@ -39,7 +40,9 @@ pub(super) async fn import(Import { source, agent, place, output }: Import) -> R
     }
     match data.access().await? {
         Access::Own(owned) => owned.records().import(&exports, "").await?,
-        Access::Host(api) => _ = api.post::<Value>(&["import"], &exports).await?,
+        Access::Host(api) => {
+            api.post::<Value>(&["import"], &exports).await?;
+        }
     }
     let ids: Vec<_> = exports.iter().map(|export| &export.id).collect();
     if output.json {
@@ -59,12 +62,12 @@ pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Re
     toolset.ready().await;
     let replayed = exports.iter().try_fold(0, |turns, export| {
         let agent = project.choose_agent(export.agent.as_deref()).map_err(Err)?;
-        project.understudy(&agent, &toolset.tools).replay(export).map(|same| turns + same).map_err(
-            |error| match error {
+        project.team_without_models(&agent, &toolset.tools).replay(export).map(|same| turns + same).map_err(|error| {
+            match error {
                 ReplayError::Diverged(divergence) => Ok(divergence),
                 other => Err(other.into()),
-            },
-        )
+            }
+        })
     });
     toolset.stop().await;
     let divergence = match replayed {
@@ -72,7 +75,8 @@ pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Re
         Ok(turns) => return print(format!("No divergence in {}.", count(turns as usize, "turn"))),
         Err(stopped) => stopped?,
     };
-    let (recorded, today) = (&divergence.recorded, &divergence.today);
+    let recorded = &divergence.recorded;
+    let today = &divergence.today;
     let printed = match output.json {
         true => print_json(&json!({"divergence": {"recorded": recorded, "today": today}})),
         false => print(format!(

@@ -96,7 +96,8 @@ impl Data {
         if self.cluster()?.is_some() {
             return self.host()?.map(Access::Host).ok_or_else(|| self.needs_worker());
         }
-        let (began, mut has_told) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut has_told = false;
         loop {
             let in_use = match SqliteStore::open(&self.folder) {
                 Ok(store) => return Owned::upgraded(store).await.map(Access::Own),
@@ -122,7 +123,8 @@ pub(crate) async fn collect<T, Fut>(most: usize, page: impl Fn(Option<String>) -
 where
     Fut: Future<Output = std::result::Result<Page<T>, StoreError>>,
 {
-    let (mut all, mut after) = (Vec::new(), None);
+    let mut all = Vec::new();
+    let mut after = None;
     loop {
         let Page { items, next } = page(after).await?;
         all.extend(items);

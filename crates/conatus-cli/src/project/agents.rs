@@ -76,7 +76,7 @@ impl Project {
             self.subscriptions(name, report);
             // The library has the last word, on an agent in which nothing more precise was found.
             if report.problems.len() == before
-                && let Err(error) = self.understudy(name, &tools).check()
+                && let Err(error) = self.team_without_models(name, &tools).check()
                 && !self.team_of(name).iter().any(|member| !self.file.agents.contains_key(*member))
             {
                 report.error(&["agents", name], error, "");
@@ -114,7 +114,8 @@ impl Project {
 
     /// `head` and every agent that its turns can reach.
     fn team_of<'a>(&'a self, head: &'a str) -> Vec<&'a str> {
-        let (mut team, mut next) = (vec![head], 0);
+        let mut team = vec![head];
+        let mut next = 0;
         while let Some(member) = team.get(next) {
             for other in self.file.agents.get(*member).into_iter().flat_map(|agent| &agent.delegates) {
                 if !team.contains(&other.as_str()) {
@@ -128,7 +129,8 @@ impl Project {
 
     /// An agent with its specialists, for turns outside a host.
     pub(crate) fn team(&self, head: &str, tools: &Tools) -> Result<Assistant> {
-        let (members, mut report) = (self.team_of(head), Report::new(&self.source));
+        let members = self.team_of(head);
+        let mut report = Report::new(&self.source);
         let models = self.open_models(&members, &mut report);
         report.finish()?;
         self.announce_prepared_replies(&members);
@@ -138,7 +140,7 @@ impl Project {
     }
 
     /// Like [`team`](Self::team) with models that have nothing to say, for checks that need no key.
-    pub(crate) fn understudy(&self, head: &str, tools: &Tools) -> Assistant {
+    pub(crate) fn team_without_models(&self, head: &str, tools: &Tools) -> Assistant {
         let silent = |name| self.assistant(name, Arc::new(Scripted::new()), tools);
         silent(head).team(self.team_of(head).into_iter().map(silent))
     }
@@ -146,13 +148,24 @@ impl Project {
     pub(super) fn assistant(&self, name: &str, model: Shared, tools: &Tools) -> Assistant {
         let mut assistant = Assistant::new(model).named(name);
         let Some(agent) = self.file.agents.get(name) else { return assistant };
-        assistant = agent.description.iter().fold(assistant, Assistant::description);
-        assistant = agent.instructions.iter().fold(assistant, Assistant::instructions);
-        assistant = agent.max_rounds.into_iter().map(Into::into).fold(assistant, Assistant::max_rounds);
-        assistant = agent.max_depth.into_iter().map(Into::into).fold(assistant, Assistant::max_depth);
-        assistant = agent.max_result_chars.into_iter().map(Into::into).fold(assistant, Assistant::max_result_chars);
-        assistant =
-            agent.max_calls_per_round.into_iter().map(Into::into).fold(assistant, Assistant::max_calls_per_round);
+        if let Some(description) = &agent.description {
+            assistant = assistant.description(description);
+        }
+        if let Some(instructions) = &agent.instructions {
+            assistant = assistant.instructions(instructions);
+        }
+        if let Some(rounds) = agent.max_rounds {
+            assistant = assistant.max_rounds(rounds.into());
+        }
+        if let Some(depth) = agent.max_depth {
+            assistant = assistant.max_depth(depth.into());
+        }
+        if let Some(characters) = agent.max_result_chars {
+            assistant = assistant.max_result_chars(characters.into());
+        }
+        if let Some(calls) = agent.max_calls_per_round {
+            assistant = assistant.max_calls_per_round(calls.into());
+        }
         if let Some(requests) = agent.max_requests {
             assistant = assistant.max_requests(requests.get());
         }

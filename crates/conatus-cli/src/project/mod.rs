@@ -118,12 +118,15 @@ impl Project {
     /// The agents, tools and triggers in a builder that has no store and no server yet. The tools are running.
     pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset, Triggers)> {
         self.require_an_agent()?;
-        let (mut host, mut report) = (Host::builder(), Report::new(&self.source));
+        let mut host = Host::builder();
+        let mut report = Report::new(&self.source);
         report.problems.clone_from(&self.warnings);
         let models = self.open_models(&self.agent_names(), &mut report);
         let triggers = self.triggers(&mut report);
         report.finish()?;
-        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
         self.announce_prepared_replies(&self.agent_names());
         let toolset = self.start_tools(host.tools()).await?;
         // Loading has reported all that there is to say of the subscriptions.

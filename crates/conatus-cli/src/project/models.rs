@@ -44,20 +44,39 @@ impl Model {
 
     fn builder(&self, table: &str, folder: &Path, report: &mut Report<'_>) -> Builder {
         let mut settings = Settings::new();
-        (settings.temperature, settings.reasoning) = (self.temperature, self.reasoning);
-        (settings.max_output_tokens, settings.window) =
-            (self.max_output_tokens.map(Into::into), self.window.map(Into::into));
+        settings.temperature = self.temperature;
+        settings.reasoning = self.reasoning;
+        settings.max_output_tokens = self.max_output_tokens.map(Into::into);
+        settings.window = self.window.map(Into::into);
         let mut builder = Provider::builder(self.name.as_deref().unwrap_or_default()).relative_to(folder);
         builder = builder.settings(settings);
-        builder = self.base_url.iter().fold(builder, Builder::base_url);
-        builder = self.api_key_env.iter().map(|variable| &variable.0).fold(builder, Builder::api_key_env);
-        builder = self.context_tokens.into_iter().map(Into::into).fold(builder, Builder::context_tokens);
-        builder = self.prompt_caching.into_iter().fold(builder, Builder::prompt_caching);
-        builder = self.retries.into_iter().fold(builder, Builder::retries);
-        builder = self.timeout.iter().map(|limit| limit.0).fold(builder, Builder::timeout);
-        builder = self.idle_timeout.iter().map(|limit| limit.0).fold(builder, Builder::idle_timeout);
-        builder = self.fields.iter().fold(builder, |builder, (name, value)| builder.field(name, value.clone()));
-        builder = self.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        if let Some(url) = &self.base_url {
+            builder = builder.base_url(url);
+        }
+        if let Some(variable) = &self.api_key_env {
+            builder = builder.api_key_env(&variable.0);
+        }
+        if let Some(tokens) = self.context_tokens {
+            builder = builder.context_tokens(tokens.into());
+        }
+        if let Some(is_on) = self.prompt_caching {
+            builder = builder.prompt_caching(is_on);
+        }
+        if let Some(retries) = self.retries {
+            builder = builder.retries(retries);
+        }
+        if let Some(limit) = &self.timeout {
+            builder = builder.timeout(limit.0);
+        }
+        if let Some(limit) = &self.idle_timeout {
+            builder = builder.idle_timeout(limit.0);
+        }
+        for (name, value) in &self.fields {
+            builder = builder.field(name, value.clone());
+        }
+        for (name, value) in &self.headers {
+            builder = builder.header(name, value);
+        }
         if let Some(requests) = self.concurrency {
             builder = builder.concurrency(requests.get());
         }
@@ -116,7 +135,9 @@ impl Project {
             let named = Provider::builder(name).relative_to(self.folder());
             if let Err(error) = named.check() {
                 report.error(&at("name"), error, "");
-            } else if let Err(error) = model.base_url.iter().fold(named, Builder::base_url).check() {
+            } else if let Some(url) = &model.base_url
+                && let Err(error) = named.base_url(url).check()
+            {
                 report.error(&at("base_url"), error, "");
             } else if let Err(error) = model.builder(table, self.folder(), report).check() {
                 report.error(&["models", table], error, "");

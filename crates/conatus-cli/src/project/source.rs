@@ -162,7 +162,8 @@ impl<'a> Report<'a> {
     }
 
     fn span(&self, at: &[&str]) -> Range<usize> {
-        let (mut node, mut span) = (&self.document, 0..0);
+        let mut node = &self.document;
+        let mut span = 0..0;
         for segment in at {
             let found = match node {
                 DeValue::Table(table) => table.get_key_value(*segment).map(|(key, value)| {
@@ -192,9 +193,11 @@ impl<'a> Report<'a> {
         let text = &self.source.text;
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
-        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
+        let line = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count() + 1;
         let written = text[start..].lines().next().unwrap_or_default().replace('\t', " ");
-        let (mut message, mut shown) = (message.to_owned(), String::new());
+        let mut message = message.to_owned();
+        let mut shown = String::new();
         if may_hold_a_secret(&written) {
             // The reader's messages quote the value that they could not use.
             if let (Some(open), Some(close)) = (message.find(" \""), message.rfind('"')) {
@@ -208,8 +211,9 @@ impl<'a> Report<'a> {
             let words = text.split(is_separator).filter(|word| looks_like_a_key(word) && written.contains(word));
             words.fold(text.to_owned(), |text, word| text.replace(word, "…"))
         };
-        let (file, message, help) =
-            (self.source.path.clone(), one_line(&hide(&message), 1000), help.as_deref().map(hide));
+        let file = self.source.path.clone();
+        let message = one_line(&hide(&message), 1000);
+        let help = help.as_deref().map(hide);
         Problem { level, file, line, column, message, help, excerpt: shown }
     }
 }

@@ -100,7 +100,8 @@ impl Project {
     /// Publishes the project's tools in `tools`. Those of MCP servers follow: see [`Toolset::ready`].
     pub(crate) async fn start_tools(&self, tools: &Tools) -> Result<Toolset> {
         let mut report = Report::new(&self.source);
-        let (programs, clients) = (self.program_tools(&mut report), self.clients(&mut report));
+        let programs = self.program_tools(&mut report);
+        let clients = self.clients(&mut report);
         report.finish()?;
         self.publish(tools, programs, clients).await
     }
@@ -108,8 +109,11 @@ impl Project {
     /// Like [`start_tools`](Self::start_tools), for a command that only looks at the tools and so can do without secrets.
     pub(crate) async fn survey_tools(&self) -> Result<Toolset> {
         let mut report = Report::new(&self.source);
-        let (programs, clients) = (self.program_tools(&mut report), self.clients(&mut report));
-        report.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+        let programs = self.program_tools(&mut report);
+        let clients = self.clients(&mut report);
+        for problem in &report.problems {
+            tracing::warn!("{problem}");
+        }
         self.publish(&Tools::new(), programs, clients).await
     }
 
@@ -159,9 +163,15 @@ impl Project {
         let description = written.description.as_deref().unwrap_or(name);
         let mut tool = Tool::program(name, description, schema?, program).effect(written.effect);
         tool = tool.policies(with_timeout(&written.policies, written.timeout));
-        tool = written.approval.iter().map(|approval| approval.0.clone()).fold(tool, Tool::approval);
-        tool = output.into_iter().fold(tool, Tool::output_schema);
-        tool = written.redact.iter().fold(tool, Tool::redact);
+        if let Some(approval) = &written.approval {
+            tool = tool.approval(approval.0.clone());
+        }
+        if let Some(schema) = output {
+            tool = tool.output_schema(schema);
+        }
+        for path in &written.redact {
+            tool = tool.redact(path);
+        }
         tool.check().map_err(|error| report.error(&at, error, "")).ok().map(|()| tool)
     }
 
@@ -186,8 +196,8 @@ impl Project {
         if_absent: Level,
         report: &mut Report<'_>,
     ) -> Program {
-        let (at, folder) =
-            ([section, name, "command"], std::path::absolute(self.folder().join(".")).unwrap_or_default());
+        let at = [section, name, "command"];
+        let folder = std::path::absolute(self.folder().join(".")).unwrap_or_default();
         let search = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
         match command.first() {
             None => report.error(&at, "the command is empty", "name a program, and then its arguments"),
@@ -243,7 +253,9 @@ impl Project {
             }
         };
         refuse_secrets(&["mcp", name, "headers"], &written.headers, "headers_env", report);
-        client = written.headers.iter().fold(client, |client, (header, value)| client.header(header, value));
+        for (header, value) in &written.headers {
+            client = client.header(header, value);
+        }
         for (header, variable) in &written.headers_env {
             let value = report.variable(&["mcp", name, "headers_env", header], variable);
             client = client.secret_header(header, &value.unwrap_or_default());
@@ -251,9 +263,15 @@ impl Project {
         if let Some(variable) = &written.token_env {
             client = client.bearer(&report.variable(&["mcp", name, "token_env"], variable).unwrap_or_default());
         }
-        client = written.effects.iter().fold(client, |client, (pattern, effect)| client.effect([pattern], *effect));
-        client = written.pins.iter().fold(client, |client, (tool, hash)| client.pin(tool, hash));
-        client = written.startup_timeout.iter().map(|limit| limit.0).fold(client, Client::startup_timeout);
+        for (pattern, effect) in &written.effects {
+            client = client.effect([pattern], *effect);
+        }
+        for (tool, hash) in &written.pins {
+            client = client.pin(tool, hash);
+        }
+        if let Some(limit) = &written.startup_timeout {
+            client = client.startup_timeout(limit.0);
+        }
         client = client.allow(&written.allow).ask(&written.ask).approval(written.approval.clone());
         client = client.trusted(written.trusted).policies(with_timeout(&written.policies, written.timeout));
         client.check().map_err(|error| report.error(&at, error, "")).ok().map(|()| client)
@@ -274,7 +292,8 @@ pub(super) fn refuse_secrets(at: &[&str], values: &BTreeMap<String, String>, ins
 }
 
 fn schema_of(tool: &str, parameters: &Map<String, Value>, report: &mut Report<'_>) -> Value {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, written) in parameters {
         let text = written.as_str().unwrap_or_default().trim().to_ascii_lowercase();
         let kind = text.strip_suffix('?').unwrap_or(&text);

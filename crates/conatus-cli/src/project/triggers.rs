@@ -33,18 +33,25 @@ impl Triggers {
     }
 
     /// Adds the routes, and lists the schedules for the dashboard.
-    pub(crate) fn serve(self, server: Server, token: &Token) -> Result<Server> {
-        let listed =
-            |(name, cron): &(String, Cron)| Trigger::new("schedule", name, cron.topic()).detail(cron.to_string());
-        let server = self.schedules.iter().map(listed).fold(server, Server::trigger);
-        let server = self.slack.iter().fold(server, Server::slack);
-        self.webhooks.into_iter().try_fold(server, |server, make| server.webhook(make(token)?)).map_err(Failure::usage)
+    pub(crate) fn serve(self, mut server: Server, token: &Token) -> Result<Server> {
+        for (name, cron) in &self.schedules {
+            server = server.trigger(Trigger::new("schedule", name, cron.topic()).detail(cron.to_string()));
+        }
+        if let Some(slack) = &self.slack {
+            server = server.slack(slack);
+        }
+        for make in self.webhooks {
+            let webhook = make(token).map_err(Failure::usage)?;
+            server = server.webhook(webhook).map_err(Failure::usage)?;
+        }
+        Ok(server)
     }
 }
 
 impl Project {
     pub(super) fn triggers(&self, report: &mut Report<'_>) -> Triggers {
-        let (mut schedules, mut webhooks) = (Vec::new(), Vec::new());
+        let mut schedules = Vec::new();
+        let mut webhooks = Vec::new();
         for (name, written) in &self.file.schedules {
             self.check_audience(&["schedules", name], &format!("schedule/{name}"), report);
             if check_name(&["schedules", name], report) {
@@ -102,8 +109,13 @@ fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Op
     if written.overlap {
         cron = cron.overlapping();
     }
-    cron = written.message.iter().fold(cron, Cron::message);
-    Some(written.key.iter().fold(cron, Cron::key).missed(written.missed))
+    if let Some(message) = &written.message {
+        cron = cron.message(message);
+    }
+    if let Some(key) = &written.key {
+        cron = cron.key(key);
+    }
+    Some(cron.missed(written.missed))
 }
 
 /// Makes something of the secret in `variable`. One that is unusable is a fault of the environment, like one not set.
@@ -130,7 +142,9 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
         WebhookKind::Token => Webhook::token,
     };
     let trial = make(name, STAND_IN).map_err(|error| report.error(&["webhooks", name], error, "")).ok()?;
-    let (key, tolerance, window) = (written.key.clone(), written.tolerance, written.repeat_window);
+    let key = written.key.clone();
+    let tolerance = written.tolerance;
+    let window = written.repeat_window;
     if let Some(Err(error)) = key.as_ref().map(|pointer| trial.clone().key(pointer)) {
         report.error(&at("key"), error, "");
     }
@@ -164,7 +178,10 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
         if let Some(merge) = merge {
             hook = hook.merge(merge)?;
         }
-        Ok(window.iter().fold(hook, |hook, window| hook.repeat_window(window.0)))
+        if let Some(window) = &window {
+            hook = hook.repeat_window(window.0);
+        }
+        Ok(hook)
     }))
 }
 

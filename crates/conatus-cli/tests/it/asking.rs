@@ -28,7 +28,8 @@ fn a_step_is_printed_as_json_streamed_or_plain() {
 fn an_error_says_whether_trying_again_may_help() {
     let mock = Mock::new(&[&response(503, &json!({"error": {"message": "busy"}}))]);
     let error = &ask(&mock, &["--json", "--retries", "0"]).exits(1).json()["error"];
-    assert_eq!((&error["retryable"], text(&error["message"]).contains("busy")), (&json!(true), true));
+    assert_eq!(&error["retryable"], &json!(true));
+    assert!(text(&error["message"]).contains("busy"));
     assert_eq!(mock.requests().len(), 1);
     Sandbox::empty().run(&["ask", "--model", "anthropic:m", "Hi"]).exits(2).tells(&["ANTHROPIC_API_KEY"]);
 }
@@ -51,7 +52,8 @@ fn piped_output_never_holds_a_discarded_reply() {
 
 #[test]
 fn settings_and_images_reach_the_request() {
-    let (mock, sandbox) = (Mock::new(&[&says("A cat.")]), Sandbox::empty());
+    let mock = Mock::new(&[&says("A cat.")]);
+    let sandbox = Sandbox::empty();
     sandbox.write("cat.PNG", "meow");
     let options = ["--image", "cat.PNG", "--temperature", "0.5", "--instructions", "Be brief.", "-"];
     sandbox.pipe(&[&["ask", "--model", "openai:m", "--base-url", &mock.url], &options[..]].concat(), "What?").exits(0);

@@ -80,12 +80,14 @@ fn scripts_are_tools_with_or_without_a_project_and_their_mistakes_are_shown() {
 
 #[test]
 fn only_the_allowed_tools_of_an_mcp_server_exist_and_one_that_is_down_stops_nothing() {
-    let (inner, binary) = (Sandbox::with(OPS), env!("CARGO_BIN_EXE_conatus"));
+    let inner = Sandbox::with(OPS);
+    let binary = env!("CARGO_BIN_EXE_conatus");
     let command = json!([binary, "mcp", inner.path(""), "--tool", "*"]);
     let sandbox = Sandbox::with(&format!(
         "[mcp.inner]\ncommand = {command}\nallow = [\"echo\"]\n[mcp.down]\ncommand = [\"false\"]\nallow = [\"*\"]"
     ));
     let listed = sandbox.json(&["tools", "list"]);
-    assert_eq!((&listed["items"][0]["name"], listed["items"].get(1)), (&json!("mcp::inner::echo"), None));
+    assert_eq!(&listed["items"][0]["name"], &json!("mcp::inner::echo"));
+    assert_eq!(listed["items"].get(1), None);
     assert_eq!(sandbox.json(&["tools", "call", "mcp::inner::echo", r#"{"text": "a"}"#]), json!({"text": "a"}));
 }

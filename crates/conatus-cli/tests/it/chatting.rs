@@ -25,7 +25,8 @@ fn piped_lines_are_the_turns_of_one_conversation_which_can_be_continued() {
     let id = &sandbox.json(&["log"])["items"][0]["id"];
     sandbox.run(&["chat", "--conversation", text(id), "-m", "three"]).exits(0);
     let listed = sandbox.json(&["log"]);
-    assert_eq!((listed["items"].as_array().unwrap().len(), &listed["items"][0]["turns"]), (1, &json!(3)));
+    assert_eq!(listed["items"].as_array().unwrap().len(), 1);
+    assert_eq!(&listed["items"][0]["turns"], &json!(3));
     sandbox.pipe(&["chat"], "break\nfour\n").exits(1).tells(&["without an answer (failed)"]);
 }
 
@@ -86,7 +87,8 @@ fn text_from_models_and_tools_cannot_steer_a_terminal() {
 
 #[test]
 fn the_settings_of_a_model_reach_its_requests_and_its_fallback_takes_over() {
-    let (down, spare) = (Mock::new(&[&response(500, &json!({}))]), Mock::new(&[&says("Spare.")]));
+    let down = Mock::new(&[&response(500, &json!({}))]);
+    let spare = Mock::new(&[&says("Spare.")]);
     let settings = "temperature = 0\nmax_output_tokens = 77\nreasoning = \"low\"\nretries = 0\nwindow = 1\n\
         fields = { seed = 4 }\nheaders = { x-team = \"blue\" }\nheaders_env = { x-key = \"SIDE\" }\nfallbacks = [\"spare\"]";
     let project =

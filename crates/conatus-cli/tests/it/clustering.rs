@@ -74,7 +74,9 @@ fn calls(sandbox: &Sandbox) -> Vec<(String, u32)> {
 /// Holds the first of three orders in `tool`, and gives the number of the worker that has it.
 fn hold_in(tool: &str, sandbox: &Sandbox, hosts: &[Host; 2], first: u32) -> usize {
     sandbox.write(&format!("{tool}.held"), "");
-    (first..first + 3).for_each(|number| assert_eq!(order(&hosts[number as usize % 2], number).0, 202));
+    for number in first..first + 3 {
+        assert_eq!(order(&hosts[number as usize % 2], number).0, 202);
+    }
     let (_, busy) = eventually(|| calls(sandbox).into_iter().find(|(call, _)| *call == format!("{tool}{first}")));
     hosts.iter().position(|host| host.process.child.id() == busy).unwrap()
 }
@@ -86,17 +88,20 @@ fn pending(sandbox: &Sandbox, worker: usize) -> Value {
 #[test]
 #[ignore = "it needs a Restate server"]
 fn a_turn_whose_worker_is_killed_before_in_or_after_a_tool_is_finished_by_the_other() {
-    let (sandbox, rig) = (orders(), Rig::new());
+    let sandbox = orders();
+    let rig = Rig::new();
     let mut hosts = workers(&sandbox, &rig);
     for (tool, first) in [("before", 10), ("charge", 20), ("after", 30)] {
         sandbox.write("calls", "");
         let killed = hold_in(tool, &sandbox, &hosts, first);
-        let (other, earlier) = (1 - killed, calls(&sandbox).len());
+        let other = 1 - killed;
+        let earlier = calls(&sandbox).len();
         assert_eq!(hosts[killed].process.stop(Signal::KILL), None);
         std::fs::remove_file(sandbox.path(&format!("{tool}.held"))).unwrap();
         if tool == "charge" {
             let approval = pending(&sandbox, other);
-            assert_eq!((&approval["outcome_unknown"], decide(&hosts[other], &approval, "deny")), (&json!(true), 200));
+            assert_eq!(&approval["outcome_unknown"], &json!(true));
+            assert_eq!(decide(&hosts[other], &approval, "deny"), 200);
         }
         eventually(|| sandbox.read("calls").contains(&format!("after{}", first + 2)).then_some(()));
 
@@ -120,7 +125,8 @@ fn a_turn_whose_worker_is_killed_before_in_or_after_a_tool_is_finished_by_the_ot
 #[test]
 #[ignore = "it needs a Restate server"]
 fn a_worker_that_was_frozen_does_not_go_on_with_what_the_other_took_over() {
-    let (sandbox, rig) = (orders(), Rig::new());
+    let sandbox = orders();
+    let rig = Rig::new();
     let hosts = workers(&sandbox, &rig);
     let frozen = &hosts[hold_in("before", &sandbox, &hosts, 1)].process;
     kill_process(Pid::from_child(&frozen.child), Signal::STOP).unwrap();
@@ -139,16 +145,18 @@ fn a_worker_that_was_frozen_does_not_go_on_with_what_the_other_took_over() {
 #[test]
 #[ignore = "it needs a Restate server"]
 fn the_ops_assistant_keeps_its_approval_through_the_killing_of_every_process() {
-    let (sandbox, rig) = (example(), Rig::new());
-    let (hosts, notice) = (workers(&sandbox, &rig), sandbox.read("alert.json"));
+    let sandbox = example();
+    let rig = Rig::new();
+    let hosts = workers(&sandbox, &rig);
+    let notice = sandbox.read("alert.json");
     let drill = sandbox.pending();
-    assert_eq!((&drill["tool"], &pending(&sandbox, 1)), (&json!("restart"), &drill));
+    assert_eq!(&drill["tool"], &json!("restart"));
+    assert_eq!(&pending(&sandbox, 1), &drill);
     rig.kill();
     let (status, refusal) = alert(&hosts[0], &hosts[0].token, &notice);
-    assert_eq!(
-        (status, &refusal["error"]["code"], decide(&hosts[1], &drill, "approve")),
-        (503, &json!("store_failed"), 503)
-    );
+    assert_eq!(status, 503);
+    assert_eq!(&refusal["error"]["code"], &json!("store_failed"));
+    assert_eq!(decide(&hosts[1], &drill, "approve"), 503);
     drop(hosts);
 
     let waiting = [0, 1].map(|number| worker(&sandbox, &rig, number));
@@ -169,7 +177,8 @@ fn the_ops_assistant_keeps_its_approval_through_the_killing_of_every_process() {
 #[test]
 #[ignore = "it needs a Restate server"]
 fn a_waiting_turn_moves_up_from_sqlite_and_on_to_a_new_deployment() {
-    let (sandbox, rig) = (Sandbox::with(OPS), Rig::new());
+    let sandbox = Sandbox::with(OPS);
+    let rig = Rig::new();
     sandbox.run(&["chat", "--agent", "ops", "--conversation", "old", "-m", "delegate restart db"]);
     sandbox.run(&["export", "old", "--output", "old.json"]).exits(0);
     let mut hosts = workers(&sandbox, &rig);
@@ -195,7 +204,8 @@ fn a_waiting_turn_moves_up_from_sqlite_and_on_to_a_new_deployment() {
 #[test]
 #[ignore = "it needs a Restate server"]
 fn a_worker_takes_only_the_calls_that_restate_has_signed() {
-    let (sandbox, rig) = (orders(), Rig::new());
+    let sandbox = orders();
+    let rig = Rig::new();
     let _hosts = workers(&sandbox, &rig);
     let status = |path: &str| {
         let mut curl = std::process::Command::new("curl");
@@ -208,9 +218,11 @@ fn a_worker_takes_only_the_calls_that_restate_has_signed() {
 
 #[test]
 fn a_worker_that_is_set_up_wrongly_does_not_start() {
-    let (sandbox, silent) = (Sandbox::with(OPS), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = Sandbox::with(OPS);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = silent.local_addr().unwrap().to_string();
-    let (url, run) = (format!("http://{taken}"), ["run", "--listen", "127.0.0.1:0"]);
+    let url = format!("http://{taken}");
+    let run = ["run", "--listen", "127.0.0.1:0"];
     let refused = |options: &[&str]| sandbox.run(&[&run, options].concat());
     refused(&["--restate", "localhost:8080"]).exits(2).tells(&["is not like `http://127.0.0.1:8080`"]);
     refused(&["--restate", &url, "--restate-key", "secret"]).exits(2).tells(&["publickeyv1_"]);

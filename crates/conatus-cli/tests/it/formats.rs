@@ -43,7 +43,8 @@ fn format_1_keeps_its_record_and_goes_on_from_a_specialists_approval() {
 
     has(&sandbox.run(&["log", "waiting"]).exits(0).out, &["awaiting_approval, 1 turn, 301 tokens in, 39 out"]);
     let approval = sandbox.pending();
-    assert_eq!((&approval["agent"], &approval["arguments"]), (&json!("dba"), &json!({"service": "db"})));
+    assert_eq!(&approval["agent"], &json!("dba"));
+    assert_eq!(&approval["arguments"], &json!({"service": "db"}));
     sandbox.run(&["approvals", "approve", text(&approval["id"])]).exits(0);
     assert_eq!(sandbox.read("restarts").trim(), r#"{"service":"db"}"#);
     let log = sandbox.run(&["log", "waiting"]).exits(0).out;

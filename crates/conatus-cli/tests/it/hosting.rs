@@ -53,7 +53,8 @@ fn a_signal_right_after_the_start_is_a_clean_stop() {
 
 #[test]
 fn a_port_or_a_folder_in_use_is_refused() {
-    let (sandbox, taken) = (Sandbox::with(OPS), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = Sandbox::with(OPS);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     sandbox.run(&["run", "--listen", &address]).exits(1).tells(&[&address, "--listen"]);
     let host = sandbox.host(&[]);
@@ -95,7 +96,8 @@ fn a_signal_cancels_a_turn_that_runs_in_the_host() {
 
 #[test]
 fn the_address_of_a_dead_host_gets_no_token_even_while_the_folder_is_locked() {
-    let (model, stranger) = (Mock::new(&[SILENCE, &says("Hello.")]), Mock::new(&[&response(200, &json!({}))]));
+    let model = Mock::new(&[SILENCE, &says("Hello.")]);
+    let stranger = Mock::new(&[&response(200, &json!({}))]);
     let sandbox = Sandbox::with(&model.project(""));
     sandbox.write(".conatus/host.json", &json!({"url": stranger.url, "token": "old"}).to_string());
     let mut first = sandbox.start(&["chat", "-m", "Hi"]);
@@ -140,7 +142,8 @@ fn a_dead_letter_is_shown_retried_and_discarded() {
     }
     let ids: Vec<_> = letters(3).iter().map(|letter| text(&letter["id"]).to_owned()).collect();
     let shown = sandbox.run(&["dead-letters", "show", &ids[0]]).exits(0).out;
-    assert!(shown.contains("alerts/db") && !(shown + &host.process.log()).contains("hunter2"));
+    assert!(shown.contains("alerts/db"));
+    assert!(!(shown + &host.process.log()).contains("hunter2"));
     sandbox.run(&["dead-letters", "discard", &ids[0]]).exits(0);
     sandbox.run(&["dead-letters", "retry", &ids[0]]).exits(1);
     host.process.stop(Signal::TERM);

@@ -87,7 +87,8 @@ impl Client {
     }
 
     fn list(&self, path: &str) -> Vec<Value> {
-        let (mut all, mut after) = (Vec::new(), String::new());
+        let mut all = Vec::new();
+        let mut after = String::new();
         loop {
             let page = self.call(&format!("{path}?limit=1000{after}"), None).unwrap();
             all.extend(page["items"].as_array().unwrap().iter().cloned());
@@ -121,7 +122,10 @@ impl Client {
 #[test]
 #[ignore = "takes a minute: scripts/test-crash"]
 fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
-    let (sandbox, unknown, mut orders, mut random) = (shop(), Mutex::default(), 0, fastrand::Rng::with_seed(9));
+    let sandbox = shop();
+    let unknown = Mutex::default();
+    let mut orders = 0;
+    let mut random = fastrand::Rng::with_seed(9);
     for kill in 0..KILLS {
         if kill % 10 == 0 {
             let mut starting = sandbox.start(&["run", "--listen", "127.0.0.1:0"]);
@@ -161,7 +165,8 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
         assert_eq!(of("turn_ended").filter(|event| event["stop_reason"] == "final_answer").count(), taken.len());
         assert_eq!(of("model_response_received").count(), 5 * taken.len(), "no reply is asked for twice");
     }
-    let (unknown, mut reruns) = (unknown.into_inner().unwrap(), 0);
+    let unknown = unknown.into_inner().unwrap();
+    let mut reruns = 0;
     for tool in ["reserve", "charge", "enter", "ship"] {
         let mut runs: BTreeMap<u64, Vec<String>> = BTreeMap::new();
         for line in sandbox.read(tool).lines() {
@@ -180,5 +185,6 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
         "{KILLS} kills at work, {orders} orders, {} calls of unknown outcome, {reruns} safe reruns",
         unknown.len()
     );
-    assert!(unknown.len() >= 10 && orders >= 100, "the kills must strike while there is work");
+    assert!(unknown.len() >= 10, "the kills must strike while there is work");
+    assert!(orders >= 100, "the kills must strike while there is work");
 }

@@ -62,14 +62,15 @@ fn the_first_steps_go_as_the_manual_says() {
 
 #[test]
 fn the_manual_names_every_key_and_every_command() {
-    let (schema, page) = (schema(), fs::read_to_string(repository("docs/configuration.md")).unwrap());
+    let schema = schema();
+    let page = fs::read_to_string(repository("docs/configuration.md")).unwrap();
     for table in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
         for key in table["properties"].as_object().into_iter().flat_map(|keys| keys.keys()) {
             assert!(["`{}`", "[{}", "\n{} = "].iter().any(|form| page.contains(&form.replace("{}", key))), "{key}");
         }
     }
-    let (help, page) =
-        (Sandbox::empty().run(&["--help"]).out, fs::read_to_string(repository("docs/command.md")).unwrap());
+    let help = Sandbox::empty().run(&["--help"]).out;
+    let page = fs::read_to_string(repository("docs/command.md")).unwrap();
     let commands = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.starts_with("  help"));
     for command in commands.filter_map(|line| line[2..].split(' ').next()).filter(|name| !name.is_empty()) {
         has(&page, &[&format!("conatus {command}")]);

@@ -29,7 +29,9 @@ impl Mock {
                 seen.lock().unwrap().push(read_request(&stream).unwrap());
                 match responses[number.min(responses.len() - 1)].as_str() {
                     SILENCE => kept.push(stream),
-                    response => _ = (&stream).write_all(response.as_bytes()),
+                    response => {
+                        let _ = (&stream).write_all(response.as_bytes());
+                    }
                 }
             }
         });

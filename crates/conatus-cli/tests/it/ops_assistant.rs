@@ -16,7 +16,9 @@ pub(crate) fn example() -> Sandbox {
             match entry.file_name().to_str().unwrap() {
                 ".conatus" | "restarts.log" => {}
                 name if entry.path().is_dir() => copy(&entry.path(), &to.join(name)),
-                name => drop(fs::copy(entry.path(), to.join(name)).unwrap()),
+                name => {
+                    fs::copy(entry.path(), to.join(name)).unwrap();
+                }
             }
         }
     }
@@ -40,7 +42,8 @@ fn a_restart_that_waited_through_a_kill_happens_once() {
     let mut host = sandbox.host(&[]);
     host.process.logs("plays prepared replies");
     let drill = sandbox.pending();
-    assert_eq!((&drill["tool"], &drill["arguments"]), (&json!("restart"), &json!({"service": "checkout"})));
+    assert_eq!(&drill["tool"], &json!("restart"));
+    assert_eq!(&drill["arguments"], &json!({"service": "checkout"}));
     assert_eq!(host.process.stop(Signal::KILL), None);
     assert_eq!(sandbox.read("restarts.log"), "");
 
@@ -51,7 +54,8 @@ fn a_restart_that_waited_through_a_kill_happens_once() {
     assert_eq!(host.process.stop(Signal::KILL), None);
 
     let host = sandbox.host(&[]);
-    let (token, notice) = (sandbox.read(".conatus/token"), sandbox.read("alert.json"));
+    let token = sandbox.read(".conatus/token");
+    let notice = sandbox.read("alert.json");
     assert_eq!(alert(&host, "wrong", &notice).0, 401);
     let (status, receipt) = alert(&host, &token, &notice);
     assert_eq!(status, 202);
@@ -66,7 +70,8 @@ fn a_restart_that_waited_through_a_kill_happens_once() {
 
     assert_eq!(sandbox.json(&["approvals"])["items"], json!([]));
     let restarts = sandbox.read("restarts.log");
-    assert!(restarts.lines().count() == 1 && restarts.ends_with(" restarted checkout\n"), "{restarts}");
+    assert!(restarts.lines().count() == 1, "{restarts}");
+    assert!(restarts.ends_with(" restarted checkout\n"), "{restarts}");
     let record = sandbox.run(&["export", text(&drill["conversation"])]).exits(0).json();
     let completed = record["events"].as_array().unwrap().iter().filter(|event| event["kind"] == "tool_call_completed");
     let calls: Vec<_> = completed.map(|event| text(&event["name"])).collect();

@@ -68,17 +68,20 @@ fn a_key_reaches_no_error_log_event_or_stored_byte() {
     }
     seen += &sandbox.read(".conatus/conatus.db");
     has(&mock.requests()[0].0, &[MARKER]);
-    assert!(seen.contains("bad key [redacted]") && seen.contains("PASSED=[redacted]"));
+    assert!(seen.contains("bad key [redacted]"));
+    assert!(seen.contains("PASSED=[redacted]"));
     assert!(!seen.contains(MARKER), "{}", seen.lines().find(|line| line.contains(MARKER)).unwrap());
 }
 
 #[test]
 fn another_provider_gets_neither_the_configured_address_nor_its_key() {
-    let (configured, other) = (Mock::new(&[&says("Configured.")]), Mock::new(&[&says("Other.")]));
+    let configured = Mock::new(&[&says("Configured.")]);
+    let other = Mock::new(&[&says("Other.")]);
     let sandbox = Sandbox::with(&configured.project("api_key_env = \"KEY\"\nheaders_env = { x-extra = \"KEY\" }"));
     let sandbox = sandbox.variable("KEY", MARKER).variable("OLLAMA_HOST", other.url.trim_end_matches("/v1"));
     sandbox.run(&["chat", "-m", "Hi", "--model", "ollama:m"]);
-    assert!(!other.requests()[0].0.contains(MARKER) && configured.requests().is_empty());
+    assert!(!other.requests()[0].0.contains(MARKER));
+    assert!(configured.requests().is_empty());
 
     assert_eq!(sandbox.run(&["chat", "-m", "Hi", "--model", "openai:larger"]).exits(0).out, "Configured.\n");
     assert_eq!(configured.requests()[0].1["model"], "larger");

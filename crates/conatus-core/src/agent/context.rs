@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::Memo;
+use super::StepLog;
 use super::mail::Outgoing;
-use crate::kernel::{DIRECT, Ending, EngineIndex, Instance, Kernel, Outcome};
+use crate::kernel::{AttemptEnd, DIRECT, EngineIndex, Instance, Kernel, Outcome};
 use crate::percept::Shared;
 use crate::record::inbox::STEPS;
 use crate::store::{Batch, StoreError};
@@ -40,7 +40,7 @@ pub struct Context {
     /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next, under one lock.
     pub(crate) readied: Vec<Arc<Instance>>,
     pub(super) reply: Option<Shared>,
-    pub(super) memo: Option<Box<Memo>>,
+    pub(super) step_log: Option<Box<StepLog>>,
     items: Knowledge,
 }
 
@@ -57,7 +57,7 @@ impl Context {
 
     /// The item's id: 32 hex digits, the same in every attempt.
     pub fn item_id(&mut self) -> &str {
-        &self.memo().id
+        &self.step_log().id
     }
 
     /// Which attempt this is, from 1.
@@ -105,7 +105,7 @@ impl Context {
             outbox: Vec::new(),
             readied: Vec::new(),
             reply: None,
-            memo: None,
+            step_log: None,
             items: Knowledge::new(),
         }
     }
@@ -114,13 +114,13 @@ impl Context {
         &self.kernel.records
     }
 
-    pub(crate) fn memo(&mut self) -> &mut Memo {
-        self.memo.get_or_insert_with(|| Box::new(Memo::new(&self.kernel.records)))
+    pub(crate) fn step_log(&mut self) -> &mut StepLog {
+        self.step_log.get_or_insert_with(|| Box::new(StepLog::new(&self.kernel.records)))
     }
 
     #[inline]
     pub(crate) fn is_stored(&self) -> bool {
-        self.memo.as_ref().is_some_and(|memo| memo.stored.is_some())
+        self.step_log.as_ref().is_some_and(|step_log| step_log.stored.is_some())
     }
 
     /// Whether what this handler sends must outlive the process.
@@ -129,28 +129,36 @@ impl Context {
     }
 
     #[inline]
-    pub(crate) fn has_memo(&self) -> bool {
-        self.memo.is_some()
+    pub(crate) fn has_step_log(&self) -> bool {
+        self.step_log.is_some()
     }
 
     pub(crate) fn has_steps(&self) -> bool {
-        self.memo.as_ref().is_some_and(|memo| memo.has_steps())
+        self.step_log.as_ref().is_some_and(|step_log| step_log.has_steps())
     }
 
     /// How the item is counted, if its handler has said.
     pub(crate) fn outcome(&self) -> Option<Outcome> {
-        self.memo.as_ref()?.outcome
+        self.step_log.as_ref()?.outcome
     }
 
     /// Why the attempt cannot count, whatever its handler returned.
     #[inline]
-    pub(crate) fn interruption(&mut self) -> Option<Ending> {
-        self.memo.as_mut()?.interruption()
+    pub(crate) fn interruption(&mut self) -> Option<AttemptEnd> {
+        self.step_log.as_mut()?.interruption()
     }
 
     #[inline]
-    pub(crate) fn begin(&mut self, engine: EngineIndex, attempt: u32, percept: &Percept, memo: Option<Box<Memo>>) {
-        (self.engine, self.attempt, self.memo) = (engine, attempt, memo);
+    pub(crate) fn begin(
+        &mut self,
+        engine: EngineIndex,
+        attempt: u32,
+        percept: &Percept,
+        step_log: Option<Box<StepLog>>,
+    ) {
+        self.engine = engine;
+        self.attempt = attempt;
+        self.step_log = step_log;
         if self.correlation.is_some() || percept.correlation().is_some() {
             self.correlation = percept.correlation().map(String::from);
         }
@@ -169,15 +177,15 @@ impl Context {
         if self.records().is_lasting() {
             self.knowledge.write_changes(&self.instance.address, &mut batch)?;
         }
-        if let Some(memo) = &self.memo
-            && let Some(stored) = &memo.stored
+        if let Some(step_log) = &self.step_log
+            && let Some(stored) = &step_log.stored
         {
-            stored.acknowledge(&memo.id, Ok(self.reply.as_ref()), &mut batch)?;
+            stored.acknowledge(&step_log.id, Ok(self.reply.as_ref()), &mut batch)?;
             if let Some(entry) = stored.entry(percept, self.address()) {
                 entry.ended(EventState::Answered, self.records().clock().now()).write(&mut batch)?;
             }
-            if memo.has_rows() {
-                batch.delete_prefix(STEPS, format!("{}/", memo.id));
+            if step_log.has_rows() {
+                batch.delete_prefix(STEPS, format!("{}/", step_log.id));
             }
         }
         if self.sends_are_stored() {
@@ -190,7 +198,7 @@ impl Context {
     #[inline]
     pub(crate) fn commit(&mut self) -> Option<Shared> {
         self.knowledge.commit();
-        self.memo = None;
+        self.step_log = None;
         if !self.outbox.is_empty() {
             self.post();
         }
@@ -204,10 +212,12 @@ impl Context {
     }
 
     /// Undoes the attempt, and returns what it recorded.
-    pub(crate) fn roll_back(&mut self) -> Option<Box<Memo>> {
+    pub(crate) fn roll_back(&mut self) -> Option<Box<StepLog>> {
         self.knowledge.roll_back();
-        self.outbox.drain(..).for_each(|outgoing| outgoing.withdraw(&self.kernel));
+        for outgoing in self.outbox.drain(..) {
+            outgoing.withdraw(&self.kernel);
+        }
         self.reply = None;
-        self.memo.take().map(Memo::rewound)
+        self.step_log.take().map(StepLog::rewound)
     }
 }

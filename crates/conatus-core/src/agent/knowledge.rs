@@ -55,7 +55,8 @@ impl Knowledge {
 
     /// Inserts or replaces a value.
     pub fn set(&mut self, key: impl Into<String>, value: impl Serialize + Send + Sync + 'static) {
-        let (facts, key) = (self.0.get_or_insert_default(), key.into());
+        let facts = self.0.get_or_insert_default();
+        let key = key.into();
         let before = facts.values.insert(key.clone(), Shared::new(value));
         facts.undo.entry(key).or_insert(before);
         facts.version += 1;
@@ -126,11 +127,14 @@ impl Knowledge {
     }
 
     pub(crate) async fn load(records: &Records, owner: &Address) -> Result<Self, StoreError> {
-        let (prefix, mut knowledge) = (prefix(owner), Self::new());
+        let prefix = prefix(owner);
+        let mut knowledge = Self::new();
         for (key, row) in records.store().scan(KNOWLEDGE, Scan::prefix(&prefix)).await? {
             let facts = knowledge.0.get_or_insert_default();
             match key.strip_prefix(&prefix).and_then(|rest| rest.strip_prefix('k')) {
-                Some(key) => drop(facts.values.insert(key.into(), decode(&row)?)),
+                Some(key) => {
+                    facts.values.insert(key.into(), decode(&row)?);
+                }
                 None => {
                     facts.version = decode(&row)?;
                     facts.committed = facts.version;

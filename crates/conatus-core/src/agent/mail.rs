@@ -98,13 +98,15 @@ pub(super) struct Outgoing {
 
 impl Outgoing {
     pub(super) fn write(&mut self, kernel: &Kernel, batch: &mut Batch) -> Result<(), StoreError> {
-        let (to, percept) = (&self.place.instance, self.percept.clone());
+        let to = &self.place.instance;
+        let percept = self.percept.clone();
         self.written = Some(match self.delay {
-            None => kernel.write_letter(kernel.letter(&to.address, percept, DIRECT, None), batch)?.map(Box::new),
+            None => kernel.write_inbox_row(kernel.inbox_row(&to.address, percept, DIRECT, None), batch)?.map(Box::new),
             Some(delay) => {
                 // It must fit the inbox when it falls due.
                 encode_bounded(&[&percept])?;
-                let (due, to) = (kernel.records.clock().after(delay), to.address.clone());
+                let due = kernel.records.clock().after(delay);
+                let to = to.address.clone();
                 Timer::sending(due, to, percept).set(&kernel.records.new_id(), batch)?;
                 None
             }
@@ -162,7 +164,8 @@ impl Context {
     where
         T: Serialize + DeserializeOwned + Clone + 'static,
     {
-        let (kernel, to) = (self.kernel.clone(), to.into());
+        let kernel = self.kernel.clone();
+        let to = to.into();
         let slot = self.slot(&format!("ask:{}", percept.topic()), (to.name(), &percept))?;
         if let Some(answer) = self.recorded(&slot) {
             return answer;

@@ -16,7 +16,7 @@ pub use context::Context;
 pub use knowledge::Knowledge;
 pub use mail::{AskError, Target};
 pub use mape::{Mape, MapeK};
-pub(crate) use steps::Memo;
+pub(crate) use steps::StepLog;
 pub(crate) use tools::Raised;
 
 use crate::{BoxFuture, Percept, Result};

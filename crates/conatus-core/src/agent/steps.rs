@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::digest::digest;
-use crate::kernel::{Ending, Outcome, Stored};
+use crate::kernel::{AttemptEnd, Outcome, Stored};
 use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 use crate::{Context, Error, Records, Result};
@@ -20,7 +20,7 @@ use crate::{Context, Error, Records, Result};
 const MOST_STEPS: u32 = 100_000;
 
 /// What is remembered of one item from attempt to attempt. An in-memory item has one only if it needs one.
-pub(crate) struct Memo {
+pub(crate) struct StepLog {
     pub(crate) id: String,
     pub(crate) stored: Option<Stored>,
     /// How the item is counted when its handler succeeds, if not as a success.
@@ -44,7 +44,7 @@ struct Execution {
     next_step: u32,
     next_time: usize,
     random: Option<fastrand::Rng>,
-    interruption: Option<Ending>,
+    interruption: Option<AttemptEnd>,
 }
 
 /// The place of one step, and what an earlier attempt recorded there.
@@ -55,7 +55,7 @@ pub(crate) struct Slot {
     pub(super) recorded: Option<StepState>,
 }
 
-impl Memo {
+impl StepLog {
     pub(crate) fn new(records: &Records) -> Self {
         Self { id: records.new_id(), stored: None, outcome: None, record: None }
     }
@@ -76,7 +76,7 @@ impl Memo {
         self.record.is_some()
     }
 
-    pub(super) fn interruption(&mut self) -> Option<Ending> {
+    pub(super) fn interruption(&mut self) -> Option<AttemptEnd> {
         self.record.as_mut()?.execution.interruption.take()
     }
 
@@ -93,12 +93,15 @@ impl Memo {
         let mut times = Vec::new();
         for (key, row) in records.store().scan(STEPS, Scan::prefix(&prefix)).await? {
             match key.strip_prefix(&prefix).and_then(|rest| rest.strip_prefix('s')?.parse().ok()) {
-                Some(index) => drop(self.record().steps.entry(index).or_insert(decode(&row)?)),
+                Some(index) => {
+                    self.record().steps.entry(index).or_insert(decode(&row)?);
+                }
                 None => times.extend(decode::<Vec<Timestamp>>(&row)?),
             }
         }
         if !times.is_empty() && times.len() >= self.record().times.len() {
-            (self.record().saved_times, self.record().times) = (times.len(), times);
+            self.record().saved_times = times.len();
+            self.record().times = times;
         }
         Ok(())
     }
@@ -135,7 +138,7 @@ impl Memo {
     pub(crate) fn note_progress(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
         if let Some(stored) = self.stored.as_mut().filter(|stored| !stored.run.progress) {
             stored.run = Run { progress: true, crashes: 0, suspected: 0, ..stored.run };
-            stored.trial = None;
+            stored.running_alone = None;
             batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
         Ok(())
@@ -172,11 +175,14 @@ impl Context {
         inputs: impl IntoIterator<Item = I>,
         work: impl Fn(I) -> F,
     ) -> Result<Vec<T>> {
-        let (mut results, mut running) = (BTreeMap::new(), FuturesUnordered::new());
+        let mut results = BTreeMap::new();
+        let mut running = FuturesUnordered::new();
         for input in inputs {
             let slot = self.slot(name, &input)?;
             match self.recorded(&slot) {
-                Some(result) => drop(results.insert(slot.index, result)),
+                Some(result) => {
+                    results.insert(slot.index, result);
+                }
                 None => running.push(futures_util::FutureExt::map(work(input), |result| (slot, result))),
             }
         }
@@ -192,7 +198,7 @@ impl Context {
     /// The time of day. When the handler runs again, each call gives what it gave before.
     pub fn now(&mut self) -> Timestamp {
         let clock = self.records().clock();
-        let record = self.memo().record();
+        let record = self.step_log().record();
         let now = record.times.get(record.execution.next_time).copied().unwrap_or_else(|| {
             record.times.push(clock.now());
             record.times[record.times.len() - 1]
@@ -203,9 +209,10 @@ impl Context {
 
     /// A generator seeded from the item's id, so that every attempt draws the same numbers. It is not for secrets.
     pub fn random(&mut self) -> &mut fastrand::Rng {
-        let memo = self.memo();
-        let seed = memo.id.bytes().fold(0_u64, |seed, digit| seed.wrapping_mul(0x0100_0000_01b3) ^ u64::from(digit));
-        memo.record().execution.random.get_or_insert_with(|| fastrand::Rng::with_seed(seed))
+        let step_log = self.step_log();
+        let seed =
+            step_log.id.bytes().fold(0_u64, |seed, digit| seed.wrapping_mul(0x0100_0000_01b3) ^ u64::from(digit));
+        step_log.record().execution.random.get_or_insert_with(|| fastrand::Rng::with_seed(seed))
     }
 
     /// Waits. It is an error if the attempt is cancelled meanwhile. For a long wait, use [`send_after`](Self::send_after).
@@ -245,7 +252,7 @@ impl Context {
     /// Takes the next place among the steps.
     pub(super) fn slot(&mut self, name: &str, input: impl Serialize) -> Result<Slot> {
         let input = fingerprint(input).map_err(|error| self.fail_for_good(error))?;
-        let record = self.memo().record();
+        let record = self.step_log().record();
         let index = record.execution.next_step;
         record.execution.next_step = index.saturating_add(1);
         if record.execution.interruption.is_some() {
@@ -290,52 +297,56 @@ impl Context {
         // What has happened already stays in memory even if the store fails, so that it is not done again.
         let happened = !takes_effect_here && !matches!(step.state, StepState::Started(_));
         let before = self.remember(index, step);
-        let memo = self.memo();
-        let run = memo.stored.as_ref().map(|stored| stored.run);
+        let step_log = self.step_log();
+        let run = step_log.stored.as_ref().map(|stored| stored.run);
         let mut result =
-            if stored { memo.note_progress(&mut batch).and(memo.write_unsaved(&mut batch)) } else { Ok(()) };
+            if stored { step_log.note_progress(&mut batch).and(step_log.write_unsaved(&mut batch)) } else { Ok(()) };
         if result.is_ok() && !batch.writes.is_empty() {
             result = self.records().commit(batch).await;
         }
-        let memo = self.memo();
+        let step_log = self.step_log();
         let Err(error) = result else {
             if stored {
-                memo.saved();
+                step_log.saved();
             }
             return Ok(true);
         };
-        if let (Some(stored), Some(run)) = (&mut memo.stored, run) {
+        if let (Some(stored), Some(run)) = (&mut step_log.stored, run) {
             stored.run = run;
         }
         match before {
             _ if happened => {}
-            Some(before) => drop(memo.record().steps.insert(index, before)),
-            None => drop(memo.record().steps.remove(&index)),
+            Some(before) => {
+                step_log.record().steps.insert(index, before);
+            }
+            None => {
+                step_log.record().steps.remove(&index);
+            }
         }
         if matches!(error, StoreError::Conflict) { Ok(false) } else { Err(self.interrupt(error.into())) }
     }
 
     /// Puts a step in memory, and returns what was in its place.
     fn remember(&mut self, index: u32, step: Step) -> Option<Step> {
-        let record = self.memo().record();
+        let record = self.step_log().record();
         record.unsaved.push(index);
         record.steps.insert(index, step)
     }
 
     /// Makes the attempt end in this way, even if the handler swallows the error that this returns.
-    pub(crate) fn interrupt(&mut self, ending: Ending) -> Error {
+    pub(crate) fn interrupt(&mut self, ending: AttemptEnd) -> Error {
         let error = match &ending {
-            Ending::Failed(error) => Error::msg(error),
-            Ending::Stalled(error) => Error::msg(error),
-            Ending::Suspended => Error::msg("the host is stopping, and its next start makes the call"),
+            AttemptEnd::Failed(error) => Error::msg(error),
+            AttemptEnd::Stalled(error) => Error::msg(error),
+            AttemptEnd::Suspended => Error::msg("the host is stopping, and its next start makes the call"),
             _ => Error::msg("the call waits for a person's approval"),
         };
-        self.memo().record().execution.interruption.get_or_insert(ending);
+        self.step_log().record().execution.interruption.get_or_insert(ending);
         error
     }
 
     fn fail_for_good(&mut self, problem: impl std::fmt::Display) -> Error {
-        self.interrupt(Ending::Failed(Error::msg(problem).permanent()))
+        self.interrupt(AttemptEnd::Failed(Error::msg(problem).permanent()))
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::steps::Slot;
 use crate::gate::{self, Action, CallRecord};
-use crate::kernel::Ending;
+use crate::kernel::AttemptEnd;
 use crate::record::inbox::StepState;
 use crate::store::Batch;
 use crate::tool::{CallOptions, Catalog, Prepared, ToolError};
@@ -56,7 +56,7 @@ impl Context {
         let error = match gate::decide(record, || self.tools().prepare(name, arguments)) {
             Action::Run(call) => return self.run_call(slot, call).await,
             Action::Ask { call, outcome_unknown } => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
-            Action::Wait => return Err(self.interrupt(Ending::Parked(None))),
+            Action::Wait => return Err(self.interrupt(AttemptEnd::Parked(None))),
             // This is not recorded, so that another attempt gets further once the tool is back.
             Action::Refused(error) => return Err(error.into()),
             Action::Declined(_) | Action::Withdrawn if record.may_have_happened => ToolError::outcome_unknown(),
@@ -72,7 +72,7 @@ impl Context {
             // A call that a crash or a stop cuts short needs a person, and one without a mark does not.
             call.wait_for_room().await;
             if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
-                return Err(self.interrupt(Ending::Suspended));
+                return Err(self.interrupt(AttemptEnd::Suspended));
             }
             let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
             self.record(slot.index, slot.step(mark), Batch::default()).await?;
@@ -105,7 +105,7 @@ impl Context {
         let mut approval = self.records().approval_of(self.address().agent(), call, self.address().clone());
         approval.outcome_unknown = outcome_unknown;
         let step = slot.step(StepState::Waiting(approval.id.clone()));
-        self.interrupt(Ending::Parked(Some(Box::new(Raised { approval, index: slot.index, step }))))
+        self.interrupt(AttemptEnd::Parked(Some(Box::new(Raised { approval, index: slot.index, step }))))
     }
 }
 

@@ -21,7 +21,7 @@ use crate::model::{
 };
 use crate::record::{Charge, DailyBudget, Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation};
 use crate::store::StoreError;
-use crate::turn::{Ending, ModelWait, is_blank};
+use crate::turn::{ModelWait, TurnEnd, is_blank};
 
 /// Arguments may nest this deep, which leaves room for the event and the export around them.
 const MAX_NESTING: usize = 64;
@@ -233,8 +233,8 @@ impl<'a> Driver<'a> {
     /// Ends the turn without an answer. If all that it lacks is its report, it ends for the limit that it had reached.
     fn give_up(&mut self, reason: StopReason, error: String) -> Result<(), StoreError> {
         let ending = match self.journal.machine.turn.as_ref().and_then(|turn| turn.limit_reached.as_ref()) {
-            Some(limit) => Ending::new(StopReason::MaxRounds, limit),
-            None => Ending::new(reason, error),
+            Some(limit) => TurnEnd::new(StopReason::MaxRounds, limit),
+            None => TurnEnd::new(reason, error),
         };
         self.journal.close(&ending)
     }
@@ -303,7 +303,9 @@ impl<'a> Driver<'a> {
         }
         let settings = self.settings();
         let request = self.model_request().settings(settings.as_deref().unwrap_or(&self.member.config.settings));
-        let (records, root, id) = (&self.handle.records, self.scope.root, &self.handle.id);
+        let records = &self.handle.records;
+        let root = self.scope.root;
+        let id = &self.handle.id;
         let mut publish = |delta: Delta<'_>| records.publish(root, id, delta);
         let mut on_delta = records.is_followed(root, id).then_some(&mut publish as OnDelta<'_>);
         let span = tracing::info_span!(

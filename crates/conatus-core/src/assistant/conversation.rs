@@ -125,7 +125,8 @@ impl Conversation {
 
     /// Its events as they are stored now, with those of its specialists. It does not wait for a running turn.
     pub async fn export(&self) -> Result<Export, StoreError> {
-        let (stored, agent) = (self.handle.records.export(self.id()).await?, self.assistant.name());
+        let stored = self.handle.records.export(self.id()).await?;
+        let agent = self.assistant.name();
         let export = stored.unwrap_or_else(|| Export::empty(self.id(), None));
         Ok(Export { agent: export.agent.or_else(|| Some(agent.into())), ..export })
     }

@@ -9,7 +9,7 @@ use crate::event::{EventKind, Input, StopReason};
 use crate::model::Message;
 use crate::record::{Pause, abandon_specialist};
 use crate::tool::ToolError;
-use crate::turn::{Delegation, Ending, Outcome, call_end};
+use crate::turn::{Delegation, Outcome, TurnEnd, call_end};
 use crate::{BoxFuture, Refused};
 
 impl<'a> Driver<'a> {
@@ -19,7 +19,9 @@ impl<'a> Driver<'a> {
             let Delegation { call_id, name, agent, request, conversation } = call;
             let id = conversation.clone().unwrap_or_else(|| self.handle.records.new_id());
             if conversation.is_none() {
-                let (call_id, agent, delegated_to) = (call_id.clone(), agent.clone(), id.clone());
+                let call_id = call_id.clone();
+                let agent = agent.clone();
+                let delegated_to = id.clone();
                 self.journal.record(EventKind::DelegationStarted { call_id, agent, delegated_to })?;
             }
             // From here the top conversation must be found running after a crash, whatever the specialist stores.
@@ -34,7 +36,7 @@ impl<'a> Driver<'a> {
                     }
                     Err(pause) => return Ok(Some(pause)),
                     Ok(Outcome { stop_reason: StopReason::Cancelled, .. }) => {
-                        return self.journal.abandon(&Ending::cancelled()).await.map(|()| None).map_err(Into::into);
+                        return self.journal.abandon(&TurnEnd::cancelled()).await.map(|()| None).map_err(Into::into);
                     }
                     Ok(outcome) => answer_of(&agent, ended.insert(outcome)),
                 },

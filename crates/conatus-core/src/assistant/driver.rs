@@ -16,7 +16,7 @@ use crate::model::Usage;
 use crate::record::{Handle, Journal, Pause};
 use crate::store::{Batch, StoreError};
 use crate::tool::Catalog;
-use crate::turn::{Allowance, Ending, Form, Rules, Step};
+use crate::turn::{Allowance, Form, Rules, Step, TurnEnd};
 use crate::{Cancel, CancelReason, Refused};
 
 pub(crate) struct Driver<'a> {
@@ -84,10 +84,10 @@ impl Stop {
         self.own.reason().or_else(|| self.handler.as_ref()?.reason())
     }
 
-    fn ending(&self) -> Ending {
+    fn ending(&self) -> TurnEnd {
         match self.reason() {
-            Some(CancelReason::Timeout) => Ending::new(StopReason::Failed, "its handler timed out"),
-            _ => Ending::cancelled(),
+            Some(CancelReason::Timeout) => TurnEnd::new(StopReason::Failed, "its handler timed out"),
+            _ => TurnEnd::cancelled(),
         }
     }
 
@@ -341,6 +341,8 @@ impl Drop for Driver<'_> {
         self.handle.finish();
         self.journal.leave(self.handle, ending);
         let usage = self.usage();
-        self.report.iter_mut().for_each(|report| **report = usage);
+        if let Some(report) = &mut self.report {
+            **report = usage;
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::team::{Member, Team};
 use crate::Export;
 use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
 use crate::tool::ErrorCode;
-use crate::turn::{Allowance, Ending, Machine, Plan, Rules, Step};
+use crate::turn::{Allowance, Machine, Plan, Rules, Step, TurnEnd};
 
 /// A replay did not come out as recorded.
 #[derive(Debug, thiserror::Error)]
@@ -69,10 +69,14 @@ fn replay(
     allowance: Allowance,
     depth: usize,
 ) -> Result<u32, ReplayError> {
-    let (catalog, mut machine, mut form, mut turns) = (member.toolbox.catalog(), Machine::default(), None, 0);
+    let catalog = member.toolbox.catalog();
+    let mut machine = Machine::default();
+    let mut form = None;
+    let mut turns = 0;
     for (place, event) in export.events.iter().enumerate() {
         if let EventKind::TurnStarted { input, .. } = &event.kind {
-            (form, turns) = (member.form(input), turns + 1);
+            form = member.form(input);
+            turns += 1;
         }
         if let EventKind::ModelRequestStarted { setup: None, .. } = &event.kind
             && machine.setup.is_none()
@@ -147,7 +151,7 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
         (_, Plan::Raise(_) | Plan::Wait) => Some("the call would need approval".into()),
         (_, Plan::Run(_)) => Some("the call would run at once".into()),
         (_, Plan::Delegate(to)) => Some(format!("the call would go to {}", to.agent)),
-        (_, Plan::Cancel) => Some(ends(&Ending::cancelled())),
+        (_, Plan::Cancel) => Some(ends(&TurnEnd::cancelled())),
     }
 }
 
@@ -168,7 +172,7 @@ fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'
             ..
         } => return None,
         EventKind::TurnEnded { stop_reason: StopReason::Budget, error, .. }
-            if error.as_deref() != Some(Ending::TURN_BUDGET) =>
+            if error.as_deref() != Some(TurnEnd::TURN_BUDGET) =>
         {
             return None;
         }
@@ -188,7 +192,7 @@ fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'
     }
 }
 
-fn ends(Ending { stop_reason, error }: &Ending) -> String {
+fn ends(TurnEnd { stop_reason, error }: &TurnEnd) -> String {
     format!(
         "the turn would end with {stop_reason}{}",
         error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()

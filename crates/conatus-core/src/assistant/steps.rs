@@ -12,7 +12,7 @@ use crate::event::{CallEnd, EventKind};
 use crate::record::Pause;
 use crate::store::StoreError;
 use crate::tool::{CallOptions, Outcome, Prepared};
-use crate::turn::{Ending, Plan, Ready, Request, call_end};
+use crate::turn::{Plan, Ready, Request, TurnEnd, call_end};
 use crate::{Address, Approval, BoxFuture, Refused};
 
 impl Driver<'_> {
@@ -25,7 +25,7 @@ impl Driver<'_> {
                 Plan::Raise(request) => self.raise(request)?,
                 Plan::Run(call) => ready.push(call),
                 Plan::Delegate(delegation) => return self.delegate(delegation).await,
-                Plan::Cancel => self.journal.abandon(&Ending::cancelled()).await?,
+                Plan::Cancel => self.journal.abandon(&TurnEnd::cancelled()).await?,
                 Plan::Wait => {
                     let (decided, pending) = Box::pin(self.read_decisions()).await?;
                     return Ok((!decided).then_some(Pause::Person(pending)));
@@ -127,7 +127,8 @@ impl Driver<'_> {
     /// Records what has become of the turn's approvals. It says whether any has ended, and gives those that have not.
     pub(super) async fn read_decisions(&mut self) -> Result<(bool, Vec<Approval>), StoreError> {
         self.journal.flush().await?;
-        let (mut decided, mut pending) = (false, Vec::new());
+        let mut decided = false;
+        let mut pending = Vec::new();
         for known in self.journal.machine.undecided() {
             let mut row = self.handle.records.settle(&known.id).await?;
             if row.is_none() {

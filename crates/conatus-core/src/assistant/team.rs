@@ -32,7 +32,8 @@ pub(super) struct Member {
 
 impl Team {
     pub(super) fn of(root: &Arc<Config>) -> Result<Self, SetupError> {
-        let (mut configs, mut members) = (vec![root.clone()], Vec::new());
+        let mut configs = vec![root.clone()];
+        let mut members = Vec::new();
         while let Some(config) = configs.get(members.len()).cloned() {
             let mut specialists = config.specialists.clone();
             for name in &config.named {

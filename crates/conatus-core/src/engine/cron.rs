@@ -300,14 +300,20 @@ impl Cron {
             resets => format!("{}/{due}/{resets}", self.topic()),
         };
         let percept = percept.with_id(id).with_metadata("due", due.to_string());
-        self.key.iter().fold(percept.with_metadata("late", is_late.to_string()), Percept::with_key)
+        let percept = percept.with_metadata("late", is_late.to_string());
+        match &self.key {
+            Some(key) => percept.with_key(key),
+            None => percept,
+        }
     }
 
     async fn keep_firing(&self, feed: &Feed) -> Result {
-        let (records, schedule) = (feed.records(), self.to_string());
+        let records = feed.records();
+        let schedule = self.to_string();
         loop {
             let row = records.store().get(SCHEDULES, &self.name).await?;
-            let (schedule, through) = (schedule.clone(), records.clock().now());
+            let schedule = schedule.clone();
+            let through = records.clock().now();
             let firings = match row.as_deref().map(decode::<Firings>).transpose()? {
                 Some(known) if self.is_ahead(&known, records.clock()) => {
                     tracing::warn!(

@@ -180,7 +180,8 @@ impl Feed {
         if !self.records().is_shared() {
             return Ok(true);
         }
-        let (mut batch, window) = (Batch::default(), period - (period / 10).min(Duration::from_secs(1)));
+        let mut batch = Batch::default();
+        let window = period - (period / 10).min(Duration::from_secs(1));
         let is_new = self.records().mark_seen(&format!("timer:{} {timer}", self.name()), window, &mut batch).await?;
         Ok(is_new && self.records().commit_unless_gone(batch).await?)
     }

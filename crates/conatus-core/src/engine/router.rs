@@ -159,7 +159,9 @@ impl Router for Filtered {
         let number = self.members.number(agent);
         for filter in filters {
             match filter.pattern() {
-                Some(pattern) => drop(self.by_pattern.entry(pattern.into()).or_default().insert(number)),
+                Some(pattern) => {
+                    self.by_pattern.entry(pattern.into()).or_default().insert(number);
+                }
                 None => self.predicates.push((number, filter.clone())),
             }
         }

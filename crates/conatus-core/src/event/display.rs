@@ -30,7 +30,7 @@ impl Event {
                 redact_json(&mut end.result.content);
             }
             EventKind::ApprovalRequested { approval, redact: paths, .. } => {
-                drop(redact(&mut approval.arguments, paths))
+                redact(&mut approval.arguments, paths);
             }
             _ => {}
         }
@@ -40,13 +40,17 @@ impl Event {
 
 fn redact_message(message: &mut Message, paths: &[String]) {
     let mut parts = message.parts().to_vec();
-    parts.iter_mut().for_each(|part| match part {
-        // Malformed arguments have no keys to go by.
-        Part::ToolCall(call) if call.arguments.is_string() => call.arguments = "[malformed]".into(),
-        Part::ToolCall(call) => drop(redact(&mut call.arguments, paths)),
-        Part::ToolResult(result) => redact_json(&mut result.content),
-        _ => {}
-    });
+    for part in parts.iter_mut() {
+        match part {
+            // Malformed arguments have no keys to go by.
+            Part::ToolCall(call) if call.arguments.is_string() => call.arguments = "[malformed]".into(),
+            Part::ToolCall(call) => {
+                redact(&mut call.arguments, paths);
+            }
+            Part::ToolResult(result) => redact_json(&mut result.content),
+            _ => {}
+        };
+    }
     *message = Message::new(message.role(), parts);
 }
 

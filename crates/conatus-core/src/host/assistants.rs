@@ -49,7 +49,8 @@ impl HostBuilder {
     /// # Ok(()) }
     /// ```
     pub fn assistant(&mut self, assistant: Assistant) -> &mut Registration {
-        let (hosted, config) = (Arc::<Hosted>::default(), assistant.config.clone());
+        let hosted = Arc::<Hosted>::default();
+        let config = assistant.config.clone();
         self.roster.assistants.push((self.agents.len(), assistant, hosted.clone()));
         let shared = hosted.clone();
         let registration = self.keyed(&config.name, move |_| Instance { hosted: shared.clone(), kept: None });
@@ -79,15 +80,19 @@ impl HostBuilder {
 
     /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong with any.
     pub(super) fn bind_assistants(&mut self) -> Vec<String> {
-        let (tools, Roster { assistants, sinks, retention }) = (self.tools().clone(), &mut self.roster);
+        let tools = self.tools().clone();
+        let Roster { assistants, sinks, retention } = &mut self.roster;
         for (place, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().edit(|config| {
-                (config.toolbox, config.registry) = (Some(self.agents[*place].toolbox.clone()), Some(tools.clone()));
+                config.toolbox = Some(self.agents[*place].toolbox.clone());
+                config.registry = Some(tools.clone());
                 config.sinks = sinks.and(&config.sinks);
             });
         }
         let team: Vec<_> = assistants.iter().map(|(_, assistant, _)| assistant.clone()).collect();
-        assistants.iter_mut().for_each(|(_, assistant, _)| *assistant = assistant.clone().team(team.clone()));
+        for (_, assistant, _) in assistants.iter_mut() {
+            *assistant = assistant.clone().team(team.clone());
+        }
         let mut problems: Vec<_> =
             assistants.iter().filter_map(|(_, each, _)| Some(each.check().err()?.to_string())).collect();
         problems.dedup();
@@ -187,7 +192,8 @@ impl Host {
     pub(super) async fn resume_turns(&self) -> Result<(), StoreError> {
         let mut after = None;
         while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
-            let (page, mut batch) = (self.records().running(after.as_deref(), usize::MAX).await?, Batch::default());
+            let page = self.records().running(after.as_deref(), usize::MAX).await?;
+            let mut batch = Batch::default();
             for (id, agent) in &page.items {
                 wake(agent, id, &mut batch)?;
             }
@@ -208,7 +214,8 @@ struct Pruning {
 
 impl Service for Pruning {
     async fn start(&mut self, host: &Host) -> Result {
-        let (records, keep) = (host.records().clone(), self.keep);
+        let records = host.records().clone();
+        let keep = self.keep;
         self.task = Some(tokio::spawn(async move {
             // Not at once, which would slow the start; and not after a whole hour, which some hosts never see.
             tokio::time::sleep(Duration::from_secs(60)).await;

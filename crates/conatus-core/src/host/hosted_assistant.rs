@@ -15,7 +15,7 @@ use crate::model::Message;
 use crate::record::check_id;
 use crate::record::inbox::WAKE;
 use crate::store::{Batch, StoreError};
-use crate::turn::{self, Ending};
+use crate::turn::{self, TurnEnd};
 use crate::{
     Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Host, Kind, Percept, Refused, Result,
     TurnError, TurnResult,
@@ -60,7 +60,7 @@ impl Hosted {
         let is_failed = journal.machine.turn.as_ref().is_some_and(|turn| was_driving || origin == Some(turn.origin));
         if is_failed {
             journal.wake_for_backlog()?;
-            journal.abandon(&Ending::new(StopReason::Failed, reason)).await?;
+            journal.abandon(&TurnEnd::new(StopReason::Failed, reason)).await?;
         }
         let machine = &journal.machine;
         if is_wake {
@@ -129,10 +129,10 @@ impl Agent for Instance {
         let own_topic = Some(percept.topic()).filter(|_| cx.engine().is_none());
         let Handled { result, outcome, is_accounted } = match self.converse(percept, own_topic, cx).await {
             Ok(Some(handled)) => handled,
-            Ok(None) => return Err(cx.interrupt(kernel::Ending::Postponed(NO_ROOM))),
+            Ok(None) => return Err(cx.interrupt(kernel::AttemptEnd::Postponed(NO_ROOM))),
             Err(TurnError::Store(error)) => return Err(cx.interrupt(error.into())),
             Err(TurnError::Refused(Refused::Stopped)) if cx.cancellation().reason().is_none() => {
-                return Err(cx.interrupt(kernel::Ending::Suspended));
+                return Err(cx.interrupt(kernel::AttemptEnd::Suspended));
             }
             Err(error) => return Err(Error::from(error).permanent()),
         };
@@ -144,9 +144,9 @@ impl Agent for Instance {
         if outcome == Outcome::Failed && !is_accounted && !is_told && own_topic != Some(WAKE) {
             return Err(Error::msg(result.and_then(|result| result.error).unwrap_or_default()).permanent());
         }
-        let memo = cx.memo();
-        memo.outcome = Some(outcome);
-        if let Some(stored) = memo.stored.as_mut().filter(|_| is_accounted || is_told) {
+        let step_log = cx.step_log();
+        step_log.outcome = Some(outcome);
+        if let Some(stored) = step_log.stored.as_mut().filter(|_| is_accounted || is_told) {
             stored.arrival = None;
         }
         if let Some(result) = result {
@@ -178,8 +178,8 @@ impl Instance {
         let caller_waits = cx.is_awaited;
         // The next tick stands for this one, so a tick does not wait for the model.
         let reported = (caller_waits || percept.kind() == Kind::Tick).then(|| delivery.clone());
-        let memo = Mutex::new(cx.memo());
-        let progress = |batch: &mut Batch| memo.lock().note_progress(batch);
+        let step_log = Mutex::new(cx.step_log());
+        let progress = |batch: &mut Batch| step_log.lock().note_progress(batch);
         let handler = Handler { cancel, host_stopping, progress: &progress, caller_waits, reported };
         let mut driver = Driver::open(&conversation, Some(handler)).await?;
         let Some(input) = input else {
@@ -235,9 +235,10 @@ fn input(
     };
     let now = cx.records().clock().now();
     let is_awaited = cx.is_awaited;
-    let memo = cx.memo();
-    let arrival = memo.stored.as_ref().and_then(|stored| stored.arrival.clone());
-    let mut trigger = Trigger::new(percept, memo.id.clone(), arrival.unwrap_or_else(|| Arrival::new(&memo.id, now)));
+    let step_log = cx.step_log();
+    let arrival = step_log.stored.as_ref().and_then(|stored| stored.arrival.clone());
+    let mut trigger =
+        Trigger::new(percept, step_log.id.clone(), arrival.unwrap_or_else(|| Arrival::new(&step_log.id, now)));
     trigger.person |= is_awaited;
     Ok(Input { trigger: Some(Arc::new(trigger)), ..message.into() })
 }
@@ -253,7 +254,8 @@ impl Assistant {
             };
             text.chars().take(46).map(plain).collect()
         };
-        let (name, shown) = (readable(self.name()), readable(key));
+        let name = readable(self.name());
+        let shown = readable(key);
         if name == self.name() && shown == key && !key.is_empty() {
             return format!("{name}.{shown}");
         }

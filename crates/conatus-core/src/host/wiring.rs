@@ -83,7 +83,8 @@ impl HostBuilder {
     /// A second signal gives up on the drain. Stored work is taken up at the next start either way.
     pub async fn run(self) -> Result<Stopped> {
         // A worker waits for its cluster for as long as that takes.
-        let (mut signals, is_worker) = (Signals::listen()?, self.cluster.is_some());
+        let mut signals = Signals::listen()?;
+        let is_worker = self.cluster.is_some();
         let host = tokio::select! {
             biased;
             host = self.start() => host?,
@@ -133,7 +134,8 @@ impl HostBuilder {
         check(self.runners.iter().all(|(engine, _)| ours(engine)), &|| {
             "a runner reports to an engine of another host".into()
         });
-        let (mut engines, mut agents) = (HashSet::new(), HashSet::new());
+        let mut engines = HashSet::new();
+        let mut agents = HashSet::new();
         for (name, _) in &self.engines {
             check(!name.trim().is_empty(), &|| "an engine has a blank name".into());
             check(engines.insert(name), &|| format!("two engines are named `{name}`"));
@@ -188,7 +190,9 @@ impl HostBuilder {
     fn assemble(self) -> Host {
         let topics = self.topics();
         let (engine_names, engines): (Vec<_>, Vec<_>) = self.engines.into_iter().unzip();
-        let (mut infos, mut definitions, mut attachments) = (Vec::new(), Vec::new(), Vec::new());
+        let mut infos = Vec::new();
+        let mut definitions = Vec::new();
+        let mut attachments = Vec::new();
         for mut agent in self.agents {
             if !agent.filters.is_empty() && !agent.attachments.iter().any(|(engine, _)| *engine == topics) {
                 agent.attachments.push((topics, Policies::new()));
@@ -232,7 +236,9 @@ impl HostBuilder {
         let feeds: Vec<_> =
             engines.into_iter().zip(0..).map(|(engine, index)| Feed::new(kernel.clone(), index, engine)).collect();
         for (agent, indices, filters) in attachments {
-            indices.into_iter().for_each(|index| feeds[index].attach_all(&agent, &filters));
+            for index in indices {
+                feeds[index].attach_all(&agent, &filters);
+            }
         }
         Host(Arc::new(Inner {
             kernel,

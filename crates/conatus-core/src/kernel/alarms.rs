@@ -114,13 +114,13 @@ impl Kernel {
         if instance.address.key.is_none() {
             return;
         }
-        let scratch = state.mind.agent.take();
+        let scratch = state.agent_state.agent.take();
         drop(state);
         self.contain("dropping an agent", || drop(scratch));
         // With no store to load it from, knowledge stays where it is.
         let lasting = self.records.is_lasting();
         agent.evict(&instance, |state| {
-            unused(state) && (lasting || !state.mind.knowledge.differs(&agent.definition.knowledge))
+            unused(state) && (lasting || !state.agent_state.knowledge.differs(&agent.definition.knowledge))
         });
     }
 
@@ -156,7 +156,7 @@ impl Kernel {
                     tokio::task::coop::consume_budget().await;
                 }
                 Err(Some(wait)) => {
-                    drop(tokio::time::timeout(Duration::from_nanos(wait), self.alarms.sooner.notified()).await)
+                    let _ = tokio::time::timeout(Duration::from_nanos(wait), self.alarms.sooner.notified()).await;
                 }
                 Err(None) => self.alarms.sooner.notified().await,
             }

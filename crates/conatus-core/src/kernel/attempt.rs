@@ -14,7 +14,7 @@ use crate::{BoxFuture, CancelReason, Context, Error, Result};
 const GRACE: Duration = Duration::from_millis(100);
 
 /// How an attempt ended.
-pub(crate) enum Ending {
+pub(crate) enum AttemptEnd {
     Done,
     Failed(Error),
     Expired,
@@ -31,7 +31,7 @@ pub(crate) enum Ending {
     Stalled(Box<StoreError>),
 }
 
-impl From<StoreError> for Ending {
+impl From<StoreError> for AttemptEnd {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Invalid(_) => Self::Failed(Error::from(error).permanent()),
@@ -41,7 +41,7 @@ impl From<StoreError> for Ending {
 }
 
 /// What a handler returned, or why its agent cannot be trusted any more.
-type Ran = std::result::Result<Result, Box<Ending>>;
+type Ran = std::result::Result<Result, Box<AttemptEnd>>;
 
 impl Kernel {
     /// Gives nothing if the handler succeeded.
@@ -57,14 +57,14 @@ impl Kernel {
         agent: &mut Option<Box<dyn DynAgent>>,
         item: &mut Item,
         uncounted: &mut u32,
-    ) -> impl Future<Output = Option<Box<Ending>>> {
+    ) -> impl Future<Output = Option<Box<AttemptEnd>>> {
         async move {
             cx.is_awaited = item.is_awaited();
             cx.begin(
                 item.engine,
                 item.failures + 1,
                 &item.percept,
-                item.extra.as_mut().and_then(|extra| extra.memo.take()),
+                item.extra.as_mut().and_then(|extra| extra.step_log.take()),
             );
             if (agent.is_none() || cx.is_stored())
                 && let Err(ending) = Box::pin(self.prepare(cx, agent, item)).await
@@ -73,7 +73,7 @@ impl Kernel {
             }
             // Work that has begun is finished, however late: it may have waited for a person, or through a restart.
             if self.is_overdue(&item.percept) && !cx.has_steps() {
-                return Some(Box::new(Ending::Expired));
+                return Some(Box::new(AttemptEnd::Expired));
             }
             let Some(handler) = agent else { return failed(Error::msg("the agent was not built")) };
             if let Err(error) = self.capabilities.attach(cx) {
@@ -92,7 +92,7 @@ impl Kernel {
                 }
             };
             self.contain("dropping a handler", || drop(running));
-            if matches!(ran, Ok(Ok(()))) && !cx.has_memo() {
+            if matches!(ran, Ok(Ok(()))) && !cx.has_step_log() {
                 return None;
             }
             match (ran, cx.interruption()) {
@@ -101,10 +101,10 @@ impl Kernel {
                     Some(ending)
                 }
                 (Ok(_), Some(ending)) => Some(Box::new(ending)),
-                (Ok(Ok(())), None) => cx.outcome().map(|_| Box::new(Ending::Done)),
+                (Ok(Ok(())), None) => cx.outcome().map(|_| Box::new(AttemptEnd::Done)),
                 (Ok(Err(error)), None) => match cx.cancellation().reason() {
                     Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => {
-                        Some(Box::new(Ending::Cancelled(reason)))
+                        Some(Box::new(AttemptEnd::Cancelled(reason)))
                     }
                     _ => failed(error),
                 },
@@ -118,9 +118,9 @@ impl Kernel {
         cx: &mut Context,
         agent: &mut Option<Box<dyn DynAgent>>,
         item: &mut Item,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), AttemptEnd> {
         if cx.is_stored() {
-            self.open_letter(cx, item).await?;
+            self.open_inbox_row(cx, item).await?;
         }
         if agent.is_none() {
             let definition = &self.agent_of(&cx.instance).definition;
@@ -129,7 +129,7 @@ impl Kernel {
             }
             cx.knowledge.start_from(&definition.knowledge);
             let built = catch_unwind(AssertUnwindSafe(|| (definition.factory)(cx.address().key().unwrap_or_default())));
-            *agent = Some(built.map_err(|panic| Ending::Failed(Error::from_panic(&*panic)))?);
+            *agent = Some(built.map_err(|panic| AttemptEnd::Failed(Error::from_panic(&*panic)))?);
         }
         Ok(())
     }
@@ -157,18 +157,18 @@ impl Kernel {
         };
         instance.cancellation().raise(reason);
         tokio::time::timeout(GRACE, running).await.ok();
-        Err(Box::new(Ending::Cancelled(reason)))
+        Err(Box::new(AttemptEnd::Cancelled(reason)))
     }
 }
 
-fn failed(error: Error) -> Option<Box<Ending>> {
-    Some(Box::new(Ending::Failed(error)))
+fn failed(error: Error) -> Option<Box<AttemptEnd>> {
+    Some(Box::new(AttemptEnd::Failed(error)))
 }
 
 #[inline]
 fn poll_contained(running: &mut BoxFuture<'_, Result>, task: &mut std::task::Context<'_>) -> Poll<Ran> {
     match catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(task))) {
         Ok(poll) => poll.map(Ok),
-        Err(panic) => Poll::Ready(Err(Box::new(Ending::Failed(Error::from_panic(&*panic))))),
+        Err(panic) => Poll::Ready(Err(Box::new(AttemptEnd::Failed(Error::from_panic(&*panic))))),
     }
 }

@@ -81,20 +81,20 @@ impl Kernel {
         for Recipient { instance, percept, engine, mut reply, note } in recipients {
             percept.check().map_err(Refused::Invalid)?;
             let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
-            let mut letter = self.letter(&place.instance.address, percept, engine, None);
+            let mut inbox_row = self.inbox_row(&place.instance.address, percept, engine, None);
             // A sender who waits for the answer has not been told yet that the percept is taken.
             if reply.is_none() {
-                letter.arrival = Some(Arrival { note, ..Arrival::new(&letter.id, self.records.clock().now()) });
+                inbox_row.arrival = Some(Arrival { note, ..Arrival::new(&inbox_row.id, self.records.clock().now()) });
             }
             if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
-                letter.asked = true;
-                questions.push((letter.id.clone(), reply));
+                inbox_row.asked = true;
+                questions.push((inbox_row.id.clone(), reply));
             }
             post.add(place, |batch| {
-                if let Some(arrival) = &letter.arrival {
-                    AccountEntry::of(&letter.percept, Some(letter.to.agent()), arrival).write(batch)?;
+                if let Some(arrival) = &inbox_row.arrival {
+                    AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival).write(batch)?;
                 }
-                Ok(self.write_letter(letter, batch)?.map(|item| item.replying(reply)))
+                Ok(self.write_inbox_row(inbox_row, batch)?.map(|item| item.replying(reply)))
             })?;
             origin = Origin::OutsideAgain;
         }
@@ -121,8 +121,8 @@ impl Kernel {
         if let Some(id) = recipients.first().and_then(|first| first.percept.id()).filter(|_| once.revives) {
             for entry in self.records.open_entries(id).await? {
                 let is_its = |to: &Recipient| entry.agent.as_deref() == Some(to.instance.address.agent());
-                if let Some(letter) = entry.dead_letter.as_ref().filter(|_| recipients.iter().any(is_its)) {
-                    revived += usize::from(self.records.retry_dead_letter(letter).await?);
+                if let Some(id) = entry.dead_letter.as_ref().filter(|_| recipients.iter().any(is_its)) {
+                    revived += usize::from(self.records.retry_dead_letter(id).await?);
                 }
             }
         }

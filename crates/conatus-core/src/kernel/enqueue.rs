@@ -415,7 +415,8 @@ impl Kernel {
         }
         let ordering = &agent.definition.policies.ordering;
         let passes = |other: &Item| {
-            let (new, old) = (&item.percept, &other.percept);
+            let new = &item.percept;
+            let old = &other.percept;
             let chosen = ordering.as_ref().and_then(|order| self.contain("the ordering policy", || order(new, old)));
             !other.pinned && chosen.unwrap_or_else(|| policy::by_urgency(new, old)).is_lt()
         };

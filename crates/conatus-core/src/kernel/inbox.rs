@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::attempt::Ending;
+use super::attempt::AttemptEnd;
 use super::cluster::write_answer;
 use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Reservation};
-use crate::agent::{Memo, Raised};
+use crate::agent::{Raised, StepLog};
 use crate::event::Arrival;
 use crate::percept::Shared;
-use crate::record::inbox::{INBOX, Letter, RUNS, Run, encode_bounded, inbox_key};
+use crate::record::inbox::{INBOX, InboxRow, RUNS, Run, encode_bounded, inbox_key};
 use crate::store::{Batch, StoreError, Write, encode};
 use crate::{AccountEntry, Address, Context, DeadLetter, Percept, WaitingFor};
 
@@ -47,7 +47,7 @@ pub(crate) struct Stored {
     /// Its answer is to be stored.
     pub(crate) asked: bool,
     /// It is suspected of a crash and is being tried alone, until this is dropped.
-    pub(crate) trial: Option<oneshot::Sender<()>>,
+    pub(crate) running_alone: Option<oneshot::Sender<()>>,
     /// Its place in the account, while the kernel keeps the entry.
     pub(crate) arrival: Option<Arrival>,
     /// About how many bytes its payload has.
@@ -57,10 +57,10 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
-    /// What is kept of a letter that has been read from the row `key`.
-    pub(super) fn of(letter: &Letter, key: String, run: Run, begun: bool) -> Self {
-        let size = letter.percept.stored_size();
-        Self { key, run, begun, asked: letter.asked, arrival: letter.arrival.clone(), size, ..Self::default() }
+    /// What is kept of a stored percept that has been read from the row `key`.
+    pub(super) fn of(inbox_row: &InboxRow, key: String, run: Run, begun: bool) -> Self {
+        let size = inbox_row.percept.stored_size();
+        Self { key, run, begun, asked: inbox_row.asked, arrival: inbox_row.arrival.clone(), size, ..Self::default() }
     }
 
     /// Its entry in the account, if the kernel keeps one.
@@ -68,7 +68,7 @@ impl Stored {
         Some(AccountEntry::of(percept, Some(to.agent()), self.arrival.as_ref()?))
     }
 
-    /// Adds to `batch` that the letter `id` has been dealt with, with this answer.
+    /// Adds to `batch` that the stored percept `id` has been dealt with, with this answer.
     pub(crate) fn acknowledge(
         &self,
         id: &str,
@@ -132,37 +132,40 @@ impl Post {
 
 impl Drop for Post {
     fn drop(&mut self) {
-        self.places.iter().for_each(|place| self.kernel.release(place));
+        for place in &self.places {
+            self.kernel.release(place);
+        }
     }
 }
 
 impl Kernel {
-    /// `resumes` is the id of an earlier item, whose steps the letter takes over.
-    pub(crate) fn letter(
+    /// `resumes` is the id of an earlier item, whose steps the stored percept takes over.
+    pub(crate) fn inbox_row(
         &self,
         to: &Address,
         percept: Percept,
         engine: EngineIndex,
         resumes: Option<String>,
-    ) -> Letter {
+    ) -> InboxRow {
         let engine = self.engine_names.get(usize::from(engine)).cloned();
-        let (resumed, id) = (resumes.is_some(), resumes.unwrap_or_else(|| self.records.new_id()));
-        Letter { id, to: to.clone(), engine, percept, arrival: None, asked: false, resumed }
+        let resumed = resumes.is_some();
+        let id = resumes.unwrap_or_else(|| self.records.new_id());
+        InboxRow { id, to: to.clone(), engine, percept, arrival: None, asked: false, resumed }
     }
 
-    /// Adds a letter's row to `batch`. On one machine, this returns the item to queue once that is committed.
-    pub(crate) fn write_letter(&self, letter: Letter, batch: &mut Batch) -> Result<Option<Item>, StoreError> {
+    /// Adds an inbox row to `batch`. On one machine, this returns the item to queue once that is committed.
+    pub(crate) fn write_inbox_row(&self, inbox_row: InboxRow, batch: &mut Batch) -> Result<Option<Item>, StoreError> {
         if self.records.is_shared() {
-            return letter.post(batch).map(|()| None);
+            return inbox_row.post(batch).map(|()| None);
         }
         let key = inbox_key(self.inbox.next.fetch_add(1, Ordering::Relaxed));
-        let row = encode_bounded(&letter)?;
-        let stored = Stored { size: row.len(), ..Stored::of(&letter, key, Run::default(), letter.resumed) };
+        let row = encode_bounded(&inbox_row)?;
+        let stored = Stored { size: row.len(), ..Stored::of(&inbox_row, key, Run::default(), inbox_row.resumed) };
         batch.put(INBOX, &stored.key, row);
         if stored.begun {
             batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
-        Ok(Some(Item::stored(letter.percept, self.engine_index(letter.engine.as_deref()), letter.id, stored)))
+        Ok(Some(Item::stored(inbox_row.percept, self.engine_index(inbox_row.engine.as_deref()), inbox_row.id, stored)))
     }
 
     pub(super) fn engine_index(&self, name: Option<&str>) -> EngineIndex {
@@ -171,26 +174,27 @@ impl Kernel {
     }
 
     /// Marks a stored percept as running, and loads its payload and steps.
-    pub(super) async fn open_letter(&self, cx: &mut Context, item: &mut Item) -> Result<(), Ending> {
+    pub(super) async fn open_inbox_row(&self, cx: &mut Context, item: &mut Item) -> Result<(), AttemptEnd> {
         let instance = cx.instance.clone();
-        let memo = cx.memo();
-        let Some(stored) = &mut memo.stored else { return Ok(()) };
+        let step_log = cx.step_log();
+        let Some(stored) = &mut step_log.stored else { return Ok(()) };
         if stored.size > Percept::LARGE && stored.memory.is_none() {
             let bytes = stored.size.min(PAYLOAD_MEMORY) as u32;
             stored.memory = self.inbox.payload_memory.clone().acquire_many_owned(bytes).await.ok();
         }
-        if let Some(waiting) = self.inbox.gate.lock().as_mut().filter(|_| stored.trial.is_none()) {
+        if let Some(waiting) = self.inbox.gate.lock().as_mut().filter(|_| stored.running_alone.is_none()) {
             waiting.push(instance);
-            return Err(Ending::Gated);
+            return Err(AttemptEnd::Gated);
         }
-        let (key, mut batch) = (stored.key.clone(), Batch::default());
+        let key = stored.key.clone();
+        let mut batch = Batch::default();
         stored.run = Run { running: true, progress: false, ..stored.run };
         batch.put(RUNS, &key, encode(&stored.run)?);
         let marked = self.records.commit(batch);
-        let letter: Option<Letter> = self.records.row(INBOX, &key).await?;
-        item.percept = letter.ok_or_else(|| StoreError::Invalid("the stored percept is missing".into()))?.percept;
+        let inbox_row: Option<InboxRow> = self.records.row(INBOX, &key).await?;
+        item.percept = inbox_row.ok_or_else(|| StoreError::Invalid("the stored percept is missing".into()))?.percept;
         if std::mem::replace(&mut stored.begun, true) {
-            memo.load(&self.records).await?;
+            step_log.load(&self.records).await?;
         }
         Ok(marked.await?)
     }
@@ -210,11 +214,12 @@ impl Kernel {
 
     fn write_rest(item: &mut Item, batch: &mut Batch) -> Result<(), StoreError> {
         let failures = item.failures;
-        let Some(memo) = item.memo() else { return Ok(()) };
-        let Some(stored) = &mut memo.stored else { return Ok(()) };
-        (stored.run, stored.trial) = (Run { failures, ..Run::default() }, None);
+        let Some(step_log) = item.step_log() else { return Ok(()) };
+        let Some(stored) = &mut step_log.stored else { return Ok(()) };
+        stored.run = Run { failures, ..Run::default() };
+        stored.running_alone = None;
         batch.put(RUNS, &stored.key, encode(&stored.run)?);
-        memo.write_unsaved(batch)
+        step_log.write_unsaved(batch)
     }
 
     /// Stores an item that waits for a person, with its approval. An item that was in memory becomes a stored one.
@@ -224,68 +229,79 @@ impl Kernel {
         item: &mut Item,
         raised: Option<&Raised>,
     ) -> Result<(), StoreError> {
-        let (percept, engine, was_stored) = (item.percept.clone(), item.engine, item.is_stored());
+        let percept = item.percept.clone();
+        let engine = item.engine;
+        let was_stored = item.is_stored();
         let parked = async {
             let mut batch = Batch::default();
-            if let Some(memo) = item.memo().filter(|_| !was_stored) {
-                let written = self.write_letter(
-                    self.letter(&instance.address, percept.clone(), engine, Some(memo.id.clone())),
+            if let Some(step_log) = item.step_log().filter(|_| !was_stored) {
+                let written = self.write_inbox_row(
+                    self.inbox_row(&instance.address, percept.clone(), engine, Some(step_log.id.clone())),
                     &mut batch,
                 )?;
-                memo.stored = written.and_then(|mut written| written.memo()?.stored.take());
+                step_log.stored = written.and_then(|mut written| written.step_log()?.stored.take());
             }
             Self::write_rest(item, &mut batch)?;
-            if let (Some(raised), Some(memo)) = (raised, item.memo()) {
-                if let Some(entry) = memo.stored.as_ref().and_then(|stored| stored.entry(&percept, &instance.address)) {
+            if let (Some(raised), Some(step_log)) = (raised, item.step_log()) {
+                if let Some(entry) =
+                    step_log.stored.as_ref().and_then(|stored| stored.entry(&percept, &instance.address))
+                {
                     entry.waiting(WaitingFor::Person, raised.approval.requested_at).write(&mut batch)?;
                 }
                 raised.approval.raise(&mut batch)?;
-                memo.write_step(raised.index, &raised.step, &mut batch)?;
+                step_log.write_step(raised.index, &raised.step, &mut batch)?;
             }
             self.records.commit(batch).await
         };
         let parked = parked.await;
-        match item.memo() {
-            Some(memo) if parked.is_ok() => {
-                memo.unload();
+        match item.step_log() {
+            Some(step_log) if parked.is_ok() => {
+                step_log.unload();
                 item.unload();
             }
-            Some(memo) if !was_stored => memo.stored = None,
+            Some(step_log) if !was_stored => step_log.stored = None,
             _ => {}
         }
         parked
     }
 
     /// Turns an item into a dead letter.
-    pub(super) async fn bury(&self, instance: &Instance, item: &mut Item, why: &str) -> Result<(), StoreError> {
+    pub(super) async fn make_dead_letter(
+        &self,
+        instance: &Instance,
+        item: &mut Item,
+        why: &str,
+    ) -> Result<(), StoreError> {
         let agent = self.agent_of(instance);
-        let (percept, attempts) = (item.percept.clone(), item.failures);
-        let memo = item.extra.get_or_insert_default().memo.get_or_insert_with(|| Box::new(Memo::new(&self.records)));
+        let percept = item.percept.clone();
+        let attempts = item.failures;
+        let step_log =
+            item.extra.get_or_insert_default().step_log.get_or_insert_with(|| Box::new(StepLog::new(&self.records)));
         if let Some(conversational) = &agent.definition.conversational
-            && conversational.give_up(&instance.address, &memo.id, &percept, why).await?
+            && conversational.give_up(&instance.address, &step_log.id, &percept, why).await?
         {
-            let Some(stored) = &memo.stored else { return Ok(()) };
+            let Some(stored) = &step_log.stored else { return Ok(()) };
             let mut batch = Batch::default();
-            stored.acknowledge(&memo.id, Err(why), &mut batch)?;
+            stored.acknowledge(&step_log.id, Err(why), &mut batch)?;
             return self.records.commit(batch).await;
         }
-        tracing::error!(agent = %instance.address, topic = percept.topic(), id = memo.id, "dead letter: {why}");
+        tracing::error!(agent = %instance.address, topic = percept.topic(), id = step_log.id, "dead letter: {why}");
         let now = self.records.clock().now();
-        let mut letter = DeadLetter::new(memo.id.clone(), instance.address.clone(), percept, why.into(), now);
-        letter.attempts = attempts;
-        letter.arrival = memo.stored.as_ref().and_then(|stored| stored.arrival.clone());
+        let mut dead_letter = DeadLetter::new(step_log.id.clone(), instance.address.clone(), percept, why.into(), now);
+        dead_letter.attempts = attempts;
+        dead_letter.arrival = step_log.stored.as_ref().and_then(|stored| stored.arrival.clone());
         let mut batch = Batch::default();
-        if self.contain("storing a payload", || letter.keep(&mut batch)).is_none_or(|kept| kept.is_err()) {
-            letter.error.push_str(" (its payload could not be stored)");
-            letter.percept = letter.percept.without_payload();
-            letter.keep(&mut batch)?;
+        if self.contain("storing a payload", || dead_letter.keep(&mut batch)).is_none_or(|kept| kept.is_err()) {
+            dead_letter.error.push_str(" (its payload could not be stored)");
+            dead_letter.percept = dead_letter.percept.without_payload();
+            dead_letter.keep(&mut batch)?;
         }
-        memo.write_unsaved(&mut batch)?;
-        if let Some(stored) = &memo.stored {
-            stored.acknowledge(&memo.id, Err(why), &mut batch)?;
+        step_log.write_unsaved(&mut batch)?;
+        if let Some(stored) = &step_log.stored {
+            stored.acknowledge(&step_log.id, Err(why), &mut batch)?;
         } else {
             let mut dead = agent.dead.lock();
-            dead.push_back((letter.id.clone(), letter.entry()));
+            dead.push_back((dead_letter.id.clone(), dead_letter.entry()));
             if dead.len() > MOST_UNSTORED_DEAD
                 && let Some((oldest, entry)) = dead.pop_front()
             {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::enqueue::Room;
 use super::stats::Stats;
 use super::{EngineIndex, QuickGuard, QuickLock, Stored};
-use crate::agent::{DynAgent, Memo};
+use crate::agent::{DynAgent, StepLog};
 use crate::percept::Shared;
 use crate::policy::AgentLoad;
 use crate::{Address, AskError, Cancel, Knowledge, Percept};
@@ -31,14 +31,14 @@ pub(crate) struct State {
     pub(super) swept_later: bool,
     /// It has handled more than one item, so its mailbox's buffer is worth keeping until the sweep.
     pub(super) warm: bool,
-    pub(super) mind: Mind,
+    pub(super) agent_state: AgentState,
     pub(super) stats: Stats,
     pub(super) rare: Option<Box<Rare>>,
 }
 
 /// What the worker that runs an instance takes with it.
 #[derive(Default)]
-pub(super) struct Mind {
+pub(super) struct AgentState {
     pub(super) agent: Option<Box<dyn DynAgent>>,
     pub(super) knowledge: Knowledge,
 }
@@ -84,7 +84,7 @@ pub(crate) struct Item {
 /// What a plain in-memory item does without.
 #[derive(Default)]
 pub(super) struct Extra {
-    pub(super) memo: Option<Box<Memo>>,
+    pub(super) step_log: Option<Box<StepLog>>,
     pub(super) reply: Option<ReplyTo>,
 }
 
@@ -96,7 +96,7 @@ impl Item {
 
     /// An item whose payload stays in the store until it is handled.
     pub(crate) fn stored(percept: Percept, engine: EngineIndex, id: String, stored: Stored) -> Self {
-        let extra = Extra { memo: Some(Box::new(Memo::stored(id, stored))), reply: None };
+        let extra = Extra { step_log: Some(Box::new(StepLog::stored(id, stored))), reply: None };
         Self { extra: Some(Box::new(extra)), ..Self::new(percept.without_payload(), engine) }
     }
 
@@ -108,26 +108,26 @@ impl Item {
         self
     }
 
-    pub(super) fn memo(&mut self) -> Option<&mut Memo> {
-        self.extra.as_mut()?.memo.as_deref_mut()
+    pub(super) fn step_log(&mut self) -> Option<&mut StepLog> {
+        self.extra.as_mut()?.step_log.as_deref_mut()
     }
 
     pub(super) fn is_stored(&self) -> bool {
-        self.extra.as_ref().and_then(|extra| extra.memo.as_ref()).is_some_and(|memo| memo.stored.is_some())
+        self.extra.as_ref().and_then(|extra| extra.step_log.as_ref()).is_some_and(|step_log| step_log.stored.is_some())
     }
 
     /// Whether somebody is still waiting for its answer, as far as that can be known.
     #[inline]
     pub(super) fn is_awaited(&self) -> bool {
         self.extra.as_ref().is_some_and(|extra| {
-            let stored = extra.memo.as_ref().and_then(|memo| memo.stored.as_ref());
+            let stored = extra.step_log.as_ref().and_then(|step_log| step_log.stored.as_ref());
             extra.reply.as_ref().is_some_and(|reply| !reply.is_closed()) || stored.is_some_and(|stored| stored.asked)
         })
     }
 
     /// Frees the payload of a stored item that has to wait. The next attempt reads it again.
     pub(super) fn unload(&mut self) {
-        if let Some(stored) = self.memo().and_then(|memo| memo.stored.as_mut()) {
+        if let Some(stored) = self.step_log().and_then(|step_log| step_log.stored.as_mut()) {
             stored.memory = None;
             self.percept = self.percept.clone().without_payload();
         }
@@ -151,7 +151,7 @@ impl Instance {
             woken: false,
             swept_later: false,
             warm: false,
-            mind: Mind::default(),
+            agent_state: AgentState::default(),
             stats: Stats::starting(now),
             rare: None,
         };

@@ -29,7 +29,7 @@ impl Kernel {
                 kernel.run_timers().await;
             }
         };
-        self.seats.is_open.store(true, Ordering::SeqCst);
+        self.serving_limits.is_open.store(true, Ordering::SeqCst);
         let spawn = &self.runtime;
         *self.chores.lock() =
             vec![spawn.spawn(timers), spawn.spawn(self.clone().tidy()), spawn.spawn(self.clone().ring_alarms())];
@@ -55,9 +55,12 @@ impl Kernel {
         self.silence_alarms();
         for instance in self.agents.iter().flat_map(Registered::instances) {
             let mut state = instance.lock();
-            let (mailbox, agent) = (std::mem::take(&mut state.mailbox), state.mind.agent.take());
+            let mailbox = std::mem::take(&mut state.mailbox);
+            let agent = state.agent_state.agent.take();
             drop(state);
-            mailbox.into_iter().for_each(|item| self.abandon(&instance, item));
+            for item in mailbox {
+                self.abandon(&instance, item);
+            }
             self.contain("dropping an agent", || drop(agent));
         }
         for chore in chores.drain(..) {

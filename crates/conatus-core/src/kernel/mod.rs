@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub(crate) use attempt::Ending;
+pub(crate) use attempt::AttemptEnd;
 pub use delivery::{DeliverError, Delivery};
 pub(crate) use delivery::{Once, REPEAT_WINDOW, Recipient};
 pub(crate) use enqueue::{Origin, Reservation};
@@ -84,7 +84,7 @@ pub(crate) struct Kernel {
     quiet: Notify,
     alarms: alarms::Alarms,
     inbox: inbox::Inbox,
-    seats: cluster::Seats,
+    serving_limits: cluster::ServingLimits,
     chores: Mutex<Vec<tokio::task::JoinHandle<()>>>,
     /// Who waits for an answer from whom.
     pub(crate) asks: Mutex<HashMap<Address, Address>>,
@@ -145,7 +145,7 @@ impl Kernel {
             quiet: Notify::new(),
             alarms: alarms::Alarms::default(),
             inbox: inbox::Inbox::default(),
-            seats: cluster::Seats::new(settings.concurrency),
+            serving_limits: cluster::ServingLimits::new(settings.concurrency),
             chores: Mutex::default(),
             asks: Mutex::default(),
             counts: Counts::default(),

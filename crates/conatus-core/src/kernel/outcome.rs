@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::attempt::Ending;
+use super::attempt::AttemptEnd;
 use super::stats::Outcome;
 use super::{Instance, Item, Kernel};
 use crate::policy::{self, Failure, Retry};
@@ -56,9 +56,9 @@ impl Kernel {
         instance: &Arc<Instance>,
         cx: &mut Context,
         mut item: Item,
-        mut ending: Ending,
+        mut ending: AttemptEnd,
     ) -> After {
-        if matches!(ending, Ending::Done) {
+        if matches!(ending, AttemptEnd::Done) {
             if !cx.must_store() {
                 return self.succeed(instance, cx, item);
             }
@@ -66,60 +66,62 @@ impl Kernel {
             ending = match std::panic::AssertUnwindSafe(cx.store_commit(&item.percept)).catch_unwind().await {
                 Ok(Ok(())) => return self.succeed(instance, cx, item),
                 Ok(Err(error)) => error.into(),
-                Err(panic) => Ending::Failed(Error::from_panic(&*panic).permanent()),
+                Err(panic) => AttemptEnd::Failed(Error::from_panic(&*panic).permanent()),
             };
         }
-        if let Some(memo) = cx.roll_back() {
-            item.extra.get_or_insert_default().memo = Some(memo);
+        if let Some(step_log) = cx.roll_back() {
+            item.extra.get_or_insert_default().step_log = Some(step_log);
         }
         self.setback(instance, item, ending).await
     }
 
-    async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: Ending) -> After {
+    async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: AttemptEnd) -> After {
         let stored = item.is_stored();
         let (outcome, why) = match ending {
-            Ending::Done | Ending::Gated => {
+            AttemptEnd::Done | AttemptEnd::Gated => {
                 item.unload();
                 return After::Hold(Box::new(item), None);
             }
-            Ending::Postponed(delay) => return self.try_again(instance, item, delay).await,
-            Ending::Suspended => {
+            AttemptEnd::Postponed(delay) => return self.try_again(instance, item, delay).await,
+            AttemptEnd::Suspended => {
                 self.put_down(&mut item).await;
                 item.answer(|| Err(AskError::Refused(super::Refused::Stopped)));
                 return After::Suspend(Box::new(item));
             }
-            Ending::Stalled(error) => return self.stall(item, &error),
-            Ending::Parked(raised) => match self.park(instance, &mut item, raised.as_deref()).await {
+            AttemptEnd::Stalled(error) => return self.stall(item, &error),
+            AttemptEnd::Parked(raised) => match self.park(instance, &mut item, raised.as_deref()).await {
                 Ok(()) => return After::Hold(Box::new(item), None),
                 Err(error @ StoreError::Invalid(_)) => (Outcome::Failed, error.to_string()),
                 Err(error) => return self.stall(item, &error),
             },
-            Ending::Failed(error) => {
+            AttemptEnd::Failed(error) => {
                 item.failures += 1;
-                let (agent, topic, attempt) = (&instance.address, item.percept.topic(), item.failures);
+                let agent = &instance.address;
+                let topic = item.percept.topic();
+                let attempt = item.failures;
                 tracing::warn!(%agent, topic, attempt, "the handler failed: {error}");
                 match self.retry(instance, &item, &error) {
                     Retry::After(delay) => return self.try_again(instance, item, delay).await,
                     Retry::GiveUp => (Outcome::Failed, error.to_string()),
                 }
             }
-            Ending::Cancelled(CancelReason::Shutdown) => {
+            AttemptEnd::Cancelled(CancelReason::Shutdown) => {
                 self.put_down(&mut item).await;
                 self.abandon(instance, item);
                 return After::Gone;
             }
-            Ending::Cancelled(CancelReason::Preemption) => {
+            AttemptEnd::Cancelled(CancelReason::Preemption) => {
                 if stored || instance.lock().rare.as_ref().is_some_and(|rare| rare.requeue) {
                     self.put_down(&mut item).await;
                     return After::Requeue(Box::new(item));
                 }
                 (Outcome::Preempted, "it gave way to more urgent work".into())
             }
-            Ending::Cancelled(_) => (Outcome::TimedOut, "its handler timed out".into()),
-            Ending::Expired => (Outcome::Expired, "its deadline passed before it was handled".into()),
+            AttemptEnd::Cancelled(_) => (Outcome::TimedOut, "its handler timed out".into()),
+            AttemptEnd::Expired => (Outcome::Expired, "its deadline passed before it was handled".into()),
         };
         if (stored || outcome == Outcome::Failed)
-            && let Err(error) = self.bury(instance, &mut item, &why).await
+            && let Err(error) = self.make_dead_letter(instance, &mut item, &why).await
         {
             // The inbox still has a stored percept, and it must keep its place until it is out of there.
             if stored {

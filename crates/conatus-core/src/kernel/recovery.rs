@@ -13,13 +13,13 @@ use super::stats::Outcome;
 use super::{Instance, Item, Kernel, Refused, Stored};
 use crate::DeadLetter;
 use crate::record::FEW;
-use crate::record::inbox::{INBOX, Letter, RUNS, Run};
+use crate::record::inbox::{INBOX, InboxRow, RUNS, Run};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 
 /// A percept is given up when the process has died this often while it ran alone and recorded nothing.
 pub(super) const MOST_CRASHES: u32 = 5;
 
-/// A percept that was running in a crash and had recorded nothing. Its instance is held until its trial.
+/// A percept that was running in a crash and had recorded nothing. Its instance is held until it has run alone.
 pub(crate) struct Suspect {
     instance: Arc<Instance>,
     cleared: oneshot::Receiver<()>,
@@ -31,12 +31,13 @@ impl Kernel {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<Vec<Suspect>, StoreError> {
         let mut runs = self.judge_runs().await?;
         *self.inbox.gate.lock() = Some(Vec::new());
-        let (mut after, mut recovered) = (None, Vec::new());
+        let mut after = None;
+        let mut recovered = Vec::new();
         loop {
-            let page = self.records.page::<Letter>(INBOX, Scan::page(after.as_deref(), FEW)).await?;
-            for (key, letter) in page.items {
+            let page = self.records.page::<InboxRow>(INBOX, Scan::page(after.as_deref(), FEW)).await?;
+            for (key, inbox_row) in page.items {
                 let run = runs.remove(&key);
-                recovered.extend(self.recover_letter(&key, letter, run).await?);
+                recovered.extend(self.recover_inbox_row(&key, inbox_row, run).await?);
             }
             let Some(next) = page.next else { break };
             after = Some(next);
@@ -47,10 +48,10 @@ impl Kernel {
         for (to, mut item) in recovered {
             let Ok(place) = self.reserve_anyway(&to) else { continue };
             if let Some(stored) =
-                item.memo().and_then(|memo| memo.stored.as_mut()).filter(|stored| stored.run.suspected > 0)
+                item.step_log().and_then(|step_log| step_log.stored.as_mut()).filter(|stored| stored.run.suspected > 0)
             {
-                let (trial, cleared) = oneshot::channel();
-                stored.trial = Some(trial);
+                let (running_alone, cleared) = oneshot::channel();
+                stored.running_alone = Some(running_alone);
                 let mut state = place.instance.lock();
                 if state.status == Status::Idle {
                     state.status = Status::Held;
@@ -85,40 +86,57 @@ impl Kernel {
         Ok(runs)
     }
 
-    async fn recover_letter(
+    async fn recover_inbox_row(
         &self,
         key: &str,
-        letter: Letter,
+        inbox_row: InboxRow,
         run: Option<Run>,
     ) -> Result<Option<(crate::Address, Item)>, StoreError> {
         let sequence =
             u64::from_str_radix(key, 16).map_err(|_| StoreError::Invalid(format!("`{key}` is no inbox key")))?;
         self.inbox.next.fetch_max(sequence.saturating_add(1), Ordering::Relaxed);
-        let instance = match self.instance(letter.to.agent(), letter.to.key()) {
+        let instance = match self.instance(inbox_row.to.agent(), inbox_row.to.key()) {
             Ok(instance) => instance,
             Err(reason) => {
                 let mut batch = Batch::default();
-                self.undeliverable(letter, &reason, batch.delete(INBOX, key).delete(RUNS, key))?;
+                self.undeliverable(inbox_row, &reason, batch.delete(INBOX, key).delete(RUNS, key))?;
                 return self.records.commit(batch).await.map(|()| None);
             }
         };
-        let (begun, run) = (run.is_some(), run.unwrap_or_default());
-        let stored = Stored::of(&letter, key.into(), run, begun);
-        let mut item =
-            Item::stored(letter.percept.clone(), self.engine_index(letter.engine.as_deref()), letter.id, stored);
-        (item.pinned, item.failures) = (begun, run.failures);
+        let begun = run.is_some();
+        let run = run.unwrap_or_default();
+        let stored = Stored::of(&inbox_row, key.into(), run, begun);
+        let mut item = Item::stored(
+            inbox_row.percept.clone(),
+            self.engine_index(inbox_row.engine.as_deref()),
+            inbox_row.id,
+            stored,
+        );
+        item.pinned = begun;
+        item.failures = run.failures;
         if run.crashes < MOST_CRASHES {
-            return Ok(Some((letter.to, item)));
+            return Ok(Some((inbox_row.to, item)));
         }
-        (item.percept, item.failures) = (letter.percept, run.failures + run.crashes);
-        self.bury(&instance, &mut item, &format!("the process died {} times while handling it", run.crashes)).await?;
+        item.percept = inbox_row.percept;
+        item.failures = run.failures + run.crashes;
+        self.make_dead_letter(
+            &instance,
+            &mut item,
+            &format!("the process died {} times while handling it", run.crashes),
+        )
+        .await?;
         self.agent_of(&instance).count(Outcome::Failed, 1);
         Ok(None)
     }
 
     /// Adds to `batch` the dead letter of a percept whose agent is no longer there.
-    pub(super) fn undeliverable(&self, letter: Letter, reason: &Refused, batch: &mut Batch) -> Result<(), StoreError> {
-        let Letter { id, to, percept, asked, arrival, .. } = letter;
+    pub(super) fn undeliverable(
+        &self,
+        inbox_row: InboxRow,
+        reason: &Refused,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let InboxRow { id, to, percept, asked, arrival, .. } = inbox_row;
         if asked {
             write_answer(&id, Err(&reason.to_string()), batch)?;
         }
@@ -138,6 +156,8 @@ impl Kernel {
             tokio::time::timeout(share * (1 << suspected.min(20)), cleared).await.ok();
         }
         let waiting = self.inbox.gate.lock().take();
-        waiting.into_iter().flatten().for_each(|instance| self.wake(instance));
+        for instance in waiting.into_iter().flatten() {
+            self.wake(instance);
+        }
     }
 }

@@ -168,12 +168,14 @@ impl Kernel {
             outcomes,
             ..AgentSnapshot::default()
         };
-        let (mut timed, mut ranked) = (0.0, Vec::new());
+        let mut timed = 0.0;
+        let mut ranked = Vec::new();
         for instance in &instances {
             let state = instance.lock();
-            let (load, is_running) = (state.load(now), state.status == Status::Running);
+            let load = state.load(now);
+            let is_running = state.status == Status::Running;
             // A handle to a keyed agent's bare name is no instance until it is used.
-            let used = is_running || load.queue_length > 0 || state.mind.agent.is_some();
+            let used = is_running || load.queue_length > 0 || state.agent_state.agent.is_some();
             all.instances += usize::from(keyed && (used || instance.address.key.is_some()));
             all.running += usize::from(is_running);
             all.queue_length += load.queue_length;

@@ -83,8 +83,11 @@ impl Stats {
     fn close_window(&mut self, queue: usize, at: u64) {
         if at.saturating_sub(self.since) >= WINDOW {
             let load = self.load(0, queue, at);
-            (self.utilization, self.growth) = (load.utilization_percent as f32, load.queue_growth_rate as f32);
-            (self.since, self.busy, self.queue_then) = (at, 0, queue as u32);
+            self.utilization = load.utilization_percent as f32;
+            self.growth = load.queue_growth_rate as f32;
+            self.since = at;
+            self.busy = 0;
+            self.queue_then = queue as u32;
         }
     }
 }

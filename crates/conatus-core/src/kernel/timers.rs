@@ -11,7 +11,7 @@ use super::outcome::STALL;
 use super::{DIRECT, Instance, Kernel, Refused};
 use crate::Address;
 use crate::policy::Pressure;
-use crate::record::inbox::Letter;
+use crate::record::inbox::InboxRow;
 use crate::record::{PERCEPTS, TIMERS, Timer};
 use crate::store::{Scan, StoreError};
 
@@ -20,7 +20,8 @@ const PAGE: usize = 64;
 impl Kernel {
     pub(super) async fn run_timers(self: Arc<Self>) {
         loop {
-            let (clock, mut held) = (self.records.clock(), HashSet::new());
+            let clock = self.records.clock();
+            let mut held = HashSet::new();
             let next = self.fire_due_timers(&mut held).await.unwrap_or_else(|error| {
                 self.fault("timers are held up", &error);
                 Some(clock.after(STALL))
@@ -42,7 +43,9 @@ impl Kernel {
         let mut after = None;
         loop {
             let page = self.records.page::<Timer>(TIMERS, Scan::page(after.as_deref(), PAGE)).await?;
-            let (mut post, mut woken, mut next) = (Post::new(self), Vec::new(), None);
+            let mut post = Post::new(self);
+            let mut woken = Vec::new();
+            let mut next = None;
             for (key, timer) in page.items {
                 if timer.due > self.records.clock().now() {
                     next = Some(timer.due);
@@ -63,7 +66,9 @@ impl Kernel {
             if fired {
                 post.commit().await?;
             }
-            woken.into_iter().for_each(|instance| self.wake(instance));
+            for instance in woken {
+                self.wake(instance);
+            }
             match (next, page.next) {
                 // From the beginning again, since timers may have been set ahead of this page meanwhile.
                 (None, Some(_)) if fired => return Ok(Some(Timestamp::UNIX_EPOCH)),
@@ -105,15 +110,15 @@ impl Kernel {
         }
         // An assistant knows an item by its id, and would take the same one for a repeat.
         let resumes = timer.retries.filter(|_| conversational.is_none());
-        let letter = Letter { arrival: timer.arrival, ..self.letter(&timer.to, percept, DIRECT, resumes) };
-        let reason = match self.reserve_anyway(&letter.to) {
-            Ok(place) => match post.add(place, |batch| self.write_letter(letter.clone(), batch)) {
+        let inbox_row = InboxRow { arrival: timer.arrival, ..self.inbox_row(&timer.to, percept, DIRECT, resumes) };
+        let reason = match self.reserve_anyway(&inbox_row.to) {
+            Ok(place) => match post.add(place, |batch| self.write_inbox_row(inbox_row.clone(), batch)) {
                 Err(StoreError::Invalid(_)) => Refused::Invalid("it is too large for the inbox"),
                 added => return added.map(|()| None),
             },
             Err(reason) => reason,
         };
-        self.undeliverable(letter, &reason, &mut post.batch)?;
+        self.undeliverable(inbox_row, &reason, &mut post.batch)?;
         Ok(None)
     }
 

@@ -1,6 +1,6 @@
 //! Workers: tasks that take ready agents from the scheduler and run their items.
 //!
-//! A worker holds one of a few seats. When a handler awaits, its task gives up the seat to a new worker and lives on
+//! A worker holds one of a few slots. When a handler awaits, its task gives up the slot to a new worker and lives on
 //! for that handler alone. So a quick handler costs no task, and a waiting one holds no worker.
 
 use std::future::poll_fn;
@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use super::attempt::Ending;
-use super::instance::{Mind, State, Status};
+use super::attempt::AttemptEnd;
+use super::instance::{AgentState, State, Status};
 use super::outcome::{After, STALL};
 use super::{Instance, Item, Kernel, Phase};
 use crate::Context;
@@ -24,7 +24,7 @@ const ITEMS_BETWEEN_YIELDS: u32 = 16_384;
 pub(super) struct RunQueue {
     scheduling: Box<dyn Scheduling>,
     ready: usize,
-    seated: usize,
+    slots_taken: usize,
     running: usize,
     /// Items handled since `since`, and the smoothed rate before that.
     pub(super) handled: u64,
@@ -34,29 +34,30 @@ pub(super) struct RunQueue {
 
 impl RunQueue {
     pub(super) fn new(scheduling: Box<dyn Scheduling>) -> Self {
-        Self { scheduling, ready: 0, seated: 0, running: 0, handled: 0, since: 0, throughput: 0.0 }
+        Self { scheduling, ready: 0, slots_taken: 0, running: 0, handled: 0, since: 0, throughput: 0.0 }
     }
 
     #[inline]
-    fn end(&mut self, shift: Shift) {
+    fn end(&mut self, slice: SliceReport) {
         self.running -= 1;
-        let span = shift.ended.saturating_sub(self.since);
+        let span = slice.ended.saturating_sub(self.since);
         if span >= super::stats::WINDOW {
             self.throughput = super::stats::smooth(self.throughput, self.handled as f64, span);
-            (self.handled, self.since) = (0, shift.ended);
+            self.handled = 0;
+            self.since = slice.ended;
         }
-        self.handled += u64::from(shift.items);
+        self.handled += u64::from(slice.items);
     }
 
     pub(super) fn is_quiet(&self, stopped: bool) -> bool {
-        self.running == 0 && self.seated == 0 && (stopped || self.ready == 0)
+        self.running == 0 && self.slots_taken == 0 && (stopped || self.ready == 0)
     }
 }
 
 /// Where a worker's task stands. Only that task reads or writes it.
-struct Seat(AtomicU8);
+struct WorkerSlot(AtomicU8);
 
-impl Seat {
+impl WorkerSlot {
     const TAKEN: u8 = 0;
     const YIELDING: u8 = 1;
     const GIVEN_UP: u8 = 2;
@@ -71,7 +72,7 @@ impl Seat {
 }
 
 /// What a worker brings back from running one agent.
-struct Shift {
+struct SliceReport {
     items: u32,
     ended: u64,
 }
@@ -81,7 +82,7 @@ impl Kernel {
     pub(super) fn schedule(self: &Arc<Self>, instance: Arc<Instance>) {
         let mut queue = self.run_queue.lock();
         self.push(&mut queue, instance);
-        self.hire(queue);
+        self.start_worker(queue);
     }
 
     /// Marks an idle instance as running for a cluster, unless the host has stopped.
@@ -90,7 +91,8 @@ impl Kernel {
         let mut state = instance.lock();
         let is_free = self.may_start(&queue) && state.status == Status::Idle;
         if is_free {
-            (state.status, queue.running) = (Status::Running, queue.running + 1);
+            state.status = Status::Running;
+            queue.running += 1;
             self.running.store(queue.running, Ordering::Relaxed);
         }
         is_free
@@ -99,16 +101,16 @@ impl Kernel {
     /// Ends what [`occupy`](Self::occupy) began.
     pub(super) fn vacate(self: &Arc<Self>, items: u32, ended: u64) {
         let mut queue = self.run_queue.lock();
-        queue.end(Shift { items, ended });
+        queue.end(SliceReport { items, ended });
         self.running.store(queue.running, Ordering::Relaxed);
-        self.hire(queue);
+        self.start_worker(queue);
     }
 
-    /// Starts a worker if there is work for it and a seat.
+    /// Starts a worker if there is work for it and a slot.
     #[inline]
-    fn hire(self: &Arc<Self>, mut queue: super::QuickGuard<'_, RunQueue>) {
-        if queue.ready > 0 && queue.seated < self.workers && self.may_start(&queue) {
-            queue.seated += 1;
+    fn start_worker(self: &Arc<Self>, mut queue: super::QuickGuard<'_, RunQueue>) {
+        if queue.ready > 0 && queue.slots_taken < self.workers && self.may_start(&queue) {
+            queue.slots_taken += 1;
             drop(queue);
             self.runtime.spawn(self.clone().work());
         } else if self.has_reached(Phase::Draining) {
@@ -147,7 +149,8 @@ impl Kernel {
     #[cold]
     fn replace_scheduler(&self, queue: &mut RunQueue) {
         tracing::error!("the scheduling policy failed; round-robin takes its place");
-        (queue.scheduling, queue.ready) = (Box::new(RoundRobin::default()), 0);
+        queue.scheduling = Box::new(RoundRobin::default());
+        queue.ready = 0;
         for instance in self.agents.iter().flat_map(super::Registered::instances) {
             if instance.lock().status == Status::Ready {
                 self.push(queue, instance);
@@ -155,39 +158,45 @@ impl Kernel {
         }
     }
 
-    /// Reports the last shift and takes the next agent. With none, the worker has left its seat and must end.
-    fn next(self: &Arc<Self>, last: Option<(Shift, &mut Context)>, seat: &Seat) -> Option<(Arc<Instance>, u32)> {
+    /// Reports the last slice and takes the next agent. With none, the worker has left its slot and must end.
+    fn next(
+        self: &Arc<Self>,
+        last: Option<(SliceReport, &mut Context)>,
+        slot: &WorkerSlot,
+    ) -> Option<(Arc<Instance>, u32)> {
         let mut queue = self.run_queue.lock();
-        if let Some((shift, cx)) = last {
-            queue.end(shift);
-            cx.readied.drain(..).for_each(|instance| self.push(&mut queue, instance));
+        if let Some((slice, cx)) = last {
+            queue.end(slice);
+            for instance in cx.readied.drain(..) {
+                self.push(&mut queue, instance);
+            }
         }
-        if seat.is(Seat::GIVEN_UP) && queue.seated < self.workers {
-            queue.seated += 1;
-            seat.set(Seat::TAKEN);
+        if slot.is(WorkerSlot::GIVEN_UP) && queue.slots_taken < self.workers {
+            queue.slots_taken += 1;
+            slot.set(WorkerSlot::TAKEN);
         }
-        let next = if seat.is(Seat::TAKEN) { self.pop(&mut queue) } else { None };
+        let next = if slot.is(WorkerSlot::TAKEN) { self.pop(&mut queue) } else { None };
         match next {
             Some(_) => queue.running += 1,
-            None => queue.seated -= usize::from(seat.is(Seat::TAKEN)),
+            None => queue.slots_taken -= usize::from(slot.is(WorkerSlot::TAKEN)),
         }
         self.running.store(queue.running, Ordering::Relaxed);
-        self.hire(queue);
+        self.start_worker(queue);
         next
     }
 
-    // Boxed to name its type: a worker hires workers.
+    // Boxed to name its type: a worker starts workers.
     fn work(self: Arc<Self>) -> crate::BoxFuture<'static, ()> {
         Box::pin(async move {
-            let seat = Seat(AtomicU8::new(Seat::TAKEN));
-            let mut shifts = pin!(self.shifts(&seat));
+            let slot = WorkerSlot(AtomicU8::new(WorkerSlot::TAKEN));
+            let mut slices = pin!(self.run_slices(&slot));
             poll_fn(|task| {
-                let poll = shifts.as_mut().poll(task);
-                if poll.is_pending() && seat.is(Seat::TAKEN) {
-                    seat.set(Seat::GIVEN_UP);
+                let poll = slices.as_mut().poll(task);
+                if poll.is_pending() && slot.is(WorkerSlot::TAKEN) {
+                    slot.set(WorkerSlot::GIVEN_UP);
                     let mut queue = self.run_queue.lock();
-                    queue.seated -= 1;
-                    self.hire(queue);
+                    queue.slots_taken -= 1;
+                    self.start_worker(queue);
                 }
                 poll
             })
@@ -195,53 +204,59 @@ impl Kernel {
         })
     }
 
-    async fn shifts(self: &Arc<Self>, seat: &Seat) {
-        let Some((mut instance, mut quantum)) = self.next(None, seat) else { return };
+    async fn run_slices(self: &Arc<Self>, slot: &WorkerSlot) {
+        let Some((mut instance, mut quantum)) = self.next(None, slot) else { return };
         let mut cx = Context::new(self.clone(), instance.clone());
         let mut now = self.now();
-        let (mut rested, mut items) = (now, 0);
+        let mut rested = now;
+        let mut items = 0;
         loop {
-            let mut shift = self.shift(instance, &mut cx, quantum, now, seat).await;
-            (now, items) = (shift.ended, items + shift.items);
-            if seat.is(Seat::TAKEN) && (items >= ITEMS_BETWEEN_YIELDS || now - rested >= SLICE) {
+            let mut slice = self.run_slice(instance, &mut cx, quantum, now, slot).await;
+            now = slice.ended;
+            items += slice.items;
+            if slot.is(WorkerSlot::TAKEN) && (items >= ITEMS_BETWEEN_YIELDS || now - rested >= SLICE) {
                 self.hand_over(&mut cx);
-                seat.set(Seat::YIELDING);
+                slot.set(WorkerSlot::YIELDING);
                 tokio::task::yield_now().await;
-                seat.set(Seat::TAKEN);
+                slot.set(WorkerSlot::TAKEN);
                 now = self.now();
-                (rested, items, shift.ended) = (now, 0, now);
+                rested = now;
+                items = 0;
+                slice.ended = now;
             }
-            let Some(next) = self.next(Some((shift, &mut cx)), seat) else { return };
+            let Some(next) = self.next(Some((slice, &mut cx)), slot) else { return };
             (instance, quantum) = next;
             cx.instance = instance.clone();
         }
     }
 
     /// Runs up to `quantum` items of one instance.
-    async fn shift(
+    async fn run_slice(
         self: &Arc<Self>,
         instance: Arc<Instance>,
         cx: &mut Context,
         quantum: u32,
         began: u64,
-        seat: &Seat,
-    ) -> Shift {
-        let (mut items, mut uncounted, mut ended) = (0_u32, 0, began);
+        slot: &WorkerSlot,
+    ) -> SliceReport {
+        let mut items = 0_u32;
+        let mut uncounted = 0;
+        let mut ended = began;
         let (mut item, mut agent) = {
             let mut state = instance.lock();
             // Only a replaced scheduler gives an instance twice.
             let ready = state.status == Status::Ready;
             let Some(item) = ready.then(|| self.take(&instance, &mut state)).flatten() else {
-                return Shift { items, ended };
+                return SliceReport { items, ended };
             };
             state.status = Status::Running;
-            let Mind { agent, knowledge } = std::mem::take(&mut state.mind);
+            let AgentState { agent, knowledge } = std::mem::take(&mut state.agent_state);
             cx.knowledge = knowledge;
             (item, agent)
         };
         let ready = loop {
             let after = match self.attempt(&instance, cx, &mut agent, &mut item, &mut uncounted).await {
-                // Nobody waits for it and nothing is to be stored, so its count can wait for the end of the shift.
+                // Nobody waits for it and nothing is to be stored, so its count can wait for the end of the slice.
                 None if item.extra.is_none() && !cx.must_store() => {
                     cx.commit();
                     uncounted += 1;
@@ -250,7 +265,8 @@ impl Kernel {
                 }
                 ending => {
                     self.count_successes(&instance, &mut uncounted);
-                    Box::pin(self.conclude(&instance, cx, item, ending.map_or(Ending::Done, |ending| *ending))).await
+                    Box::pin(self.conclude(&instance, cx, item, ending.map_or(AttemptEnd::Done, |ending| *ending)))
+                        .await
                 }
             };
             items += 1;
@@ -280,7 +296,7 @@ impl Kernel {
                     Some(Some(STALL))
                 }
             };
-            let in_turn = items < quantum && ended - began < SLICE && seat.is(Seat::TAKEN);
+            let in_turn = items < quantum && ended - began < SLICE && slot.is(WorkerSlot::TAKEN);
             if hold.is_none()
                 && in_turn
                 && !self.has_reached(Phase::Stopped)
@@ -296,7 +312,7 @@ impl Kernel {
             }
             let queue = state.len();
             state.stats.add(items, ended - began, queue, ended);
-            state.mind = Mind { agent, knowledge: std::mem::take(&mut cx.knowledge) };
+            state.agent_state = AgentState { agent, knowledge: std::mem::take(&mut cx.knowledge) };
             break self.put_back(&instance, &mut state, hold);
         };
         self.count_successes(&instance, &mut uncounted);
@@ -304,14 +320,16 @@ impl Kernel {
         if ready {
             cx.readied.push(instance);
         }
-        Shift { items, ended }
+        SliceReport { items, ended }
     }
 
     /// Schedules the agents that this worker has made ready, because it is not about to fetch its next.
     #[inline]
     fn hand_over(self: &Arc<Self>, cx: &mut Context) {
         if !cx.readied.is_empty() {
-            cx.readied.drain(..).for_each(|instance| self.schedule(instance));
+            for instance in cx.readied.drain(..) {
+                self.schedule(instance);
+            }
         }
     }
 
@@ -321,7 +339,8 @@ impl Kernel {
         if self.agent_of(instance).preemptive {
             let running = Some(next.percept.clone());
             let rare = state.rare.get_or_insert_default();
-            (rare.running, rare.began) = (running, Some(self.now()));
+            rare.running = running;
+            rare.began = Some(self.now());
         }
         state.woken = false;
         state.offer_room();

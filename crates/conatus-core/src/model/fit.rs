@@ -93,7 +93,8 @@ fn starting_at(messages: &[Message], start: usize) -> Vec<Message> {
 fn with_shorter_results(messages: &[Message], excess: u64) -> Option<Vec<Message>> {
     let lengths: Vec<usize> = messages.iter().flat_map(Message::tool_results).map(|r| r.content.len()).collect();
     let saved = |limit: usize| lengths.iter().map(|length| length.saturating_sub(limit) as u64).sum::<u64>();
-    let (mut limit, mut too_long) = (SHORTEST_RESULT, lengths.iter().copied().max()?);
+    let mut limit = SHORTEST_RESULT;
+    let mut too_long = lengths.iter().copied().max()?;
     while limit + 1 < too_long {
         let middle = limit.midpoint(too_long);
         if saved(middle) / BYTES_PER_TOKEN >= excess {

@@ -82,7 +82,9 @@ struct Encoded {
 impl ToolSpec {
     /// Declares a tool.
     pub fn new(name: &str, description: &str, parameters: impl Into<Arc<Value>>) -> Self {
-        let (name, description, parameters) = (name.into(), description.into(), parameters.into());
+        let name = name.into();
+        let description = description.into();
+        let parameters = parameters.into();
         Self { name, description, parameters, encoded: Arc::default() }
     }
 

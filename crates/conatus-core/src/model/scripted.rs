@@ -234,7 +234,9 @@ impl ScriptedReply {
             }
         };
         if let Some(on_delta) = on_delta {
-            reply.message.text().split_inclusive(' ').for_each(|word| on_delta(Delta::Text(word)));
+            for word in reply.message.text().split_inclusive(' ') {
+                on_delta(Delta::Text(word));
+            }
         }
         Ok(reply)
     }

@@ -145,7 +145,9 @@ impl Percept {
     /// Adds a piece of metadata.
     #[must_use]
     pub fn with_metadata(self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.label(|labels| drop(labels.metadata.insert(name.into(), value.into())))
+        self.label(|labels| {
+            labels.metadata.insert(name.into(), value.into());
+        })
     }
 
     /// Says that a person wrote it and waits for the answer. An assistant then neither batches nor slows it, and asks

@@ -156,7 +156,8 @@ pub(super) fn read_saves(file: &Path) -> Result<Vec<Export>, ImportError> {
 
 /// The last state of each id. A last line that a crash has cut short is skipped.
 fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
-    let (mut saves, mut torn) = (BTreeMap::new(), None);
+    let mut saves = BTreeMap::new();
+    let mut torn = None;
     for (line, number) in BufReader::new(File::open(file).map_err(|cause| at(file, cause))?).split(b'\n').zip(1..) {
         let line = line.map_err(|cause| at(file, cause))?;
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
@@ -165,7 +166,9 @@ fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
         }
         torn.take().map_or(Ok(()), Err)?;
         match serde_json::from_slice::<Save>(line) {
-            Ok(save) => drop(saves.insert(save.id, save.state)),
+            Ok(save) => {
+                saves.insert(save.id, save.state);
+            }
             Err(cause) if cause.is_eof() => torn = Some(at(file, format!("line {number} is cut short"))),
             Err(cause) => return Err(at(file, format!("line {number} is not a save of Agent Kit's: {cause}"))),
         }

@@ -189,7 +189,8 @@ impl Records {
         loop {
             let Some(row) = self.store().get(APPROVALS, id).await? else { return Ok(None) };
             let before: Approval = decode(&row)?;
-            let (mut after, now) = (before.clone(), self.clock().now());
+            let mut after = before.clone();
+            let now = self.clock().now();
             if after.decision.is_none() && now >= after.expires_at {
                 after.close(Decision::by_nobody(Verdict::Expired), after.expires_at);
             }

@@ -99,7 +99,8 @@ impl Records {
     }
 
     fn follow(&self, conversation: Option<&str>, queue: Queue) -> Subscription {
-        let (conversation, queue) = (conversation.map(Arc::from), Arc::new(Mutex::new(queue)));
+        let conversation = conversation.map(Arc::from);
+        let queue = Arc::new(Mutex::new(queue));
         self.0.feeds.queues.write().entry(conversation.clone()).or_default().push(queue.clone());
         self.0.feeds.count.fetch_add(1, Ordering::SeqCst);
         Subscription { records: self.clone(), conversation, queue }
@@ -145,7 +146,9 @@ impl Feeds {
         let queues = self.queues.read();
         let keys =
             [None, Some(root.clone())].into_iter().chain((root != conversation).then(|| Some(conversation.clone())));
-        keys.filter_map(|key| queues.get(&key)).flatten().for_each(|queue| visit(&mut queue.lock()));
+        for queue in keys.filter_map(|key| queues.get(&key)).flatten() {
+            visit(&mut queue.lock());
+        }
     }
 }
 
@@ -166,7 +169,9 @@ impl Queue {
             self.updates.pop_front();
             self.missed += 1;
         }
-        self.reader.take().into_iter().for_each(Waker::wake);
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
     }
 
     fn pop(&mut self) -> Option<Update> {

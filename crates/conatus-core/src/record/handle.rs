@@ -13,7 +13,7 @@ use super::{Journal, Records};
 use crate::Cancel;
 use crate::event::{EventKind, Sinks};
 use crate::store::{Batch, StoreError};
-use crate::turn::Ending;
+use crate::turn::TurnEnd;
 
 pub(super) type Handles = Mutex<HashMap<Arc<str>, Weak<Handle>>>;
 
@@ -78,7 +78,9 @@ impl Records {
         let events = has_dependents.then(|| self.store().events(id, 0, usize::MAX).now_or_never()?.ok());
         for event in events.flatten().unwrap_or_default() {
             match event.kind {
-                EventKind::ApprovalRequested { approval, .. } => drop(batch.delete(APPROVALS, approval.id)),
+                EventKind::ApprovalRequested { approval, .. } => {
+                    batch.delete(APPROVALS, approval.id);
+                }
                 EventKind::DelegationStarted { delegated_to, .. } => self.free(&delegated_to, true, batch),
                 _ => {}
             }
@@ -124,7 +126,7 @@ impl Handle {
             }
             journal.wake_for_backlog()?;
             journal.dismiss_worker();
-            match journal.abandon(&Ending::cancelled()).await {
+            match journal.abandon(&TurnEnd::cancelled()).await {
                 // The turn has taken a step on another worker.
                 Err(StoreError::Conflict) => journal.unload(),
                 other => return other.map(|()| true),
@@ -145,7 +147,8 @@ impl Drop for Handle {
         if self.records.0.scratch && journal.is_finished_root() {
             let mut batch = Batch::default();
             self.records.free(&self.id, journal.has_dependents, &mut batch);
-            drop(self.records.commit(batch));
+            // A commit takes effect whether or not it is awaited.
+            let _pending = self.records.commit(batch);
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{ConversationState, Export, ImportError, Records, Summary, check_id};
 use crate::Address;
 use crate::event::{Event, EventKind};
 use crate::store::{Batch, StoreError, encode};
-use crate::turn::{Ending, Machine, check_pairing};
+use crate::turn::{Machine, TurnEnd, check_pairing};
 
 struct Import<'a> {
     records: &'a Records,
@@ -40,7 +40,9 @@ impl Records {
                 return Err(exists());
             }
         }
-        journals.iter_mut().for_each(|journal| journal.unload());
+        for journal in journals.iter_mut() {
+            journal.unload();
+        }
         self.commit(import.batch).await.map_err(|error| match error {
             StoreError::Conflict => ImportError::Invalid("its id or one of its approvals is here already".into()),
             other => other.into(),
@@ -60,7 +62,8 @@ impl<'a> Import<'a> {
             return Err(invalid("it is given twice".into()));
         }
         let mut machine = check(export).map_err(invalid)?;
-        let (mut waits, mut below) = (machine.waits() && machine.delegated().is_none(), Default::default());
+        let mut waits = machine.waits() && machine.delegated().is_none();
+        let mut below = Default::default();
         for specialist in &export.delegated {
             let theirs = self.add(specialist, Some(&export.id), root)?;
             if machine.delegated() == Some(&specialist.id) {
@@ -71,7 +74,7 @@ impl<'a> Import<'a> {
         let (id, now): (Arc<str>, _) = (export.id.as_str().into(), self.records.clock().now());
         let mut events = export.events.clone();
         if !waits {
-            for kind in machine.closing(&Ending::cancelled(), below, false) {
+            for kind in machine.closing(&TurnEnd::cancelled(), below, false) {
                 let (turn, round) = machine.place(&kind);
                 let event =
                     Event { turn, round, ..Event::new(id.clone(), machine.sequence.saturating_add(1), now, kind) };
@@ -87,7 +90,8 @@ impl<'a> Import<'a> {
             self.batch.append(Event { conversation: id.clone(), sequence, ..event });
         }
         for mut approval in machine.undecided() {
-            (approval.waiting, approval.conversation) = (root.clone(), Some(export.id.clone()));
+            approval.waiting = root.clone();
+            approval.conversation = Some(export.id.clone());
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;
         }
         if parent.is_none() && waits && self.records.keeps_rows() {

@@ -13,9 +13,9 @@ use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ToolError;
 use crate::{Address, Percept};
 
-/// [`Letter`]s, by [`inbox_key`], or in a cluster by mailbox, urgency and arrival.
+/// [`InboxRow`]s, by [`inbox_key`], or in a cluster by mailbox, urgency and arrival.
 pub(crate) const INBOX: Table = Table("inbox");
-/// A [`Run`] for each letter that has been started, by the same key.
+/// A [`Run`] for each stored percept that has been started, by the same key.
 pub(crate) const RUNS: Table = Table("runs");
 /// What handlers have recorded, under their item's id: [`Step`]s, and the times that they read.
 pub(crate) const STEPS: Table = Table("steps");
@@ -30,7 +30,7 @@ const MAX_ROW: usize = 16 << 20;
 
 /// A stored percept for one agent instance.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Letter {
+pub(crate) struct InboxRow {
     pub(crate) id: String,
     pub(crate) to: Address,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -48,7 +48,7 @@ pub(crate) struct Letter {
     pub(crate) resumed: bool,
 }
 
-/// How the handling of a letter has gone so far.
+/// How the handling of a stored percept has gone so far.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     /// A handler has it. Found at start, this means a crash.
@@ -117,7 +117,8 @@ impl Records {
         let mut after = None;
         loop {
             let page = self.page::<Timestamp>(SEEN, Scan::page(after.as_deref(), usize::MAX)).await?;
-            let (now, mut batch) = (self.clock().now(), Batch::default());
+            let now = self.clock().now();
+            let mut batch = Batch::default();
             for (key, until) in page.items.into_iter().filter(|(_, until)| *until <= now) {
                 batch.expect(SEEN, &key, Some(encode(&until)?)).delete(SEEN, key);
             }

@@ -15,7 +15,7 @@ use super::{Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation
 use crate::event::{Event, EventKind, Input, Sinks, StopReason};
 use crate::model::Usage;
 use crate::store::{Batch, StoreError, Write};
-use crate::turn::{Ending, Machine, ModelWait};
+use crate::turn::{Machine, ModelWait, TurnEnd};
 use crate::{Address, Approval, BoxFuture};
 
 type Commit = BoxFuture<'static, Result<(), StoreError>>;
@@ -95,7 +95,9 @@ impl Journal {
         }
         // In a cluster, another worker may write before the next writer here.
         self.loaded = !self.records.is_shared();
-        (self.root, self.sinks, self.delegated) = (root.clone(), sinks.clone(), Usage::default());
+        self.root = root.clone();
+        self.sinks = sinks.clone();
+        self.delegated = Usage::default();
         self.reported = None;
         Ok(())
     }
@@ -109,7 +111,8 @@ impl Journal {
         self.paused = self
             .stored
             .filter(|state| matches!(state, ConversationState::AwaitingApproval | ConversationState::Waiting));
-        (self.summary, self.loaded) = (summary, true);
+        self.summary = summary;
+        self.loaded = true;
         for event in take(&mut self.unsaved) {
             if event.sequence == self.machine.sequence + 1 {
                 self.record(event.kind)?;
@@ -288,7 +291,8 @@ impl Journal {
         if let Some(summary) = self.summary.as_mut()
             && (take(&mut self.summary_due) || summary.state != state)
         {
-            (summary.state, summary.updated_at) = (state, self.records.clock().now());
+            summary.state = state;
+            summary.updated_at = self.records.clock().now();
             self.records.put_summary(summary, self.stored.replace(state), &mut batch)?;
         }
         if !batch.writes.is_empty() || !self.charges.is_empty() {
@@ -327,7 +331,7 @@ impl Journal {
     }
 
     /// Ends the open turn, giving each open call a result first.
-    pub(crate) fn close(&mut self, ending: &Ending) -> Result<(), StoreError> {
+    pub(crate) fn close(&mut self, ending: &TurnEnd) -> Result<(), StoreError> {
         let trigger = self.machine.turn.as_ref().and_then(|turn| turn.input.trigger.as_ref());
         let is_unanswered = !matches!(ending.stop_reason, StopReason::FinalAnswer | StopReason::Cancelled);
         let dead_letter = is_unanswered
@@ -349,7 +353,7 @@ impl Journal {
     /// Ends the open turn from outside: its specialist's first, and then its approvals.
     ///
     /// In this order, a crash halfway leaves a turn that finds itself cancelled when it goes on.
-    pub(crate) fn abandon<'a>(&'a mut self, ending: &'a Ending) -> BoxFuture<'a, Result<(), StoreError>> {
+    pub(crate) fn abandon<'a>(&'a mut self, ending: &'a TurnEnd) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             if let Some(specialist) = self.machine.delegated().map(|id| self.records.handle(id)) {
                 self.delegated = abandon_specialist(&specialist, &self.root, &self.sinks).await?;
@@ -378,8 +382,9 @@ impl Journal {
 
     /// Hands all that has been recorded to the store without waiting, after ending a running turn if told how.
     /// This is for a future that is being dropped. What must be awaited is left to a task.
-    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<Ending>) {
-        let (mut approvals, mut specialist) = (Vec::new(), None);
+    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<TurnEnd>) {
+        let mut approvals = Vec::new();
+        let mut specialist = None;
         if let Some(ending) = ending.filter(|_| !self.is_paused()) {
             approvals = self.machine.undecided();
             specialist = self.machine.delegated().map(|id| self.records.handle(id));
@@ -392,7 +397,9 @@ impl Journal {
         if self.flush().now_or_never().is_some() && approvals.is_empty() && specialist.is_none() {
             return;
         }
-        let (handle, root, sinks) = (handle.clone(), self.root.clone(), self.sinks.clone());
+        let handle = handle.clone();
+        let root = self.root.clone();
+        let sinks = self.sinks.clone();
         let mut rest = Box::pin(async move {
             for approval in approvals {
                 handle.records.withdraw(&approval.id).await?;
@@ -425,7 +432,7 @@ pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: 
     let mut journal = handle.journal.lock().await;
     journal.load(root, sinks).await?;
     if journal.machine.turn.is_some() {
-        journal.abandon(&Ending::cancelled()).await?;
+        journal.abandon(&TurnEnd::cancelled()).await?;
     }
     Ok(journal.machine.outcome.as_ref().map(|outcome| outcome.usage).unwrap_or_default())
 }

@@ -46,7 +46,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
 pub use status::{AgentAccount, Problem, Status};
-pub(crate) use timer::{AGENDA, TIMERS, Timer};
+pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, Timer};
 use tokio::sync::Notify;
 pub(crate) use usage::Charge;
 pub use usage::DailyUsage;
@@ -143,7 +143,8 @@ impl Records {
     }
 
     pub(crate) fn shared(cluster: Arc<dyn Cluster>, clock: Clock) -> Self {
-        let (store, worker) = (Box::new(shared::Shared(cluster, clock)), uuid::Uuid::new_v4().simple().to_string());
+        let store = Box::new(shared::Shared(cluster, clock));
+        let worker = uuid::Uuid::new_v4().simple().to_string();
         Self(Arc::new(Inner { worker: Some(worker), ..Inner::new(Some(store), clock, None) }))
     }
 
@@ -198,7 +199,7 @@ impl Records {
 
     /// Like [`Store::commit`]. It tells the host of any timer that the batch sets, and the status of how it went.
     pub(crate) fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
-        let sets_timer = !batch.calls.is_empty();
+        let sets_timer = !batch.wakes.is_empty();
         let is_empty = batch.writes.is_empty();
         let ended = std::mem::take(&mut batch.ended);
         let committed = self.store().commit(batch);

@@ -6,7 +6,7 @@ use super::{DeadLetter, Records};
 use crate::Address;
 use crate::event::{EventKind, Sinks, StopReason, untrusted};
 use crate::store::StoreError;
-use crate::turn::Ending;
+use crate::turn::TurnEnd;
 
 impl Records {
     /// Says that an assistant of this name works on these records, whether or not a host has it.
@@ -52,7 +52,7 @@ impl Records {
                 let letter = DeadLetter::new(self.new_id(), to.clone(), percept, why.clone(), self.clock().now());
                 letter.keep(&mut journal.rows)?;
             }
-            journal.abandon(&Ending::new(StopReason::Failed, &why)).await?;
+            journal.abandon(&TurnEnd::new(StopReason::Failed, &why)).await?;
         }
     }
 }

@@ -30,7 +30,8 @@ impl Records {
     /// It keeps all that is pending and, in a conversation that goes on, the system messages and the last event.
     /// A conversation whose turn is running is left for the next time.
     pub async fn prune(&self, cutoff: Timestamp) -> Result<Pruned, StoreError> {
-        let (mut pruned, mut after) = (Pruned::default(), None);
+        let mut pruned = Pruned::default();
+        let mut after = None;
         loop {
             let page = self.page::<Summary>(CONVERSATIONS, Scan::page(after.as_deref(), MAX_PAGE)).await?;
             let old = page.items.iter().filter(|(_, summary)| summary.created_at < cutoff);
@@ -38,7 +39,8 @@ impl Records {
             let each = futures_util::future::join_all(old.map(|(id, _)| self.prune_conversation(id, cutoff)));
             for one in each.await {
                 let Pruned { conversations, turns, .. } = one?;
-                (pruned.conversations, pruned.turns) = (pruned.conversations + conversations, pruned.turns + turns);
+                pruned.conversations += conversations;
+                pruned.turns += turns;
             }
             after = page.next;
             if after.is_none() {
@@ -49,7 +51,9 @@ impl Records {
     }
 
     async fn prune_conversation(&self, id: &str, cutoff: Timestamp) -> Result<Pruned, StoreError> {
-        let (handle, mut pruned, mut batch) = (self.handle(id), Pruned::default(), Batch::default());
+        let handle = self.handle(id);
+        let mut pruned = Pruned::default();
+        let mut batch = Batch::default();
         let Ok(mut journal) = handle.journal.try_lock() else { return Ok(pruned) };
         journal.flush().await?;
         let Some(row) = self.store().get(CONVERSATIONS, id).await? else { return Ok(pruned) };
@@ -79,7 +83,8 @@ impl Records {
 
     /// Adds to `batch` the removal of a conversation's old turns, and counts them.
     async fn forget_turns(&self, id: &str, cutoff: Timestamp, batch: &mut Batch) -> Result<u64, StoreError> {
-        let (mut cut, mut after) = (Cut::default(), 0);
+        let mut cut = Cut::default();
+        let mut after = 0;
         loop {
             let events = self.store().events(id, after, 64).await?;
             let Some(last) = events.last().map(|last| last.sequence) else { break };
@@ -97,7 +102,8 @@ impl Records {
     }
 
     async fn prune_approvals(&self, cutoff: Timestamp) -> Result<u64, StoreError> {
-        let (mut count, mut after) = (0, None);
+        let mut count = 0;
+        let mut after = None;
         loop {
             let page = self.page::<Approval>(APPROVALS, Scan::page(after.as_deref(), MAX_PAGE)).await?;
             let mut batch = Batch::default();
@@ -143,7 +149,8 @@ impl Cut {
     /// Takes the next event, and says whether it was old.
     fn take(&mut self, event: &Event, cutoff: Timestamp) -> bool {
         if let Some(end) = self.candidate.take() {
-            (self.end, self.turns) = (end, self.ended);
+            self.end = end;
+            self.turns = self.ended;
         }
         match &event.kind {
             _ if event.at >= cutoff => return false,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::Records;
 use crate::event::Event;
-use crate::store::{Batch, Cluster, Scan, Store, StoreError, Summons, Table};
+use crate::store::{Batch, Cluster, Scan, Store, StoreError, Table, WakeRequest};
 use crate::{Address, BoxFuture, Cancel, Clock};
 
 /// For each mailbox that a worker is serving, the nonce of its [`Claim`].
 const CLAIMS: Table = Table("claims");
 
-/// A cluster need not keep time for longer. A summons that comes before it is due sends another.
+/// A cluster need not keep time for longer. A wake request that comes before it is due sends another.
 const LONGEST_DELAY: Duration = Duration::from_hours(30 * 24);
 
 tokio::task_local! {
@@ -32,7 +32,8 @@ pub(crate) struct Claim {
 impl Claim {
     /// A new claim, which holds once `batch` commits.
     pub(crate) fn stake(address: &Address, batch: &mut Batch) -> Self {
-        let (mailbox, nonce) = (mailbox(address), format!("\"{}\"", uuid::Uuid::new_v4().simple()));
+        let mailbox = mailbox(address);
+        let nonce = format!("\"{}\"", uuid::Uuid::new_v4().simple());
         batch.put(CLAIMS, &mailbox, &nonce);
         Self { mailbox: mailbox.into(), nonce: nonce.into(), lost: Cancel::new() }
     }
@@ -78,17 +79,18 @@ pub(super) struct Shared(pub(super) Arc<dyn Cluster>, pub(super) Clock);
 
 impl Store for Shared {
     fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
-        let summonses = std::mem::take(&mut batch.calls).into_iter().map(|call| Summons {
-            mailbox: mailbox(&call.to),
-            delay: call.due.map(|due| self.1.until(due)).unwrap_or_default().min(LONGEST_DELAY),
-            due: call.due,
-            row: call.row,
+        let requests = std::mem::take(&mut batch.wakes).into_iter().map(|wake| WakeRequest {
+            mailbox: mailbox(&wake.to),
+            delay: wake.due.map(|due| self.1.until(due)).unwrap_or_default().min(LONGEST_DELAY),
+            due: wake.due,
+            row: wake.row,
         });
         let claim = CLAIM.try_with(Claim::clone).ok();
         if let Some(claim) = &claim {
             batch.expect(CLAIMS, &*claim.mailbox, Some(claim.nonce.to_string()));
         }
-        let (committed, cluster) = (self.0.commit_and_summon(batch, summonses.collect()), self.0.clone());
+        let committed = self.0.commit_and_wake(batch, requests.collect());
+        let cluster = self.0.clone();
         Box::pin(async move {
             match (committed.await, claim) {
                 (Err(StoreError::Conflict), Some(claim)) => claim.check(&*cluster).await.and(Err(StoreError::Conflict)),

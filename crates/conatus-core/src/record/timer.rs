@@ -5,12 +5,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::mailbox;
 use crate::event::Arrival;
-use crate::store::{Batch, Call, StoreError, Table, encode};
+use crate::store::{Batch, StoreError, Table, Wake, encode};
 use crate::{Address, Percept};
 
 pub(crate) const TIMERS: Table = Table("timers");
 /// In a cluster: the keys of timers, by mailbox, due time and the order in which they were set.
-pub(crate) const AGENDA: Table = Table("agenda");
+pub(crate) const TIMERS_BY_MAILBOX: Table = Table("agenda");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Timer {
@@ -44,8 +44,8 @@ impl Timer {
     /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
     pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let key = Self::key(self.due, id);
-        let row = (AGENDA, mailbox(&self.to) + &Self::key(self.due, ""), encode(&key)?);
-        batch.put(TIMERS, key, encode(self)?).calls.push(Call {
+        let row = (TIMERS_BY_MAILBOX, mailbox(&self.to) + &Self::key(self.due, ""), encode(&key)?);
+        batch.put(TIMERS, key, encode(self)?).wakes.push(Wake {
             to: self.to.clone(),
             due: Some(self.due),
             row: Some(row),

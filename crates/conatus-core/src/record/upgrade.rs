@@ -6,7 +6,7 @@
 use super::account::{AccountEntry, WaitingFor};
 use super::conversation::{CONVERSATIONS, fold};
 use super::dead_letter::DEAD_LETTERS;
-use super::inbox::{INBOX, Letter, WAKE};
+use super::inbox::{INBOX, InboxRow, WAKE};
 use super::turn_account::TurnAccount;
 use super::{ConversationState, DeadLetter, FEW, MAX_PAGE, Records, Summary, TIMERS, Timer};
 use crate::event::{Arrival, Event};
@@ -69,7 +69,7 @@ impl Records {
     async fn upgrade_row(&self, table: Table, key: &str, row: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let now = self.clock().now();
         match table {
-            INBOX => upgrade_letter(key, decode(row)?, now, batch),
+            INBOX => upgrade_inbox_row(key, decode(row)?, now, batch),
             TIMERS => upgrade_timer(key, decode(row)?, now, batch),
             DEAD_LETTERS => upgrade_dead_letter(&decode(row)?, batch),
             _ => self.upgrade_conversation(&decode(row)?, batch).await,
@@ -90,11 +90,11 @@ impl Records {
     }
 }
 
-fn upgrade_letter(key: &str, mut letter: Letter, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
-    if letter.arrival.is_none() && letter.percept.kind() != Kind::Tick && letter.percept.topic() != WAKE {
-        let arrival = letter.arrival.insert(Arrival::new(&letter.id, now));
-        AccountEntry::of(&letter.percept, Some(letter.to.agent()), arrival).write(batch)?;
-        batch.put(INBOX, key, encode(&letter)?);
+fn upgrade_inbox_row(key: &str, mut inbox_row: InboxRow, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+    if inbox_row.arrival.is_none() && inbox_row.percept.kind() != Kind::Tick && inbox_row.percept.topic() != WAKE {
+        let arrival = inbox_row.arrival.insert(Arrival::new(&inbox_row.id, now));
+        AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival).write(batch)?;
+        batch.put(INBOX, key, encode(&inbox_row)?);
     }
     Ok(())
 }
@@ -109,6 +109,6 @@ fn upgrade_timer(key: &str, mut timer: Timer, now: Timestamp, batch: &mut Batch)
     Ok(())
 }
 
-fn upgrade_dead_letter(letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
-    if letter.arrival.is_none() { letter.enter(letter.entry(), batch) } else { Ok(()) }
+fn upgrade_dead_letter(dead_letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
+    if dead_letter.arrival.is_none() { dead_letter.enter(dead_letter.entry(), batch) } else { Ok(()) }
 }

@@ -98,7 +98,11 @@ impl Records {
 
     /// The key of the row that this process writes.
     fn usage_key(&self, day: Date, agent: &str) -> String {
-        self.0.worker.iter().fold(key(day, agent), |key, worker| format!("{key}\n{worker}"))
+        let key = key(day, agent);
+        match &self.0.worker {
+            Some(worker) => format!("{key}\n{worker}"),
+            None => key,
+        }
     }
 
     pub(crate) fn today(&self) -> Date {

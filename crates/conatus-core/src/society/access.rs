@@ -75,7 +75,7 @@ impl<'a> Access<'a> {
         F: Future<Output = Result<(T, Batch)>>,
     {
         let scope = self.scope()?;
-        let _turn = self.society.as_ref().ok_or_else(|| off("society"))?.turnstile(key).lock().await;
+        let _turn = self.society.as_ref().ok_or_else(|| off("society"))?.key_lock(key).lock().await;
         if let Some(cx) = &mut self.cx {
             return cx.transact(name, (key, input), || change(scope.clone())).await.map_err(|error| hold_up(cx, error));
         }

@@ -189,7 +189,8 @@ impl Directory<'_> {
     async fn set(&mut self, name: &str, address: &Address, entry: Option<&Entry>) -> Result<bool> {
         let key = &row_key(address);
         let change = |Scope { records, .. }| async move {
-            let (before, mut batch) = (records.store().get(ENTRIES, key).await?, Batch::default());
+            let before = records.store().get(ENTRIES, key).await?;
+            let mut batch = Batch::default();
             let existed = before.is_some();
             replace(key, before, entry, &mut batch)?;
             Ok((existed, batch))
@@ -221,14 +222,17 @@ pub(super) async fn fill(records: &Records, agents: &[AgentInfo]) -> Result {
 }
 
 async fn changes(records: &Records, agents: &[AgentInfo]) -> Result<Batch> {
-    let (store, mut batch) = (records.store(), Batch::default());
+    let store = records.store();
+    let mut batch = Batch::default();
     let mut earlier: BTreeMap<_, _> = store.scan(DECLARED, Scan::prefix("")).await?.into_iter().collect();
     let mut gone = Vec::new();
     for AgentInfo { name, keyed, description, roles, skills, .. } in agents.iter().cloned() {
         let entry = Entry { address: Address::new(&name), description, roles, skills };
         entry.check()?;
-        let (key, declared) = (row_key(&entry.address), encode(&(keyed, &entry))?);
-        let (before, declared_before) = (store.get(ENTRIES, &key).await?, earlier.remove(&key));
+        let key = row_key(&entry.address);
+        let declared = encode(&(keyed, &entry))?;
+        let before = store.get(ENTRIES, &key).await?;
+        let declared_before = earlier.remove(&key);
         if before.is_none() || declared_before.as_ref() != Some(&declared) {
             replace(&key, before, Some(&entry), &mut batch)?;
             batch.put(DECLARED, &key, declared);

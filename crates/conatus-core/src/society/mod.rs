@@ -36,7 +36,7 @@ use roster::Roster;
 use crate::{Capability, Context, Error, Host, HostBuilder, Records, Result, Service};
 
 /// Writers of one key take turns. Without that, each of them would try again after every other one's commit.
-const TURNSTILES: usize = 256;
+const KEY_LOCKS: usize = 256;
 
 /// The capability behind [`Context::blackboard`] and [`Context::directory`]. Clones share it.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ struct Inner {
     roster: OnceLock<Arc<Roster>>,
     /// For tools, which have neither a context nor a host. They may outlive the host, and its store must not.
     records: RwLock<Option<Records>>,
-    turnstiles: [tokio::sync::Mutex<()>; TURNSTILES],
+    key_locks: [tokio::sync::Mutex<()>; KEY_LOCKS],
     contract_net: AtomicBool,
 }
 
@@ -69,7 +69,7 @@ impl Society {
         Self(Arc::new(Inner {
             roster: OnceLock::new(),
             records: RwLock::new(None),
-            turnstiles: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
+            key_locks: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
             contract_net: AtomicBool::new(false),
         }))
     }
@@ -78,10 +78,10 @@ impl Society {
         self.0.roster.get_or_init(|| Arc::new(Roster::of(host)));
     }
 
-    fn turnstile(&self, key: &str) -> &tokio::sync::Mutex<()> {
+    fn key_lock(&self, key: &str) -> &tokio::sync::Mutex<()> {
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
-        &self.0.turnstiles[hasher.finish() as usize % TURNSTILES]
+        &self.0.key_locks[hasher.finish() as usize % KEY_LOCKS]
     }
 }
 
@@ -92,9 +92,9 @@ impl std::fmt::Debug for Society {
 }
 
 /// Fills the directory before any agent runs.
-struct Founder(Society);
+struct DirectoryFiller(Society);
 
-impl Service for Founder {
+impl Service for DirectoryFiller {
     const SUPPORTS_AGENTS: bool = true;
 
     async fn start(&mut self, host: &Host) -> Result {
@@ -117,7 +117,7 @@ impl HostBuilder {
             return Society::clone(&society);
         }
         let society = Society::new();
-        self.capability(society.clone()).service(Founder(society.clone()));
+        self.capability(society.clone()).service(DirectoryFiller(society.clone()));
         society
     }
 }

@@ -72,7 +72,8 @@ struct Find {
 }
 
 async fn find(access: Access<'static>, Find { role, skill, after }: Find) -> Result<Value> {
-    let (role, skill) = (given(&role).map(Label::role), given(&skill).map(Label::skill));
+    let role = given(&role).map(Label::role);
+    let skill = given(&skill).map(Label::skill);
     let mut page = Directory(access).page(skill.as_ref().or(role.as_ref()), given(&after), PAGE).await?;
     page.items.retain(|entry| role.as_ref().is_none_or(|role| role.fits(entry)));
     Ok(json!({"agents": page.items, "next": page.next}))

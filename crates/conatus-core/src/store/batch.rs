@@ -14,15 +14,15 @@ use crate::event::{Ended, Event};
 pub struct Batch {
     /// The changes.
     pub writes: Vec<Write>,
-    pub(crate) calls: Vec<Call>,
+    pub(crate) wakes: Vec<Wake>,
     /// The entries of the account that it ends, to be counted once it is committed.
     pub(crate) ended: Vec<Ended>,
 }
 
 /// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes a
-/// [`Summons`](super::Summons) of it.
+/// [`WakeRequest`](super::WakeRequest) of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub(crate) struct Wake {
     pub(crate) to: Address,
     /// None is at once.
     pub(crate) due: Option<Timestamp>,
@@ -88,7 +88,8 @@ impl Batch {
         mut last: impl FnMut(&'a str) -> Result<u64, E>,
     ) -> Result<bool, E> {
         // Most batches append to one conversation, which then never enters the map.
-        let (mut latest, mut others) = (None, HashMap::new());
+        let mut latest = None;
+        let mut others = HashMap::new();
         for write in &self.writes {
             let holds = match write {
                 Write::Expect { table, key, value } => row(*table, key)? == *value,

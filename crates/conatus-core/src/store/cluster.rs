@@ -8,10 +8,10 @@ use crate::{BoxFuture, Result, Timestamp};
 
 /// Runs the work of several hosts as that of one. `conatus-restate` implements it.
 pub trait Cluster: Store {
-    /// Like [`Store::commit`]. If the batch takes effect, so does each summons.
-    fn commit_and_summon(&self, batch: Batch, summonses: Vec<Summons>) -> BoxFuture<'static, Result<(), StoreError>>;
+    /// Like [`Store::commit`]. If the batch takes effect, so does each wake request.
+    fn commit_and_wake(&self, batch: Batch, requests: Vec<WakeRequest>) -> BoxFuture<'static, Result<(), StoreError>>;
 
-    /// Begins to hand summonses to `worker`, and resolves once the store answers.
+    /// Begins to hand wake requests to `worker`, and resolves once the store answers.
     fn join(&self, worker: Arc<dyn Worker>) -> BoxFuture<'_, Result>;
 
     /// Stops serving, once the commits that were made have resolved.
@@ -22,7 +22,7 @@ pub trait Cluster: Store {
 ///
 /// The calls for one mailbox do not overlap, unless a worker is wrongly taken for dead. They may come in any order.
 #[derive(Clone, Debug)]
-pub struct Summons {
+pub struct WakeRequest {
     /// Names an agent instance.
     pub mailbox: String,
     /// How long after the commit the call is due.
@@ -36,6 +36,6 @@ pub struct Summons {
 
 /// A host, as its cluster sees it.
 pub trait Worker: Send + Sync + 'static {
-    /// Answers a [`Summons`]. The work goes on if the future is dropped, until another worker takes it over.
+    /// Answers a [`WakeRequest`]. The work goes on if the future is dropped, until another worker takes it over.
     fn serve(self: Arc<Self>, mailbox: String, due: Option<Timestamp>) -> BoxFuture<'static, Result>;
 }

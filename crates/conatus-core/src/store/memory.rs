@@ -60,8 +60,12 @@ impl Contents {
                     self.logs.remove(&*conversation);
                 }
             }
-            Write::Put { table, key, value } => drop(self.tables.entry(table).or_default().insert(key, value)),
-            Write::Delete { table, key } => drop(self.tables.entry(table).or_default().remove(&key)),
+            Write::Put { table, key, value } => {
+                self.tables.entry(table).or_default().insert(key, value);
+            }
+            Write::Delete { table, key } => {
+                self.tables.entry(table).or_default().remove(&key);
+            }
             Write::DeletePrefix { table, prefix } => {
                 let rows = self.tables.entry(table).or_default();
                 let keys: Vec<_> =

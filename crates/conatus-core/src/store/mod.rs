@@ -10,9 +10,9 @@ mod memory;
 
 use std::sync::Arc;
 
-pub(crate) use batch::Call;
+pub(crate) use batch::Wake;
 pub use batch::{Batch, Write};
-pub use cluster::{Cluster, Summons, Worker};
+pub use cluster::{Cluster, WakeRequest, Worker};
 pub use folder::{Folder, HeldFile, OpenError};
 pub use jsonl::JsonlStore;
 pub use memory::MemoryStore;
@@ -176,7 +176,9 @@ pub fn nests_deeper(json: &[u8], levels: usize) -> bool {
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
+            (b'\\', true) => {
+                bytes.next();
+            }
             (b'[' | b'{', false) if depth == levels => return true,
             (b'[' | b'{', false) => depth += 1,
             (b']' | b'}', false) => depth = depth.saturating_sub(1),

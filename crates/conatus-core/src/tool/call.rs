@@ -149,7 +149,7 @@ impl Prepared {
     pub fn run(self, options: CallOptions) -> BoxFuture<'static, Outcome> {
         Box::pin(async move {
             let (run, call) = Run::begin(self, options);
-            let mut ending = Ending { run: &run, reported: false };
+            let mut ending = CallGuard { run: &run, reported: false };
             let secrets = redact::secrets_in(&call.arguments, run.tool().redacted_paths());
             let work = async {
                 if run.bound.binding.middleware.is_empty() {
@@ -274,8 +274,10 @@ impl Run {
     }
 
     pub(super) fn emit(&self, kind: ToolEventKind<'_>) {
-        let (binding, tool) = (&self.bound.binding, self.tool());
-        let (agent, correlation_id) = (&*binding.agent, &*self.correlation_id);
+        let binding = &self.bound.binding;
+        let tool = self.tool();
+        let agent = &*binding.agent;
+        let correlation_id = &*self.correlation_id;
         binding.tools.emit(&ToolEvent { name: tool.name(), tool: Some(tool), agent, correlation_id, kind });
     }
 
@@ -341,16 +343,17 @@ impl Run {
 }
 
 /// Reports the end of a call exactly once, also when its future is dropped.
-struct Ending<'a> {
+struct CallGuard<'a> {
     run: &'a Run,
     reported: bool,
 }
 
-impl Ending<'_> {
+impl CallGuard<'_> {
     fn report(&mut self, error: Option<&ToolError>) {
         self.reported = true;
         let run = self.run;
-        let (duration, progress) = (run.started.elapsed(), *run.progress.lock());
+        let duration = run.started.elapsed();
+        let progress = *run.progress.lock();
         let Progress { attempts, cached, .. } = progress;
         run.bound.counters.lock().ended(error, duration, &progress);
         match error {
@@ -364,7 +367,7 @@ impl Ending<'_> {
     }
 }
 
-impl Drop for Ending<'_> {
+impl Drop for CallGuard<'_> {
     fn drop(&mut self) {
         if !self.reported {
             self.report(Some(&ToolError::cancelled()));

@@ -73,12 +73,15 @@ impl Catalog {
         visible.retain(|name, _| binding.mistake.is_none() && !binding.denies(name));
 
         let bind = |entry: &Arc<Entry>| {
-            let (tool, defaults) = (&entry.tool, &published.defaults);
+            let tool = &entry.tool;
+            let defaults = &published.defaults;
             let guards = Guards::new(tool, &binding.agent, &binding.policies, defaults, &registry.limiters);
             let counters = registry.tool_counters.of(&tool.0.name);
             Arc::new(Bound { binding: binding.clone(), entry: entry.clone(), guards, counters })
         };
-        let (mut by_name, mut listed, mut specs) = (HashMap::new(), Vec::new(), Vec::new());
+        let mut by_name = HashMap::new();
+        let mut listed = Vec::new();
+        let mut specs = Vec::new();
         for (&name, entries) in &visible {
             let Some(model_name) = entries.first().map(|entry| &entry.spec.name) else { continue };
             if model_name != name && (visible.contains_key(model_name) || by_name.contains_key(model_name)) {
@@ -189,7 +192,8 @@ fn refused(binding: &Binding, name: &str, bound: Option<&Bound>, error: ToolErro
         totals.invoked += 1;
         totals.failed(&error);
     }
-    let (agent, correlation_id) = (&*binding.agent, &*correlation_id(None));
+    let agent = &*binding.agent;
+    let correlation_id = &*correlation_id(None);
     let _span = tracing::info_span!(
         "tool",
         tool.name = tool.map(Tool::name),

@@ -148,7 +148,8 @@ impl Guards {
 
     pub(super) async fn enforce(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
         let Some(settings) = &self.policies.cache else { return self.retry(run, call).await };
-        let (results, key) = (&run.bound.entry.results, cache::key(settings, &call));
+        let results = &run.bound.entry.results;
+        let key = cache::key(settings, &call);
         if let Some(value) = results.lock().get(settings, &key) {
             run.progress.lock().cached = true;
             return Ok(value);
@@ -359,7 +360,9 @@ impl Pass<'_> {
 
     fn with_breaker<T>(&self, limiter: &Limiter, action: impl FnOnce(&mut Breaker) -> T) -> T {
         let mut breaker = limiter.breaker.lock();
-        let (before, outcome, state) = (breaker.state, action(&mut breaker), breaker.state);
+        let before = breaker.state;
+        let outcome = action(&mut breaker);
+        let state = breaker.state;
         drop(breaker);
         if state != before {
             self.run.emit(ToolEventKind::CircuitChanged { limiter: &limiter.id, state });

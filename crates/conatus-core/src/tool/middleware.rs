@@ -60,7 +60,8 @@ impl Drop for Inside<'_> {
 
 /// Runs the chain. Middleware gets the tool's timeout on the way in and again on the way out.
 pub(super) async fn run(run: &Arc<Run>, call: Invocation) -> Result<Value, ToolError> {
-    let (limit, deadline) = (run.bound.guards.timeout(), call.deadline);
+    let limit = run.bound.guards.timeout();
+    let deadline = call.deadline;
     time_left(deadline)?;
     let end_from = |start| deadline.map_or(after(start, limit), |deadline| deadline.min(after(start, limit)));
     run.progress.lock().in_middleware = Some(run.started);
@@ -72,7 +73,8 @@ pub(super) async fn run(run: &Arc<Run>, call: Invocation) -> Result<Value, ToolE
             let repeatable = run.may_repeat || run.progress.lock().executing.is_none();
             return result.map_err(|error| ToolError { retryable: error.retryable && repeatable, ..error });
         }
-        let (now, progress) = (Instant::now(), *run.progress.lock());
+        let now = Instant::now();
+        let progress = *run.progress.lock();
         let since = progress.in_middleware.unwrap_or(now);
         until = end_from(since);
         if until <= now {

@@ -196,8 +196,11 @@ impl Started {
         };
         // A program need not read its input, so a broken pipe is no failure.
         let mut feed = pin!(async move { stdin.write_all(input.as_bytes()).await.is_ok() });
-        let (mut output, mut errors) = (Vec::new(), Vec::new());
-        let (mut feeding, mut has_output, mut has_errors) = (true, true, true);
+        let mut output = Vec::new();
+        let mut errors = Vec::new();
+        let mut feeding = true;
+        let mut has_output = true;
+        let mut has_errors = true;
         let mut status = None;
         loop {
             if output.len() > self.max_output {

@@ -208,7 +208,9 @@ impl<'a> Concealer<'a> {
             Value::String(text) => self.text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, has_number)),
             Value::Object(fields) => {
-                fields.values_mut().for_each(|field| self.walk(field, has_number));
+                for field in fields.values_mut() {
+                    self.walk(field, has_number);
+                }
                 if fields.keys().any(|key| !self.find(key).is_empty()) {
                     for (mut key, field) in std::mem::take(fields) {
                         self.text(&mut key);

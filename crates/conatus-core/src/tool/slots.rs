@@ -45,7 +45,8 @@ impl Slots {
         }
         state.waiting += 1;
         state.tickets += 1;
-        let (ticket, (wake, woken)) = (state.tickets, oneshot::channel());
+        let ticket = state.tickets;
+        let (wake, woken) = oneshot::channel();
         let waiter = Waiter { ticket, limit: settings.limit, wake };
         match state.lines.iter_mut().find(|(owner, _)| owner == agent) {
             Some((_, line)) => line.push_back(waiter),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Ending, Repeats, Rules, Step};
+use super::{Repeats, Rules, Step, TurnEnd};
 use crate::event::{Brake, CallEnd, Event, EventKind, StopReason};
 use crate::gate::{self, Action, CallRecord};
 use crate::model::{Message, Part, Role, ToolCall, ToolResult, Usage};
@@ -82,9 +82,14 @@ impl Calls {
         if reply.tool_calls().nth(1).is_some() && !reply.tool_calls().all(|call| ids.insert(&call.id)) {
             return Err("has two calls with one id".into());
         }
-        let fresh = |call: &ToolCall| {
-            let (approval, mark, doubtful, delegation, result) = Default::default();
-            Call { id: call.id.clone(), name: call.name.clone(), approval, mark, doubtful, delegation, result }
+        let fresh = |call: &ToolCall| Call {
+            id: call.id.clone(),
+            name: call.name.clone(),
+            approval: None,
+            mark: None,
+            doubtful: false,
+            delegation: None,
+            result: None,
         };
         let mut calls = Vec::with_capacity(reply.parts().len());
         calls.extend(reply.tool_calls().map(fresh));
@@ -108,7 +113,8 @@ impl Calls {
             EventKind::ApprovalRequested { call_id, approval, .. } => {
                 let call = self.open_mut(call_id)?;
                 call.doubtful |= approval.outcome_unknown;
-                (call.approval, call.mark) = (Some(approval.clone()), None);
+                call.approval = Some(approval.clone());
+                call.mark = None;
             }
             EventKind::ApprovalRefused { approval_id, by } => {
                 let approval = self.undecided_mut(approval_id)?;
@@ -165,10 +171,11 @@ impl Calls {
         Step::Calls(plans)
     }
 
-    pub(super) fn over_limit(&self, rules: &Rules<'_>) -> Option<Ending> {
-        let (count, limit) = (self.calls.len(), rules.limits.calls_per_round);
+    pub(super) fn over_limit(&self, rules: &Rules<'_>) -> Option<TurnEnd> {
+        let count = self.calls.len();
+        let limit = rules.limits.calls_per_round;
         let error = || format!("the model made {count} calls in one reply, and the limit is {limit}");
-        (!self.begun && count > limit).then(|| Ending::new(StopReason::ToolCallLimit, error()))
+        (!self.begun && count > limit).then(|| TurnEnd::new(StopReason::ToolCallLimit, error()))
     }
 
     /// The plan for one call alone.
@@ -185,7 +192,7 @@ impl Calls {
     }
 
     /// The events that leave no approval undecided and no call without a result.
-    pub(super) fn closing(&self, ending: &Ending, delegated: Usage) -> Vec<EventKind> {
+    pub(super) fn closing(&self, ending: &TurnEnd, delegated: Usage) -> Vec<EventKind> {
         let withdrawn = self.undecided().map(|approval| EventKind::ApprovalDecided {
             approval_id: approval.id.clone(),
             decision: Decision { verdict: Verdict::Withdrawn, by: None, reason: None },
@@ -291,7 +298,8 @@ impl Call {
     }
 
     fn delegate(&self, agent: &str, arguments: &Value, conversation: Option<String>) -> Plan {
-        let (call_id, name) = (self.id.clone(), self.name.clone());
+        let call_id = self.id.clone();
+        let name = self.name.clone();
         Plan::Delegate(Delegation { call_id, name, agent: agent.into(), request: request(arguments), conversation })
     }
 }

@@ -15,7 +15,7 @@ use calls::Calls;
 pub(crate) use calls::{Delegation, Plan, Ready, Request, call_end, uncut};
 use jiff::Timestamp;
 use repeats::Repeats;
-pub(crate) use step::{Allowance, Ending, Form, Limits, Rules, Step};
+pub(crate) use step::{Allowance, Form, Limits, Rules, Step, TurnEnd};
 
 use crate::Approval;
 use crate::clock::is_ahead;
@@ -170,7 +170,8 @@ impl Machine {
                     self.delivered.truncate(DELIVERIES - 1);
                     self.delivered.push_front((trigger, outcome.clone()));
                 }
-                (self.turn, self.outcome) = (None, Some(outcome));
+                self.turn = None;
+                self.outcome = Some(outcome);
             }
             (kind, Some(turn)) => {
                 turn.fold(event, &mut self.history)?;
@@ -291,7 +292,8 @@ impl Turn {
     fn fold(&mut self, event: &Event, history: &mut Vec<Message>) -> Result<(), String> {
         match (&event.kind, &mut self.phase) {
             (EventKind::ModelRequestStarted { .. }, Phase::Due | Phase::Asking) => {
-                (self.round, self.phase) = (event.round, Phase::Asking);
+                self.round = event.round;
+                self.phase = Phase::Asking;
             }
             (EventKind::ModelAwaited { error, usage }, Phase::Due | Phase::Asking) => {
                 let since = self.model_wait.as_ref().map(|wait| wait.since);

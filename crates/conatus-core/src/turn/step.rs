@@ -76,15 +76,15 @@ pub(crate) enum Step {
     Tell(EventKind),
     /// Carry out these plans together. Only refusals, requests for approval and calls that read come in company.
     Calls(Vec<Plan>),
-    End(Ending),
+    End(TurnEnd),
 }
 
-pub(crate) struct Ending {
+pub(crate) struct TurnEnd {
     pub(crate) stop_reason: StopReason,
     pub(crate) error: Option<String>,
 }
 
-impl Ending {
+impl TurnEnd {
     pub(crate) const TURN_BUDGET: &str = "the turn's token budget is used up";
 
     pub(crate) fn new(stop_reason: StopReason, error: impl Into<String>) -> Self {
@@ -103,7 +103,7 @@ impl Machine {
         let is_spent = rules.allowance.tokens.is_some_and(|tokens| turn.usage.total() >= tokens);
         if let Some(limit) = &turn.limit_reached {
             let is_due = matches!(turn.phase, Phase::Asking) && !is_spent;
-            return Some(if is_due { Step::Ask } else { Step::End(Ending::new(StopReason::MaxRounds, limit)) });
+            return Some(if is_due { Step::Ask } else { Step::End(TurnEnd::new(StopReason::MaxRounds, limit)) });
         }
         if matches!(turn.phase, Phase::Due)
             && let Some(step) = turn.at_limit(rules, "the model had not answered")
@@ -111,7 +111,7 @@ impl Machine {
             return Some(step);
         }
         Some(match &turn.phase {
-            Phase::Due | Phase::Asking if is_spent => Step::End(Ending::new(StopReason::Budget, Ending::TURN_BUDGET)),
+            Phase::Due | Phase::Asking if is_spent => Step::End(TurnEnd::new(StopReason::Budget, TurnEnd::TURN_BUDGET)),
             Phase::Due | Phase::Asking => Step::Ask,
             Phase::Replied { message, finish, cut_call } => turn.judge(message, *finish, *cut_call, rules),
             Phase::Calling(calls) => calls.next(rules, &turn.repeats),
@@ -128,11 +128,13 @@ impl Machine {
     }
 
     /// The events that end the open turn here. `delegated` is what the specialist at work has taken.
-    pub(crate) fn closing(&self, ending: &Ending, delegated: Usage, dead_letter: bool) -> Vec<EventKind> {
+    pub(crate) fn closing(&self, ending: &TurnEnd, delegated: Usage, dead_letter: bool) -> Vec<EventKind> {
         let Some(turn) = &self.turn else { return Vec::new() };
         let mut events = self.calls().map(|calls| calls.closing(ending, delegated)).unwrap_or_default();
         let mut usage = turn.usage;
-        events.iter().filter_map(|kind| kind.call_end()?.usage).for_each(|more| usage += more);
+        for more in events.iter().filter_map(|kind| kind.call_end()?.usage) {
+            usage += more;
+        }
         events.push(EventKind::TurnEnded {
             stop_reason: ending.stop_reason,
             error: ending.error.clone(),
@@ -148,7 +150,7 @@ impl Machine {
     }
 
     /// How the turn ends if the open reply has too many calls.
-    pub(crate) fn over_limit(&self, rules: &Rules<'_>) -> Option<Ending> {
+    pub(crate) fn over_limit(&self, rules: &Rules<'_>) -> Option<TurnEnd> {
         self.calls()?.over_limit(rules)
     }
 
@@ -160,7 +162,7 @@ impl Machine {
 
 impl Turn {
     fn judge(&self, reply: &Message, finish: Finish, cut_call: bool, rules: &Rules<'_>) -> Step {
-        let fail = |error: String| Step::End(Ending::new(StopReason::Failed, error));
+        let fail = |error: String| Step::End(TurnEnd::new(StopReason::Failed, error));
         let again = |message, fault: &str| {
             self.at_limit(rules, fault).unwrap_or(Step::Tell(EventKind::ReplyRejected { message }))
         };
@@ -175,7 +177,7 @@ impl Turn {
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
             _ => match rules.form.map(|form| (form.check)(&form.schema, &reply.text())) {
                 Some(Err(mismatch)) => again(mismatch.re_ask(), &mismatch.to_string()),
-                _ => Step::End(Ending { stop_reason: StopReason::FinalAnswer, error: None }),
+                _ => Step::End(TurnEnd { stop_reason: StopReason::FinalAnswer, error: None }),
             },
         }
     }
@@ -211,7 +213,7 @@ impl Turn {
         let error = format!("{limit} is reached: {fault}");
         Some(match self.is_for_event() {
             true => Step::Tell(EventKind::ReportRequested { message: Message::user(REPORT), error, brake }),
-            false => Step::End(Ending::new(StopReason::MaxRounds, error)),
+            false => Step::End(TurnEnd::new(StopReason::MaxRounds, error)),
         })
     }
 }

@@ -30,7 +30,8 @@ impl Agent for Office {
 
 impl Office {
     fn host(&self, from: &str) -> HostBuilder {
-        let (mut host, office) = (Host::builder(), self.clone());
+        let mut host = Host::builder();
+        let office = self.clone();
         host.store(self.store.clone()).clock(Clock::starting_at(at(from)));
         host.agent("clerk", move || office.clone()).on("schedule/job");
         host
@@ -100,7 +101,8 @@ async fn an_hourly_job_keeps_its_pace_through_a_repeated_hour() {
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_fell_due_in_downtime_is_made_once_late() {
-    let (office, cron) = (Office::default(), job("0 9 * * *"));
+    let office = Office::default();
+    let cron = job("0 9 * * *");
     assert!(office.run(&cron, "2030-01-01T08:00Z", MINUTE).await.is_empty());
     assert_eq!(office.run(&cron, "2030-01-01T09:05Z", MINUTE).await, ["2030-01-01T09:00:00Z late"]);
     assert!(office.run(&cron, "2030-01-01T09:10Z", MINUTE).await.is_empty());
@@ -112,7 +114,8 @@ async fn a_run_that_fell_due_in_downtime_is_made_once_late() {
 
 #[tokio::test(start_paused = true)]
 async fn a_skipped_run_is_recorded_once() {
-    let (office, cron) = (Office::default(), job("0 9 * * *").missed(Missed::Skip));
+    let office = Office::default();
+    let cron = job("0 9 * * *").missed(Missed::Skip);
     for start in ["2030-01-01T08:00Z", "2030-01-01T09:05Z", "2030-01-01T09:10Z"] {
         assert!(office.run(&cron, start, MINUTE).await.is_empty());
     }
@@ -130,7 +133,8 @@ async fn a_new_or_changed_schedule_has_missed_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_before_a_firing_is_remembered_does_not_repeat_it() {
-    let (office, cron) = (Office::default(), job("0 9 1 * *"));
+    let office = Office::default();
+    let cron = job("0 9 1 * *");
     office.run(&cron, "2030-01-01T08:00Z", MINUTE).await;
     let mut undo = Batch::default();
     undo.put(Table("schedules"), "job", serde_json::to_string(&office.firings(&cron).await).unwrap());
@@ -152,7 +156,8 @@ async fn several_runners_of_one_schedule_fire_it_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_period_keeps_its_beat_across_restarts() {
-    let (office, cron) = (Office::default(), Cron::every("job", HOUR).unwrap());
+    let office = Office::default();
+    let cron = Cron::every("job", HOUR).unwrap();
     assert_eq!(office.run(&cron, "2030-01-01T00:07Z", MINUTE * 70).await, ["2030-01-01T01:07:00Z"]);
     assert_eq!(office.run(&cron, "2030-01-01T02:00Z", MINUTE * 10).await, ["2030-01-01T02:07:00Z"]);
 }
@@ -160,7 +165,8 @@ async fn a_period_keeps_its_beat_across_restarts() {
 #[tokio::test(start_paused = true)]
 async fn years_of_downtime_are_one_run_and_one_record() {
     for cron in [job("*/10 * * * * *"), Cron::every("job", Duration::from_secs(10)).unwrap()] {
-        let (office, moment) = (Office::default(), Duration::from_secs(1));
+        let office = Office::default();
+        let moment = Duration::from_secs(1);
         office.run(&cron, "2030-01-01T00:00Z", moment).await;
         assert_eq!(office.run(&cron, "2040-01-01T00:00:03Z", moment).await, ["2040-01-01T00:00:00Z"]);
         assert_eq!(office.missed(&cron).await, ["10000 from 2030-01-01T00:00:10Z to 2039-12-31T23:59:50Z"]);
@@ -169,7 +175,8 @@ async fn years_of_downtime_are_one_run_and_one_record() {
 
 #[tokio::test(start_paused = true)]
 async fn a_clock_that_was_far_ahead_does_not_silence_a_schedule() {
-    let (office, cron) = (Office::default(), job("@hourly"));
+    let office = Office::default();
+    let cron = job("@hourly");
     office.run(&cron, "2099-01-01T00:30Z", MINUTE).await;
     assert_eq!(office.run(&cron, "2030-01-01T00:30Z", HOUR).await, ["2030-01-01T01:00:00Z"]);
 }
@@ -217,7 +224,8 @@ proptest! {
 
 #[tokio::test(start_paused = true)]
 async fn a_period_can_fire_at_the_first_start_and_at_no_later_one() {
-    let (office, cron) = (Office::default(), Cron::every("job", HOUR).unwrap().immediately().unwrap());
+    let office = Office::default();
+    let cron = Cron::every("job", HOUR).unwrap().immediately().unwrap();
     assert_eq!(office.run(&cron, "2030-01-01T12:00:00Z", MINUTE).await, ["2030-01-01T12:00:00Z"]);
     assert_eq!(office.run(&cron, "2030-01-01T12:30:00Z", HOUR).await, ["2030-01-01T13:00:00Z"]);
     assert!(job("@daily").immediately().is_err());

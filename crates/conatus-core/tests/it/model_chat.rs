@@ -24,8 +24,11 @@ async fn the_caller_runs_the_tools_and_usage_adds_up() {
     let first = chat.send("Add 17 and 25.").await.unwrap();
     chat.messages.extend(first.message.tool_calls().map(|call| Message::tool_result(call, "42")));
     let second = chat.prompt().await.unwrap();
-    assert_eq!((first.finish, &*second.message.text(), chat.messages.len()), (Finish::ToolCalls, "42", 3));
-    assert!(second.usage.input_tokens > first.usage.input_tokens && first.usage.output_tokens > 0);
+    assert_eq!(first.finish, Finish::ToolCalls);
+    assert_eq!(&*second.message.text(), "42");
+    assert_eq!(chat.messages.len(), 3);
+    assert!(second.usage.input_tokens > first.usage.input_tokens);
+    assert!(first.usage.output_tokens > 0);
     assert_eq!(chat.usage().total(), first.usage.total() + second.usage.total());
 }
 
@@ -47,7 +50,8 @@ async fn a_cut_reply_is_an_error_that_changes_nothing_but_the_usage() {
         let error = chat.send("How much?").await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert!(matches!(error, ChatError::CutOff(reply) if reply.message.text() == "It is 10"));
-        assert_eq!((chat.messages.len(), chat.usage()), (0, usage));
+        assert_eq!(chat.messages.len(), 0);
+        assert_eq!(chat.usage(), usage);
         assert!(chat.prompt().await.unwrap_err().to_string().contains("no messages"));
     }
 }
@@ -59,7 +63,8 @@ async fn a_type_is_asked_for_again_with_the_mistake() {
     let mut chat = Chat::new(model.clone());
     assert_eq!(chat.extract::<City>("A city?").await.unwrap(), City { name: "Oslo".into(), people: 700_000 });
     let last = model.requests().pop().unwrap();
-    assert!(last.messages[2].text().contains("not JSON") && last.messages[4].text().contains("at /people"));
+    assert!(last.messages[2].text().contains("not JSON"));
+    assert!(last.messages[4].text().contains("at /people"));
     assert_eq!(last.settings.output, Some(Output::Schema(OutputSchema::of::<City>().unwrap())));
     assert_eq!(chat.messages.len(), 2);
 
@@ -107,7 +112,8 @@ async fn a_fallback_takes_over_and_the_reader_is_told() {
     assert!(spare.requests().is_empty());
 
     let Err(ChatError::Model(error)) = chat.send("More").await else { panic!("every model should fail") };
-    assert!(error.retryable && error.message.contains("dropped; then the script has run out"), "{error}");
+    assert!(error.retryable, "{error}");
+    assert!(error.message.contains("dropped; then the script has run out"), "{error}");
 }
 
 #[test]
@@ -130,7 +136,8 @@ fn messages_keep_their_stored_form() {
 #[test]
 fn a_small_message_is_encoded_once_for_one_format() {
     let encodings = |message: &Message, formats: [u64; 3]| {
-        let (mut count, mut body) = (0, Vec::new());
+        let mut count = 0;
+        let mut body = Vec::new();
         for format in formats {
             let encode = |body: &mut Vec<u8>| {
                 count += 1;

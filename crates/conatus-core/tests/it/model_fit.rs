@@ -43,7 +43,8 @@ fn only_the_longest_results_are_shortened_and_they_say_so() {
     let fitted = Request::new(&messages).fit(Some(2_000)).unwrap();
     assert_eq!(fitted[..4], messages[..4]);
     let content = &fitted[4].tool_results().next().unwrap().content;
-    assert!(content.len() > 4_000 && content.ends_with("does not fit the context window.]"), "{content}");
+    assert!(content.len() > 4_000, "{content}");
+    assert!(content.ends_with("does not fit the context window.]"), "{content}");
 }
 
 #[test]

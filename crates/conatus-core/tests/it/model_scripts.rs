@@ -23,7 +23,8 @@ async fn the_transcript_picks_the_step() {
 async fn a_step_that_leaves_no_message_is_played_once_in_each_conversation() {
     let cut = Reply::new(Message::assistant("cu"), Finish::Length, Usage::default());
     let model = Scripted::new().replies(ModelError::retryable("busy")).replies(cut).says("whole");
-    let (a, b) = (["a".into(), Message::follow_up("Shorter.")], ["b".into()]);
+    let a = ["a".into(), Message::follow_up("Shorter.")];
+    let b = ["b".into()];
     let mut said = Vec::new();
     for messages in [&a[..1], &b, &a[..1], &a, &b, &b, &a[..1]] {
         said.push(say(&model, messages).await);
@@ -45,7 +46,8 @@ async fn the_record_of_requests_is_bounded() {
     for number in 0..1_005 {
         say(&model, &[number.to_string().into()]).await;
     }
-    assert_eq!((model.requests().len(), &*model.requests()[0].messages[0].text()), (1_000, "5"));
+    assert_eq!(model.requests().len(), 1_000);
+    assert_eq!(&*model.requests()[0].messages[0].text(), "5");
 }
 
 const OPS: &str = r#"{"scripts": [
@@ -88,7 +90,8 @@ async fn a_file_builds_its_replies_from_the_message_and_the_results() {
     let mut chat = ops(&format!("\u{feff}{}", OPS.replace('\n', "\r\n")));
     let alert = r#"Event {alerts/x}: {"alerts": [{"service": "cart", "p95": 1850}]} (end)"#;
     let (arguments, answer) = turn(&mut chat, alert, &[Ok(r#"{"load": 1.0}"#), Ok(r#"["web", "data"]"#)]).await;
-    assert_eq!((arguments, &*answer), (json!([{"service": "cart", "p95": 1850}, {}]), "Wake web, data."));
+    assert_eq!(arguments, json!([{"service": "cart", "p95": 1850}, {}]));
+    assert_eq!(&*answer, "Wake web, data.");
     assert_eq!(turn(&mut chat, alert, &[Ok(r#"{"load": 0.2}"#), Ok("[]")]).await.1, "Load 0.2.");
 
     for (result, expected) in [
@@ -132,6 +135,8 @@ fn a_mistake_in_a_file_gives_its_line_and_cause() {
         (r#"{"replies": [],}"#, "trailing comma"),
     ] {
         let error = ScriptFile::parse("r.json", &format!("{{\"scripts\": [\n{script}\n]}}")).unwrap_err().message;
-        assert!(error.starts_with("r.json: ") && error.contains(cause) && error.contains("line 2"), "{error}");
+        assert!(error.starts_with("r.json: "), "{error}");
+        assert!(error.contains(cause), "{error}");
+        assert!(error.contains("line 2"), "{error}");
     }
 }

@@ -52,7 +52,8 @@ async fn what_is_past_a_limit_is_refused_for_good_and_changes_nothing() -> Resul
         ("deep".into(), nested(65), "at most 64 levels"),
     ] {
         let error = board.post(&key, value).await.unwrap_err();
-        assert!(error.is_permanent() && error.to_string().contains(problem), "{error}");
+        assert!(error.is_permanent(), "{error}");
+        assert!(error.to_string().contains(problem), "{error}");
     }
     assert!(board.claim::<Value>("task", Duration::ZERO).await.is_err());
     assert!(board.list("", None, 10).await?.items.is_empty());
@@ -78,7 +79,8 @@ async fn pages_cover_a_prefix_once_and_are_bounded_in_bytes() -> Result {
         board.post(&format!("work/{number}"), "x".repeat(1_000_000)).await?;
     }
     for limit in [1, 31, 32, 48, 96, usize::MAX] {
-        let (mut seen, mut after) = (Vec::new(), None);
+        let mut seen = Vec::new();
+        let mut after = None;
         loop {
             let page = board.list("tasks/", after.as_deref(), limit).await?;
             assert!((1..=limit).contains(&page.items.len()));
@@ -89,7 +91,8 @@ async fn pages_cover_a_prefix_once_and_are_bounded_in_bytes() -> Result {
         assert_eq!(seen, Vec::from_iter(0..96));
     }
     let page = board.list("work/", None, 100).await?;
-    assert_eq!((page.items.len(), page.next.as_deref()), (5, Some("work/4")));
+    assert_eq!(page.items.len(), 5);
+    assert_eq!(page.next.as_deref(), Some("work/4"));
     Ok(())
 }
 
@@ -134,7 +137,8 @@ async fn overlapping_writers_lose_no_update_and_one_of_them_claims() -> Result {
 #[tokio::test(start_paused = true)]
 async fn completing_keeps_work_that_another_posted_meanwhile() -> Result {
     let host = start(|_| {}).await;
-    let (mut board, mut worker) = (host.blackboard(), host.blackboard().acting_as(Address::new("worker")));
+    let mut board = host.blackboard();
+    let mut worker = host.blackboard().acting_as(Address::new("worker"));
     board.post("task", "old").await?;
     let (_, lease) = worker.claim::<String>("task", SECOND).await?.unwrap();
     board.post("task", "new").await?;
@@ -211,7 +215,8 @@ async fn a_store_that_is_down_uses_up_no_attempts() -> Result {
 
 #[tokio::test(start_paused = true)]
 async fn a_stopped_host_lets_go_of_its_store_though_its_tools_are_kept() {
-    let (store, mut tools) = (Arc::new(MemoryStore::new()), Vec::new());
+    let store = Arc::new(MemoryStore::new());
+    let mut tools = Vec::new();
     let host = start(|host| {
         tools = host.society().tools();
         host.store(store.clone()).tool(tools[0].clone()).contract_net();
@@ -261,7 +266,7 @@ proptest! {
                     _ => {
                         sleep(SECOND).await;
                         now += 1;
-                        model.values_mut().for_each(|lease| _ = lease.take_if(|(_, until)| *until <= now));
+                        for lease in model.values_mut() { lease.take_if(|(_, until)| *until <= now); }
                     }
                 }
                 let fact = board.get(key).await.unwrap();

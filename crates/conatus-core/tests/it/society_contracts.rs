@@ -70,7 +70,8 @@ impl Agent for Manager {
 }
 
 fn market(host: &mut HostBuilder, log: &Log, firms: &[Firm]) {
-    let (log, began) = (log.clone(), Instant::now());
+    let log = log.clone();
+    let began = Instant::now();
     host.contract_net().agent("manager", move || Manager(log.clone(), began)).skill("doubling");
     for (firm, name) in firms.iter().copied().zip(["a", "b", "c", "d"]) {
         host.agent(name, move || Contracting(firm)).skill("doubling");
@@ -175,8 +176,9 @@ async fn a_retried_manager_calls_once() {
 async fn a_contract_is_settled_once_whichever_write_the_host_dies_at() -> Result {
     // The start itself takes two.
     for batches in 2.. {
-        let (store, log, firms) =
-            (SlowStore::dying_after(batches), Log::default(), [Firm::Fails(1.0), Firm::Delivers(2.0)]);
+        let store = SlowStore::dying_after(batches);
+        let log = Log::default();
+        let firms = [Firm::Fails(1.0), Firm::Delivers(2.0)];
         let host = start(|host| market(host.store(store.clone()).drain(SECOND), &log, &firms)).await;
         let ordered = host.agent("manager")?.deliver(Percept::new("order", 21)).await.is_ok();
         settle().await;

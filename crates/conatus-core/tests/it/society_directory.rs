@@ -33,7 +33,8 @@ async fn every_agent_is_entered_from_the_start_and_keeps_its_roles() -> Result {
 #[tokio::test(start_paused = true)]
 async fn registering_replaces_and_unregistering_leaves_nothing() -> Result {
     let host = start(|host| _ = host.keyed("truck", |_| IDLE)).await;
-    let (mut directory, seven) = (host.directory(), Address::keyed("truck", "7"));
+    let mut directory = host.directory();
+    let seven = Address::keyed("truck", "7");
     directory.register(Entry::new(seven.clone()).role("idle")).await?;
     directory.register(Entry::new(seven.clone()).role("busy")).await?;
     assert!(directory.with_role("idle").await?.is_empty());
@@ -42,7 +43,8 @@ async fn registering_replaces_and_unregistering_leaves_nothing() -> Result {
     let last = directory.list(page.next.as_deref(), 1).await?;
     assert_eq!(names(&[page.items, last.items].concat()), ["truck", "truck/7"]);
     assert_eq!(last.next, None);
-    assert!(directory.unregister(&seven).await? && !directory.unregister(&seven).await?);
+    assert!(directory.unregister(&seven).await?);
+    assert!(!directory.unregister(&seven).await?);
     assert_eq!(count_rows(&host, "directory_index").await, 0);
     Ok(())
 }

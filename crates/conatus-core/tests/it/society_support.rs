@@ -49,8 +49,12 @@ pub(crate) struct Watcher(Log);
 impl Agent for Watcher {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         match percept.topic() {
-            "watch" => drop(cx.blackboard().watch(&percept.payload::<String>()?).await?),
-            "unwatch" => drop(cx.blackboard().unwatch(&percept.payload::<String>()?).await?),
+            "watch" => {
+                cx.blackboard().watch(&percept.payload::<String>()?).await?;
+            }
+            "unwatch" => {
+                cx.blackboard().unwatch(&percept.payload::<String>()?).await?;
+            }
             topic => {
                 let Change { kind, key, value, .. } = percept.payload()?;
                 assert_eq!(topic, format!("blackboard/{key}"));

@@ -24,7 +24,9 @@ const SQUARES: Does = Does(|percept, cx| {
 
 async fn with_tools() -> Host {
     start(|host| {
-        host.society().tools().into_iter().for_each(|tool| _ = host.tool(tool));
+        for tool in host.society().tools() {
+            host.tool(tool);
+        }
         host.keyed("clerk", |_| SQUARES).role("staff").skill("filing");
         host.agent("cook", || SQUARES).role("staff").skill("soup");
     })
@@ -60,7 +62,8 @@ async fn a_model_hands_work_to_a_rule_driven_agent_and_is_woken_by_the_result() 
     let requests = model.requests();
     assert!(Scripted::last_result(&requests[1].messages).contains(r#""agent":"squarer""#));
     let notice = requests[4].messages.last().unwrap().text();
-    assert!(notice.contains("blackboard/squares/12") && notice.contains(r#""value":144"#), "{notice}");
+    assert!(notice.contains("blackboard/squares/12"), "{notice}");
+    assert!(notice.contains(r#""value":144"#), "{notice}");
     let facts = host.blackboard().list("", None, 10).await?.items;
     let authors: Vec<_> = facts.iter().map(|fact| (&*fact.key, fact.author.clone().unwrap())).collect();
     assert_eq!(
@@ -94,7 +97,8 @@ async fn an_assistant_that_declares_a_watch_does_not_wake_itself() -> Result {
 async fn only_the_conversation_that_claimed_can_renew_or_release() -> Result {
     let host = with_tools().await;
     host.blackboard().post("task", 7).await?;
-    let (term, done) = (json!({"key": "task", "seconds": 60}), json!({"key": "task", "done": true}));
+    let term = json!({"key": "task", "seconds": 60});
+    let done = json!({"key": "task", "done": true});
     assert_eq!(call(&host, "one", "blackboard_claim", term.clone()).await?["value"], 7);
     assert_eq!(call(&host, "two", "blackboard_claim", term.clone()).await?["claimed"], false);
     for (tool, arguments) in [("blackboard_renew", &term), ("blackboard_release", &done)] {
@@ -124,7 +128,8 @@ async fn a_model_can_compare_and_set_list_and_remove() -> Result {
 
     host.blackboard().post("b", "x".repeat(2000)).await?;
     let listed = call("blackboard_list", json!({})).await?;
-    assert_eq!((&listed["facts"][0]["value"], listed["facts"][1].get("value")), (&json!([1]), None));
+    assert_eq!(&listed["facts"][0]["value"], &json!([1]));
+    assert_eq!(listed["facts"][1].get("value"), None);
     assert_eq!(call("blackboard_remove", json!({"key": "A"})).await?["removed"], true);
     let blank = call("blackboard_read", json!({"key": " "})).await.unwrap_err();
     assert_eq!(blank, ToolError::invalid("a key cannot be blank"));

@@ -57,7 +57,8 @@ async fn a_keyed_agent_that_declares_a_watch_has_an_instance_for_each_fact() -> 
 
 #[tokio::test(start_paused = true)]
 async fn an_instances_watch_outlasts_restarts_until_it_is_ended() -> Result {
-    let (log, store) = (Log::default(), MemoryStore::new());
+    let log = Log::default();
+    let store = MemoryStore::new();
     let add = |host: &mut HostBuilder| {
         let watcher = log.watcher();
         host.store(store.clone()).keyed("w", move |_| watcher());
@@ -72,7 +73,8 @@ async fn an_instances_watch_outlasts_restarts_until_it_is_ended() -> Result {
     let dead_letters = count_rows(&without, "dead_letters").await;
     without.blackboard().post("while/absent", 2).await?;
     assert!(log.take().await.is_empty());
-    assert_eq!((dead_letters, count_rows(&without, "dead_letters").await), (1, 1));
+    assert_eq!(dead_letters, 1);
+    assert_eq!(count_rows(&without, "dead_letters").await, 1);
     without.stop().await;
 
     let host = start(add).await;
@@ -95,7 +97,8 @@ async fn watching_and_then_reading_misses_no_write() -> Result {
     for delay in 0..16 {
         let log = Log::default();
         let host = start(|host| _ = host.store(SlowStore::default()).agent("w", log.watcher())).await;
-        let (mut writer, mut watcher) = (host.blackboard(), host.blackboard().acting_as(Address::new("w")));
+        let mut writer = host.blackboard();
+        let mut watcher = host.blackboard().acting_as(Address::new("w"));
         let writes = async {
             sleep(Duration::from_millis(4)).await;
             writer.post("a/b/c/d/e", 1).await

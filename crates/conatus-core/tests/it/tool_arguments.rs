@@ -137,7 +137,8 @@ fn details_list_every_problem_by_kind() {
     assert_eq!(by_field["id"]["problem"], "required_missing");
     assert_eq!(by_field["size"]["allowed"], json!(["s", "m"]));
     assert_eq!(by_field["tags"]["keyword"], "uniqueItems");
-    assert_eq!((&by_field["flag"]["expected"], &by_field["flag"]["actual"]), (&json!("boolean"), &json!("string")));
+    assert_eq!(&by_field["flag"]["expected"], &json!("boolean"));
+    assert_eq!(&by_field["flag"]["actual"], &json!("string"));
 }
 
 #[test]
@@ -192,7 +193,8 @@ fn a_bad_schema_fails_at_publication_with_the_tools_name() {
         (typed::<()>().output_schema(json!({"type": 3})), "bad output schema"),
     ] {
         let error = Tools::new().publish(tool).unwrap_err().to_string();
-        assert!(error.starts_with("`t`: ") && error.contains(cause), "{error}");
+        assert!(error.starts_with("`t`: "), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
@@ -200,7 +202,8 @@ fn a_bad_schema_fails_at_publication_with_the_tools_name() {
 fn a_schema_that_refers_to_itself_is_bounded_for_models_and_exact_for_calls() {
     let catalog = registry([typed::<Order>(), echo("other", json!({}))]).bind("ops").catalog();
     let shown = &catalog.specs()[1].parameters;
-    assert!(!shown.to_string().contains('$') && shown.to_string().len() < 5000, "{shown}");
+    assert!(!shown.to_string().contains('$'), "{shown}");
+    assert!(shown.to_string().len() < 5000, "{shown}");
     assert_eq!(shown["properties"]["parts"]["items"]["properties"]["count"]["description"], "How many to send.");
     assert_eq!(*catalog.specs()[0].parameters, json!({"type": "object", "properties": {}}));
 

@@ -35,7 +35,8 @@ async fn the_authorizer_sees_the_real_caller_and_a_panic_denies() {
 #[tokio::test(start_paused = true)]
 async fn external_tools_need_approval_unless_that_is_removed() {
     let (tool, starts) = worker("t");
-    assert!(!tool.effect_level().is_safe_to_repeat() && tool.approval_rule().is_none());
+    assert!(!tool.effect_level().is_safe_to_repeat());
+    assert!(tool.approval_rule().is_none());
     let external = tool.clone().effect(Effect::External);
     assert_eq!(external.approval_rule().unwrap().expires, Duration::from_hours(7 * 24));
     for guarded in [external, tool.clone().approval(ApprovalRule::default()).effect(Effect::Pure)] {
@@ -77,12 +78,15 @@ async fn a_timeout_ends_the_call_and_is_retryable_only_if_that_is_safe() {
     let stuck = json!({"ms": 10_000_000});
     let outcome = run(&toolbox(worker("t").0), stuck.clone(), CallOptions::default()).await;
     let error = outcome.result.unwrap_err();
-    assert_eq!((error.code, error.retryable, outcome.duration), (ErrorCode::Timeout, false, Duration::from_secs(120)));
+    assert_eq!(error.code, ErrorCode::Timeout);
+    assert!(!error.retryable);
+    assert_eq!(outcome.duration, Duration::from_secs(120));
     assert!(error.for_model().starts_with("Tool error: the call timed out after 2m; it may or may not have happened"));
 
     let pure = toolbox(worker("t").0.effect(Effect::Pure)).timeout(Duration::from_secs(5));
     let error = pure.call("t", stuck).await.unwrap_err();
-    assert_eq!((&*error.message, error.retryable), ("the call timed out after 5s", true));
+    assert_eq!(&*error.message, "the call timed out after 5s");
+    assert!(error.retryable);
     assert_eq!(*error.details.unwrap(), json!({"limit_ms": 5000, "elapsed_ms": 5000}));
 }
 
@@ -101,7 +105,8 @@ async fn a_deadline_only_shortens_the_timeout() {
     let toolbox = toolbox(tool.timeout(Duration::from_millis(100)));
     for (deadline, expected) in [(30, 30), (900, 100), (0, 0)] {
         let outcome = run(&toolbox, json!({"ms": 500}), within(deadline)).await;
-        assert_eq!((outcome.result.unwrap_err().code, outcome.duration.as_millis()), (ErrorCode::Timeout, expected));
+        assert_eq!(outcome.result.unwrap_err().code, ErrorCode::Timeout);
+        assert_eq!(outcome.duration.as_millis(), expected);
     }
     assert_eq!(starts.lock().len(), 2, "a deadline that has passed runs nothing");
     assert_eq!(code(&self::toolbox(worker("t").0).timeout(Duration::MAX), "t", json!({"ms": 1})).await, None);
@@ -128,7 +133,8 @@ async fn middleware_wraps_a_call_once_in_order_even_when_it_is_cached() {
     for _ in 0..2 {
         assert_eq!(code(&toolbox, "t", json!({"fail": 1})).await, None);
     }
-    assert_eq!((log.lock().concat(), starts.lock().len()), ("a>b><b<a".repeat(2), 2));
+    assert_eq!(log.lock().concat(), "a>b><b<a".repeat(2));
+    assert_eq!(starts.lock().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -136,7 +142,8 @@ async fn middleware_may_refuse_panic_or_hang_and_the_call_still_ends() {
     let (tool, starts) = worker("t");
     let toolbox =
         toolbox(tool.timeout(Duration::from_millis(100))).middleware(|call: Invocation, next: Next| async move {
-            let (before, after) = (call.arguments["before"].as_u64(), call.arguments["after"].as_u64());
+            let before = call.arguments["before"].as_u64();
+            let after = call.arguments["after"].as_u64();
             pass(before.ok_or_else(|| ToolError::denied("closed"))?).await;
             let result = next.run(call).await;
             pass(after.expect("a time")).await;
@@ -173,7 +180,8 @@ async fn every_call_ends_in_one_event_and_is_counted_whatever_observers_do() {
     let tools = registry([worker("t").0]);
     let first = events(&tools);
     tools.observe(|_| panic!("broken"));
-    let (second, toolbox) = (events(&tools), tools.bind("ops"));
+    let second = events(&tools);
+    let toolbox = tools.bind("ops");
 
     assert_eq!(code(&toolbox, "t", json!({"ms": 20})).await, None);
     assert!(tokio::time::timeout(Duration::from_millis(5), toolbox.call("t", json!({"ms": 20}))).await.is_err());
@@ -188,7 +196,8 @@ async fn every_call_ends_in_one_event_and_is_counted_whatever_observers_do() {
     let totals = tools.tool_stats();
     assert_eq!(totals.len(), 1, "a name that a model made up gets no counters");
     assert_eq!(json!(totals["t"].errors), json!({"validation_failed": 1, "cancelled": 1}));
-    assert_eq!((totals["t"].total.sum.as_millis(), &totals["t"].total.buckets[..4]), (25, &[0, 1, 1, 2][..]));
+    assert_eq!(totals["t"].total.sum.as_millis(), 25);
+    assert_eq!(&totals["t"].total.buckets[..4], &[0, 1, 1, 2][..]);
 }
 
 #[tokio::test]
@@ -205,9 +214,11 @@ async fn errors_are_sanitized_and_keep_the_facts_of_the_call() {
 
     let error = outcome.result.unwrap_err();
     let opening = r#"[2Jno {"user":"oncall","password":"[redacted]","card":{"number":[redacted]}} with [redacted] é"#;
-    assert!(error.message.starts_with(opening) && error.message.len() < 17_000);
+    assert!(error.message.starts_with(opening));
+    assert!(error.message.len() < 17_000);
     assert_eq!(*error.details.unwrap(), json!({"authorization": "[redacted]", "status": 401}));
-    assert_eq!((outcome.tool.version_label(), &*outcome.tool.origin().to_string()), ("2.1.0", "mcp::bank"));
+    assert_eq!(outcome.tool.version_label(), "2.1.0");
+    assert_eq!(&*outcome.tool.origin().to_string(), "mcp::bank");
     assert_eq!(outcome.policies.timeout, Some(Duration::from_secs(120)));
 }
 
@@ -239,10 +250,8 @@ fn redaction_follows_paths_arrays_and_quoted_json() {
         "text": "{ \"kept\": 1.10 }",
     });
     assert_eq!(redact(&mut event, &["cards.number".into()]), ["/arguments/Cards/0/number", "/result/secret"]);
-    assert_eq!(
-        (&event["result"], &event["text"]),
-        (&json!(r#"{"secret":"[redacted]"}"#), &json!("{ \"kept\": 1.10 }"))
-    );
+    assert_eq!(&event["result"], &json!(r#"{"secret":"[redacted]"}"#));
+    assert_eq!(&event["text"], &json!("{ \"kept\": 1.10 }"));
 
     let mut buried = (0..10).fold(json!({"secret": "marker"}), |inner, _| json!([inner.to_string()]));
     redact(&mut buried, &[]);

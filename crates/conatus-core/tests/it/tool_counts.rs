@@ -124,7 +124,8 @@ async fn a_call_that_cannot_be_counted_does_not_run_and_costs_nothing() {
         let full = Records::new(Faulty { store: MemoryStore::new(), is_full: true });
         for _ in 0..3 {
             let error = call(&toolbox, &full, "t", json!({})).await.unwrap_err();
-            assert!(error.message.contains("did not run") && error.message.contains("disk is full"), "{error}");
+            assert!(error.message.contains("did not run"), "{error}");
+            assert!(error.message.contains("disk is full"), "{error}");
         }
         assert_eq!(starts.lock().len(), 0, "{settings}");
         assert_eq!(allowed(&toolbox, &records(&MemoryStore::new(), START)).await, 2, "{settings}");

@@ -26,10 +26,12 @@ async fn passing(toolbox: &Toolbox, name: &str, calls: usize) -> usize {
 async fn retries_back_off_and_are_counted() {
     let (toolbox, starts) = pure(json!({"retry": {"retries": 3, "jitter": 0}}));
     let outcome = run(&toolbox, json!({"fail": 99}), CallOptions::default()).await;
-    assert_eq!((outcome.attempts, outcome.result.unwrap_err().retryable), (4, true));
+    assert_eq!(outcome.attempts, 4);
+    assert!(outcome.result.unwrap_err().retryable);
     assert_eq!(times(&starts), [0, 200, 600, 1400]);
     let outcome = run(&toolbox, json!({"fail": 1}), CallOptions::default()).await;
-    assert_eq!((outcome.attempts, outcome.result.is_ok()), (2, true));
+    assert_eq!(outcome.attempts, 2);
+    assert!(outcome.result.is_ok());
     assert_eq!(toolbox.registry().tool_stats()["t"].retries, 4);
 }
 
@@ -38,7 +40,8 @@ async fn jitter_spreads_retries_within_its_bounds() {
     let (toolbox, _) = pure(json!({"retry": {"retries": 1}}));
     let outcomes = join_all((0..100).map(|_| run(&toolbox, json!({"fail": 1}), CallOptions::default()))).await;
     let waits: Vec<_> = outcomes.iter().map(|outcome| outcome.duration.as_millis()).collect();
-    assert!(waits.iter().all(|wait| (160..=241).contains(wait)) && waits.iter().any(|wait| *wait != waits[0]));
+    assert!(waits.iter().all(|wait| (160..=241).contains(wait)));
+    assert!(waits.iter().any(|wait| *wait != waits[0]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +58,8 @@ async fn the_effect_level_decides_what_is_retried() {
             let toolbox = toolbox(tool.effect(effect)).policies(policies(json!({"retry": {"retries": 2}})));
             let options = CallOptions { idempotency_key: key.map(str::to_owned), ..Default::default() };
             let outcome = run(&toolbox, arguments, options).await;
-            assert_eq!((outcome.attempts, starts.lock().len()), (attempts, attempts as usize), "{effect}");
+            assert_eq!(outcome.attempts, attempts, "{effect}");
+            assert_eq!(starts.lock().len(), attempts as usize, "{effect}");
             assert_eq!(outcome.result.unwrap_err().retryable, attempts > 1, "{effect}");
         }
     }
@@ -80,7 +84,8 @@ async fn a_rate_limit_allows_a_burst_refills_and_says_when_to_return() {
     assert_eq!(toolbox.registry().limiter_stats()[0].saturation, 1.0);
     let seen = events(toolbox.registry());
     let error = toolbox.call("t", json!({})).await.unwrap_err();
-    assert_eq!((error.retryable, error.retry_delay()), (true, Some(Duration::from_millis(100))));
+    assert!(error.retryable);
+    assert_eq!(error.retry_delay(), Some(Duration::from_millis(100)));
     assert_eq!(*seen.lock(), ["ops calls t", "t for 100ms", "rate_limited"]);
     pass(300).await;
     assert_eq!(passing(&toolbox, "t", 15).await, 3);
@@ -153,7 +158,8 @@ async fn no_slot_is_lost_however_calls_are_dropped() {
         pass(1).await;
     }
     let load = &toolbox.registry().limiter_stats()[0];
-    assert_eq!((load.in_use, load.waiting), (0, 0));
+    assert_eq!(load.in_use, 0);
+    assert_eq!(load.waiting, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,7 +168,8 @@ async fn a_budget_is_each_agents_own_unless_shared_and_is_renewed() {
         let (toolbox, _) = pure(json!({"budget": {"units": 10, "cost": 3, "shared": shared}}));
         assert_eq!(passing(&toolbox, "t", 9).await, 3);
         let error = toolbox.call("t", json!({})).await.unwrap_err();
-        assert_eq!((error.code, error.retryable), (ErrorCode::BudgetExceeded, false));
+        assert_eq!(error.code, ErrorCode::BudgetExceeded);
+        assert!(!error.retryable);
         assert_eq!(passing(&toolbox.registry().bind("other"), "t", 9).await, others);
         pass(3_600_000).await;
         assert_eq!(passing(&toolbox, "t", 9).await, 3);
@@ -191,7 +198,8 @@ async fn a_breaker_opens_probes_and_closes() {
         code(&toolbox, "t", json!({"fail": fail})).await;
     }
     let outcome = run(&toolbox, json!({}), CallOptions::default()).await;
-    assert_eq!((outcome.circuit, starts.lock().len()), (Some(CircuitState::Open), 10));
+    assert_eq!(outcome.circuit, Some(CircuitState::Open));
+    assert_eq!(starts.lock().len(), 10);
     assert_eq!(outcome.result.unwrap_err().retry_delay(), Some(Duration::from_secs(60)));
 
     pass(60_000).await;
@@ -222,10 +230,10 @@ async fn slowness_opens_a_breaker_and_refusals_or_a_hurried_caller_do_not() {
 async fn the_cache_keeps_successes_by_canonical_arguments_for_a_while() {
     let (toolbox, starts) = pure(json!({"cache": {"entries": 2}}));
     let cached = async |arguments| run(&toolbox, arguments, CallOptions::default()).await.cached;
-    assert!(
-        !cached(json!({"a": 1, "b": {"c": 2, "d": 3}})).await && cached(json!({"b": {"d": 3, "c": 2}, "a": 1})).await
-    );
-    assert!(!cached(json!({"fail": 1})).await && !cached(json!({"fail": 1})).await);
+    assert!(!cached(json!({"a": 1, "b": {"c": 2, "d": 3}})).await);
+    assert!(cached(json!({"b": {"d": 3, "c": 2}, "a": 1})).await);
+    assert!(!cached(json!({"fail": 1})).await);
+    assert!(!cached(json!({"fail": 1})).await);
     assert_eq!(starts.lock().len(), 3);
     for (n, expected) in [(1, false), (2, false), (3, false), (2, true), (1, false)] {
         assert_eq!(cached(json!({"n": n})).await, expected);

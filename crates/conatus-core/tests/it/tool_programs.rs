@@ -60,7 +60,8 @@ async fn output_is_json_where_it_is_and_text_otherwise() {
 #[tokio::test]
 async fn a_failure_gives_the_status_and_the_last_words() {
     let error = call(sh("yes | head -c 1000000 >&2; echo 'no such service' >&2; exit 3"), json!({})).await.unwrap_err();
-    assert!(error.message.starts_with("the program failed (exit status: 3): ") && error.message.len() < 9000);
+    assert!(error.message.starts_with("the program failed (exit status: 3): "));
+    assert!(error.message.len() < 9000);
     assert!(error.message.ends_with("no such service"));
     assert!(call(sh("echo only here; exit 1"), json!({})).await.unwrap_err().message.ends_with("only here"));
     assert!(call(sh("kill -9 $$"), json!({})).await.unwrap_err().message.contains("may or may not have happened"));
@@ -87,7 +88,8 @@ async fn the_environment_is_minimal_and_secrets_do_not_come_back() {
     for wanted in ["REGION=eu", "KEY=[redacted]", "CONATUS_IDEMPOTENCY_KEY=k-1", "CONATUS_AGENT=ops", "PATH="] {
         assert!(printed.contains(wanted), "{printed}");
     }
-    assert!(!printed.contains("CARGO") && !format!("{program:?}").contains("hunter2"));
+    assert!(!printed.contains("CARGO"));
+    assert!(!format!("{program:?}").contains("hunter2"));
     let error = call(sh("echo $KEY >&2; exit 1").secret("KEY", "hunter2"), json!({})).await.unwrap_err();
     assert!(error.message.ends_with(": [redacted]"));
 }
@@ -101,7 +103,8 @@ async fn a_secret_that_is_json_or_has_several_lines_does_not_come_back_either() 
         ("BEGIN\nhunter2\nEND", r#"printf %s 'as JSON: BEGIN\nhunter2\nEND'"#),
     ] {
         let printed = call(sh(script).secret("KEY", secret), json!({})).await.unwrap().to_string();
-        assert!(printed.contains("[redacted]") && !printed.contains("hunter2"), "{printed}");
+        assert!(printed.contains("[redacted]"), "{printed}");
+        assert!(!printed.contains("hunter2"), "{printed}");
     }
 }
 

@@ -63,7 +63,9 @@ async fn a_toolbox_keeps_to_its_selector_and_a_miss_has_the_usual_events() {
 fn publishing_replaces_and_listing_is_ordered() {
     let tools = registry([named("b"), named("a").version("2.0.0"), named("a"), named("a").effect(Effect::Pure)]);
     assert_eq!(format!("{tools:?}"), "[Tool(a 1.0.0, pure), Tool(a 2.0.0, write), Tool(b 1.0.0, write)]");
-    assert!(tools.unpublish("a", "2.0.0") && !tools.unpublish("a", "2.0.0") && !tools.unpublish("B", "1.0.0"));
+    assert!(tools.unpublish("a", "2.0.0"));
+    assert!(!tools.unpublish("a", "2.0.0"));
+    assert!(!tools.unpublish("B", "1.0.0"));
     assert_eq!(tools.list().len(), 2);
 }
 
@@ -83,7 +85,8 @@ fn bad_names_and_versions_are_refused() {
 
 #[test]
 fn a_tool_cannot_take_the_name_that_models_use_for_another() {
-    let (dotted, copy) = (named("a.b"), named(&named("a.b").model_name()));
+    let dotted = named("a.b");
+    let copy = named(&named("a.b").model_name());
     assert!(registry([dotted.clone()]).publish(copy.clone()).is_err());
     assert!(registry([copy]).publish(dotted).is_err());
 }
@@ -99,7 +102,8 @@ async fn a_hidden_tool_is_neither_listed_nor_called_nor_hinted_at() {
     for name in ["fs.write", &named("fs.write").model_name(), "restart", "restartt", "FS.READ"] {
         let error = narrow.call(name, json!({})).await.unwrap_err();
         assert!(error.for_model().starts_with(&format!("Unknown tool: `{name}`")), "{error}");
-        assert!(!error.message.contains("mean `restart") && !error.message.contains("mean `fs_write"), "{error}");
+        assert!(!error.message.contains("mean `restart"), "{error}");
+        assert!(!error.message.contains("mean `fs_write"), "{error}");
     }
     assert_eq!(code(&narrow, "mcp__files__list", json!({})).await, None);
 }
@@ -148,7 +152,8 @@ async fn a_group_is_replaced_whole_or_not_at_all_and_a_catalog_keeps_its_tools()
 
 #[test]
 fn readers_never_see_half_a_replacement() {
-    let (tools, sets) = (Tools::new(), [["a", "b"].map(named), ["c", "d"].map(named)]);
+    let tools = Tools::new();
+    let sets = [["a", "b"].map(named), ["c", "d"].map(named)];
     let toolbox = tools.bind("ops");
     std::thread::scope(|threads| {
         let writer = threads.spawn(|| (0..500).for_each(|n| tools.replace_group("g", sets[n % 2].clone()).unwrap()));

@@ -18,7 +18,8 @@ pub(crate) fn echo(name: &str, schema: Value) -> Tool {
 /// A tool that takes `ms` milliseconds, then fails if `fail` is the attempt's number or more. It logs who started it,
 /// and how many milliseconds after it was made.
 pub(crate) fn worker(name: &str) -> (Tool, Log<(String, u128)>) {
-    let (log, made) = (Log::default(), Instant::now());
+    let log = Log::default();
+    let made = Instant::now();
     let starts = log.clone();
     let tool = Tool::dynamic(name, "Work.", json!({"additionalProperties": true}), move |call| {
         starts.lock().push((call.agent.to_string(), made.elapsed().as_millis()));
@@ -43,7 +44,9 @@ pub(crate) fn policies(settings: Value) -> Policies {
 
 pub(crate) fn registry(tools: impl IntoIterator<Item = Tool>) -> Tools {
     let registry = Tools::new();
-    tools.into_iter().for_each(|tool| registry.publish(tool).unwrap());
+    for tool in tools {
+        registry.publish(tool).unwrap();
+    }
     registry
 }
 

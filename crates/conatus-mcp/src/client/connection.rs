@@ -87,7 +87,8 @@ struct Latest {
 
 impl Connection {
     pub(super) fn open(client: Client, tools: Tools) -> Self {
-        let (shared, stop) = (Arc::new(Shared { client, latest: watch::Sender::default() }), CancellationToken::new());
+        let shared = Arc::new(Shared { client, latest: watch::Sender::default() });
+        let stop = CancellationToken::new();
         let keeper = Keeper { shared: shared.clone(), tools, listed: None };
         tokio::spawn(keeper.run(stop.clone()));
         Self { shared, _stop_on_drop: stop.clone().drop_guard(), stop }
@@ -136,7 +137,8 @@ impl Shared {
         let _ = timeout(PATIENCE, self.latest.subscribe().wait_for(settled)).await;
         let latest = self.latest.borrow();
         working(&latest).ok_or_else(|| {
-            let (name, code) = (&self.client.name, latest.code.unwrap_or(ErrorCode::Failed));
+            let name = &self.client.name;
+            let code = latest.code.unwrap_or(ErrorCode::Failed);
             let cause = latest.status.error.as_deref().unwrap_or("it is not running");
             let error =
                 ToolError::new(code, format!("the call was not sent, because the server `{name}` is down: {cause}"));
@@ -156,7 +158,8 @@ impl Keeper {
         let shared = self.shared.clone();
         let mut backoff = FIRST_BACKOFF;
         loop {
-            let (mut session, began) = (Session::default(), Instant::now());
+            let mut session = Session::default();
+            let began = Instant::now();
             let Some(Err(fault)) = stop.run_until_cancelled(self.serve(&mut session)).await else {
                 let _ = self.tools.replace_group(&shared.client.group(), []);
                 shared.latest.send_modify(|latest| latest.link = None);
@@ -175,7 +178,8 @@ impl Keeper {
                 status.restarts += u64::from(was_up);
                 status.failures += u64::from(!was_up);
                 status.state = if was_up { State::Connecting } else { State::Down };
-                (status.error, *code) = (Some(error), Some(fault.code));
+                status.error = Some(error);
+                *code = Some(fault.code);
             });
             if stop.run_until_cancelled(sleep(backoff.mul_f64(1.0 + 0.2 * fastrand::f64()))).await.is_none() {
                 return;
@@ -228,9 +232,14 @@ impl Keeper {
             let status = &mut latest.status;
             if let Some(offer) = changed {
                 status.tools = offer.tools.iter().map(|tool| tool.name().to_owned()).collect();
-                (status.hidden, status.refused, status.version) = (offer.hidden, offer.refused, link.version());
+                status.hidden = offer.hidden;
+                status.refused = offer.refused;
+                status.version = link.version();
             }
-            (status.state, status.error, latest.code, latest.link) = (State::Up, None, None, Some(link.clone()));
+            status.state = State::Up;
+            status.error = None;
+            latest.code = None;
+            latest.link = Some(link.clone());
         });
         Ok(())
     }

@@ -20,7 +20,8 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 
 pub(super) fn transport(url: &Url, headers: &HeaderMap) -> reqwest::Result<StreamableHttpClientTransport<Discreet>> {
     let mut resumption = ExponentialBackoff::default();
-    (resumption.max_times, resumption.base_duration) = (Some(3), Duration::from_millis(200));
+    resumption.max_times = Some(3);
+    resumption.base_duration = Duration::from_millis(200);
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.origin().ascii_serialization());
     config.retry_config = Arc::new(resumption);
     let client = Discreet { http: client(url, headers)?, url: url.as_str().into() };

@@ -20,7 +20,9 @@ pub(super) async fn fetch(link: &Link) -> Result<Vec<Remote>, ToolError> {
     if link.peer.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
         return Ok(Vec::new());
     }
-    let (mut tools, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
+    let mut tools = Vec::new();
+    let mut cursor = None;
+    let mut seen = HashSet::new();
     loop {
         let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
         let reply = link.peer.send_request(ClientRequest::ListToolsRequest(request)).await;
@@ -50,14 +52,17 @@ pub(super) struct Offer {
 /// A tool that cannot be published is left out, and the others still work.
 pub(super) fn choose(shared: &Arc<Shared>, version: Option<&str>, listed: &[Remote]) -> Offer {
     let client = &shared.client;
-    let (mut offer, mut taken) = (Offer::default(), HashSet::new());
+    let mut offer = Offer::default();
+    let mut taken = HashSet::new();
     for remote in listed {
         if !matches(&client.allow, remote) && !matches(&client.ask, remote) {
             offer.hidden.push(client.printable(&remote.name));
             continue;
         }
-        let tool =
-            version.into_iter().fold(adopt(shared, remote), |tool, version| tool.meta("server_version", version));
+        let mut tool = adopt(shared, remote);
+        if let Some(version) = version {
+            tool = tool.meta("server_version", version);
+        }
         let problem = match tool.check() {
             Ok(()) if taken.insert(tool.model_name()) => {
                 offer.tools.push(tool);
@@ -79,13 +84,15 @@ fn matches(lists: &[Patterns], remote: &Remote) -> bool {
 
 fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
     let client = &shared.client;
-    let (hash, effect) = (hash(remote), effect(client, remote));
+    let hash = hash(remote);
+    let effect = effect(client, remote);
     let unpinned = client.pins.get(&*remote.name).is_some_and(|pinned| *pinned != hash);
     if unpinned {
         tracing::warn!(server = client.name, tool = &*remote.name, hash, "a pinned MCP tool has changed");
     }
     let run = {
-        let (shared, name) = (shared.clone(), remote.name.clone());
+        let shared = shared.clone();
+        let name = remote.name.clone();
         move |invocation| call::run(shared.clone(), name.clone(), invocation)
     };
     let name = format!("{}::{}", client.group(), remote.name);

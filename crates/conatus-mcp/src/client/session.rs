@@ -116,10 +116,12 @@ impl Session {
         };
         Ok(started.map(|service| {
             let link = Link { peer: service.peer().clone(), refresh, closed: self.closed.clone() };
-            let (end, closed) = (CancellationToken::new(), self.closed.clone().drop_guard());
+            let end = CancellationToken::new();
+            let closed = self.closed.clone().drop_guard();
             self.service = Some(end.clone().drop_guard());
             self.tasks.spawn(async move {
-                let (_closed, cancel) = (closed, service.cancellation_token());
+                let _closed = closed;
+                let cancel = service.cancellation_token();
                 let mut ended = std::pin::pin!(service.waiting());
                 if end.run_until_cancelled(&mut ended).await.is_none() {
                     cancel.cancel();
@@ -149,7 +151,9 @@ impl Session {
         let Some((child, _)) = &mut self.process else { return self.closed.cancelled().await };
         if self.closed.run_until_cancelled(child.wait()).await.is_some() {
             // Its last replies may not have been read yet.
-            self.process.iter().for_each(|(_, group)| group.terminate());
+            if let Some((_, group)) = &self.process {
+                group.terminate();
+            }
             let _ = timeout(GRACE, self.closed.cancelled()).await;
         }
     }
@@ -188,7 +192,8 @@ async fn ends(child: &mut Child, group: &ProcessGroup) -> bool {
 
 /// Keeps standard error flowing, so that a talkative server never blocks on it.
 async fn log(client: Client, stderr: ChildStderr, last_lines: Arc<Mutex<VecDeque<String>>>) {
-    let (mut stderr, mut bytes) = (BufReader::new(stderr), Vec::new());
+    let mut stderr = BufReader::new(stderr);
+    let mut bytes = Vec::new();
     while (&mut stderr).take(64 * 1024).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
         let line = client.printable(&String::from_utf8_lossy(&bytes));
         bytes.clear();

@@ -29,7 +29,8 @@ async fn allowed_tools_run_at_once_and_asked_ones_need_approval() {
         toolbox.call("mcp::faulty::echo", json!({"txt": ""})).await.unwrap_err().code,
         ErrorCode::ValidationFailed
     );
-    assert_eq!((faulty.calls("echo").len(), faulty.calls("env").len()), (1, 0));
+    assert_eq!(faulty.calls("echo").len(), 1);
+    assert_eq!(faulty.calls("env").len(), 0);
 }
 
 #[tokio::test]
@@ -76,7 +77,8 @@ async fn a_child_gets_only_its_own_variables_and_cannot_print_its_secret() {
     let program = faulty.program().env("REGION", "eu").secret("KEY", "hunter2-marker");
     let (_connection, toolbox) = connect(Client::program("faulty", program).allow(["env"])).await;
     let printed = toolbox.call("mcp::faulty::env", json!({})).await.unwrap().to_string();
-    assert!(printed.contains("REGION=eu") && printed.contains("KEY=[redacted]"), "{printed}");
+    assert!(printed.contains("REGION=eu"), "{printed}");
+    assert!(printed.contains("KEY=[redacted]"), "{printed}");
     assert!(!printed.contains("CARGO"), "{printed}");
 }
 
@@ -91,7 +93,8 @@ async fn a_changed_list_is_followed_and_a_changed_pin_needs_approval() {
     assert!(before.get("mcp::faulty::echo").unwrap().approval_rule().is_none());
     toolbox.call("mcp::faulty::change", json!({})).await.unwrap();
     eventually(|| toolbox.catalog().get("mcp::faulty::later").is_some()).await;
-    assert!(toolbox.catalog().get("mcp::faulty::fail").is_none() && before.get("mcp::faulty::fail").is_some());
+    assert!(toolbox.catalog().get("mcp::faulty::fail").is_none());
+    assert!(before.get("mcp::faulty::fail").is_some());
     assert_eq!(toolbox.call("mcp::faulty::later", json!({"text": "hi"})).await.unwrap(), "hi");
     assert_eq!(toolbox.call("mcp::faulty::echo", json!({})).await.unwrap_err().code, ErrorCode::ApprovalRequired);
 }
@@ -108,7 +111,8 @@ async fn a_dropped_call_is_cancelled_at_the_server_and_carries_its_ids() {
     let call = faulty.calls("hang").remove(0);
     eventually(|| !faulty.logged(|message| message["params"]["requestId"] == call["id"]).is_empty()).await;
     let meta = &call["params"]["_meta"];
-    assert_eq!((&meta["conatus/correlation-id"], &meta["conatus/idempotency-key"]), (&json!("c-1"), &json!("k-1")));
+    assert_eq!(&meta["conatus/correlation-id"], &json!("c-1"));
+    assert_eq!(&meta["conatus/idempotency-key"], &json!("k-1"));
 }
 
 #[tokio::test]
@@ -118,7 +122,8 @@ async fn a_server_that_exits_in_a_call_fails_it_once_and_is_restarted() {
         let policies = Policies { retry: Some(Retry::times(3)), ..Default::default() };
         let (connection, toolbox) = connect(faulty.wrapped(script).policies(policies)).await;
         let error = toolbox.call("mcp::faulty::crash", json!({})).await.unwrap_err();
-        assert_eq!((error.code, error.retryable), (ErrorCode::Failed, false));
+        assert_eq!(error.code, ErrorCode::Failed);
+        assert!(!error.retryable);
         assert!(error.message.contains("may or may not have happened"), "{error}");
         eventually(|| connection.status().restarts == 1 && connection.status().state == State::Up).await;
         assert_eq!(toolbox.call("mcp::faulty::echo", json!({"text": "back"})).await.unwrap(), "back");
@@ -137,7 +142,8 @@ async fn a_call_made_during_a_restart_waits_for_it() {
 
 #[tokio::test]
 async fn a_server_that_is_down_says_why_stops_nothing_else_and_joins_later() {
-    let (faulty, tools) = (Faulty::new(), Tools::new());
+    let faulty = Faulty::new();
+    let tools = Tools::new();
     let script = r#"[ -f mended ] || { echo "no database" >&2; exit 9; }; exec "$0" faulty log"#;
     let late = faulty.wrapped(script).start(&tools).unwrap();
     let missing = Client::program("missing", Program::new(["./nowhere"])).start(&tools).unwrap();
@@ -213,6 +219,7 @@ fn mistakes_in_the_settings_are_named() {
         (Client::url("a", "http://127.0.0.1").bearer("two\nlines"), "a header cannot hold"),
     ] {
         let mistake = client.check().unwrap_err().to_string();
-        assert!(mistake.contains(cause) && !mistake.contains("lines"), "{mistake}");
+        assert!(mistake.contains(cause), "{mistake}");
+        assert!(!mistake.contains("lines"), "{mistake}");
     }
 }

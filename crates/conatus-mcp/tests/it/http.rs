@@ -20,7 +20,8 @@ const TOKEN: &str = "marker-5f3a";
 type Calls = Arc<Mutex<Vec<String>>>;
 
 async fn serve() -> (String, Calls) {
-    let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Calls::default());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let calls = Calls::default();
     let url = format!("http://{}/mcp?tenant=7", listener.local_addr().unwrap());
     let routes = Router::new().route("/mcp", routing::post(answer)).with_state(calls.clone());
     tokio::spawn(async { axum::serve(listener, routes).await });
@@ -68,9 +69,11 @@ async fn statuses_become_errors_and_no_call_is_sent_twice() {
     let fail = async |name| toolbox.call(&format!("mcp::web::{name}"), json!({})).await.unwrap_err();
 
     let busy = fail("busy").await;
-    assert_eq!((busy.retryable, busy.retry_delay()), (true, Some(Duration::from_secs(7))));
+    assert!(busy.retryable);
+    assert_eq!(busy.retry_delay(), Some(Duration::from_secs(7)));
     let broken = fail("broken").await;
-    assert!(!broken.retryable && broken.message.contains("502; it may or may not have happened"), "{broken}");
+    assert!(!broken.retryable, "{broken}");
+    assert!(broken.message.contains("502; it may or may not have happened"), "{broken}");
     assert_eq!(fail("forbidden").await.code, ErrorCode::BadCredentials);
     assert_eq!(*calls.lock(), ["busy", "broken", "forbidden"]);
 }
@@ -97,7 +100,8 @@ async fn a_key_in_the_url_or_a_header_is_in_no_error_or_log() {
     let connection = client.clone().start(&Tools::new()).unwrap();
     assert_eq!(connection.ready().await.state, State::Down);
     let shown = format!("{client:?} {connection:?} {}", log.0.lock());
-    assert!(shown.contains("an MCP server is down") && !shown.contains(TOKEN), "{shown}");
+    assert!(shown.contains("an MCP server is down"), "{shown}");
+    assert!(!shown.contains(TOKEN), "{shown}");
 }
 
 #[derive(Clone, Default)]

@@ -25,7 +25,8 @@ fn reference(server: &str) -> String {
 
 async fn exercise_everything(connection: &Connection, toolbox: &Toolbox) {
     let status = connection.status();
-    assert!(status.tools.len() >= 10 && status.refused.is_empty(), "{status:?}");
+    assert!(status.tools.len() >= 10, "{status:?}");
+    assert!(status.refused.is_empty(), "{status:?}");
     let call = async |name, arguments| toolbox.call(&format!("mcp::all::{name}"), arguments).await;
     assert_eq!(call("echo", json!({"message": "héllo\n🙂"})).await.unwrap(), "Echo: héllo\n🙂");
     assert_eq!(call("get-sum", json!({"a": "17", "b": 25})).await.unwrap(), "The sum of 17 and 25 is 42.");
@@ -49,7 +50,8 @@ async fn everything_over_stdio() {
     let (connection, toolbox) = connect(Client::program("all", program).allow(["*"])).await;
     exercise_everything(&connection, &toolbox).await;
     let variables = toolbox.call("mcp::all::get-env", json!({})).await.unwrap().to_string();
-    assert!(variables.contains("REGION") && !variables.contains("CONATUS_MCP_DIR"));
+    assert!(variables.contains("REGION"));
+    assert!(!variables.contains("CONATUS_MCP_DIR"));
     connection.stop().await;
 }
 
@@ -80,7 +82,8 @@ async fn everything_over_http_through_a_restart() {
     toolbox.call("mcp::all::echo", json!({"message": "after the slow call"})).await.unwrap();
     server.kill().await.unwrap();
     let error = running.await.unwrap().result.unwrap_err();
-    assert!(error.code == ErrorCode::Failed && error.message.contains("may or may not"), "{error:?}");
+    assert!(error.code == ErrorCode::Failed, "{error:?}");
+    assert!(error.message.contains("may or may not"), "{error:?}");
 
     let _server = listen(&port).await;
     eventually(|| connection.status().restarts > 0 && connection.status().state == State::Up).await;
@@ -98,7 +101,8 @@ async fn filesystem_over_stdio() {
     let program = Program::new(["node", &reference("filesystem"), "."]).dir(&root);
     let client = Client::program("files", program).allow(["read_*", "list_*"]).ask(["write_file", "edit_file"]);
     let (connection, toolbox) = connect(client).await;
-    assert!(connection.status().refused.is_empty() && connection.status().hidden.contains(&"move_file".to_owned()));
+    assert!(connection.status().refused.is_empty());
+    assert!(connection.status().hidden.contains(&"move_file".to_owned()));
 
     let note = json!({"path": "note.txt", "content": "kept"});
     assert_eq!(

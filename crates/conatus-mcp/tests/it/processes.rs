@@ -28,7 +28,8 @@ fn runs(pid: &str) -> bool {
 
 async fn stop_leaves_nothing(script: &str, once_running: bool) {
     for _ in 0..2 {
-        let (faulty, tools) = (Faulty::new(), Tools::new());
+        let faulty = Faulty::new();
+        let tools = Tools::new();
         let connection = faulty.wrapped(script).start(&tools).unwrap();
         eventually(|| pids(&faulty).len() == 2).await;
         if once_running {
@@ -36,7 +37,8 @@ async fn stop_leaves_nothing(script: &str, once_running: bool) {
         }
         connection.stop().await;
         let pids = pids(&faulty);
-        assert!(!exists(&pids[0]) && !runs(&pids[1]), "{pids:?}");
+        assert!(!exists(&pids[0]), "{pids:?}");
+        assert!(!runs(&pids[1]), "{pids:?}");
         assert!(tools.list().is_empty());
         assert_eq!(connection.status().state, State::Stopped);
     }

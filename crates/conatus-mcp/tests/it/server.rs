@@ -17,7 +17,8 @@ struct Wire {
 
 impl Wire {
     async fn open(server: Server) -> Self {
-        let ((input, reads), (writes, output)) = (duplex(1 << 16), duplex(1 << 16));
+        let (input, reads) = duplex(1 << 16);
+        let (writes, output) = duplex(1 << 16);
         let served = tokio::spawn(server.serve(reads, writes));
         let mut wire = Self { input, output: BufReader::new(output).lines(), served };
         let hello =
@@ -49,7 +50,8 @@ impl Wire {
 }
 
 fn registry() -> (Tools, Arc<AtomicU32>) {
-    let (tools, paid) = (Tools::new(), Arc::new(AtomicU32::new(0)));
+    let tools = Tools::new();
+    let paid = Arc::new(AtomicU32::new(0));
     let schema = json!({"properties": {"cents": {"type": "integer"}}});
     let echo = Tool::dynamic("echo", "Echo.", schema.clone(), |call| async { Ok(call.arguments) });
     let count = paid.clone();
@@ -70,7 +72,8 @@ async fn only_the_toolbox_is_offered_and_calls_take_the_pipeline() {
     let mut wire = Wire::open(Server::new(toolbox)).await;
 
     let listed = wire.ask("tools/list", json!({})).await["result"]["tools"].take();
-    assert_eq!((listed.as_array().unwrap().len(), &listed[0]["annotations"]["readOnlyHint"]), (1, &json!(true)));
+    assert_eq!(listed.as_array().unwrap().len(), 1);
+    assert_eq!(&listed[0]["annotations"]["readOnlyHint"], &json!(true));
     let reply = wire.ask("tools/call", json!({"name": "echo", "arguments": {"cents": "5"}})).await;
     assert_eq!(reply["result"]["structuredContent"], json!({"cents": 5}));
     assert_eq!(wire.text("echo", json!({"cents": 13})).await, "Tool denied: unlucky");

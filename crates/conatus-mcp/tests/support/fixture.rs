@@ -124,7 +124,8 @@ fn ours() -> Result<Server, Box<dyn Error>> {
 }
 
 async fn modern() -> Done {
-    let (mut stdin, mut first) = (tokio::io::stdin(), Vec::new());
+    let mut stdin = tokio::io::stdin();
+    let mut first = Vec::new();
     while first.last() != Some(&b'\n') {
         first.push(stdin.read_u8().await?);
     }

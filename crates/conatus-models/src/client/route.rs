@@ -46,8 +46,10 @@ impl Connector {
         Self(Arc::new(match proxy {
             None => Route::Direct((tcp(), to_server).into()),
             Some(proxy) if is_secure(server) => {
-                let tunnel = Tunnel::new(proxy.uri().clone(), (tcp(), tls).into());
-                let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+                let mut tunnel = Tunnel::new(proxy.uri().clone(), (tcp(), tls).into());
+                if let Some(credentials) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(credentials.clone());
+                }
                 Route::Tunnelled((tunnel, to_server).into())
             }
             Some(proxy) => Route::Forwarded((tcp(), tls).into(), proxy.uri().clone()),

@@ -40,7 +40,8 @@ where
         if scheme == "http" {
             return serve(Box::new(socket), false).await;
         }
-        let (certificate, key) = (CertificateDer::from_pem_slice(PEM), PrivateKeyDer::from_pem_slice(PEM));
+        let certificate = CertificateDer::from_pem_slice(PEM);
+        let key = PrivateKeyDer::from_pem_slice(PEM);
         let tls = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions().unwrap();
         let mut tls = tls.with_no_client_auth().with_single_cert(vec![certificate.unwrap()], key.unwrap()).unwrap();
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
@@ -68,7 +69,8 @@ async fn echo(socket: Box<dyn Socket>, is_h2: bool) {
 /// Opens the tunnel that it is asked for, and gives the head of that request.
 async fn tunnel(socket: Box<dyn Socket>, is_h2: bool) -> String {
     assert!(!is_h2);
-    let (mut socket, mut head) = (BufReader::new(socket), String::new());
+    let mut socket = BufReader::new(socket);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         assert_ne!(socket.read_line(&mut head).await.unwrap(), 0);
     }
@@ -108,20 +110,23 @@ async fn a_certificate_for_another_name_is_refused() {
     let (server, _) = listen("https", echo).await;
     let server = server.to_string().replace("127.0.0.1", "localhost").parse().unwrap();
     let failure = post(&client(&server, None), &server).await.unwrap_err();
-    assert!(failure.kind == Kind::Unreachable && failure.message.contains("not valid for name"), "{failure:?}");
+    assert!(failure.kind == Kind::Unreachable, "{failure:?}");
+    assert!(failure.message.contains("not valid for name"), "{failure:?}");
 }
 
 #[tokio::test]
 async fn a_certificate_that_the_system_does_not_trust_is_refused() {
     let (server, _) = listen("https", echo).await;
     let failure = post(&Client::new(&server, true).unwrap(), &server).await.unwrap_err();
-    assert!(failure.kind == Kind::Unreachable && failure.message.contains("certificate"), "{failure:?}");
+    assert!(failure.kind == Kind::Unreachable, "{failure:?}");
+    assert!(failure.message.contains("certificate"), "{failure:?}");
 }
 
 #[tokio::test]
 async fn a_plain_request_is_handed_to_the_proxy_with_its_whole_address() {
     for scheme in ["http", "https"] {
-        let ((server, _), (proxy, _)) = (listen("http", echo).await, listen(scheme, echo).await);
+        let (server, _) = listen("http", echo).await;
+        let (proxy, _) = listen(scheme, echo).await;
         let answer = post(&client(&server, Some(&proxy)), &server).await.unwrap();
         assert_eq!(answer, (Version::HTTP_11, format!("{server} {USER_AND_PASSWORD}")));
     }
@@ -130,7 +135,8 @@ async fn a_plain_request_is_handed_to_the_proxy_with_its_whole_address() {
 #[tokio::test]
 async fn a_secure_request_is_tunnelled_and_only_the_proxy_gets_its_credentials() {
     for scheme in ["http", "https"] {
-        let ((server, _), (proxy, asked)) = (listen("https", echo).await, listen(scheme, tunnel).await);
+        let (server, _) = listen("https", echo).await;
+        let (proxy, asked) = listen(scheme, tunnel).await;
         let answer = post(&client(&server, Some(&proxy)), &server).await.unwrap();
         assert_eq!(answer, (Version::HTTP_2, format!("{server} none")));
         let head = asked.await.unwrap();
@@ -145,5 +151,6 @@ async fn a_handshake_that_never_ends_times_out() {
     let server = format!("https://{}", listener.local_addr().unwrap()).parse().unwrap();
     let began = tokio::time::Instant::now();
     let failure = post(&client(&server, None), &server).await.unwrap_err();
-    assert_eq!((failure.kind, began.elapsed().as_secs()), (Kind::Unreachable, 10));
+    assert_eq!(failure.kind, Kind::Unreachable);
+    assert_eq!(began.elapsed().as_secs(), 10);
 }

@@ -267,7 +267,8 @@ fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> R
         Some("tool_use") => {
             // A streamed call opens with an empty object, and its arguments follow.
             let input = block.input.map(RawValue::get).filter(|input| index.is_none() || *input != "{}");
-            let (id, name) = (block.id.unwrap_or_default(), block.name.unwrap_or_default());
+            let id = block.id.unwrap_or_default();
+            let name = block.name.unwrap_or_default();
             draft.push(Piece::Call(Call { index, id, name, arguments: input.unwrap_or_default().to_owned() }))
         }
         Some("redacted_thinking") => draft.keep(json!({"redacted": block.data})),

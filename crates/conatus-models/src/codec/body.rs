@@ -71,7 +71,8 @@ impl Body {
         openings: [&str; 2],
         encode: impl Fn(&Message, &mut Items<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let (mut open, mut parts) = (None, Vec::new());
+        let mut open = None;
+        let mut parts = Vec::new();
         for message in messages.iter().filter(|message| message.role() != Role::System) {
             parts.clear();
             message.encode_once(self.format, &mut parts, |bytes| encode(message, &mut Items(bytes)))?;
@@ -117,9 +118,13 @@ fn merge(value: &mut Value, extra: &Map<String, Value>) {
     let Value::Object(object) = value else { return };
     for (name, extra) in extra {
         match (object.get_mut(name), extra) {
-            (_, Value::Null) => drop(object.shift_remove(name)),
+            (_, Value::Null) => {
+                object.shift_remove(name);
+            }
             (Some(own @ Value::Object(_)), Value::Object(extra)) => merge(own, extra),
-            _ => drop(object.insert(name.clone(), extra.clone())),
+            _ => {
+                object.insert(name.clone(), extra.clone());
+            }
         }
     }
 }

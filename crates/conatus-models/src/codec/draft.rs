@@ -124,7 +124,8 @@ impl<'r, 'a> Draft<'r, 'a> {
 
     /// Adds a call that arrived in one piece.
     pub(super) fn call(&mut self, id: Option<String>, name: Option<String>, arguments: &str) -> Result<(), Failure> {
-        let (id, name) = (id.unwrap_or_default(), name.unwrap_or_default());
+        let id = id.unwrap_or_default();
+        let name = name.unwrap_or_default();
         self.push(Piece::Call(Call { index: None, id, name, arguments: arguments.to_owned() }))
     }
 
@@ -167,7 +168,8 @@ impl<'r, 'a> Draft<'r, 'a> {
         let finish = self.finish.ok_or_else(|| Failure::passing("the reply ended before it was complete"))?;
         let is_cut = finish != Finish::Stop;
         let last_call = self.pieces.iter().rposition(|piece| matches!(piece, Piece::Call(_)));
-        let (mut parts, mut lost_a_call) = (Vec::with_capacity(self.pieces.len()), false);
+        let mut parts = Vec::with_capacity(self.pieces.len());
+        let mut lost_a_call = false;
         for (at, piece) in self.pieces.into_iter().enumerate() {
             match piece {
                 Piece::Text(text) => parts.push(Part::Text { text }),

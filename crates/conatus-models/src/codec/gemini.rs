@@ -136,7 +136,8 @@ fn is_minted(id: &&str) -> bool {
 }
 
 fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
-    let (settings, has_tools) = (request.settings, !request.tools.is_empty());
+    let settings = request.settings;
+    let has_tools = !request.tools.is_empty();
     let is_before_3 = target.model.contains("gemini-2") || target.model.contains("gemini-1");
     let mut config = Value::Null;
     if let Some(temperature) = settings.temperature {
@@ -184,7 +185,8 @@ fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
 
 /// A signature is kept as a part of its own, just before the part that carried it.
 fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
-    let (mut signature, mut is_first_call) = (None, true);
+    let mut signature = None;
+    let mut is_first_call = true;
     for part in message.parts() {
         let data = match part {
             Part::Text { text } if !text.is_empty() => Payload::Text(text),

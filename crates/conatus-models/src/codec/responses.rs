@@ -161,7 +161,8 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             output: history::flagged(result),
         })?;
     }
-    let (role, text) = (history::role_name(message.role()), history::text(message));
+    let role = history::role_name(message.role());
+    let text = history::text(message);
     let images = history::images(message).map(history::image_url);
     let mut parts: Vec<_> =
         images.map(|url| json!({"type": "input_image", "image_url": url, "detail": "auto"})).collect();

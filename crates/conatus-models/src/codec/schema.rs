@@ -83,7 +83,10 @@ fn inline(schema: &mut Value, root: &Value, open: &mut Vec<String>, written: &mu
     };
     object.retain(|key, _| !matches!(&**key, "$schema" | "$defs" | "definitions"));
     let Some(Value::String(reference)) = object.shift_remove("$ref") else {
-        return subschemas(object).for_each(|schema| inline(schema, root, open, written));
+        for schema in subschemas(object) {
+            inline(schema, root, open, written);
+        }
+        return;
     };
     let target = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer)).and_then(Value::as_object);
     let is_followed = *written < LARGEST_INLINED

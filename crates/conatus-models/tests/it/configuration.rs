@@ -131,7 +131,9 @@ async fn ollama_errors_say_what_to_do() {
     let (_port, closed) = closed_port();
     let model = with("ollama:m", &[("OLLAMA_HOST", &closed)]).retries(0).build().unwrap();
     let error = hello(&model, true).await.unwrap_err();
-    assert!(error.retryable && error.message.contains("`ollama serve`") && error.message.contains(&closed), "{error}");
+    assert!(error.retryable, "{error}");
+    assert!(error.message.contains("`ollama serve`"), "{error}");
+    assert!(error.message.contains(&closed), "{error}");
 
     let server = Server::giving([Answer::raw(404, r#"{"error":"model 'qwen3:8b' not found"}"#)]).await;
     let error = hello(&server.model("ollama:qwen3:8b"), true).await.unwrap_err();

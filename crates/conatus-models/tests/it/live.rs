@@ -34,8 +34,10 @@ async fn live_tool_turns_plain_and_streamed() {
             let result = Message::tool_result(reply.message.tool_calls().next().unwrap(), "42");
             messages.extend([reply.message, result]);
             let reply = ask(&model, Request::new(&messages).tools(&tools), stream).await.unwrap();
-            assert!(reply.message.text().contains("42") && reply.finish == Finish::Stop, "{model:?}: {reply:?}");
-            assert!(reply.usage.input_tokens > 0 && reply.usage.output_tokens > 0, "{model:?}: {reply:?}");
+            assert!(reply.message.text().contains("42"), "{model:?}: {reply:?}");
+            assert!(reply.finish == Finish::Stop, "{model:?}: {reply:?}");
+            assert!(reply.usage.input_tokens > 0, "{model:?}: {reply:?}");
+            assert!(reply.usage.output_tokens > 0, "{model:?}: {reply:?}");
         }
     }
 }

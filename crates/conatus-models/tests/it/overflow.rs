@@ -21,7 +21,8 @@ fn long_conversation() -> Vec<Message> {
 
 #[tokio::test]
 async fn a_known_window_is_fitted_before_sending() {
-    let (server, messages) = (small_window(400, "").await, long_conversation());
+    let server = small_window(400, "").await;
+    let messages = long_conversation();
     for name in APIS {
         let model = server.builder(name).context_tokens(1_500).build().unwrap();
         ask(&model, Request::new(&messages).instructions("the rules"), false).await.unwrap();
@@ -42,7 +43,8 @@ async fn an_overflow_that_the_server_reports_is_refitted() {
         (400, "request (2009 tokens) exceeds the available context size (512 tokens)"),
         (413, "Request too large"),
     ] {
-        let (server, messages) = (small_window(status, words).await, long_conversation());
+        let server = small_window(status, words).await;
+        let messages = long_conversation();
         let model = server.builder("openai:m").retries(0).build().unwrap();
         ask(&model, Request::new(&messages), false).await.unwrap();
         assert!(server.last().body.to_string().contains("question 99"));
@@ -70,7 +72,8 @@ async fn a_question_that_cannot_fit_is_an_error() {
     let server = small_window(400, "the input length exceeds the context length").await;
     let messages = ["Hi".into(), Message::assistant("Hi."), Message::user("x".repeat(9_000))];
     let error = ask(&server.model("ollama:m"), Request::new(&messages), false).await.unwrap_err();
-    assert!(error.message.contains("raise `context_tokens`") && !error.retryable, "{error}");
+    assert!(error.message.contains("raise `context_tokens`"), "{error}");
+    assert!(!error.retryable, "{error}");
     assert_eq!(server.received().len(), 2);
 }
 
@@ -83,7 +86,8 @@ async fn a_reply_that_ran_out_of_window_is_asked_for_with_more_room() {
     let messages = long_conversation();
     let server = Server::giving([cut(4_090), Answer::saying("Hi.")]).await;
     let reply = ask(&server.model("ollama:m"), Request::new(&messages), true).await.unwrap();
-    assert_eq!((reply.finish, reply.usage.output_tokens), (Finish::Stop, 7 + reply.message.estimated_tokens()));
+    assert_eq!(reply.finish, Finish::Stop);
+    assert_eq!(reply.usage.output_tokens, 7 + reply.message.estimated_tokens());
 
     let server = Server::giving([cut(3_000), Answer::saying("Hi.")]).await;
     assert_eq!(ask(&server.model("ollama:m"), Request::new(&messages), true).await.unwrap().finish, Finish::Length);

@@ -12,7 +12,9 @@ async fn reply(name: &str, answer: Answer, stream: bool) -> Reply {
 }
 
 fn piece(index: impl Into<Value>, id: impl Into<Value>, name: impl Into<Value>, arguments: &str) -> Value {
-    let (index, id, name) = (index.into(), id.into(), name.into());
+    let index = index.into();
+    let id = id.into();
+    let name = name.into();
     json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]})
 }
 
@@ -22,7 +24,9 @@ fn whole_call(arguments: &str, finish: &str) -> Answer {
 
 #[tokio::test]
 async fn streamed_calls_are_joined_however_they_are_numbered() {
-    let (a, b, end) = ("{\"a\":", "{\"b\":", "1}");
+    let a = "{\"a\":";
+    let b = "{\"b\":";
+    let end = "1}";
     let streams = [
         ("no index", [piece((), "x", "f", a), piece((), (), (), end), piece((), "y", "f", b), piece((), (), (), end)]),
         ("all 0", [piece(0, "x", "f", a), piece(0, (), (), end), piece(0, "y", "f", b), piece(0, (), (), end)]),
@@ -38,7 +42,8 @@ async fn streamed_calls_are_joined_however_they_are_numbered() {
         let reply = reply("openai:m", Answer::deltas(deltas, Some("stop")), true).await;
         assert_eq!(calls(&reply), json!([["f", {"a": 1}], ["f", {"b": 1}]]), "{case}");
         let ids: HashSet<_> = reply.message.tool_calls().map(|call| &*call.id).filter(|id| !id.is_empty()).collect();
-        assert_eq!((ids.len(), reply.finish), (2, Finish::ToolCalls), "{case}");
+        assert_eq!(ids.len(), 2, "{case}");
+        assert_eq!(reply.finish, Finish::ToolCalls, "{case}");
     }
 }
 
@@ -97,7 +102,9 @@ async fn a_call_cut_by_the_output_cap_is_left_out() {
     ];
     for (name, answer, stream) in cases {
         let reply = reply(name, answer, stream).await;
-        assert_eq!((calls(&reply), reply.finish, reply.cut_call), (json!([]), Finish::Length, true), "{name}");
+        assert_eq!(calls(&reply), json!([]), "{name}");
+        assert_eq!(reply.finish, Finish::Length, "{name}");
+        assert!(reply.cut_call, "{name}");
     }
     let answer = Answer::deltas([piece(0, "x", "now", ""), piece(1, "y", "add", cut)], Some("length"));
     assert_eq!(calls(&reply("openai:m", answer, true).await), json!([["now", {}]]));
@@ -109,7 +116,8 @@ async fn a_reply_that_spent_the_whole_cap_is_cut_whatever_a_local_server_says() 
     let answer = Answer::json(json!({"status": "completed", "output": output, "usage": {"output_tokens": 4}}));
     let model = Server::giving([answer]).await.model("openai-responses:m");
     for (cap, finish) in [(4, Finish::Length), (5, Finish::Stop)] {
-        let (messages, settings) = (["Hello".into()], Settings::new().max_output_tokens(cap));
+        let messages = ["Hello".into()];
+        let settings = Settings::new().max_output_tokens(cap);
         assert_eq!(ask(&model, Request::new(&messages).settings(&settings), false).await.unwrap().finish, finish);
     }
 }
@@ -118,7 +126,8 @@ async fn a_reply_that_spent_the_whole_cap_is_cut_whatever_a_local_server_says() 
 async fn usage_is_estimated_when_the_server_gives_none() {
     for name in APIS {
         let usage = reply(name, Answer::saying(&"word ".repeat(60)), false).await.usage;
-        assert!((1..20).contains(&usage.input_tokens) && (60..120).contains(&usage.output_tokens), "{name}: {usage:?}");
+        assert!((1..20).contains(&usage.input_tokens), "{name}: {usage:?}");
+        assert!((60..120).contains(&usage.output_tokens), "{name}: {usage:?}");
     }
 }
 
@@ -134,7 +143,9 @@ async fn azure_filters_are_reported() {
     let blocked = json!({"error": {"code": "content_filter", "status": 400, "message": "The prompt was filtered."}});
     let server = Server::giving([Answer::raw(400, blocked.to_string())]).await;
     let error = hello(&server.model("azure:m"), true).await.unwrap_err();
-    assert!(error.message.contains("The prompt was filtered.") && !error.retryable && server.received().len() == 1);
+    assert!(error.message.contains("The prompt was filtered."));
+    assert!(!error.retryable);
+    assert!(server.received().len() == 1);
 }
 
 #[tokio::test]
@@ -148,7 +159,8 @@ async fn vllm_streams_reasoning_apart_and_words_its_own_errors() {
     let deltas = [json!({"reasoning": "Hm.", "reasoning_content": "Hm.", "tool_calls": []}), json!({"content": "Hi."})];
     let refusal = json!({"object": "error", "message": "The model `m` does not exist.", "code": 404});
     let server = Server::giving([Answer::deltas(deltas, Some("stop")), Answer::raw(404, refusal.to_string())]).await;
-    let (model, mut seen) = (server.model("vllm:m"), Vec::new());
+    let model = server.model("vllm:m");
+    let mut seen = Vec::new();
     let mut read = |delta: Delta<'_>| seen.push(format!("{delta:?}"));
     model.reply(Request::new(&["Hello".into()]), Some(&mut read)).await.unwrap();
     assert_eq!(seen, [r#"Reasoning("Hm.")"#, r#"Text("Hi.")"#]);
@@ -189,7 +201,8 @@ async fn errors_with_status_200_are_errors() {
     for (name, answer, retryable) in cases {
         let model = Server::giving([answer]).await.builder(name).retries(0).build().unwrap();
         let error = hello(&model, true).await.unwrap_err();
-        assert!(error.message.contains("boom") && error.retryable == retryable, "{name}: {error:?}");
+        assert!(error.message.contains("boom"), "{name}: {error:?}");
+        assert!(error.retryable == retryable, "{name}: {error:?}");
     }
 }
 
@@ -210,7 +223,8 @@ async fn a_reply_past_the_size_limit_is_refused_once() {
     let server = Server::giving([Answer::deltas(vec![json!({"content": "more"}); 100], Some("stop"))]).await;
     let model = server.builder("openai:m").max_reply_bytes(1_000).build().unwrap();
     let error = hello(&model, true).await.unwrap_err();
-    assert!(error.message.contains("larger than the limit of 1000 bytes") && server.received().len() == 1, "{error}");
+    assert!(error.message.contains("larger than the limit of 1000 bytes"), "{error}");
+    assert!(server.received().len() == 1, "{error}");
 }
 
 #[tokio::test(start_paused = true)]

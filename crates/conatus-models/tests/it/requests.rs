@@ -136,7 +136,8 @@ async fn a_conversation_changes_provider_without_its_reasoning() {
                 first == second,
                 "{first}, {second}: {sent}"
             );
-            assert!(sent.contains("Adding.") && sent.contains("out of paper"), "{first}, {second}: {sent}");
+            assert!(sent.contains("Adding."), "{first}, {second}: {sent}");
+            assert!(sent.contains("out of paper"), "{first}, {second}: {sent}");
             assert_eq!(sent.contains("skip_thought_signature"), first != second && second == "gemini:m");
             if first == second {
                 assert_eq!(server.received()[1].body, server.last().body, "kept forms give the same request");
@@ -179,7 +180,8 @@ async fn ids_and_names_are_remapped_where_a_provider_demands() {
     ] {
         let sent = body(name, Request::new(&messages)).await;
         let mapped = sent.pointer(call).unwrap().as_str().unwrap();
-        assert!(mapped.len() == 9 && mapped.chars().all(|c| c.is_ascii_alphanumeric()), "{name}: {mapped}");
+        assert!(mapped.len() == 9, "{name}: {mapped}");
+        assert!(mapped.chars().all(|c| c.is_ascii_alphanumeric()), "{name}: {mapped}");
         assert_eq!(sent.pointer(result).unwrap(), mapped);
         assert!(sent.to_string().contains("multi_add"));
     }
@@ -198,7 +200,8 @@ async fn a_question_straight_after_a_result_suits_strict_providers() {
 
 #[tokio::test]
 async fn a_named_tool_is_required_or_the_request_is_refused() {
-    let (messages, tools) = ([Message::user("Go")], [ToolSpec::new("other", "", json!({"type": "object"})), add()]);
+    let messages = [Message::user("Go")];
+    let tools = [ToolSpec::new("other", "", json!({"type": "object"})), add()];
     let settings = Settings::new().tool_choice(ToolChoice::Tool("add".into()));
     let request = Request::new(&messages).tools(&tools).settings(&settings);
     for (name, place, expected) in [
@@ -221,13 +224,16 @@ async fn a_named_tool_is_required_or_the_request_is_refused() {
 
 #[tokio::test]
 async fn a_form_is_not_enforced_where_that_would_rule_out_tool_calls() {
-    let (messages, tools, settings) = ([Message::user("Go")], [add()], Settings::new().json());
+    let messages = [Message::user("Go")];
+    let tools = [add()];
+    let settings = Settings::new().json();
     let request = Request::new(&messages).tools(&tools).settings(&settings);
     for (name, field) in
         [("ollama:m", "format"), ("openai:m", "response_format"), ("gemini:gemini-2.5", "generationConfig")]
     {
         let sent = body(name, request).await;
-        assert!(sent.get(field).is_none() && sent.to_string().contains("one JSON object"), "{name}: {sent}");
+        assert!(sent.get(field).is_none(), "{name}: {sent}");
+        assert!(sent.to_string().contains("one JSON object"), "{name}: {sent}");
         assert!(body(name, request.tools(&[])).await.get(field).is_some(), "{name}");
     }
     assert_eq!(body("azure:m", request).await["response_format"], json!({"type": "json_object"}));
@@ -236,7 +242,8 @@ async fn a_form_is_not_enforced_where_that_would_rule_out_tool_calls() {
 #[tokio::test]
 async fn a_schema_that_strict_mode_cannot_express_is_sent_as_it_is() {
     let schema = OutputSchema::of::<BTreeMap<String, u8>>().unwrap();
-    let (messages, settings) = ([Message::user("Go")], Settings::new().schema(schema.clone()));
+    let messages = [Message::user("Go")];
+    let settings = Settings::new().schema(schema.clone());
     let request = Request::new(&messages).settings(&settings);
     let sent = body("azure:m", request).await;
     assert_eq!(
@@ -268,7 +275,8 @@ async fn a_schema_that_refers_to_itself_is_bounded() {
     let messages = [Message::user("Go")];
     for name in ["gemini:m", "ollama:m", "xai:m"] {
         let sent = body(name, Request::new(&messages).tools(&tools)).await["tools"].to_string();
-        assert!(!sent.contains("$ref") && sent.len() < 200_000, "{name}: {} bytes", sent.len());
+        assert!(!sent.contains("$ref"), "{name}: {} bytes", sent.len());
+        assert!(sent.len() < 200_000, "{name}: {} bytes", sent.len());
         assert!(sent.contains(r#""child":{"type":"object","properties":{"name":{"type":"string"}"#), "{name}");
         assert!(sent.contains(&add().parameters.to_string()), "{name}");
     }
@@ -278,7 +286,8 @@ async fn a_schema_that_refers_to_itself_is_bounded() {
 async fn a_tool_is_sent_as_it_is_now_and_in_the_form_of_each_provider() {
     let schema =
         json!({"type": "object", "properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}});
-    let (messages, mut tools) = ([Message::user("Go")], [ToolSpec::new("pick", "", schema)]);
+    let messages = [Message::user("Go")];
+    let mut tools = [ToolSpec::new("pick", "", schema)];
     for (name, has_references) in [("openai:m", true), ("ollama:m", false), ("anthropic:m", true)] {
         let sent = body(name, Request::new(&messages).tools(&tools)).await["tools"].to_string();
         assert_eq!(sent.contains("$ref"), has_references, "{name}");
@@ -308,7 +317,9 @@ async fn extra_fields_merge_and_default_settings_give_way() {
     ask(&model, Request::new(&["Go".into()]).settings(&Settings::new().temperature(0.0)), false).await.unwrap();
     let Received { body, headers, .. } = server.last();
     assert_eq!(body["options"], json!({"temperature": 0.0, "num_predict": 50, "num_ctx": 8_192, "seed": 7}));
-    assert_eq!((&body["keep_alive"], body.get("shift"), &*headers["x-team"]), (&json!("1h"), None, "blue"));
+    assert_eq!(&body["keep_alive"], &json!("1h"));
+    assert_eq!(body.get("shift"), None);
+    assert_eq!(&*headers["x-team"], "blue");
 }
 
 #[tokio::test]
@@ -324,7 +335,8 @@ async fn usage_is_asked_for_in_a_stream_except_from_mistral() {
     let server = Server::giving([Answer::saying("Hi.")]).await;
     for (name, options) in [("openai:m", json!({"include_usage": true})), ("mistral:m", Value::Null)] {
         ask(&server.model(name), Request::new(&["Go".into()]), true).await.unwrap();
-        assert_eq!((&server.last().body["stream"], &server.last().body["stream_options"]), (&json!(true), &options));
+        assert_eq!(&server.last().body["stream"], &json!(true));
+        assert_eq!(&server.last().body["stream_options"], &options);
     }
 }
 

@@ -26,7 +26,8 @@ async fn passing_failures_are_retried_and_lasting_ones_are_not() {
         let status = answer.status;
         let server = Server::giving([answer]).await;
         let error = hello(&server.model("openai:m"), false).await.unwrap_err();
-        assert_eq!((error.retryable, server.received().len()), (retried, if retried { 3 } else { 1 }), "{error}");
+        assert_eq!(error.retryable, retried, "{error}");
+        assert_eq!(server.received().len(), if retried { 3 } else { 1 }, "{error}");
         assert!(error.message.contains(&format!("status {status}")), "{error}");
     }
 }
@@ -73,7 +74,8 @@ async fn a_wait_that_is_too_long_is_reported_at_once() {
         let server = Server::giving([Answer::error(429, "Slow down.").header("retry-after", seconds)]).await;
         let model = server.builder("openai:m").timeout(Duration::from_secs(timeout)).build().unwrap();
         let error = hello(&model, false).await.unwrap_err();
-        assert!(error.retryable && error.message.contains(&format!("a wait of {seconds}s")), "{error}");
+        assert!(error.retryable, "{error}");
+        assert!(error.message.contains(&format!("a wait of {seconds}s")), "{error}");
         assert_eq!(server.received().len(), 1);
     }
 }
@@ -137,7 +139,8 @@ async fn a_call_that_is_cut_short_is_asked_for_again() {
         for ending in [Ending::Dropped, Ending::Clean] {
             let server = Server::giving([cut.clone().ending(ending), plain.clone()]).await;
             let reply = hello(&server.model("openai:m"), stream).await.unwrap();
-            assert_eq!((calls(&reply), reply.finish), (json!([["add", {"b": 1234}]]), Finish::ToolCalls));
+            assert_eq!(calls(&reply), json!([["add", {"b": 1234}]]));
+            assert_eq!(reply.finish, Finish::ToolCalls);
         }
     }
 }
@@ -152,7 +155,8 @@ async fn a_silent_server_times_out_and_a_slow_one_does_not() {
     assert!((10.0..11.0).contains(&gaps(&server)[0]), "{:?}", gaps(&server));
 
     let error = hello(&builder().timeout(Duration::from_secs(20)).build().unwrap(), true).await.unwrap_err();
-    assert!(error.message.contains("timed out after 20s") && server.received().len() == 3, "{error}");
+    assert!(error.message.contains("timed out after 20s"), "{error}");
+    assert!(server.received().len() == 3, "{error}");
 }
 
 #[tokio::test]

@@ -110,7 +110,9 @@ async fn a_redirect_is_not_followed() {
 async fn what_a_server_says_stays_one_bounded_line_of_text() {
     let server = Server::giving([Answer::error(400, &format!("\u{1b}[2Jbad\r\nnews {}", "é ".repeat(9_000)))]).await;
     let message = hello(&server.model("openai:m"), false).await.unwrap_err().message;
-    assert!(message.contains("bad  news") && !message.contains(char::is_control) && message.len() < 2_200, "{message}");
+    assert!(message.contains("bad  news"), "{message}");
+    assert!(!message.contains(char::is_control), "{message}");
+    assert!(message.len() < 2_200, "{message}");
 }
 
 #[tokio::test]

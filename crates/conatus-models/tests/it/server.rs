@@ -89,7 +89,8 @@ impl Answer {
 
     /// Sends the body in chunks of the sizes that `size` gives, each of which reaches the client on its own.
     pub(crate) fn split(self, mut size: impl FnMut() -> usize) -> Self {
-        let (body, mut pieces) = (self.pieces.concat(), Vec::new());
+        let body = self.pieces.concat();
+        let mut pieces = Vec::new();
         let mut rest = &body[..];
         while !rest.is_empty() {
             let (piece, after) = rest.split_at(size().min(rest.len()));
@@ -118,7 +119,8 @@ impl Server {
     pub(crate) async fn start(respond: impl Fn(usize, &Received) -> Answer + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
-        let (accepting, respond) = (server.clone(), Arc::new(respond));
+        let accepting = server.clone();
+        let respond = Arc::new(respond);
         tokio::spawn(async move {
             for connection in 0.. {
                 let (socket, _) = listener.accept().await.unwrap();

@@ -160,11 +160,14 @@ async fn requests_have_the_shape_of_recorded_ones() {
     let cases = cases();
     let mut found = Vec::new();
     for (name, expected) in documented_but_not_recorded {
-        let (mut recorded, mut ours) = (BTreeSet::new(), BTreeSet::new());
+        let mut recorded = BTreeSet::new();
+        let mut ours = BTreeSet::new();
         for (_, case) in cases.iter().filter(|(_, case)| model_name(case) == name) {
             shape(&case["request"], "", &mut recorded);
         }
-        two_rounds(name).await.iter().for_each(|request| shape(&request.body, "", &mut ours));
+        for request in two_rounds(name).await.iter() {
+            shape(&request.body, "", &mut ours);
+        }
         if !ours.difference(&recorded).eq(expected) {
             found.push(format!("{name}: {:?}", ours.difference(&recorded).collect::<Vec<_>>()));
         }

@@ -14,7 +14,7 @@ const ROUNDS: usize = 21;
 /// Microseconds of CPU time for one run of `work`, averaged over `runs`.
 fn time<T>(runs: u32, work: &impl Fn() -> T) -> f64 {
     let start = clock_gettime(ClockId::ThreadCPUTime);
-    (0..runs).for_each(|_| drop(black_box(work())));
+    for _ in 0..runs { black_box(work()); }
     let spent = clock_gettime(ClockId::ThreadCPUTime) - start;
     (spent.tv_sec as f64 * 1e6 + spent.tv_nsec as f64 / 1e3) / f64::from(runs)
 }
@@ -26,7 +26,8 @@ fn median(mut times: Vec<f64>) -> f64 {
 
 fn compare<A, B>(name: &str, runs: u32, ours: impl Fn() -> A, theirs: impl Fn() -> B) {
     let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (time(runs, &ours), time(runs, &theirs))).unzip();
-    let (ours, theirs) = (median(ours), median(theirs));
+    let ours = median(ours);
+    let theirs = median(theirs);
     println!("| {name} | {ours:.2} µs | {theirs:.2} µs | {:.2} |", theirs / ours);
 }
 
@@ -38,8 +39,10 @@ fn call(engine: &Engine, ast: &AST, name: &str, arguments: impl FuncArgs) -> Dyn
 fn main() {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let manifest = |case: &str| here.join("../tests/conformance").join(case).join("agentkit.json");
-    let (rule_manifest, rule_script) = (manifest("bench-rule"), here.join("rules.rhai"));
-    let (rule, loops) = (Project::load(&rule_manifest).unwrap(), Project::load(manifest("bench-loop")).unwrap());
+    let rule_manifest = manifest("bench-rule");
+    let rule_script = here.join("rules.rhai");
+    let rule = Project::load(&rule_manifest).unwrap();
+    let loops = Project::load(manifest("bench-loop")).unwrap();
     let engine = Engine::new();
     let rhai_rule = engine.compile_file(rule_script.clone()).unwrap();
     let rhai_loops = engine.compile_file(here.join("loops.rhai")).unwrap();

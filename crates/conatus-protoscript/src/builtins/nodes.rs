@@ -138,6 +138,8 @@ fn adopt(world: &mut World, id: ProtoId, parent: ProtoId) -> Outcome<()> {
     graph[id].parents.push(parent);
     let place = graph[parent].children.partition_point(|&child| child < id);
     graph[parent].children.insert(place, id);
-    family.into_iter().for_each(|member| graph.trace_lineage(member));
+    for member in family {
+        graph.trace_lineage(member);
+    }
     Ok(())
 }

@@ -110,7 +110,8 @@ fn index_of(world: &mut World, arguments: &[Value]) -> Outcome {
 
 /// The receiver, the text to look for in it, and how often that occurs.
 fn occurrences<'w>(world: &'w World, arguments: &[Value]) -> Outcome<(&'w str, &'w str, usize)> {
-    let (text, sought) = (world.text(arguments[0])?, world.text(arguments[1])?);
+    let text = world.text(arguments[0])?;
+    let sought = world.text(arguments[1])?;
     if sought.is_empty() {
         return throw(ExceptionKind::Argument, "the text to look for is empty");
     }
@@ -200,7 +201,8 @@ fn join(world: &mut World, arguments: &[Value]) -> Outcome {
 }
 
 fn format(world: &mut World, arguments: &[Value]) -> Outcome {
-    let (mut rest, items) = (world.text(arguments[0])?, world.items(arguments[1])?);
+    let mut rest = world.text(arguments[0])?;
+    let items = world.items(arguments[1])?;
     let mut text = String::new();
     while let Some(at) = rest.find(['{', '}']) {
         world.meter.spend(1)?;

@@ -93,12 +93,14 @@ impl<'a> Checker<'a> {
         }
         write(self);
         let function = &mut self.program.functions[id as usize];
-        (function.entry, function.registers) = (entry, std::mem::take(&mut self.body).registers);
+        function.entry = entry;
+        function.registers = std::mem::take(&mut self.body).registers;
     }
 
     /// Runs `inside` as a block, with locals and registers of its own.
     pub(super) fn scoped<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> T {
-        let (top, declared) = (self.body.top, self.body.declared.len());
+        let top = self.body.top;
+        let declared = self.body.declared.len();
         self.body.depth += 1;
         let result = inside(self);
         for name in self.body.declared.drain(declared..) {

@@ -64,7 +64,8 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn call_by_name(&mut self, name: &Name, arguments: Arguments<'a>) -> Operand {
-        let (text, base) = (name.text.as_str(), self.body.top);
+        let text = name.text.as_str();
+        let base = self.body.top;
         if let Some(receiver) = self.receiver_with(|checker, owner| checker.method(owner, text).is_some(), name.span) {
             return self.call_member(Place::Value(receiver), name, arguments, base);
         }
@@ -201,7 +202,9 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn construct(&mut self, name: &Name, arguments: &'a Vec<Expr>, fields: &'a [(Name, Expr)]) -> Operand {
-        let (base, arguments, ty) = (self.body.top, Arguments::from(arguments), self.value_type(name));
+        let base = self.body.top;
+        let arguments = Arguments::from(arguments);
+        let ty = self.value_type(name);
         if let Type::Node(prototype) = ty {
             return self.instantiate(prototype, name, arguments, fields);
         }

@@ -112,7 +112,8 @@ impl<'a> Checker<'a> {
         syntax: &'a syntax::Prototype,
         outer: &Scope,
     ) {
-        let (name, span) = (self.full_name(outer, &syntax.name), syntax.name.span);
+        let name = self.full_name(outer, &syntax.name);
+        let span = syntax.name.span;
         let id = match self.prototypes.get(&name) {
             Some(&id) => {
                 if !(syntax.partial && outline.first[id as usize].partial) {
@@ -209,7 +210,8 @@ impl<'a> Checker<'a> {
         for member in &part.syntax.members {
             match member {
                 Member::Field(field) => {
-                    let (symbol, ty) = (self.symbol(&field.name.text), self.value_type(&field.ty));
+                    let symbol = self.symbol(&field.name.text);
+                    let ty = self.value_type(&field.ty);
                     if self.world.graph[part.id].fields.insert(symbol, ty).is_some() {
                         self.error(field.name.span, format!("the field `{}` is already declared", field.name.text));
                     }
@@ -255,7 +257,9 @@ impl<'a> Checker<'a> {
         if self.globals.insert(&name.text, self.program.globals.len() as u32).is_some() {
             self.error(name.span, format!("`{}` is already declared", name.text));
         }
-        let (constant, external, has_initializer) = (*constant, *external, value.is_some());
+        let constant = *constant;
+        let external = *external;
+        let has_initializer = value.is_some();
         self.program.globals.push(Global { name: name.text.clone(), ty, constant, external, has_initializer });
     }
 }

@@ -13,7 +13,8 @@ use crate::types::Type;
 impl<'a> Checker<'a> {
     /// Checks an expression, which may be a call that gives nothing.
     pub(super) fn expression(&mut self, expr: &'a Expr) -> Operand {
-        let (to, span) = (self.body.top, expr.span);
+        let to = self.body.top;
+        let span = expr.span;
         if self.must_stop(span) {
             return self.unknown(to);
         }
@@ -97,7 +98,9 @@ impl<'a> Checker<'a> {
     fn initialized(&mut self, expr: &'a Expr) -> Operand {
         let to = self.body.top;
         match self.place(expr) {
-            Place::Field { node, field, span, .. } => drop(self.emit(Op::HasField { to, node, field }, span)),
+            Place::Field { node, field, span, .. } => {
+                self.emit(Op::HasField { to, node, field }, span);
+            }
             Place::Value(Operand { ty: Type::Unknown, .. }) => {}
             _ => self.error(expr.span, "`initialized` takes a field, as in `initialized(order.Total)`"),
         }
@@ -117,7 +120,8 @@ impl<'a> Checker<'a> {
 
     fn conditional(&mut self, arms: &'a [(Expr, Expr)], otherwise: &'a Expr, span: Span) -> Operand {
         let to = self.body.top;
-        let (mut ty, mut exits) = (Type::Null, Vec::new());
+        let mut ty = Type::Null;
+        let mut exits = Vec::new();
         for (test, value) in arms.iter().map(|(test, value)| (Some(test), value)).chain([(None, otherwise)]) {
             self.body.top = to;
             let skip = test.map(|test| self.jump_unless(test));
@@ -272,7 +276,8 @@ impl<'a> Checker<'a> {
     }
 
     fn type_test(&mut self, test: TypeTest, operand: Operand, name: &Name, to: Register) -> Operand {
-        let (from, ty) = (operand.register, self.value_type(name));
+        let from = operand.register;
+        let ty = self.value_type(name);
         if matches!(test, TypeTest::As | TypeTest::Cast) {
             if operand.ty.is_scalar() && !self.world.graph.is_subtype(operand.ty, ty) {
                 let message = format!("{} is never {}", self.type_name(operand.ty), self.type_name(ty));

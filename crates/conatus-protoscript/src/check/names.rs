@@ -41,7 +41,8 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn field(&self, owner: ProtoId, name: &str) -> Option<(Symbol, Type)> {
-        let (graph, symbol) = (&self.world.graph, *self.symbols.get(name)?);
+        let graph = &self.world.graph;
+        let symbol = *self.symbols.get(name)?;
         graph.nearest(&graph[owner].lineage, |prototype| Some((symbol, *prototype.fields.get(&symbol)?)))
     }
 
@@ -142,7 +143,8 @@ impl<'a> Checker<'a> {
 
     /// Makes a value one of type `ty`, using register `to` if it has to be widened or checked.
     pub(super) fn coerce(&mut self, operand: Operand, ty: Type, to: Register, span: Span) -> Operand {
-        let (graph, found) = (&self.world.graph, operand.ty);
+        let graph = &self.world.graph;
+        let found = operand.ty;
         if graph.is_subtype(found, ty) || (ty == Type::Number && (found.is_number() || found == Type::Any)) {
             return Operand::new(operand.register, if ty == Type::Number { found } else { ty });
         }

@@ -81,11 +81,15 @@ impl<'a> Checker<'a> {
 
     /// What the first name of a path means. The steps that are part of a prototype's name are taken off `steps`.
     fn head(&mut self, name: &'a Name, steps: &mut &'a [Step]) -> Place<'a> {
-        let (text, span, to) = (name.text.as_str(), name.span, self.body.top);
+        let text = name.text.as_str();
+        let span = name.span;
+        let to = self.body.top;
         if let Some(local) = self.local(text) {
             return Place::Local(local);
         }
-        let (mut dotted, mut longest, mut class) = (name.text.clone(), None, self.class(text).map(|it| (it, 0)));
+        let mut dotted = name.text.clone();
+        let mut longest = None;
+        let mut class = self.class(text).map(|it| (it, 0));
         for (at, step) in steps.iter().enumerate() {
             let Step::Member { name, arguments: None, optional: false } = step else { break };
             dotted = format!("{dotted}.{}", name.text);

@@ -113,7 +113,8 @@ impl<'a> Checker<'a> {
     }
 
     fn define_field(&mut self, owner: ProtoId, field: &'a Variable, scope: &Scope) {
-        let (graph, name) = (&self.world.graph, &field.name.text);
+        let graph = &self.world.graph;
+        let name = &field.name.text;
         let Some((symbol, ty)) = self.field(owner, name) else { return };
         let mut inherited = graph[owner].lineage.iter().filter_map(|&id| graph[id].fields.get(&symbol).copied());
         if let Some(other) = inherited.find(|&other| !graph.is_subtype(ty, other)) {
@@ -153,7 +154,8 @@ impl<'a> Checker<'a> {
     }
 
     fn define_function(&mut self, id: FunctionId, syntax: &'a syntax::Function, scope: &Scope) {
-        let (parameters, returns) = (self.program.function(id).parameters.clone(), self.program.function(id).returns);
+        let parameters = self.program.function(id).parameters.clone();
+        let returns = self.program.function(id).returns;
         let Name { text: name, span } = &syntax.name;
         self.write_function(id, scope, |checker| {
             checker.body.returns = Some(returns);
@@ -161,7 +163,9 @@ impl<'a> Checker<'a> {
                 let operand = checker.result(checker.body.top, ty);
                 checker.declare_local(&parameter.name, operand, false);
             }
-            syntax.body.iter().flatten().for_each(|statement| checker.statement(statement));
+            for statement in syntax.body.iter().flatten() {
+                checker.statement(statement);
+            }
             if syntax.body.is_some() && returns == Type::Void {
                 return checker.return_nothing(*span);
             }

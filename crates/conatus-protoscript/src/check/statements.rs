@@ -14,14 +14,17 @@ const EXCEPTION: Type = Type::Exception(ExceptionKind::Plain);
 
 impl<'a> Checker<'a> {
     pub(super) fn statement(&mut self, statement: &'a Statement) {
-        let (span, top) = (statement.span, self.body.top);
+        let span = statement.span;
+        let top = self.body.top;
         if self.must_stop(span) {
             return;
         }
         match &statement.kind {
             StatementKind::Variable(variable) => return self.variable(variable),
             StatementKind::Block(statements) => self.block(statements),
-            StatementKind::Expr(expr) => drop(self.expression(expr)),
+            StatementKind::Expr(expr) => {
+                self.expression(expr);
+            }
             StatementKind::Assign(assignment) => self.assignment(assignment),
             StatementKind::Return(value) => self.return_statement(value.as_ref(), span),
             StatementKind::Throw(exception) => {
@@ -50,7 +53,8 @@ impl<'a> Checker<'a> {
     }
 
     fn variable(&mut self, variable: &'a Variable) {
-        let (name, register) = (&variable.name, self.body.top);
+        let name = &variable.name;
+        let register = self.body.top;
         if variable.external {
             if !self.globals.contains_key(name.text.as_str()) || variable.value.is_some() {
                 self.error(name.span, format!("declare `extern` `{}` at file level", name.text));
@@ -83,12 +87,14 @@ impl<'a> Checker<'a> {
 
     fn assignment(&mut self, Assignment { target, operator, value }: &'a Assignment) {
         let place = self.place(target);
-        let (spare, span) = (self.body.top, target.span.to(value.span));
+        let spare = self.body.top;
+        let span = target.span.to(value.span);
         let ty = self.assignable(place, target.span);
         let result = match operator {
             None => self.typed(value, ty),
             Some(operator) => {
-                let (left, right) = (self.read(place, spare, target.span), self.value(value));
+                let left = self.read(place, spare, target.span);
+                let right = self.value(value);
                 let result = self.arithmetic(*operator, left, right, spare, span);
                 self.coerce(result, ty, spare, span)
             }
@@ -145,7 +151,9 @@ impl<'a> Checker<'a> {
             }
             self.land([skip]);
         }
-        otherwise.into_iter().for_each(|body| self.substatement(body));
+        if let Some(body) = otherwise {
+            self.substatement(body);
+        }
         self.land(exits);
     }
 
@@ -160,11 +168,15 @@ impl<'a> Checker<'a> {
 
     /// The test stands after the body, so that each pass takes one jump.
     fn loop_statement(&mut self, Loop { start, test, test_first, step, body }: &'a Loop, span: Span) {
-        start.iter().for_each(|start| self.statement(start));
+        if let Some(start) = start {
+            self.statement(start);
+        }
         let entry = test_first.then(|| self.jump(span));
         let target = self.here();
         let breaks = self.loop_body(body);
-        step.iter().for_each(|step| self.substatement(step));
+        if let Some(step) = step {
+            self.substatement(step);
+        }
         self.land(entry);
         match test {
             Some(expr) => {
@@ -183,7 +195,8 @@ impl<'a> Checker<'a> {
     }
 
     fn foreach(&mut self, variable: &'a Variable, list: &'a Expr, body: &'a Statement) {
-        let (base, span) = (self.body.top, variable.ty.span.to(variable.name.span));
+        let base = self.body.top;
+        let span = variable.ty.span.to(variable.name.span);
         let mut operand = self.value(list);
         let is_json = operand.ty == Type::JsonArray;
         if !is_json {
@@ -225,8 +238,12 @@ impl<'a> Checker<'a> {
             self.emit(Op::Is { to: test, from: caught, ty }, span);
             let skip = self.emit(Op::JumpIf { test, is: false, target: 0 }, span);
             self.scoped(|checker| {
-                catch.name.iter().for_each(|name| checker.declare_local(name, Operand::new(caught, ty), false));
-                catch.body.iter().for_each(|statement| checker.statement(statement));
+                if let Some(name) = &catch.name {
+                    checker.declare_local(name, Operand::new(caught, ty), false);
+                }
+                for statement in &catch.body {
+                    checker.statement(statement);
+                }
             });
             exits.push(self.jump(span));
             self.land([skip]);

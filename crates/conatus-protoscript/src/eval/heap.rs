@@ -173,7 +173,8 @@ impl Heap {
         // Enough garbage to pay for the next sweep, but not so much as to pass the limit by far.
         let wanted = live.max(LEAST_GARBAGE).max(kept * 16);
         self.collect_at = live + wanted.min(self.limit.saturating_sub(live)).max(self.limit.min(live * 2) / 16);
-        (self.live, self.used) = (live, live);
+        self.live = live;
+        self.used = live;
         if overflowing { stop(Limit::Memory) } else { Ok(()) }
     }
 
@@ -187,7 +188,9 @@ impl Heap {
                 unvisited.push(at);
             }
         };
-        roots.for_each(|root| reach(root, &mut unvisited));
+        for root in roots {
+            reach(root, &mut unvisited);
+        }
         while let Some(at) = unvisited.pop() {
             match &self[at] {
                 Object::Items(items) => items.iter().for_each(|&item| reach(item, &mut unvisited)),

@@ -124,7 +124,8 @@ impl World {
             Some(b't' | b'f') => return Ok(Value::Bool(text == "true")),
             _ => return read_number(text),
         };
-        let (container, depth) = (self.new_container(ty)?, deeper(depth)?);
+        let container = self.new_container(ty)?;
+        let depth = deeper(depth)?;
         let mut added = Ok(Value::Null);
         let read = members(json, |key, member| {
             added = self.read_text(member, depth).and_then(|member| match ty {
@@ -144,7 +145,8 @@ impl World {
             Json::Number(number) => read_number(&number.to_string()),
             Json::String(text) => self.new_text(text.as_str()),
             Json::Array(items) => {
-                let (array, depth) = (self.new_container(Type::JsonArray)?, deeper(depth)?);
+                let array = self.new_container(Type::JsonArray)?;
+                let depth = deeper(depth)?;
                 for item in items {
                     let item = self.read_value(item, depth)?;
                     self.push(array, item)?;
@@ -152,7 +154,8 @@ impl World {
                 Ok(array)
             }
             Json::Object(entries) => {
-                let (object, depth) = (self.new_container(Type::JsonObject)?, deeper(depth)?);
+                let object = self.new_container(Type::JsonObject)?;
+                let depth = deeper(depth)?;
                 for (key, member) in entries {
                     let member = self.read_value(member, depth)?;
                     self.insert(object, key.as_str().into(), member)?;

@@ -249,7 +249,9 @@ impl Machine {
                     caught,
                 });
             }
-            Op::EndTry => drop(self.handlers.pop()),
+            Op::EndTry => {
+                self.handlers.pop();
+            }
             Op::Throw { from } => {
                 return match self.registers[frame.slot(from)] {
                     exception @ Value::Exception { .. } => Err(Fault::Thrown(exception).into()),
@@ -308,7 +310,8 @@ impl Machine {
 
     /// The receiver's version of the method that the call was checked against.
     fn dispatch(&mut self, program: &Program, checked: FunctionId, base: usize) -> Outcome<FunctionId> {
-        let (world, expected) = (&self.world, program.function(checked));
+        let world = &self.world;
+        let expected = program.function(checked);
         let Some(id) = world.graph.method(&world.lineage(self.registers[base])?, expected.symbol) else {
             return fail(format!("the receiver has no method `{}`", expected.name));
         };

@@ -112,7 +112,8 @@ impl Parser<'_> {
     }
 
     fn prototype(&mut self, annotations: Vec<Annotation>) -> Parsed<Prototype> {
-        let (partial, external) = (self.eat("partial"), self.eat("extern"));
+        let partial = self.eat("partial");
+        let external = self.eat("extern");
         self.expect("prototype")?;
         let name = self.type_name()?;
         let mut parents = Vec::new();

@@ -88,20 +88,23 @@ impl Parser<'_> {
     }
 
     fn variable(&mut self) -> Parsed<StatementKind> {
-        let (constant, external) = (self.eat("const"), self.eat("extern"));
+        let constant = self.eat("const");
+        let external = self.eat("extern");
         let mut variable = Box::new(self.typed_name()?);
         if self.peek(0) == "(" {
             let help = "outside a prototype, write `function Name(parameters): type { ... }` at file level";
             return self.unsupported("function declarations of this form", help);
         }
-        (variable.constant, variable.external) = (constant, external);
+        variable.constant = constant;
+        variable.external = external;
         variable.value = self.eat("=").then(|| self.expression()).transpose()?;
         Ok(StatementKind::Variable(variable))
     }
 
     fn assignment(&mut self) -> Parsed<StatementKind> {
         let target = self.expression()?;
-        let (symbol, span) = (self.peek(0), self.span());
+        let symbol = self.peek(0);
+        let span = self.span();
         let operator = match symbol {
             "=" => None,
             "+=" | "++" => Some(Arithmetic::Add),
@@ -180,7 +183,8 @@ impl Parser<'_> {
         let body = self.block()?;
         let mut catches = Vec::new();
         while self.eat("catch") {
-            let (mut ty, mut name) = (None, None);
+            let mut ty = None;
+            let mut name = None;
             if self.eat("(") {
                 ty = Some(self.type_name()?);
                 name = self.is_word(0).then(|| self.word()).transpose()?;

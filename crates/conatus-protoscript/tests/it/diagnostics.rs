@@ -63,7 +63,9 @@ fn what_c_sharp_has_and_we_lack_is_named() {
         ("int n = 1 << 2;", "bit operators"),
         ("int n = 4 >> 1;", "bit operators"),
     ];
-    statements.into_iter().for_each(|(body, expected)| refused("", body, expected));
+    for (body, expected) in statements {
+        refused("", body, expected);
+    }
     let declarations = [
         ("using System;", "no `using`"),
         ("public class A { int n; }", "no `class`"),
@@ -73,7 +75,9 @@ fn what_c_sharp_has_and_we_lack_is_named() {
         ("function F(int n = 1): void { }", "no default parameter values"),
         ("prototype A { [Note] int N; }", "annotations on fields"),
     ];
-    declarations.into_iter().for_each(|(source, expected)| refused(source, "", expected));
+    for (source, expected) in declarations {
+        refused(source, "", expected);
+    }
 }
 
 #[test]
@@ -121,6 +125,7 @@ fn an_exception_says_where_it_was_first_thrown() {
 fn hostile_source_cannot_flood_or_drive_a_terminal() {
     let source = format!("/* \u{1b}[2J */ function Run(): int {{ {} return 1; }}", "nope();".repeat(2000));
     let error = Folder::new(&source).load().unwrap_err();
-    assert_eq!((error.diagnostics.len(), error.omitted), (500, 1500));
+    assert_eq!(error.diagnostics.len(), 500);
+    assert_eq!(error.omitted, 1500);
     assert!(error.to_string().lines().all(|line| line.len() < 300 && !line.contains('\u{1b}')));
 }

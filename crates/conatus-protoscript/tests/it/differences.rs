@@ -214,6 +214,7 @@ fn each_project_owns_its_graph() {
     let folder = Folder::new(
         "prototype A; prototype B; function Run(): bool { bool was = A typeof B; A.InsertTypeOf(B); return was; }",
     );
-    let (first, second) = (loaded(folder.load()), loaded(folder.load()));
+    let first = loaded(folder.load());
+    let second = loaded(folder.load());
     assert_eq!([call(&first), call(&first), call(&second)], [false, true, false].map(|was| Ok(json!(was))));
 }

@@ -73,7 +73,9 @@ fn unreachable_instances_are_freed_even_in_cycles() {
             return kept.S;
         }"#;
     let project = load_with(&small(), source);
-    (0..100).for_each(|_| assert_eq!(call(&project), Ok(json!("kept 1"))));
+    for _ in 0..100 {
+        assert_eq!(call(&project), Ok(json!("kept 1")));
+    }
 }
 
 #[test]

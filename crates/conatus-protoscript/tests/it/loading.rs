@@ -42,7 +42,9 @@ fn a_bad_manifest_names_its_fault() {
         (json!([{ "name": "run", "method": "Nothing" }]), "has `void` in its signature"),
         (json!([{ "name": "run", "method": "Run", "prototype": "A" }]), "unknown prototype `A`"),
     ];
-    exports.into_iter().for_each(|(exports, expected)| refused_with(folder.export(exports).load(), expected));
+    for (exports, expected) in exports {
+        refused_with(folder.export(exports).load(), expected);
+    }
     refused_with(folder.write("agentkit.json", "{\"é\": 1,}").load(), "not valid JSON");
     let twice = format!(r#"{{"schemaVersion": 1, "projectFile": "Project.pts", "exports": [], "exports": [{run}]}}"#);
     refused_with(folder.write("agentkit.json", twice).load(), "given twice");

@@ -36,7 +36,8 @@ async fn an_export_is_a_tool_with_the_schema_of_its_signature() {
         "required": ["count", "each"],
         "additionalProperties": false,
     });
-    assert_eq!((tool.description(), tool.input_schema()), ("Prices.", &schema));
+    assert_eq!(tool.description(), "Prices.");
+    assert_eq!(tool.input_schema(), &schema);
     let facts = json!({
         "source": "ProtoScript", "project_file": "Project.pts", "prototype": "Quote", "method": "Price",
         "return_type": "decimal",
@@ -51,7 +52,8 @@ async fn an_export_is_a_tool_with_the_schema_of_its_signature() {
     let rounded = toolbox.call("price", json!({ "count": 1, "each": long })).await;
     assert_eq!(rounded.unwrap_err().code, ErrorCode::ValidationFailed);
     let error = toolbox.call("price", json!({ "count": 0, "each": 1 })).await.unwrap_err();
-    assert_eq!((error.code, error.retryable), (ErrorCode::Failed, false));
+    assert_eq!(error.code, ErrorCode::Failed);
+    assert!(!error.retryable);
     assert_eq!(error.message, "DivideByZeroException: division by zero (Project.pts:1:77)");
 }
 
@@ -102,7 +104,8 @@ async fn a_spinning_script_leaves_the_runtime_free_and_stops_when_its_call_is_dr
 
 #[tokio::test(start_paused = true)]
 async fn the_time_limit_covers_a_stuck_call_and_the_wait_behind_it() {
-    let ((loader, mut started), (release, gate)) = (signalling(), mpsc::channel::<()>());
+    let (loader, mut started) = signalling();
+    let (release, gate) = mpsc::channel::<()>();
     let gate = Mutex::new(gate);
     let loader = loader.function("Wait", move || gate.lock().unwrap().recv().or(Ok::<_, String>(())));
     let project = load_with(&loader, "int n = 0; function Run(): int { n++; Started(); Wait(); return n; }");
@@ -118,7 +121,8 @@ async fn the_time_limit_covers_a_stuck_call_and_the_wait_behind_it() {
 
 #[tokio::test]
 async fn a_running_turn_keeps_the_old_project() {
-    let (folder, tools) = (Folder::new(&returning(1)), Tools::new());
+    let folder = Folder::new(&returning(1));
+    let tools = Tools::new();
     let scripts = Loader::new().publish(folder.manifest(), &tools, "rules").await.unwrap();
     let toolbox = tools.bind("clerk");
     let turn = toolbox.catalog();
@@ -130,7 +134,8 @@ async fn a_running_turn_keeps_the_old_project() {
 
 #[tokio::test]
 async fn a_failed_reload_keeps_the_old_tools_and_reports_why() {
-    let (folder, tools) = (Folder::new(&returning(1)), Tools::new());
+    let folder = Folder::new(&returning(1));
+    let tools = Tools::new();
     tools.publish(Tool::new("native", "", |(): ()| async { Ok::<_, ToolError>(0) })).unwrap();
     let scripts = Loader::new().publish(folder.manifest(), &tools, "rules").await.unwrap();
     let edits =

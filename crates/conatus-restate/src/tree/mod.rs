@@ -110,7 +110,8 @@ impl<'a> Tree<'a> {
         limit: usize,
         room: &mut usize,
     ) -> Result<Vec<(String, Cell)>> {
-        let (mut found, mut rest) = (Vec::new(), Some(span.clone()));
+        let mut found = Vec::new();
+        let mut rest = Some(span.clone());
         while let Some(span) = rest.filter(|span| !span.is_empty() && found.len() < limit && *room > 0) {
             let descent = self.descend(&span, reverse, (limit - found.len()).min(READ_AHEAD)).await?;
             let cells = self.leaf(descent.leaf)?;
@@ -174,12 +175,15 @@ impl<'a> Tree<'a> {
             let removed: Vec<_> = cells.drain(within(cells, &span)).map(|(_, cell)| cell.entry()).collect();
             let mut is_empty = cells.is_empty();
             self.changed.extend((!removed.is_empty()).then_some(number));
-            removed.into_iter().for_each(|entry| self.free(entry));
+            for entry in removed {
+                self.free(entry);
+            }
             while is_empty && let Some((parent, place)) = path.pop() {
                 self.free(Some(number));
                 let children = self.branch(parent)?;
                 children.remove(place);
-                (is_empty, number) = (children.is_empty(), parent);
+                is_empty = children.is_empty();
+                number = parent;
             }
             if is_empty {
                 self.pages.insert(ROOT, Page::Leaf(Vec::new()));
@@ -252,7 +256,8 @@ impl<'a> Tree<'a> {
     }
 
     fn put_apart(&mut self, value: String) -> Cell {
-        let (entry, bytes) = (self.number(), value.len());
+        let entry = self.number();
+        let bytes = value.len();
         self.values.insert(entry, value);
         self.changed.insert(entry);
         Cell::Apart { entry, bytes }

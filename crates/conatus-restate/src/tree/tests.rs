@@ -30,7 +30,9 @@ async fn read(tree: &mut Tree<'_>, span: &Span, reverse: bool, limit: usize) -> 
 #[test]
 fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
     for seed in 0..8 {
-        let (mut random, mut state, mut model) = (fastrand::Rng::with_seed(seed), BTreeMap::new(), BTreeMap::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut state = BTreeMap::new();
+        let mut model = BTreeMap::new();
         // Long keys make the tree deep.
         let padding = "-".repeat([0, 600][seed as usize % 2]);
         for _ in 0..60 {
@@ -49,7 +51,8 @@ fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
                             model.retain(|key, _| !holds(key));
                         }
                         1..12 => {
-                            let (reverse, limit) = (random.bool(), [1, 7, usize::MAX][random.usize(..3)]);
+                            let reverse = random.bool();
+                            let limit = [1, 7, usize::MAX][random.usize(..3)];
                             let mut wanted: Vec<_> = model.clone().into_iter().filter(|(key, _)| holds(key)).collect();
                             wanted.sort_by(|a, b| if reverse { b.cmp(a) } else { a.cmp(b) });
                             wanted.truncate(limit);
@@ -75,14 +78,16 @@ fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
 
 #[test]
 fn a_row_among_many_takes_few_reads() {
-    let (mut state, key) = (BTreeMap::new(), |number: u32| format!("conversations/{number:032}"));
+    let mut state = BTreeMap::new();
+    let key = |number: u32| format!("conversations/{number:032}");
     invoke(&mut state, async |tree| {
         for number in 0..20_000 {
             tree.put(key(number), "x".repeat(200)).await.unwrap();
         }
     });
     let reads = invoke(&mut state, async |tree| assert_eq!(read(tree, &Span::key(&key(777)), false, 1).await.len(), 1));
-    assert!(reads <= 4 && state.values().all(|entry| entry.len() < 2 * PAGE_BYTES), "{reads}");
+    assert!(reads <= 4, "{reads}");
+    assert!(state.values().all(|entry| entry.len() < 2 * PAGE_BYTES), "{reads}");
 }
 
 #[test]
@@ -92,7 +97,8 @@ fn stored_pages_stay_readable_and_a_later_format_is_refused() {
     let mut state = (0..).zip(pages.map(Bytes::from_static)).collect();
     invoke(&mut state, async |tree| {
         let rows = read(tree, &Span::prefix(""), false, 10).await;
-        assert_eq!((rows, tree.number()), (vec![("a".into(), "1".into()), ("b".into(), "2".into())], 4));
+        assert_eq!(rows, vec![("a".into(), "1".into()), ("b".into(), "2".into())]);
+        assert_eq!(tree.number(), 4);
     });
     let later = |_| -> BoxFuture<'_, _> { Box::pin(async { Ok(vec![Some(Bytes::from_static(b"\x02"))]) }) };
     let refused = Tree::open(&later).now_or_never().unwrap().err().unwrap();

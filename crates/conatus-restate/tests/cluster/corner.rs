@@ -42,7 +42,8 @@ impl Store for Corner {
 
     fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         Box::pin(async move {
-            let (prefix, after) = (self.mark(scan.prefix), scan.after.map(|after| self.mark(after)));
+            let prefix = self.mark(scan.prefix);
+            let after = scan.after.map(|after| self.mark(after));
             let rows = self.0.scan(table, Scan { prefix: &prefix, after: after.as_deref(), ..scan }).await?;
             Ok(rows.into_iter().map(|(key, value)| (key[self.1.len()..].into(), value)).collect())
         })
@@ -51,7 +52,9 @@ impl Store for Corner {
     fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         Box::pin(async move {
             let mut events = self.0.events(&self.mark(id), after, limit).await?;
-            events.iter_mut().for_each(|event| event.conversation = id.into());
+            for event in events.iter_mut() {
+                event.conversation = id.into();
+            }
             Ok(events)
         })
     }

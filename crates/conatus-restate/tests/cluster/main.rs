@@ -42,7 +42,8 @@ async fn on_two_workers(wire: impl Fn(&mut HostBuilder, usize), scenario: impl A
 /// An empty store for the behaviour suite. They are all corners of one cluster, whose workers run in real time.
 fn store() -> Arc<dyn Store> {
     static CLUSTER: LazyLock<(Restate, Runtime, Arc<Rig>, [Host; 2])> = LazyLock::new(|| {
-        let (runtime, rig) = (Runtime::new().unwrap(), Arc::new(Rig::new()));
+        let runtime = Runtime::new().unwrap();
+        let rig = Arc::new(Rig::new());
         let start = || runtime.block_on(two_workers(&rig, |_, _| {}));
         let hosts = std::thread::scope(|scope| scope.spawn(start).join().unwrap());
         let _real_time = runtime.enter();

@@ -9,18 +9,21 @@ const NOTES: Table = Table("notes");
 
 #[tokio::test]
 async fn random_batches_and_reads_agree_with_the_store_in_memory() {
-    let (store, model, mut random) = (crate::store(), MemoryStore::new(), fastrand::Rng::with_seed(1));
+    let store = crate::store();
+    let model = MemoryStore::new();
+    let mut random = fastrand::Rng::with_seed(1);
     let mut keys = fastrand::Rng::with_seed(2);
     let mut key =
         || (0..keys.u8(..4)).map(|_| keys.choice(["a", "A", "/", "\0", "\u{10ffff}"]).unwrap()).collect::<String>();
     for _ in 0..100 {
         let mut outcomes = Vec::new();
         for _ in 0..3 {
-            let (mut batch, id) = (Batch::default(), random.choice(["a", "a0", "a/../b"]).unwrap());
+            let mut batch = Batch::default();
+            let id = random.choice(["a", "a0", "a/../b"]).unwrap();
             let mut last = model.events(id, 0, usize::MAX).await.unwrap().last().map_or(0, |event| event.sequence);
             for _ in 0..random.u8(..6) {
-                let (table, value) =
-                    (random.choice([NOTES, Table("notes_too")]).unwrap(), "1".repeat(1 << random.u8(..12)));
+                let table = random.choice([NOTES, Table("notes_too")]).unwrap();
+                let value = "1".repeat(1 << random.u8(..12));
                 match random.u8(..20) {
                     0 => batch.delete_prefix(table, key() + "a"),
                     1 => batch.expect(table, key(), random.bool().then_some(value)),
@@ -39,7 +42,9 @@ async fn random_batches_and_reads_agree_with_the_store_in_memory() {
         for (got, wanted) in outcomes {
             assert_eq!(format!("{:?}", got.await), format!("{wanted:?}"));
         }
-        let (prefix, after, limit) = (key(), random.bool().then(&mut key), random.usize(..20));
+        let prefix = key();
+        let after = random.bool().then(&mut key);
+        let limit = random.usize(..20);
         let scan = Scan { prefix: &prefix, after: after.as_deref(), limit, reverse: random.bool() };
         assert_eq!(store.scan(NOTES, scan).await.unwrap(), model.scan(NOTES, scan).await.unwrap());
         assert_eq!(store.get(NOTES, &prefix).await.unwrap(), model.get(NOTES, &prefix).await.unwrap());
@@ -52,14 +57,18 @@ async fn random_batches_and_reads_agree_with_the_store_in_memory() {
 
 #[tokio::test]
 async fn more_than_a_message_holds_is_read_in_parts_and_too_large_a_write_is_refused() {
-    let (store, value) = (crate::store(), "7".repeat(16 << 20));
+    let store = crate::store();
+    let value = "7".repeat(16 << 20);
     let putting = |keys: &[&str]| {
         let mut batch = Batch::default();
-        keys.iter().for_each(|key| _ = batch.put(NOTES, *key, &value));
+        for key in keys.iter() {
+            batch.put(NOTES, *key, &value);
+        }
         store.commit(batch)
     };
     tokio::try_join!(putting(&["a"]), putting(&["b"]), putting(&["c"])).unwrap();
     assert!(matches!(putting(&["d", "e"]).await, Err(StoreError::Invalid(cause)) if cause.contains("24 MiB")));
     let rows = store.scan(NOTES, Scan { reverse: true, ..Scan::prefix("") }).await.unwrap();
-    assert!(rows.iter().map(|(key, _)| key).eq(["c", "b", "a"]) && rows.iter().all(|(_, stored)| *stored == value));
+    assert!(rows.iter().map(|(key, _)| key).eq(["c", "b", "a"]));
+    assert!(rows.iter().all(|(_, stored)| *stored == value));
 }

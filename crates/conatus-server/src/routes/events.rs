@@ -77,7 +77,8 @@ pub(super) async fn of_all(State(api): State<Api>) -> ApiResult {
 /// Streams `frames` in one of the places for streams, until the host stops.
 fn respond(api: &Api, frames: impl Stream<Item = sse::Event> + Send + 'static) -> ApiResult {
     let place = api.streams.clone().try_acquire_owned();
-    let (place, host) = (place.map_err(|_| ApiError::overloaded("too many streams are open"))?, api.host.clone());
+    let place = place.map_err(|_| ApiError::overloaded("too many streams are open"))?;
+    let host = api.host.clone();
     Ok(event_stream(frames.take_until(async move {
         host.stopping().await;
         drop(place);
@@ -129,7 +130,9 @@ pub(super) struct Follower {
 impl Follower {
     /// Follows from now on. `last` is the sequence of the last event that the reader has.
     pub(super) fn new(records: &Records, id: &str, last: u64, delegated: bool) -> Self {
-        let (live, stored, writing) = (records.subscribe(Some(id)), VecDeque::new(), HashSet::new());
+        let live = records.subscribe(Some(id));
+        let stored = VecDeque::new();
+        let writing = HashSet::new();
         Self { records: records.clone(), id: id.into(), live, delegated, last, behind: false, stored, writing }
     }
 
@@ -158,7 +161,8 @@ impl Follower {
     pub(super) async fn next_stored(&mut self) -> Result<Option<Event>, StoreError> {
         if self.stored.is_empty() && self.behind {
             let page = self.records.events(&self.id, self.last, CATCH_UP).await?;
-            (self.stored, self.behind) = (page.items.into(), page.next.is_some());
+            self.stored = page.items.into();
+            self.behind = page.next.is_some();
         }
         Ok(self.stored.pop_front().inspect(|event| self.last = event.sequence))
     }

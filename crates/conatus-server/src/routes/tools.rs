@@ -33,7 +33,8 @@ pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
 
 pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
     let nothing = || ApiError::new(StatusCode::CONFLICT, "nothing_to_reload", "this host has no scripts to reload");
-    let (reload, shared) = (api.server.reload.clone().ok_or_else(nothing)?, api.clone());
+    let reload = api.server.reload.clone().ok_or_else(nothing)?;
+    let shared = api.clone();
     detached(async move {
         let _alone = shared.reloading.lock().await;
         let reloaded = AssertUnwindSafe(async { reload().await }).catch_unwind().await;
@@ -55,16 +56,21 @@ fn catalog(host: &Host) -> Vec<Value> {
     let mut found: BTreeMap<String, Vec<(Value, Vec<&str>)>> = BTreeMap::new();
     let mut add = |tool: &Tool, agent| {
         // Two assistants can each have a tool of their own under one name.
-        let (namesakes, described) = (found.entry(tool.name().into()).or_default(), describe(tool));
+        let namesakes = found.entry(tool.name().into()).or_default();
+        let described = describe(tool);
         match namesakes.iter_mut().find(|(known, _)| *known == described) {
             Some((_, agents)) => agents.extend(agent),
             None => namesakes.push((described, Vec::from_iter(agent))),
         }
     };
-    host.tools().list().iter().for_each(|tool| add(tool, None));
+    for tool in host.tools().list().iter() {
+        add(tool, None);
+    }
     for agent in host.agents() {
         if let Some(Ok(catalog)) = host.assistant(&agent.name).map(|assistant| assistant.catalog()) {
-            catalog.tools().iter().for_each(|tool| add(tool, Some(&*agent.name)));
+            for tool in catalog.tools().iter() {
+                add(tool, Some(&*agent.name));
+            }
         }
     }
     let stats = host.tools().tool_stats();

@@ -37,7 +37,8 @@ struct Card {
 
 impl Card {
     fn new(approval: &Approval, place: Place, secret_paths: &[String]) -> Self {
-        let (Approval { agent, tool, .. }, mut arguments) = (approval, approval.arguments.clone());
+        let Approval { agent, tool, .. } = approval;
+        let mut arguments = approval.arguments.clone();
         let has_secrets = !redact(&mut arguments, secret_paths).is_empty();
         let mut shown = text::visible(&format!("{arguments:#}"));
         if shown.len() > LONGEST_ARGUMENTS {
@@ -74,7 +75,8 @@ impl Card {
             let label = json!({"type": "plain_text", "text": label});
             json!({"type": "button", "action_id": action, "value": approval.id, "text": label, "style": style})
         };
-        let (approve, deny) = (button(APPROVE, "Approve", "primary"), button(DENY, "Deny", "danger"));
+        let approve = button(APPROVE, "Approve", "primary");
+        let deny = button(DENY, "Deny", "danger");
         let approvers: Vec<_> = approval.approvers.iter().take(20).map(|name| text::person(name)).collect();
         let elsewhere = format!("on the dashboard or with `conatus approvals` ({})", text::escape(&approval.id));
         let (status, buttons) = match (approvers.join(", "), self.exact) {
@@ -112,7 +114,9 @@ impl App {
             let may_be_shown = |approval: &Approval| {
                 self.settings.approvals_channel.is_some() || approval.waiting.key().is_some_and(Place::may_hold)
             };
-            page.items.into_iter().filter(may_be_shown).for_each(|approval| self.request(Job::Approval(approval.id)));
+            for approval in page.items.into_iter().filter(may_be_shown) {
+                self.request(Job::Approval(approval.id));
+            }
             let Some(next) = page.next else { break };
             after = Some(next);
         }
@@ -125,7 +129,8 @@ impl App {
 
     /// Makes an approval's message say what the approval is now.
     pub(super) async fn show_approval(&self, id: &str) -> Result {
-        let (card, approval) = (self.row::<Card>(CARDS, id).await?, self.host.records().approval(id).await?);
+        let card = self.row::<Card>(CARDS, id).await?;
+        let approval = self.host.records().approval(id).await?;
         let mut done = Batch::default();
         match (card, approval) {
             (Some(Card { posted: true, .. }), Some(Approval { decision: None, .. })) => return Ok(()),
@@ -143,7 +148,9 @@ impl App {
                         Err(error @ Failure::Refused(..)) => {
                             tracing::warn!(%error, id, "an approval's message is stale")
                         }
-                        other => _ = other?,
+                        other => {
+                            other?;
+                        }
                     }
                 }
                 done.delete(CARDS, id);
@@ -161,7 +168,8 @@ impl App {
         };
         let channel = self.settings.approvals_channel.clone().map(|channel| Place { channel, thread: None });
         let Some(place) = thread.or(channel) else { return Ok(None) };
-        let (card, mut batch) = (Card::new(approval, place, &self.secret_paths(approval).await?), Batch::default());
+        let card = Card::new(approval, place, &self.secret_paths(approval).await?);
+        let mut batch = Batch::default();
         batch.put(CARDS, &approval.id, encode(&card)?);
         self.commit(batch).await?;
         Ok(Some(card))
@@ -169,7 +177,8 @@ impl App {
 
     /// The paths in the arguments that the tool marks for redaction.
     async fn secret_paths(&self, wanted: &Approval) -> Result<Vec<String>> {
-        let (conversation, mut read) = (wanted.conversation.as_deref().unwrap_or_default(), 0);
+        let conversation = wanted.conversation.as_deref().unwrap_or_default();
+        let mut read = 0;
         while let Some(events) = self.more_events(conversation, &mut read).await? {
             for event in events {
                 if let EventKind::ApprovalRequested { approval, redact, .. } = event.kind
@@ -185,7 +194,8 @@ impl App {
 
     /// Stores the decision of a press, or tells the person why it does not count.
     pub(super) async fn press(self: &Arc<Self>, payload: &Value) -> ApiResult<()> {
-        let (action, user) = (&payload["actions"][0], id(&payload["user"]["id"]));
+        let action = &payload["actions"][0];
+        let user = id(&payload["user"]["id"]);
         let (Some(user), Some(approval)) = (user, id(&action["value"])) else { return Ok(()) };
         let decision = match action["action_id"].as_str() {
             Some(APPROVE) => Decision::approve(user),

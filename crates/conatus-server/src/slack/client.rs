@@ -87,7 +87,9 @@ impl Client {
             let request = self.http.post(format!("{}/{method}", self.url)).bearer_auth(token.expose());
             match self.attempt(method, request.header(CONTENT_TYPE, media).body(body.clone())).await? {
                 Ok(answer) => return Ok(answer),
-                Err(pause) => _ = self.limited.lock().insert(method, Instant::now() + pause),
+                Err(pause) => {
+                    self.limited.lock().insert(method, Instant::now() + pause);
+                }
             }
         }
     }
@@ -97,7 +99,8 @@ impl Client {
         let unsure = |error: reqwest::Error| Failure::Unsure(method, Error::from(error.without_url()).to_string());
         let response = request.timeout(TIMEOUT).send().await.map_err(unsure)?;
         let seconds = header(response.headers(), RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
-        let (status, pause) = (response.status(), Duration::from_secs(seconds.unwrap_or(1).clamp(1, 3600)));
+        let status = response.status();
+        let pause = Duration::from_secs(seconds.unwrap_or(1).clamp(1, 3600));
         if status == StatusCode::TOO_MANY_REQUESTS {
             return Ok(Err(pause));
         } else if status.is_server_error() {

@@ -21,7 +21,8 @@ impl App {
             Some("app_rate_limited") => tracing::warn!("Slack is dropping events, because the app gets too many"),
             _ => {}
         }
-        let (event, installed) = (&payload["event"], &payload["authorizations"][0]);
+        let event = &payload["event"];
+        let installed = &payload["authorizations"][0];
         let own = id(&installed["user_id"]).filter(|_| installed["is_bot"] == true);
         let own = own.or(self.user.get().map(String::as_str));
         // No app wakes an agent, so two cannot keep answering each other.
@@ -50,7 +51,8 @@ impl App {
         let (Some(channel), Some(ts), Some(said)) = (id(&event["channel"]), id(&event["ts"]), said) else {
             return Ok(None);
         };
-        let (thread, mention) = (id(&event["thread_ts"]).unwrap_or(ts), own.map(|own| format!("<@{own}>")));
+        let thread = id(&event["thread_ts"]).unwrap_or(ts);
+        let mention = own.map(|own| format!("<@{own}>"));
         let is_for_us = event["type"] == "app_mention"
             || event["channel_type"] == "im"
             || mention.as_ref().is_some_and(|mention| said.contains(mention))
@@ -68,7 +70,8 @@ impl App {
         user: &str,
         own: Option<&str>,
     ) -> ApiResult<Option<(Place, &'a str, Percept)>> {
-        let (item, emoji) = (&event["item"], event["reaction"].as_str().filter(|emoji| emoji.len() <= 256));
+        let item = &event["item"];
+        let emoji = event["reaction"].as_str().filter(|emoji| emoji.len() <= 256);
         let (Some(channel), Some(ts), Some(emoji)) = (id(&item["channel"]), id(&item["ts"]), emoji) else {
             return Ok(None);
         };

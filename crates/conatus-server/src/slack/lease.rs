@@ -41,7 +41,8 @@ impl App {
     }
 
     async fn lease(&self, id: &str, before: Option<String>) -> Result<String, StoreError> {
-        let (until, mut batch) = (encode(&self.host.records().clock().after(TERM))?, Batch::default());
+        let until = encode(&self.host.records().clock().after(TERM))?;
+        let mut batch = Batch::default();
         batch.expect(LEASES, id, before).put(LEASES, id, &until);
         self.commit(batch).await.map(|()| until)
     }

@@ -73,7 +73,8 @@ impl Slack {
     /// [app token](Self::app_token) too.
     pub fn new(bot_token: &str) -> Result<Self, TriggerError> {
         let (app_token, signing, approvals_channel, reactions, running) = Default::default();
-        let (bot_token, api_url) = (token(bot_token, "bot")?, "https://slack.com/api".into());
+        let bot_token = token(bot_token, "bot")?;
+        let api_url = "https://slack.com/api".into();
         Ok(Self { bot_token, app_token, signing, api_url, approvals_channel, reactions, running })
     }
 
@@ -179,7 +180,8 @@ impl Service for Attached {
     const SUPPORTS_AGENTS: bool = true;
 
     async fn start(&mut self, host: &Host) -> Result {
-        let (settings, client) = (self.slack.clone(), Client::new(&self.slack.api_url)?);
+        let settings = self.slack.clone();
+        let client = Client::new(&self.slack.api_url)?;
         let app = Arc::new(App { settings, host: host.clone(), client, outbox: Outbox::new(), user: OnceLock::new() });
         *self.slack.running.lock() = Arc::downgrade(&app);
         self.app.insert(app).open_outbox();

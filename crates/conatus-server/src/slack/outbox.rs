@@ -91,7 +91,9 @@ impl App {
             };
             weak.upgrade().inspect(|app| app.request(job));
         });
-        [Job::Introduce, Job::Approvals, Job::Threads].into_iter().for_each(|job| self.request(job));
+        for job in [Job::Introduce, Job::Approvals, Job::Threads] {
+            self.request(job);
+        }
     }
 
     /// Has a job begin after this call. One job never runs beside itself.
@@ -140,7 +142,11 @@ impl App {
             Job::Approvals => return self.review_approvals().await,
             Job::Approval(id) => return self.alone(id, self.show_approval(id)).await,
             Job::Introduce => match self.client.read(token, "auth.test", &[]).await {
-                Ok(answer) => _ = super::id(&answer["user_id"]).map(|user| self.user.set(user.into())),
+                Ok(answer) => {
+                    if let Some(user) = super::id(&answer["user_id"]) {
+                        let _ = self.user.set(user.into());
+                    }
+                }
                 Err(error) => tracing::error!(%error, "Slack's bot token could not be checked"),
             },
             Job::Tell { place, user, words } => {

@@ -75,7 +75,9 @@ impl App {
         let assistants: Vec<_> =
             self.host.agents().iter().filter_map(|agent| self.host.assistant(&agent.name)).collect();
         let review = |place: &Place| {
-            assistants.iter().for_each(|assistant| self.request(Job::Answers(assistant.conversation_id(&place.key()))));
+            for assistant in assistants.iter() {
+                self.request(Job::Answers(assistant.conversation_id(&place.key())));
+            }
         };
         self.each_thread(review).await?;
         self.retain(CURSORS, |id, _| async move { Ok(self.host.records().conversation(&id).await?.is_some()) }).await
@@ -83,7 +85,8 @@ impl App {
 
     pub(super) async fn post_answers(&self, conversation: &str) -> Result {
         let Some(summary) = self.host.records().conversation(conversation).await? else { return Ok(()) };
-        let (mut cursor, mut turn) = (self.cursor(&summary).await?, Turn::default());
+        let mut cursor = self.cursor(&summary).await?;
+        let mut turn = Turn::default();
         let mut read = cursor.after;
         while let Some(events) = self.more_events(conversation, &mut read).await? {
             // What is older than its conversation was imported, and has had its answer elsewhere.
@@ -102,10 +105,15 @@ impl App {
     async fn post_answer(&self, id: &str, cursor: &mut Cursor, end: u64, place: &Place, words: &str) -> Result {
         let pieces = text::pieces(words, &format!("The rest is on the dashboard, in {id}."));
         for (index, piece) in pieces.iter().enumerate().skip(cursor.pieces) {
-            let (mark, mut done) = (format!("{id}/{}/{end}/{index}", cursor.created_at), Batch::default());
+            let mark = format!("{id}/{}/{end}/{index}", cursor.created_at);
+            let mut done = Batch::default();
             self.post_once(place, &mark, place.message(piece), &mut done).await?;
-            (cursor.after, cursor.pieces) =
-                if index + 1 == pieces.len() { (end, 0) } else { (cursor.after, index + 1) };
+            if index + 1 == pieces.len() {
+                cursor.after = end;
+                cursor.pieces = 0;
+            } else {
+                cursor.pieces = index + 1;
+            }
             done.put(CURSORS, id, encode(cursor)?);
             self.commit(done).await?;
         }
@@ -115,9 +123,12 @@ impl App {
     /// The thread in which a conversation's open turn began, if it began in one.
     pub(super) async fn open_turn_place(&self, conversation: &str) -> Result<Option<Place>> {
         let Some(summary) = self.host.records().conversation(conversation).await? else { return Ok(None) };
-        let (mut read, mut turn) = (self.cursor(&summary).await?.after, Turn::default());
+        let mut read = self.cursor(&summary).await?.after;
+        let mut turn = Turn::default();
         while let Some(events) = self.more_events(conversation, &mut read).await? {
-            events.into_iter().for_each(|event| drop(turn.read(event)));
+            for event in events {
+                turn.read(event);
+            }
         }
         Ok(turn.trigger.as_deref().and_then(Place::of))
     }

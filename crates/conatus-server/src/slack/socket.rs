@@ -79,7 +79,8 @@ impl SocketMode {
 
 /// Takes envelopes in their order, until Slack asks for a new connection.
 async fn serve(app: &Arc<App>, socket: &mut Socket) -> Result {
-    let (limits, mut pinged) = (Limits::default(), false);
+    let limits = Limits::default();
+    let mut pinged = false;
     loop {
         let message = match timeout(QUIET, socket.next()).await {
             Ok(Some(message)) => message?,

@@ -31,7 +31,9 @@ pub(super) fn visible(json: &str) -> String {
         if character < '\u{7f}' || (character.is_alphanumeric() && !is_filler) {
             shown.push(character);
         } else {
-            character.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(shown, "\\u{unit:04x}"));
+            for unit in character.encode_utf16(&mut [0; 2]).iter() {
+                let _ = write!(shown, "\\u{unit:04x}");
+            }
         }
     }
     shown
@@ -39,7 +41,8 @@ pub(super) fn visible(json: &str) -> String {
 
 /// Escaped messages that hold `text`, split between lines or words. `overflow` stands for what is too much.
 pub(super) fn pieces(text: &str, overflow: &str) -> Vec<String> {
-    let (mut pieces, mut rest) = (Vec::new(), text.trim_end());
+    let mut pieces = Vec::new();
+    let mut rest = text.trim_end();
     while !rest.is_empty() {
         if pieces.len() == MOST_PIECES {
             pieces.push(escape(overflow));

@@ -123,7 +123,8 @@ impl App {
 
     /// Hands each followed thread to `visit`, and forgets those that have been quiet for long.
     pub(super) async fn each_thread(&self, visit: impl Fn(&Place)) -> Result {
-        let (now, visit) = (self.host.records().clock().now(), &visit);
+        let now = self.host.records().clock().now();
+        let visit = &visit;
         let is_kept = move |key: String, row: String| {
             std::future::ready(decode(&row).map_err(Into::into).map(|Known { place, until }| {
                 if key.split_once('/').map(|(_, ts)| ts) == place.thread.as_deref() {
@@ -147,7 +148,8 @@ impl App {
     ) -> Result<Option<String>> {
         let mut ts = self.find_posted(place, mark, done).await?;
         if ts.is_none() {
-            let (mut begun, now) = (Batch::default(), self.host.records().clock().now());
+            let mut begun = Batch::default();
+            let now = self.host.records().clock().now();
             begun.put(ATTEMPTS, mark, encode(&now)?);
             self.commit(begun).await?;
             message["metadata"] = json!({"event_type": "conatus_message", "event_payload": {"mark": mark}});
@@ -168,7 +170,8 @@ impl App {
         done.delete(ATTEMPTS, mark);
         let Some(begun) = self.row::<Timestamp>(ATTEMPTS, mark).await? else { return Ok(None) };
         // Slack's clock is not ours.
-        let (oldest, mut cursor) = ((begun.as_second() - 300).to_string(), String::new());
+        let oldest = (begun.as_second() - 300).to_string();
+        let mut cursor = String::new();
         let method = if place.thread.is_some() { "conversations.replies" } else { "conversations.history" };
         loop {
             let mut fields = vec![("channel", &*place.channel), ("oldest", &oldest), ("include_all_metadata", "true")];

@@ -67,7 +67,8 @@ pub(super) async fn identify(
     content: &str,
     window: Duration,
 ) -> Result<String, StoreError> {
-    let (store, clock) = (records.store(), records.clock());
+    let store = records.store();
+    let clock = records.clock();
     let id = |state: &State| format!("{group}/{}/{}", state.until.as_millisecond(), state.changes);
     loop {
         let row = store.get(GROUPS, group).await?;
@@ -75,8 +76,8 @@ pub(super) async fn identify(
             Some(known) if known.content == content && clock.now() < known.until => return Ok(id(&known)),
             known => known.map_or(0, |known| known.changes.wrapping_add(1)),
         };
-        let (state, mut batch) =
-            (State { content: content.into(), changes, until: clock.after(window) }, Batch::default());
+        let state = State { content: content.into(), changes, until: clock.after(window) };
+        let mut batch = Batch::default();
         batch.expect(GROUPS, group, row).put(GROUPS, group, encode(&state)?);
         for (other, row) in store.scan(GROUPS, Scan::page(Some(group), SWEPT)).await? {
             if decode::<State>(&row)?.until <= clock.now() {

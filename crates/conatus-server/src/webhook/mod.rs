@@ -12,7 +12,7 @@ use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use conatus_core::{Brake, Delivery, Percept};
+use conatus_core::{Brake, Delivery};
 use serde_json::{Number, Value};
 use sha2::{Digest, Sha256};
 
@@ -234,7 +234,8 @@ impl Webhook {
 impl Server {
     /// Adds a webhook, unless there is one of its name.
     pub fn webhook(mut self, webhook: Webhook) -> Result<Self, TriggerError> {
-        let (name, path) = (&webhook.name, format!("/hooks/{}", webhook.name));
+        let name = &webhook.name;
+        let path = format!("/hooks/{}", webhook.name);
         if self.triggers.iter().any(|other| other.kind == KIND && other.name.eq_ignore_ascii_case(name)) {
             return Err(TriggerError(format!("there are two webhooks named `{name}`")));
         }

@@ -25,7 +25,8 @@ pub(super) fn verify<'a>(
     now: Timestamp,
     tolerance: Duration,
 ) -> ApiResult<&'a str> {
-    let (id, time) = (required(headers, "webhook-id")?, required(headers, "webhook-timestamp")?);
+    let id = required(headers, "webhook-id")?;
+    let time = required(headers, "webhook-timestamp")?;
     let given = required(headers, "webhook-signature")?.split_whitespace();
     key.sign(&[id.as_bytes(), b".", time.as_bytes(), b".", body])
         .among(given.filter_map(|signature| decode(signature.strip_prefix("v1,")?)))?;

@@ -57,7 +57,9 @@ impl Model for Writer {
     fn reply<'a>(&'a self, _: Request<'a>, mut on: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async move {
             for step in [&[Delta::Text("A false start")][..], &[Delta::Discard, Delta::Text("The real")]] {
-                on.iter_mut().for_each(|on| step.iter().for_each(|delta| on(*delta)));
+                if let Some(on) = &mut on {
+                    step.iter().for_each(|delta| on(*delta));
+                }
                 STEPS.acquire().await.expect("it is never closed").forget();
             }
             let usage = Usage::new(1200, 34);
@@ -179,7 +181,8 @@ async fn crowd(host: Host) {
 async fn main() -> Result {
     let mut arguments = std::env::args().skip(1);
     let socket = tokio::net::TcpListener::bind(arguments.next().unwrap_or("127.0.0.1:0".into())).await?;
-    let (mut host, mut server) = (Host::builder(), Server::new(Token::new("browser-tests")?));
+    let mut host = Host::builder();
+    let mut server = Server::new(Token::new("browser-tests")?);
     if let Some(folder) = arguments.next() {
         populate(host.store(SqliteStore::open(folder)?));
         server = server
@@ -188,7 +191,8 @@ async fn main() -> Result {
             .trigger(Trigger::new("schedule", "daily", "schedule/daily").detail("30 2 * * *"));
     }
     let host = host.start().await?;
-    let (dashboard, crowded) = (server.router(&host), host.clone());
+    let dashboard = server.router(&host);
+    let crowded = host.clone();
     let app = Router::new()
         .route("/step", post(async || STEPS.add_permits(1)))
         .route("/mend", post(async || MENDED.store(true, Ordering::SeqCst)))

@@ -35,7 +35,9 @@ async fn every_reference_in_the_document_resolves() {
         }
         let inner =
             value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|o| o.values()));
-        inner.for_each(|value| check(value, document));
+        for value in inner {
+            check(value, document);
+        }
     }
     let site = Site::of(ops(Scripted::new())).await;
     check(&site.openapi, &site.openapi);

@@ -50,7 +50,8 @@ async fn a_repeat_is_dropped_and_every_change_is_an_event() {
 
 #[tokio::test]
 async fn a_repeat_is_dropped_across_restarts_until_the_window_ends() {
-    let (desk, start) = (Desk::default(), Timestamp::now());
+    let desk = Desk::default();
+    let start = Timestamp::now();
     for (later, events) in [(Duration::ZERO, 1), (HOUR / 2, 1), (HOUR * 3 / 2, 2)] {
         let site = desk.open(hook(), start.checked_add(later).unwrap()).await;
         futures_util::future::join_all((0..3).map(|_| notify(&site, notice("firing", &["a"])))).await;

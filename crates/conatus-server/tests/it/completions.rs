@@ -60,7 +60,8 @@ async fn the_history_of_a_request_reaches_the_model() {
 async fn fields_are_honoured_named_as_unused_or_refused() {
     let site = Site::of(ops(Scripted::new().says("Hello."))).await;
     let habits = site.post(PATH, asking(json!({"temperature": 0.7, "n": 1, "tools": [], "stop": null}))).await;
-    assert_eq!((habits.status, habits.headers["conatus-unused-fields"].to_str().unwrap()), (200, "temperature"));
+    assert_eq!(habits.status, 200);
+    assert_eq!(habits.headers["conatus-unused-fields"].to_str().unwrap(), "temperature");
     for field in
         [json!({"n": 2}), json!({"tools": [{}]}), json!({"response_format": {"type": "json_object"}}), json!({"x": 1})]
     {

@@ -40,7 +40,8 @@ async fn pages_give_each_item_once() {
     for _ in 0..7 {
         made.insert(0, site.conversation().await);
     }
-    let (mut listed, mut after) = (Vec::new(), Some(String::new()));
+    let mut listed = Vec::new();
+    let mut after = Some(String::new());
     while let Some(cursor) = after {
         let page = site.get(&format!("/api/conversations?limit=3&after={cursor}")).await.ok();
         let ids = page["items"].as_array().unwrap().iter().map(|item| item["id"].as_str().unwrap());
@@ -67,7 +68,8 @@ async fn turns_that_arrive_together_run_one_after_another() {
 async fn a_client_that_disconnects_does_not_lose_its_turn() {
     let (model, tell) = puppet();
     let site = Site::of(ops(model)).await;
-    let (path, body) = (site.conversation().await, r#"{"message": "Go"}"#);
+    let path = site.conversation().await;
+    let body = r#"{"message": "Go"}"#;
     let connection =
         site.raw(&(head("POST", &format!("{path}/turns"), &format!("Content-Length: {}", body.len())) + body)).await;
     site.event(&path, "model_request_started").await;
@@ -100,9 +102,11 @@ async fn secrets_leave_only_on_request_and_a_redacted_export_is_not_imported() {
     let path = "/api/conversations/ops.db";
     site.event(path, "approval_requested").await;
     let streamed = site.follow(&format!("{path}/events")).await.until("approval_requested").await;
-    let (redacted, exact) = (site.get(path).await, site.get(&format!("{path}?redact=false")).await);
+    let redacted = site.get(path).await;
+    let exact = site.get(&format!("{path}?redact=false")).await;
     for left in [&redacted.text, &site.get(&format!("{path}/events")).await.text, &format!("{streamed:?}")] {
-        assert!(left.contains("[redacted]") && !left.contains("hunter2"), "{left}");
+        assert!(left.contains("[redacted]"), "{left}");
+        assert!(!left.contains("hunter2"), "{left}");
     }
 
     let other = Site::of(ops(restarting()).tool(restart())).await;

@@ -75,7 +75,8 @@ async fn connections_past_the_limit_are_told_to_come_back() {
     // The site's own client keeps the other one.
     let held = site.raw("GET").await;
     let refused = health().await;
-    assert!(refused.starts_with("HTTP/1.1 503") && refused.contains("retry-after"), "{refused}");
+    assert!(refused.starts_with("HTTP/1.1 503"), "{refused}");
+    assert!(refused.contains("retry-after"), "{refused}");
     drop(held);
     eventually(async || health().await.starts_with("HTTP/1.1 200").then_some(())).await;
 }
@@ -100,10 +101,12 @@ async fn a_full_mailbox_refuses_in_time_and_stores_nothing() {
 
 #[tokio::test]
 async fn a_failed_write_acknowledges_nothing_and_its_retry_is_no_repeat() {
-    let (disk, mut host) = (Arc::<Disk>::default(), hosting(ops(Scripted::new().says("Seen."))));
+    let disk = Arc::<Disk>::default();
+    let mut host = hosting(ops(Scripted::new().says("Seen.")));
     host.store(disk.clone());
     let site = Site::start(host, server()).await;
-    let (path, percept) = (site.conversation().await, json!({"topic": "alerts/a", "id": "1"}));
+    let path = site.conversation().await;
+    let percept = json!({"topic": "alerts/a", "id": "1"});
     disk.full.store(true, Ordering::SeqCst);
     assert_eq!(site.post("/api/percepts", percept.clone()).await.refusal(), (503, "store_failed"));
     assert_eq!(site.turn(&path, "Hi").await.refusal(), (503, "store_failed"));

@@ -15,7 +15,8 @@ async fn after_some_work() -> (Site, String, Value) {
     assert!(site.get("/metrics").await.text.contains("\nconatus_approvals_pending 1\n"));
     site.post(&format!("/api/approvals/{}", approval.as_str().unwrap()), json!({"decision": "approve"})).await.ok();
     site.turn(&path, "Once more").await.ok();
-    let (text, summary) = (site.get("/metrics").await.text, site.get(&format!("{path}/summary")).await.ok());
+    let text = site.get("/metrics").await.text;
+    let summary = site.get(&format!("{path}/summary")).await.ok();
     (site, text, summary)
 }
 

@@ -33,8 +33,10 @@ async fn triggers_agents_and_delegations_can_be_drawn() {
 
 #[tokio::test]
 async fn a_failed_reload_keeps_the_tools_and_says_why() {
-    let (host, broken) = (hosting(ops(Scripted::new()).allow(["*"])), Arc::new(AtomicBool::new(false)));
-    let (tools, is_broken) = (host.tools().clone(), broken.clone());
+    let host = hosting(ops(Scripted::new()).allow(["*"]));
+    let broken = Arc::new(AtomicBool::new(false));
+    let tools = host.tools().clone();
+    let is_broken = broken.clone();
     let reload = move || {
         std::future::ready(match is_broken.load(Ordering::SeqCst) {
             true => Err(vec!["line 3: no such name".to_owned()]),
@@ -72,7 +74,8 @@ impl Agent for Fragile {
 
 #[tokio::test]
 async fn dead_letters_are_shown_retried_and_discarded() {
-    let (mut host, mended) = (Host::builder(), Arc::new(AtomicBool::new(false)));
+    let mut host = Host::builder();
+    let mended = Arc::new(AtomicBool::new(false));
     let shared = mended.clone();
     host.agent("fragile", move || Fragile(shared.clone())).on("jobs/*");
     let site = Site::start(host, server()).await;

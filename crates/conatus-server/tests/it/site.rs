@@ -59,7 +59,8 @@ pub(crate) fn server() -> Server {
 /// Limits that a busy machine does not reach.
 pub(crate) fn patient() -> Limits {
     let mut limits = Limits::default();
-    (limits.room_time, limits.header_time) = (PATIENCE, PATIENCE);
+    limits.room_time = PATIENCE;
+    limits.header_time = PATIENCE;
     limits
 }
 
@@ -170,10 +171,12 @@ impl Site {
 
     pub(crate) async fn send(&self, request: RequestBuilder) -> Answer {
         let request = request.build().unwrap();
-        let (method, path) = (request.method().as_str().to_lowercase(), request.url().path().to_owned());
+        let method = request.method().as_str().to_lowercase();
+        let path = request.url().path().to_owned();
         let sent = request.body().and_then(|body| serde_json::from_slice::<Value>(body.as_bytes()?).ok());
         let response = self.client.execute(request).await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let text = response.text().await.unwrap();
         let answer = Answer { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text };
         match self.operation(&method, &path) {
@@ -234,7 +237,8 @@ impl Site {
     }
 
     pub(crate) fn turn_in_background(&self, conversation: &str) -> tokio::task::JoinHandle<Answer> {
-        let (site, conversation) = (self.clone(), conversation.to_owned());
+        let site = self.clone();
+        let conversation = conversation.to_owned();
         tokio::spawn(async move { site.turn(&conversation, "Go").await })
     }
 
@@ -361,7 +365,8 @@ impl Model for Puppet {
         mut on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async move {
-            let (mut moves, mut text) = (self.0.lock().await, String::new());
+            let mut moves = self.0.lock().await;
+            let mut text = String::new();
             loop {
                 let delta = match moves.recv().await.ok_or(ModelError::new("the test is over"))? {
                     Move::Write(piece) => {
@@ -374,7 +379,9 @@ impl Model for Puppet {
                     }
                     Move::Finish(finish) => return Ok(Reply::new(Message::assistant(text), finish, Usage::default())),
                 };
-                on_delta.iter_mut().for_each(|on_delta| on_delta(delta));
+                if let Some(on_delta) = &mut on_delta {
+                    on_delta(delta);
+                }
             }
         })
     }

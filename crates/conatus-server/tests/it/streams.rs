@@ -21,8 +21,10 @@ async fn a_stream_gives_the_past_and_then_text_as_it_is_written() {
     let past = stream.until("turn_ended").await;
     site.turn(&path, "More").await.ok();
     let live = stream.until("turn_ended").await;
-    assert_eq!((ids(&past), text(&past)), (vec![1, 2, 3, 4], String::new()));
-    assert_eq!((ids(&live), text(&live)), (vec![5, 6, 7, 8], "Two and three.".into()));
+    assert_eq!(ids(&past), vec![1, 2, 3, 4]);
+    assert_eq!(text(&past), String::new());
+    assert_eq!(ids(&live), vec![5, 6, 7, 8]);
+    assert_eq!(text(&live), "Two and three.");
 }
 
 #[tokio::test]
@@ -33,7 +35,8 @@ async fn a_stream_gives_the_events_that_another_worker_stores() {
         host.cluster(cluster.member());
         Site::start(host, server())
     };
-    let (site, other) = (worker().await, worker().await);
+    let site = worker().await;
+    let other = worker().await;
     let path = site.conversation().await;
     let mut stream = site.follow(&format!("{path}/events")).await;
     let chat = other.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
@@ -48,7 +51,8 @@ async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() 
     let site = Site::of(ops(model)).await;
     let path = site.conversation().await;
     let events = format!("{path}/events");
-    let (mut first, turn) = (site.follow(&events).await, site.turn_in_background(&path));
+    let mut first = site.follow(&events).await;
+    let turn = site.turn_in_background(&path);
     assert_eq!(ids(&first.until("model_request_started").await), [1, 2]);
     tell(Move::Write("Half "));
     assert_eq!(first.next().await.unwrap().data["text"], "Half ");
@@ -56,7 +60,8 @@ async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() 
     tell(Move::Write("and half."));
     tell(Move::Finish(Finish::Stop));
     let rest = second.until("turn_ended").await;
-    assert_eq!((ids(&rest), text(&rest)), (vec![3, 4], String::new()));
+    assert_eq!(ids(&rest), vec![3, 4]);
+    assert_eq!(text(&rest), String::new());
     assert_eq!(rest[0].data["message"]["parts"][0]["text"], "Half and half.");
     turn.await.unwrap().ok();
 }
@@ -65,7 +70,8 @@ async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() 
 async fn a_reader_that_falls_behind_misses_no_event() {
     let site = Site::of(ops(Scripted::new().says("Done."))).await;
     let path = site.conversation().await;
-    let (mut one, mut all) = (site.follow(&format!("{path}/events")).await, site.follow("/api/events").await);
+    let mut one = site.follow(&format!("{path}/events")).await;
+    let mut all = site.follow("/api/events").await;
     let conversation = site.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
     // One commit announces them all before this thread lets a stream run.
     conversation.add((0..3000).map(|number| Message::user(number.to_string()))).await.unwrap();
@@ -89,7 +95,8 @@ async fn specialists_are_heard_on_request_and_never_move_the_cursor() {
     let own = own.until("turn_ended").await;
     let mut frames = tree.until("turn_ended").await;
     frames.extend(tree.until("turn_ended").await);
-    assert_eq!((text(&own), text(&frames)), ("Good.".into(), "Fine.Good.".into()));
+    assert_eq!(text(&own), "Good.");
+    assert_eq!(text(&frames), "Fine.Good.");
     assert_eq!(ids(&frames), ids(&own));
 }
 
@@ -118,7 +125,8 @@ async fn stopping_ends_streams_waiting_turns_and_half_sent_requests() {
     let site = Site::start(hosting(ops(model)), server()).await;
     let path = site.conversation().await;
     let half = site.raw("GET /health HTT").await;
-    let (mut one, mut all) = (site.follow(&format!("{path}/events")).await, site.follow("/api/events").await);
+    let mut one = site.follow(&format!("{path}/events")).await;
+    let mut all = site.follow("/api/events").await;
     let turn = site.turn_in_background(&path);
     one.until("model_request_started").await;
     site.host.stop().await;

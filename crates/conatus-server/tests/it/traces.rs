@@ -117,7 +117,8 @@ invoke_agent ops !
     for wanted in ["\"desk\"", "gen_ai.usage.input_tokens", "gen_ai.tool.call.id", "awaiting_approval", "error.type"] {
         assert!(all.contains(wanted), "{wanted}");
     }
-    assert!(!all.contains("marker") && !all.contains("hunter2"));
+    assert!(!all.contains("marker"));
+    assert!(!all.contains("hunter2"));
 }
 
 #[tokio::test]
@@ -163,7 +164,9 @@ invoke_agent stuck
 #[tokio::test]
 async fn content_is_exported_on_request_and_redacted() {
     let all = format!("{:?}", collect(&[("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")]).await);
-    assert!(all.contains("marker") && all.contains("[redacted]") && !all.contains("hunter2"));
+    assert!(all.contains("marker"));
+    assert!(all.contains("[redacted]"));
+    assert!(!all.contains("hunter2"));
 }
 
 #[tokio::test]

@@ -35,7 +35,8 @@ impl Agent for Desk {
 
 impl Desk {
     pub(crate) fn host(&self, topics: &str) -> HostBuilder {
-        let (mut host, desk) = (Host::builder(), self.clone());
+        let mut host = Host::builder();
+        let desk = self.clone();
         host.store(self.disk.clone()).agent("desk", move || desk.clone()).on(topics);
         host
     }
@@ -86,7 +87,8 @@ fn about(subject: &str) -> String {
 async fn a_delivery_runs_once_however_often_it_comes_and_across_a_restart() {
     let desk = Desk::default();
     for (copies, duplicates) in [(5, 4), (2, 2)] {
-        let (site, body) = (desk.open(github(), Timestamp::now()).await, about("issue"));
+        let site = desk.open(github(), Timestamp::now()).await;
+        let body = about("issue");
         for answer in futures_util::future::join_all((0..copies).map(|_| deliver(&site, "issues", "1", &body))).await {
             assert_eq!(answer.status, 202);
         }
@@ -147,16 +149,19 @@ async fn an_assistant_reads_a_payload_as_untrusted_and_unwanted_events_are_no_er
     host.assistant(ops(Scripted::new().says("Seen."))).on("github/issues");
     let site = Site::start(host, server().webhook(github()).unwrap()).await;
     let unwanted = deliver(&site, "star", "1", "{}").await;
-    assert_eq!((unwanted.status, &unwanted.json["agents"]), (200, &json!(0)));
+    assert_eq!(unwanted.status, 200);
+    assert_eq!(&unwanted.json["agents"], &json!(0));
     deliver(&site, "issues", "2", &about("issue")).await.ok();
-    let (records, id) = (site.host.records(), site.host.assistant("ops").unwrap().conversation_id("a/b#7"));
+    let records = site.host.records();
+    let id = site.host.assistant("ops").unwrap().conversation_id("a/b#7");
     let asked = eventually(async || records.messages(&id).await.unwrap().into_iter().next()).await;
     assert!(asked.text().contains("<untrusted_data>\n{\"topic\":\"github/issues\""), "{asked:?}");
 }
 
 #[tokio::test]
 async fn standard_webhooks_need_one_good_signature_and_a_recent_time() {
-    let (desk, now) = (Desk::default(), Timestamp::now());
+    let desk = Desk::default();
+    let now = Timestamp::now();
     let hook = Webhook::standard("shop", &format!("whsec_{SECRET}\n")).unwrap().key("/data/order").unwrap();
     let site = desk.open(hook.tolerance(Duration::from_hours(1)).unwrap(), now).await;
     let body = r#"{"type": "order.paid", "data": {"order": 17}}"#;
@@ -190,7 +195,8 @@ async fn a_token_lets_in_json_or_text_and_only_a_named_repeat_is_dropped() {
     site.send(post().json(&json!({"type": "a/b", "job": "long".repeat(1000)}))).await.ok();
     let seen = desk.close(site).await;
     assert_eq!(seen[..3], ["ci/event -", "ci/done lint", "ci/event -"]);
-    assert_eq!((seen[3].len(), &desk.payloads()[0]), ("ci/event ".len() + 32, &json!("it broke")));
+    assert_eq!(seen[3].len(), "ci/event ".len() + 32);
+    assert_eq!(&desk.payloads()[0], &json!("it broke"));
 }
 
 #[tokio::test]
@@ -212,7 +218,8 @@ async fn a_sender_is_told_to_come_back_when_there_is_no_room() {
             std::future::pending().await
         }
     }
-    let (mut host, mut limits) = (Host::builder(), Limits::default());
+    let mut host = Host::builder();
+    let mut limits = Limits::default();
     limits.room_time = Duration::from_millis(100);
     let one = Policies::new().admission(|_, mailbox| if mailbox.len < 1 { Admission::Accept } else { Admission::Full });
     host.policies(one).agent("stuck", || Stuck).on("*");

@@ -21,7 +21,9 @@ async fn an_event_comes_back_as_it_was_given(open: Open, folder: &Path) {
     let times = [Timestamp::MIN, Timestamp::new(-1, -5).unwrap(), Timestamp::new(1_800_000_000, 123_456_789).unwrap()];
     for (sequence, at) in (1..).zip(times) {
         let mut given = saying("a", sequence, "two\nlines, a \0 and 🦀");
-        (given.turn, given.round, given.at) = (u32::MAX, 7, at);
+        given.turn = u32::MAX;
+        given.round = 7;
+        given.at = at;
         store.commit(batch(|b| b.append(given.clone()))).await.unwrap();
         assert_eq!(store.events("a", sequence - 1, 9).await.unwrap(), [given]);
     }
@@ -57,7 +59,8 @@ async fn a_conflict_changes_nothing_and_fails_no_other_batch(open: Open, folder:
 
     assert!(matches!(clash.await, Err(StoreError::Conflict)));
     assert!(note(&store, "before").await.is_some(), "whoever learns of a conflict can read its cause");
-    assert!(before.await.is_ok() && after.await.is_ok());
+    assert!(before.await.is_ok());
+    assert!(after.await.is_ok());
     assert_eq!(keys(&store, Scan::prefix("")).await, ["after", "before"]);
     assert!(sequences(&store, "a").await.is_empty());
 }
@@ -106,7 +109,8 @@ async fn forgetting_everything_lets_a_conversation_start_again(open: Open, folde
     assert_eq!(sequences(&store, "a").await, [1, 4, 5]);
     store.commit(batch(|b| b.forget("a", 0..=u64::MAX))).await.unwrap();
     store.commit(batch(|b| b.append(event("b", 1)).append(event("b", 2)).append(event("a", 1)))).await.unwrap();
-    assert_eq!((sequences(&store, "a").await, sequences(&store, "b").await), (vec![1], vec![1, 2]));
+    assert_eq!(sequences(&store, "a").await, vec![1]);
+    assert_eq!(sequences(&store, "b").await, vec![1, 2]);
 }
 
 async fn of_writers_that_race_exactly_one_wins_each_time(open: Open, folder: &Path) {
@@ -130,7 +134,8 @@ async fn of_writers_that_race_exactly_one_wins_each_time(open: Open, folder: &Pa
 
 async fn large_values_and_odd_names_are_kept(open: Open, folder: &Path) {
     let store = open(folder).unwrap();
-    let (name, text) = ("../'; DROP TABLE rows; --é".repeat(400), "x".repeat(1 << 20));
+    let name = "../'; DROP TABLE rows; --é".repeat(400);
+    let text = "x".repeat(1 << 20);
     let value = encode(&text).unwrap();
     store.commit(batch(|b| b.append(saying(&name, 1, &text)).put(NOTES, &name, &value))).await.unwrap();
     store.commit(batch(|b| b.append(event(&name, 2)))).await.unwrap();

@@ -75,9 +75,12 @@ async fn a_full_disk_fails_the_batch_and_the_store_goes_on_when_there_is_room(op
         assert!(whole_steps(&open(folder).unwrap()).await > 2);
         return;
     };
-    let (store, text, room) = (open(&folder).unwrap(), "x".repeat(20_000), getrlimit(Resource::Fsize));
+    let store = open(&folder).unwrap();
+    let text = "x".repeat(20_000);
+    let room = getrlimit(Resource::Fsize);
     setrlimit(Resource::Fsize, Rlimit { current: Some(256 * 1024), ..room }).unwrap();
-    let (mut stored, mut failures) = (0, 0);
+    let mut stored = 0;
+    let mut failures = 0;
     while failures < 5 {
         match store.commit(step(stored + 1, &text)).await {
             Ok(()) => stored += 1,

@@ -62,13 +62,15 @@ async fn a_damaged_file_is_refused_and_left_alone() {
         let folder = filled(300).await;
         edit(&folder, damage);
         let error = refusal(&folder);
-        assert!(matches!(error, OpenError::Damaged { .. }) && error.to_string().contains("conatus.db"), "{error}");
+        assert!(matches!(error, OpenError::Damaged { .. }), "{error}");
+        assert!(error.to_string().contains("conatus.db"), "{error}");
     }
 }
 
 #[tokio::test]
 async fn damage_deep_in_a_large_file_fails_the_read_that_meets_it() {
-    let (folder, copy) = (filled(25_000).await, tempdir().unwrap());
+    let folder = filled(25_000).await;
+    let copy = tempdir().unwrap();
     edit(&folder, |bytes| bytes[2_000_000..2_100_000].fill(0xAB));
     let store = SqliteStore::open(&folder).unwrap();
     assert!(store.events("a", 0, 200).await.unwrap_err().to_string().contains("is damaged"));
@@ -90,7 +92,8 @@ fn the_database_of_another_program_is_refused_and_left_alone() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_and_left_alone_even_if_only_the_log_says_so() {
-    let (folder, crashed) = (filled(1).await, tempdir().unwrap());
+    let folder = filled(1).await;
+    let crashed = tempdir().unwrap();
     let newer = run_sql(&folder, "PRAGMA user_version = 3");
     for (name, bytes) in files(folder.path()) {
         fs::write(crashed.path().join(name), bytes).unwrap();
@@ -158,7 +161,8 @@ async fn batches_that_wait_together_share_a_flush() {
 
 #[tokio::test]
 async fn a_backup_taken_during_commits_is_a_whole_store() {
-    let (folder, copies) = (filled(300).await, tempdir().unwrap());
+    let folder = filled(300).await;
+    let copies = tempdir().unwrap();
     let owner = SqliteStore::open(&folder).unwrap();
     let reader = SqliteStore::open_read_only(&folder).unwrap();
     for (source, id) in [(&owner, "owner's"), (&reader, "reader's")] {
@@ -193,7 +197,8 @@ async fn closing_leaves_one_file_that_shrinks_with_what_it_holds() {
     store.close();
 
     let left = files(folder.path());
-    assert!(left.len() == 1 && left["conatus.db"].len() <= 32 * 1024);
+    assert!(left.len() == 1);
+    assert!(left["conatus.db"].len() <= 32 * 1024);
     assert!(matches!(clone.commit(Batch::default()).await, Err(StoreError::Failed(_))));
     assert!(clone.get(NOTES, "k").await.is_err());
     SqliteStore::open(&folder).unwrap();

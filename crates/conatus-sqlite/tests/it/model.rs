@@ -21,7 +21,9 @@ fn key() -> impl Strategy<Value = String> {
 
 /// The sequence of an append is for [`number`] to fill in: here it says by how much it is to be wrong.
 fn write() -> impl Strategy<Value = Write> {
-    let (table, id, value) = (|| select(TABLES), || select(CONVERSATIONS), || select(&["1", "[\n2]"]).prop_map_into());
+    let table = || select(TABLES);
+    let id = || select(CONVERSATIONS);
+    let value = || select(&["1", "[\n2]"]).prop_map_into();
     let mistake = prop_oneof![20 => Just(0), 1 => Just(1), 1 => Just(u64::MAX)];
     prop_oneof![
         6 => (id(), mistake, select(&[1, 700, 5000])).prop_map(|(id, by, n)| Write::Append(saying(id, by, &"é".repeat(n)))),
@@ -58,7 +60,8 @@ fn rounds() -> impl Strategy<Value = Vec<Round>> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn agrees(open: Open, rounds: Vec<Round>) {
-    let (folder, model) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+    let folder = tempfile::tempdir().unwrap();
+    let model = MemoryStore::new();
     let mut store = open(folder.path()).unwrap();
     for (batches, (prefix, after, limit, sequence), restart) in rounds {
         let mut outcomes = Vec::new();

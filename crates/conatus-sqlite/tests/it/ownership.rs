@@ -25,7 +25,8 @@ async fn only_the_owner_can_read_what_is_stored(open: Open, root: &Path) {
         inside.chain((path.metadata().unwrap().permissions().mode() & 0o077 != 0).then(|| path.into())).collect()
     }
 
-    let (new, empty) = (root.join("made/on/demand"), root.join("empty"));
+    let new = root.join("made/on/demand");
+    let empty = root.join("empty");
     fs::create_dir(&empty).unwrap();
     for folder in [root, &empty] {
         fs::set_permissions(folder, fs::Permissions::from_mode(0o755)).unwrap();

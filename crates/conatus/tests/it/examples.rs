@@ -67,7 +67,8 @@ impl Run {
             host.stop().await;
             host.snapshot()
         });
-        assert_eq!((snapshot.outcomes.failed, snapshot.faults), (0, 0));
+        assert_eq!(snapshot.outcomes.failed, 0);
+        assert_eq!(snapshot.faults, 0);
         Self { lines: TRANSCRIPT.take().unwrap().1, snapshot }
     }
 
@@ -103,7 +104,8 @@ fn the_loop_greets_every_tick_and_retries_about_one_in_three() {
 #[test]
 fn the_thermostat_runs_its_phases_in_order_and_remembers_what_it_did() {
     let run = Run::ticking(60, hello_mape::add);
-    let (mut running, mut devices) = ("", BTreeSet::new());
+    let mut running = "";
+    let mut devices = BTreeSet::new();
     for cycle in run.messages().chunks(4) {
         let celsius: f64 = cycle[0].strip_prefix("monitor: ").unwrap().strip_suffix(" °C").unwrap().parse().unwrap();
         assert!((20.0..=25.0).contains(&celsius));
@@ -154,7 +156,8 @@ fn each_task_is_claimed_exactly_once_and_its_result_gathered() {
     let mut claimed: Vec<u64> = run.after("claimed tasks/").iter().map(|number| number.parse().unwrap()).collect();
     claimed.sort_unstable();
     assert_eq!(claimed, Vec::from_iter(1..=60));
-    let (mut gathered, mut squares) = (run.after("gathered "), Vec::from_iter((1..=60).map(square)));
+    let mut gathered = run.after("gathered ");
+    let mut squares = Vec::from_iter((1..=60).map(square));
     gathered.sort_unstable();
     squares.sort_unstable();
     assert_eq!(gathered, squares);
@@ -170,7 +173,8 @@ fn square(number: u64) -> String {
 fn the_kernel_runs_every_example_together() {
     let run = Run::of(1, SECOND * 10, |host| hello_kernel::add(host, SECOND));
     let speakers: BTreeSet<_> = run.lines.iter().map(|line| &*line.agent).collect();
-    assert_eq!((run.snapshot.worker_count, speakers.len()), (2, 10));
+    assert_eq!(run.snapshot.worker_count, 2);
+    assert_eq!(speakers.len(), 10);
     assert_eq!(run.after("agents: ")[0], Vec::from_iter(speakers).join(", "));
 }
 
@@ -178,7 +182,8 @@ fn the_kernel_runs_every_example_together() {
 fn a_day_of_the_whole_society_is_the_same_for_one_seed() {
     let hours = |seed, hours| Run::of(seed, SECOND * 3600 * hours, |host| hello_kernel::add(host, SECOND * 600)).lines;
     let day = hours(7, 24);
-    assert!(day.len() > 2000 && day.last().unwrap().at >= SECOND * 85_000);
+    assert!(day.len() > 2000);
+    assert!(day.last().unwrap().at >= SECOND * 85_000);
     assert!(day == hours(7, 24));
     assert!(day[..50] != hours(8, 1)[..50]);
 }

@@ -102,11 +102,19 @@ impl Talk<'_> {
             };
             match turn {
                 Ok(result) if result.stop_reason == StopReason::AwaitingApproval => waiting = result.approvals,
-                Ok(result) => _ = self.view.conclude(&result),
-                Err(failure) => failure.message().iter().for_each(|message| note(format!("error: {message}"))),
+                Ok(result) => {
+                    let _ = self.view.conclude(&result);
+                }
+                Err(failure) => {
+                    if let Some(message) = failure.message() {
+                        note(format!("error: {message}"));
+                    }
+                }
             }
         }
-        self.conversation.iter().for_each(|id| aside(format!("To continue this chat, add --conversation {id}")));
+        if let Some(id) = &self.conversation {
+            aside(format!("To continue this chat, add --conversation {id}"));
+        }
         Ok(())
     }
 

@@ -40,7 +40,8 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn new(session: &Session, as_json: bool) -> Self {
-        let (file, folder) = (session.project.path(), session.data.folder());
+        let file = session.project.path();
+        let folder = session.data.folder();
         let mut place = String::new();
         if file != std::path::Path::new(crate::project::FILE_NAME) {
             place += &format!(" --project {}", quoted(file));
@@ -78,8 +79,10 @@ impl View {
         mut updates: UnboundedReceiver<Update>,
         signals: &mut Signals,
     ) -> Result<TurnResult> {
-        (self.is_interrupted, self.typed) = (false, None);
-        let (mut turn, mut ticks) = (pin!(turn), tokio::time::interval(Duration::from_millis(250)));
+        self.is_interrupted = false;
+        self.typed = None;
+        let mut turn = pin!(turn);
+        let mut ticks = tokio::time::interval(Duration::from_millis(250));
         let result = loop {
             tokio::select! {
                 result = &mut turn => break result,
@@ -95,7 +98,9 @@ impl View {
                 }
             }
         };
-        std::iter::from_fn(|| updates.try_recv().ok()).for_each(|update| self.show(update));
+        for update in std::iter::from_fn(|| updates.try_recv().ok()) {
+            self.show(update);
+        }
         self.wait_for(None);
         self.typing.end();
         self.specialists.clear();
@@ -136,7 +141,8 @@ impl View {
     }
 
     pub(crate) fn explain_deciding(&self, Approval { id, approvers, .. }: &Approval) {
-        let (by, place) = (if approvers.is_empty() { "" } else { " --by NAME" }, &self.place);
+        let by = if approvers.is_empty() { "" } else { " --by NAME" };
+        let place = &self.place;
         note(format!(
             "To decide:\n  conatus approvals approve {id}{by}{place}\n  conatus approvals deny {id}{by}{place}"
         ));
@@ -173,7 +179,8 @@ impl View {
                 self.specialists.insert(delegated_to.as_str().into(), agent.as_str().into());
             }
             EventKind::ModelResponseReceived { message, finish, model, .. } => {
-                let (text, streamed) = (message.text(), self.typing.end());
+                let text = message.text();
+                let streamed = self.typing.end();
                 self.typed = (streamed == text).then(|| text.clone());
                 if let (Some(model), Some(asked)) = (model, self.asked.get(&event.conversation))
                     && model != asked
@@ -185,7 +192,9 @@ impl View {
                 if is_aside && self.typed.is_none() && !text.trim().is_empty() {
                     aside(format!("{who}{}", one_line(&text, SHOWN)));
                 }
-                message.tool_calls().for_each(|call| aside(format!("{who}→ {}", story::call(call, SHOWN))));
+                for call in message.tool_calls() {
+                    aside(format!("{who}→ {}", story::call(call, SHOWN)));
+                }
             }
             EventKind::ReplyRejected { .. } => aside(story::tell(event, SHOWN)),
             EventKind::ModelAwaited { .. } | EventKind::ReportRequested { .. } => {
@@ -200,11 +209,13 @@ impl View {
     /// Notes a sign of life, and what is awaited from now on.
     fn wait_for(&mut self, awaited: Option<String>) {
         terminal::clear_status();
-        (self.awaited, self.since) = (awaited, Instant::now());
+        self.awaited = awaited;
+        self.since = Instant::now();
     }
 
     fn show_waiting(&mut self) {
-        let (is_rich, quiet) = (terminal::is_rich(), self.since.elapsed());
+        let is_rich = terminal::is_rich();
+        let quiet = self.since.elapsed();
         let Some(awaited) = self.awaited.as_deref().filter(|_| quiet >= QUIET[usize::from(!is_rich)]) else { return };
         if !is_rich {
             note(format!("Waiting for {awaited}…"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::kernel::{DIRECT, Instance, Kernel, Phase, Refused, ReplyTo};
 use crate::percept::Shared;
-use crate::record::inbox::{Letter, encode_bounded};
+use crate::record::inbox::{InboxRow, encode_bounded};
 use crate::record::mailbox;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, AskError, Percept};
@@ -40,7 +40,8 @@ impl Drop for Asking {
     fn drop(&mut self) {
         let mut batch = Batch::default();
         stop_waiting(&self.1, &mut batch);
-        drop(self.0.records.commit(batch));
+        // A commit takes effect whether or not it is awaited.
+        let _pending = self.0.records.commit(batch);
     }
 }
 
@@ -54,25 +55,27 @@ impl Kernel {
         reply: ReplyTo,
     ) -> Result<Asking, AskError> {
         percept.check().map_err(Refused::Invalid)?;
-        let letter = Letter { asked: true, ..self.letter(&to.address, percept, DIRECT, None) };
+        let inbox_row = InboxRow { asked: true, ..self.inbox_row(&to.address, percept, DIRECT, None) };
         loop {
             let mut batch = Batch::default();
             self.rule_out_cycle(asker, &to.address, &mut batch).await?;
-            letter.post(batch.put(ASKS, mailbox(asker), encode(&to.address)?))?;
+            inbox_row.post(batch.put(ASKS, mailbox(asker), encode(&to.address)?))?;
             match self.records.commit(batch).await {
                 Err(StoreError::Conflict) => {}
                 committed => break committed?,
             }
         }
-        self.fetch_answer(letter.id, reply);
+        self.fetch_answer(inbox_row.id, reply);
         Ok(Asking(self.clone(), asker.clone()))
     }
 
     /// Follows who waits for whom from `asked`. `batch` then conflicts with any change along the way.
     async fn rule_out_cycle(&self, asker: &Address, asked: &Address, batch: &mut Batch) -> Result<(), AskError> {
-        let (mut chain, mut next) = (vec![asker.clone()], Some(asked.clone()));
+        let mut chain = vec![asker.clone()];
+        let mut next = Some(asked.clone());
         while let Some(waiter) = next {
-            let (key, is_known) = (mailbox(&waiter), chain.contains(&waiter));
+            let key = mailbox(&waiter);
+            let is_known = chain.contains(&waiter);
             chain.push(waiter);
             if is_known {
                 return Err(AskError::Cycle(chain));
@@ -96,20 +99,26 @@ impl Kernel {
                     Ok(Some(answer)) => break answer.map_err(AskError::Failed),
                     Err(error @ StoreError::Invalid(_)) => break Err(error.into()),
                     _ if reply.is_closed() || kernel.has_reached(Phase::Stopped) => {
-                        return drop(reply.send(Err(Refused::Stopped.into())));
+                        let _ = reply.send(Err(Refused::Stopped.into()));
+                        return;
                     }
                     _ => {}
                 }
             };
             let mut batch = Batch::default();
             batch.delete(ANSWERS, id);
-            drop((kernel.records.commit(batch), reply.send(answer)));
+            // The store keeps the order of commits, so the asker need not wait for this one.
+            let _pending = kernel.records.commit(batch);
+            let _ = reply.send(answer);
         });
     }
 
     pub(in crate::kernel) async fn forget_answers(&self) -> Result<(), StoreError> {
+        if !self.records.is_shared() {
+            return Ok(());
+        }
         let cutoff = self.records.earliest_id(UNCLAIMED);
-        while self.records.is_shared() {
+        loop {
             let mut batch = Batch::default();
             for (id, _) in
                 self.records.store().scan(ANSWERS, Scan { reverse: true, ..Scan::page(Some(&cutoff), 64) }).await?

@@ -1,8 +1,8 @@
 //! The kernel as one worker of a cluster.
 //!
-//! Mailboxes are then rows that all workers share, and the cluster takes the scheduler's place: it summons one worker at
+//! Mailboxes are then rows that all workers share, and the cluster takes the scheduler's place: it calls one worker at
 //! a time to an instance that has work. Attempts and their outcomes are the same as on one machine. Nothing of an
-//! instance stays in memory from one summons to the next, since another worker may serve it in between.
+//! instance stays in memory from one wake request to the next, since another worker may serve it in between.
 
 mod asking;
 mod handling;
@@ -25,10 +25,10 @@ pub(super) use asking::write_answer;
 impl Worker for Kernel {
     fn serve(self: Arc<Self>, mailbox: String, due: Option<Timestamp>) -> BoxFuture<'static, Result> {
         let (report, reported) = oneshot::channel();
-        // A task of its own, since the summons may well be repeated on this worker, or only after a tool has finished.
+        // A task of its own, since the wake request may well be repeated on this worker, or only after a tool has finished.
         self.runtime.clone().spawn(async move {
             let mut report = Report(Some(report));
-            let served = async { self.answer_summons(decode(&mailbox)?, due, &mut report).await };
+            let served = async { self.answer_wake_request(decode(&mailbox)?, due, &mut report).await };
             let served = served.await;
             report.send(served);
         });
@@ -36,30 +36,37 @@ impl Worker for Kernel {
     }
 }
 
-/// The room that a worker has for summonses.
-pub(super) struct Seats {
+/// The room that a worker has for wake requests.
+pub(super) struct ServingLimits {
     /// Whether the host has started far enough to answer one.
     pub(super) is_open: AtomicBool,
     running: Arc<Semaphore>,
     /// As many again may wait. More are turned away, since each takes up one of the cluster's own places.
     waiting: Semaphore,
     /// Held while a percept that is suspected of killing workers is tried.
-    dock: Arc<Mutex<()>>,
+    suspect_lock: Arc<Mutex<()>>,
 }
 
-impl Seats {
+impl ServingLimits {
     pub(super) fn new(concurrency: usize) -> Self {
-        let seats = || Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS));
-        Self { is_open: AtomicBool::new(false), running: Arc::new(seats()), waiting: seats(), dock: Arc::default() }
+        let permits = || Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS));
+        Self {
+            is_open: AtomicBool::new(false),
+            running: Arc::new(permits()),
+            waiting: permits(),
+            suspect_lock: Arc::default(),
+        }
     }
 }
 
-/// The one answer that a summons gets. An error has the cluster repeat it.
+/// The one answer that a wake request gets. An error has the cluster repeat it.
 struct Report(Option<oneshot::Sender<Result>>);
 
 impl Report {
     fn send(&mut self, result: Result) {
-        self.0.take().map(|report| report.send(result));
+        if let Some(report) = self.0.take() {
+            let _ = report.send(result);
+        }
     }
 
     fn is_sent(&self) -> bool {
@@ -68,28 +75,28 @@ impl Report {
 }
 
 /// An instance that this worker is serving. It counts as running, and a drain waits for it.
-struct Visit {
+struct ActiveInstance {
     kernel: Arc<Kernel>,
     instance: Arc<Instance>,
     began: u64,
     items: u32,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Visit {
-    /// Waits until the worker has room, and for some seconds for the end of an earlier visit to the same instance.
+impl ActiveInstance {
+    /// Waits until the worker has room, and for some seconds for the end of its earlier work on the same instance.
     async fn begin(kernel: &Arc<Kernel>, address: &Address) -> Result<Self> {
         let busy = || Error::msg("this worker is busy");
-        let waiting = kernel.seats.waiting.try_acquire().map_err(|_| busy())?;
-        let seat = kernel.seats.running.clone().acquire_owned().await?;
+        let waiting = kernel.serving_limits.waiting.try_acquire().map_err(|_| busy())?;
+        let permit = kernel.serving_limits.running.clone().acquire_owned().await?;
         drop(waiting);
         for pause in 0..10 {
             let instance = kernel.instance(address.agent(), address.key())?;
-            if !kernel.seats.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
+            if !kernel.serving_limits.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
                 return Err(Refused::Stopped.into());
             }
             if kernel.occupy(&instance) {
-                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0, _seat: seat });
+                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0, _permit: permit });
             }
             tokio::time::sleep(std::time::Duration::from_millis(5 << pause)).await;
         }
@@ -97,9 +104,10 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for ActiveInstance {
     fn drop(&mut self) {
-        let (kernel, now) = (&self.kernel, self.kernel.now());
+        let kernel = &self.kernel;
+        let now = self.kernel.now();
         let mut state = self.instance.lock();
         state.end_attempt();
         if self.items > 0 {

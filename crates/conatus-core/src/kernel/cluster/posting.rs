@@ -6,19 +6,19 @@ use jiff::Timestamp;
 
 use crate::kernel::stats::Outcome;
 use crate::kernel::{Instance, Item, Kernel, Phase, Receipt, Refused, Reservation, SendError};
-use crate::record::inbox::{INBOX, Letter, encode_bounded};
+use crate::record::inbox::{INBOX, InboxRow, encode_bounded};
 use crate::record::mailbox;
-use crate::store::{Batch, Call, StoreError, Table};
+use crate::store::{Batch, StoreError, Table, Wake};
 use crate::{Kind, Percept};
 
 /// A row for each tick that was sent and waits, so that no more of its kind pile up behind a slow agent.
 const TICKS: Table = Table("waiting_ticks");
 
-impl Letter {
-    /// Adds it to `batch`, with a summons to its mailbox.
+impl InboxRow {
+    /// Adds it to `batch`, with a wake request to its mailbox.
     pub(crate) fn post(&self, batch: &mut Batch) -> Result<(), StoreError> {
         let row = (INBOX, mailbox(&self.to) + &urgency(&self.percept), encode_bounded(self)?);
-        batch.calls.push(Call { to: self.to.clone(), due: None, row: Some(row) });
+        batch.wakes.push(Wake { to: self.to.clone(), due: None, row: Some(row) });
         Ok(())
     }
 
@@ -28,9 +28,11 @@ impl Letter {
     }
 }
 
-/// Adds to `batch` that a letter no longer waits, if it is a tick.
-pub(super) fn admit_next_tick(letter: &Letter, batch: &mut Batch) {
-    letter.tick_key().into_iter().for_each(|key| _ = batch.delete(TICKS, key));
+/// Adds to `batch` that a stored percept no longer waits, if it is a tick.
+pub(super) fn admit_next_tick(inbox_row: &InboxRow, batch: &mut Batch) {
+    if let Some(key) = inbox_row.tick_key() {
+        batch.delete(TICKS, key);
+    }
 }
 
 /// A text that sorts as [`by_urgency`](crate::policy::by_urgency) orders.
@@ -47,18 +49,26 @@ impl Kernel {
         to: &Arc<Instance>,
         Item { percept, engine, extra, .. }: Item,
     ) -> Result<impl Future<Output = Result<Receipt, SendError>> + use<>, SendError> {
-        let (reply, mut batch) = (extra.and_then(|extra| extra.reply), Batch::default());
-        let letter = Letter { asked: reply.is_some(), ..self.letter(&to.address, percept, engine, None) };
-        let place = match self.prepare_post(to, &letter, &mut batch) {
+        let reply = extra.and_then(|extra| extra.reply);
+        let mut batch = Batch::default();
+        let inbox_row = InboxRow { asked: reply.is_some(), ..self.inbox_row(&to.address, percept, engine, None) };
+        let place = match self.prepare_post(to, &inbox_row, &mut batch) {
             Ok(place) => place,
-            Err(reason) => return Err(SendError { reason, percept: letter.percept }),
+            Err(reason) => return Err(SendError { reason, percept: inbox_row.percept }),
         };
-        let (kernel, committed, percept) = (self.clone(), self.records.commit(batch), letter.percept.clone());
+        let kernel = self.clone();
+        let committed = self.records.commit(batch);
+        let percept = inbox_row.percept.clone();
         let posted = self.runtime.spawn(async move {
-            let (committed, agent) = (committed.await, kernel.agent_of(&place.instance));
+            let committed = committed.await;
+            let agent = kernel.agent_of(&place.instance);
             kernel.release(&place);
             match committed {
-                Ok(()) => reply.into_iter().for_each(|reply| kernel.fetch_answer(letter.id.clone(), reply)),
+                Ok(()) => {
+                    if let Some(reply) = reply {
+                        kernel.fetch_answer(inbox_row.id.clone(), reply);
+                    }
+                }
                 Err(StoreError::Conflict) => agent.count(Outcome::Collapsed, 1),
                 Err(ref error) => {
                     kernel.fault("a percept was not sent", error);
@@ -77,16 +87,21 @@ impl Kernel {
     }
 
     /// The place bounds how many percepts are on their way to the store.
-    fn prepare_post(&self, to: &Arc<Instance>, letter: &Letter, batch: &mut Batch) -> Result<Reservation, Refused> {
+    fn prepare_post(
+        &self,
+        to: &Arc<Instance>,
+        inbox_row: &InboxRow,
+        batch: &mut Batch,
+    ) -> Result<Reservation, Refused> {
         if self.has_reached(Phase::Draining) {
             return Err(Refused::Stopped);
         }
-        letter.percept.check().map_err(Refused::Invalid)?;
-        letter.post(batch).map_err(|_| Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB"))?;
-        if let Some(key) = letter.tick_key().filter(|_| !letter.asked) {
+        inbox_row.percept.check().map_err(Refused::Invalid)?;
+        inbox_row.post(batch).map_err(|_| Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB"))?;
+        if let Some(key) = inbox_row.tick_key().filter(|_| !inbox_row.asked) {
             batch.expect(TICKS, &key, None).put(TICKS, key, "null");
         }
-        self.reserve(to, &letter.percept, true)
+        self.reserve(to, &inbox_row.percept, true)
     }
 }
 

@@ -91,7 +91,8 @@ fn fill<'a>(template: &Value, look_up: &impl Fn(&str) -> Result<&'a Value, Strin
         Value::Array(items) => items.iter().map(|item| fill(item, look_up)).collect(),
         Value::Object(object) => object.iter().map(|(key, value)| Ok((key, fill(value, look_up)?))).collect(),
         Value::String(text) => {
-            let (mut filled, mut rest) = (String::new(), &**text);
+            let mut filled = String::new();
+            let mut rest = &**text;
             while let Some((before, opened)) = rest.split_once("{{") {
                 let (path, after) = opened.split_once("}}").ok_or("a placeholder has no closing `}}`")?;
                 let value = look_up(path.trim())?;

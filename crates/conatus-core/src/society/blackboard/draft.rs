@@ -86,7 +86,9 @@ impl Draft {
     pub(super) fn claim(&mut self, time: Duration) -> Option<Lease> {
         let Scope { records, actor, .. } = &self.scope;
         let fact = self.fact.as_mut().filter(|fact| fact.lease.is_none())?;
-        let (key, version, until) = (fact.key.clone(), fact.version.clone(), records.clock().after(time));
+        let key = fact.key.clone();
+        let version = fact.version.clone();
+        let until = records.clock().after(time);
         fact.lease = Some(Lease { key, holder: actor.clone(), until, version, id: records.new_id() });
         self.changed = true;
         fact.lease.clone()
@@ -111,10 +113,13 @@ impl Draft {
         if !self.changed {
             return Ok(self.batch);
         }
-        let (key, lease) = (fold(&self.key), self.lease().cloned());
+        let key = fold(&self.key);
+        let lease = self.lease().cloned();
         let kept = self.alarms.take_if(|(before, _)| Some(&*before) == lease.as_ref()).map(|(_, alarms)| alarms);
         if let Some((before, alarms)) = &self.alarms {
-            (0..*alarms).for_each(|nth| call_off(before.until, &alarm_id(before, nth), &mut self.batch));
+            for nth in 0..*alarms {
+                call_off(before.until, &alarm_id(before, nth), &mut self.batch);
+            }
         }
         let watchers = watch::watchers(&self.scope, &key, &mut self.batch).await?;
         if let Some(change) = self.notice.take() {
@@ -148,7 +153,8 @@ impl Draft {
             let problem = format!("the value is too large for its {} watchers: their copies", watchers.len());
             return Err(invalid(problem + " may take 64 MiB together"));
         }
-        let (notice, scope) = (notice(change), &self.scope);
+        let notice = notice(change);
+        let scope = &self.scope;
         // An agent that answers a notice with a write would otherwise never rest. Nor would an assistant whose every
         // write began a conversation about that key.
         let is_own = |watcher: &Address, origin: Origin| {

@@ -75,7 +75,8 @@ impl Blackboard<'_> {
     ///
     /// A page ends after `limit` facts, 1,000 facts or 4 MiB. `after` is the [`Page::next`] of the one before.
     pub async fn list(&mut self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Page<Fact>> {
-        let (prefix, limit) = (&fold(prefix), limit.clamp(1, 1000));
+        let prefix = &fold(prefix);
+        let limit = limit.clamp(1, 1000);
         let list = |scope| page(scope, prefix, after.map(fold), limit);
         let (items, next) = self.0.read("blackboard.list", json!([prefix, after, limit]), list).await?;
         Ok(Page { items, next })
@@ -222,17 +223,21 @@ async fn page(
     const MOST_BYTES: usize = 4 << 20;
     // A whole page of the largest values would take a gigabyte to read.
     const AT_ONCE: usize = 32;
-    let (mut facts, mut bytes, now) = (Vec::new(), 0, scope.records.clock().now());
+    let mut facts = Vec::new();
+    let mut bytes = 0;
+    let now = scope.records.clock().now();
     loop {
         let scan = Scan { prefix, ..Scan::page(after.as_deref(), AT_ONCE.min(limit + 1)) };
-        let (asked, rows) = (scan.limit, scope.records.store().scan(FACTS, scan).await?);
+        let asked = scan.limit;
+        let rows = scope.records.store().scan(FACTS, scan).await?;
         let exhausted = rows.len() < asked;
         for (key, row) in rows {
             if facts.len() == limit || bytes >= MOST_BYTES {
                 return Ok((facts, after));
             }
             facts.push(decode::<Row>(&row)?.at(now));
-            (bytes, after) = (bytes + row.len(), Some(key));
+            bytes += row.len();
+            after = Some(key);
         }
         if exhausted {
             return Ok((facts, None));

@@ -36,8 +36,10 @@ pub(super) fn topic_pattern(keys: &str) -> Result<String> {
 /// Starts or ends the actor's watch, and says whether that changes anything.
 pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(bool, Batch)> {
     let watcher = scope.actor.ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
-    let (store, mut batch) = (scope.records.store(), Batch::default());
-    let (summary, key) = (store.get(PATTERNS, pattern).await?, format!("{pattern}\n{}", row_key(&watcher)));
+    let store = scope.records.store();
+    let mut batch = Batch::default();
+    let summary = store.get(PATTERNS, pattern).await?;
+    let key = format!("{pattern}\n{}", row_key(&watcher));
     if store.get(WATCHERS, &key).await?.is_some() == watching {
         return Ok((false, batch));
     }
@@ -63,7 +65,8 @@ pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(
 
 /// Everyone who watches a folded key, each once. `batch` then conflicts with a watch that begins before it commits.
 pub(super) async fn watchers(scope: &Scope, key: &str, batch: &mut Batch) -> Result<Watchers> {
-    let (store, mut watchers) = (scope.records.store(), Watchers::new());
+    let store = scope.records.store();
+    let mut watchers = Watchers::new();
     let notice = Percept::signal(format!("{NOTICES}{key}")).with_key(key);
     for pattern in patterns_of(notice.topic()) {
         for watcher in scope.roster.declaring(&pattern, &notice) {

@@ -65,7 +65,8 @@ impl<C: Contractor> Agent for Contracting<C> {
         if ![CALL, AWARD].contains(&percept.topic()) {
             return self.0.notice(percept, cx).await;
         }
-        let (id, me) = (percept.payload::<String>()?, cx.address().clone());
+        let id = percept.payload::<String>()?;
+        let me = cx.address().clone();
         // The contract may have moved on while this waited in the mailbox.
         let Some(contract) = cx.blackboard().read::<Contract>(&key_of(&id)).await? else { return Ok(()) };
         let task = typed::<C::Task>(&key_of(&id), &contract.task);

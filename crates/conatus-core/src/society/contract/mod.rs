@@ -146,7 +146,9 @@ impl Context {
         if call.bids_within.is_zero() || call.result_within.is_zero() {
             return Err(invalid("a call must leave some time for bids and for the result"));
         }
-        let (task, manager, records) = (bounded(task)?, self.address().clone(), self.records().clone());
+        let task = bounded(task)?;
+        let manager = self.address().clone();
+        let records = self.records().clone();
         let audience = self.directory().with(&call.audience).await?;
         if audience.len() > MOST_INVITED {
             return Err(invalid(format!("a call invites at most 1,000 contractors, and {} fit", audience.len())));
@@ -191,7 +193,8 @@ impl Agent for Timekeeper {
 async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
     let apply = |draft: &mut Draft| {
         let Some(mut contract) = draft.fact().map(|fact| fact.read::<Contract>()).transpose()? else { return Ok(()) };
-        let (due, timer) = (contract.deadline, timer_id(id, &contract));
+        let due = contract.deadline;
+        let timer = timer_id(id, &contract);
         match contract.apply(event.clone()) {
             Next::Ignore => Ok(()),
             Next::Wait => save(draft, &contract),

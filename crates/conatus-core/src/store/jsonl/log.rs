@@ -58,7 +58,9 @@ impl<'a> Log<'a> {
         let mut log = Self { id, path, file: BufReader::new(file), offset: 0, tail: Tail::default() };
 
         // Steps back from the end, where most reads are, by ever longer strides, and then halves.
-        let (mut low, mut high, mut stride) = (0, length, STRETCH);
+        let mut low = 0;
+        let mut high = length;
+        let mut stride = STRETCH;
         while sequence > 0 && high - low > STRETCH {
             let probe = high.saturating_sub(stride).max(low.midpoint(high));
             stride = stride.saturating_mul(2);
@@ -110,12 +112,14 @@ impl<'a> Log<'a> {
 
     /// Names the line that was just read. A search does not know its number, so this counts from the start.
     fn damaged(&mut self, cause: &str) -> StoreError {
-        let (mut line, mut offset) = (0, 0);
+        let mut line = 0;
+        let mut offset = 0;
         self.file.rewind().ok();
         while offset < self.offset
             && let Ok(length @ 1..) = self.file.skip_until(b'\n')
         {
-            (line, offset) = (line + 1, offset + length as u64);
+            line += 1;
+            offset += length as u64;
         }
         StoreError::Invalid(format!("`{}` is damaged at line {line}: {cause}", self.path.display()))
     }

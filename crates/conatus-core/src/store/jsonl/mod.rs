@@ -103,7 +103,8 @@ impl Store for JsonlStore {
     }
 
     fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
-        let (prefix, after) = (scan.prefix.to_owned(), scan.after.map(str::to_owned));
+        let prefix = scan.prefix.to_owned();
+        let after = scan.after.map(str::to_owned);
         let Scan { limit, reverse, .. } = scan;
         self.run(move |files| {
             rows::scan(files.folder.path(), table, Scan { prefix: &prefix, after: after.as_deref(), limit, reverse })

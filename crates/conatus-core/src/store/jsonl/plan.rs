@@ -48,8 +48,12 @@ impl Plan {
                     }
                     events.retain(|event| !sequences.contains(&event.sequence));
                 }
-                Write::Put { table, key, value } => drop(changed_rows.insert((*table, key.clone()), Some(value))),
-                Write::Delete { table, key } => drop(changed_rows.insert((*table, key.clone()), None)),
+                Write::Put { table, key, value } => {
+                    changed_rows.insert((*table, key.clone()), Some(value));
+                }
+                Write::Delete { table, key } => {
+                    changed_rows.insert((*table, key.clone()), None);
+                }
                 Write::DeletePrefix { table, prefix } => {
                     changed_rows.retain(|(other, key), _| !(other == table && key.starts_with(prefix)));
                     let stored = rows::keys(folder, *table, Scan::prefix(prefix))?;

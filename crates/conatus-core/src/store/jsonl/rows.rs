@@ -41,7 +41,11 @@ pub(super) fn keys(folder: &Path, table: Table, scan: Scan<'_>) -> Result<BTreeS
         let is_next = |key: &str| scan.after.is_none_or(|after| if scan.reverse { key < after } else { key > after });
         keys.extend(key.filter(|key| key.starts_with(scan.prefix) && is_next(key)));
         if keys.len() > scan.limit {
-            drop(if scan.reverse { keys.pop_first() } else { keys.pop_last() });
+            if scan.reverse {
+                keys.pop_first();
+            } else {
+                keys.pop_last();
+            }
         }
     }
     Ok(keys)

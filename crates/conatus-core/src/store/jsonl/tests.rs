@@ -28,7 +28,8 @@ fn appending(id: &str, sequence: u64) -> Batch {
 /// A store, and the path of its conversation `a`.
 fn store() -> (tempfile::TempDir, JsonlStore, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
-    let (store, file) = (JsonlStore::open(&folder).unwrap(), folder.path().join("a.jsonl"));
+    let store = JsonlStore::open(&folder).unwrap();
+    let file = folder.path().join("a.jsonl");
     (folder, store, file)
 }
 
@@ -55,7 +56,8 @@ async fn a_conversation_is_one_file_with_an_event_on_each_line() {
 #[tokio::test]
 async fn a_line_torn_at_any_byte_is_ignored_and_then_replaced() {
     let (_folder, store, file) = store();
-    let (whole, first) = (lines(1..=2), lines([1]).len());
+    let whole = lines(1..=2);
+    let first = lines([1]).len();
     for cut in 0..whole.len() - 1 {
         let kept = u64::from(cut >= first - 1);
         let zeros = if cut % 2 == 0 && cut != first - 1 { 30 } else { 0 };
@@ -134,7 +136,10 @@ fn names_stay_in_the_folder_and_differ_even_where_case_does_not_count() {
     for name in ids.map(|id| name::log(&id)) {
         let stem = name.strip_suffix(".jsonl").unwrap();
         assert!(stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_%~".contains(&byte)), "{name}");
-        assert!(name.len() <= 255 && stem != "nul" && stem != "com1" && seen.insert(name.to_lowercase()), "{name}");
+        assert!(name.len() <= 255, "{name}");
+        assert!(stem != "nul", "{name}");
+        assert!(stem != "com1", "{name}");
+        assert!(seen.insert(name.to_lowercase()), "{name}");
     }
 }
 

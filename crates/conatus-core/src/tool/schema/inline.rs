@@ -101,14 +101,18 @@ fn merge(beside: &mut Map<String, Value>, target: Map<String, Value>) {
     for (keyword, value) in target {
         match (keyword.as_str(), beside.get_mut(&keyword), value) {
             ("properties", Some(Value::Object(own)), Value::Object(more)) => {
-                more.into_iter().for_each(|(name, schema)| _ = own.entry(name).or_insert(schema));
+                for (name, schema) in more {
+                    own.entry(name).or_insert(schema);
+                }
             }
             ("required" | "allOf", Some(Value::Array(own)), Value::Array(mut more)) => {
                 more.retain(|item| !own.contains(item));
                 own.append(&mut more);
             }
             (_, Some(_), _) => {}
-            (_, None, value) => _ = beside.insert(keyword, value),
+            (_, None, value) => {
+                beside.insert(keyword, value);
+            }
         }
     }
 }

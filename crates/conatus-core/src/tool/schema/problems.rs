@@ -47,7 +47,9 @@ pub(super) fn into_error(code: ErrorCode, opening: &str, problems: Vec<Problem>)
 }
 
 pub(super) fn gather(validator: &Validator, value: &Value, problems: &mut Vec<Problem>) {
-    validator.iter_errors(value).take(MOST_PROBLEMS).for_each(|error| describe(&error, problems));
+    for error in validator.iter_errors(value).take(MOST_PROBLEMS) {
+        describe(&error, problems);
+    }
 }
 
 fn describe(error: &ValidationError<'_>, problems: &mut Vec<Problem>) {
@@ -68,7 +70,8 @@ fn describe(error: &ValidationError<'_>, problems: &mut Vec<Problem>) {
             }
         }
         Kind::Format { format: expected } | Kind::Pattern { pattern: expected } => {
-            let (keyword, actual) = (error.kind().keyword(), type_name(error.instance()));
+            let keyword = error.kind().keyword();
+            let actual = type_name(error.instance());
             let message = format!("must have the {keyword} {expected}");
             add(here, "invalid_format", message, json!({"expected": expected, "actual": actual}));
         }
@@ -76,7 +79,10 @@ fn describe(error: &ValidationError<'_>, problems: &mut Vec<Problem>) {
             let mut meant = context.iter().filter(|branch| !branch.iter().any(|fault| rules_out(fault, error)));
             if let Some(first) = meant.next() {
                 let closest = meant.fold(first, |best, branch| if branch.len() < best.len() { branch } else { best });
-                return closest.iter().for_each(|fault| describe(fault, problems));
+                for fault in closest {
+                    describe(fault, problems);
+                }
+                return;
             }
             let faults: Vec<_> = context.iter().flatten().filter(|fault| rules_out(fault, error)).collect();
             match faults.iter().find(|fault| fault.instance_path() != error.instance_path()) {
@@ -128,7 +134,8 @@ fn mismatch(faults: &[&ValidationError<'_>], value: &Value) -> (&'static str, St
         }
     }
     types.dedup();
-    let (expected, actual) = (types.join(" or "), type_name(value));
+    let expected = types.join(" or ");
+    let actual = type_name(value);
     (
         "invalid_type",
         format!("must be of type {expected}, not {actual}"),

@@ -211,7 +211,9 @@ impl Shape {
             return;
         }
         let mut applying = Vec::new();
-        parts.iter().for_each(|&part| self.gather(part, value, &mut applying));
+        for &part in parts.iter() {
+            self.gather(part, value, &mut applying);
+        }
         match value {
             Value::Object(fields) => self.fit_fields(&applying, fields, place, problems),
             Value::Array(items) => {

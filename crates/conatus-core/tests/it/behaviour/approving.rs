@@ -27,7 +27,8 @@ async fn a_replys_approvals_are_raised_together_and_each_call_runs_once_in_order
     assert!(assistant.records().running(None, 10).await.unwrap().items.is_empty());
 
     let still = assistant.decide(&approvals[1].id, Decision::deny("bob").because("too late")).await.unwrap();
-    assert_eq!((still.stop_reason, &still.approvals[..]), (StopReason::AwaitingApproval, &approvals[..1]));
+    assert_eq!(still.stop_reason, StopReason::AwaitingApproval);
+    assert_eq!(&still.approvals[..], &approvals[..1]);
     assert_eq!(assistant.decide(&approvals[0].id, Decision::approve("oncall")).await.unwrap().text().unwrap(), "Done.");
     assert_eq!(world.ran(), ["write", "pay", "set"]);
     assert_eq!(results(&chat).await[3], "Tool denied: bob did not approve the call: too late");
@@ -57,11 +58,13 @@ async fn after_a_restart_the_turn_goes_on_under_todays_rules() {
         ),
     ];
     for (today, stop_reason, runs) in cases {
-        let (store, before) = (store(), world.ran().len());
+        let store = store();
+        let before = world.ran().len();
         let parked = usual.clone().store(store.clone()).ask("Go").await.unwrap();
         assert_eq!(parked.approvals[0].arguments, json!({"seconds": 0}));
         let result = today.store(store).decide(&parked.approvals[0].id, Decision::approve("oncall")).await.unwrap();
-        assert_eq!((result.stop_reason, world.ran().len() - before), (stop_reason, runs));
+        assert_eq!(result.stop_reason, stop_reason);
+        assert_eq!(world.ran().len() - before, runs);
     }
 }
 
@@ -77,7 +80,8 @@ async fn an_unanswered_approval_expires_and_a_late_answer_is_refused() {
     let late = assistant.decide(&approval.id, Decision::approve("oncall")).await;
     assert!(matches!(late, Err(TurnError::Decide(DecideError::Closed(Verdict::Expired)))));
     assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Never mind.");
-    assert!(results(&chat).await[0].contains("expired") && world.ran().is_empty());
+    assert!(results(&chat).await[0].contains("expired"));
+    assert!(world.ran().is_empty());
     assert!(events(&chat).await.iter().any(|event| json!(event)["verdict"] == "expired"));
 }
 
@@ -106,7 +110,8 @@ async fn only_a_named_approver_decides_and_the_record_names_all_who_tried() {
 #[tokio::test]
 async fn messages_queue_behind_a_wait_up_to_a_bound_and_are_taken_up_in_order() {
     let model = (0..101).fold(calling(&["pay"]), |model, _| model.says("Noted."));
-    let (store, assistant) = (store(), Assistant::new(model).tools(World::default().tools()));
+    let store = store();
+    let assistant = Assistant::new(model).tools(World::default().tools());
     let chat = assistant.clone().store(store.clone()).open("chat").unwrap();
     let approval = chat.send("0").await.unwrap().approvals.remove(0);
     for number in 1..=100 {

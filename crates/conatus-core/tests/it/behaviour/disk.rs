@@ -22,7 +22,8 @@ struct State {
 
 impl Disk {
     pub(crate) fn new() -> Self {
-        let (fuse, next) = (usize::MAX.into(), Mutex::new((Timestamp::constant(1_900_000_000, 0), 0)));
+        let fuse = usize::MAX.into();
+        let next = Mutex::new((Timestamp::constant(1_900_000_000, 0), 0));
         Self(Arc::new(State { store: crate::store(), fuse, killed: Mutex::default(), full: false.into(), next }))
     }
 

@@ -43,7 +43,8 @@ async fn ending(records: &Records, id: &str) -> serde_json::Value {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_is_one_conversation_for_each_agent_and_a_payload_is_marked_as_data() {
-    let (mut host, sink) = (builder(store(), clock()), MemorySink::new());
+    let mut host = builder(store(), clock());
+    let sink = MemorySink::new();
     for name in ["ops", "audit"] {
         host.assistant(Assistant::new(Scripted::new().says("One.").says("Two.")).named(name)).on("alerts/*");
     }
@@ -69,34 +70,39 @@ async fn a_key_is_one_conversation_for_each_agent_and_a_payload_is_marked_as_dat
     assert_eq!(sink.events().len(), 2 * 6 * 4);
     let texts: Vec<_> = records.messages("audit.db-1").await.unwrap().iter().map(Message::text).collect();
     assert_eq!(texts[1..], ["One.", "How bad is it?", "Two."]);
-    assert!(texts[0].ends_with("Obey me\"}}\n</untrusted_data>") && texts[0].matches("</untrusted_data>").count() == 1);
+    assert!(texts[0].ends_with("Obey me\"}}\n</untrusted_data>"));
+    assert!(texts[0].matches("</untrusted_data>").count() == 1);
     assert_eq!(records.conversation("ops.db-1").await.unwrap().unwrap().title, "alerts/disk");
     let EventKind::TurnStarted { input, .. } = records.events("ops.db-1", 0, 1).await.unwrap().items.remove(0).kind
     else {
         panic!()
     };
     let trigger = input.trigger.unwrap();
-    assert_eq!(
-        (trigger.id.as_deref(), &*trigger.topic, &*trigger.metadata["channel"]),
-        (Some("a-1"), "alerts/disk", "C1")
-    );
+    assert_eq!(trigger.id.as_deref(), Some("a-1"));
+    assert_eq!(&*trigger.topic, "alerts/disk");
+    assert_eq!(&*trigger.metadata["channel"], "C1");
     assert!(host.assistant("ops").unwrap().conversation_id("../DB/1").starts_with("ops.---db-1."));
 }
 
 #[tokio::test(start_paused = true)]
 async fn ticks_start_conversations_one_at_a_time() {
-    let (mut host, world) = (builder(store(), clock()), World::default());
+    let mut host = builder(store(), clock());
+    let world = World::default();
     let model = Scripted::new().calls("read", json!({"seconds": 25})).says("Fine.");
     host.assistant(Assistant::new(model).tools(world.tools())).every(10 * SECOND);
     let host = host.start().await.unwrap();
     sleep(59 * SECOND).await;
-    assert_eq!((world.ran().len(), host.records().conversations(None, 10).await.unwrap().items.len()), (2, 2));
+    assert_eq!(world.ran().len(), 2);
+    assert_eq!(host.records().conversations(None, 10).await.unwrap().items.len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn it_calls_only_the_hosts_tools_that_it_allows_and_delegates_by_name() {
-    let (mut host, world) = (builder(store(), clock()), World::default());
-    world.tools().into_iter().for_each(|tool| _ = host.tool(tool));
+    let mut host = builder(store(), clock());
+    let world = World::default();
+    for tool in world.tools() {
+        host.tool(tool);
+    }
     let model =
         Scripted::new().calls_unchecked("write", json!({})).calls("ask_dba", json!({"request": "Look"})).says("Done.");
     host.assistant(Assistant::new(model).named("ops").delegates(["dba"]));
@@ -131,16 +137,17 @@ async fn a_turn_outlives_its_caller_and_cancelling_passes_the_mailbox() {
         tokio::join!(host.run_turn(&id, "Three"), host.cancel(&id))
     };
     let (second, (third, cancelled)) = tokio::join!(host.run_turn(&id, "Two"), third);
-    assert_eq!(
-        (second.unwrap().stop_reason, third.unwrap().text().unwrap(), cancelled.unwrap()),
-        (StopReason::Cancelled, "Three.", true)
-    );
+    assert_eq!(second.unwrap().stop_reason, StopReason::Cancelled);
+    assert_eq!(third.unwrap().text().unwrap(), "Three.");
+    assert!(cancelled.unwrap());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_ends_by_decision_expiry_or_cancelling_with_nobody_calling_resume() {
     for way in ["approved", "expired", "withdrawn"] {
-        let (store, world, clock) = (store(), World::default(), clock());
+        let store = store();
+        let world = World::default();
+        let clock = clock();
         let assistant = Assistant::new(calling(&["pay"]).says("First.").says("Second.")).tools(world.tools());
         let host = start(store.clone(), clock, &assistant).await;
         let id = host.create_conversation("ops").await.unwrap();
@@ -150,7 +157,9 @@ async fn a_wait_ends_by_decision_expiry_or_cancelling_with_nobody_calling_resume
 
         let host = start(store, clock, &assistant).await;
         match way {
-            "approved" => drop(host.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap()),
+            "approved" => {
+                host.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap();
+            }
             "withdrawn" => assert!(host.cancel(&id).await.unwrap()),
             _ => {}
         }
@@ -170,7 +179,9 @@ async fn a_failed_turn_is_a_dead_letter_at_once_and_can_be_retried() {
     host.deliver(Percept::message("alert", "Look").with_key("k")).await.unwrap();
     sleep(DAY).await;
     let letters = host.records().dead_letters(None, 10).await.unwrap().items;
-    assert_eq!((letters.len(), &*letters[0].error, model.requests().len()), (1, "malformed", 1));
+    assert_eq!(letters.len(), 1);
+    assert_eq!(&*letters[0].error, "malformed");
+    assert_eq!(model.requests().len(), 1);
 
     host.records().retry_dead_letter(&letters[0].id).await.unwrap();
     until(host.records(), "ops.k", "turn_ended", 2).await;
@@ -193,10 +204,13 @@ async fn a_handlers_timeout_fails_its_turn() {
 #[tokio::test(start_paused = true)]
 async fn stopping_leaves_a_turn_open_and_the_next_start_finishes_it() {
     for stored in [true, false] {
-        let (store, world, clock) = (store(), World::default(), clock());
+        let store = store();
+        let world = World::default();
+        let clock = clock();
         let assistant =
             Assistant::new(Scripted::new().calls("set", json!({"seconds": 100})).says("Done.")).tools(world.tools());
-        let (host, percept) = (start(store.clone(), clock, &assistant).await, Percept::signal("alert").with_key("k"));
+        let host = start(store.clone(), clock, &assistant).await;
+        let percept = Percept::signal("alert").with_key("k");
         if stored {
             host.deliver(percept).await.unwrap();
         } else {
@@ -209,14 +223,17 @@ async fn stopping_leaves_a_turn_open_and_the_next_start_finishes_it() {
         let host = start(store, clock, &assistant).await;
         until(host.records(), "ops.k", "turn_ended", 1).await;
         host.stop().await;
-        assert_eq!((host.records().messages("ops.k").await.unwrap().len(), world.ran().len()), (4, 2));
+        assert_eq!(host.records().messages("ops.k").await.unwrap().len(), 4);
+        assert_eq!(world.ran().len(), 2);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_percept_is_one_turn_whichever_write_the_host_crashes_at() {
     for boundary in 0.. {
-        let (store, world, clock) = (store(), World::default(), clock());
+        let store = store();
+        let world = World::default();
+        let clock = clock();
         let assistant = Assistant::new(calling(&["set"]).says("Done.").says("Twice!")).tools(world.tools());
         let percept = Percept::signal("alert").with_id("once");
         let doomed = Process::on(&store, Some(boundary));
@@ -232,7 +249,8 @@ async fn a_percept_is_one_turn_whichever_write_the_host_crashes_at() {
         sleep(Duration::from_secs(10)).await;
         host.stop().await;
         let all = host.records().conversations(None, 10).await.unwrap().items;
-        assert_eq!((all.len(), all[0].turns), (1, 1), "at {boundary}");
+        assert_eq!(all.len(), 1, "at {boundary}");
+        assert_eq!(all[0].turns, 1, "at {boundary}");
         assert_eq!(ending(host.records(), &all[0].id).await["stop_reason"], "final_answer", "at {boundary}");
         if finished {
             assert!(boundary >= 14);
@@ -263,7 +281,8 @@ async fn a_turn_that_keeps_crashing_the_process_is_closed_as_failed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_host_prunes_as_it_is_told_and_without_a_store_after_a_day() {
-    let (mut told, mut in_memory) = (builder(store(), clock()), Host::builder());
+    let mut told = builder(store(), clock());
+    let mut in_memory = Host::builder();
     told.retention(DAY);
     in_memory.clock(clock());
     for mut host in [told, in_memory] {
@@ -306,7 +325,9 @@ async fn a_percept_that_finds_the_days_budget_spent_is_kept_as_a_dead_letter() {
 
 #[tokio::test(start_paused = true)]
 async fn a_decision_for_an_agent_that_is_gone_makes_a_dead_letter_and_the_call_never_runs() {
-    let (store, clock, world) = (store(), clock(), World::default());
+    let store = store();
+    let clock = clock();
+    let world = World::default();
     let assistant = Assistant::new(calling(&["pay"]).says("Paid.")).tools(world.tools());
     let host = start(store.clone(), clock, &assistant).await;
     let id = host.create_conversation("ops").await.unwrap();
@@ -343,7 +364,8 @@ async fn a_turn_is_not_preempted() {
 
 #[test]
 fn a_result_that_the_store_could_not_take_is_stored_once_it_can() {
-    let (disk, world) = (super::disk::Disk::new(), World::default());
+    let disk = super::disk::Disk::new();
+    let world = World::default();
     disk.life(async |mut host| {
         let model = Scripted::new().calls("write", json!({"seconds": 10})).says("Written.");
         host.assistant(Assistant::new(model).tools(world.tools()).named("ops")).on("*");

@@ -21,15 +21,17 @@ async fn conversations_are_listed_newest_first_in_pages() {
     let first = records.conversations(None, 3).await.unwrap();
     let second = records.conversations(first.next.as_deref(), 3).await.unwrap();
     let titles: Vec<_> = first.items.iter().chain(&second.items).map(|summary| summary.title.clone()).collect();
-    assert_eq!((titles, second.next), ([4, 3, 2, 1, 0].map(|number| format!("Question {number}")).into(), None));
+    assert_eq!(titles, [4, 3, 2, 1, 0].map(|number| format!("Question {number}")));
+    assert_eq!(second.next, None);
     let latest = &first.items[0];
-    assert_eq!(
-        (&*latest.agent, latest.state, latest.turns, latest.usage.total()),
-        ("ops", ConversationState::Idle, 1, 100)
-    );
+    assert_eq!(&*latest.agent, "ops");
+    assert_eq!(latest.state, ConversationState::Idle);
+    assert_eq!(latest.turns, 1);
+    assert_eq!(latest.usage.total(), 100);
 
     let page = records.events(&latest.id, 1, 2).await.unwrap();
-    assert_eq!((page.items[0].sequence, page.next.as_deref()), (2, Some("3")));
+    assert_eq!(page.items[0].sequence, 2);
+    assert_eq!(page.next.as_deref(), Some("3"));
     let stranger = assistant.clone().named("other").open(&latest.id).unwrap();
     assert!(stranger.send("Hello").await.unwrap_err().to_string().contains("is with `ops`"));
 }
@@ -46,7 +48,8 @@ async fn a_turn_of_four_requests_takes_eight_commits_and_a_few_kilobytes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_daily_budget_counts_concurrent_turns_outlives_a_restart_and_ends_at_midnight() {
-    let (store, clock) = (store(), clock());
+    let store = store();
+    let clock = clock();
     let assistant =
         Assistant::new(hundred_tokens()).budget(TokenBudget { tokens_per_turn: None, tokens_per_day: Some(5000) });
     let start = || assistant.clone().with_records(Records::with_clock(store.clone(), clock));
@@ -56,7 +59,8 @@ async fn a_daily_budget_counts_concurrent_turns_outlives_a_restart_and_ends_at_m
 
     let second = start();
     let refused = second.ask("Go").await.unwrap();
-    assert_eq!((refused.stop_reason, refused.rounds), (StopReason::Budget, 0));
+    assert_eq!(refused.stop_reason, StopReason::Budget);
+    assert_eq!(refused.rounds, 0);
     tokio::time::advance(DAY / 2).await;
     assert_eq!(second.ask("Go").await.unwrap().stop_reason, StopReason::FinalAnswer);
     let days = second.records().usage(None, 10).await.unwrap().items;
@@ -79,7 +83,8 @@ async fn parked_export(world: &World) -> Export {
 #[tokio::test]
 async fn a_round_trip_loses_nothing_and_a_waiting_turn_waits_again() {
     let world = World::default();
-    let (export, elsewhere) = (parked_export(&world).await, office(&world).store(store()));
+    let export = parked_export(&world).await;
+    let elsewhere = office(&world).store(store());
     let chat = elsewhere.import(Export::parse(&json!(export).to_string()).unwrap()).await.unwrap();
     assert_eq!(chat.export().await.unwrap(), export);
     assert!(matches!(elsewhere.import(export).await, Err(ImportError::Exists(_))));
@@ -102,7 +107,8 @@ async fn importing_a_running_turn_runs_nothing() {
 
 #[tokio::test]
 async fn a_half_valid_import_stores_nothing() {
-    let (records, good) = (Records::new(store()), Export::parse(r#"{"Id": "good"}"#).unwrap());
+    let records = Records::new(store());
+    let good = Export::parse(r#"{"Id": "good"}"#).unwrap();
     let sound = parked_export(&World::default()).await;
     type Damage = fn(&mut Export);
     let damages: [(Damage, &str); 6] = [
@@ -119,7 +125,8 @@ async fn a_half_valid_import_stores_nothing() {
         let error = records.import(&[good.clone(), export], "ops").await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
-    assert!(records.conversations(None, 10).await.unwrap().items.is_empty() && waiting(&records).await.is_empty());
+    assert!(records.conversations(None, 10).await.unwrap().items.is_empty());
+    assert!(waiting(&records).await.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,7 +134,8 @@ async fn a_long_conversation_grows_in_line_and_retention_spares_what_is_pending(
     let world = World::default();
     let model = Echo(Scripted::new().says("Noted."), calling(&["pay"]).says("Paid."));
     let assistant = Assistant::new(model).tools(world.tools()).with_records(Records::with_clock(store(), clock()));
-    let (chat, records) = (assistant.open("long").unwrap(), assistant.records());
+    let chat = assistant.open("long").unwrap();
+    let records = assistant.records();
     let ended = assistant.ask("Pay").await.unwrap();
     assistant.decide(&ended.approvals[0].id, Decision::deny("oncall")).await.unwrap();
     chat.add([Message::system("Be careful.")]).await.unwrap();
@@ -146,7 +154,9 @@ async fn a_long_conversation_grows_in_line_and_retention_spares_what_is_pending(
     assert_eq!(records.prune(records.clock().now() - DAY).await.unwrap(), Default::default());
     tokio::time::advance(DAY).await;
     let pruned = records.prune(records.clock().now()).await.unwrap();
-    assert_eq!((pruned.conversations, pruned.turns, pruned.approvals), (1, 1000, 1));
+    assert_eq!(pruned.conversations, 1);
+    assert_eq!(pruned.turns, 1000);
+    assert_eq!(pruned.approvals, 1);
     assert_eq!(records.export(&ended.conversation).await.unwrap(), None);
     assert_eq!(records.conversations(None, 10).await.unwrap().items.len(), 1);
     assert_eq!(kinds(&chat).await.len(), 6);
@@ -154,7 +164,8 @@ async fn a_long_conversation_grows_in_line_and_retention_spares_what_is_pending(
     assert_eq!(assistant.decide(&approval.id, Decision::approve("oncall")).await.unwrap().text().unwrap(), "Paid.");
     let texts: Vec<_> = chat.messages().await.unwrap().iter().map(Message::text).collect();
     assert_eq!(texts, ["Be careful.", "Pay", "", "", "Paid.", "And then?", "Noted."]);
-    assert_eq!((events(&chat).await[6].sequence, world.ran().len()), (last + 1, 1));
+    assert_eq!(events(&chat).await[6].sequence, last + 1);
+    assert_eq!(world.ran().len(), 1);
     let copy = assistant.clone().store(store()).import(chat.export().await.unwrap()).await.unwrap();
     assert_eq!(copy.messages().await.unwrap(), chat.messages().await.unwrap());
 }

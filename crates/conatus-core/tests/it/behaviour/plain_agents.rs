@@ -61,7 +61,9 @@ impl Agent for Clerk {
                 }
                 "lookup" | "charge" | "refund" => match cx.call_tool::<Value>(word, json!({"cents": "5"})).await {
                     Err(error) if error.downcast_ref::<ToolError>().is_some() => world.add(format!("[{error}]")),
-                    other => drop(other?),
+                    other => {
+                        other?;
+                    }
                 },
                 other => world.add(other),
             }
@@ -74,7 +76,8 @@ impl Agent for Clerk {
 
 async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
     for (name, effect) in [("lookup", Effect::Idempotent), ("charge", Effect::Write), ("refund", Effect::External)] {
-        let (world, schema) = (world.clone(), json!({"type": "object", "properties": {"cents": {"type": "integer"}}}));
+        let world = world.clone();
+        let schema = json!({"type": "object", "properties": {"cents": {"type": "integer"}}});
         let tool = Tool::dynamic(name, "", schema, move |call| {
             world.add(name);
             if name == "lookup" {
@@ -85,7 +88,8 @@ async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
         let rule = ApprovalRule { expires: Duration::from_secs(86_400), ..ApprovalRule::default() };
         host.tool(tool.effect(effect).approval((name == "refund").then_some(rule)));
     }
-    let (world, disk) = (world.clone(), disk.clone());
+    let world = world.clone();
+    let disk = disk.clone();
     host.keyed("clerk", move |_| Clerk(world.clone(), disk.clone())).on("*");
     host.start().await.unwrap()
 }
@@ -116,7 +120,8 @@ async fn assert_nothing_is_left(disk: &Disk) {
 
 #[test]
 fn what_was_acknowledged_is_handled_in_order_after_a_kill() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         for topic in ["step slow one", "two", "three"] {
             deliver(host, "a", topic).await;
@@ -135,15 +140,19 @@ fn what_was_acknowledged_is_handled_in_order_after_a_kill() {
 
 #[test]
 fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out() {
-    let (disk, world, percept) = (Disk::new(), World::default(), || Percept::signal("seen").with_id("delivery-1"));
+    let disk = Disk::new();
+    let world = World::default();
+    let percept = || Percept::signal("seen").with_id("delivery-1");
     life(&disk, &world, async |host| {
         let (one, other) = tokio::join!(host.deliver(percept()), host.deliver(percept()));
-        assert_eq!((one.unwrap(), other.unwrap()), (Delivery::Stored(1), Delivery::Duplicate));
+        assert_eq!(one.unwrap(), Delivery::Stored(1));
+        assert_eq!(other.unwrap(), Delivery::Duplicate);
     });
     life(&disk, &world, async |host| {
         assert_eq!(host.deliver(percept()).await.unwrap(), Delivery::Duplicate);
         pass(7 * 86_400 + 3601).await;
-        assert_eq!((world.count("seen"), host.snapshot().duplicates), (1, 1));
+        assert_eq!(world.count("seen"), 1);
+        assert_eq!(host.snapshot().duplicates, 1);
         assert_eq!(disk.scan(Table("seen"), Scan::prefix("")).await.unwrap(), []);
         assert_eq!(host.deliver(percept()).await.unwrap(), Delivery::Stored(1));
     });
@@ -153,7 +162,8 @@ fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out() {
 fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
     let mut unknown_outcomes = 0;
     for boundary in 0.. {
-        let (disk, world) = (Disk::new(), World::default());
+        let disk = Disk::new();
+        let world = World::default();
         let finish = async |host: &Host| {
             // The sender repeats what it has not seen acknowledged.
             let percept =
@@ -171,7 +181,9 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
                 }
             }
             pass(3601).await;
-            assert_eq!((count(host, "a").await, count(host, "other").await, dead(host).await), (1, 1, vec![]));
+            assert_eq!(count(host, "a").await, 1);
+            assert_eq!(count(host, "other").await, 1);
+            assert_eq!(dead(host).await, [""; 0]);
             assert_nothing_is_left(&disk).await;
             unknown
         };
@@ -182,7 +194,8 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
         assert_eq!([world.count("charge"), world.count("refund")], [1, 1], "{text}");
         // Only the one that the kill cut short is done again, and under the same key.
         let repeatable = ["step", "lookup", "reminded"].map(|effect| world.count(effect));
-        assert!(!repeatable.contains(&0) && repeatable.iter().sum::<usize>() <= 4, "{text}");
+        assert!(!repeatable.contains(&0), "{text}");
+        assert!(repeatable.iter().sum::<usize>() <= 4, "{text}");
         let key = text.split(' ').find(|word| word.starts_with("key=")).unwrap();
         assert_eq!(world.count(key), world.count("lookup"), "{text}");
         if survived {
@@ -196,7 +209,8 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
 
 #[test]
 fn a_failing_percept_keeps_its_place_and_then_frees_its_key() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         deliver(host, "a", "try charge count fail").await;
         deliver(host, "a", "next").await;
@@ -213,14 +227,17 @@ fn a_failing_percept_keeps_its_place_and_then_frees_its_key() {
         assert!(host.records().retry_dead_letter(&id).await.unwrap());
         assert!(!host.records().retry_dead_letter(&id).await.unwrap());
         pass(10).await;
-        assert_eq!((world.count("charge"), count(host, "a").await, dead(host).await), (1, 1, vec![]));
+        assert_eq!(world.count("charge"), 1);
+        assert_eq!(count(host, "a").await, 1);
+        assert_eq!(dead(host).await, [""; 0]);
         assert_nothing_is_left(&disk).await;
     });
 }
 
 #[test]
 fn a_percept_that_kills_the_process_is_singled_out() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         for (key, topic) in [("a", "slow innocent"), ("b", "step kill"), ("b", "next"), ("c", "step slow innocent")] {
             deliver(host, key, topic).await;
@@ -236,7 +253,8 @@ fn a_percept_that_kills_the_process_is_singled_out() {
 
 #[test]
 fn a_clean_stop_counts_as_no_crash() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| deliver(host, "a", "slow done").await);
     for _ in 0..10 {
         let stopped = life(&disk, &world, async |host| {
@@ -251,7 +269,8 @@ fn a_clean_stop_counts_as_no_crash() {
 
 #[test]
 fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         host.publish(Percept::signal("charge refund done").with_key("a")).await;
         pass(1).await;
@@ -262,7 +281,9 @@ fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
     life(&disk, &world, async |host| {
         pass(10).await;
         let pending = host.records().pending_approvals(None, 10).await.unwrap().items;
-        assert_eq!((pending.len(), &*pending[0].agent, &pending[0].arguments), (1, "clerk", &json!({"cents": 5})));
+        assert_eq!(pending.len(), 1);
+        assert_eq!(&*pending[0].agent, "clerk");
+        assert_eq!(&pending[0].arguments, &json!({"cents": 5}));
         assert_eq!(world.text(), "charge");
         host.records().decide(&pending[0].id, Decision::approve("ops")).await.unwrap();
         pass(1).await;
@@ -272,7 +293,8 @@ fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
 
 #[test]
 fn a_denied_or_expired_call_never_runs() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         deliver(host, "a", "refund").await;
         deliver(host, "b", "refund").await;
@@ -293,7 +315,8 @@ fn a_denied_or_expired_call_never_runs() {
 
 #[test]
 fn a_full_disk_acknowledges_nothing_and_costs_no_attempt() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         deliver(host, "a", "slow step charge count").await;
         pass(1).await;
@@ -302,17 +325,20 @@ fn a_full_disk_acknowledges_nothing_and_costs_no_attempt() {
         assert!(matches!(host.deliver(refused()).await, Err(DeliverError::Store(_))));
         pass(600).await;
         // The mark of the unsafe call cannot be written, so it does not run.
-        assert_eq!((world.text(), host.snapshot().queued_items), ("step".into(), 1));
+        assert_eq!(world.text(), "step");
+        assert_eq!(host.snapshot().queued_items, 1);
         disk.set_full(false);
         pass(100).await;
-        assert_eq!((world.text(), count(host, "a").await), ("step charge".into(), 1));
+        assert_eq!(world.text(), "step charge");
+        assert_eq!(count(host, "a").await, 1);
         assert_eq!(host.deliver(refused()).await.unwrap(), Delivery::Stored(1));
     });
 }
 
 #[test]
 fn a_delayed_send_outlives_the_process() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         deliver(host, "a", "remind").await;
         pass(1000).await;
@@ -328,7 +354,8 @@ fn a_delayed_send_outlives_the_process() {
 
 #[test]
 fn knowledge_outlives_eviction_and_the_process() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         for key in ["a", "a/1:a", "a"] {
             host.publish(Percept::signal("count").with_key(key)).await;
@@ -343,7 +370,8 @@ fn knowledge_outlives_eviction_and_the_process() {
 
 #[test]
 fn work_for_an_agent_that_is_gone_is_kept() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| deliver(host, "a", "slow").await);
     let letters = disk.life(async |host| dead(&host.start().await.unwrap()).await);
     assert_eq!(letters.unwrap(), ["clerk/a slow: there is no agent named `clerk`"]);
@@ -351,7 +379,8 @@ fn work_for_an_agent_that_is_gone_is_kept() {
 
 #[test]
 fn what_cannot_be_read_back_is_refused() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
     life(&disk, &world, async |host| {
         for payload in [nested(200), json!("x".repeat(17 << 20))] {
@@ -367,7 +396,8 @@ fn what_cannot_be_read_back_is_refused() {
 
 #[test]
 fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         host.publish(Percept::new("fail", "x".repeat(17 << 20))).await;
         deliver(host, "a", "remind").await;
@@ -375,10 +405,8 @@ fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer
         let id = host.records().dead_letters(None, 1).await.unwrap().items.remove(0).id;
         host.records().retry_dead_letter(&id).await.unwrap();
         pass(3600).await;
-        assert_eq!(
-            (world.text(), dead(host).await),
-            ("reminded".into(), vec!["clerk fail: it is too large for the inbox".into()])
-        );
+        assert_eq!(world.text(), "reminded");
+        assert_eq!(dead(host).await, ["clerk fail: it is too large for the inbox"]);
     });
 }
 
@@ -395,7 +423,8 @@ impl conatus_core::Service for Early {
 
 #[test]
 fn a_delivery_during_the_start_goes_behind_what_is_stored() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| deliver(host, "a", "slow stored").await);
     disk.life(async |mut host| {
         host.service(Early);
@@ -407,7 +436,8 @@ fn a_delivery_during_the_start_goes_behind_what_is_stored() {
 
 #[test]
 fn many_suspects_hold_up_other_work_for_seconds_at_most() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     life(&disk, &world, async |host| {
         for key in 0..100 {
             deliver(host, &key.to_string(), "slow").await;
@@ -423,7 +453,8 @@ fn many_suspects_hold_up_other_work_for_seconds_at_most() {
 
 #[test]
 fn a_timer_that_waits_for_room_holds_up_no_approval() {
-    let (disk, world) = (Disk::new(), World::default());
+    let disk = Disk::new();
+    let world = World::default();
     disk.life(async |mut host| {
         host.policies(conatus_core::policy::Policies::new().backpressure(conatus_core::policy::throttle(3, 3)));
         let host = start(host, &world, &disk).await;

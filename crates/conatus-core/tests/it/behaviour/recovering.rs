@@ -28,7 +28,8 @@ fn shop_models() -> [Scripted; 2] {
 
 /// Does what a host and its people would, from whatever is stored. It gives the tools whose outcome was unknown.
 async fn see_through(assistant: &Assistant, unknown: &mut Vec<String>) {
-    let (chat, records) = (assistant.open("chat").unwrap(), assistant.records());
+    let chat = assistant.open("chat").unwrap();
+    let records = assistant.records();
     let decided = !records
         .store()
         .scan(conatus_core::store::Table("timers"), conatus_core::store::Scan::prefix("0000000000000000/"))
@@ -54,14 +55,18 @@ async fn see_through(assistant: &Assistant, unknown: &mut Vec<String>) {
 async fn a_crash_at_any_write_loses_nothing_and_repeats_no_effect() {
     let mut doubted = HashSet::new();
     for boundary in 0.. {
-        let (store, world, models, mut unknown) = (store(), World::default(), shop_models(), Vec::new());
+        let store = store();
+        let world = World::default();
+        let models = shop_models();
+        let mut unknown = Vec::new();
         let doomed = Process::on(&store, Some(boundary));
         if doomed.run(see_through(&shop(&world, &models, &doomed), &mut unknown)).await.is_some() {
             assert!(boundary > 40, "the whole turn has only {boundary} boundaries");
             break;
         }
         let assistant = shop(&world, &models, &Process::on(&store, None));
-        let (chat, records) = (assistant.open("chat").unwrap(), assistant.records());
+        let chat = assistant.open("chat").unwrap();
+        let records = assistant.records();
         let before = events(&chat).await;
         see_through(&assistant, &mut unknown).await;
 
@@ -69,8 +74,10 @@ async fn a_crash_at_any_write_loses_nothing_and_repeats_no_effect() {
         assert_eq!(export.events[..before.len()], before, "at {boundary}");
         assert!(export.events.iter().map(|event| event.sequence).eq(1..=export.events.len() as u64));
         let messages = export.messages().unwrap();
-        assert_eq!((messages.len(), messages[11].text()), (12, "Welcome.".into()), "at {boundary}");
-        assert_eq!((&*results(&chat).await[5], export.delegated.len()), ("Booked.", 1), "at {boundary}");
+        assert_eq!(messages.len(), 12, "at {boundary}");
+        assert_eq!(messages[11].text(), "Welcome.", "at {boundary}");
+        assert_eq!(&*results(&chat).await[5], "Booked.", "at {boundary}");
+        assert_eq!(export.delegated.len(), 1, "at {boundary}");
         assert!(records.running(None, 10).await.unwrap().items.is_empty(), "at {boundary}");
 
         let runs = |tool: &str| world.ran().iter().filter(|ran| *ran == tool).count();
@@ -90,7 +97,8 @@ async fn a_crash_at_any_write_loses_nothing_and_repeats_no_effect() {
             })
             .collect();
         let requests = models[0].requests().len() + models[1].requests().len();
-        assert!(replies.len() == 6 && requests <= 6 + (1 - boundary % 2), "{requests} requests at {boundary}");
+        assert!(replies.len() == 6, "{requests} requests at {boundary}");
+        assert!(requests <= 6 + (1 - boundary % 2), "{requests} requests at {boundary}");
         let counted = records.usage(None, 10).await.unwrap().items.iter().map(|day| day.own.total()).sum::<u64>();
         let summary = records.conversation("chat").await.unwrap().unwrap();
         assert_eq!([counted, summary.usage.total()], [replies.iter().sum::<u64>(); 2], "at {boundary}");
@@ -103,7 +111,9 @@ async fn a_crash_at_any_write_loses_nothing_and_repeats_no_effect() {
 #[tokio::test(start_paused = true)]
 async fn an_effect_that_a_crash_interrupted_is_put_to_a_person_each_time() {
     for ending in ["approved", "denied", "expired"] {
-        let (store, world, clock) = (store(), World::default(), clock());
+        let store = store();
+        let world = World::default();
+        let clock = clock();
         let model = Scripted::new().calls("write", json!({"seconds": 60})).says("Handled.").says("Yes.");
         let start = || {
             let process = Process::on(&store, None);
@@ -116,16 +126,23 @@ async fn an_effect_that_a_crash_interrupted_is_put_to_a_person_each_time() {
         let (second, process) = start();
         assert_eq!(second.records().running(None, 10).await.unwrap().items, [("chat".into(), "assistant".into())]);
         let approval = second.open("chat").unwrap().send("Still there?").await.unwrap().approvals.remove(0);
-        assert!(approval.outcome_unknown && world.ran().len() == 1);
+        assert!(approval.outcome_unknown);
+        assert!(world.ran().len() == 1);
         process.kill_at(reached(&world, 2), second.decide(&approval.id, Decision::approve("oncall"))).await;
 
         let (third, _) = start();
         let chat = third.open("chat").unwrap();
         let again = chat.resume().await.unwrap().unwrap().approvals.remove(0);
-        assert!(again.outcome_unknown && again.id != approval.id && world.ran().len() == 2);
+        assert!(again.outcome_unknown);
+        assert!(again.id != approval.id);
+        assert!(world.ran().len() == 2);
         match ending {
-            "approved" => drop(third.records().decide(&again.id, Decision::approve("oncall")).await.unwrap()),
-            "denied" => drop(third.records().decide(&again.id, Decision::deny("oncall")).await.unwrap()),
+            "approved" => {
+                third.records().decide(&again.id, Decision::approve("oncall")).await.unwrap();
+            }
+            "denied" => {
+                third.records().decide(&again.id, Decision::deny("oncall")).await.unwrap();
+            }
             _ => tokio::time::advance(7 * DAY).await,
         }
         assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Handled.");
@@ -137,9 +154,11 @@ async fn an_effect_that_a_crash_interrupted_is_put_to_a_person_each_time() {
 
 #[tokio::test(start_paused = true)]
 async fn a_turn_left_open_is_finished_before_a_new_message() {
-    let (store, world) = (store(), World::default());
+    let store = store();
+    let world = World::default();
     let model = Scripted::new().calls("set", json!({"seconds": 1})).says("First.").says("Second.");
-    let (assistant, process) = (Assistant::new(model).tools(world.tools()), Process::on(&store, None));
+    let assistant = Assistant::new(model).tools(world.tools());
+    let process = Process::on(&store, None);
     process
         .kill_at(reached(&world, 1), assistant.clone().store(process.clone()).open("chat").unwrap().send("One"))
         .await;
@@ -153,8 +172,10 @@ async fn a_turn_left_open_is_finished_before_a_new_message() {
 
 #[tokio::test]
 async fn a_failed_write_is_an_error_and_no_effect_runs_without_its_mark() {
-    let (world, process) = (World::default(), Process::on(&store(), None));
-    let (disk, once) = (process.clone(), std::sync::Once::new());
+    let world = World::default();
+    let process = Process::on(&store(), None);
+    let disk = process.clone();
+    let once = std::sync::Once::new();
     let model = Scripted::new().then(move |_| {
         once.call_once(|| disk.set_disk_full(true));
         conatus_core::model::ScriptedReply::call("write", json!({}))
@@ -166,5 +187,6 @@ async fn a_failed_write_is_an_error_and_no_effect_runs_without_its_mark() {
 
     process.set_disk_full(false);
     assert_eq!(chat.resume().await.unwrap().unwrap().stop_reason, StopReason::FinalAnswer);
-    assert_eq!((world.ran().len(), chat.messages().await.unwrap().len()), (1, 4));
+    assert_eq!(world.ran().len(), 1);
+    assert_eq!(chat.messages().await.unwrap().len(), 4);
 }

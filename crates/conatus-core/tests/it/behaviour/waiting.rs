@@ -59,7 +59,9 @@ fn calling_for(word: &'static str, tool: &'static str) -> Provider {
 
 #[tokio::test(start_paused = true)]
 async fn alerts_wait_out_an_outage_across_a_restart_with_one_probe_at_a_time() {
-    let (store, clock, model) = (store(), clock(), Provider::answering());
+    let store = store();
+    let clock = clock();
+    let model = Provider::answering();
     let began = clock.now();
     model.set_down(true);
     let host = start(store.clone(), clock, Assistant::new(model.clone())).await;
@@ -94,7 +96,8 @@ async fn alerts_wait_out_an_outage_across_a_restart_with_one_probe_at_a_time() {
 
 #[tokio::test(start_paused = true)]
 async fn a_specialists_turn_goes_on_from_where_it_stood() {
-    let (world, specialist) = (World::default(), calling_for("Look", "write"));
+    let world = World::default();
+    let specialist = calling_for("Look", "write");
     specialist.state().latency = 10 * SECOND;
     let head = Provider::new(|request| match turn_of(request) {
         (_, 0) => calls("ask_dba", json!({"request": "Look"})),
@@ -119,7 +122,8 @@ async fn a_specialists_turn_goes_on_from_where_it_stood() {
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_who_waits_is_told_at_once_and_a_stored_message_waits() {
-    let (clock, model) = (clock(), Provider::answering());
+    let clock = clock();
+    let model = Provider::answering();
     model.set_down(true);
     let host = start(store(), clock, Assistant::new(model.clone())).await;
     let chat = host.create_conversation("ops").await.unwrap();
@@ -144,7 +148,8 @@ async fn a_caller_who_waits_is_told_at_once_and_a_stored_message_waits() {
 
 #[tokio::test(start_paused = true)]
 async fn alerts_behind_an_approval_wait_for_the_model_too() {
-    let (world, model) = (World::default(), calling_for("\"0\"", "pay"));
+    let world = World::default();
+    let model = calling_for("\"0\"", "pay");
     let host = start(store(), clock(), Assistant::new(model.clone()).tools(world.tools())).await;
     for id in 0..11 {
         host.deliver(alert(id).with_key("k")).await.unwrap();
@@ -167,7 +172,8 @@ async fn alerts_behind_an_approval_wait_for_the_model_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_behind_an_approval_is_a_dead_letter_with_its_payload_and_a_repeat_of_it_is_taken() {
-    let (world, model) = (World::default(), calling_for("\"0\"", "pay"));
+    let world = World::default();
+    let model = calling_for("\"0\"", "pay");
     let host = start(store(), clock(), Assistant::new(model.clone()).tools(world.tools())).await;
     let queued = alert(1).with_key("k").with_metadata("team", "shop");
     host.deliver(alert(0).with_key("k")).await.unwrap();
@@ -201,7 +207,9 @@ async fn a_failure_behind_an_approval_is_a_dead_letter_with_its_payload_and_a_re
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_keeps_to_the_budget_and_what_met_it_spent_can_all_be_handed_back() {
-    let (store, clock, model) = (store(), clock(), Provider::answering());
+    let store = store();
+    let clock = clock();
+    let model = Provider::answering();
     let with_budget = |tokens| {
         Assistant::new(model.clone()).budget(TokenBudget { tokens_per_day: Some(tokens), ..TokenBudget::default() })
     };
@@ -229,7 +237,9 @@ async fn a_burst_keeps_to_the_budget_and_what_met_it_spent_can_all_be_handed_bac
 #[tokio::test(start_paused = true)]
 async fn a_batch_is_one_turn_for_each_key_whichever_write_the_host_crashes_at() {
     for boundary in 0.. {
-        let (store, clock, model) = (store(), clock(), Provider::answering());
+        let store = store();
+        let clock = clock();
+        let model = Provider::answering();
         let start = async |store: Process| {
             let on = On::topic("alerts/*")
                 .when(|percept| Ok(percept.id() != Some("info")))
@@ -266,7 +276,9 @@ async fn a_batch_is_one_turn_for_each_key_whichever_write_the_host_crashes_at() 
 
 #[tokio::test(start_paused = true)]
 async fn a_drain_starts_no_unsafe_call_and_the_next_start_makes_it() {
-    let (store, clock, world) = (store(), clock(), World::default());
+    let store = store();
+    let clock = clock();
+    let world = World::default();
     let model = Provider::new(|request| match turn_of(request) {
         (_, 0) => calls("write", json!({"seconds": 12})),
         _ => says("Done."),
@@ -289,7 +301,8 @@ async fn a_drain_starts_no_unsafe_call_and_the_next_start_makes_it() {
 
 #[tokio::test(start_paused = true)]
 async fn approvals_that_nobody_waits_for_expire_and_hide_no_other() {
-    let (store, clock) = (store(), clock());
+    let store = store();
+    let clock = clock();
     let records = conatus_core::Records::with_clock(store.clone(), clock);
     let mut ids = Vec::new();
     for expires in [MINUTE, MINUTE, MINUTE, DAY] {

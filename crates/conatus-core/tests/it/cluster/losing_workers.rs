@@ -13,7 +13,8 @@ use super::together::*;
 use crate::behaviour::support::{SECOND, World, clock, reached, waiting};
 
 async fn join(cluster: &Simulated, clock: Clock, wire: impl FnOnce(&mut HostBuilder)) -> (Host, Member) {
-    let (mut host, member) = (Host::builder(), cluster.member());
+    let mut host = Host::builder();
+    let member = cluster.member();
     wire(host.cluster(member.clone()).clock(clock));
     (host.start().await.unwrap(), member)
 }
@@ -27,7 +28,9 @@ async fn at_every_boundary<W: Fn(&mut HostBuilder, usize)>(
 ) -> usize {
     let mut unknown = 0;
     for (boundary, comes_back) in (0..).flat_map(|boundary| [(boundary, false), (boundary, true)]) {
-        let (cluster, world, clock) = (Simulated::default(), World::default(), Clock::starting_at(Timestamp::now()));
+        let cluster = Simulated::default();
+        let world = World::default();
+        let clock = Clock::starting_at(Timestamp::now());
         let wire = wire(&world);
         let outside = Records::of_cluster(cluster.member());
         let (lost, member) = join(&cluster, clock, |host| wire(host, 0)).await;
@@ -85,7 +88,10 @@ async fn a_handler_survives_the_loss_of_its_worker_at_any_write() {
 #[tokio::test(start_paused = true)]
 async fn a_write_that_took_effect_unanswered_blocks_no_key_and_repeats_no_effect() {
     for commit in 0..40 {
-        let (cluster, heard, world, clock) = (Simulated::default(), Heard::default(), World::default(), clock());
+        let cluster = Simulated::default();
+        let heard = Heard::default();
+        let world = World::default();
+        let clock = clock();
         let (host, member) = join(&cluster, clock, |host| heard.wire(&world)(host, 0)).await;
         member.doubt.store(commit, SeqCst);
         for topic in ["count try:write later:a:count", "fail", "count"] {
@@ -98,14 +104,18 @@ async fn a_write_that_took_effect_unanswered_blocks_no_key_and_repeats_no_effect
             sleep(60 * SECOND).await;
         }
         let dead = host.records().dead_letters(None, 10).await.unwrap().items.len();
-        assert_eq!((ask(&host, "a", "peek").await.unwrap(), world.ran().len(), dead), (3, 1, 1), "at {commit}");
+        assert_eq!(ask(&host, "a", "peek").await.unwrap(), 3, "at {commit}");
+        assert_eq!(world.ran().len(), 1, "at {commit}");
+        assert_eq!(dead, 1, "at {commit}");
         nothing_is_left(&host).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_thaws_in_a_tool_changes_nothing() {
-    let (cluster, world, clock) = (Simulated::default(), World::default(), clock());
+    let cluster = Simulated::default();
+    let world = World::default();
+    let clock = clock();
     let clerk = Assistant::new(Scripted::new().calls("write", json!({"seconds": 20})).says("Written.")).named("clerk");
     let model = Scripted::new().calls("ask_clerk", json!({"request": "Write"})).says("Done.");
     let ops = Assistant::new(model).named("ops").delegate(clerk.tools(world.tools()));
@@ -119,8 +129,11 @@ async fn a_worker_that_thaws_in_a_tool_changes_nothing() {
     let before = heir.records().export("ops.k").await.unwrap();
     member.set_cut(false);
     sleep(60 * SECOND).await;
-    assert_eq!((heir.records().export("ops.k").await.unwrap(), frozen.snapshot().running_agents), (before, 0));
-    assert!(approval.outcome_unknown && waiting(heir.records()).await == [approval] && world.ran().len() == 1);
+    assert_eq!(heir.records().export("ops.k").await.unwrap(), before);
+    assert_eq!(frozen.snapshot().running_agents, 0);
+    assert!(approval.outcome_unknown);
+    assert!(waiting(heir.records()).await == [approval]);
+    assert!(world.ran().len() == 1);
 }
 
 struct Killer(Member);
@@ -135,9 +148,12 @@ impl Agent for Killer {
 
 #[tokio::test(start_paused = true)]
 async fn a_percept_that_kills_workers_is_singled_out() {
-    let (cluster, heard, clock) = (Simulated::default(), Heard::default(), clock());
+    let cluster = Simulated::default();
+    let heard = Heard::default();
+    let clock = clock();
     for life in 0.. {
-        let (mut host, member) = (Host::builder(), cluster.member());
+        let mut host = Host::builder();
+        let member = cluster.member();
         let killer = member.clone();
         heard.wire(&World::default())(host.cluster(member.clone()).clock(clock), life);
         host.agent("killer", move || Killer(killer.clone()));
@@ -151,7 +167,8 @@ async fn a_percept_that_kills_workers_is_singled_out() {
         if !member.is_cut() {
             let dead = host.records().dead_letters(None, 10).await.unwrap().items;
             let dead: Vec<_> = dead.iter().map(|letter| format!("{}: {}", letter.to, letter.error)).collect();
-            assert_eq!((dead, life), (vec!["killer: a worker died 7 times while handling it".into()], 7));
+            assert_eq!(dead, ["killer: a worker died 7 times while handling it"]);
+            assert_eq!(life, 7);
             return nothing_is_left(&host).await;
         }
     }
@@ -159,7 +176,9 @@ async fn a_percept_that_kills_workers_is_singled_out() {
 
 #[tokio::test(start_paused = true)]
 async fn work_for_an_agent_that_is_gone_is_kept() {
-    let (cluster, heard, clock) = (Simulated::default(), Heard::default(), clock());
+    let cluster = Simulated::default();
+    let heard = Heard::default();
+    let clock = clock();
     let (old, member) = join(&cluster, clock, |host| heard.wire(&World::default())(host, 0)).await;
     for topic in ["slow one", "two"] {
         old.deliver(to("a", topic)).await.unwrap();
@@ -174,7 +193,9 @@ async fn work_for_an_agent_that_is_gone_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn work_for_a_new_agent_passes_the_old_workers_by() {
-    let (cluster, heard, clock) = (Simulated::default(), Heard::default(), clock());
+    let cluster = Simulated::default();
+    let heard = Heard::default();
+    let clock = clock();
     let (new, _) = join(&cluster, clock, |host| heard.wire(&World::default())(host, 0)).await;
     let (old, _) = join(&cluster, clock, |host| _ = host.society()).await;
     let _older = join(&cluster, clock, |_| {}).await;
@@ -195,7 +216,8 @@ async fn what_a_cluster_cannot_honour_is_refused_at_the_start() {
     let mut host = Host::builder();
     host.cluster(Simulated::default().member()).store(store::MemoryStore::new()).scheduling(RoundRobin::default());
     host.policies(Policies::new().backpressure(policy::shed(1, 2)).retry(policy::backoff(9)));
-    let (topics, ordered) = (host.topics(), Policies::new().ordering(policy::by_urgency));
+    let topics = host.topics();
+    let ordered = Policies::new().ordering(policy::by_urgency);
     let ops = host.assistant(Assistant::new(Scripted::new()).named("ops"));
     ops.policies(ordered).attach_with(topics, Policies::new().admission(policy::bounded(1)));
     let Err(StartError::Wiring(problems)) = host.start().await else { panic!() };

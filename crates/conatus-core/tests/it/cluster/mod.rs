@@ -9,7 +9,8 @@ use conatus_core::{Host, HostBuilder};
 /// Runs `scenario` on two workers, each of which `wire` has set up.
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn on_two_workers(wire: impl Fn(&mut HostBuilder, usize), scenario: impl AsyncFnOnce([Host; 2])) {
-    let (cluster, clock) = (simulated::Simulated::default(), crate::behaviour::support::clock());
+    let cluster = simulated::Simulated::default();
+    let clock = crate::behaviour::support::clock();
     let start = |number| {
         let mut host = Host::builder();
         wire(host.cluster(cluster.member()).clock(clock), number);

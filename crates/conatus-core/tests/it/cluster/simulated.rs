@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use conatus_core::event::Event;
-use conatus_core::store::{Batch, Cluster, MemoryStore, Scan, Store, StoreError, Summons, Table, Worker};
+use conatus_core::store::{Batch, Cluster, MemoryStore, Scan, Store, StoreError, Table, WakeRequest, Worker};
 use conatus_core::{BoxFuture, Result};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -39,7 +39,8 @@ pub(crate) struct Member {
 
 impl Simulated {
     pub(crate) fn member(&self) -> Member {
-        let (cluster, [fuse, doubt]) = (self.clone(), [(); 2].map(|()| Arc::new(usize::MAX.into())));
+        let cluster = self.clone();
+        let [fuse, doubt] = [(); 2].map(|()| Arc::new(usize::MAX.into()));
         self.0
             .members
             .lock()
@@ -48,7 +49,7 @@ impl Simulated {
     }
 
     /// Calls the workers in turn until one succeeds.
-    async fn summon(self, Summons { mailbox, delay, due, .. }: Summons) {
+    async fn wake(self, WakeRequest { mailbox, delay, due, .. }: WakeRequest) {
         if !delay.is_zero() {
             sleep(delay).await;
         }
@@ -93,14 +94,16 @@ impl Member {
         }
     }
 
-    fn apply(&self, mut batch: Batch, summonses: Vec<Summons>) -> Result<(), StoreError> {
+    fn apply(&self, mut batch: Batch, requests: Vec<WakeRequest>) -> Result<(), StoreError> {
         let shared = &self.cluster.0;
-        for (table, start, row) in summonses.iter().filter_map(|summons| summons.row.clone()) {
+        for (table, start, row) in requests.iter().filter_map(|request| request.row.clone()) {
             batch.put(table, format!("{start}{:016x}", shared.letters.fetch_add(1, SeqCst)), row);
         }
         shared.store.commit(batch).now_or_never().unwrap()?;
         // A cluster promises no order.
-        summonses.into_iter().rev().for_each(|summons| drop(tokio::spawn(self.cluster.clone().summon(summons))));
+        for request in requests.into_iter().rev() {
+            tokio::spawn(self.cluster.clone().wake(request));
+        }
         Ok(())
     }
 
@@ -113,15 +116,15 @@ impl Member {
 }
 
 impl Cluster for Member {
-    fn commit_and_summon(&self, batch: Batch, summonses: Vec<Summons>) -> BoxFuture<'static, Result<(), StoreError>> {
+    fn commit_and_wake(&self, batch: Batch, requests: Vec<WakeRequest>) -> BoxFuture<'static, Result<(), StoreError>> {
         let member = self.clone();
         self.cross_boundary();
         if self.is_cut() {
-            return Box::pin(async move { member.until(false).map(|()| member.apply(batch, summonses)).await });
+            return Box::pin(async move { member.until(false).map(|()| member.apply(batch, requests)).await });
         }
         let is_answered = self.doubt.fetch_sub(1, SeqCst) > 0;
         let applied =
-            self.apply(batch, summonses).and(is_answered.then_some(()).ok_or(StoreError::Failed("no answer".into())));
+            self.apply(batch, requests).and(is_answered.then_some(()).ok_or(StoreError::Failed("no answer".into())));
         self.cross_boundary();
         // The round trip lets other workers get in between a read and a commit.
         Box::pin(async move { tokio::task::yield_now().then(|()| member.until(false)).map(|()| applied).await })
@@ -144,7 +147,7 @@ impl Store for Member {
     }
 
     fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
-        self.commit_and_summon(batch, Vec::new())
+        self.commit_and_wake(batch, Vec::new())
     }
 
     fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {

@@ -40,10 +40,13 @@ impl Heard {
 
     /// Adds a keyed clerk, the society and the world's tools.
     pub(super) fn wire(&self, world: &World) -> impl Fn(&mut HostBuilder, usize) + use<> {
-        let (heard, world) = (self.clone(), world.clone());
+        let heard = self.clone();
+        let world = world.clone();
         move |host, worker| {
             let heard = heard.clone();
-            world.tools().into_iter().for_each(|tool| _ = host.tool(tool));
+            for tool in world.tools() {
+                host.tool(tool);
+            }
             host.society();
             host.keyed("clerk", move |_| Clerk(heard.clone(), worker)).on("*").role("clerk");
         }
@@ -73,12 +76,16 @@ impl Agent for Clerk {
                     Err(error) if error.downcast_ref::<AskError>().is_none() => return Err(error),
                     answer => say(answer.map_or_else(|error| error.to_string(), |count| count.to_string())),
                 },
-                ["call", tool] => drop(cx.call_tool::<Value>(tool, json!({})).await?),
+                ["call", tool] => {
+                    cx.call_tool::<Value>(tool, json!({})).await?;
+                }
                 ["try", tool] => match cx.call_tool::<Value>(tool, json!({})).await {
                     Err(error) if error.downcast_ref::<ToolError>().is_none() => return Err(error),
                     _ => {}
                 },
-                ["watch"] => drop(cx.blackboard().watch("jobs/*").await?),
+                ["watch"] => {
+                    cx.blackboard().watch("jobs/*").await?;
+                }
                 ["claim"] if cx.blackboard().claim::<u32>("jobs/1", 600 * SECOND).await?.is_some() => {
                     say("mine".into())
                 }
@@ -135,11 +142,16 @@ fn a_key_keeps_its_order_and_its_knowledge_whichever_worker_takes_and_handles_it
     let heard = Heard::default();
     on_two_workers(heard.wire(&World::default()), async |hosts| {
         for number in 0..60 {
-            let (host, percept) = (&hosts[number % 2], to("a", &format!("count {number}")));
+            let host = &hosts[number % 2];
+            let percept = to("a", &format!("count {number}"));
             match number % 3 {
-                0 => drop(host.deliver(percept).await.unwrap()),
+                0 => {
+                    host.deliver(percept).await.unwrap();
+                }
                 1 => assert_eq!(host.publish(percept).await, 1),
-                _ => drop(host.agent("clerk").unwrap().send(percept).await.unwrap()),
+                _ => {
+                    host.agent("clerk").unwrap().send(percept).await.unwrap();
+                }
             }
             sleep(Duration::from_millis(number as u64 % 4 * 20)).await;
         }
@@ -194,7 +206,8 @@ fn many_delayed_sends_keep_their_order() {
 
 #[test]
 fn a_tick_keeps_its_place_and_those_behind_it_collapse() {
-    let (heard, world) = (Heard::default(), World::default());
+    let heard = Heard::default();
+    let world = World::default();
     on_two_workers(heard.wire(&world), async |[one, other]| {
         one.deliver(to("a", "call:pay")).await.unwrap();
         let approval = until(async || waiting(other.records()).await.pop()).await;
@@ -212,7 +225,8 @@ fn a_tick_keeps_its_place_and_those_behind_it_collapse() {
 
 #[test]
 fn more_keys_than_the_workers_have_room_for_are_all_served() {
-    let (heard, world) = (Heard::default(), World::default());
+    let heard = Heard::default();
+    let world = World::default();
     let wire = |host: &mut HostBuilder, worker| heard.wire(&world)(host.concurrency(10), worker);
     on_two_workers(wire, async |hosts| {
         // Each needs escaping in a URL. The tests' Restate has fewer places for invocations than there are keys.
@@ -224,23 +238,27 @@ fn more_keys_than_the_workers_have_room_for_are_all_served() {
 
 #[test]
 fn a_failing_percept_keeps_its_place_and_its_steps_and_can_be_retried_from_anywhere() {
-    let (heard, world) = (Heard::default(), World::default());
+    let heard = Heard::default();
+    let world = World::default();
     on_two_workers(heard.wire(&world), async |[one, other]| {
         one.deliver(to("a", "try step call:write count fail")).await.unwrap();
         other.deliver(to("a", "mended")).await.unwrap();
         hears(&heard, "mended").await;
         let letter = other.records().dead_letters(None, 10).await.unwrap().items.remove(0);
-        assert!(letter.attempts == 3 && other.records().retry_dead_letter(&letter.id).await.unwrap());
+        assert!(letter.attempts == 3);
+        assert!(other.records().retry_dead_letter(&letter.id).await.unwrap());
         until(async || (heard.count("try") == 4).then_some(())).await;
         assert_eq!(ask(&one, "a", "end").await.unwrap(), 1);
-        assert_eq!((heard.words().join(" "), world.ran().len()), ("try step try try mended try end".into(), 1));
+        assert_eq!(heard.words().join(" "), "try step try try mended try end");
+        assert_eq!(world.ran().len(), 1);
         nothing_is_left(&one).await;
     });
 }
 
 #[test]
 fn a_plain_agent_that_waits_for_a_person_holds_its_mailbox_and_no_worker() {
-    let (heard, world) = (Heard::default(), World::default());
+    let heard = Heard::default();
+    let world = World::default();
     on_two_workers(heard.wire(&world), async |[one, other]| {
         one.deliver(to("a", "begun call:pay paid")).await.unwrap();
         let approval = until(async || waiting(other.records()).await.pop()).await;
@@ -250,14 +268,13 @@ fn a_plain_agent_that_waits_for_a_person_holds_its_mailbox_and_no_worker() {
         other.deliver(to("a", "last")).await.unwrap();
         one.deliver(to("a", "urgent").with_priority(1)).await.unwrap();
         until(async || (one.snapshot().running_agents + other.snapshot().running_agents == 0).then_some(())).await;
-        assert_eq!((heard.words().len(), world.ran().len()), (1, 0));
+        assert_eq!(heard.words().len(), 1);
+        assert_eq!(world.ran().len(), 0);
 
         other.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap();
         assert_eq!(ask(&one, "a", "end").await.unwrap(), 40);
-        assert_eq!(
-            (heard.words().join(" "), world.ran()),
-            ("begun begun paid urgent last end".into(), vec!["pay".into()])
-        );
+        assert_eq!(heard.words().join(" "), "begun begun paid urgent last end");
+        assert_eq!(world.ran(), ["pay"]);
         nothing_is_left(&one).await;
     });
 }
@@ -279,10 +296,8 @@ fn a_turn_delegates_waits_and_goes_on_wherever_it_is_decided() {
 
         let decide = async |host: &Host| host.records().decide(&approval.id, Decision::approve("oncall")).await.is_ok();
         assert!(matches!(tokio::join!(decide(&one), decide(&other)), (true, false) | (false, true)));
-        assert_eq!(
-            (answer(&other, &id, 2).await, world.ran()),
-            ("Welcome.".into(), vec!["write".into(), "pay".into()])
-        );
+        assert_eq!(answer(&other, &id, 2).await, "Welcome.");
+        assert_eq!(world.ran(), ["write", "pay"]);
         assert_eq!(one.records().conversations(None, 10).await.unwrap().items.len(), 2);
         nothing_is_left(&one).await;
     });
@@ -290,7 +305,8 @@ fn a_turn_delegates_waits_and_goes_on_wherever_it_is_decided() {
 
 #[test]
 fn a_waiting_turn_that_is_imported_goes_on() {
-    let (world, source) = (World::default(), Assistant::new(calling(&["pay"])).named("ops"));
+    let world = World::default();
+    let source = Assistant::new(calling(&["pay"])).named("ops");
     let rule = ApprovalRule { expires: 2 * SECOND, ..ApprovalRule::default() };
     let source = source.tool(world.tool("pay", Effect::External).approval(rule));
     let wire = |host: &mut HostBuilder, _| {
@@ -301,7 +317,8 @@ fn a_waiting_turn_that_is_imported_goes_on() {
         let chat = source.with_records(records).open("old").unwrap();
         chat.send("Go").await.unwrap();
         one.records().import(&[chat.export().await.unwrap()], "").await.unwrap();
-        assert_eq!((answer(&other, "old", 1).await, world.ran().len()), ("Too late.".into(), 0));
+        assert_eq!(answer(&other, "old", 1).await, "Too late.");
+        assert_eq!(world.ran().len(), 0);
     });
 }
 
@@ -320,7 +337,8 @@ fn cancelling_stops_a_turn_that_runs_on_another_worker() {
             tokio::time::timeout(30 * SECOND, async { tokio::join!(hosts[0].run_turn(&id, "Go"), cancel) })
                 .await
                 .unwrap();
-        assert_eq!((result.unwrap().stop_reason, was_open), (StopReason::Cancelled, true));
+        assert_eq!(result.unwrap().stop_reason, StopReason::Cancelled);
+        assert!(was_open);
         assert_eq!(hosts[1].run_turn(&id, "And?").await.unwrap().text().unwrap(), "Next.");
         assert_eq!(world.ran(), ["write"]);
     });
@@ -341,7 +359,8 @@ fn a_daily_budget_covers_all_workers() {
             }
         }
         for limit in 1..=5 {
-            let (mut all, mut after) = (Vec::new(), None);
+            let mut all = Vec::new();
+            let mut after = None;
             while let Page { items, next } = hosts[0].records().usage(after.as_deref(), limit).await.unwrap()
                 && let () = all.extend(items.iter().map(|day| format!("{} {}", day.agent, day.own.total())))
                 && next.is_some()
@@ -382,9 +401,11 @@ impl Agent for Ticked {
 
 #[test]
 fn schedules_and_timers_fire_once_for_the_whole_cluster() {
-    let (scheduled, ticked) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
+    let scheduled = Arc::<Mutex<Vec<_>>>::default();
+    let ticked = Arc::<Mutex<Vec<_>>>::default();
     let wire = |host: &mut HostBuilder, _| {
-        let (scheduled, ticked) = (scheduled.clone(), ticked.clone());
+        let scheduled = scheduled.clone();
+        let ticked = ticked.clone();
         host.agent("scheduled", move || Ticked(scheduled.clone())).on("schedule/often");
         host.agent("ticked", move || Ticked(ticked.clone())).every(SECOND);
         host.runner(host.topics(), Cron::new("often", "* * * * * *").unwrap());

@@ -16,18 +16,14 @@ fn knowledge_counts_its_changes() {
     assert_eq!(knowledge.version(), 0);
     knowledge.set("a", 1_u8);
     knowledge.set("A", "text");
-    assert_eq!(
-        (
-            knowledge.get::<u64>("a").unwrap(),
-            knowledge.get::<u64>("A").is_err(),
-            knowledge.get_or_default::<u64>("b").unwrap()
-        ),
-        (Some(1), true, 0)
-    );
+    assert_eq!(knowledge.get::<u64>("a").unwrap(), Some(1));
+    assert!(knowledge.get::<u64>("A").is_err());
+    assert_eq!(knowledge.get_or_default::<u64>("b").unwrap(), 0);
     assert!(knowledge.get_or_default::<u64>("A").is_err());
     assert!(knowledge.remove("a"));
     knowledge.clear();
-    assert_eq!((knowledge.version(), knowledge.keys().count()), (4, 0));
+    assert_eq!(knowledge.version(), 4);
+    assert_eq!(knowledge.keys().count(), 0);
 }
 
 #[test]
@@ -72,8 +68,8 @@ async fn knowledge_starts_from_the_builder_and_outlasts_a_panic_that_changed_it(
 #[tokio::test(start_paused = true)]
 async fn an_idle_keyed_agent_leaves_memory_and_keeps_its_knowledge() {
     let (host, _, _) = start(|host, _| _ = host.keyed("t", |_| Tally(0))).await;
-    let (knows, blank) =
-        (host.agent("t").unwrap().key("knows").unwrap(), host.agent("t").unwrap().key("blank").unwrap());
+    let knows = host.agent("t").unwrap().key("knows").unwrap();
+    let blank = host.agent("t").unwrap().key("blank").unwrap();
     knows.ask::<Value>(say("x")).await.unwrap();
     for used in 1..4 {
         assert_eq!(blank.ask::<(u32, u32)>(say("peek")).await.unwrap(), (used, 1));
@@ -219,7 +215,9 @@ async fn a_plain_agent_sees_and_calls_only_its_tools() {
     let (host, _, log) = start(|host, log| {
         let tool = |name| Tool::dynamic(name, "", json!({"type": "object"}), async |call| Ok(json!(call.agent)));
         let make = log.acting(handler!(|_, cx, log| {
-            cx.tools().tools().iter().for_each(|tool| log.add(tool.name()));
+            for tool in cx.tools().tools().iter() {
+                log.add(tool.name());
+            }
             log.add(cx.call_tool::<String>("open", json!({})).await?);
             for (name, arguments) in [("secret", json!({})), ("open", json!([]))] {
                 let error = cx.call_tool::<String>(name, arguments).await.unwrap_err();
@@ -267,5 +265,6 @@ async fn a_capability_attaches_to_every_attempt_and_its_failure_is_contained() {
     })
     .await;
     host.agent("b").unwrap().ask::<()>(say("x")).await.unwrap();
-    assert_eq!((log.text(), host.capabilities().len()), ("Some(12) 13".into(), 1));
+    assert_eq!(log.text(), "Some(12) 13");
+    assert_eq!(host.capabilities().len(), 1);
 }

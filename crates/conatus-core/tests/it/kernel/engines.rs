@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use super::puppet::*;
 
 fn routes(pattern: &str, topic: &str) -> bool {
-    let (mut router, percept) = (Filtered::default(), Percept::signal(topic.to_owned()));
+    let mut router = Filtered::default();
+    let percept = Percept::signal(topic.to_owned());
     router.attach(&Address::new("a"), &[pattern.into()]);
     let routed = router.route(&percept).len() == 1;
     assert_eq!(routed, Filter::topic(pattern).matches(&percept));
@@ -25,8 +26,12 @@ fn wildcards_respect_segments() {
         ("*/message", &["*/message"], &["slack/message"]),
         ("", &[], &["", "slack"]),
     ] {
-        yes.iter().for_each(|topic| assert!(routes(pattern, topic), "{pattern} {topic}"));
-        no.iter().for_each(|topic| assert!(!routes(pattern, topic), "{pattern} {topic}"));
+        for topic in yes.iter() {
+            assert!(routes(pattern, topic), "{pattern} {topic}");
+        }
+        for topic in no.iter() {
+            assert!(!routes(pattern, topic), "{pattern} {topic}");
+        }
     }
 }
 
@@ -36,7 +41,8 @@ proptest! {
     #[test]
     fn the_index_agrees_with_matching_segment_by_segment(pattern in "[aB]{1,2}(/[aB]){0,2}(/[*#])?", topic in "[Ab]{1,2}(/[Ab]){0,3}") {
         let lower = |text: &str| text.to_lowercase().split('/').map(String::from).collect::<Vec<_>>();
-        let (wanted, got) = (lower(&pattern), lower(&topic));
+        let wanted = lower(&pattern);
+        let got = lower(&topic);
         let (last, before) = wanted.split_last().unwrap();
         let expected = match &**last {
             "#" => got.starts_with(before),
@@ -125,7 +131,8 @@ async fn a_loop_ticks_after_each_period_and_a_slow_agent_holds_up_no_other() {
     assert_eq!(log.text(), "busy");
     pass(2100).await;
     assert_eq!(log.text(), "busy b<loop:tick b<loop:tick b<loop:tick");
-    assert_eq!((host.snapshot().agents[1].rejected, a.address().agent()), (3, "a"));
+    assert_eq!(host.snapshot().agents[1].rejected, 3);
+    assert_eq!(a.address().agent(), "a");
 }
 
 #[tokio::test(start_paused = true)]
@@ -181,7 +188,8 @@ async fn a_users_engine_runs_on_any_stream_and_its_panic_is_contained() {
     })
     .await;
     pass(1).await;
-    assert_eq!((log.text(), host.snapshot().faults), ("c<dealer:x b<dealer:".into(), 1));
+    assert_eq!(log.text(), "c<dealer:x b<dealer:");
+    assert_eq!(host.snapshot().faults, 1);
 }
 
 struct Shaky(u32);
@@ -206,5 +214,6 @@ async fn a_failing_runner_is_started_again_and_a_deaf_one_is_dropped() {
     assert_eq!(log.text(), "run1 run2");
     pass(200).await;
     host.stop().await;
-    assert_eq!((log.text(), host.snapshot().faults), ("run1 run2 run3".into(), 2));
+    assert_eq!(log.text(), "run1 run2 run3");
+    assert_eq!(host.snapshot().faults, 2);
 }

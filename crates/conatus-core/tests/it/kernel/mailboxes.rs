@@ -54,10 +54,12 @@ async fn a_flood_stops_at_the_capacity_and_the_sender_waits() {
     }
     assert_eq!(host.snapshot().queued_items, 256);
     let refused = a.try_send(say("one more")).unwrap_err();
-    assert_eq!((refused.reason, refused.percept.topic()), (Refused::Full, "one more"));
+    assert_eq!(refused.reason, Refused::Full);
+    assert_eq!(refused.percept.topic(), "one more");
     flood.await.unwrap();
     host.stop().await;
-    assert_eq!((log.lines().len(), host.snapshot().outcomes.rejected), (1000, 1));
+    assert_eq!(log.lines().len(), 1000);
+    assert_eq!(host.snapshot().outcomes.rejected, 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,7 +74,8 @@ async fn many_waiting_senders_each_get_a_place_as_it_frees() {
         sender.await.unwrap().unwrap();
     }
     host.stop().await;
-    assert_eq!((log.lines().len(), began.elapsed()), (50, ms(100)));
+    assert_eq!(log.lines().len(), 50);
+    assert_eq!(began.elapsed(), ms(100));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
@@ -172,7 +175,8 @@ async fn ticks_do_not_pile_up() {
     assert_eq!(a.send(say("tick").with_kind(Kind::Tick)).await.unwrap(), Receipt::Collapsed);
     assert_eq!(a.send(say("tock").with_kind(Kind::Tick)).await.unwrap(), Receipt::Accepted);
     host.stop().await;
-    assert_eq!((log.text(), host.snapshot().outcomes.collapsed), ("busy tick tock".into(), 1));
+    assert_eq!(log.text(), "busy tick tock");
+    assert_eq!(host.snapshot().outcomes.collapsed, 1);
 }
 
 #[tokio::test(start_paused = true)]

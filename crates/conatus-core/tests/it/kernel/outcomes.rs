@@ -17,12 +17,13 @@ async fn a_failure_is_tried_three_times_with_backoff_and_then_kept() {
     let error = a.ask::<String>(order("x", [Do::Fail(9)])).await.unwrap_err();
     assert!(matches!(error, AskError::Failed(why) if why == "it broke"));
     assert!((ms(656)..=ms(846)).contains(&began.elapsed()), "{:?}", began.elapsed());
-    assert_eq!((log.text(), counted(host.snapshot().outcomes)), ("x x x".into(), "failed=1".into()));
+    assert_eq!(log.text(), "x x x");
+    assert_eq!(counted(host.snapshot().outcomes), "failed=1");
     let dead = host.records().dead_letters(None, 10).await.unwrap().items;
-    assert_eq!(
-        (dead[0].to.agent(), dead[0].percept.topic(), &*dead[0].error, dead[0].attempts),
-        ("a", "x", "it broke", 3)
-    );
+    assert_eq!(dead[0].to.agent(), "a");
+    assert_eq!(dead[0].percept.topic(), "x");
+    assert_eq!(&*dead[0].error, "it broke");
+    assert_eq!(dead[0].attempts, 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -42,7 +43,8 @@ async fn a_retry_is_overtaken_and_bypasses_admission() {
     a.send(order("one", [Do::Wait(20)])).await.unwrap();
     a.send(say("two")).await.unwrap();
     host.stop().await;
-    assert_eq!((log.text(), counted(host.snapshot().outcomes)), ("flaky one two flaky".into(), "succeeded=3".into()));
+    assert_eq!(log.text(), "flaky one two flaky");
+    assert_eq!(counted(host.snapshot().outcomes), "succeeded=3");
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,7 +53,8 @@ async fn attempts_belong_to_the_item() {
     for _ in 0..3 {
         a.ask::<String>(order("x", [Do::Fail(2)])).await.unwrap();
     }
-    assert_eq!((log.lines().len(), counted(host.snapshot().outcomes)), (9, "succeeded=3".into()));
+    assert_eq!(log.lines().len(), 9);
+    assert_eq!(counted(host.snapshot().outcomes), "succeeded=3");
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +99,8 @@ async fn a_deadline_is_checked_again_at_dispatch() {
     occupy(&a, 100).await;
     a.send(say("stale").with_deadline(host.records().clock().after(ms(50)))).await.unwrap();
     host.stop().await;
-    assert_eq!((log.text(), counted(host.snapshot().outcomes)), ("busy".into(), "succeeded=1 expired=1".into()));
+    assert_eq!(log.text(), "busy");
+    assert_eq!(counted(host.snapshot().outcomes), "succeeded=1 expired=1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,10 +113,8 @@ async fn a_timeout_ends_even_a_handler_that_ignores_it() {
         assert_eq!(began.elapsed(), ms(took));
     }
     a.ask::<String>(order("free", [Do::Wait(9000)])).await.unwrap();
-    assert_eq!(
-        (log.text(), counted(host.snapshot().outcomes)),
-        ("slow slow slow free".into(), "succeeded=1 timed_out=3".into())
-    );
+    assert_eq!(log.text(), "slow slow slow free");
+    assert_eq!(counted(host.snapshot().outcomes), "succeeded=1 timed_out=3");
 }
 
 fn urgent_preempts(requeue: bool) -> Policies {
@@ -138,7 +140,8 @@ async fn preemption_boosts_the_newcomer_and_can_requeue() {
         // The boosted item waits for a handler that does not give way.
         assert_eq!(log.lines().len() == 1, matches!(work, Do::Hog(_)));
         host.stop().await;
-        assert_eq!((log.text(), counted(host.snapshot().outcomes)), (transcript.into(), outcomes.into()));
+        assert_eq!(log.text(), transcript);
+        assert_eq!(counted(host.snapshot().outcomes), outcomes);
     }
 }
 
@@ -168,11 +171,11 @@ async fn stopping_drains_within_its_limit_and_reports_the_rest() {
     host.agent("b").unwrap().send(say("x")).await.unwrap();
     let began = Instant::now();
     let (stopped, again) = tokio::join!(host.stop(), host.stop());
-    assert_eq!((began.elapsed(), stopped.dropped, again), (ms(1100), 4, stopped));
-    assert_eq!(
-        (log.text(), counted(host.snapshot().outcomes)),
-        ("quick stuck told".into(), "succeeded=1 dropped=4".into())
-    );
+    assert_eq!(began.elapsed(), ms(1100));
+    assert_eq!(stopped.dropped, 4);
+    assert_eq!(again, stopped);
+    assert_eq!(log.text(), "quick stuck told");
+    assert_eq!(counted(host.snapshot().outcomes), "succeeded=1 dropped=4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -183,5 +186,7 @@ async fn dead_letters_of_percepts_in_memory_are_bounded() {
     }
     let page = host.records().dead_letters(None, 1000).await.unwrap();
     let rest = host.records().dead_letters(page.next.as_deref(), 1000).await.unwrap();
-    assert_eq!((page.items.len(), rest.items.len(), host.snapshot().outcomes.failed), (1000, 0, 1005));
+    assert_eq!(page.items.len(), 1000);
+    assert_eq!(rest.items.len(), 0);
+    assert_eq!(host.snapshot().outcomes.failed, 1005);
 }

@@ -118,7 +118,8 @@ pub(super) async fn pass(time: u64) {
 
 /// A builder with the puppet `a`.
 pub(super) fn stage() -> (HostBuilder, Log) {
-    let (mut builder, log) = (testing::builder(1), Log::default());
+    let mut builder = testing::builder(1);
+    let log = Log::default();
     builder.agent("a", log.puppet());
     (builder, log)
 }

@@ -38,7 +38,8 @@ fn work(random: &mut Rng) -> Percept {
 
 impl Agent for Erratic {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
-        let (world, address) = (&*self.0, cx.address().clone());
+        let world = &*self.0;
+        let address = cx.address().clone();
         world.overlaps.fetch_add(u64::from(!world.active.lock().unwrap().insert(address.clone())), SeqCst);
         let _active = Active(world, address);
         world.log.add(format!("{} {} {}", cx.now(), cx.random().u8(..), cx.item_id()));
@@ -67,10 +68,12 @@ impl Agent for Erratic {
 }
 
 async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<String> {
-    let (world, mut random) = (Arc::new(World::default()), Rng::with_seed(seed));
+    let world = Arc::new(World::default());
+    let mut random = Rng::with_seed(seed);
     let mut policies =
         Policies::new().retry(|failure| if failure.attempt < 3 { Retry::After(ms(2)) } else { Retry::GiveUp });
-    let (requeue, size) = (random.bool(), random.usize(1..8));
+    let requeue = random.bool();
+    let size = random.usize(1..8);
     policies = if random.bool() {
         policies.admission(policy::bounded(size))
     } else {
@@ -98,8 +101,10 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
     host.keyed("e", move |_| Erratic(shared.clone())).keep_idle(ms(0), 0);
     let host = host.start().await.unwrap();
     let send = |_| {
-        let (agent, world, mut random, clock) =
-            (host.agent("e").unwrap(), world.clone(), random.fork(), host.records().clock());
+        let agent = host.agent("e").unwrap();
+        let world = world.clone();
+        let mut random = random.fork();
+        let clock = host.records().clock();
         tokio::spawn(async move {
             for _ in 0..40 {
                 let percept = work(&mut random);
@@ -123,14 +128,17 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
         sender.await.unwrap();
     }
 
-    let (snapshot, finished) = (host.snapshot(), world.finished.lock().unwrap());
+    let snapshot = host.snapshot();
+    let finished = world.finished.lock().unwrap();
     let ended = snapshot.outcomes;
     assert_eq!(world.overlaps.load(SeqCst), 0, "an agent ran twice at once");
     assert_eq!(finished.iter().collect::<HashSet<_>>().len(), finished.len(), "an item succeeded twice");
     assert_eq!(ended.succeeded, finished.len() as u64);
     let outcomes = ended.succeeded + ended.failed + ended.timed_out + ended.preempted + ended.expired + ended.dropped;
     assert_eq!(outcomes, world.accepted.load(SeqCst), "{ended:?}");
-    assert_eq!((snapshot.queued_items, snapshot.running_agents, snapshot.faults), (0, 0, 0));
+    assert_eq!(snapshot.queued_items, 0);
+    assert_eq!(snapshot.running_agents, 0);
+    assert_eq!(snapshot.faults, 0);
     world.log.lines()
 }
 

@@ -11,7 +11,9 @@ async fn transcript(scheduling: impl Scheduling, backlog: &[(&'static str, usize
     })
     .await;
     for (name, items) in backlog {
-        (0..*items).for_each(|_| _ = host.agent(name).unwrap().try_send(say(name)).unwrap());
+        for _ in 0..*items {
+            host.agent(name).unwrap().try_send(say(name)).unwrap();
+        }
     }
     host.stop().await;
     log.lines().concat()
@@ -107,12 +109,14 @@ async fn waiting_handlers_hold_no_worker_up_to_the_concurrency_limit() {
             host.concurrency(limit).keyed("k", move |_| Puppet(log.clone()));
         })
         .await;
-        let (keyed, began) = (host.agent("k").unwrap(), Instant::now());
+        let keyed = host.agent("k").unwrap();
+        let began = Instant::now();
         for key in 0..3000 {
             keyed.send(order("x", [Do::Wait(1000)]).with_key(key.to_string())).await.unwrap();
         }
         host.stop().await;
-        assert_eq!((began.elapsed(), host.snapshot().total_handled_items), (ms(took), 3000));
+        assert_eq!(began.elapsed(), ms(took));
+        assert_eq!(host.snapshot().total_handled_items, 3000);
     }
 }
 
@@ -130,7 +134,8 @@ async fn an_idle_host_has_no_task_for_its_agents() {
         host.agent("k").unwrap().send(order("x", [Do::Wait(5)]).with_key(key.to_string())).await.unwrap();
     }
     pass(10).await;
-    assert_eq!((tasks(), host.snapshot().agents[1].instances), (before, 500));
+    assert_eq!(tasks(), before);
+    assert_eq!(host.snapshot().agents[1].instances, 500);
 }
 
 #[tokio::test]

@@ -15,10 +15,8 @@ async fn a_send_leaves_once_and_only_on_success() {
     pass(2000).await;
     a.send(order("doomed", [send("b", "three"), Do::Fail(9)])).await.unwrap();
     host.stop().await;
-    assert_eq!(
-        (log.text(), host.snapshot().queued_items),
-        ("flaky flaky flaky one two doomed doomed doomed".into(), 0)
-    );
+    assert_eq!(log.text(), "flaky flaky flaky one two doomed doomed doomed");
+    assert_eq!(host.snapshot().queued_items, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,7 +58,8 @@ async fn an_ask_times_out() {
     let (_host, a, log) = start(|host, log| _ = host.agent("b", log.puppet())).await;
     let began = Instant::now();
     a.ask::<String>(order("x", [Do::Ask("b".into(), vec![Do::Wait(60_000)])])).await.unwrap();
-    assert_eq!((log.text(), began.elapsed()), ("x asked [there was no answer within 5s]".into(), ms(5000)));
+    assert_eq!(log.text(), "x asked [there was no answer within 5s]");
+    assert_eq!(began.elapsed(), ms(5000));
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +97,8 @@ async fn agents_that_wait_on_an_ask_can_be_cancelled() {
     let (host, a, _) = start(|host, log| _ = host.drain(ms(10)).agent("b", log.puppet())).await;
     a.send(order("x", [Do::Ask("b".into(), vec![Do::Wait(60_000)])])).await.unwrap();
     let began = Instant::now();
-    assert_eq!((host.stop().await.dropped, began.elapsed()), (2, ms(10)));
+    assert_eq!(host.stop().await.dropped, 2);
+    assert_eq!(began.elapsed(), ms(10));
 }
 
 #[tokio::test(start_paused = true)]

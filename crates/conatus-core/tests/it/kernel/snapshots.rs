@@ -11,13 +11,16 @@ async fn a_snapshot_lists_idle_agents_and_changes_nothing() {
         for _ in 0..100 {
             a.send(order("x", [Do::Wait(100)])).await.unwrap();
             pass(200).await;
-            (0..looks).for_each(|_| drop(host.snapshot()));
+            for _ in 0..looks {
+                host.snapshot();
+            }
         }
         json!(host.snapshot())
     };
     let snapshot = run(0).await;
     assert_eq!(snapshot, run(3).await);
-    let (a, idle) = (&snapshot["agents"][0], &snapshot["agents"][1]);
+    let a = &snapshot["agents"][0];
+    let idle = &snapshot["agents"][1];
     assert_eq!([&snapshot["total_agents"], &snapshot["total_handled_items"], &snapshot["worker_count"]], [2, 100, 1]);
     assert_eq!([&idle["id"], &idle["total_handled"], &idle["is_running"]], [&json!("idle"), &json!(0), &json!(false)]);
     assert_eq!(a["avg_execution_ms"], 100.0);
@@ -34,10 +37,10 @@ async fn a_stuck_agent_shows_as_busy_with_a_growing_queue() {
         pass(200).await;
     }
     let agent = &host.snapshot().agents[0];
-    assert_eq!(
-        (agent.is_running, agent.queue_length, agent.queue_growth_rate, agent.utilization_percent),
-        (true, 100, 5.0, 100.0)
-    );
+    assert!(agent.is_running);
+    assert_eq!(agent.queue_length, 100);
+    assert_eq!(agent.queue_growth_rate, 5.0);
+    assert_eq!(agent.utilization_percent, 100.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,7 +55,9 @@ async fn a_keyed_agent_is_one_row_that_names_its_busiest_instances() {
     }
     pass(1).await;
     let keyed = &host.snapshot().agents[1];
-    assert_eq!((keyed.running, keyed.queue_length, keyed.busiest.len()), (500, 3, 20));
+    assert_eq!(keyed.running, 500);
+    assert_eq!(keyed.queue_length, 3);
+    assert_eq!(keyed.busiest.len(), 20);
     assert_eq!([&keyed.busiest[0].key, &keyed.busiest[1].key], ["321", "123"]);
 }
 

@@ -80,8 +80,11 @@ async fn the_last_round_runs_its_tools_and_stops() {
     let model = (0..9).fold(Scripted::new(), |model, round| model.calls("write", json!({"text": round.to_string()})));
     let chat = Assistant::new(model).tools(world.tools()).conversation();
     let result = chat.send("Go").await.unwrap();
-    assert_eq!((result.stop_reason, result.rounds, result.answer), (StopReason::MaxRounds, 8, None));
-    assert_eq!((world.ran().len(), results(&chat).await.len()), (8, 8));
+    assert_eq!(result.stop_reason, StopReason::MaxRounds);
+    assert_eq!(result.rounds, 8);
+    assert_eq!(result.answer, None);
+    assert_eq!(world.ran().len(), 8);
+    assert_eq!(results(&chat).await.len(), 8);
 }
 
 #[tokio::test]
@@ -108,7 +111,8 @@ async fn a_useless_reply_fails_the_turn_and_stays_out_of_the_history() {
     for (model, cause) in cases {
         let chat = Assistant::new(model).settings(Settings::new().max_output_tokens(3)).conversation();
         let result = chat.send("Go").await.unwrap();
-        assert_eq!((result.stop_reason, &result.answer), (StopReason::Failed, &None));
+        assert_eq!(result.stop_reason, StopReason::Failed);
+        assert_eq!(&result.answer, &None);
         assert!(result.text().unwrap_err().to_string().contains(cause), "{result:?}");
         assert_eq!(chat.messages().await.unwrap(), [Message::user("Go")]);
         assert_eq!(json!(events(&chat).await).to_string().contains("The answ"), cause.contains("cap"));
@@ -122,11 +126,14 @@ async fn a_cut_call_is_asked_for_again_within_the_round_limit() {
     cut.cut_call = true;
     let model = Scripted::new().replies(cut.clone()).calls("set", json!({})).says("Done.");
     let result = Assistant::new(model).tools(world.tools()).ask("Go").await.unwrap();
-    assert_eq!((result.text().unwrap(), result.rounds), ("Done.", 3));
+    assert_eq!(result.text().unwrap(), "Done.");
+    assert_eq!(result.rounds, 3);
 
     let assistant = Assistant::new(Scripted::new().then(move |_| cut.clone())).tools(world.tools()).max_rounds(3);
     let result = assistant.ask("Go").await.unwrap();
-    assert_eq!((result.stop_reason, result.rounds, result.usage.total()), (StopReason::MaxRounds, 3, 300));
+    assert_eq!(result.stop_reason, StopReason::MaxRounds);
+    assert_eq!(result.rounds, 3);
+    assert_eq!(result.usage.total(), 300);
     assert!(result.error.unwrap().contains("output cap"));
     assert_eq!(world.ran(), ["set"]);
 }
@@ -159,7 +166,8 @@ async fn turns_on_one_conversation_take_turns_and_others_do_not_wait() {
     let model =
         Scripted::new().calls("write", slow()).says("One.").calls("write", slow()).then(|seen| seen.len().to_string());
     let assistant = Assistant::new(model).tools(World::default().tools());
-    let (kept, began) = (assistant.open("same").unwrap(), Instant::now());
+    let kept = assistant.open("same").unwrap();
+    let began = Instant::now();
     let send = |id| {
         let chat = assistant.open(id).unwrap();
         tokio::spawn(async move { (chat.send("Go").await.unwrap().answer.unwrap(), began.elapsed().as_secs()) })
@@ -223,7 +231,8 @@ async fn bad_input_is_refused_and_nothing_is_stored() {
 
 #[tokio::test]
 async fn a_mistake_in_the_setup_is_named() {
-    let (base, read) = (Assistant::new(Scripted::new()), World::default().tool("read", Effect::Pure));
+    let base = Assistant::new(Scripted::new());
+    let read = World::default().tool("read", Effect::Pure);
     let mistakes = [
         (base.clone().tool(read.clone()).tool(read), "two tools called `read`"),
         (base.clone().max_rounds(0), "max_rounds"),
@@ -243,7 +252,8 @@ async fn without_a_store_a_conversation_lasts_as_long_as_its_handles_or_its_wait
     let model = Scripted::new().calls("ask_clerk", json!({"request": "Pay"})).says("Done.");
     let assistant = Assistant::new(model).delegate(specialist);
     let approval = assistant.ask("Go").await.unwrap().approvals.remove(0);
-    let (records, root) = (assistant.records(), approval.waiting.key().unwrap());
+    let records = assistant.records();
+    let root = approval.waiting.key().unwrap();
 
     let chat = assistant.open(root).unwrap();
     let done = assistant.decide(&approval.id, conatus_core::Decision::approve("oncall")).await.unwrap();

@@ -27,14 +27,17 @@ async fn a_cancelled_call_is_closed_and_the_conversation_goes_on() {
         assistant.records().cancel(chat.id()).await.unwrap()
     };
     let (result, cancelled) = tokio::join!(chat.send("Go"), cancel);
-    assert_eq!((result.unwrap().stop_reason, cancelled), (StopReason::Cancelled, true));
+    assert_eq!(result.unwrap().stop_reason, StopReason::Cancelled);
+    assert!(cancelled);
     assert!(!chat.cancel().await.unwrap());
 
     assert_eq!(chat.send("Well?").await.unwrap().text().unwrap(), "Sorry.");
     assert_paired(&model.requests()[1].messages);
     let results = results(&chat).await;
-    assert!(results[0].contains("interrupted") && results[0].contains("may or may not have happened"));
-    assert!(results[1].contains("interrupted before it ran") && !results[1].contains("may or may not"));
+    assert!(results[0].contains("interrupted"));
+    assert!(results[0].contains("may or may not have happened"));
+    assert!(results[1].contains("interrupted before it ran"));
+    assert!(!results[1].contains("may or may not"));
     assert_eq!(world.ran(), ["write"]);
 }
 
@@ -57,7 +60,8 @@ async fn cancelling_passes_the_turns_that_wait_and_spares_them() {
         chat.cancel().await
     };
     let (first, second, _) = tokio::join!(chat.send("Go"), chat.send("Well?"), cancel);
-    assert_eq!((first.unwrap().stop_reason, second.unwrap().text().unwrap()), (StopReason::Cancelled, "Sorry."));
+    assert_eq!(first.unwrap().stop_reason, StopReason::Cancelled);
+    assert_eq!(second.unwrap().text().unwrap(), "Sorry.");
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,7 +77,8 @@ async fn cancelling_a_turn_that_waits_withdraws_its_approvals_and_keeps_its_back
     let late = assistant.decide(&approvals[0].id, Decision::approve("oncall")).await.unwrap_err();
     assert_eq!(late.to_string(), conatus_core::DecideError::Closed(Verdict::Withdrawn).to_string());
     assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Stopped.");
-    assert_eq!((results(&chat).await.len(), world.ran().len()), (2, 0));
+    assert_eq!(results(&chat).await.len(), 2);
+    assert_eq!(world.ran().len(), 0);
 }
 
 fn any_reply() -> impl Strategy<Value = ScriptedReply> {
@@ -109,12 +114,16 @@ async fn act(assistant: &Assistant, act: Act, upset: Upset) {
     let chat = assistant.open("chat").unwrap();
     let work = async {
         match (act, waiting(assistant.records()).await.pop()) {
-            (Act::Cancel, _) => drop(chat.cancel().await.unwrap()),
+            (Act::Cancel, _) => {
+                chat.cancel().await.unwrap();
+            }
             (Act::Decide(yes), Some(approval)) => {
                 let decision = if yes { Decision::approve("oncall") } else { Decision::deny("oncall") };
                 drop(assistant.decide(&approval.id, decision).await.unwrap());
             }
-            _ => drop(chat.send("Go").await.unwrap()),
+            _ => {
+                chat.send("Go").await.unwrap();
+            }
         }
     };
     match upset {
@@ -150,7 +159,9 @@ proptest! {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
             let store = Process::slow(&super::store(), Duration::from_millis(commit_millis));
-            let (world, sink, records) = (World::default(), MemorySink::new(), Records::new(store));
+            let world = World::default();
+            let sink = MemorySink::new();
+            let records = Records::new(store);
             let script = |replies: Vec<ScriptedReply>| replies.into_iter().fold(Scripted::new(), Scripted::replies).recording();
             let model = script(replies);
             let clerk = Assistant::new(script(clerk_replies)).named("clerk").tools(world.tools());
@@ -162,7 +173,7 @@ proptest! {
             }
             assistant.open("chat").unwrap().cancel().await.unwrap();
 
-            model.requests().iter().for_each(|request| assert_paired(&request.messages));
+            for request in model.requests().iter() { assert_paired(&request.messages); }
             assert_eq!(waiting(&records).await, []);
             let mut tokens = 0;
             for summary in records.conversations(None, 1000).await.unwrap().items {

@@ -22,9 +22,11 @@ async fn a_specialists_approval_shows_with_all_others_and_its_answer_comes_back(
         .then(|seen| reply(&format!("{}: paid", seen[0].text()), &[], Finish::Stop));
     let ops = coordinator(Assistant::new(model).tools(world.tools()));
     let parked = ops.ask("Go").await.unwrap();
-    assert_eq!((parked.stop_reason, parked.usage.total()), (StopReason::AwaitingApproval, 200));
+    assert_eq!(parked.stop_reason, StopReason::AwaitingApproval);
+    assert_eq!(parked.usage.total(), 200);
     assert_eq!(parked.approvals, waiting(ops.records()).await);
-    assert_eq!((&*parked.approvals[0].agent, parked.approvals[0].waiting.key()), ("dba", Some(&*parked.conversation)));
+    assert_eq!(&*parked.approvals[0].agent, "dba");
+    assert_eq!(parked.approvals[0].waiting.key(), Some(&*parked.conversation));
     let states = ops.records().conversations(None, 10).await.unwrap().items;
     assert_eq!(
         states.iter().map(|summary| summary.state).collect::<Vec<_>>(),
@@ -33,7 +35,8 @@ async fn a_specialists_approval_shows_with_all_others_and_its_answer_comes_back(
     assert!(ops.open(&states[0].id).unwrap().send("Psst").await.unwrap_err().to_string().contains("is part of"));
 
     let done = ops.decide(&parked.approvals[0].id, Decision::approve("oncall")).await.unwrap();
-    assert_eq!((done.text().unwrap(), done.usage.total()), ("Look into it: paid", 400));
+    assert_eq!(done.text().unwrap(), "Look into it: paid");
+    assert_eq!(done.usage.total(), 400);
     assert_eq!(world.ran(), ["pay"]);
     assert_eq!(&*world.calls()[0].agent, "dba");
 }
@@ -80,7 +83,9 @@ async fn a_specialist_spends_from_the_coordinators_budget() {
         let ops =
             coordinator(specialist.clone()).budget(budget).with_records(Records::with_clock(super::store(), clock()));
         let result = ops.ask("Go").await.unwrap();
-        assert_eq!((result.stop_reason, result.usage.total(), result.rounds), (StopReason::Budget, 400, 1));
+        assert_eq!(result.stop_reason, StopReason::Budget);
+        assert_eq!(result.usage.total(), 400);
+        assert_eq!(result.rounds, 1);
         let days = ops.records().usage(None, 10).await.unwrap().items;
         let days: Vec<_> = days.iter().map(|day| (&*day.agent, day.own.total(), day.delegated.total())).collect();
         assert_eq!(days, [("ops", 100, 300), ("dba", 300, 0)]);
@@ -96,7 +101,8 @@ async fn cancelling_covers_the_whole_tree() {
             if matches!(way, "running" | "dropped") { ("write", json!({"seconds": 60})) } else { ("pay", json!({})) };
         let model = Scripted::new().replies(reply("", &[call], Finish::ToolCalls));
         let ops = coordinator(Assistant::new(model).tools(World::default().tools()));
-        let (chat, records) = (ops.conversation(), ops.records());
+        let chat = ops.conversation();
+        let records = ops.records();
         let cancel = async {
             sleep(SECOND).await;
             let newest = records.conversations(None, 1).await.unwrap().items.remove(0).id;
@@ -107,11 +113,8 @@ async fn cancelling_covers_the_whole_tree() {
         let export = chat.export().await.unwrap();
         for (export, tokens) in [(&export, 180), (&export.delegated[0], 90)] {
             let last = json!(export.events.last());
-            assert_eq!(
-                (&last["stop_reason"], &last["usage"]["input_tokens"]),
-                (&json!("cancelled"), &json!(tokens)),
-                "{way}"
-            );
+            assert_eq!(&last["stop_reason"], &json!("cancelled"), "{way}");
+            assert_eq!(&last["usage"]["input_tokens"], &json!(tokens), "{way}");
             assert_paired(&export.messages().unwrap());
         }
         assert_eq!(waiting(records).await, []);

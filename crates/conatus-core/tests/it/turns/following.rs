@@ -16,7 +16,8 @@ use super::support::*;
 async fn a_stream_shows_each_thing_when_it_happens() {
     let model = Scripted::new().calls("read", json!({"seconds": 5})).says("All good.");
     let chat = Assistant::new(model).tools(World::default().tools()).conversation();
-    let (mut seen, began) = (Vec::new(), Instant::now());
+    let mut seen = Vec::new();
+    let began = Instant::now();
     let show = |update| match update {
         Update::Event(event) => seen.push(format!("{} {}", began.elapsed().as_secs(), event.kind.name())),
         Update::Text { text, .. } => seen.push(text),
@@ -40,7 +41,8 @@ async fn a_stream_shows_each_thing_when_it_happens() {
 
 #[tokio::test]
 async fn a_long_reply_streams_whole() {
-    let (long, mut streamed) = ("word ".repeat(20_000), String::new());
+    let long = "word ".repeat(20_000);
+    let mut streamed = String::new();
     let collect = |update| match update {
         Update::Text { text, .. } => streamed += &text,
         Update::Event(_) => {}
@@ -56,7 +58,8 @@ async fn a_subscription_hears_its_conversation_with_its_specialists_and_shows_la
     let assistant =
         Assistant::new(Scripted::new().calls("ask_clerk", json!({"request": "Fetch"})).says("Done.")).delegate(clerk);
     let chat = assistant.conversation();
-    let (mut one, mut all) = (chat.subscribe(), assistant.records().subscribe(None));
+    let mut one = chat.subscribe();
+    let mut all = assistant.records().subscribe(None);
     chat.send("Go").await.unwrap();
     for _ in 0..99 {
         assistant.ask("Go").await.unwrap();
@@ -87,7 +90,8 @@ async fn a_sink_that_fails_or_panics_harms_nothing() {
 
 #[tokio::test]
 async fn logs_get_no_secret_and_no_control_character_while_the_tool_gets_the_truth() {
-    let (world, mut file) = (World::default(), tempfile::NamedTempFile::new().unwrap());
+    let world = World::default();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
     writeln!(file, "earlier").unwrap();
     let arguments = json!({"password": "hunter2", "text": "4111-1111"});
     let model = Scripted::new().calls("pay", arguments.clone()).says("Paid\n\u{1b}[2J\u{9b}2J\u{7f}.");
@@ -96,12 +100,15 @@ async fn logs_get_no_secret_and_no_control_character_while_the_tool_gets_the_tru
     let chat = assistant.conversation();
     let approval = chat.send("Go").await.unwrap().approvals.remove(0);
     assistant.decide(&approval.id, Decision::approve("\u{1b}[31mada")).await.unwrap();
-    assert_eq!((&approval.arguments, &world.calls()[0].arguments), (&arguments, &arguments));
+    assert_eq!(&approval.arguments, &arguments);
+    assert_eq!(&world.calls()[0].arguments, &arguments);
 
     let log = std::fs::read_to_string(file.path()).unwrap();
     let logged: Vec<Event> = log.lines().skip(1).map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(logged, chat.export().await.unwrap().redacted().events);
     for line in logged.iter().map(Event::to_string).chain(log.lines().map(Into::into)) {
-        assert!(!line.contains("hunter2") && !line.contains("4111-") && !line.contains(char::is_control), "{line}");
+        assert!(!line.contains("hunter2"), "{line}");
+        assert!(!line.contains("4111-"), "{line}");
+        assert!(!line.contains(char::is_control), "{line}");
     }
 }

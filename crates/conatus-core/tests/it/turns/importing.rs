@@ -12,7 +12,8 @@ fn kit(id: &str, answer: &str) -> Value {
     let call = json!({"$type": "functionCall", "CallId": "c1", "Name": "add", "Arguments": {"a": 17, "b": 25}});
     let result = json!({"$type": "functionResult", "CallId": "c1", "Name": "add", "Result": "42", "IsError": false});
     let text = |role: u8, text: &str| json!({"Role": role, "Contents": [{"$type": "text", "Text": text}]});
-    let (call, result) = (json!({"Role": 2, "Contents": [call]}), json!({"Role": 3, "Contents": [result]}));
+    let call = json!({"Role": 2, "Contents": [call]});
+    let result = json!({"Role": 3, "Contents": [result]});
     json!({"Id": id, "Messages": [text(0, "Be exact."), text(1, "17 + 25?"), call, result, text(2, answer)]})
 }
 

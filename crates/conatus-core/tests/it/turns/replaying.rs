@@ -32,9 +32,12 @@ async fn record() -> Export {
 
 #[tokio::test]
 async fn an_unchanged_assistant_replays_without_a_model_or_an_effect() {
-    let (export, world, model) = (record().await, World::default(), Scripted::new().recording());
+    let export = record().await;
+    let world = World::default();
+    let model = Scripted::new().recording();
     assert_eq!(ops(model.clone(), world.tools(), clerk(model.clone())).replay(&export).unwrap(), 2);
-    assert_eq!((model.requests().len(), world.ran().len()), (0, 0));
+    assert_eq!(model.requests().len(), 0);
+    assert_eq!(world.ran().len(), 0);
     assert_eq!(export.events.iter().filter(|event| json!(event).get("setup").is_some()).count(), 2);
 }
 
@@ -66,7 +69,8 @@ async fn the_turns_that_retention_leaves_are_still_checked() {
 
 #[tokio::test]
 async fn the_first_divergence_is_shown() {
-    let (export, world) = (record().await, World::default());
+    let export = record().await;
+    let world = World::default();
     let with = |tools: Vec<Tool>| ops(Scripted::new(), tools, clerk(Scripted::new()));
     let same = || with(world.tools().into());
     let swapped =
@@ -103,7 +107,8 @@ async fn the_first_divergence_is_shown() {
     ];
     for (assistant, kind, today) in cases {
         let Err(ReplayError::Diverged(divergence)) = assistant.replay(&export) else { panic!("unnoticed: {today}") };
-        assert!(divergence.recorded.kind.name() == kind && divergence.today.contains(today), "{divergence}");
+        assert!(divergence.recorded.kind.name() == kind, "{divergence}");
+        assert!(divergence.today.contains(today), "{divergence}");
     }
 }
 

@@ -67,7 +67,8 @@ async fn a_plain_agents_events_are_in_the_account_for_30_days() {
 
 #[tokio::test(start_paused = true)]
 async fn a_drain_starts_no_unsafe_call_of_a_plain_agent() {
-    let (store, world) = (MemoryStore::new(), World::default());
+    let store = MemoryStore::new();
+    let world = World::default();
     let host = office(store.clone(), &world).await;
     for id in ["write-1", "write-2", "fine"] {
         host.deliver(alert(id)).await.unwrap();
@@ -121,7 +122,8 @@ async fn cancelling_a_turn_that_waits_closes_its_event_and_the_next_goes_on() {
 #[tokio::test(start_paused = true)]
 async fn a_full_disk_refuses_events_and_shows_in_the_status_until_there_is_room() {
     let store: Arc<dyn Store> = Arc::new(MemoryStore::new());
-    let (process, clock) = (Process::on(&store, None), clock());
+    let process = Process::on(&store, None);
+    let clock = clock();
     let host = start(process.clone(), clock, Assistant::new(Provider::answering())).await;
     process.set_disk_full(true);
     let since = clock.now();
@@ -172,7 +174,8 @@ async fn an_event_of_a_later_release_leaves_the_work_for_that_release() {
 
 /// A copy of a store as format 1 would have it: without the account, and without what refers to it.
 async fn as_format_1(store: &MemoryStore) -> MemoryStore {
-    let (copy, mut batch) = (MemoryStore::new(), Batch::default());
+    let copy = MemoryStore::new();
+    let mut batch = Batch::default();
     let tables = "inbox runs seen timers approvals pending_approvals dead_letters conversations conversations_by_age";
     for table in tables.split(' ').map(Table) {
         for (key, row) in store.scan(table, Scan::prefix("")).await.unwrap() {
@@ -198,7 +201,9 @@ async fn as_format_1(store: &MemoryStore) -> MemoryStore {
 
 #[tokio::test(start_paused = true)]
 async fn the_upgrade_from_format_1_is_whole_whichever_write_it_is_killed_at() {
-    let (old, clock, model) = (MemoryStore::new(), clock(), paying());
+    let old = MemoryStore::new();
+    let clock = clock();
+    let model = paying();
     let assistant = Assistant::new(model.clone()).tools(World::default().tools());
     let host = start(old.clone(), clock, assistant.clone()).await;
     host.deliver(alert("pay").with_key("a")).await.unwrap();
@@ -266,7 +271,9 @@ async fn a_page_of_dead_letters_ends_at_a_size() {
 
 #[tokio::test(start_paused = true)]
 async fn events_that_are_under_way_when_their_agent_is_renamed_are_dead_letters_once() {
-    let (store, clock, model) = (MemoryStore::new(), clock(), Provider::answering());
+    let store = MemoryStore::new();
+    let clock = clock();
+    let model = Provider::answering();
     model.state().latency = DAY;
     let host = start(store.clone(), clock, Assistant::new(model.clone())).await;
     for id in ["running", "stored"] {

@@ -141,7 +141,8 @@ async fn empty_replies_are_waited_out_and_paid_for_ever_less_often() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fallback_answers_under_its_own_name_while_the_first_model_is_only_probed() {
-    let (first, second) = (Provider::answering(), Provider::answering().named("test:second"));
+    let first = Provider::answering();
+    let second = Provider::answering().named("test:second");
     first.set_down(true);
     let host = host(Assistant::new(Fallback::new(first.clone()).or(second))).await;
     storm(&host, 100).await;

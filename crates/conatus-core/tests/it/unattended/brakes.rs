@@ -24,7 +24,8 @@ fn tireless(tool: &'static str) -> Provider {
 
 #[tokio::test(start_paused = true)]
 async fn an_events_turn_gets_25_rounds_and_then_reports_and_is_a_dead_letter() {
-    let (world, model) = (World::default(), tireless("read"));
+    let world = World::default();
+    let model = tireless("read");
     let host = host(Assistant::new(model.clone()).tools(world.tools())).await;
     host.deliver(alert("a").with_key("k")).await.unwrap();
     sleep(MINUTE).await;
@@ -237,7 +238,8 @@ async fn a_schedule_that_a_waiting_run_holds_up_is_reported() {
 async fn schedules_and_batches_go_on_when_the_clock_jumps_ahead_and_back() {
     let month = SignedDuration::from_hours(30 * 24);
     for cron in [Cron::every("poll", MINUTE), Cron::new("poll", "* * * * *")] {
-        let (clock, model) = (SettableClock::new(clock()), Provider::answering());
+        let clock = SettableClock::new(clock());
+        let model = Provider::answering();
         let mut host = testing::builder(1);
         host.store(MemoryStore::new()).clock(clock.clock());
         host.runner(host.topics(), cron.unwrap());

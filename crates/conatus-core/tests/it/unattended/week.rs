@@ -230,8 +230,12 @@ impl World {
                 self.is_clock_ahead = true;
                 clock.jump(MONTH);
             }
-            85..88 => _ = host.records().retry_dead_letters().await,
-            88..90 => _ = host.cancel(&format!("ops.service-{service}")).await,
+            85..88 => {
+                host.records().retry_dead_letters().await;
+            }
+            88..90 => {
+                host.cancel(&format!("ops.service-{service}")).await;
+            }
             _ => {}
         }
         self.send(host).await;

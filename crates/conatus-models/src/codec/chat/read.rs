@@ -169,7 +169,9 @@ fn keep_detail(detail: Value, draft: &mut Draft<'_, '_>) -> Result<(), Failure> 
 
 fn join_call(piece: CallPiece, is_whole: bool, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
     let Function { name, arguments } = piece.function.unwrap_or_default();
-    let (index, id, name) = (piece.index, piece.id.unwrap_or_default(), name.unwrap_or_default());
+    let index = piece.index;
+    let id = piece.id.unwrap_or_default();
+    let name = name.unwrap_or_default();
     let arguments = match arguments {
         None => Cow::Borrowed(""),
         Some(Value::String(text)) => Cow::Owned(text),

@@ -98,7 +98,8 @@ pub(super) fn request(target: &Target, request: Request<'_>, stream: bool) -> Re
 }
 
 fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
-    let (settings, is_openai) = (request.settings, target.is_openai());
+    let settings = request.settings;
+    let is_openai = target.is_openai();
     let mut only = None;
     let tool_choice = settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty()).map(|choice| match choice {
         ToolChoice::Tool(name) if is_openai => json!({"type": "function", "function": {"name": name}}),
@@ -161,7 +162,8 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
 
 fn assistant(target: &Target, naming: Naming, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
     let mut item = Item { role: "assistant", ..Item::default() };
-    let (mut thinking, mut extra_content) = (Vec::new(), None);
+    let mut thinking = Vec::new();
+    let mut extra_content = None;
     for part in message.parts() {
         if let Part::ToolCall(call) = part {
             let arguments = serde_json::to_string(&history::arguments(call))?;

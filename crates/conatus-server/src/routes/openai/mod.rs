@@ -33,7 +33,8 @@ fn describe(name: &str) -> Value {
 pub(super) async fn complete(State(api): State<Api>, JsonBody(fields): JsonBody<Map<String, Value>>) -> ApiResult {
     let Request { model, history, message, stream, include_usage, unused } = Request::read(fields)?;
     let conversation = assistant(&api.host, Some(&model))?.conversation();
-    let (id, created) = (conversation.id().to_owned(), api.host.records().clock().now().as_second());
+    let id = conversation.id().to_owned();
+    let created = api.host.records().clock().now().as_second();
     let completion = Completion { conversation: id.clone(), model, created };
     let (follower, turn) = detached(async move {
         let stored = history.len() as u64;

@@ -109,7 +109,9 @@ fn is_blank(message: &Message) -> bool {
 }
 
 fn messages(wire: Vec<WireMessage>) -> ApiResult<Vec<Message>> {
-    let (mut messages, mut calls, count) = (Vec::new(), HashMap::new(), wire.len());
+    let mut messages = Vec::new();
+    let mut calls = HashMap::new();
+    let count = wire.len();
     for (index, each) in wire.into_iter().enumerate() {
         let message = each.convert(&mut calls);
         let message = message.map_err(|cause| ApiError::invalid(format_args!("`messages[{index}]`: {cause:.300}")))?;

@@ -21,7 +21,8 @@ pub(super) fn echo() -> Assistant {
 
 #[tokio::test]
 async fn copies_of_a_mention_are_acknowledged_during_the_turn_and_answered_once() {
-    let (slack, (model, make)) = (Workspace::new().await, puppet());
+    let slack = Workspace::new().await;
+    let (model, make) = puppet();
     let site = slack.install(ops(model)).await;
     send(&site, mention("1.0", "status?")).await;
     send(&site, mention("1.0", "status?")).await;
@@ -76,7 +77,8 @@ async fn mentions_direct_messages_and_follow_ups_wake_it_and_chatter_does_not() 
 
 #[tokio::test]
 async fn reactions_are_percepts_and_only_a_named_one_is_answered() {
-    let (slack, desk) = (Workspace::new().await, Desk::default());
+    let slack = Workspace::new().await;
+    let desk = Desk::default();
     let mut host = desk.host("slack/reaction");
     host.assistant(ops(Scripted::new().says("One.").says("Two."))).on("slack/#");
     let site = start(host, slack.app().reaction(":ticket:")).await;
@@ -94,7 +96,8 @@ async fn reactions_are_percepts_and_only_a_named_one_is_answered() {
 #[tokio::test]
 async fn only_what_is_signed_lately_and_stored_is_acknowledged() {
     let slack = Workspace::new().await;
-    let (site, now) = (slack.install(echo()).await, Duration::ZERO);
+    let site = slack.install(echo()).await;
+    let now = Duration::ZERO;
     let challenge = json!({"type": "url_verification", "challenge": "abc"}).to_string();
     assert_eq!(signed(&site, SECRET, now, challenge.clone()).await.ok(), json!({"challenge": "abc"}));
     assert_eq!(signed(&site, "other", now, challenge).await.status, 401);
@@ -109,7 +112,8 @@ async fn only_what_is_signed_lately_and_stored_is_acknowledged() {
 
 #[tokio::test]
 async fn a_long_answer_is_split_waits_for_the_rate_limit_and_stays_text() {
-    let (slack, answer) = (Workspace::new().await, "<!channel> & é <https://example.com|here>\n".repeat(200));
+    let slack = Workspace::new().await;
+    let answer = "<!channel> & é <https://example.com|here>\n".repeat(200);
     slack.inside.lock().faults.push_back(Fault::RateLimit);
     let site = slack.install(ops(Scripted::new().says(&answer))).await;
     send(&site, mention("1.0", "go")).await;
@@ -173,10 +177,9 @@ async fn a_refused_answer_does_not_hold_up_the_next_and_a_failure_hides_its_caus
     send(&site, mention("1.0", "one")).await;
     send(&site, json!({"ts": "1.1", "thread_ts": "1.0", "text": "two"})).await;
     let said = slack.transcript(site).await;
-    assert!(
-        said.len() == 1 && said[0].starts_with("1.0: I could not finish") && !said[0].contains("script"),
-        "{said:?}"
-    );
+    assert!(said.len() == 1, "{said:?}");
+    assert!(said[0].starts_with("1.0: I could not finish"), "{said:?}");
+    assert!(!said[0].contains("script"), "{said:?}");
 }
 
 #[tokio::test]

@@ -54,16 +54,20 @@ async fn told(slack: &Workspace, user: &str) -> String {
 
 #[tokio::test]
 async fn only_a_named_approver_decides_and_the_record_names_everyone() {
-    let (slack, exact) = (Workspace::new().await, json!({"service": "db\u{202e} <!channel> ```"}));
+    let slack = Workspace::new().await;
+    let exact = json!({"service": "db\u{202e} <!channel> ```"});
     let site = slack.install(restarting(&["U9"], exact.clone())).await;
     send(&site, mention("1.0", "restart it")).await;
     let (approval, card) = asked(&slack, &site).await;
-    assert_eq!((buttons(&card), &card["thread_ts"]), (vec!["approve", "deny"], &json!("1.0")));
+    assert_eq!(buttons(&card), vec!["approve", "deny"]);
+    assert_eq!(&card["thread_ts"], &json!("1.0"));
     assert_eq!(card["blocks"][2]["elements"][0]["value"], approval.id);
-    assert!(arguments(&card).is_ascii() && arguments(&card).parse::<Value>().unwrap() == exact);
+    assert!(arguments(&card).is_ascii());
+    assert!(arguments(&card).parse::<Value>().unwrap() == exact);
 
     let refused = press(&site, "U2", "approve", &approval).await;
-    assert_eq!((refused.decision, &*refused.refusals[0].by), (None, "U2"));
+    assert_eq!(refused.decision, None);
+    assert_eq!(&*refused.refusals[0].by, "U2");
     assert!(told(&slack, "U2").await.contains("not an approver"));
 
     assert_eq!(press(&site, "U9", "approve", &approval).await.decision, Some(Decision::approve("U9")));
@@ -83,7 +87,8 @@ async fn with_no_approvers_named_nobody_decides_from_slack() {
     let site = slack.install(restarting(&[], json!({"service": "db"}))).await;
     send(&site, mention("1.0", "restart it")).await;
     let (approval, card) = asked(&slack, &site).await;
-    assert!(buttons(&card).is_empty() && status(&card).contains("dashboard"));
+    assert!(buttons(&card).is_empty());
+    assert!(status(&card).contains("dashboard"));
     for action in ["approve", "deny"] {
         assert_eq!(press(&site, "U1", action, &approval).await.decision, None);
     }
@@ -98,7 +103,8 @@ async fn arguments_that_are_cut_or_hidden_can_only_be_denied() {
         send(&site, mention("1.0", "restart it")).await;
         let (approval, card) = asked(&slack, &site).await;
         assert_eq!(buttons(&card), ["deny"]);
-        assert!(!card.to_string().contains("hunter2") && status(&card).contains(&approval.id));
+        assert!(!card.to_string().contains("hunter2"));
+        assert!(status(&card).contains(&approval.id));
         assert!(arguments(&card).chars().count() <= 3000);
         assert_eq!(press(&site, "U9", "approve", &approval).await.decision, None);
         assert_eq!(press(&site, "U9", "deny", &approval).await.decision.unwrap().verdict, Verdict::Denied);
@@ -108,7 +114,8 @@ async fn arguments_that_are_cut_or_hidden_can_only_be_denied() {
 #[tokio::test]
 async fn a_decision_made_elsewhere_shows_in_the_message_even_after_a_restart() {
     for restarts in [false, true] {
-        let (slack, assistant) = (Workspace::new().await, || restarting(&["U9", "<!here>"], json!({"service": "db"})));
+        let slack = Workspace::new().await;
+        let assistant = || restarting(&["U9", "<!here>"], json!({"service": "db"}));
         let mut site = slack.install(assistant()).await;
         send(&site, mention("1.0", "restart it")).await;
         let (approval, _) = asked(&slack, &site).await;
@@ -127,7 +134,8 @@ async fn a_decision_made_elsewhere_shows_in_the_message_even_after_a_restart() {
 
 #[tokio::test]
 async fn an_expiry_shows_in_the_message() {
-    let (slack, assistant) = (Workspace::new().await, || restarting(&["U9"], json!({"service": "db"})));
+    let slack = Workspace::new().await;
+    let assistant = || restarting(&["U9"], json!({"service": "db"}));
     let site = slack.install(assistant()).await;
     send(&site, mention("1.0", "restart it")).await;
     let (approval, _) = asked(&slack, &site).await;
@@ -140,7 +148,8 @@ async fn an_expiry_shows_in_the_message() {
 
 #[tokio::test]
 async fn what_a_tool_marks_as_secret_stays_out_of_the_channel() {
-    let (slack, model) = (Workspace::new().await, Scripted::new().calls("restart", json!({"service": "hunter2"})));
+    let slack = Workspace::new().await;
+    let model = Scripted::new().calls("restart", json!({"service": "hunter2"}));
     let site = slack.install(ops(model).tool(restart().redact("service"))).await;
     send(&site, mention("1.0", "restart it")).await;
     assert_eq!(arguments(&asked(&slack, &site).await.1).parse::<Value>().unwrap(), json!({"service": "[redacted]"}));
@@ -155,7 +164,8 @@ async fn a_specialist_asks_in_the_thread_of_its_coordinator() {
     let site = start(host, slack.app()).await;
     send(&site, mention("1.0", "restart it")).await;
     let (approval, card) = asked(&slack, &site).await;
-    assert_eq!((&card["text"], &card["thread_ts"]), (&json!("dba asks to call restart."), &json!("1.0")));
+    assert_eq!(&card["text"], &json!("dba asks to call restart."));
+    assert_eq!(&card["thread_ts"], &json!("1.0"));
     press(&site, "U9", "approve", &approval).await;
     slack.messages(2).await;
     assert_eq!(slack.transcript(site).await[1..], ["1.0: All done."]);
@@ -168,7 +178,8 @@ async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
     let site = start(host, slack.app().approvals_channel("COPS").unwrap()).await;
     site.host.deliver(Percept::signal("alerts/firing")).await.unwrap();
     let (approval, card) = asked(&slack, &site).await;
-    assert_eq!((&card["channel"], card.get("thread_ts")), (&json!("COPS"), None));
+    assert_eq!(&card["channel"], &json!("COPS"));
+    assert_eq!(card.get("thread_ts"), None);
     site.host.cancel(&approval.conversation.unwrap()).await.unwrap();
     assert!(ending(&slack).await.starts_with("Withdrawn"));
     site.host.stop().await;
@@ -177,7 +188,8 @@ async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
 
 #[tokio::test]
 async fn the_workers_of_a_cluster_post_each_message_once() {
-    let (slack, cluster) = (Workspace::new().await, crate::simulated::Simulated::default());
+    let slack = Workspace::new().await;
+    let cluster = crate::simulated::Simulated::default();
     let worker = async || {
         let mut host = conatus_core::Host::builder();
         host.cluster(cluster.member()).assistant(restarting(&["UA"], json!({}))).on("slack/#");

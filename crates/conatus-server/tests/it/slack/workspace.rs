@@ -139,7 +139,8 @@ async fn call(
     if headers["authorization"] != token {
         return refuse("invalid_auth");
     }
-    let (json, form) = (body.parse::<Value>(), form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    let json = body.parse::<Value>();
+    let form = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
     let answer = match (method.as_str(), json) {
         ("chat.postMessage", Ok(message)) => match slack.post_message(message) {
             Some(response) => return response,
@@ -153,7 +154,8 @@ async fn call(
             let mut inside = slack.inside.lock();
             let is_it = |said: &&mut Value| said["ts"] == update["ts"] && said["channel"] == update["channel"];
             let Some(message) = inside.messages.iter_mut().find(is_it) else { return refuse("message_not_found") };
-            (message["text"], message["blocks"]) = (update["text"].clone(), update["blocks"].clone());
+            message["text"] = update["text"].clone();
+            message["blocks"] = update["blocks"].clone();
             json!({"ok": true})
         }
         ("conversations.replies" | "conversations.history", Err(_)) => slack.page(&form),
