@@ -1,4 +1,5 @@
-//! `commit dir= concurrency= seconds= bytes=`: the store alone. An operation is a batch that puts one new row.
+//! `commit dir= concurrency= seconds= bytes=`: the store alone. An operation is a batch that puts
+//! one new row.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,9 +17,19 @@ pub(crate) async fn run(args: &Args) -> Result {
     let count = Arc::new(AtomicU64::new(0));
     let commit = move || {
         let mut batch = Batch::default();
-        batch.put(Table("bench"), format!("{:016}", count.fetch_add(1, Ordering::Relaxed)), &value);
+        batch.put(
+            Table("bench"),
+            format!("{:016}", count.fetch_add(1, Ordering::Relaxed)),
+            &value,
+        );
         let committed = store.commit(batch);
         async { Ok(committed.await?) }
     };
-    closed_loops(args.get("concurrency", 1)?, args.get("seconds", 1.0)?, commit).await?.report(args, &[])
+    closed_loops(
+        args.get("concurrency", 1)?,
+        args.get("seconds", 1.0)?,
+        commit,
+    )
+    .await?
+    .report(args, &[])
 }

@@ -1,4 +1,5 @@
-//! What becomes of one turn when things go wrong. Each run of the tool prints a line, and so does the outcome.
+//! What becomes of one turn when things go wrong. Each run of the tool prints a line, and so does
+//! the outcome.
 
 use conatus_core::model::{Model, ModelError, OnDelta, Reply, Request};
 use conatus_core::{BoxFuture, TurnResult};
@@ -18,8 +19,8 @@ pub(crate) async fn stress(args: &Args) -> Result {
     Ok(())
 }
 
-/// `crash port= dir= durability= kill=`: the process dies after the second effect, either `in-tool` or `after-tool`,
-/// as the next request begins. With `kill=no` it resumes the turn.
+/// `crash port= dir= durability= kill=`: the process dies after the second effect, either `in-tool`
+/// or `after-tool`, as the next request begins. With `kill=no` it resumes the turn.
 pub(crate) async fn crash(args: &Args) -> Result {
     args.allow(&["port", "dir", "durability", "kill"])?;
     let (in_tool, after_tool) = match args.get("kill", String::from("no"))?.as_str() {
@@ -28,15 +29,24 @@ pub(crate) async fn crash(args: &Args) -> Result {
         "no" => (false, false),
         other => return Err(format!("kill is in-tool, after-tool or no, not `{other}`").into()),
     };
-    let assistant = adder::assistant(Doomed { model: adder::model(args)?, armed: after_tool }, move |a, b| {
-        print_run(a, b);
-        die_after_second_effect(in_tool);
-    });
+    let assistant = adder::assistant(
+        Doomed {
+            model: adder::model(args)?,
+            armed: after_tool,
+        },
+        move |a, b| {
+            print_run(a, b);
+            die_after_second_effect(in_tool);
+        },
+    );
     let conversation = assistant.store(open_store(args)?).open("thread")?;
     let result = if in_tool || after_tool {
         adder::send(&conversation, "start=100".into(), false).await?
     } else {
-        conversation.resume().await?.ok_or("there is no turn to resume")?
+        conversation
+            .resume()
+            .await?
+            .ok_or("there is no turn to resume")?
     };
     print_outcome(&result);
     Ok(())
@@ -47,9 +57,16 @@ fn print_run(a: i64, b: i64) {
 }
 
 fn print_outcome(result: &TurnResult) {
-    let outcome = match (result.text(), result.approvals.iter().find(|approval| approval.outcome_unknown)) {
+    let outcome = match (
+        result.text(),
+        result
+            .approvals
+            .iter()
+            .find(|approval| approval.outcome_unknown),
+    ) {
         (Ok(answer), _) => json!({"answer": answer}),
-        // The harness shows only `answer` after a crash. Nobody is here to decide, and the call is not run again.
+        // The harness shows only `answer` after a crash. Nobody is here to decide, and the call is
+        // not run again.
         (Err(_), Some(call)) => {
             json!({"answer": format!("(none: {} {} has an unknown outcome, and waits for a person)", call.tool, call.arguments)})
         }

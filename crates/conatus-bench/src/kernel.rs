@@ -59,7 +59,10 @@ impl Counter {
             0 => sample(self.served_at),
             _ => {}
         }
-        Ok(cx.send(&pair[((left - 1) % 2) as usize], Percept::new("ball", left - 1))?)
+        Ok(cx.send(
+            &pair[((left - 1) % 2) as usize],
+            Percept::new("ball", left - 1),
+        )?)
     }
 }
 
@@ -76,12 +79,19 @@ fn sample(since: u64) {
 }
 
 fn samples() -> Vec<Duration> {
-    SAMPLES.lock().map(|mut samples| std::mem::take(&mut *samples)).unwrap_or_default()
+    SAMPLES
+        .lock()
+        .map(|mut samples| std::mem::take(&mut *samples))
+        .unwrap_or_default()
 }
 
 async fn expect_count(agent: &AgentRef, expected: u64) -> Result {
     let count: u64 = agent.ask(Percept::signal("report")).await?;
-    if count == expected { Ok(()) } else { Err(format!("{} counted {count}, not {expected}", agent.address()).into()) }
+    if count == expected {
+        Ok(())
+    } else {
+        Err(format!("{} counted {count}, not {expected}", agent.address()).into())
+    }
 }
 
 fn builder(args: &Args) -> Result<HostBuilder> {
@@ -90,7 +100,9 @@ fn builder(args: &Args) -> Result<HostBuilder> {
         "round-robin" => &mut host,
         "fairness" => host.scheduling(Fairness::default()),
         "time-slice" => host.scheduling(TimeSlice::default()),
-        other => return Err(format!("`{other}` is not round-robin, fairness or time-slice").into()),
+        other => {
+            return Err(format!("`{other}` is not round-robin, fairness or time-slice").into());
+        }
     };
     Ok(host)
 }
@@ -100,7 +112,9 @@ async fn start(args: &Args, count: usize) -> Result<Vec<AgentRef>> {
     let mut host = builder(args)?;
     host.keyed("counter", |_| Counter::default());
     let counter = host.start().await?.agent("counter")?;
-    let agents = (0..count).map(|index| counter.key(&index.to_string())).collect::<std::result::Result<Vec<_>, _>>()?;
+    let agents = (0..count)
+        .map(|index| counter.key(&index.to_string()))
+        .collect::<std::result::Result<Vec<_>, _>>()?;
     for agent in &agents {
         expect_count(agent, 0).await?;
     }
@@ -113,7 +127,12 @@ pub(crate) async fn fanout(args: &Args) -> Result {
     let in_struct = args.flag("struct")?;
     let agents = start(args, args.get("agents", 1000)?).await?;
     let active: usize = args.get("active", agents.len())?;
-    let active: Vec<_> = agents.iter().step_by((agents.len() / active.max(1)).max(1)).take(active).cloned().collect();
+    let active: Vec<_> = agents
+        .iter()
+        .step_by((agents.len() / active.max(1)).max(1))
+        .take(active)
+        .cloned()
+        .collect();
     let rounds = args.get("messages", 2_000_000_u64)? / active.len().max(1) as u64;
     let span = Span::start();
     let mut sent = 0_u64;
@@ -123,7 +142,11 @@ pub(crate) async fn fanout(args: &Args) -> Result {
             let stamp = if sent.is_multiple_of(1009) { now() } else { 0 };
             match in_struct {
                 false => agent.send(Percept::new("increment", stamp)).await?,
-                true => agent.send(Percept::new("increment-struct", Stamp { sent: stamp })).await?,
+                true => {
+                    agent
+                        .send(Percept::new("increment-struct", Stamp { sent: stamp }))
+                        .await?
+                }
             };
         }
     }
@@ -161,7 +184,13 @@ pub(crate) async fn idle(args: &Args) -> Result {
     tokio::time::sleep(Duration::try_from_secs_f64(args.get("rest", 0.0)?)?).await;
     let resting = crate::measure::cpu_time() - resting;
     std::hint::black_box(&agents);
-    measured.report(args, &[("bytes_per_agent", each), ("resting_cpu_ms", resting.as_secs_f64() * 1e3)])
+    measured.report(
+        args,
+        &[
+            ("bytes_per_agent", each),
+            ("resting_cpu_ms", resting.as_secs_f64() * 1e3),
+        ],
+    )
 }
 
 /// Takes a millisecond over each percept.
@@ -175,7 +204,8 @@ impl Agent for Slow {
     }
 }
 
-/// Offers 1 kB percepts to one slow agent as fast as it can, and reports memory after a tenth of them and after all.
+/// Offers 1 kB percepts to one slow agent as fast as it can, and reports memory after a tenth of
+/// them and after all.
 pub(crate) async fn flood(args: &Args) -> Result {
     args.allow(&["messages", "scheduler"])?;
     let mut host = builder(args)?;
@@ -202,10 +232,16 @@ pub(crate) async fn flood(args: &Args) -> Result {
     let handled = handled.load(std::sync::atomic::Ordering::Relaxed);
     let refused = host.snapshot().rejected_items;
     if handled + refused != messages {
-        return Err(format!("{handled} handled and {refused} refused are not the {messages} sent").into());
+        return Err(
+            format!("{handled} handled and {refused} refused are not the {messages} sent").into(),
+        );
     }
     measured.report(
         args,
-        &[("early_rss_bytes", early as f64), ("late_rss_bytes", late as f64), ("handled", handled as f64)],
+        &[
+            ("early_rss_bytes", early as f64),
+            ("late_rss_bytes", late as f64),
+            ("handled", handled as f64),
+        ],
     )
 }

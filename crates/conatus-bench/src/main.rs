@@ -1,7 +1,7 @@
 //! Measures Conatus through its public API, with default settings. It runs on Linux.
 //!
-//! `conatus-bench WORKLOAD key=value...` prints one line of JSON, and fails if the work gave a wrong result. Every
-//! workload takes `threads`, the number of scheduler threads (2 by default).
+//! `conatus-bench WORKLOAD key=value...` prints one line of JSON, and fails if the work gave a
+//! wrong result. Every workload takes `threads`, the number of scheduler threads (2 by default).
 
 mod adder;
 mod cluster;
@@ -46,7 +46,10 @@ fn start() -> Result {
     let runtime = match args.get("threads", 2)? {
         0 => return Err("threads must be at least 1".into()),
         1 => Builder::new_current_thread().enable_all().build()?,
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+        threads => Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()?,
     };
     // As a task, so that it runs on the scheduler's threads and on no other.
     runtime.block_on(runtime.spawn(run(args)))??;

@@ -19,24 +19,42 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn parse(mut words: impl Iterator<Item = String>) -> Result<Self> {
-        let workload = words.next().ok_or("usage: conatus-bench WORKLOAD [key=value...]")?;
+        let workload = words
+            .next()
+            .ok_or("usage: conatus-bench WORKLOAD [key=value...]")?;
         let pair = |word: String| match word.split_once('=') {
             Some((key, value)) => Ok((key.into(), value.into())),
             None => Err(format!("`{word}` is not key=value")),
         };
-        Ok(Self { workload, params: words.map(pair).collect::<std::result::Result<_, _>>()? })
+        Ok(Self {
+            workload,
+            params: words.map(pair).collect::<std::result::Result<_, _>>()?,
+        })
     }
 
     /// Refuses any key but these and `threads`, since a misspelt one would measure something else.
     pub(crate) fn allow(&self, keys: &[&str]) -> Result {
-        match self.params.keys().find(|key| *key != "threads" && !keys.contains(&key.as_str())) {
-            Some(key) => Err(format!("`{}` takes threads, {}, and not `{key}`", self.workload, keys.join(", ")).into()),
+        match self
+            .params
+            .keys()
+            .find(|key| *key != "threads" && !keys.contains(&key.as_str()))
+        {
+            Some(key) => Err(format!(
+                "`{}` takes threads, {}, and not `{key}`",
+                self.workload,
+                keys.join(", ")
+            )
+            .into()),
             None => Ok(()),
         }
     }
 
     pub(crate) fn get<T: FromStr<Err: Display>>(&self, key: &str, default: T) -> Result<T> {
-        if self.params.contains_key(key) { self.need(key) } else { Ok(default) }
+        if self.params.contains_key(key) {
+            self.need(key)
+        } else {
+            Ok(default)
+        }
     }
 
     /// `key=1` or `key=0`, which is the default.
@@ -48,8 +66,13 @@ impl Args {
     }
 
     pub(crate) fn need<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T> {
-        let value = self.params.get(key).ok_or_else(|| format!("`{}` needs {key}=", self.workload))?;
-        value.parse().map_err(|cause| format!("{key}={value}: {cause}").into())
+        let value = self
+            .params
+            .get(key)
+            .ok_or_else(|| format!("`{}` needs {key}=", self.workload))?;
+        value
+            .parse()
+            .map_err(|cause| format!("{key}={value}: {cause}").into())
     }
 }
 
@@ -61,12 +84,20 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn start() -> Self {
-        Self { wall: Instant::now(), cpu: cpu_time() }
+        Self {
+            wall: Instant::now(),
+            cpu: cpu_time(),
+        }
     }
 
     /// Ends it, having done `ops` operations.
     pub(crate) fn stop(self, ops: u64) -> Measured {
-        Measured { ops, wall: self.wall.elapsed(), cpu: cpu_time() - self.cpu, latencies: Vec::new() }
+        Measured {
+            ops,
+            wall: self.wall.elapsed(),
+            cpu: cpu_time() - self.cpu,
+            latencies: Vec::new(),
+        }
     }
 }
 
@@ -89,7 +120,11 @@ impl Measured {
     pub(crate) fn report(&self, args: &Args, extra: &[(&str, f64)]) -> Result {
         let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
         let micros = |time: &Duration| time.as_nanos() as f64 / 1e3;
-        let percentile = |rank: usize| self.latencies.get(self.latencies.len() * rank / 100).map(micros);
+        let percentile = |rank: usize| {
+            self.latencies
+                .get(self.latencies.len() * rank / 100)
+                .map(micros)
+        };
         let mut line = json!({
             "peer": "conatus",
             "workload": args.workload,
@@ -111,7 +146,9 @@ impl Measured {
 
 /// User and system time of all threads.
 pub(crate) fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ProcessCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }
 
 /// `VmRSS` or `VmHWM`, in bytes.
@@ -123,11 +160,19 @@ pub(crate) fn memory(field: &str) -> Result<u64> {
 pub(crate) fn counter(file: &str, field: &str) -> Result<u64> {
     let path = format!("/proc/self/{file}");
     let text = std::fs::read_to_string(&path).map_err(|cause| format!("{path}: {cause}"))?;
-    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next());
-    Ok(value.ok_or_else(|| format!("{path} has no {field}"))?.parse()?)
+    let value = text.lines().find_map(|line| {
+        line.strip_prefix(field)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()
+    });
+    Ok(value
+        .ok_or_else(|| format!("{path} has no {field}"))?
+        .parse()?)
 }
 
-/// Runs `operation` in `concurrency` closed loops, each of which runs it once and then until `seconds` have passed.
+/// Runs `operation` in `concurrency` closed loops, each of which runs it once and then until
+/// `seconds` have passed.
 pub(crate) async fn closed_loops<F: Future<Output = Result> + Send>(
     concurrency: usize,
     seconds: f64,

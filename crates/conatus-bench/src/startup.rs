@@ -13,7 +13,8 @@ use crate::turn::{disk_bytes, open_store};
 /// Conversations in one batch.
 const CHUNK: usize = 500;
 
-/// `fill dir= conversations=`: stores that many copies of a conversation of one turn. An operation is a conversation.
+/// `fill dir= conversations=`: stores that many copies of a conversation of one turn. An operation
+/// is a conversation.
 pub(crate) async fn fill(args: &Args) -> Result {
     args.allow(&["dir", "conversations"])?;
     let (count, store): (usize, _) = (args.need("conversations")?, open_store(args)?);
@@ -27,15 +28,21 @@ pub(crate) async fn fill(args: &Args) -> Result {
         for (copy, number) in copies.iter_mut().zip(first..) {
             copy.id = id(number);
         }
-        assistant.records().import(&copies, assistant.name()).await?;
+        assistant
+            .records()
+            .import(&copies, assistant.name())
+            .await?;
     }
     store.close();
-    span.stop(count as u64).report(args, &[("disk_bytes", disk_bytes(args)? as f64)])
+    span.stop(count as u64)
+        .report(args, &[("disk_bytes", disk_bytes(args)? as f64)])
 }
 
-/// `startup dir= conversations=`: starts a host on what `fill` stored, reads the last of it, and takes a new turn.
+/// `startup dir= conversations=`: starts a host on what `fill` stored, reads the last of it, and
+/// takes a new turn.
 ///
-/// The memory and the bytes read are taken after that turn, so they cover what a host does once it has started.
+/// The memory and the bytes read are taken after that turn, so they cover what a host does once it
+/// has started.
 pub(crate) async fn startup(args: &Args) -> Result {
     args.allow(&["dir", "conversations"])?;
     let last = id(args.need("conversations")?);
@@ -50,7 +57,9 @@ pub(crate) async fn startup(args: &Args) -> Result {
     if host.records().messages(&last).await?.len() != 8 {
         return Err("the folder does not hold that many conversations: run `fill` first".into());
     }
-    host.run_turn(&host.create_conversation("assistant").await?, "start=100").await?.text()?;
+    host.run_turn(&host.create_conversation("assistant").await?, "start=100")
+        .await?
+        .text()?;
     let answered = began.elapsed();
     let measured = span.stop(1);
     let figures = [
@@ -71,6 +80,8 @@ fn id(number: usize) -> String {
 /// An assistant whose model takes one turn as the peers' mock would.
 fn scripted() -> Assistant {
     let calls = [(100, 1), (101, 2), (103, 3)].into_iter();
-    let model = calls.fold(Scripted::new(), |model, (a, b)| model.calls("add", json!({"a": a, "b": b})));
+    let model = calls.fold(Scripted::new(), |model, (a, b)| {
+        model.calls("add", json!({"a": a, "b": b}))
+    });
     adder::assistant(model.says("The answer is 106 after 7 messages."), |_, _| {})
 }

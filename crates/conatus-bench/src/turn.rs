@@ -1,6 +1,7 @@
 //! The speed of turns, without a store and with SQLite.
 //!
-//! Conatus has one level of durability, a full sync before each step, so `durability=async` means `sync` too.
+//! Conatus has one level of durability, a full sync before each step, so `durability=async` means
+//! `sync` too.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +14,14 @@ use conatus_sqlite::SqliteStore;
 use crate::adder;
 use crate::measure::{Args, Measured, Result, Span, closed_loops, counter};
 
-const LOAD: [&str; 6] = ["port", "concurrency", "warmup", "seconds", "stream", "history"];
+const LOAD: [&str; 6] = [
+    "port",
+    "concurrency",
+    "warmup",
+    "seconds",
+    "stream",
+    "history",
+];
 
 /// `turn port= concurrency= warmup= seconds= stream= history=`: each turn is in a new conversation.
 pub(crate) async fn turn(args: &Args) -> Result {
@@ -29,9 +37,17 @@ pub(crate) async fn durable(args: &Args) -> Result {
     stored(args, |assistant, store| load(args, assistant.store(store))).await
 }
 
-/// `hosted port= dir= durability= concurrency= warmup= seconds=`: as `durable`, through the inbox of a host.
+/// `hosted port= dir= durability= concurrency= warmup= seconds=`: as `durable`, through the inbox
+/// of a host.
 pub(crate) async fn hosted(args: &Args) -> Result {
-    args.allow(&["port", "dir", "durability", "concurrency", "warmup", "seconds"])?;
+    args.allow(&[
+        "port",
+        "dir",
+        "durability",
+        "concurrency",
+        "warmup",
+        "seconds",
+    ])?;
     stored(args, |assistant, store| async move {
         let mut host = Host::builder();
         host.store(store).assistant(assistant.named("adder"));
@@ -40,7 +56,8 @@ pub(crate) async fn hosted(args: &Args) -> Result {
         let turn = move || {
             let host = shared.clone();
             adder::checked_turn(0, |message| async move {
-                host.run_turn(&host.create_conversation("adder").await?, message).await
+                host.run_turn(&host.create_conversation("adder").await?, message)
+                    .await
             })
         };
         let measured = repeat(args, turn).await;
@@ -72,7 +89,11 @@ async fn load(args: &Args, assistant: Assistant) -> Result<Measured> {
     let stream = args.flag("stream")?;
     let message = |index: usize| {
         let text = format!("{index:04} {:.495}", "lorem ipsum ".repeat(42));
-        if index.is_multiple_of(2) { Message::user(text) } else { Message::assistant(text) }
+        if index.is_multiple_of(2) {
+            Message::user(text)
+        } else {
+            Message::assistant(text)
+        }
     };
     let history: Arc<[Message]> = (0..args.get("history", 0)?).map(message).collect();
     let turn = move || {
@@ -82,7 +103,10 @@ async fn load(args: &Args, assistant: Assistant) -> Result<Measured> {
             if !history.is_empty() {
                 conversation.add(history.iter().cloned()).await?;
             }
-            adder::checked_turn(history.len(), |message| adder::send(&conversation, message, stream)).await
+            adder::checked_turn(history.len(), |message| {
+                adder::send(&conversation, message, stream)
+            })
+            .await
         }
     };
     repeat(args, turn).await
@@ -109,7 +133,9 @@ pub(crate) fn open_store(args: &Args) -> Result<SqliteStore> {
 
 /// The size of the files in `dir`.
 pub(crate) fn disk_bytes(args: &Args) -> Result<u64> {
-    std::fs::read_dir(args.need::<PathBuf>("dir")?)?.map(|file| Ok(file?.metadata()?.len())).sum()
+    std::fs::read_dir(args.need::<PathBuf>("dir")?)?
+        .map(|file| Ok(file?.metadata()?.len()))
+        .sum()
 }
 
 /// Reports on `work`, with what it wrote and what the folder holds after a clean close.
@@ -119,12 +145,19 @@ async fn stored<F: Future<Output = Result<Measured>>>(
 ) -> Result {
     let store = open_store(args)?;
     let before = counter("io", "write_bytes")?;
-    let measured = work(adder::assistant(adder::model(args)?, |_, _| {}), store.clone()).await?;
+    let measured = work(
+        adder::assistant(adder::model(args)?, |_, _| {}),
+        store.clone(),
+    )
+    .await?;
     let written = (counter("io", "write_bytes")? - before) as f64;
     store.close();
     let turns = adder::checked_count()? as f64;
     let disk = disk_bytes(args)? as f64;
-    let sizes =
-        [("disk_bytes", disk), ("disk_bytes_per_turn", disk / turns), ("written_bytes_per_turn", written / turns)];
+    let sizes = [
+        ("disk_bytes", disk),
+        ("disk_bytes_per_turn", disk / turns),
+        ("written_bytes_per_turn", written / turns),
+    ];
     measured.report(args, &sizes)
 }

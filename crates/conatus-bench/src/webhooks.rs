@@ -22,14 +22,18 @@ const SECRET: &str = "a secret for the benchmark alone";
 /// The whole run gives up after this long.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// `webhook-host dir=`: serves GitHub's webhook to an assistant that answers each at once, and prints its address.
+/// `webhook-host dir=`: serves GitHub's webhook to an assistant that answers each at once, and
+/// prints its address.
 pub(crate) async fn host(args: &Args) -> Result {
     args.allow(&["dir"])?;
-    let listener = Server::new(Token::generate()?).webhook(Webhook::github("github", SECRET)?)?.bind("127.0.0.1:0")?;
+    let listener = Server::new(Token::generate()?)
+        .webhook(Webhook::github("github", SECRET)?)?
+        .bind("127.0.0.1:0")?;
     let mut host = Host::builder();
     let address = listener.address();
     host.store(open_store(args)?).service(listener);
-    host.assistant(Assistant::new(Scripted::new().says("Noted."))).on("github/#");
+    host.assistant(Assistant::new(Scripted::new().says("Noted.")))
+        .on("github/#");
     let _host = host.start().await?;
     println!("{address}");
     // It ends with its parent.
@@ -51,7 +55,10 @@ impl Process {
             .stdout(Stdio::piped())
             .spawn()?;
         let output = std::io::BufReader::new(child.stdout.take().ok_or("the host has no output")?);
-        Ok(Self { address: output.lines().next().ok_or("the host did not start")??, child })
+        Ok(Self {
+            address: output.lines().next().ok_or("the host did not start")??,
+            child,
+        })
     }
 
     fn kill(&mut self) -> Result {
@@ -61,7 +68,12 @@ impl Process {
 
     fn rss_bytes(&self) -> Result<f64> {
         let pages = std::fs::read_to_string(format!("/proc/{}/statm", self.child.id()))?;
-        Ok(pages.split(' ').nth(1).ok_or("statm has no resident size")?.parse::<f64>()? * 4096.0)
+        Ok(pages
+            .split(' ')
+            .nth(1)
+            .ok_or("statm has no resident size")?
+            .parse::<f64>()?
+            * 4096.0)
     }
 }
 
@@ -73,8 +85,9 @@ struct Flood {
     refused: AtomicU64,
 }
 
-/// `webhooks dir= count= connections=`: each webhook is about another issue, and is sent until it is acknowledged and
-/// never after. Each must end as one conversation of one turn. An operation is an acknowledgement.
+/// `webhooks dir= count= connections=`: each webhook is about another issue, and is sent until it
+/// is acknowledged and never after. Each must end as one conversation of one turn. An operation is
+/// an acknowledgement.
 pub(crate) async fn run(args: &Args) -> Result {
     args.allow(&["dir", "count", "connections"])?;
     let (dir, count): (String, u64) = (args.need("dir")?, args.get("count", 100_000)?);
@@ -90,7 +103,10 @@ pub(crate) async fn run(args: &Args) -> Result {
     }
     let mut memory = Vec::new();
     for tenth in 1..=10 {
-        until(began, || async { Ok(flood.acknowledged.load(SeqCst) >= count * tenth / 10) }).await?;
+        until(began, || async {
+            Ok(flood.acknowledged.load(SeqCst) >= count * tenth / 10)
+        })
+        .await?;
         memory.push((format!("rss_bytes_at_{}", 10 * tenth), host.rss_bytes()?));
         if tenth == 5 {
             host.kill()?;
@@ -105,7 +121,13 @@ pub(crate) async fn run(args: &Args) -> Result {
     let measured = span.stop(count).latencies(latencies);
 
     let store = SqliteStore::open_read_only(&dir)?;
-    until(began, || async { Ok(store.scan(Table("inbox"), Scan::page(None, 1)).await?.is_empty()) }).await?;
+    until(began, || async {
+        Ok(store
+            .scan(Table("inbox"), Scan::page(None, 1))
+            .await?
+            .is_empty())
+    })
+    .await?;
     let handled_s = began.elapsed().as_secs_f64();
     host.kill()?;
     check(&Records::new(store), count).await?;
@@ -145,11 +167,13 @@ fn syncs_per_s(dir: &str) -> Result<f64> {
     Ok(rate)
 }
 
-/// Sends webhooks over one connection, and returns how long each took from its earliest try to its acknowledgement.
+/// Sends webhooks over one connection, and returns how long each took from its earliest try to its
+/// acknowledgement.
 async fn send(flood: Arc<Flood>, count: u64, began: Instant) -> Result<Vec<Duration>> {
     let mut link = None;
     let mut latencies = Vec::new();
-    while let Some(number) = Some(flood.taken.fetch_add(1, SeqCst)).filter(|number| *number < count) {
+    while let Some(number) = Some(flood.taken.fetch_add(1, SeqCst)).filter(|number| *number < count)
+    {
         let request = request(number)?;
         let sent = Instant::now();
         loop {
@@ -176,7 +200,10 @@ fn request(number: u64) -> Result<String> {
     let body = serde_json::json!({"action": "opened", "issue": issue, "repository": {"full_name": "example/shop"}})
         .to_string();
     let signature = hex::encode(
-        Hmac::<sha2::Sha256>::new_from_slice(SECRET.as_bytes())?.chain_update(&body).finalize().into_bytes(),
+        Hmac::<sha2::Sha256>::new_from_slice(SECRET.as_bytes())?
+            .chain_update(&body)
+            .finalize()
+            .into_bytes(),
     );
     Ok(format!(
         "POST /hooks/github HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nx-github-event: issues\r\n\
@@ -186,7 +213,11 @@ fn request(number: u64) -> Result<String> {
 }
 
 /// The status of the answer. The client is this bare because it shares the machine with the host.
-async fn exchange(link: &mut Option<BufReader<TcpStream>>, address: &str, request: &str) -> Result<u16> {
+async fn exchange(
+    link: &mut Option<BufReader<TcpStream>>,
+    address: &str,
+    request: &str,
+) -> Result<u16> {
     let link = match link {
         Some(link) => link,
         None => link.insert(BufReader::new(TcpStream::connect(address).await?)),
@@ -198,8 +229,10 @@ async fn exchange(link: &mut Option<BufReader<TcpStream>>, address: &str, reques
             return Err("the connection was closed".into());
         }
     }
-    let length =
-        head.lines().find_map(|line| line.strip_prefix("content-length: ")).ok_or("the answer has no length")?;
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .ok_or("the answer has no length")?;
     link.read_exact(&mut vec![0; length.parse()?]).await?;
     Ok(head.split(' ').nth(1).unwrap_or_default().parse()?)
 }
@@ -209,8 +242,10 @@ async fn check(records: &Records, count: u64) -> Result {
     let mut after = None;
     loop {
         let page = records.conversations(after.as_deref(), 1000).await?;
-        if let Some(odd) =
-            page.items.iter().find(|summary| summary.turns != 1 || summary.state != ConversationState::Idle)
+        if let Some(odd) = page
+            .items
+            .iter()
+            .find(|summary| summary.turns != 1 || summary.state != ConversationState::Idle)
         {
             return Err(format!("{} is not one finished turn", odd.id).into());
         }

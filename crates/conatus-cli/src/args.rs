@@ -24,7 +24,13 @@ pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
     /// The form of the log on standard error. CONATUS_LOG filters it, as in `conatus=debug`
-    #[arg(long, global = true, value_name = "FORMAT", env = "CONATUS_LOG_FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        env = "CONATUS_LOG_FORMAT",
+        default_value = "text"
+    )]
     #[arg(display_order = 100)]
     pub(crate) log_format: LogFormat,
 }
@@ -69,7 +75,8 @@ pub(crate) enum Command {
     Export(Export),
     /// Store exported conversations: ours, or Agent Kit's
     Import(Import),
-    /// Check a recorded conversation against today's instructions, tools and limits, running nothing
+    /// Check a recorded conversation against today's instructions, tools and limits, running
+    /// nothing
     Replay(Replay),
     /// List the percepts that could not be handled, or retry or discard them
     DeadLetters(DeadLetters),
@@ -140,13 +147,15 @@ pub(crate) struct Run {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct Cluster {
-    /// Be one worker of the Restate cluster whose ingress is at this URL, and keep the records there
+    /// Be one worker of the Restate cluster whose ingress is at this URL, and keep the records
+    /// there
     #[arg(long, value_name = "URL")]
     pub(crate) restate: Option<String>,
     /// Where Restate calls this worker [default: 127.0.0.1:9080]
     #[arg(long, value_name = "IP:PORT", requires = "restate")]
     pub(crate) restate_listen: Option<std::net::SocketAddr>,
-    /// Accept only calls that Restate has signed with this public key. Needed beyond loopback. May be repeated
+    /// Accept only calls that Restate has signed with this public key. Needed beyond loopback. May
+    /// be repeated
     #[arg(long, value_name = "KEY", requires = "restate")]
     pub(crate) restate_key: Vec<String>,
 }
@@ -225,7 +234,10 @@ fn effort(name: String) -> Result<Effort, serde_json::Error> {
 }
 
 fn temperature(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0).ok_or("expected a number from 0 up")
+    text.parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
+        .ok_or("expected a number from 0 up")
 }
 
 #[derive(Args)]
@@ -331,7 +343,8 @@ pub(crate) struct Export {
 pub(crate) struct Import {
     /// An export, or a folder of Agent Kit's conversations
     pub(crate) source: PathBuf,
-    /// The agent that gets them [default: the one that an export names, or the project's main agent]
+    /// The agent that gets them [default: the one that an export names, or the project's main
+    /// agent]
     #[arg(long, value_name = "A")]
     pub(crate) agent: Option<String>,
     #[command(flatten)]

@@ -17,24 +17,42 @@ use crate::terminal;
 ///
 /// From here on a host never waits for a reader, whatever it prints.
 pub(crate) fn start(format: LogFormat, is_host: bool) -> Result {
-    let default = if is_host { "error,conatus=info" } else { "error,conatus=warn,conatus::project=info" };
-    let wanted = std::env::var("CONATUS_LOG").ok().filter(|filter| !filter.trim().is_empty());
-    let filter: Targets = (wanted.as_deref().unwrap_or(default).parse())
-        .map_err(|error| Failure::usage(format!("CONATUS_LOG is not a filter such as `conatus=debug`: {error}")))?;
+    let default = if is_host {
+        "error,conatus=info"
+    } else {
+        "error,conatus=warn,conatus::project=info"
+    };
+    let wanted = std::env::var("CONATUS_LOG")
+        .ok()
+        .filter(|filter| !filter.trim().is_empty());
+    let filter: Targets = (wanted.as_deref().unwrap_or(default).parse()).map_err(|error| {
+        Failure::usage(format!(
+            "CONATUS_LOG is not a filter such as `conatus=debug`: {error}"
+        ))
+    })?;
     if is_host {
         outlet::open(tell_of_dropped)?;
-        // The usual hook writes straight to standard error, and so could block the thread of a tool that panics.
+        // The usual hook writes straight to standard error, and so could block the thread of a tool
+        // that panics.
         std::panic::set_hook(Box::new(log_panic));
     }
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Inert).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| Inert)
+        .with_target(false);
     let lines = match format {
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Json => lines
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
         LogFormat::Text if is_host => lines.boxed(),
         LogFormat::Text => lines.without_time().boxed(),
     };
     // Spans are for traces, and would bury each line under their fields.
     let only_events = filter_fn(|metadata| metadata.is_event());
-    Ok(tracing_subscriber::registry().with(lines.with_filter(filter).with_filter(only_events)).try_init()?)
+    Ok(tracing_subscriber::registry()
+        .with(lines.with_filter(filter).with_filter(only_events))
+        .try_init()?)
 }
 
 /// How many lines have been dropped because nobody read standard error, and since when.
@@ -77,7 +95,11 @@ struct Inert;
 impl Write for Inert {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         // Later lines are indented, so that no text can pass for an entry of its own.
-        terminal::note(String::from_utf8_lossy(entry).trim().replace('\n', "\n    "));
+        terminal::note(
+            String::from_utf8_lossy(entry)
+                .trim()
+                .replace('\n', "\n    "),
+        );
         Ok(entry.len())
     }
 

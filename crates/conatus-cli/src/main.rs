@@ -1,4 +1,5 @@
-//! The `conatus` command. It reads `conatus.toml`, and uses nothing that the `conatus` crate does not offer everyone.
+//! The `conatus` command. It reads `conatus.toml`, and uses nothing that the `conatus` crate does
+//! not offer everyone.
 
 mod args;
 mod commands;
@@ -34,7 +35,9 @@ fn main() -> ExitCode {
 fn run_and_report(arguments: Arguments) -> ExitCode {
     let prints_json = arguments.command.prints_json();
     let log_format = arguments.log_format;
-    let Err(failure) = execute(arguments) else { return ExitCode::SUCCESS };
+    let Err(failure) = execute(arguments) else {
+        return ExitCode::SUCCESS;
+    };
     if let Some(message) = failure.message() {
         if prints_json {
             terminal::print_json(&json!({"error": {"message": message, "retryable": false}})).ok();
@@ -42,14 +45,21 @@ fn run_and_report(arguments: Arguments) -> ExitCode {
         match log_format {
             LogFormat::Text => terminal::note(format!("error: {message}")),
             LogFormat::Json => {
-                terminal::note(json!({"timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": message}));
+                terminal::note(
+                    json!({"timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": message}),
+                );
             }
         }
     }
     ExitCode::from(failure.status())
 }
 
-fn execute(Arguments { command, log_format }: Arguments) -> Result {
+fn execute(
+    Arguments {
+        command,
+        log_format,
+    }: Arguments,
+) -> Result {
     #[cfg(unix)]
     system::allow_more_open_files();
     secrets::keep_usual_variables();

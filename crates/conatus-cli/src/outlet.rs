@@ -1,4 +1,5 @@
-//! Standard output and standard error behind queues, so that a reader who stops reading cannot stop a host.
+//! Standard output and standard error behind queues, so that a reader who stops reading cannot stop
+//! a host.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -15,11 +16,13 @@ const CAPACITY: usize = 2 << 20;
 /// A pipe takes this much at once, so a slow reader shows progress even within a long line.
 const CHUNK: usize = 4096;
 
-/// At the end, a reader who takes nothing for this long is given up on. So is any reader after the longer time.
+/// At the end, a reader who takes nothing for this long is given up on. So is any reader after the
+/// longer time.
 const PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_FLUSH: Duration = Duration::from_secs(15);
 
-/// How long a line of standard output waits for the log lines before it, which keeps their order on a terminal.
+/// How long a line of standard output waits for the log lines before it, which keeps their order on
+/// a terminal.
 const ORDERING: Duration = Duration::from_millis(200);
 
 /// How long a dropped line counts as recent.
@@ -46,7 +49,9 @@ impl Dropped {
         Self {
             lines: earlier.map_or(0, |earlier| earlier.lines) + 1,
             since: earlier.map_or(now, |earlier| earlier.since),
-            lately_since: earlier.filter(Self::is_recent).map_or(now, |earlier| earlier.lately_since),
+            lately_since: earlier
+                .filter(Self::is_recent)
+                .map_or(now, |earlier| earlier.lately_since),
             last: Instant::now(),
         }
     }
@@ -75,13 +80,19 @@ struct State {
     is_telling: bool,
 }
 
-/// From now on, both streams are written by threads of their own. `tell` is given the number of lines of standard
-/// error that were dropped, once there is room to say so.
+/// From now on, both streams are written by threads of their own. `tell` is given the number of
+/// lines of standard error that were dropped, once there is room to say so.
 pub(crate) fn open(tell: fn(u64)) -> io::Result<()> {
-    ERRORS.start("conatus-stderr", |chunk| io::stderr().write_all(chunk), tell)?;
+    ERRORS.start(
+        "conatus-stderr",
+        |chunk| io::stderr().write_all(chunk),
+        tell,
+    )?;
     let print = |chunk: &[u8]| {
         ERRORS.flush(ORDERING, ORDERING);
-        io::stdout().write_all(chunk).and_then(|()| io::stdout().flush())
+        io::stdout()
+            .write_all(chunk)
+            .and_then(|()| io::stdout().flush())
     };
     OUTPUT.start("conatus-stdout", print, |_| {})
 }
@@ -94,7 +105,13 @@ pub(crate) fn flush() {
 
 impl Outlet {
     const fn new() -> Self {
-        let state = State { lines: VecDeque::new(), bytes: 0, dropped: None, untold: 0, is_telling: false };
+        let state = State {
+            lines: VecDeque::new(),
+            bytes: 0,
+            dropped: None,
+            untold: 0,
+            is_telling: false,
+        };
         Self {
             is_open: AtomicBool::new(false),
             state: Mutex::new(state),
@@ -124,12 +141,19 @@ impl Outlet {
         self.queued.notify_one();
     }
 
-    fn start(&'static self, name: &str, write: fn(&[u8]) -> io::Result<()>, tell: fn(u64)) -> io::Result<()> {
-        std::thread::Builder::new().name(name.into()).spawn(move || {
-            loop {
-                self.write_next(write, tell);
-            }
-        })?;
+    fn start(
+        &'static self,
+        name: &str,
+        write: fn(&[u8]) -> io::Result<()>,
+        tell: fn(u64),
+    ) -> io::Result<()> {
+        std::thread::Builder::new()
+            .name(name.into())
+            .spawn(move || {
+                loop {
+                    self.write_next(write, tell);
+                }
+            })?;
         self.is_open.store(true, Ordering::Release);
         Ok(())
     }
@@ -137,7 +161,8 @@ impl Outlet {
     fn write_next(&self, write: fn(&[u8]) -> io::Result<()>, tell: fn(u64)) {
         let line = {
             let mut state = self.state.lock();
-            self.queued.wait_while(&mut state, |state| state.lines.is_empty());
+            self.queued
+                .wait_while(&mut state, |state| state.lines.is_empty());
             state.lines.front().cloned().unwrap_or_default()
         };
         for chunk in line.as_bytes().chunks(CHUNK) {
@@ -167,11 +192,17 @@ impl Outlet {
 }
 
 impl State {
-    /// Removes the line that has been written, and gives the number of dropped lines to tell of now.
+    /// Removes the line that has been written, and gives the number of dropped lines to tell of
+    /// now.
     fn pop(&mut self) -> u64 {
         self.bytes -= self.lines.pop_front().map_or(0, |line| line.len());
-        // With half of the queue free, the notice is sure of a place, and does not follow every line.
+        // With half of the queue free, the notice is sure of a place, and does not follow every
+        // line.
         self.is_telling = self.untold > 0 && self.bytes <= CAPACITY / 2;
-        if self.is_telling { std::mem::take(&mut self.untold) } else { 0 }
+        if self.is_telling {
+            std::mem::take(&mut self.untold)
+        } else {
+            0
+        }
     }
 }

@@ -11,7 +11,8 @@ use conatus::event::{Event, EventKind};
 use conatus::model::Usage;
 use conatus::tool::Tools;
 use conatus::{
-    Approval, Assistant, Cancel, Conversation, ConversationState, Decision, Records, StopReason, TurnResult, Update,
+    Approval, Assistant, Cancel, Conversation, ConversationState, Decision, Records, StopReason,
+    TurnResult, Update,
 };
 use futures_util::StreamExt;
 use serde_json::{Value, json};
@@ -39,10 +40,17 @@ pub(crate) struct Watch {
 impl Watch {
     pub(crate) fn new() -> (Self, UnboundedReceiver<Update>) {
         let (updates, heard) = unbounded_channel();
-        (Self { updates, cancel: Cancel::new() }, heard)
+        (
+            Self {
+                updates,
+                cancel: Cancel::new(),
+            },
+            heard,
+        )
     }
 
-    /// Runs `work` to its end. Once that is wanted, `stop` is tried until it finds a turn to cancel.
+    /// Runs `work` to its end. Once that is wanted, `stop` is tried until it finds a turn to
+    /// cancel.
     async fn cancelling<T, Fut: Future<Output = bool>>(
         &self,
         work: impl Future<Output = T>,
@@ -66,14 +74,22 @@ impl Watch {
         let work = subscription.during(work, |update| {
             let _ = self.updates.send(update);
         });
-        self.cancelling(work, || async { conversation.cancel().await.unwrap_or(true) }).await
+        self.cancelling(work, || async {
+            conversation.cancel().await.unwrap_or(true)
+        })
+        .await
     }
 }
 
 impl Session {
     pub(crate) fn new(project: Project, data: Data) -> Self {
         data.conceal_tokens();
-        Self { project, data, toolset: OnceCell::new(), teams: Mutex::default() }
+        Self {
+            project,
+            data,
+            toolset: OnceCell::new(),
+            teams: Mutex::default(),
+        }
     }
 
     /// Finds, before anything is typed or stored, what would keep `agent` from taking a turn.
@@ -87,7 +103,10 @@ impl Session {
     fn check_host(&self, api: &Api) -> Result {
         if self.project.replaced_model().is_some() {
             let advice = "give --model to `conatus run`, or choose another folder with --data";
-            return Err(Failure::usage(format!("turns run in the host at {}, on its models: {advice}", api.url())));
+            return Err(Failure::usage(format!(
+                "turns run in the host at {}, on its models: {advice}",
+                api.url()
+            )));
         }
         Ok(())
     }
@@ -128,18 +147,30 @@ impl Session {
     }
 
     /// Runs a turn in the conversation `id`, or in a new one.
-    pub(crate) async fn send(&self, agent: &str, id: Option<&str>, message: &str, watch: &Watch) -> Result<TurnResult> {
+    pub(crate) async fn send(
+        &self,
+        agent: &str,
+        id: Option<&str>,
+        message: &str,
+        watch: &Watch,
+    ) -> Result<TurnResult> {
         match self.access(watch).await? {
             Access::Own(owned) => {
                 let assistant = self.team(agent).await?.with_records(owned.records());
-                let conversation = id.map_or_else(|| Ok(assistant.conversation()), |id| assistant.open(id));
+                let conversation =
+                    id.map_or_else(|| Ok(assistant.conversation()), |id| assistant.open(id));
                 let conversation = conversation.map_err(Failure::usage)?;
-                Ok(watch.locally(&conversation, conversation.send(message)).await?)
+                Ok(watch
+                    .locally(&conversation, conversation.send(message))
+                    .await?)
             }
             Access::Host(api) => {
                 let made: Value = match id {
                     Some(id) => json!({"id": id}),
-                    None => api.post(&["conversations"], &json!({"agent": agent})).await?,
+                    None => {
+                        api.post(&["conversations"], &json!({"agent": agent}))
+                            .await?
+                    }
                 };
                 let id = made["id"].as_str().unwrap_or_default();
                 let route = ["conversations", id, "turns"];
@@ -149,14 +180,32 @@ impl Session {
         }
     }
 
-    /// Decides an approval that a turn waits for, and follows that turn until it ends or waits again.
-    pub(crate) async fn decide(&self, approval: &Approval, decision: Decision, watch: &Watch) -> Result<TurnResult> {
+    /// Decides an approval that a turn waits for, and follows that turn until it ends or waits
+    /// again.
+    pub(crate) async fn decide(
+        &self,
+        approval: &Approval,
+        decision: Decision,
+        watch: &Watch,
+    ) -> Result<TurnResult> {
         let id = approval.waiting.key().unwrap_or_default();
         match self.access(watch).await? {
             Access::Own(owned) => {
-                let assistant = self.team(approval.waiting.agent()).await?.with_records(owned.records());
-                let turn = owned.records().conversation(id).await?.map_or(0, |summary| summary.turns);
-                let result = watch.locally(&assistant.open(id)?, assistant.decide(&approval.id, decision)).await?;
+                let assistant = self
+                    .team(approval.waiting.agent())
+                    .await?
+                    .with_records(owned.records());
+                let turn = owned
+                    .records()
+                    .conversation(id)
+                    .await?
+                    .map_or(0, |summary| summary.turns);
+                let result = watch
+                    .locally(
+                        &assistant.open(id)?,
+                        assistant.decide(&approval.id, decision),
+                    )
+                    .await?;
                 if result.stop_reason == StopReason::Failed {
                     // An event's turn that waits for its model has not ended, and is told as such.
                     outcome(&owned.records(), id, turn).await?;
@@ -165,7 +214,10 @@ impl Session {
             }
             Access::Host(api) => {
                 let records = self.data.read()?;
-                let turn = records.conversation(id).await?.map_or(0, |summary| summary.turns);
+                let turn = records
+                    .conversation(id)
+                    .await?
+                    .map_or(0, |summary| summary.turns);
                 let work = async {
                     api.decide(&approval.id, &decision).await?;
                     while self.data.host()?.is_some() {
@@ -174,18 +226,32 @@ impl Session {
                         }
                         sleep(POLL).await;
                     }
-                    Err(Failure::failed("the host has stopped; the decision is stored, and its next start goes on"))
+                    Err(Failure::failed(
+                        "the host has stopped; the decision is stored, and its next start goes on",
+                    ))
                 };
                 self.in_host(&api, id, watch, work).await
             }
         }
     }
 
-    /// Runs `work`, which has the host advance the conversation `id`, and passes on what happens there meanwhile.
-    async fn in_host<T>(&self, api: &Api, id: &str, watch: &Watch, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `work`, which has the host advance the conversation `id`, and passes on what happens
+    /// there meanwhile.
+    async fn in_host<T>(
+        &self,
+        api: &Api,
+        id: &str,
+        watch: &Watch,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let records = self.data.read()?;
         let last = async |after| {
-            Ok::<_, Failure>(events(&records, id, after).await?.pop().map_or(after, |last| last.sequence))
+            Ok::<_, Failure>(
+                events(&records, id, after)
+                    .await?
+                    .pop()
+                    .map_or(after, |last| last.sequence),
+            )
         };
         let start = last(0).await?;
         let (progress, mut heard) = watch::channel(start);
@@ -208,13 +274,20 @@ impl Session {
             pending().await
         };
         let stop = || async {
-            let answer = api.post::<Value>(&["conversations", id, "cancel"], &json!({})).await;
+            let answer = api
+                .post::<Value>(&["conversations", id, "cancel"], &json!({}))
+                .await;
             answer.is_ok_and(|answer| answer["cancelled"] == true)
         };
         let whole = async {
             let result = watch.cancelling(work, stop).await?;
             let end = last(start).await?;
-            timeout(Duration::from_secs(5), heard.wait_for(|sequence| *sequence >= end)).await.ok();
+            timeout(
+                Duration::from_secs(5),
+                heard.wait_for(|sequence| *sequence >= end),
+            )
+            .await
+            .ok();
             Ok(result)
         };
         tokio::select! {
@@ -225,8 +298,13 @@ impl Session {
 }
 
 async fn events(records: &Records, id: &str, after: u64) -> Result<Vec<Event>> {
-    let page =
-        |next: Option<String>| records.events(id, next.and_then(|next| next.parse().ok()).unwrap_or(after), usize::MAX);
+    let page = |next: Option<String>| {
+        records.events(
+            id,
+            next.and_then(|next| next.parse().ok()).unwrap_or(after),
+            usize::MAX,
+        )
+    };
     collect(usize::MAX, page).await
 }
 
@@ -239,21 +317,38 @@ pub(crate) async fn awaited(records: &Records, id: &str) -> Result<Vec<Approval>
 
 /// The result of a turn that another process runs, once it has ended or waits for a person.
 ///
-/// It is for a turn that goes on after a decision, and fails if that waits for its model, which may take a day.
+/// It is for a turn that goes on after a decision, and fails if that waits for its model, which may
+/// take a day.
 pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Option<TurnResult>> {
-    let summary = records.conversation(id).await?.ok_or_else(|| Failure::failed("the conversation is gone"))?;
-    let state = if summary.turns == turn { summary.state } else { ConversationState::Idle };
+    let summary = records
+        .conversation(id)
+        .await?
+        .ok_or_else(|| Failure::failed("the conversation is gone"))?;
+    let state = if summary.turns == turn {
+        summary.state
+    } else {
+        ConversationState::Idle
+    };
     let is_for_person = state == ConversationState::AwaitingApproval;
-    let approvals = if is_for_person { awaited(records, id).await? } else { Vec::new() };
+    let approvals = if is_for_person {
+        awaited(records, id).await?
+    } else {
+        Vec::new()
+    };
     if state == ConversationState::Running || is_for_person && approvals.is_empty() {
         return Ok(None);
     }
-    let mut result = json!({"conversation": id, "stop_reason": "awaiting_approval", "approvals": approvals});
+    let mut result =
+        json!({"conversation": id, "stop_reason": "awaiting_approval", "approvals": approvals});
     let mut spent = Usage::default();
     let mut last_words = None;
     let mut model_error = None;
     let mut is_reporting = false;
-    for event in events(records, id, 0).await?.into_iter().filter(|event| event.turn == turn) {
+    for event in events(records, id, 0)
+        .await?
+        .into_iter()
+        .filter(|event| event.turn == turn)
+    {
         result["rounds"] = event.round.into();
         match event.kind {
             EventKind::ModelResponseReceived { message, usage, .. } => {
@@ -269,7 +364,12 @@ pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Op
                 last_words = None;
                 is_reporting = true;
             }
-            EventKind::TurnEnded { stop_reason, error, usage, .. } => {
+            EventKind::TurnEnded {
+                stop_reason,
+                error,
+                usage,
+                ..
+            } => {
                 if is_reporting {
                     result["report"] = last_words.into();
                 } else if stop_reason == StopReason::FinalAnswer {

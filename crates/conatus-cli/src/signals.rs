@@ -1,4 +1,5 @@
-//! Requests to stop. They are caught so that turns are closed and the programs of tools end with the command.
+//! Requests to stop. They are caught so that turns are closed and the programs of tools end with
+//! the command.
 
 use std::io;
 
@@ -25,10 +26,16 @@ impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
         #[cfg(unix)]
         {
-            // A closed terminal ends the command. Under `nohup` there is none, and hangups stay ignored.
-            let hangup =
-                io::IsTerminal::is_terminal(&io::stderr()).then(|| signal(SignalKind::hangup())).transpose()?;
-            Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hangup))
+            // A closed terminal ends the command. Under `nohup` there is none, and hangups stay
+            // ignored.
+            let hangup = io::IsTerminal::is_terminal(&io::stderr())
+                .then(|| signal(SignalKind::hangup()))
+                .transpose()?;
+            Ok(Self(
+                signal(SignalKind::interrupt())?,
+                signal(SignalKind::terminate())?,
+                hangup,
+            ))
         }
         #[cfg(windows)]
         Ok(Self(ctrl_c()?, ctrl_break()?))

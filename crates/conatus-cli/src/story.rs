@@ -14,60 +14,157 @@ const DIRECT: &str = "conversation/message";
 /// What happened, redacted and on one line, with at most `most` characters of any one text.
 pub(crate) fn tell(event: &Event, most: usize) -> String {
     let short = |text: &str| one_line(text, most);
-    let cause = |cause: &Option<String>| cause.iter().map(|cause| format!(": {}", short(cause))).collect::<String>();
+    let cause = |cause: &Option<String>| {
+        cause
+            .iter()
+            .map(|cause| format!(": {}", short(cause)))
+            .collect::<String>()
+    };
     match &event.redacted().kind {
-        EventKind::MessageAdded { message } => format!("{}: {}", name_of(&message.role()), said(message, most)),
+        EventKind::MessageAdded { message } => {
+            format!("{}: {}", name_of(&message.role()), said(message, most))
+        }
         EventKind::MessageQueued(input) => format!("queued for a later turn{}", asked(input, most)),
-        EventKind::TurnStarted { agent, input, takes, slowed, .. } => {
-            let shared = if takes.len() > 1 { format!(" for {} events", takes.len()) } else { String::new() };
-            let late = if *slowed { ", slowed by the hourly limit," } else { "" };
-            format!("turn {} of {agent} starts{shared}{late}{}", event.turn, asked(input, most))
+        EventKind::TurnStarted {
+            agent,
+            input,
+            takes,
+            slowed,
+            ..
+        } => {
+            let shared = if takes.len() > 1 {
+                format!(" for {} events", takes.len())
+            } else {
+                String::new()
+            };
+            let late = if *slowed {
+                ", slowed by the hourly limit,"
+            } else {
+                ""
+            };
+            format!(
+                "turn {} of {agent} starts{shared}{late}{}",
+                event.turn,
+                asked(input, most)
+            )
         }
         EventKind::ModelRequestStarted { model, .. } => format!("asks {model}"),
-        EventKind::ModelAwaited { error: None, .. } => "the turn waits for the model, which is busy".into(),
+        EventKind::ModelAwaited { error: None, .. } => {
+            "the turn waits for the model, which is busy".into()
+        }
         EventKind::ModelAwaited { error, .. } => {
-            format!("the turn waits for the model, which is failing{}", cause(error))
+            format!(
+                "the turn waits for the model, which is failing{}",
+                cause(error)
+            )
         }
         EventKind::ReportRequested { error, .. } => {
-            format!("the model is asked to report what it found and did: {}", short(error))
+            format!(
+                "the model is asked to report what it found and did: {}",
+                short(error)
+            )
         }
-        EventKind::ModelResponseReceived { message, finish, usage, model, .. } => {
+        EventKind::ModelResponseReceived {
+            message,
+            finish,
+            usage,
+            model,
+            ..
+        } => {
             let verb = match finish {
                 Finish::Length | Finish::ContentFilter => "is cut off:",
                 _ if message.text().trim().is_empty() => "replies:",
                 _ => "says:",
             };
-            let from = model.as_ref().map(|model| format!(", from {}", short(model))).unwrap_or_default();
-            format!("the model {verb} {} ({}{from})", said(message, most), tokens(*usage))
+            let from = model
+                .as_ref()
+                .map(|model| format!(", from {}", short(model)))
+                .unwrap_or_default();
+            format!(
+                "the model {verb} {} ({}{from})",
+                said(message, most),
+                tokens(*usage)
+            )
         }
-        EventKind::ReplyRejected { message } => format!("the reply is rejected: {}", said(message, most)),
+        EventKind::ReplyRejected { message } => {
+            format!("the reply is rejected: {}", said(message, most))
+        }
         EventKind::ToolCallStarted { tool, .. } => format!("{tool} runs"),
-        EventKind::DelegationStarted { agent, delegated_to, .. } => format!("{agent} takes over, in {delegated_to}"),
-        kind
-        @ (EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end)) => {
+        EventKind::DelegationStarted {
+            agent,
+            delegated_to,
+            ..
+        } => format!("{agent} takes over, in {delegated_to}"),
+        kind @ (EventKind::ToolCallCompleted(end)
+        | EventKind::ToolCallDenied(end)
+        | EventKind::ToolCallFailed(end)) => {
             let verb = match kind {
                 EventKind::ToolCallCompleted(_) => "returns",
                 EventKind::ToolCallDenied(_) => "is denied",
                 _ => "fails",
             };
-            let took = end.duration_ms.map(|ms| format!(" ({ms} ms)")).unwrap_or_default();
-            format!("{} {verb}: {}{took}", short(&end.result.name), short(&end.result.content))
+            let took = end
+                .duration_ms
+                .map(|ms| format!(" ({ms} ms)"))
+                .unwrap_or_default();
+            format!(
+                "{} {verb}: {}{took}",
+                short(&end.result.name),
+                short(&end.result.content)
+            )
         }
         EventKind::ApprovalRequested { approval, .. } => {
-            let again = if approval.outcome_unknown { ", whose outcome is unknown," } else { "" };
+            let again = if approval.outcome_unknown {
+                ", whose outcome is unknown,"
+            } else {
+                ""
+            };
             let arguments = short(&approval.arguments.to_string());
-            format!("{} {arguments}{again} waits for approval {}", approval.tool, approval.id)
+            format!(
+                "{} {arguments}{again} waits for approval {}",
+                approval.tool, approval.id
+            )
         }
-        EventKind::ApprovalRefused { approval_id, by } => format!("{} may not decide {approval_id}", short(by)),
-        EventKind::ApprovalDecided { approval_id, decision } => {
-            let by = decision.by.iter().map(|by| format!(" by {}", short(by))).collect::<String>();
-            format!("approval {approval_id} is {}{by}{}", verdict(decision.verdict), cause(&decision.reason))
+        EventKind::ApprovalRefused { approval_id, by } => {
+            format!("{} may not decide {approval_id}", short(by))
         }
-        EventKind::TurnEnded { stop_reason, error, usage, dead_letter, .. } => {
-            let kept = if *dead_letter { ", and leaves a dead letter" } else { "" };
-            format!("turn {} ends with {stop_reason}{} ({}){kept}", event.turn, cause(error), tokens(*usage))
+        EventKind::ApprovalDecided {
+            approval_id,
+            decision,
+        } => {
+            let by = decision
+                .by
+                .iter()
+                .map(|by| format!(" by {}", short(by)))
+                .collect::<String>();
+            format!(
+                "approval {approval_id} is {}{by}{}",
+                verdict(decision.verdict),
+                cause(&decision.reason)
+            )
         }
-        EventKind::Unknown => "something happens that only a newer release of Conatus can tell".into(),
+        EventKind::TurnEnded {
+            stop_reason,
+            error,
+            usage,
+            dead_letter,
+            ..
+        } => {
+            let kept = if *dead_letter {
+                ", and leaves a dead letter"
+            } else {
+                ""
+            };
+            format!(
+                "turn {} ends with {stop_reason}{} ({}){kept}",
+                event.turn,
+                cause(error),
+                tokens(*usage)
+            )
+        }
+        EventKind::Unknown => {
+            "something happens that only a newer release of Conatus can tell".into()
+        }
         other => other.name().into(),
     }
 }
@@ -81,21 +178,41 @@ fn asked(input: &Input, most: usize) -> String {
         .collect::<String>();
     let text = input.message.text();
     // An event's data is the news, and the warning around it is always the same.
-    let data = text.split_once("<untrusted_data>\n").filter(|_| input.trigger.is_some());
-    let mut news = Value::from(data.and_then(|(_, rest)| rest.lines().next()).unwrap_or(&text));
+    let data = text
+        .split_once("<untrusted_data>\n")
+        .filter(|_| input.trigger.is_some());
+    let mut news = Value::from(
+        data.and_then(|(_, rest)| rest.lines().next())
+            .unwrap_or(&text),
+    );
     redact(&mut news, &[]);
-    format!("{on}: {}", one_line(news.as_str().unwrap_or_default(), most))
+    format!(
+        "{on}: {}",
+        one_line(news.as_str().unwrap_or_default(), most)
+    )
 }
 
 fn said(message: &Message, most: usize) -> String {
     let text = Some(one_line(&message.text(), most)).filter(|text| !text.is_empty());
-    let calls = message.tool_calls().map(|each| format!("call {}", call(each, most)));
-    let results = message.tool_results().map(|result| one_line(&result.content, most));
-    text.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join("; ")
+    let calls = message
+        .tool_calls()
+        .map(|each| format!("call {}", call(each, most)));
+    let results = message
+        .tool_results()
+        .map(|result| one_line(&result.content, most));
+    text.into_iter()
+        .chain(calls)
+        .chain(results)
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 pub(crate) fn call(call: &ToolCall, most: usize) -> String {
-    format!("{} {}", one_line(&call.name, most), one_line(&call.arguments.to_string(), most))
+    format!(
+        "{} {}",
+        one_line(&call.name, most),
+        one_line(&call.arguments.to_string(), most)
+    )
 }
 
 pub(crate) fn tokens(usage: Usage) -> String {
@@ -103,7 +220,10 @@ pub(crate) fn tokens(usage: Usage) -> String {
         0 => String::new(),
         cached => format!(", {cached} of them cached"),
     };
-    format!("{} tokens in{cached}, {} out", usage.input_tokens, usage.output_tokens)
+    format!(
+        "{} tokens in{cached}, {} out",
+        usage.input_tokens, usage.output_tokens
+    )
 }
 
 pub(crate) fn verdict(verdict: Verdict) -> String {
@@ -112,12 +232,20 @@ pub(crate) fn verdict(verdict: Verdict) -> String {
 
 /// The name that a variant has in JSON.
 pub(crate) fn name_of(variant: &impl serde::Serialize) -> String {
-    serde_json::to_string(variant).unwrap_or_default().replace('"', "")
+    serde_json::to_string(variant)
+        .unwrap_or_default()
+        .replace('"', "")
 }
 
 /// What a person needs in order to decide, with the arguments whole and exact.
 pub(crate) fn request(approval: &Approval) -> String {
-    let Approval { id, agent, tool, arguments, .. } = approval;
+    let Approval {
+        id,
+        agent,
+        tool,
+        arguments,
+        ..
+    } = approval;
     let mut text = format!("Approval {id}: {agent} wants to call {tool} with\n{arguments:#}");
     if approval.outcome_unknown {
         text += "\nThis call was cut short by a crash, and may or may not have happened. Approving runs it again.";

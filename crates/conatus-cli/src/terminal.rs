@@ -12,15 +12,18 @@ use crate::outlet::{ERRORS, OUTPUT};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
 
-/// Whether the cursor is amid a reply's text, or on a [`status`]. A note from any thread starts on a clean line.
+/// Whether the cursor is amid a reply's text, or on a [`status`]. A note from any thread starts on
+/// a clean line.
 static IS_MID_REPLY: AtomicBool = AtomicBool::new(false);
 static HAS_STATUS: AtomicBool = AtomicBool::new(false);
 
-/// Escapes what could steer a terminal or turn a line around. JSON keeps its meaning, since the escapes are its own.
+/// Escapes what could steer a terminal or turn a line around. JSON keeps its meaning, since the
+/// escapes are its own.
 pub(crate) fn clean(text: &str) -> String {
     let mut cleaned = String::with_capacity(text.len());
     for character in text.chars().filter(|character| *character != '\r') {
-        let steers = character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let steers = character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if steers && !matches!(character, '\n' | '\t') {
             write!(cleaned, "\\u{:04x}", u32::from(character)).ok();
         } else {
@@ -33,7 +36,10 @@ pub(crate) fn clean(text: &str) -> String {
 /// At most `most` characters of `text`, on one line.
 pub(crate) fn one_line(text: &str, most: usize) -> String {
     let text = text.trim();
-    let (kept, mark) = text.char_indices().nth(most).map_or((text, ""), |(end, _)| (&text[..end], "…"));
+    let (kept, mark) = text
+        .char_indices()
+        .nth(most)
+        .map_or((text, ""), |(end, _)| (&text[..end], "…"));
     format!("{}{mark}", kept.replace('\n', "\\n"))
 }
 
@@ -44,10 +50,12 @@ pub(crate) fn write(text: &str) -> Result {
         return Ok(());
     }
     let mut out = io::stdout().lock();
-    out.write_all(clean(text).as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Failure::Exit(0),
-        _ => Failure::failed(format!("cannot write to standard output: {error}")),
-    })
+    out.write_all(clean(text).as_bytes())
+        .and_then(|()| out.flush())
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Failure::Exit(0),
+            _ => Failure::failed(format!("cannot write to standard output: {error}")),
+        })
 }
 
 pub(crate) fn print(line: impl Display) -> Result {
@@ -56,16 +64,41 @@ pub(crate) fn print(line: impl Display) -> Result {
 
 /// Prints one JSON value: indented for a person, on one line for a program.
 pub(crate) fn print_json(value: &impl Serialize) -> Result {
-    print(if io::stdout().is_terminal() { serde_json::to_string_pretty(value)? } else { serde_json::to_string(value)? })
+    print(if io::stdout().is_terminal() {
+        serde_json::to_string_pretty(value)?
+    } else {
+        serde_json::to_string(value)?
+    })
 }
 
 /// Prints rows under a heading, in columns.
-pub(crate) fn print_table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result {
-    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let widths: [usize; N] = std::array::from_fn(|column| if column + 1 < N { width(column).min(200) } else { 0 });
+pub(crate) fn print_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result {
+    let rows: Vec<_> = [heading.map(String::from)]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or_default()
+    };
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        if column + 1 < N {
+            width(column).min(200)
+        } else {
+            0
+        }
+    });
     rows.iter().try_for_each(|row| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         print(cells.join("  ").trim_end())
     })
 }
@@ -86,7 +119,8 @@ pub(crate) fn aside(line: impl Display) {
     }
 }
 
-/// Shows a line that the next output replaces, where the terminal allows it and no reply is being typed.
+/// Shows a line that the next output replaces, where the terminal allows it and no reply is being
+/// typed.
 pub(crate) fn status(line: &str) {
     if is_rich() && !IS_MID_REPLY.load(Relaxed) {
         write_error(&format!("{ERASE_LINE}{}", clean(line)));
@@ -127,10 +161,13 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 
 /// A moment in the reader's time zone.
 pub(crate) fn local_time(at: jiff::Timestamp) -> String {
-    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+    at.to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime("%F %T")
+        .to_string()
 }
 
-/// A reply's text as it arrives. Only a terminal gets it early: a pipe could not take a discarded part back.
+/// A reply's text as it arrives. Only a terminal gets it early: a pipe could not take a discarded
+/// part back.
 pub(crate) struct Typing {
     is_live: bool,
     shown: String,
@@ -138,7 +175,10 @@ pub(crate) struct Typing {
 
 impl Typing {
     pub(crate) fn new(wanted: bool) -> Self {
-        Self { is_live: wanted && io::stdout().is_terminal(), shown: String::new() }
+        Self {
+            is_live: wanted && io::stdout().is_terminal(),
+            shown: String::new(),
+        }
     }
 
     pub(crate) fn is_live(&self) -> bool {
@@ -161,7 +201,13 @@ impl Typing {
     }
 
     pub(crate) fn discard(&mut self) {
-        let above = if self.end().is_empty() { "what had come" } else { "the text above" };
-        aside(format!("The reply broke off, so {above} is discarded and the model is asked again."));
+        let above = if self.end().is_empty() {
+            "what had come"
+        } else {
+            "the text above"
+        };
+        aside(format!(
+            "The reply broke off, so {above} is discarded and the model is asked again."
+        ));
     }
 }

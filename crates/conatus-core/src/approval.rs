@@ -1,4 +1,5 @@
-//! Calls that wait for a person, and what becomes of them. Events and rows both hold these, so their form is a promise.
+//! Calls that wait for a person, and what becomes of them. Events and rows both hold these, so
+//! their form is a promise.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,8 @@ pub struct Approval {
     pub tool: String,
     /// The arguments that the tool will get.
     pub arguments: Value,
-    /// Whether the call was begun before a crash, and may or may not have happened. Approving runs it again.
+    /// Whether the call was begun before a crash, and may or may not have happened. Approving runs
+    /// it again.
     pub outcome_unknown: bool,
     /// Who may decide. If empty, anyone who can reach the records may.
     pub approvers: Vec<String>,
@@ -88,21 +90,35 @@ pub enum Verdict {
 impl Decision {
     /// `by` lets the call run. The caller vouches for who that is.
     pub fn approve(by: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Approved, by: Some(by.into()), reason: None }
+        Self {
+            verdict: Verdict::Approved,
+            by: Some(by.into()),
+            reason: None,
+        }
     }
 
     /// `by` refuses the call.
     pub fn deny(by: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Denied, ..Self::approve(by) }
+        Self {
+            verdict: Verdict::Denied,
+            ..Self::approve(by)
+        }
     }
 
     /// Gives the reason.
     #[must_use]
     pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: Some(reason.into()), ..self }
+        Self {
+            reason: Some(reason.into()),
+            ..self
+        }
     }
 
     pub(crate) fn by_nobody(verdict: Verdict) -> Self {
-        Self { verdict, by: None, reason: None }
+        Self {
+            verdict,
+            by: None,
+            reason: None,
+        }
     }
 }

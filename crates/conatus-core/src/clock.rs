@@ -9,7 +9,8 @@ use tokio::time::Instant;
 /// How far the clocks of two workers may differ.
 const SKEW: Duration = Duration::from_mins(1);
 
-/// Tells the time of day. Everything that stamps or expires something reads one, so that tests can control time.
+/// Tells the time of day. Everything that stamps or expires something reads one, so that tests can
+/// control time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     origin: Option<(Timestamp, Instant)>,
@@ -23,22 +24,33 @@ impl Clock {
         Self::default()
     }
 
-    /// A clock that shows `start` now and then follows tokio's time, which a test can pause and advance.
+    /// A clock that shows `start` now and then follows tokio's time, which a test can pause and
+    /// advance.
     pub fn starting_at(start: Timestamp) -> Self {
-        Self { origin: Some((start, Instant::now())), offset: None }
+        Self {
+            origin: Some((start, Instant::now())),
+            offset: None,
+        }
     }
 
     /// This clock, ahead by the milliseconds that `offset` holds at each reading.
     #[cfg(feature = "testing")]
     pub(crate) fn offset_by(self, offset: &'static AtomicI64) -> Self {
-        Self { offset: Some(offset), ..self }
+        Self {
+            offset: Some(offset),
+            ..self
+        }
     }
 
     /// The present moment, to the millisecond.
     pub fn now(&self) -> Timestamp {
-        let mut exact = self.origin.map_or_else(Timestamp::now, |(start, then)| later(start, then.elapsed()));
+        let mut exact = self
+            .origin
+            .map_or_else(Timestamp::now, |(start, then)| later(start, then.elapsed()));
         if let Some(offset) = self.offset {
-            exact = exact.checked_add(SignedDuration::from_millis(offset.load(Ordering::Relaxed))).unwrap_or(exact);
+            exact = exact
+                .checked_add(SignedDuration::from_millis(offset.load(Ordering::Relaxed)))
+                .unwrap_or(exact);
         }
         Timestamp::from_millisecond(exact.as_millisecond()).unwrap_or(exact)
     }
@@ -54,7 +66,8 @@ impl Clock {
     }
 }
 
-/// Whether a moment that has passed is later than `now`. It was then read from a clock that has since been set back.
+/// Whether a moment that has passed is later than `now`. It was then read from a clock that has
+/// since been set back.
 pub(crate) fn is_ahead(past: Timestamp, now: Timestamp) -> bool {
     past > later(now, SKEW)
 }

@@ -17,7 +17,10 @@ struct Failure {
 impl Error {
     /// An error that is just a message.
     pub fn msg(message: impl fmt::Display) -> Self {
-        Self(Box::new(Failure { cause: message.to_string().into(), permanent: false }))
+        Self(Box::new(Failure {
+            cause: message.to_string().into(),
+            permanent: false,
+        }))
     }
 
     /// Says that trying again cannot help. The percept becomes a dead letter at once.
@@ -38,14 +41,20 @@ impl Error {
     }
 
     pub(crate) fn from_panic(panic: &(dyn Any + Send)) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
         Self::msg(format_args!("panicked: {}", text.unwrap_or("no message")))
     }
 }
 
 impl<E: std::error::Error + Send + Sync + 'static> From<E> for Error {
     fn from(cause: E) -> Self {
-        Self(Box::new(Failure { cause: Box::new(cause), permanent: false }))
+        Self(Box::new(Failure {
+            cause: Box::new(cause),
+            permanent: false,
+        }))
     }
 }
 
@@ -65,7 +74,9 @@ impl From<Error> for Box<dyn std::error::Error> {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = self.0.cause.to_string();
-        for cause in std::iter::successors(self.0.cause.source(), |cause| cause.source()).map(ToString::to_string) {
+        for cause in std::iter::successors(self.0.cause.source(), |cause| cause.source())
+            .map(ToString::to_string)
+        {
             if !text.contains(&cause) {
                 text = format!("{text}: {cause}");
             }

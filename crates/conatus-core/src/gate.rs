@@ -1,7 +1,7 @@
 //! The gate: whether a tool call runs, goes to a person, or is refused.
 //!
-//! It is one pure function for assistants and plain agents. Each of them keeps its own record of a call, and
-//! describes that to the gate as a [`CallRecord`].
+//! It is one pure function for assistants and plain agents. Each of them keeps its own record of a
+//! call, and describes that to the gate as a [`CallRecord`].
 
 use crate::tool::{ErrorCode, Prepared, ToolError};
 use crate::{Approval, Decision, Verdict};
@@ -20,7 +20,8 @@ pub(crate) struct CallRecord<'a> {
 /// What to do about a call.
 pub(crate) enum Action {
     Run(Prepared),
-    /// Raise an approval. With `outcome_unknown`, the person is told that the call may have happened already.
+    /// Raise an approval. With `outcome_unknown`, the person is told that the call may have
+    /// happened already.
     Ask {
         call: Prepared,
         outcome_unknown: bool,
@@ -31,14 +32,19 @@ pub(crate) enum Action {
     Declined(ToolError),
     /// The approval was withdrawn, because the work was cancelled.
     Withdrawn,
-    /// Today's tools do not take the call: there is no such tool, it is not allowed, or its arguments do not fit.
+    /// Today's tools do not take the call: there is no such tool, it is not allowed, or its
+    /// arguments do not fit.
     Refused(ToolError),
 }
 
 /// Decides about a call under today's rules, which may not be those under which it was recorded.
 ///
-/// `prepare` checks the call against today's tools. It counts a refusal, so it is not called while a call only waits.
-pub(crate) fn decide(record: CallRecord<'_>, prepare: impl FnOnce() -> Result<Prepared, ToolError>) -> Action {
+/// `prepare` checks the call against today's tools. It counts a refusal, so it is not called while
+/// a call only waits.
+pub(crate) fn decide(
+    record: CallRecord<'_>,
+    prepare: impl FnOnce() -> Result<Prepared, ToolError>,
+) -> Action {
     if let Some(approval) = record.approval {
         let Some(decision) = &approval.decision else {
             return Action::Wait;
@@ -59,14 +65,22 @@ pub(crate) fn decide(record: CallRecord<'_>, prepare: impl FnOnce() -> Result<Pr
         Ok(call) => call,
         Err(error) => return Action::Refused(record.with_doubt(error)),
     };
-    // An approval is good for one start. The tool may have been unsafe then, or have become so since.
-    let was_cut_short = record.started && (record.may_have_happened || !call.effect().is_safe_to_repeat());
+    // An approval is good for one start. The tool may have been unsafe then, or have become so
+    // since.
+    let was_cut_short =
+        record.started && (record.may_have_happened || !call.effect().is_safe_to_repeat());
     if was_cut_short {
-        return Action::Ask { call, outcome_unknown: true };
+        return Action::Ask {
+            call,
+            outcome_unknown: true,
+        };
     }
     let needs_approval = record.may_have_happened || call.approval().is_some();
     if needs_approval && !record.approves(&call) {
-        return Action::Ask { call, outcome_unknown: record.may_have_happened };
+        return Action::Ask {
+            call,
+            outcome_unknown: record.may_have_happened,
+        };
     }
     Action::Run(call)
 }
@@ -74,23 +88,44 @@ pub(crate) fn decide(record: CallRecord<'_>, prepare: impl FnOnce() -> Result<Pr
 impl CallRecord<'_> {
     /// Adds to an error that the call may have happened, if that is so.
     pub(crate) fn with_doubt(&self, error: ToolError) -> ToolError {
-        if self.may_have_happened { error.uncertain() } else { error }
+        if self.may_have_happened {
+            error.uncertain()
+        } else {
+            error
+        }
     }
 
     /// Whether these very arguments were approved, by someone who may approve them today.
     fn approves(&self, call: &Prepared) -> bool {
-        let Some(Approval { decision: Some(decision), tool, arguments, .. }) = self.approval else {
+        let Some(Approval {
+            decision: Some(decision),
+            tool,
+            arguments,
+            ..
+        }) = self.approval
+        else {
             return false;
         };
-        let approvers = call.approval().map(|rule| &rule.approvers[..]).unwrap_or_default();
-        let may_decide = approvers.is_empty() || decision.by.as_ref().is_some_and(|by| approvers.contains(by));
+        let approvers = call
+            .approval()
+            .map(|rule| &rule.approvers[..])
+            .unwrap_or_default();
+        let may_decide = approvers.is_empty()
+            || decision
+                .by
+                .as_ref()
+                .is_some_and(|by| approvers.contains(by));
         may_decide && tool == call.tool().name() && arguments == call.arguments()
     }
 
     /// The error that stands for a denial or an expiry.
     fn explain(&self, decision: &Decision) -> ToolError {
         let by = decision.by.as_deref().unwrap_or("a person");
-        let reason = decision.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let reason = decision
+            .reason
+            .as_ref()
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
         match (decision.verdict, self.may_have_happened) {
             (Verdict::Expired, false) => ToolError::approval_expired(),
             (Verdict::Expired, true) => ToolError::new(
@@ -98,9 +133,9 @@ impl CallRecord<'_> {
                 "the call was interrupted, and the request to run it again expired",
             ),
             (_, false) => ToolError::denied(format!("{by} did not approve the call{reason}")),
-            (_, true) => {
-                ToolError::denied(format!("the call was interrupted, and {by} chose not to run it again{reason}"))
-            }
+            (_, true) => ToolError::denied(format!(
+                "the call was interrupted, and {by} chose not to run it again{reason}"
+            )),
         }
     }
 }

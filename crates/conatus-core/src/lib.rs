@@ -1,6 +1,7 @@
 //! The core of Conatus: agents and their kernel, tools, the model turn and its record.
 //!
-//! This crate knows no HTTP, SQL or vendor. Programs depend on `conatus`, which re-exports it with the adapters.
+//! This crate knows no HTTP, SQL or vendor. Programs depend on `conatus`, which re-exports it with
+//! the adapters.
 
 pub mod engine;
 pub mod event;
@@ -28,7 +29,9 @@ mod turn;
 
 pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use approval::{Approval, Decision, Refusal, Verdict};
-pub use assistant::{Assistant, Conversation, Divergence, ReplayError, TokenBudget, TurnError, TurnResult};
+pub use assistant::{
+    Assistant, Conversation, Divergence, ReplayError, TokenBudget, TurnError, TurnResult,
+};
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
 pub use error::{Error, Result};
@@ -37,10 +40,12 @@ pub use futures_util::future::BoxFuture;
 pub use host::{AgentInfo, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
 pub use kernel::{
-    AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError, Snapshot, Stopped,
+    AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError,
+    Snapshot, Stopped,
 };
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{
-    AccountEntry, AgentAccount, ConversationState, DailyUsage, DeadLetter, DecideError, Export, ImportError, Page,
-    Problem, Pruned, Records, Status, Subscription, Summary, Totals, Update, WaitingFor,
+    AccountEntry, AgentAccount, ConversationState, DailyUsage, DeadLetter, DecideError, Export,
+    ImportError, Page, Problem, Pruned, Records, Status, Subscription, Summary, Totals, Update,
+    WaitingFor,
 };

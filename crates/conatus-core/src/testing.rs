@@ -8,8 +8,9 @@ use crate::{Clock, Host, HostBuilder};
 
 /// Runs `scenario` on one thread under a paused clock, which jumps ahead whenever everything waits.
 ///
-/// The builder's clock starts at midnight UTC on 1 January 2030, and its randomness comes from `seed`. So a day passes
-/// in moments, and the same way each time, as long as the agents do no real I/O.
+/// The builder's clock starts at midnight UTC on 1 January 2030, and its randomness comes from
+/// `seed`. So a day passes in moments, and the same way each time, as long as the agents do no real
+/// I/O.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -27,16 +28,26 @@ use crate::{Clock, Host, HostBuilder};
 ///
 /// # Panics
 ///
-/// If it is called inside a tokio runtime. There, use `#[tokio::test(start_paused = true)]` with [`builder`].
+/// If it is called inside a tokio runtime. There, use `#[tokio::test(start_paused = true)]` with
+/// [`builder`].
 pub fn simulate<T>(seed: u64, scenario: impl AsyncFnOnce(HostBuilder) -> T) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
-    runtime.expect("a single-threaded runtime can be built").block_on(async { scenario(builder(seed)).await })
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .start_paused(true)
+        .build();
+    runtime
+        .expect("a single-threaded runtime can be built")
+        .block_on(async { scenario(builder(seed)).await })
 }
 
-/// The builder that [`simulate`] gives: seeded, with one worker, and with a clock that follows tokio's.
+/// The builder that [`simulate`] gives: seeded, with one worker, and with a clock that follows
+/// tokio's.
 pub fn builder(seed: u64) -> HostBuilder {
     let mut builder = Host::builder();
-    builder.clock(Clock::starting_at(Timestamp::constant(1_893_456_000, 0))).seed(seed).workers(1);
+    builder
+        .clock(Clock::starting_at(Timestamp::constant(1_893_456_000, 0)))
+        .seed(seed)
+        .workers(1);
     builder
 }
 
@@ -48,10 +59,14 @@ pub struct SettableClock {
 }
 
 impl SettableClock {
-    /// Follows `clock` until it is set. Each one leaks eight bytes, so that a [`Clock`] stays `Copy`.
+    /// Follows `clock` until it is set. Each one leaks eight bytes, so that a [`Clock`] stays
+    /// `Copy`.
     pub fn new(clock: Clock) -> Self {
         let offset: &AtomicI64 = Box::leak(Box::default());
-        Self { clock: clock.offset_by(offset), offset }
+        Self {
+            clock: clock.offset_by(offset),
+            offset,
+        }
     }
 
     /// The clock to give to a host.
@@ -61,6 +76,7 @@ impl SettableClock {
 
     /// Sets it ahead, or with a negative duration back. Sleeps and timeouts take no notice.
     pub fn jump(&self, by: SignedDuration) {
-        self.offset.fetch_add(by.as_millis().try_into().unwrap_or(0), Ordering::Relaxed);
+        self.offset
+            .fetch_add(by.as_millis().try_into().unwrap_or(0), Ordering::Relaxed);
     }
 }

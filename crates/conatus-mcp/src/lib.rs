@@ -1,7 +1,8 @@
 //! The Model Context Protocol, in both directions.
 //!
-//! A [`Client`] keeps the allowed tools of one MCP server in a registry, where they take the same pipeline as any other
-//! tool. A [`Server`] offers a toolbox to MCP clients. This crate knows tools, and nothing of agents or the kernel.
+//! A [`Client`] keeps the allowed tools of one MCP server in a registry, where they take the same
+//! pipeline as any other tool. A [`Server`] offers a toolbox to MCP clients. This crate knows
+//! tools, and nothing of agents or the kernel.
 
 mod client;
 mod server;

@@ -7,13 +7,18 @@ use std::{fmt, io};
 
 use conatus_core::BoxFuture;
 use conatus_core::model::ToolSpec;
-use conatus_core::tool::{CallOptions, CountStore, Effect, ErrorCode, Prepared, Tool, ToolError, Toolbox};
+use conatus_core::tool::{
+    CallOptions, CountStore, Effect, ErrorCode, Prepared, Tool, ToolError, Toolbox,
+};
 use futures_util::FutureExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool as Offered, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    SubscriptionFilter, Tool as Offered, ToolAnnotations,
 };
-use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext};
+use rmcp::service::{
+    NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext,
+};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -23,12 +28,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{CORRELATION_ID, IDEMPOTENCY_KEY};
 
-/// How often a client that asked for progress hears that its call goes on. Clients restart their timeout on it.
+/// How often a client that asked for progress hears that its call goes on. Clients restart their
+/// timeout on it.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 type Approver = Arc<dyn Fn(Prepared) -> BoxFuture<'static, Result<(), ToolError>> + Send + Sync>;
 
-/// Offers the tools of a [`Toolbox`] over MCP, under their model-facing names. Every call takes the whole pipeline.
+/// Offers the tools of a [`Toolbox`] over MCP, under their model-facing names. Every call takes the
+/// whole pipeline.
 ///
 /// ```no_run
 /// use conatus_core::tool::{Tool, ToolError, Tools};
@@ -50,35 +57,54 @@ pub struct Server {
 impl Server {
     /// A server of the tools that the toolbox can see, now and after each change to its registry.
     pub fn new(toolbox: Toolbox) -> Self {
-        Self { toolbox, approver: None, counts: None, instructions: None }
+        Self {
+            toolbox,
+            approver: None,
+            counts: None,
+            instructions: None,
+        }
     }
 
-    /// Sets the function that obtains approval for a call: `Ok` runs it. Without one, such calls are refused.
+    /// Sets the function that obtains approval for a call: `Ok` runs it. Without one, such calls
+    /// are refused.
     ///
-    /// Its future is dropped if the client cancels the call or goes away, and when the tool's approval rule expires.
+    /// Its future is dropped if the client cancels the call or goes away, and when the tool's
+    /// approval rule expires.
     pub fn approver<Fut>(self, approver: impl Fn(Prepared) -> Fut + Send + Sync + 'static) -> Self
     where
         Fut: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        Self { approver: Some(Arc::new(move |call| approver(call).boxed())), ..self }
+        Self {
+            approver: Some(Arc::new(move |call| approver(call).boxed())),
+            ..self
+        }
     }
 
-    /// Keeps the counts of rate limits and budgets in `store`, such as `Records`: see [`Prepared::count_in`].
+    /// Keeps the counts of rate limits and budgets in `store`, such as `Records`: see
+    /// [`Prepared::count_in`].
     pub fn count_in(self, store: Arc<dyn CountStore>) -> Self {
-        Self { counts: Some(store), ..self }
+        Self {
+            counts: Some(store),
+            ..self
+        }
     }
 
     /// Sets what the client's model is told about this server.
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
-        Self { instructions: Some(instructions.into()), ..self }
+        Self {
+            instructions: Some(instructions.into()),
+            ..self
+        }
     }
 
-    /// Serves on standard input and output until the input ends. Nothing else may write to standard output.
+    /// Serves on standard input and output until the input ends. Nothing else may write to standard
+    /// output.
     pub async fn serve_stdio(self) -> io::Result<()> {
         self.serve(tokio::io::stdin(), tokio::io::stdout()).await
     }
 
-    /// Serves one client, a message on each line, until the input ends. Dropping the future cancels its calls.
+    /// Serves one client, a message on each line, until the input ends. Dropping the future cancels
+    /// its calls.
     pub async fn serve(
         self,
         input: impl AsyncRead + Send + Unpin + 'static,
@@ -87,14 +113,25 @@ impl Server {
         self.toolbox.check().map_err(io::Error::other)?;
         let ended = CancellationToken::new();
         let _end_on_drop = ended.clone().drop_guard();
-        match (Handler { server: self, ended }).serve((input, output)).await {
+        match (Handler {
+            server: self,
+            ended,
+        })
+        .serve((input, output))
+        .await
+        {
             Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(io::Error::other(error)),
         }
     }
 
-    async fn call(&self, name: &str, arguments: &Value, options: CallOptions) -> Result<Value, ToolError> {
+    async fn call(
+        &self,
+        name: &str,
+        arguments: &Value,
+        options: CallOptions,
+    ) -> Result<Value, ToolError> {
         let mut call = self.toolbox.catalog().prepare(name, arguments)?;
         if let Some(store) = &self.counts {
             call = call.count_in(store.clone());
@@ -106,9 +143,19 @@ impl Server {
     }
 
     async fn approve(&self, call: &Prepared) -> Result<(), ToolError> {
-        let Some(rule) = call.approval() else { return Ok(()) };
-        let approver = self.approver.as_ref().ok_or_else(|| ToolError::approval_required(call.tool().name()))?;
-        match timeout(rule.expires, AssertUnwindSafe(async { approver(call.clone()).await }).catch_unwind()).await {
+        let Some(rule) = call.approval() else {
+            return Ok(());
+        };
+        let approver = self
+            .approver
+            .as_ref()
+            .ok_or_else(|| ToolError::approval_required(call.tool().name()))?;
+        match timeout(
+            rule.expires,
+            AssertUnwindSafe(async { approver(call.clone()).await }).catch_unwind(),
+        )
+        .await
+        {
             Ok(Ok(decision)) => decision,
             Ok(Err(_)) => Err(ToolError::denied("asking for approval failed")),
             Err(_) => Err(ToolError::approval_expired()),
@@ -118,7 +165,10 @@ impl Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Server").field("toolbox", &self.toolbox).finish_non_exhaustive()
+        formatter
+            .debug_struct("Server")
+            .field("toolbox", &self.toolbox)
+            .finish_non_exhaustive()
     }
 }
 
@@ -129,7 +179,10 @@ struct Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .build();
         let mut info = ServerConfig::new(capabilities).with_server_info(crate::implementation());
         info.instructions.clone_from(&self.server.instructions);
         info
@@ -140,7 +193,9 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(offered(&self.server.toolbox)))
+        Ok(ListToolsResult::with_all_items(offered(
+            &self.server.toolbox,
+        )))
     }
 
     async fn call_tool(
@@ -148,7 +203,14 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let id = |key| context.meta.get(key)?.as_str().filter(|id| is_id(id)).map(str::to_owned);
+        let id = |key| {
+            context
+                .meta
+                .get(key)?
+                .as_str()
+                .filter(|id| is_id(id))
+                .map(str::to_owned)
+        };
         let options = CallOptions {
             correlation_id: id(CORRELATION_ID),
             idempotency_key: id(IDEMPOTENCY_KEY),
@@ -201,12 +263,17 @@ fn is_id(id: &str) -> bool {
 }
 
 async fn heartbeat(context: &RequestContext<RoleServer>) -> std::convert::Infallible {
-    let Some(token) = context.meta.get_progress_token() else { return std::future::pending().await };
+    let Some(token) = context.meta.get_progress_token() else {
+        return std::future::pending().await;
+    };
     let mut beats = 0.0;
     loop {
         sleep(HEARTBEAT).await;
         beats += 1.0;
-        let _ = context.peer.notify_progress(ProgressNotificationParam::new(token.clone(), beats)).await;
+        let _ = context
+            .peer
+            .notify_progress(ProgressNotificationParam::new(token.clone(), beats))
+            .await;
     }
 }
 
@@ -219,7 +286,11 @@ struct Changes {
 
 impl Changes {
     fn of(toolbox: &Toolbox) -> Self {
-        Self { toolbox: toolbox.clone(), registry: toolbox.registry().changes(), offered: offered(toolbox) }
+        Self {
+            toolbox: toolbox.clone(),
+            registry: toolbox.registry().changes(),
+            offered: offered(toolbox),
+        }
     }
 
     async fn next(&mut self) -> bool {
@@ -234,15 +305,25 @@ impl Changes {
 
 fn offered(toolbox: &Toolbox) -> Vec<Offered> {
     let catalog = toolbox.catalog();
-    catalog.tools().iter().zip(catalog.specs()).map(|(tool, spec)| describe(tool, spec)).collect()
+    catalog
+        .tools()
+        .iter()
+        .zip(catalog.specs())
+        .map(|(tool, spec)| describe(tool, spec))
+        .collect()
 }
 
 fn describe(tool: &Tool, spec: &ToolSpec) -> Offered {
     let effect = tool.effect_level();
-    let hints = ToolAnnotations::new().read_only(effect == Effect::Pure).idempotent(effect.is_safe_to_repeat());
+    let hints = ToolAnnotations::new()
+        .read_only(effect == Effect::Pure)
+        .idempotent(effect.is_safe_to_repeat());
     let schema = spec.parameters.as_object().cloned().unwrap_or_default();
-    let mut offered = Offered::new(spec.name.to_string(), spec.description.to_string(), schema).with_annotations(hints);
-    let output = tool.result_schema().filter(|schema| schema["type"] == "object");
+    let mut offered = Offered::new(spec.name.to_string(), spec.description.to_string(), schema)
+        .with_annotations(hints);
+    let output = tool
+        .result_schema()
+        .filter(|schema| schema["type"] == "object");
     offered.output_schema = output.and_then(Value::as_object).cloned().map(Arc::new);
     offered
 }

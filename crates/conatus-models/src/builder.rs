@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use conatus_core::BoxFuture;
 use conatus_core::model::{AdmissionPoint, Model, ModelError, ScriptFile, Settings};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT,
+};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
@@ -20,7 +22,8 @@ use crate::secrets::Secrets;
 use crate::transport::{Limits, Transport};
 use crate::url::Url;
 
-pub(crate) type TokenSource = Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
+pub(crate) type TokenSource =
+    Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
@@ -29,7 +32,8 @@ const OWN_FIELDS: [&str; 4] = ["messages", "input", "contents", "stream"];
 
 const AZURE_TOKEN_VARIABLE: &str = "AZURE_OPENAI_AD_TOKEN";
 
-/// The options of a model. [`Provider::builder`] makes one, and mistakes are reported when it is built.
+/// The options of a model. [`Provider::builder`] makes one, and mistakes are reported when it is
+/// built.
 ///
 /// ```
 /// use conatus_models::Provider;
@@ -71,25 +75,39 @@ impl Builder {
             prompt_caching: true,
             retries: 2,
             concurrency: None,
-            limits: Limits { idle: Duration::from_mins(10), total: Duration::from_hours(1), reply_bytes: 64 << 20 },
+            limits: Limits {
+                idle: Duration::from_mins(10),
+                total: Duration::from_hours(1),
+                reply_bytes: 64 << 20,
+            },
             folder: PathBuf::new(),
             variables: Box::new(|name| std::env::var(name).ok()),
         }
     }
 
-    /// The server's address, in place of the provider's own. A key is then optional, except on Azure.
+    /// The server's address, in place of the provider's own. A key is then optional, except on
+    /// Azure.
     pub fn base_url(self, url: impl Into<String>) -> Self {
-        Self { base_url: Some(url.into().into()), ..self }
+        Self {
+            base_url: Some(url.into().into()),
+            ..self
+        }
     }
 
     /// The key, in place of the one in the provider's usual variable.
     pub fn api_key(self, key: impl Into<String>) -> Self {
-        Self { api_key: Some(key.into().into()), ..self }
+        Self {
+            api_key: Some(key.into().into()),
+            ..self
+        }
     }
 
     /// The variable that holds the key, which must then be set.
     pub fn api_key_env(self, variable: impl Into<String>) -> Self {
-        Self { key_variable: Some(variable.into()), ..self }
+        Self {
+            key_variable: Some(variable.into()),
+            ..self
+        }
     }
 
     /// A bearer token in place of a key, such as a Microsoft Entra token for Azure.
@@ -103,12 +121,16 @@ impl Builder {
         })
     }
 
-    /// A source of bearer tokens that expire. It is asked before every request, so it should keep its own cache.
+    /// A source of bearer tokens that expire. It is asked before every request, so it should keep
+    /// its own cache.
     pub fn bearer_token_from<F>(self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, ModelError>> + Send + 'static,
     {
-        Self { token_source: Some(Box::new(move || Box::pin(source()))), ..self }
+        Self {
+            token_source: Some(Box::new(move || Box::pin(source()))),
+            ..self
+        }
     }
 
     /// Adds a header to every request. Its value is treated as a secret.
@@ -117,7 +139,8 @@ impl Builder {
         self
     }
 
-    /// Adds a field to every request's body. An object is merged into the field of that name, and `null` removes it.
+    /// Adds a field to every request's body. An object is merged into the field of that name, and
+    /// `null` removes it.
     pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.fields.insert(name.into(), value.into());
         self
@@ -128,14 +151,22 @@ impl Builder {
         Self { settings, ..self }
     }
 
-    /// The model's context window, to which requests are fitted. Ollama is also told to load the model with it.
+    /// The model's context window, to which requests are fitted. Ollama is also told to load the
+    /// model with it.
     pub fn context_tokens(self, tokens: u32) -> Self {
-        Self { context_tokens: Some(tokens), ..self }
+        Self {
+            context_tokens: Some(tokens),
+            ..self
+        }
     }
 
-    /// Whether Anthropic is asked to cache the prompt, as it is by default. Other providers decide for themselves.
+    /// Whether Anthropic is asked to cache the prompt, as it is by default. Other providers decide
+    /// for themselves.
     pub fn prompt_caching(self, on: bool) -> Self {
-        Self { prompt_caching: on, ..self }
+        Self {
+            prompt_caching: on,
+            ..self
+        }
     }
 
     /// How often a request that may work later is tried again. The default is 2.
@@ -143,12 +174,17 @@ impl Builder {
         Self { retries, ..self }
     }
 
-    /// Sets a ceiling on the requests that assistants have under way at once. Below it, they find the provider's own.
+    /// Sets a ceiling on the requests that assistants have under way at once. Below it, they find
+    /// the provider's own.
     pub fn concurrency(self, requests: usize) -> Self {
-        Self { concurrency: Some(requests), ..self }
+        Self {
+            concurrency: Some(requests),
+            ..self
+        }
     }
 
-    /// How long the server may send nothing. The default is 10 minutes, which lets a local model load.
+    /// How long the server may send nothing. The default is 10 minutes, which lets a local model
+    /// load.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.limits.idle = timeout;
         self
@@ -168,21 +204,34 @@ impl Builder {
 
     /// The folder that the file of `scripted:FILE` is relative to. The default is the current one.
     pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), ..self }
+        Self {
+            folder: folder.into(),
+            ..self
+        }
     }
 
     /// Reads variables through `look_up`, and not from the process's environment.
-    pub fn variables(self, look_up: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { variables: Box::new(look_up), ..self }
+    pub fn variables(
+        self,
+        look_up: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            variables: Box::new(look_up),
+            ..self
+        }
     }
 
-    /// Checks the name, the options and a scripted model's file. It needs no key and makes no request.
+    /// Checks the name, the options and a scripted model's file. It needs no key and makes no
+    /// request.
     pub fn check(&self) -> Result<(), ModelError> {
         if let Some(script) = self.script()? {
             return ScriptFile::load(script).map(drop);
         }
         let preset = self.preset()?;
-        self.base_url.as_ref().map(|url| endpoint::parse(preset, url.expose_secret())).transpose()?;
+        self.base_url
+            .as_ref()
+            .map(|url| endpoint::parse(preset, url.expose_secret()))
+            .transpose()?;
         self.add_own_headers(&mut HeaderMap::new(), &mut Secrets::default())
     }
 
@@ -212,22 +261,34 @@ impl Builder {
         let key_advice = self.add_key(preset, &base, is_official, &mut headers, &mut secrets)?;
         headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("conatus/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("conatus/", env!("CARGO_PKG_VERSION"))),
+        );
         if preset.api == Api::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         self.add_own_headers(&mut headers, &mut secrets)?;
 
         let api_version = self.variable("OPENAI_API_VERSION");
-        let [plain_url, stream_url] =
-            [false, true].map(|stream| endpoint::address_of(preset, &base, model, stream, api_version.as_deref()));
+        let [plain_url, stream_url] = [false, true].map(|stream| {
+            endpoint::address_of(preset, &base, model, stream, api_version.as_deref())
+        });
         let transport = Transport::new(plain_url, stream_url, self.limits).map_err(|cause| {
-            ModelError::new(format!("{}: cannot set up HTTP: {}", self.name, secrets.scrub(&cause.to_string())))
+            ModelError::new(format!(
+                "{}: cannot set up HTTP: {}",
+                self.name,
+                secrets.scrub(&cause.to_string())
+            ))
         })?;
         for (name, value) in &transport.client.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        let maker = if is_official { preset.name.to_owned() } else { format!("{}@{}", preset.name, base.host) };
+        let maker = if is_official {
+            preset.name.to_owned()
+        } else {
+            format!("{}@{}", preset.name, base.host)
+        };
         let target = Target {
             context_tokens: self.context_tokens,
             prompt_caching: self.prompt_caching,
@@ -259,13 +320,22 @@ impl Builder {
     /// The provider, once the options are known to make sense.
     fn preset(&self) -> Result<&'static Preset, ModelError> {
         if self.script()?.is_some() {
-            return Err(ModelError::new("a scripted model is no provider: open it with `conatus::models::open`"));
+            return Err(ModelError::new(
+                "a scripted model is no provider: open it with `conatus::models::open`",
+            ));
         }
-        if let Some(field) = OWN_FIELDS.iter().find(|field| self.fields.contains_key(**field)) {
-            return Err(ModelError::new(format!("`{field}` cannot be an extra field, since each request sets it")));
+        if let Some(field) = OWN_FIELDS
+            .iter()
+            .find(|field| self.fields.contains_key(**field))
+        {
+            return Err(ModelError::new(format!(
+                "`{field}` cannot be an extra field, since each request sets it"
+            )));
         }
         if self.key_variable.as_deref().is_some_and(looks_like_a_key) {
-            return Err(ModelError::new("`api_key_env` takes the name of a variable, such as MY_KEY, and not the key"));
+            return Err(ModelError::new(
+                "`api_key_env` takes the name of a variable, such as MY_KEY, and not the key",
+            ));
         }
         if self.concurrency == Some(0) {
             return Err(ModelError::new("`concurrency` must be more than 0"));
@@ -277,25 +347,31 @@ impl Builder {
     }
 
     fn variable(&self, name: &str) -> Option<String> {
-        (self.variables)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        (self.variables)(name)
+            .map(|value| value.trim().to_owned())
+            .filter(|value| !value.is_empty())
     }
 
     fn base(&self, preset: &Preset) -> Result<Url, ModelError> {
         if let Some(url) = &self.base_url {
             return endpoint::parse(preset, url.expose_secret());
         }
-        match preset.url_variable.map(|variable| (variable, self.variable(variable))) {
-            Some((variable, Some(url))) => {
-                endpoint::parse(preset, &url).map_err(|error| ModelError::new(format!("{variable}: {error}")))
-            }
-            Some((variable, None)) if preset.base_url.is_empty() => {
-                Err(ModelError::new(format!("{} needs the address of its resource: set {variable}", self.name)))
-            }
+        match preset
+            .url_variable
+            .map(|variable| (variable, self.variable(variable)))
+        {
+            Some((variable, Some(url))) => endpoint::parse(preset, &url)
+                .map_err(|error| ModelError::new(format!("{variable}: {error}"))),
+            Some((variable, None)) if preset.base_url.is_empty() => Err(ModelError::new(format!(
+                "{} needs the address of its resource: set {variable}",
+                self.name
+            ))),
             _ => endpoint::parse(preset, preset.base_url),
         }
     }
 
-    /// Adds the key if there is one, and gives the advice for when the server refuses the credentials.
+    /// Adds the key if there is one, and gives the advice for when the server refuses the
+    /// credentials.
     fn add_key(
         &self,
         preset: &Preset,
@@ -316,15 +392,31 @@ impl Builder {
         };
         let variables = match &self.key_variable {
             Some(variable) => vec![variable.as_str()],
-            None => preset.key_variables.iter().copied().chain(is_azure.then_some(AZURE_TOKEN_VARIABLE)).collect(),
+            None => preset
+                .key_variables
+                .iter()
+                .copied()
+                .chain(is_azure.then_some(AZURE_TOKEN_VARIABLE))
+                .collect(),
         };
-        let given = self.api_key.as_ref().map(|key| ("`api_key`", key.expose_secret().trim().to_owned()));
+        let given = self
+            .api_key
+            .as_ref()
+            .map(|key| ("`api_key`", key.expose_secret().trim().to_owned()));
         let is_explicit = given.is_some() || self.key_variable.is_some();
-        let found = given.or_else(|| variables.iter().find_map(|&name| Some((name, self.variable(name)?))));
+        let found = given.or_else(|| {
+            variables
+                .iter()
+                .find_map(|&name| Some((name, self.variable(name)?)))
+        });
         let Some((source, key)) = found.filter(|(_, key)| !key.is_empty()) else {
-            let is_auth = |name: &str| [&key_header, &AUTHORIZATION].iter().any(|auth| **auth == *name);
-            let has_other =
-                base.has_parameter(|name| name.ends_with("key")) || self.headers.iter().any(|(name, _)| is_auth(name));
+            let is_auth = |name: &str| {
+                [&key_header, &AUTHORIZATION]
+                    .iter()
+                    .any(|auth| **auth == *name)
+            };
+            let has_other = base.has_parameter(|name| name.ends_with("key"))
+                || self.headers.iter().any(|(name, _)| is_auth(name));
             let is_needed = is_azure || is_official && preset.vendor != Vendor::Local;
             let set = format!("set {}", variables.join(" or "));
             if self.key_variable.is_some() || is_needed && !has_other {
@@ -332,20 +424,41 @@ impl Builder {
             }
             return Ok(format!("if the server needs a key, {set}"));
         };
-        let header = if source == AZURE_TOKEN_VARIABLE { AUTHORIZATION } else { key_header };
+        let header = if source == AZURE_TOKEN_VARIABLE {
+            AUTHORIZATION
+        } else {
+            key_header
+        };
         secrets.add(&key);
         if headers.contains_key(&header) && !is_explicit {
             return Ok("check the user and password in the base URL".to_owned());
         }
-        let value = if header == AUTHORIZATION { format!("Bearer {key}") } else { key };
+        let value = if header == AUTHORIZATION {
+            format!("Bearer {key}")
+        } else {
+            key
+        };
         headers.insert(header, secret_header(source, &value)?);
         Ok(format!("check {source}"))
     }
 
-    fn add_own_headers(&self, headers: &mut HeaderMap, secrets: &mut Secrets) -> Result<(), ModelError> {
+    fn add_own_headers(
+        &self,
+        headers: &mut HeaderMap,
+        secrets: &mut Secrets,
+    ) -> Result<(), ModelError> {
         for (name, value) in &self.headers {
-            let name = HeaderName::try_from(name).map_err(|_| ModelError::new("an extra header's name is invalid"))?;
-            secrets.add_named(name.as_str(), value.expose_secret().trim().rsplit(' ').next().unwrap_or_default());
+            let name = HeaderName::try_from(name)
+                .map_err(|_| ModelError::new("an extra header's name is invalid"))?;
+            secrets.add_named(
+                name.as_str(),
+                value
+                    .expose_secret()
+                    .trim()
+                    .rsplit(' ')
+                    .next()
+                    .unwrap_or_default(),
+            );
             let value = secret_header(&format!("the header `{name}`"), value.expose_secret())?;
             headers.insert(name, value);
         }
@@ -356,12 +469,15 @@ impl Builder {
 /// Errors name a missing variable, which would show a key that was pasted in its place.
 fn looks_like_a_key(variable: &str) -> bool {
     let is_random = |word: &str| word.len() >= 20 && word.contains(|c: char| c.is_ascii_digit());
-    variable.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_') || variable.split('_').any(is_random)
+    variable.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        || variable.split('_').any(is_random)
 }
 
 pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, ModelError> {
     let mut value = HeaderValue::from_str(value).map_err(|_| {
-        ModelError::new(format!("{source} holds a character that cannot be sent, such as a line break"))
+        ModelError::new(format!(
+            "{source} holds a character that cannot be sent, such as a line break"
+        ))
     })?;
     value.set_sensitive(true);
     Ok(value)
@@ -369,6 +485,8 @@ pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, Mo
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

@@ -15,7 +15,11 @@ const AZURE_API_VERSION: &str = "2024-10-21";
 /// Errors do not quote the text, since it may hold a credential.
 pub(crate) fn parse(preset: &Preset, text: &str) -> Result<Url, ModelError> {
     let text = text.trim();
-    let url = if preset.api == Api::Ollama && !text.contains("://") { ollama_host(text) } else { Url::parse(text) };
+    let url = if preset.api == Api::Ollama && !text.contains("://") {
+        ollama_host(text)
+    } else {
+        Url::parse(text)
+    };
     url.ok_or_else(|| {
         let name = preset.name;
         ModelError::new(format!(
@@ -24,9 +28,14 @@ pub(crate) fn parse(preset: &Preset, text: &str) -> Result<Url, ModelError> {
     })
 }
 
-/// `OLLAMA_HOST` is also the address that the server binds, so it may lack a scheme, a host or a port.
+/// `OLLAMA_HOST` is also the address that the server binds, so it may lack a scheme, a host or a
+/// port.
 fn ollama_host(text: &str) -> Option<Url> {
-    let host = if text.starts_with(':') { "127.0.0.1" } else { "" };
+    let host = if text.starts_with(':') {
+        "127.0.0.1"
+    } else {
+        ""
+    };
     let mut url = Url::parse(&format!("http://{host}{text}"))?;
     url.port.get_or_insert(OLLAMA_PORT);
     if url.ip().is_some_and(|ip| ip.is_unspecified()) {
@@ -43,21 +52,40 @@ pub(crate) fn credentials(url: &Url) -> Option<String> {
 }
 
 /// The address to post to. `api_version` serves a dated Azure URL that names none.
-pub(crate) fn address_of(preset: &Preset, base: &Url, model: &str, stream: bool, api_version: Option<&str>) -> Url {
+pub(crate) fn address_of(
+    preset: &Preset,
+    base: &Url,
+    model: &str,
+    stream: bool,
+    api_version: Option<&str>,
+) -> Url {
     let mut url = base.clone();
     let given = base.path.trim_end_matches('/');
     let dated = preset.vendor == Vendor::Azure && given.contains("/deployments/");
-    let method = if stream { "streamGenerateContent" } else { "generateContent" };
+    let method = if stream {
+        "streamGenerateContent"
+    } else {
+        "generateContent"
+    };
     let path = match (preset.api, preset.vendor) {
         (Api::Chat, Vendor::Azure) if !dated => join(given, "/openai/v1/chat/completions"),
-        (Api::Responses, Vendor::Azure) if !given.ends_with("/responses") => join(given, "/openai/v1/responses"),
+        (Api::Responses, Vendor::Azure) if !given.ends_with("/responses") => {
+            join(given, "/openai/v1/responses")
+        }
         (Api::Chat, _) => join(given, "/chat/completions"),
         (Api::Responses, _) => join(given, "/responses"),
         (Api::Ollama, _) => join(given.trim_end_matches("/v1"), "/api/chat"),
         (Api::Anthropic, _) => join(given, "/v1/messages"),
         (Api::Gemini, _) => {
             let versioned = given.split('/').any(|segment| segment.starts_with("v1"));
-            let models = join(given, if versioned { "/models" } else { "/v1beta/models" });
+            let models = join(
+                given,
+                if versioned {
+                    "/models"
+                } else {
+                    "/v1beta/models"
+                },
+            );
             format!("{models}/{}:{method}", model.trim_start_matches("models/"))
         }
     };
@@ -73,7 +101,10 @@ pub(crate) fn address_of(preset: &Preset, base: &Url, model: &str, stream: bool,
 
 /// Appends whatever part of `path` the base does not already end with.
 fn join(base: &str, path: &str) -> String {
-    let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+    let mut ends = path
+        .match_indices('/')
+        .map(|(at, _)| at)
+        .chain([path.len()]);
     let shared = ends.rfind(|&end| base.ends_with(&path[..end])).unwrap_or(0);
     format!("{base}{}", &path[shared..])
 }

@@ -47,7 +47,8 @@ pub(crate) enum Kind {
     Passing,
     /// The provider is sent more than it takes.
     RateLimited,
-    /// Every request would fail until somebody mends the key, the credit, the address or the model's name.
+    /// Every request would fail until somebody mends the key, the credit, the address or the
+    /// model's name.
     Unusable,
     /// No connection was made.
     Unreachable,
@@ -69,7 +70,12 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, wait: None }
+        Self {
+            kind,
+            message: message.into(),
+            status: None,
+            wait: None,
+        }
     }
 
     pub(crate) fn lasting(message: impl Into<String>) -> Self {
@@ -84,12 +90,15 @@ impl Failure {
     pub(crate) fn refused(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let text = String::from_utf8_lossy(body);
         let json = serde_json::from_slice(body).unwrap_or(Value::Null);
-        let mut failure = Self::described(Some(status.as_u16()), json.get(0).unwrap_or(&json), &text);
+        let mut failure =
+            Self::described(Some(status.as_u16()), json.get(0).unwrap_or(&json), &text);
         failure.message = format!("status {}: {}", status.as_u16(), failure.message);
         failure.status = Some(status);
         failure.wait = asked_wait(headers).or(failure.wait);
         match headers.get("x-should-retry").map(AsRef::as_ref) {
-            Some(b"true") if matches!(failure.kind, Kind::Lasting | Kind::Unusable) => failure.kind = Kind::Passing,
+            Some(b"true") if matches!(failure.kind, Kind::Lasting | Kind::Unusable) => {
+                failure.kind = Kind::Passing
+            }
             Some(b"false") if matches!(failure.kind, Kind::Passing | Kind::RateLimited) => {
                 failure.kind = Kind::Unusable
             }
@@ -100,24 +109,54 @@ impl Failure {
 
     /// An error inside a response whose status was a success.
     pub(crate) fn reported(error: &Value) -> Self {
-        let number = |key| error[key].as_u64().or_else(|| error[key].as_str()?.parse().ok());
-        let status = ["status_code", "code", "status"].into_iter().filter_map(number).find(|n| (400..600).contains(n));
-        Self::described(status.and_then(|status| status.try_into().ok()), error, &error.to_string())
+        let number = |key| {
+            error[key]
+                .as_u64()
+                .or_else(|| error[key].as_str()?.parse().ok())
+        };
+        let status = ["status_code", "code", "status"]
+            .into_iter()
+            .filter_map(number)
+            .find(|n| (400..600).contains(n));
+        Self::described(
+            status.and_then(|status| status.try_into().ok()),
+            error,
+            &error.to_string(),
+        )
     }
 
     fn described(status: Option<u16>, body: &Value, raw: &str) -> Self {
-        let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
-        let message = [&error["message"], error, &body["message"], &body["detail"]].into_iter().find_map(Value::as_str);
-        let message = message.unwrap_or(if raw.trim().is_empty() { "the server gave no reason" } else { raw });
-        let labels = [&error["code"], &error["type"]].map(|label| label.as_str().unwrap_or_default()).join(" ");
+        let error = body
+            .get("error")
+            .filter(|error| !error.is_null())
+            .unwrap_or(body);
+        let message = [&error["message"], error, &body["message"], &body["detail"]]
+            .into_iter()
+            .find_map(Value::as_str);
+        let message = message.unwrap_or(if raw.trim().is_empty() {
+            "the server gave no reason"
+        } else {
+            raw
+        });
+        let labels = [&error["code"], &error["type"]]
+            .map(|label| label.as_str().unwrap_or_default())
+            .join(" ");
         let passing = match status {
             Some(status) => matches!(status, 408 | 409 | 429 | 500..),
-            None => !["invalid", "authentication", "permission", "not_found", "content_filter"]
-                .iter()
-                .any(|lasting| labels.contains(lasting)),
+            None => ![
+                "invalid",
+                "authentication",
+                "permission",
+                "not_found",
+                "content_filter",
+            ]
+            .iter()
+            .any(|lasting| labels.contains(lasting)),
         };
         let words = format!("{labels} {message}").to_lowercase();
-        let kind = if status == Some(413) || status != Some(429) && OVERFLOW_PHRASES.iter().any(|p| words.contains(p)) {
+        let kind = if status == Some(413)
+            || status != Some(429) && OVERFLOW_PHRASES.iter().any(|p| words.contains(p))
+        {
             Kind::Overflow
         } else if labels.contains("tool_use_failed") {
             Kind::ModelMistake
@@ -134,8 +173,12 @@ impl Failure {
             Kind::Lasting
         };
         let mut details = error["details"].as_array().into_iter().flatten();
-        let wait = details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?));
-        Self { wait, ..Self::new(kind, message) }
+        let wait =
+            details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?));
+        Self {
+            wait,
+            ..Self::new(kind, message)
+        }
     }
 }
 
@@ -148,10 +191,18 @@ fn is_unusable(status: Option<u16>, error: &Value, words: &str) -> bool {
 
 fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
-    header("retry-after-ms").and_then(seconds).map(|thousandfold| thousandfold / 1_000).or_else(|| {
-        let after = header("retry-after")?;
-        seconds(after).or_else(|| httpdate::parse_http_date(after).ok()?.duration_since(SystemTime::now()).ok())
-    })
+    header("retry-after-ms")
+        .and_then(seconds)
+        .map(|thousandfold| thousandfold / 1_000)
+        .or_else(|| {
+            let after = header("retry-after")?;
+            seconds(after).or_else(|| {
+                httpdate::parse_http_date(after)
+                    .ok()?
+                    .duration_since(SystemTime::now())
+                    .ok()
+            })
+        })
 }
 
 fn seconds(text: &str) -> Option<Duration> {
@@ -161,7 +212,10 @@ fn seconds(text: &str) -> Option<Duration> {
 impl From<legacy::Error> for Failure {
     fn from(error: legacy::Error) -> Self {
         match error.is_connect() {
-            true => Self::new(Kind::Unreachable, format!("cannot connect: {}", root_cause(&error))),
+            true => Self::new(
+                Kind::Unreachable,
+                format!("cannot connect: {}", root_cause(&error)),
+            ),
             false => Self::passing(format!("the connection failed: {}", root_cause(&error))),
         }
     }
@@ -182,7 +236,10 @@ impl From<serde_json::Error> for Failure {
         if error.is_eof() {
             Self::passing("the reply ended before it was complete")
         } else {
-            Self::new(Kind::Unusable, format!("the reply is not in this API's format ({error}): check the base URL"))
+            Self::new(
+                Kind::Unusable,
+                format!("the reply is not in this API's format ({error}): check the base URL"),
+            )
         }
     }
 }

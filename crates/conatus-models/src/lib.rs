@@ -1,7 +1,8 @@
 //! Model providers for Conatus: one thin codec for each API, over one HTTP transport.
 //!
-//! [`Provider`] is a model behind an API, named `PROVIDER:NAME`. It retries, fits requests to the context window, and
-//! keeps credentials out of its errors. This crate knows nothing of agents or of running tools.
+//! [`Provider`] is a model behind an API, named `PROVIDER:NAME`. It retries, fits requests to the
+//! context window, and keeps credentials out of its errors. This crate knows nothing of agents or
+//! of running tools.
 //!
 //! ```no_run
 //! use conatus_core::model::Chat;
@@ -32,7 +33,8 @@ pub use builder::Builder;
 use conatus_core::model::{Model, ModelError};
 pub use provider::Provider;
 
-/// The model for any `PROVIDER:NAME`, `scripted:FILE` included. [`Builder::open`] does the same with options.
+/// The model for any `PROVIDER:NAME`, `scripted:FILE` included. [`Builder::open`] does the same
+/// with options.
 pub fn open(name: &str) -> Result<Arc<dyn Model>, ModelError> {
     Provider::builder(name).open()
 }

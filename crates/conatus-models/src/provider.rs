@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use conatus_core::BoxFuture;
 use conatus_core::model::{
-    AdmissionPoint, FailureKind, Finish, Model, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice,
-    Usage,
+    AdmissionPoint, FailureKind, Finish, Model, ModelError, OnDelta, Output, Reply, Request,
+    Settings, ToolChoice, Usage,
 };
 use http::StatusCode;
 use http::header::{AUTHORIZATION, HeaderMap};
@@ -26,7 +26,8 @@ use crate::transport::Transport;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 
-/// A server that asks for a longer wait than this is reported at once, so that a fallback can take over.
+/// A server that asks for a longer wait than this is reported at once, so that a fallback can take
+/// over.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// A model behind a provider's API. Clones share it and its connections.
@@ -60,7 +61,8 @@ pub(crate) struct Inner {
     pub(crate) settings: Settings,
     pub(crate) retries: u32,
     pub(crate) admission: AdmissionPoint,
-    /// The size that last fitted after an overflow, so that the next overflow is put right in one try.
+    /// The size that last fitted after an overflow, so that the next overflow is put right in one
+    /// try.
     pub(crate) fitted_tokens: AtomicU64,
 }
 
@@ -96,12 +98,19 @@ impl Model for Provider {
 
 impl fmt::Debug for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Provider").field("name", &self.0.name).field("at", &self.0.origin()).finish_non_exhaustive()
+        f.debug_struct("Provider")
+            .field("name", &self.0.name)
+            .field("at", &self.0.origin())
+            .finish_non_exhaustive()
     }
 }
 
 impl Inner {
-    async fn reply(&self, request: Request<'_>, mut reader: Reader<'_>) -> Result<Reply, ModelError> {
+    async fn reply(
+        &self,
+        request: Request<'_>,
+        mut reader: Reader<'_>,
+    ) -> Result<Reply, ModelError> {
         let began = Instant::now();
         let settings = request.settings.or(&self.settings);
         let instructions = instructions(request.instructions, settings.output.as_ref());
@@ -109,14 +118,19 @@ impl Inner {
         request.instructions = instructions.as_deref();
         let invalid = |cause: &dyn fmt::Display| ModelError::new(format!("{}: {cause}", self.name));
         check(request).map_err(|cause| invalid(&cause))?;
-        let mut messages = request.fit(self.target.context_tokens).map_err(|cause| invalid(&cause))?;
+        let mut messages = request
+            .fit(self.target.context_tokens)
+            .map_err(|cause| invalid(&cause))?;
         let mut aim = None;
         let mut spent = Usage::default();
         loop {
             let request = request.messages(&messages);
-            let body = self.codec.write(&self.target, request, reader.is_streamed());
+            let body = self
+                .codec
+                .write(&self.target, request, reader.is_streamed());
             let body = body.map_err(|failure| invalid(&failure.message))?;
-            let (mut outcome, overflowed) = match self.send(body, request, began, &mut reader).await {
+            let (mut outcome, overflowed) = match self.send(body, request, began, &mut reader).await
+            {
                 Ok(reply) => {
                     let overflowed = self.filled_the_window(&reply, &settings);
                     (Ok(reply), overflowed)
@@ -133,9 +147,16 @@ impl Inner {
                 }
                 return outcome;
             }
-            let tokens = (request.estimated_tokens() * 2 / 3).min(self.fitted_tokens.load(Ordering::Relaxed));
-            let Some(fewer) = request.shrink(tokens) else { return outcome };
-            tracing::info!(model = self.name, messages = fewer.len(), "the request overflowed, so less is sent");
+            let tokens = (request.estimated_tokens() * 2 / 3)
+                .min(self.fitted_tokens.load(Ordering::Relaxed));
+            let Some(fewer) = request.shrink(tokens) else {
+                return outcome;
+            };
+            tracing::info!(
+                model = self.name,
+                messages = fewer.len(),
+                "the request overflowed, so less is sent"
+            );
             messages = Cow::Owned(fewer);
             aim = Some(tokens);
             reader.discard();
@@ -144,14 +165,26 @@ impl Inner {
 
     /// Whether a reply was cut off because a long prompt left it no room.
     ///
-    /// Local servers report that as they do the output cap. It shows in the total, which is within a token of the
-    /// window: the configured one, or else some multiple of 1,024.
+    /// Local servers report that as they do the output cap. It shows in the total, which is within
+    /// a token of the window: the configured one, or else some multiple of 1,024.
     fn filled_the_window(&self, reply: &Reply, settings: &Settings) -> bool {
-        let Usage { input_tokens, output_tokens, .. } = reply.usage;
+        let Usage {
+            input_tokens,
+            output_tokens,
+            ..
+        } = reply.usage;
         let reached = reply.usage.total().saturating_add(1);
         reply.finish == Finish::Length
-            && output_tokens < settings.max_output_tokens.map_or(input_tokens, u64::from).min(input_tokens)
-            && (reached % 1_024 <= 2 || self.target.context_tokens.is_some_and(|window| reached >= window.into()))
+            && output_tokens
+                < settings
+                    .max_output_tokens
+                    .map_or(input_tokens, u64::from)
+                    .min(input_tokens)
+            && (reached % 1_024 <= 2
+                || self
+                    .target
+                    .context_tokens
+                    .is_some_and(|window| reached >= window.into()))
     }
 
     /// Sends one body, as often as the retries allow.
@@ -166,9 +199,15 @@ impl Inner {
         loop {
             attempts += 1;
             let mut headers = self.headers.clone();
-            let secrets = self.authorize(&mut headers).await.map_err(|error| (error, Kind::Lasting))?;
+            let secrets = self
+                .authorize(&mut headers)
+                .await
+                .map_err(|error| (error, Kind::Lasting))?;
             let mut draft = Draft::new(reader);
-            let exchanged = self.transport.exchange(headers, body.clone(), began, self.codec, &mut draft).await;
+            let exchanged = self
+                .transport
+                .exchange(headers, body.clone(), began, self.codec, &mut draft)
+                .await;
             if self.preset.api == Api::Responses && !self.target.is_openai() {
                 draft.suspect_cap(request.settings.max_output_tokens);
             }
@@ -178,7 +217,10 @@ impl Inner {
             };
             let error = self.explain(&failure, &secrets);
             let is_left_to_admission = request.paced && failure.kind == Kind::RateLimited;
-            let Some(wait) = self.wait_before_retry(&failure, attempts, began).filter(|_| !is_left_to_admission) else {
+            let Some(wait) = self
+                .wait_before_retry(&failure, attempts, began)
+                .filter(|_| !is_left_to_admission)
+            else {
                 return Err((error, failure.kind));
             };
             tracing::warn!(%error, ?wait, "a model request failed, and is tried again");
@@ -187,7 +229,8 @@ impl Inner {
         }
     }
 
-    /// Adds a fresh token if there is a source of them, and gives every secret that the request carries.
+    /// Adds a fresh token if there is a source of them, and gives every secret that the request
+    /// carries.
     async fn authorize(&self, headers: &mut HeaderMap) -> Result<Cow<'_, Secrets>, ModelError> {
         let mut secrets = Cow::Borrowed(&self.secrets);
         if let Some(source) = &self.token_source {
@@ -197,32 +240,60 @@ impl Inner {
                 error
             })?;
             secrets.to_mut().add_token(token.trim());
-            headers.insert(AUTHORIZATION, secret_header("the bearer token", &format!("Bearer {}", token.trim()))?);
+            headers.insert(
+                AUTHORIZATION,
+                secret_header("the bearer token", &format!("Bearer {}", token.trim()))?,
+            );
         }
         Ok(secrets)
     }
 
-    fn wait_before_retry(&self, failure: &Failure, attempts: u32, began: Instant) -> Option<Duration> {
+    fn wait_before_retry(
+        &self,
+        failure: &Failure,
+        attempts: u32,
+        began: Instant,
+    ) -> Option<Duration> {
         let backoff = (FIRST_BACKOFF * (1 << (attempts - 1).min(8))).min(LONGEST_BACKOFF);
-        let wait = failure.wait.unwrap_or_else(|| backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
+        let wait = failure
+            .wait
+            .unwrap_or_else(|| backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
         let left = self.transport.limits.total.saturating_sub(began.elapsed());
-        let may_pass =
-            matches!(failure.kind, Kind::Passing | Kind::RateLimited | Kind::Unreachable | Kind::ModelMistake);
-        (may_pass && attempts <= self.retries && wait < left && wait <= LONGEST_WAIT).then_some(wait)
+        let may_pass = matches!(
+            failure.kind,
+            Kind::Passing | Kind::RateLimited | Kind::Unreachable | Kind::ModelMistake
+        );
+        (may_pass && attempts <= self.retries && wait < left && wait <= LONGEST_WAIT)
+            .then_some(wait)
     }
 
     fn explain(&self, failure: &Failure, secrets: &Secrets) -> ModelError {
         let is_ollama = self.preset.api == Api::Ollama;
         let advice = match (failure.kind, failure.status, failure.wait) {
-            (Kind::Unreachable, ..) if is_ollama => "start Ollama with `ollama serve`, or set OLLAMA_HOST".to_owned(),
-            (Kind::Overflow, ..) if is_ollama => "raise `context_tokens` to give the model a larger window".to_owned(),
+            (Kind::Unreachable, ..) if is_ollama => {
+                "start Ollama with `ollama serve`, or set OLLAMA_HOST".to_owned()
+            }
+            (Kind::Overflow, ..) if is_ollama => {
+                "raise `context_tokens` to give the model a larger window".to_owned()
+            }
             (_, Some(StatusCode::UNAUTHORIZED), _) => self.key_advice.clone(),
-            (_, Some(StatusCode::NOT_FOUND), _) if is_ollama => format!("try `ollama pull {}`", self.target.model),
-            (_, Some(StatusCode::NOT_FOUND), _) => "check the model's name and the base URL".to_owned(),
-            (Kind::Passing | Kind::RateLimited, _, Some(wait)) => format!("the server asks for a wait of {wait:.0?}"),
+            (_, Some(StatusCode::NOT_FOUND), _) if is_ollama => {
+                format!("try `ollama pull {}`", self.target.model)
+            }
+            (_, Some(StatusCode::NOT_FOUND), _) => {
+                "check the model's name and the base URL".to_owned()
+            }
+            (Kind::Passing | Kind::RateLimited, _, Some(wait)) => {
+                format!("the server asks for a wait of {wait:.0?}")
+            }
             _ => String::new(),
         };
-        let mut message = format!("{} at {}: {}", self.name, self.origin(), secrets.scrub(&failure.message));
+        let mut message = format!(
+            "{} at {}: {}",
+            self.name,
+            self.origin(),
+            secrets.scrub(&failure.message)
+        );
         if !advice.is_empty() {
             message.extend([" (", &advice, ")"]);
         }
@@ -242,28 +313,39 @@ impl Inner {
     }
 }
 
-/// Says in words what form is wanted: some servers cannot enforce it, and others enforce it without telling the model.
+/// Says in words what form is wanted: some servers cannot enforce it, and others enforce it without
+/// telling the model.
 fn instructions<'a>(given: Option<&'a str>, output: Option<&Output>) -> Option<Cow<'a, str>> {
     let given = given.filter(|given| !given.trim().is_empty());
     let form = match output {
         None => return given.map(Cow::Borrowed),
         Some(Output::Json) => "Give your answer as one JSON object and nothing else.".to_owned(),
         Some(Output::Schema(schema)) => {
-            format!("Give your answer as one JSON object and nothing else, matching this schema: {}", schema.as_json())
+            format!(
+                "Give your answer as one JSON object and nothing else, matching this schema: {}",
+                schema.as_json()
+            )
         }
     };
-    Some(Cow::Owned(given.map_or_else(|| form.clone(), |given| format!("{given}\n\n{form}"))))
+    Some(Cow::Owned(given.map_or_else(
+        || form.clone(),
+        |given| format!("{given}\n\n{form}"),
+    )))
 }
 
 fn check(request: Request<'_>) -> Result<(), String> {
     match &request.settings.tool_choice {
         _ if request.messages.is_empty() => Err("there are no messages to reply to".into()),
-        _ if request.settings.temperature.is_some_and(|t| !t.is_finite()) => Err("the temperature is no number".into()),
+        _ if request.settings.temperature.is_some_and(|t| !t.is_finite()) => {
+            Err("the temperature is no number".into())
+        }
         Some(ToolChoice::Required) if request.tools.is_empty() => {
             Err("a call is required, but no tool is offered".into())
         }
         Some(ToolChoice::Tool(name)) if !request.tools.iter().any(|tool| *tool.name == **name) => {
-            Err(format!("a call to `{name}` is required, but that tool is not offered"))
+            Err(format!(
+                "a call to `{name}` is required, but that tool is not offered"
+            ))
         }
         _ => Ok(()),
     }

@@ -17,17 +17,29 @@ const TAIL: usize = 4;
 
 const LONGEST_MESSAGE: usize = 2_000;
 
-/// A token that has been replaced is usually valid for a while yet, so this many of the latest stay concealed.
+/// A token that has been replaced is usually valid for a while yet, so this many of the latest stay
+/// concealed.
 const KEPT_TOKENS: usize = 16;
 
 /// Parts of the names of headers and URL parameters that carry credentials.
-const CREDENTIAL_NAMES: [&str; 9] = ["auth", "key", "token", "secret", "pass", "cookie", "credential", "sig", "code"];
+const CREDENTIAL_NAMES: [&str; 9] = [
+    "auth",
+    "key",
+    "token",
+    "secret",
+    "pass",
+    "cookie",
+    "credential",
+    "sig",
+    "code",
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Secrets {
     /// All that a server's message must not repeat.
     sent: Vec<SecretString>,
-    /// Keeps the credentials among them out of tools' results, where the name of an app or a site is no secret.
+    /// Keeps the credentials among them out of tools' results, where the name of an app or a site
+    /// is no secret.
     credentials: Vec<Secret>,
     /// The latest tokens from a source. Clones share them.
     tokens: Arc<Mutex<VecDeque<Secret>>>,
@@ -43,7 +55,11 @@ impl Secrets {
     /// Adds the value of a header or of a URL's parameter, which may or may not be a credential.
     pub(crate) fn add_named(&mut self, name: &str, value: &str) {
         let name = name.to_ascii_lowercase();
-        if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) { self.add(value) } else { self.add_sent(value) }
+        if CREDENTIAL_NAMES.iter().any(|part| name.contains(part)) {
+            self.add(value)
+        } else {
+            self.add_sent(value)
+        }
     }
 
     /// Adds a token that will be replaced.
@@ -70,9 +86,13 @@ impl Secrets {
             self.add_named(name, &percent_decode_str(written).decode_utf8_lossy());
         }
         let written = url.query.split('&').filter(|pair| !pair.is_empty());
-        for (written, (name, decoded)) in written.zip(form_urlencoded::parse(url.query.as_bytes())) {
+        for (written, (name, decoded)) in written.zip(form_urlencoded::parse(url.query.as_bytes()))
+        {
             if name != "api-version" {
-                self.add_named(&name, written.split_once('=').map_or(written, |(_, value)| value));
+                self.add_named(
+                    &name,
+                    written.split_once('=').map_or(written, |(_, value)| value),
+                );
                 self.add_named(&name, &decoded);
             }
         }
@@ -87,14 +107,28 @@ impl Secrets {
                 break;
             }
             let word = piece.trim_end_matches(|c| !in_word(c));
-            let word = word.strip_suffix('.').filter(|sentence| !sentence.ends_with('.')).unwrap_or(word);
+            let word = word
+                .strip_suffix('.')
+                .filter(|sentence| !sentence.ends_with('.'))
+                .unwrap_or(word);
             let word_shown = &word[..word.floor_char_boundary(LONGEST_MESSAGE)];
-            let leaks = self.sent.iter().any(|secret| shows(word_shown, secret.expose_secret()));
+            let leaks = self
+                .sent
+                .iter()
+                .any(|secret| shows(word_shown, secret.expose_secret()));
             clean.push_str(if leaks { "[redacted]" } else { word_shown });
-            clean.extend(piece[word.len()..].chars().map(|c| if c.is_control() { ' ' } else { c }));
+            clean.extend(
+                piece[word.len()..]
+                    .chars()
+                    .map(|c| if c.is_control() { ' ' } else { c }),
+            );
         }
         // A short secret with punctuation in it spans several words.
-        let spanning = self.sent.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.chars().all(in_word));
+        let spanning = self
+            .sent
+            .iter()
+            .map(ExposeSecret::expose_secret)
+            .filter(|secret| !secret.chars().all(in_word));
         spanning.fold(clean, |clean, secret| clean.replace(secret, "[redacted]"))
     }
 }
@@ -106,8 +140,13 @@ fn in_word(c: char) -> bool {
 fn shows(word: &str, secret: &str) -> bool {
     let is_tail = word.len() >= TAIL && secret.ends_with(word);
     let is_masked = (word.contains(['*', '…']) || word.contains(".."))
-        && (word.split(['*', '…', '.']))
-            .any(|shown| !shown.is_empty() && (secret.starts_with(shown) || secret.ends_with(shown)));
-    let shares_a_run = || word.as_bytes().windows(RUN).any(|run| secret.as_bytes().windows(RUN).any(|own| own == run));
+        && (word.split(['*', '…', '.'])).any(|shown| {
+            !shown.is_empty() && (secret.starts_with(shown) || secret.ends_with(shown))
+        });
+    let shares_a_run = || {
+        word.as_bytes()
+            .windows(RUN)
+            .any(|run| secret.as_bytes().windows(RUN).any(|own| own == run))
+    };
     is_tail || is_masked || shares_a_run()
 }

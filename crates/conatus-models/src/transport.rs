@@ -22,7 +22,8 @@ use crate::url::Url;
 /// Stands for a limit that is too long to add to the time.
 const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
 
-/// How long to wait for the body to end after the reply has, so that the connection can be used again.
+/// How long to wait for the body to end after the reply has, so that the connection can be used
+/// again.
 const LINGER: Duration = Duration::from_millis(250);
 
 const LARGEST_ERROR: usize = 64 << 10;
@@ -48,7 +49,13 @@ impl Transport {
         let plain_address = url.to_uri()?;
         let stream_address = stream_url.to_uri()?;
         let client = Client::new(&plain_address, url.is_loopback())?;
-        Ok(Self { client, origin: url.origin(), plain_address, stream_address, limits })
+        Ok(Self {
+            client,
+            origin: url.origin(),
+            plain_address,
+            stream_address,
+            limits,
+        })
     }
 
     pub(crate) async fn exchange(
@@ -59,17 +66,34 @@ impl Transport {
         codec: &dyn Codec,
         draft: &mut Draft<'_, '_>,
     ) -> Result<(), Failure> {
-        let address = if draft.is_streamed() { &self.stream_address } else { &self.plain_address };
+        let address = if draft.is_streamed() {
+            &self.stream_address
+        } else {
+            &self.plain_address
+        };
         let timer = pin!(sleep_until(began));
-        let mut watch = Watch { limits: &self.limits, began, timer };
-        let response = watch.wait(self.client.post(address.clone(), headers, body)).await??;
-        let mut incoming = Incoming { response, watch, received: 0 };
+        let mut watch = Watch {
+            limits: &self.limits,
+            began,
+            timer,
+        };
+        let response = watch
+            .wait(self.client.post(address.clone(), headers, body))
+            .await??;
+        let mut incoming = Incoming {
+            response,
+            watch,
+            received: 0,
+        };
         if !incoming.response.status().is_success() {
             return Err(incoming.refusal(&self.origin).await);
         }
         let content_type = incoming.response.headers().get(CONTENT_TYPE);
-        let content_type = content_type.and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let is_no_stream = content_type.starts_with("application/json") || content_type.starts_with("text/html");
+        let content_type = content_type
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
+        let is_no_stream =
+            content_type.starts_with("application/json") || content_type.starts_with("text/html");
         match (draft.is_streamed(), codec.streams_lines()) {
             (true, true) => incoming.lines(codec, draft).await,
             (true, false) if !is_no_stream => incoming.events(codec, draft).await,
@@ -78,7 +102,8 @@ impl Transport {
     }
 }
 
-/// Holds an exchange to its time limits. Moving one timer costs less than setting one for each piece of a stream.
+/// Holds an exchange to its time limits. Moving one timer costs less than setting one for each
+/// piece of a stream.
 struct Watch<'a> {
     limits: &'a Limits,
     began: Instant,
@@ -86,7 +111,10 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn wait<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> impl Future<Output = Result<T, Failure>> {
+    fn wait<T>(
+        &mut self,
+        mut work: impl Future<Output = T> + Unpin,
+    ) -> impl Future<Output = Result<T, Failure>> {
         let Limits { idle, total, .. } = *self.limits;
         let mut time_left = None;
         poll_fn(move |cx| {
@@ -101,7 +129,9 @@ impl Watch<'_> {
             });
             self.timer.as_mut().poll(cx).map(|()| match left <= idle {
                 true => Err(Failure::passing(format!("timed out after {total:?}"))),
-                false => Err(Failure::passing(format!("timed out: the server sent nothing for {idle:?}"))),
+                false => Err(Failure::passing(format!(
+                    "timed out: the server sent nothing for {idle:?}"
+                ))),
             })
         })
     }
@@ -116,7 +146,11 @@ struct Incoming<'a> {
 impl Incoming<'_> {
     async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
         // A frame that is not data holds the trailers, which come last.
-        let frame = self.watch.wait(self.response.body_mut().frame()).await?.transpose()?;
+        let frame = self
+            .watch
+            .wait(self.response.body_mut().frame())
+            .await?
+            .transpose()?;
         let chunk = frame.and_then(|frame| frame.into_data().ok());
         self.received += chunk.as_ref().map_or(0, Bytes::len);
         if self.received > self.watch.limits.reply_bytes {
@@ -126,7 +160,10 @@ impl Incoming<'_> {
     }
 
     fn too_large(&self) -> Failure {
-        Failure::lasting(format!("the reply is larger than the limit of {} bytes", self.watch.limits.reply_bytes))
+        Failure::lasting(format!(
+            "the reply is larger than the limit of {} bytes",
+            self.watch.limits.reply_bytes
+        ))
     }
 
     /// The body, or as much of it as it takes to pass `enough` bytes.
@@ -142,21 +179,34 @@ impl Incoming<'_> {
 
     async fn refusal(&mut self, origin: &str) -> Failure {
         let status = self.response.status();
-        let location = self.response.headers().get(LOCATION).filter(|_| status.is_redirection());
+        let location = self
+            .response
+            .headers()
+            .get(LOCATION)
+            .filter(|_| status.is_redirection());
         let resolve = |location: &str| {
-            Url::parse(&if location.starts_with('/') { format!("{origin}{location}") } else { location.into() })
+            Url::parse(&if location.starts_with('/') {
+                format!("{origin}{location}")
+            } else {
+                location.into()
+            })
         };
         if let Some(target) = location.and_then(|location| resolve(location.to_str().ok()?)) {
             let origin = target.origin();
             let path = target.path;
-            let message = format!("redirected to {origin}{path}: if you trust it, change the base URL");
+            let message =
+                format!("redirected to {origin}{path}: if you trust it, change the base URL");
             return Failure::new(Kind::Unusable, message);
         }
         let body = self.whole(LARGEST_ERROR).await.unwrap_or_default();
         Failure::refused(status, self.response.headers(), &body)
     }
 
-    async fn events(&mut self, codec: &dyn Codec, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+    async fn events(
+        &mut self,
+        codec: &dyn Codec,
+        draft: &mut Draft<'_, '_>,
+    ) -> Result<(), Failure> {
         let mut decoder = SseDecoder::with_limit(NonZeroUsize::MAX);
         loop {
             let chunk = self.chunk().await?;
@@ -164,7 +214,9 @@ impl Incoming<'_> {
             // Some servers leave out the blank line after their last event.
             let mut chunk = chunk.unwrap_or(Bytes::from_static(b"\n\n"));
             while let Some(event) = decoder.next(&mut chunk) {
-                let SseEvent::Message(event) = event.map_err(|_| self.too_large())? else { continue };
+                let SseEvent::Message(event) = event.map_err(|_| self.too_large())? else {
+                    continue;
+                };
                 match event.data.trim() {
                     "[DONE]" => draft.closed = true,
                     torn if "[DONE]".starts_with(torn) => {}
@@ -196,10 +248,17 @@ impl Incoming<'_> {
                 }
             }
         }
-        if line.trim_ascii().is_empty() { Ok(()) } else { codec.read_event(&line, draft) }
+        if line.trim_ascii().is_empty() {
+            Ok(())
+        } else {
+            codec.read_event(&line, draft)
+        }
     }
 
     async fn linger(&mut self) {
-        let _ = timeout(LINGER, async { while let Ok(Some(_)) = self.chunk().await {} }).await;
+        let _ = timeout(LINGER, async {
+            while let Ok(Some(_)) = self.chunk().await {}
+        })
+        .await;
     }
 }

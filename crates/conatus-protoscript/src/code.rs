@@ -1,4 +1,5 @@
-//! What the checker hands to the evaluator: operations on numbered registers, with every name resolved.
+//! What the checker hands to the evaluator: operations on numbered registers, with every name
+//! resolved.
 
 use crate::builtins::Builtin;
 use crate::diagnostic::Span;
@@ -12,7 +13,8 @@ pub(crate) type Register = u32;
 /// An index into [`Program::code`].
 pub(crate) type Address = u32;
 
-/// Calls take their arguments from `base` upwards, may overwrite everything from there, and leave the result in `base`.
+/// Calls take their arguments from `base` upwards, may overwrite everything from there, and leave
+/// the result in `base`.
 #[derive(Clone, Copy)]
 pub(crate) enum Op {
     Constant {
@@ -110,7 +112,8 @@ pub(crate) enum Op {
         is: bool,
         target: Address,
     },
-    /// With a list in `base` and a position after it, puts the next item after that, or jumps if there is none.
+    /// With a list in `base` and a position after it, puts the next item after that, or jumps if
+    /// there is none.
     Next {
         base: Register,
         target: Address,

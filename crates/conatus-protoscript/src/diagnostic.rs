@@ -45,7 +45,8 @@ pub struct Diagnostic {
     pub line: usize,
     /// The column in characters, from 1.
     pub column: usize,
-    /// The source line, fit for a terminal: tabs are spaces, control characters are replaced, a long line is cut.
+    /// The source line, fit for a terminal: tabs are spaces, control characters are replaced, a
+    /// long line is cut.
     pub source_line: String,
     /// Spaces and carets that go under `source_line`.
     pub marker: String,
@@ -53,11 +54,25 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { message, line, column, source_line, marker, .. } = self;
+        let Self {
+            message,
+            line,
+            column,
+            source_line,
+            marker,
+            ..
+        } = self;
         let gutter = " ".repeat(line.to_string().len());
-        write!(f, "error: {message}\n{gutter}--> {}:{line}:{column}", printable(self.file.to_string_lossy().chars()))?;
+        write!(
+            f,
+            "error: {message}\n{gutter}--> {}:{line}:{column}",
+            printable(self.file.to_string_lossy().chars())
+        )?;
         if !source_line.is_empty() {
-            write!(f, "\n{gutter} |\n{line} | {source_line}\n{gutter} | {marker}")?;
+            write!(
+                f,
+                "\n{gutter} |\n{line} | {source_line}\n{gutter} | {marker}"
+            )?;
         }
         match &self.help {
             Some(help) => write!(f, "\n{gutter} = help: {help}"),
@@ -84,7 +99,11 @@ impl LoadError {
     pub(crate) fn about(file: &Path, message: String) -> Self {
         let mut report = Report::default();
         report.error(Span::default(), message);
-        report.into_error(&[Source { path: file.to_owned(), name: String::new(), text: String::new() }])
+        report.into_error(&[Source {
+            path: file.to_owned(),
+            name: String::new(),
+            text: String::new(),
+        }])
     }
 }
 
@@ -98,7 +117,10 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn to(self, last: Span) -> Span {
-        Span { end: last.end.max(self.end), ..self }
+        Span {
+            end: last.end.max(self.end),
+            ..self
+        }
     }
 }
 
@@ -115,17 +137,40 @@ impl Source {
     /// The line and column at which `span` starts.
     pub(crate) fn position(&self, span: Span) -> (usize, usize) {
         let before = &self.text[..span.start as usize];
-        (before.matches('\n').count() + 1, last_line(before).chars().count() + 1)
+        (
+            before.matches('\n').count() + 1,
+            last_line(before).chars().count() + 1,
+        )
     }
 
-    fn diagnostic(&self, Problem { span, message, help }: Problem) -> Diagnostic {
+    fn diagnostic(
+        &self,
+        Problem {
+            span,
+            message,
+            help,
+        }: Problem,
+    ) -> Diagnostic {
         let (line, column) = self.position(span);
         let (before, after) = self.text.split_at(span.start as usize);
         let skipped = column.saturating_sub(CONTEXT + 1);
         let before = printable(last_line(before).chars().skip(skipped));
-        let after = || after.char_indices().take_while(|&(_, c)| c != '\n').take(CONTEXT);
-        let marked = printable(after().take_while(|&(at, _)| at < (span.end - span.start) as usize).map(|(_, c)| c));
-        let width = |text: &str| text.chars().filter_map(UnicodeWidthChar::width).sum::<usize>();
+        let after = || {
+            after
+                .char_indices()
+                .take_while(|&(_, c)| c != '\n')
+                .take(CONTEXT)
+        };
+        let marked = printable(
+            after()
+                .take_while(|&(at, _)| at < (span.end - span.start) as usize)
+                .map(|(_, c)| c),
+        );
+        let width = |text: &str| {
+            text.chars()
+                .filter_map(UnicodeWidthChar::width)
+                .sum::<usize>()
+        };
         Diagnostic {
             message: printable(message.chars().take(1000)),
             help: help.map(|help| printable(help.chars().take(1000))),
@@ -172,27 +217,48 @@ impl Report {
         self.advise(span, message, None::<String>);
     }
 
-    pub(crate) fn advise(&mut self, span: Span, message: impl Into<String>, help: Option<impl Into<String>>) {
-        if self.problems.last().is_some_and(|last| last.span == span && span != Span::default()) {
+    pub(crate) fn advise(
+        &mut self,
+        span: Span,
+        message: impl Into<String>,
+        help: Option<impl Into<String>>,
+    ) {
+        if self
+            .problems
+            .last()
+            .is_some_and(|last| last.span == span && span != Span::default())
+        {
             return;
         }
         if self.problems.len() == MAX_LISTED {
             self.omitted += 1;
         } else {
-            self.problems.push(Problem { span, message: message.into(), help: help.map(Into::into) });
+            self.problems.push(Problem {
+                span,
+                message: message.into(),
+                help: help.map(Into::into),
+            });
         }
     }
 
     /// Advice that names the candidate most like `name`, if one is close.
-    pub(crate) fn suggest<'a>(&self, name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
+    pub(crate) fn suggest<'a>(
+        &self,
+        name: &str,
+        candidates: impl Iterator<Item = &'a str>,
+    ) -> Option<String> {
         // Each suggestion reads every name in the project.
         if self.problems.len() >= 50 || name.len() > 64 {
             return None;
         }
         let wanted = name.to_lowercase();
         let allowed = wanted.len().div_ceil(4);
-        let near = candidates.filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed && *candidate != name);
-        let (distance, best) = near.map(|it| (strsim::osa_distance(&wanted, &it.to_lowercase()), it)).min()?;
+        let near = candidates.filter(|candidate| {
+            candidate.len().abs_diff(name.len()) <= allowed && *candidate != name
+        });
+        let (distance, best) = near
+            .map(|it| (strsim::osa_distance(&wanted, &it.to_lowercase()), it))
+            .min()?;
         (distance <= allowed && distance < name.len()).then(|| format!("did you mean `{best}`?"))
     }
 
@@ -202,7 +268,14 @@ impl Report {
 
     pub(crate) fn into_error(mut self, sources: &[Source]) -> LoadError {
         self.problems.sort_by_key(|problem| problem.span);
-        let diagnostics = self.problems.into_iter().map(|it| sources[it.span.file as usize].diagnostic(it)).collect();
-        LoadError { diagnostics, omitted: self.omitted }
+        let diagnostics = self
+            .problems
+            .into_iter()
+            .map(|it| sources[it.span.file as usize].diagnostic(it))
+            .collect();
+        LoadError {
+            diagnostics,
+            omitted: self.omitted,
+        }
     }
 }

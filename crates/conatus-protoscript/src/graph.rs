@@ -1,5 +1,5 @@
-//! The named prototypes and their inheritance. The checker builds the graph and the evaluator goes on using it, so both
-//! find the same member.
+//! The named prototypes and their inheritance. The checker builds the graph and the evaluator goes
+//! on using it, so both find the same member.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -46,7 +46,9 @@ impl Graph {
         match (narrow, wide) {
             (Type::Unknown, _) | (_, Type::Unknown) => true,
             (Type::Void, _) | (_, Type::Void) => narrow == wide,
-            (Type::Null, _) | (_, Type::Any) | (Type::Exception(_), Type::Exception(ExceptionKind::Plain)) => true,
+            (Type::Null, _)
+            | (_, Type::Any)
+            | (Type::Exception(_), Type::Exception(ExceptionKind::Plain)) => true,
             (Type::Node(id), Type::Node(ancestor)) => self.inherits(id, ancestor),
             (_, Type::JsonValue) => narrow.is_json(),
             _ => narrow == wide,
@@ -61,11 +63,20 @@ impl Graph {
     }
 
     /// `start`, followed by whatever the search orders of `parents` add to it.
-    pub(crate) fn extend_lineage(&self, mut start: Vec<ProtoId>, parents: &[ProtoId]) -> Vec<ProtoId> {
+    pub(crate) fn extend_lineage(
+        &self,
+        mut start: Vec<ProtoId>,
+        parents: &[ProtoId],
+    ) -> Vec<ProtoId> {
         let mut seen: HashSet<ProtoId> = start.iter().copied().collect();
         for &parent in parents {
             if !seen.contains(&parent) {
-                start.extend(self[parent].lineage.iter().filter(|&&ancestor| seen.insert(ancestor)));
+                start.extend(
+                    self[parent]
+                        .lineage
+                        .iter()
+                        .filter(|&&ancestor| seen.insert(ancestor)),
+                );
             }
         }
         start
@@ -76,12 +87,19 @@ impl Graph {
         self[id].lineage = self.extend_lineage(vec![id], &self[id].parents);
     }
 
-    /// The definition that wins: the first in `lineage`, unless a later one belongs to a descendant of its owner.
-    pub(crate) fn nearest<T>(&self, lineage: &[ProtoId], define: impl Fn(&Prototype) -> Option<T>) -> Option<T> {
+    /// The definition that wins: the first in `lineage`, unless a later one belongs to a descendant
+    /// of its owner.
+    pub(crate) fn nearest<T>(
+        &self,
+        lineage: &[ProtoId],
+        define: impl Fn(&Prototype) -> Option<T>,
+    ) -> Option<T> {
         let mut best: Option<(ProtoId, T)> = None;
         for &id in lineage {
             if let Some(found) = define(&self[id])
-                && best.as_ref().is_none_or(|&(owner, _)| self.inherits(id, owner))
+                && best
+                    .as_ref()
+                    .is_none_or(|&(owner, _)| self.inherits(id, owner))
             {
                 best = Some((id, found));
             }
@@ -99,7 +117,12 @@ impl Graph {
         let mut seen = HashSet::new();
         let mut next = 0;
         while let Some(&parent) = family.get(next) {
-            family.extend(self[parent].children.iter().filter(|&&child| seen.insert(child)));
+            family.extend(
+                self[parent]
+                    .children
+                    .iter()
+                    .filter(|&&child| seen.insert(child)),
+            );
             next += 1;
         }
         family

@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 
 /// A type that a host function can take or return.
 ///
-/// Values cross as JSON, so a type of your own only has to say which ProtoScript type it looks like:
+/// Values cross as JSON, so a type of your own only has to say which ProtoScript type it looks
+/// like:
 ///
 /// ```
 /// #[derive(serde::Serialize, serde::Deserialize)]
@@ -26,7 +27,8 @@ pub trait HostValue: Serialize + DeserializeOwned {
     const TYPE: &'static str;
 }
 
-/// The full name of a prototype or function, as a host function gets it: the first parameter of an annotation.
+/// The full name of a prototype or function, as a host function gets it: the first parameter of an
+/// annotation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target(pub String);
 
@@ -52,8 +54,8 @@ impl<T: HostValue> HostValue for Option<T> {
     const TYPE: &'static str = T::TYPE;
 }
 
-/// A closure that [`Loader::function`](crate::Loader::function) accepts: it takes up to eight [`HostValue`]s, and returns
-/// a `Result` of one, with any error that can be displayed.
+/// A closure that [`Loader::function`](crate::Loader::function) accepts: it takes up to eight
+/// [`HostValue`]s, and returns a `Result` of one, with any error that can be displayed.
 pub trait HostFunction<Arguments>: Send + Sync + 'static {
     #[doc(hidden)]
     fn signature() -> (Vec<&'static str>, &'static str);
@@ -109,7 +111,11 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new<A, F: HostFunction<A>>(function: F) -> Self {
         let (parameters, returns) = F::signature();
-        Self { parameters, returns, run: Arc::new(move |arguments| function.invoke(arguments)) }
+        Self {
+            parameters,
+            returns,
+            run: Arc::new(move |arguments| function.invoke(arguments)),
+        }
     }
 
     pub(crate) fn call(&self, arguments: Vec<Value>) -> Result<Value, String> {

@@ -1,7 +1,8 @@
 //! ProtoScript: business rules in a small, statically checked language, run as tools.
 //!
-//! A project is a folder with an `agentkit.json` manifest and `.pts` scripts. [`Loader`] turns it into a [`Project`],
-//! whose exports can be called or taken as tools, or publishes it in a registry as [`Scripts`] that can be reloaded.
+//! A project is a folder with an `agentkit.json` manifest and `.pts` scripts. [`Loader`] turns it
+//! into a [`Project`], whose exports can be called or taken as tools, or publishes it in a registry
+//! as [`Scripts`] that can be reloaded.
 //!
 //! ```
 //! use conatus_protoscript::Project;
@@ -23,11 +24,11 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The default feature `tools` has everything async and everything about tools. Without it the crate is the language
-//! alone, and depends on neither Tokio nor the rest of Conatus.
+//! The default feature `tools` has everything async and everything about tools. Without it the
+//! crate is the language alone, and depends on neither Tokio nor the rest of Conatus.
 //!
-//! Inside, `files` and `manifest` read the project, `syntax` parses it, `check` resolves its names and types into the
-//! operations of `code`, and `eval` runs those with the help of `builtins`.
+//! Inside, `files` and `manifest` read the project, `syntax` parses it, `check` resolves its names
+//! and types into the operations of `code`, and `eval` runs those with the help of `builtins`.
 
 // What the manifest says for tools is still read and checked.
 #![cfg_attr(not(feature = "tools"), allow(dead_code))]

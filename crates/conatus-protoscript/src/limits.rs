@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-/// How deep blocks, expressions and JSON values may nest. It is fixed because it bounds the use of the native stack.
+/// How deep blocks, expressions and JSON values may nest. It is fixed because it bounds the use of
+/// the native stack.
 pub(crate) const MAX_NESTING: usize = 100;
 /// How many ancestors a prototype may have.
 pub(crate) const MAX_ANCESTORS: usize = 1000;
@@ -30,15 +31,17 @@ pub struct Limits {
     ///
     /// The scripts may have a quarter as many tokens, and always about a million.
     pub source_bytes: u32,
-    /// Steps in one call, or in one load. A step is one simple operation, and an operation on much data counts as
-    /// many. The default is 100 million.
+    /// Steps in one call, or in one load. A step is one simple operation, and an operation on much
+    /// data counts as many. The default is 100 million.
     pub steps: u64,
     /// Function calls in progress at once. The default is 10,000.
     pub depth: usize,
-    /// Bytes of reachable data, including what earlier calls kept. It is measured whenever garbage is collected; in
-    /// between, data and garbage together never pass one and a half times this. The default is 64 MiB.
+    /// Bytes of reachable data, including what earlier calls kept. It is measured whenever garbage
+    /// is collected; in between, data and garbage together never pass one and a half times this.
+    /// The default is 64 MiB.
     pub memory_bytes: usize,
-    /// The time for one call, including its wait for earlier calls, or for one load. The default is 2 minutes.
+    /// The time for one call, including its wait for earlier calls, or for one load. The default is
+    /// 2 minutes.
     pub time: Duration,
 }
 
@@ -65,11 +68,16 @@ pub(crate) struct Deadline {
 
 impl Deadline {
     pub(crate) fn after(time: Duration) -> Self {
-        Self { at: Instant::now().checked_add(time), abandoned: None }
+        Self {
+            at: Instant::now().checked_add(time),
+            abandoned: None,
+        }
     }
 
     pub(crate) fn has_passed(&self) -> bool {
-        self.abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+        self.abandoned
+            .as_ref()
+            .is_some_and(|flag| flag.load(Ordering::Relaxed))
             || self.at.is_some_and(|at| Instant::now() >= at)
     }
 }

@@ -36,9 +36,21 @@ pub(crate) fn read(text: &str, report: &mut Report) -> Manifest {
     match serde_json::from_str(text) {
         Ok(root) => Reader { text, report }.manifest(root).unwrap_or_default(),
         Err(error) => {
-            let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-            let start = text.floor_char_boundary(line_start + error.column().saturating_sub(1)) as u32;
-            report.error(Span { file: 0, start, end: start }, format!("the manifest is not valid JSON: {error}"));
+            let line_start: usize = text
+                .split_inclusive('\n')
+                .take(error.line().saturating_sub(1))
+                .map(str::len)
+                .sum();
+            let start =
+                text.floor_char_boundary(line_start + error.column().saturating_sub(1)) as u32;
+            report.error(
+                Span {
+                    file: 0,
+                    start,
+                    end: start,
+                },
+                format!("the manifest is not valid JSON: {error}"),
+            );
             Manifest::default()
         }
     }
@@ -53,49 +65,106 @@ type Members<'a> = Vec<(String, &'a RawValue)>;
 
 impl<'a> Reader<'a> {
     fn manifest(&mut self, root: &'a RawValue) -> Option<Manifest> {
-        let [version, project_file, exports] = self.fields(root, ["schemaVersion", "projectFile", "exports"], 3)?;
+        let [version, project_file, exports] =
+            self.fields(root, ["schemaVersion", "projectFile", "exports"], 3)?;
         if let Some(version) = version.filter(|version| version.get().parse() != Ok(1.0)) {
-            self.report.error(self.span(version), "`schemaVersion` must be 1");
+            self.report
+                .error(self.span(version), "`schemaVersion` must be 1");
         }
         let mut listed = exports.and_then(|exports| self.members(exports, '['));
         if let Some(exports) = exports
-            && listed.take_if(|listed| !(1..=MAX_EXPORTS).contains(&listed.len())).is_some()
+            && listed
+                .take_if(|listed| !(1..=MAX_EXPORTS).contains(&listed.len()))
+                .is_some()
         {
-            let message = format!("`exports` must list at least one function, and at most {MAX_EXPORTS}");
+            let message =
+                format!("`exports` must list at least one function, and at most {MAX_EXPORTS}");
             self.report.error(self.span(exports), message);
         }
-        let exports: Vec<Entry> = listed.into_iter().flatten().filter_map(|(_, export)| self.export(export)).collect();
+        let exports: Vec<Entry> = listed
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, export)| self.export(export))
+            .collect();
         let mut names = HashSet::new();
-        for Entry { name, .. } in exports.iter().filter(|export| !names.insert(&export.name.text)) {
-            self.report.error(name.span, format!("two exports are named `{}`", name.text));
+        for Entry { name, .. } in exports
+            .iter()
+            .filter(|export| !names.insert(&export.name.text))
+        {
+            self.report
+                .error(name.span, format!("two exports are named `{}`", name.text));
         }
-        Some(Manifest { project_file: self.name(project_file), exports })
+        Some(Manifest {
+            project_file: self.name(project_file),
+            exports,
+        })
     }
 
     fn export(&mut self, export: &'a RawValue) -> Option<Entry> {
-        let keys = ["name", "method", "prototype", "description", "parameterDescriptions", "parameters", "returnType"];
-        let [name, method, prototype, description, descriptions, parameters, returns] = self.fields(export, keys, 2)?;
-        let descriptions = descriptions.and_then(|it| self.members(it, '{')).into_iter().flatten();
+        let keys = [
+            "name",
+            "method",
+            "prototype",
+            "description",
+            "parameterDescriptions",
+            "parameters",
+            "returnType",
+        ];
+        let [
+            name,
+            method,
+            prototype,
+            description,
+            descriptions,
+            parameters,
+            returns,
+        ] = self.fields(export, keys, 2)?;
+        let descriptions = descriptions
+            .and_then(|it| self.members(it, '{'))
+            .into_iter()
+            .flatten();
         let descriptions = descriptions
             .filter_map(|(text, value)| {
-                Some((Name { text, span: self.key_span(value) }, self.value(value, "a string")?))
+                Some((
+                    Name {
+                        text,
+                        span: self.key_span(value),
+                    },
+                    self.value(value, "a string")?,
+                ))
             })
             .collect();
         let parameters = parameters.and_then(|list| {
-            let each = self.members(list, '[')?.into_iter().map(|(_, parameter)| self.parameter(parameter));
-            let all = each.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
+            let each = self
+                .members(list, '[')?
+                .into_iter()
+                .map(|(_, parameter)| self.parameter(parameter));
+            let all = each
+                .collect::<Vec<_>>()
+                .into_iter()
+                .collect::<Option<_>>()?;
             Some((self.span(list), all))
         });
         let name = self.name(name);
         let method = self.name(method);
         let returns = self.name(returns);
-        let description = description.and_then(|text| self.value(text, "a string")).unwrap_or_default();
+        let description = description
+            .and_then(|text| self.value(text, "a string"))
+            .unwrap_or_default();
         let prototype = match prototype {
             Some(blank) if blank.get() == r#""""# => None,
             Some(_) => Some(self.name(prototype)?),
             None => None,
         };
-        Some(Entry { name: name?, method: method?, prototype, description, descriptions, parameters, returns })
+        Some(Entry {
+            name: name?,
+            method: method?,
+            prototype,
+            description,
+            descriptions,
+            parameters,
+            returns,
+        })
     }
 
     fn parameter(&mut self, parameter: &'a RawValue) -> Option<Parameter> {
@@ -103,12 +172,16 @@ impl<'a> Reader<'a> {
         if let Some(required) = required
             && self.value(required, "true or false") == Some(false)
         {
-            self.report.error(self.span(required), "every parameter of a ProtoScript function is required");
+            self.report.error(
+                self.span(required),
+                "every parameter of a ProtoScript function is required",
+            );
         }
         Some((self.name(name)?, self.name(ty)))
     }
 
-    /// The value of each of `keys`, of which the first `required` must be there. A null counts as absent.
+    /// The value of each of `keys`, of which the first `required` must be there. A null counts as
+    /// absent.
     fn fields<const N: usize>(
         &mut self,
         object: &'a RawValue,
@@ -122,13 +195,23 @@ impl<'a> Reader<'a> {
                 None => {
                     let help = self.report.suggest(&key, keys.into_iter());
                     let help = help.unwrap_or_else(|| format!("the keys are {}", keys.join(", ")));
-                    self.report.advise(self.key_span(value), format!("unknown key `{key}`"), Some(help));
+                    self.report.advise(
+                        self.key_span(value),
+                        format!("unknown key `{key}`"),
+                        Some(help),
+                    );
                 }
             }
         }
-        let missing: Vec<_> = (0..required).filter(|&at| values[at].is_none()).map(|at| keys[at]).collect();
+        let missing: Vec<_> = (0..required)
+            .filter(|&at| values[at].is_none())
+            .map(|at| keys[at])
+            .collect();
         if !missing.is_empty() {
-            self.report.error(self.span(object), format!("missing `{}`", missing.join("` and `")));
+            self.report.error(
+                self.span(object),
+                format!("missing `{}`", missing.join("` and `")),
+            );
         }
         Some(values)
     }
@@ -141,20 +224,36 @@ impl<'a> Reader<'a> {
             true
         });
         if read.is_err() || !container.get().starts_with(opening) {
-            self.report
-                .error(self.span(container), if opening == '{' { "expected an object" } else { "expected an array" });
+            self.report.error(
+                self.span(container),
+                if opening == '{' {
+                    "expected an object"
+                } else {
+                    "expected an array"
+                },
+            );
             return None;
         }
         let mut keys = HashSet::new();
-        for (key, value) in members.iter().filter(|(key, _)| opening == '{' && !keys.insert(key)) {
-            self.report.error(self.key_span(value), format!("the key `{key}` is given twice"));
+        for (key, value) in members
+            .iter()
+            .filter(|(key, _)| opening == '{' && !keys.insert(key))
+        {
+            self.report.error(
+                self.key_span(value),
+                format!("the key `{key}` is given twice"),
+            );
         }
         Some(members)
     }
 
     fn value<T: Deserialize<'a>>(&mut self, value: &'a RawValue, wanted: &str) -> Option<T> {
         let read = serde_json::from_str(value.get());
-        read.map_err(|_| self.report.error(self.span(value), format!("expected {wanted}"))).ok()
+        read.map_err(|_| {
+            self.report
+                .error(self.span(value), format!("expected {wanted}"))
+        })
+        .ok()
     }
 
     fn name(&mut self, value: Option<&'a RawValue>) -> Option<Name> {
@@ -169,13 +268,21 @@ impl<'a> Reader<'a> {
 
     fn span(&self, value: &RawValue) -> Span {
         let start = (value.get().as_ptr().addr() - self.text.as_ptr().addr()) as u32;
-        Span { file: 0, start, end: start + value.get().len() as u32 }
+        Span {
+            file: 0,
+            start,
+            end: start + value.get().len() as u32,
+        }
     }
 
     /// The place of the key before a value.
     fn key_span(&self, value: &RawValue) -> Span {
         let before = &self.text[..self.span(value).start as usize];
         let end = before.rfind('"').unwrap_or_default();
-        Span { file: 0, start: before[..end].rfind('"').unwrap_or_default() as u32, end: end as u32 + 1 }
+        Span {
+            file: 0,
+            start: before[..end].rfind('"').unwrap_or_default() as u32,
+            end: end as u32 + 1,
+        }
     }
 }

@@ -14,7 +14,8 @@ use crate::exports::Export;
 use crate::limits::{Deadline, Limit, Limits};
 use crate::types::Type;
 
-/// A project that has loaded, with the state that its scripts keep from call to call. Clones share it.
+/// A project that has loaded, with the state that its scripts keep from call to call. Clones share
+/// it.
 ///
 /// Calls run one at a time. One that fails keeps the writes it made, and leaves the project usable.
 ///
@@ -85,7 +86,12 @@ impl Project {
     }
 
     pub(crate) fn new(loaded: Loaded, machine: Machine) -> Self {
-        let by_name = loaded.exports.iter().map(|export| export.entry.name.text.clone()).zip(0..).collect();
+        let by_name = loaded
+            .exports
+            .iter()
+            .map(|export| export.entry.name.text.clone())
+            .zip(0..)
+            .collect();
         Self(Arc::new(Shared {
             loaded,
             by_name,
@@ -99,16 +105,33 @@ impl Project {
     ///
     /// The time limit includes the wait for earlier calls.
     pub fn call_blocking(&self, export: &str, arguments: &Json) -> Result<Json, CallError> {
-        self.run(self.find(export)?, arguments, Deadline::after(self.0.loaded.limits.time))
+        self.run(
+            self.find(export)?,
+            arguments,
+            Deadline::after(self.0.loaded.limits.time),
+        )
     }
 
     pub(crate) fn find(&self, export: &str) -> Result<usize, CallError> {
-        self.0.by_name.get(export).copied().ok_or_else(|| CallError::UnknownExport(export.to_owned()))
+        self.0
+            .by_name
+            .get(export)
+            .copied()
+            .ok_or_else(|| CallError::UnknownExport(export.to_owned()))
     }
 
-    pub(crate) fn run(&self, index: usize, arguments: &Json, deadline: Deadline) -> Result<Json, CallError> {
-        let Shared { loaded, machine, .. } = &*self.0;
-        let machine = deadline.at.map_or_else(|| Some(machine.lock()), |at| machine.try_lock_until(at));
+    pub(crate) fn run(
+        &self,
+        index: usize,
+        arguments: &Json,
+        deadline: Deadline,
+    ) -> Result<Json, CallError> {
+        let Shared {
+            loaded, machine, ..
+        } = &*self.0;
+        let machine = deadline
+            .at
+            .map_or_else(|| Some(machine.lock()), |at| machine.try_lock_until(at));
         let Some(mut machine) = machine.filter(|_| !deadline.has_passed()) else {
             return Err(CallError::Limit(Limit::Time));
         };
@@ -120,15 +143,26 @@ impl Project {
 }
 
 impl Loaded {
-    fn call(&self, machine: &mut Machine, export: &Export, arguments: &Json) -> Result<Json, CallError> {
+    fn call(
+        &self,
+        machine: &mut Machine,
+        export: &Export,
+        arguments: &Json,
+    ) -> Result<Json, CallError> {
         let function = self.program.function(export.function);
-        let arguments = export.arguments(function, arguments, &mut machine.world).map_err(|fault| match *fault {
-            Fault::Limit(limit) => CallError::Limit(limit),
-            fault => CallError::Arguments(fault.to_string()),
-        })?;
-        let value = machine.run(&self.program, export.caller, &arguments).map_err(|it| self.error(it.fault, it.at))?;
+        let arguments = export
+            .arguments(function, arguments, &mut machine.world)
+            .map_err(|fault| match *fault {
+                Fault::Limit(limit) => CallError::Limit(limit),
+                fault => CallError::Arguments(fault.to_string()),
+            })?;
+        let value = machine
+            .run(&self.program, export.caller, &arguments)
+            .map_err(|it| self.error(it.fault, it.at))?;
         let world = &machine.world;
-        let result = world.convert(value, function.returns).and_then(|value| world.export(value));
+        let result = world
+            .convert(value, function.returns)
+            .and_then(|value| world.export(value));
         result.map_err(|fault| self.error(*fault, function.entry))
     }
 
@@ -141,12 +175,18 @@ impl Loaded {
         let span = self.program.spans[at as usize];
         let source = &self.sources[span.file as usize];
         let (line, column) = source.position(span);
-        CallError::Exception { kind, message, at: format!("{}:{line}:{column}", source.name) }
+        CallError::Exception {
+            kind,
+            message,
+            at: format!("{}:{line}:{column}", source.name),
+        }
     }
 }
 
 impl fmt::Debug for Project {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Project").field(&self.0.loaded.sources[0].path).finish()
+        f.debug_tuple("Project")
+            .field(&self.0.loaded.sources[0].path)
+            .finish()
     }
 }

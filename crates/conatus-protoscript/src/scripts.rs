@@ -9,7 +9,8 @@ use conatus_core::tool::Tools;
 use crate::diagnostic::LoadError;
 use crate::loader::Loader;
 
-/// A project whose exports are published in a registry as one group, and can be reloaded. Clones share it.
+/// A project whose exports are published in a registry as one group, and can be reloaded. Clones
+/// share it.
 ///
 /// ```no_run
 /// use conatus_core::tool::Tools;
@@ -36,10 +37,16 @@ struct Shared {
 }
 
 impl Loader {
-    /// Loads a project off the async runtime, and publishes its exports in `tools` in place of those of `group`.
+    /// Loads a project off the async runtime, and publishes its exports in `tools` in place of
+    /// those of `group`.
     ///
     /// Other tools are left alone. If an export has the name of one, the load fails.
-    pub async fn publish(self, manifest: impl AsRef<Path>, tools: &Tools, group: &str) -> Result<Scripts, LoadError> {
+    pub async fn publish(
+        self,
+        manifest: impl AsRef<Path>,
+        tools: &Tools,
+        group: &str,
+    ) -> Result<Scripts, LoadError> {
         let scripts = Scripts(Arc::new(Shared {
             loader: self,
             tools: tools.clone(),
@@ -55,19 +62,27 @@ impl Loader {
 impl Scripts {
     /// Loads the project afresh, with new state, and swaps its tools in all at once.
     ///
-    /// A turn that has begun finishes on the old project. If the load fails, the old tools stay. Reloads run one at a
-    /// time, and one that has begun finishes even if its future is dropped.
+    /// A turn that has begun finishes on the old project. If the load fails, the old tools stay.
+    /// Reloads run one at a time, and one that has begun finishes even if its future is dropped.
     pub async fn reload(&self) -> Result<(), LoadError> {
         let shared = self.0.clone();
         let turn = self.0.reloading.clone().lock_owned().await;
         let reload = move || {
             let _turn = turn;
             let project = shared.loader.load(&shared.manifest)?;
-            shared.tools.replace_group(&shared.group, project.tools()).map_err(|error| project.refused(&error))
+            shared
+                .tools
+                .replace_group(&shared.group, project.tools())
+                .map_err(|error| project.refused(&error))
         };
-        tokio::task::spawn_blocking(reload).await.unwrap_or_else(|error| {
-            Err(LoadError::about(&self.0.manifest, format!("loading was interrupted: {error}")))
-        })
+        tokio::task::spawn_blocking(reload)
+            .await
+            .unwrap_or_else(|error| {
+                Err(LoadError::about(
+                    &self.0.manifest,
+                    format!("loading was interrupted: {error}"),
+                ))
+            })
     }
 }
 

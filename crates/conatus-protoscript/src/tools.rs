@@ -40,7 +40,10 @@ impl Project {
         let index = self.find(export)?;
         let limit = self.0.loaded.limits.time;
         let abandon = Abandon(Arc::default());
-        let deadline = Deadline { abandoned: Some(abandon.0.clone()), ..Deadline::after(limit) };
+        let deadline = Deadline {
+            abandoned: Some(abandon.0.clone()),
+            ..Deadline::after(limit)
+        };
         let project = self.clone();
         let call = async move {
             let turn = project.0.queue.clone().lock_owned().await;
@@ -48,30 +51,59 @@ impl Project {
                 let _turn = turn;
                 project.run(index, &arguments, deadline)
             };
-            tokio::task::spawn_blocking(run).await.unwrap_or_else(|error| match error.try_into_panic() {
-                Ok(panic) => std::panic::resume_unwind(panic),
-                Err(_) => Err(CallError::Cancelled),
-            })
+            tokio::task::spawn_blocking(run)
+                .await
+                .unwrap_or_else(|error| match error.try_into_panic() {
+                    Ok(panic) => std::panic::resume_unwind(panic),
+                    Err(_) => Err(CallError::Cancelled),
+                })
         };
-        tokio::time::timeout(limit, call).await.unwrap_or(Err(CallError::Limit(Limit::Time)))
+        tokio::time::timeout(limit, call)
+            .await
+            .unwrap_or(Err(CallError::Limit(Limit::Time)))
     }
 
     /// One tool for each export, in the manifest's order. Each keeps this project alive.
     pub fn tools(&self) -> Vec<Tool> {
-        let Loaded { program, exports, effects, sources, limits } = &self.0.loaded;
-        let usual = effects.all.unwrap_or(if program.hosts.is_empty() { Effect::Idempotent } else { Effect::Write });
+        let Loaded {
+            program,
+            exports,
+            effects,
+            sources,
+            limits,
+        } = &self.0.loaded;
+        let usual = effects.all.unwrap_or(if program.hosts.is_empty() {
+            Effect::Idempotent
+        } else {
+            Effect::Write
+        });
         let tool = |export: &Export| {
             let entry = &export.entry;
             let function = program.function(export.function);
             let project = self.clone();
-            let effect = effects.by_export.get(&entry.name.text).copied().unwrap_or(usual);
+            let effect = effects
+                .by_export
+                .get(&entry.name.text)
+                .copied()
+                .unwrap_or(usual);
             let name: Arc<str> = entry.name.text.as_str().into();
-            let mut tool = Tool::dynamic(&entry.name.text, &entry.description, schema(entry, function), move |call| {
-                let project = project.clone();
-                let name = name.clone();
-                async move { project.call(&name, call.arguments).await.map_err(|error| error.for_tool(effect)) }
-            });
-            // A shorter limit ends the call by itself, and a longer one must not be cut off by the pipeline's default.
+            let mut tool = Tool::dynamic(
+                &entry.name.text,
+                &entry.description,
+                schema(entry, function),
+                move |call| {
+                    let project = project.clone();
+                    let name = name.clone();
+                    async move {
+                        project
+                            .call(&name, call.arguments)
+                            .await
+                            .map_err(|error| error.for_tool(effect))
+                    }
+                },
+            );
+            // A shorter limit ends the call by itself, and a longer one must not be cut off by the
+            // pipeline's default.
             if limits.time > Limits::default().time {
                 tool = tool.timeout(limits.time);
             }
@@ -89,8 +121,13 @@ impl Project {
 
     /// The error for a tool that a registry would not take, at its export's name.
     pub(crate) fn refused(&self, error: &SetupError) -> LoadError {
-        let Loaded { exports, sources, .. } = &self.0.loaded;
-        let span = self.find(&error.subject).map(|index| exports[index].entry.name.span).unwrap_or_default();
+        let Loaded {
+            exports, sources, ..
+        } = &self.0.loaded;
+        let span = self
+            .find(&error.subject)
+            .map(|index| exports[index].entry.name.span)
+            .unwrap_or_default();
         let mut report = Report::default();
         report.error(span, format!("cannot publish {error}"));
         report.into_error(sources)
@@ -100,9 +137,10 @@ impl Project {
 impl Loader {
     /// Sets the effect level of the project's tools.
     ///
-    /// By default it is [`Effect::Idempotent`]: all that a script changes is in memory and lost in a crash, so a call is
-    /// rerun without asking anyone, but since that state may change an answer, results are not cached. If any script
-    /// calls a host function, which could do anything, the default is [`Effect::Write`].
+    /// By default it is [`Effect::Idempotent`]: all that a script changes is in memory and lost in
+    /// a crash, so a call is rerun without asking anyone, but since that state may change an
+    /// answer, results are not cached. If any script calls a host function, which could do
+    /// anything, the default is [`Effect::Write`].
     pub fn effect(mut self, effect: Effect) -> Self {
         self.effects.all = Some(effect);
         self
@@ -115,17 +153,30 @@ impl Loader {
     }
 
     pub(crate) fn check_tool_names(&self, exports: &[Entry], report: &mut Report) {
-        let plain = |name: &str| name.len() <= 64 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+        let plain = |name: &str| {
+            name.len() <= 64 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+        };
         // Asking the registry compiles a schema, which takes longer than the rest of a small load.
-        for name in exports.iter().map(|export| &export.name).filter(|name| !plain(&name.text)) {
-            if let Err(error) = Tool::declared(&name.text, "", json!({ "type": "object" })).check() {
+        for name in exports
+            .iter()
+            .map(|export| &export.name)
+            .filter(|name| !plain(&name.text))
+        {
+            if let Err(error) = Tool::declared(&name.text, "", json!({ "type": "object" })).check()
+            {
                 report.error(name.span, error.problem);
             }
         }
-        for name in
-            self.effects.by_export.keys().filter(|name| !exports.iter().any(|export| export.name.text == **name))
+        for name in self
+            .effects
+            .by_export
+            .keys()
+            .filter(|name| !exports.iter().any(|export| export.name.text == **name))
         {
-            report.error(Span::default(), format!("the host sets the effect of `{name}`, which is not an export"));
+            report.error(
+                Span::default(),
+                format!("the host sets the effect of `{name}`, which is not an export"),
+            );
         }
     }
 }
@@ -141,19 +192,32 @@ impl CallError {
             CallError::Exception { .. } | CallError::Limit(_) => ErrorCode::Failed,
         };
         let error = ToolError::new(code, self.to_string());
-        if matches!(self, CallError::Limit(_)) && !effect.is_safe_to_repeat() { error.uncertain() } else { error }
+        if matches!(self, CallError::Limit(_)) && !effect.is_safe_to_repeat() {
+            error.uncertain()
+        } else {
+            error
+        }
     }
 }
 
 fn schema(entry: &Entry, function: &Function) -> Json {
     let property = |(name, ty): (&String, &Type)| {
         let mut property = json!({ "type": ty.schema_name() });
-        if let Some((_, text)) = entry.descriptions.iter().find(|(described, _)| described.text == *name) {
+        if let Some((_, text)) = entry
+            .descriptions
+            .iter()
+            .find(|(described, _)| described.text == *name)
+        {
             property["description"] = text.as_str().into();
         }
         (name.clone(), property)
     };
-    let properties: Map<_, _> = function.parameter_names.iter().zip(&function.parameters).map(property).collect();
+    let properties: Map<_, _> = function
+        .parameter_names
+        .iter()
+        .zip(&function.parameters)
+        .map(property)
+        .collect();
     json!({
         "type": "object",
         "properties": properties,

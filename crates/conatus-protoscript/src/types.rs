@@ -32,7 +32,8 @@ pub(crate) enum Type {
     Node(ProtoId),
     /// In the signature of a built-in: any number, and as a result the widest of those given.
     Number,
-    /// The type of something already reported as wrong. It fits everywhere, so that one mistake is one error.
+    /// The type of something already reported as wrong. It fits everywhere, so that one mistake is
+    /// one error.
     Unknown,
 }
 
@@ -64,11 +65,23 @@ pub(crate) const NAMES: &[(&str, Type)] = &[
     ("JsonValue", Type::JsonValue),
     ("Function", Type::Function),
     ("Exception", Type::Exception(ExceptionKind::Plain)),
-    ("ArgumentException", Type::Exception(ExceptionKind::Argument)),
-    ("InvalidOperationException", Type::Exception(ExceptionKind::InvalidOperation)),
+    (
+        "ArgumentException",
+        Type::Exception(ExceptionKind::Argument),
+    ),
+    (
+        "InvalidOperationException",
+        Type::Exception(ExceptionKind::InvalidOperation),
+    ),
     ("FormatException", Type::Exception(ExceptionKind::Format)),
-    ("DivideByZeroException", Type::Exception(ExceptionKind::DivideByZero)),
-    ("OverflowException", Type::Exception(ExceptionKind::Overflow)),
+    (
+        "DivideByZeroException",
+        Type::Exception(ExceptionKind::DivideByZero),
+    ),
+    (
+        "OverflowException",
+        Type::Exception(ExceptionKind::Overflow),
+    ),
     ("Bool", Type::Bool),
     ("Boolean", Type::Bool),
     ("Int", Type::Int),
@@ -80,7 +93,10 @@ pub(crate) const NAMES: &[(&str, Type)] = &[
 
 impl Type {
     pub(crate) fn named(name: &str) -> Option<Type> {
-        NAMES.iter().find(|(known, _)| *known == name).map(|&(_, ty)| ty)
+        NAMES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|&(_, ty)| ty)
     }
 
     /// The name of a built-in type. The graph has the names of prototypes.
@@ -88,7 +104,10 @@ impl Type {
         match self {
             Type::Null => "null",
             Type::Number => "number",
-            _ => NAMES.iter().find(|(_, ty)| *ty == self).map_or("prototype", |(name, _)| name),
+            _ => NAMES
+                .iter()
+                .find(|(_, ty)| *ty == self)
+                .map_or("prototype", |(name, _)| name),
         }
     }
 
@@ -106,7 +125,10 @@ impl Type {
     }
 
     pub(crate) fn is_number(self) -> bool {
-        matches!(self, Type::Int | Type::Long | Type::Float | Type::Double | Type::Decimal)
+        matches!(
+            self,
+            Type::Int | Type::Long | Type::Float | Type::Double | Type::Decimal
+        )
     }
 
     pub(crate) fn is_scalar(self) -> bool {

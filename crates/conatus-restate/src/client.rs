@@ -1,5 +1,6 @@
-//! The way to the records object. What a process asks for while one request is under way goes together in the next, so
-//! operations keep their order, and a busy worker pays for few invocations.
+//! The way to the records object. What a process asks for while one request is under way goes
+//! together in the next, so operations keep their order, and a busy worker pays for few
+//! invocations.
 
 use std::error::Error;
 use std::time::Duration;
@@ -43,41 +44,80 @@ struct Failure {
 
 impl Client {
     pub(crate) fn new(url: &str) -> Result<Self, RestateError> {
-        let refuse = |cause: &dyn std::fmt::Display| RestateError(format!("Restate cannot be used: {cause}"));
-        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let refuse = |cause: &dyn std::fmt::Display| {
+            RestateError(format!("Restate cannot be used: {cause}"))
+        };
+        let url = Url::parse(url.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| refuse(&"its URL is not like `http://127.0.0.1:8080`"))?;
         #[allow(deprecated, reason = "ring builds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // No proxy may see the records.
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
-        let http = http.connect_timeout(Duration::from_secs(3)).build().map_err(|cause| refuse(&cause))?;
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
+        let http = if url.scheme() == "http" {
+            http.tls_certs_only([])
+        } else {
+            http
+        };
+        let http = http
+            .connect_timeout(Duration::from_secs(3))
+            .build()
+            .map_err(|cause| refuse(&cause))?;
         let (queue, queued) = mpsc::unbounded_channel();
         let ingress = Ingress { http, url };
-        tokio::runtime::Handle::try_current().map_err(|cause| refuse(&cause))?.spawn(ingress.clone().run(queued));
+        tokio::runtime::Handle::try_current()
+            .map_err(|cause| refuse(&cause))?
+            .spawn(ingress.clone().run(queued));
         Ok(Self(queue, ingress))
     }
 
-    /// Has Restate call a mailbox after `delay`. It goes through the ingress, so that no journal records it.
-    pub(crate) async fn wake(&self, mailbox: &str, wake: WakeBody, delay: Duration) -> reqwest::Result<()> {
+    /// Has Restate call a mailbox after `delay`. It goes through the ingress, so that no journal
+    /// records it.
+    pub(crate) async fn wake(
+        &self,
+        mailbox: &str,
+        wake: WakeBody,
+        delay: Duration,
+    ) -> reqwest::Result<()> {
         let mut url = self.1.url(&[MAILBOX, mailbox, SERVE, "send"]);
         url.set_query(Some(&format!("delay={}ms", delay.as_millis())));
-        let sent = self.1.http.post(url).json(&wake).timeout(PATIENCE).send().await;
-        sent.and_then(reqwest::Response::error_for_status).map(drop).map_err(reqwest::Error::without_url)
+        let sent = self
+            .1
+            .http
+            .post(url)
+            .json(&wake)
+            .timeout(PATIENCE)
+            .send()
+            .await;
+        sent.and_then(reqwest::Response::error_for_status)
+            .map(drop)
+            .map_err(reqwest::Error::without_url)
     }
 
     /// The operation has its place in the order once this returns.
-    pub(crate) fn submit(&self, operation: &Operation) -> impl Future<Output = Result<Outcome, StoreError>> + use<> {
+    pub(crate) fn submit(
+        &self,
+        operation: &Operation,
+    ) -> impl Future<Output = Result<Outcome, StoreError>> + use<> {
         let (outcome, answered) = oneshot::channel();
         match postcard::to_stdvec(operation) {
             Ok(operation) if operation.len() <= LARGEST_OPERATION => {
                 let _ = self.0.send(Waiting { operation, outcome });
             }
             _ => {
-                let _ = outcome.send(Err(StoreError::Invalid("in a cluster one write takes at most 24 MiB".into())));
+                let _ = outcome.send(Err(StoreError::Invalid(
+                    "in a cluster one write takes at most 24 MiB".into(),
+                )));
             }
         }
-        async { answered.await.map_err(|_| StoreError::Failed("its runtime has stopped".into()))? }
+        async {
+            answered
+                .await
+                .map_err(|_| StoreError::Failed("its runtime has stopped".into()))?
+        }
     }
 }
 
@@ -120,7 +160,8 @@ impl Ingress {
         }
     }
 
-    /// A request that Restate may have taken is made again under the same key, so that it takes effect once.
+    /// A request that Restate may have taken is made again under the same key, so that it takes
+    /// effect once.
     async fn exchange(&self, body: Bytes) -> Result<Vec<Outcome>, String> {
         let key = uuid::Uuid::now_v7().simple().to_string();
         let end = Instant::now() + PATIENCE;
@@ -128,7 +169,8 @@ impl Ingress {
         loop {
             let failure = match self.post(&key, body.clone(), end).await {
                 Ok(answer) => {
-                    return postcard::from_bytes(&answer).map_err(|_| "the URL is not Restate's ingress".into());
+                    return postcard::from_bytes(&answer)
+                        .map_err(|_| "the URL is not Restate's ingress".into());
                 }
                 Err(failure) => failure,
             };
@@ -141,17 +183,31 @@ impl Ingress {
     }
 
     async fn post(&self, key: &str, body: Bytes, end: Instant) -> Result<Bytes, Failure> {
-        let request = self.http.post(self.url(&EXCHANGE)).header("idempotency-key", key).body(body);
-        let request = request.header("content-type", "application/octet-stream").timeout(end - Instant::now());
+        let request = self
+            .http
+            .post(self.url(&EXCHANGE))
+            .header("idempotency-key", key)
+            .body(body);
+        let request = request
+            .header("content-type", "application/octet-stream")
+            .timeout(end - Instant::now());
         let response = request.send().await?;
         let status = response.status();
         let answer = response.bytes().await?;
         let cause = match status {
             StatusCode::OK => return Ok(answer),
-            StatusCode::NOT_FOUND => "Restate knows no workers: register their address at its admin port".into(),
-            _ => format!("Restate answered {status}: {:.300}", String::from_utf8_lossy(&answer)),
+            StatusCode::NOT_FOUND => {
+                "Restate knows no workers: register their address at its admin port".into()
+            }
+            _ => format!(
+                "Restate answered {status}: {:.300}",
+                String::from_utf8_lossy(&answer)
+            ),
         };
-        Err(Failure { cause, is_in_doubt: status.is_server_error() })
+        Err(Failure {
+            cause,
+            is_in_doubt: status.is_server_error(),
+        })
     }
 }
 
@@ -161,7 +217,8 @@ impl From<reqwest::Error> for Failure {
         let is_in_doubt = !error.is_connect();
         let is_late = error.is_timeout();
         let error = error.without_url();
-        let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        let root =
+            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
         let cause = match root {
             Some(root) if !(is_late && is_in_doubt) => format!("Restate cannot be reached: {root}"),
             _ => "Restate did not answer in time, as when it can reach no worker".into(),

@@ -1,8 +1,8 @@
 //! Runs the agents of Conatus on a [Restate](https://restate.dev) cluster.
 //!
-//! Restate brings the replicated log, the exclusive keys, the timers and the retries. Workers serve two virtual objects:
-//! a mailbox for each agent instance, which Restate runs on one worker at a time, and the records, whose state is the
-//! store. This crate knows nothing of what the rows mean.
+//! Restate brings the replicated log, the exclusive keys, the timers and the retries. Workers serve
+//! two virtual objects: a mailbox for each agent instance, which Restate runs on one worker at a
+//! time, and the records, whose state is the store. This crate knows nothing of what the rows mean.
 
 mod client;
 mod listener;
@@ -22,8 +22,9 @@ use listener::Listener;
 use parking_lot::Mutex;
 use restate_sdk::endpoint::Endpoint;
 
-/// A Restate cluster. Give it to [`HostBuilder::cluster`](conatus_core::HostBuilder::cluster) to make a host one of its
-/// workers, or to [`Records::of_cluster`](conatus_core::Records::of_cluster) to read and decide from outside.
+/// A Restate cluster. Give it to [`HostBuilder::cluster`](conatus_core::HostBuilder::cluster) to
+/// make a host one of its workers, or to [`Records::of_cluster`](conatus_core::Records::of_cluster)
+/// to read and decide from outside.
 ///
 /// ```no_run
 /// use conatus_core::{Assistant, Host, model::Scripted};
@@ -49,37 +50,51 @@ pub struct Restate {
 pub struct RestateError(String);
 
 impl Restate {
-    /// The cluster whose ingress is at `url`. Call it inside a tokio runtime, on which its requests then run.
+    /// The cluster whose ingress is at `url`. Call it inside a tokio runtime, on which its requests
+    /// then run.
     pub fn new(url: &str) -> Result<Self, RestateError> {
         let address = (Ipv4Addr::LOCALHOST, 9080).into();
-        Ok(Self { client: Client::new(url)?, address, identity_keys: Vec::new(), listener: Mutex::default() })
+        Ok(Self {
+            client: Client::new(url)?,
+            address,
+            identity_keys: Vec::new(),
+            listener: Mutex::default(),
+        })
     }
 
-    /// Sets where this worker waits for Restate's calls: by default `127.0.0.1:9080`. Beyond loopback it needs an
-    /// [identity key](Self::identity_key).
+    /// Sets where this worker waits for Restate's calls: by default `127.0.0.1:9080`. Beyond
+    /// loopback it needs an [identity key](Self::identity_key).
     #[must_use]
     pub fn listen(self, address: SocketAddr) -> Self {
         Self { address, ..self }
     }
 
-    /// Accepts only calls that Restate has signed with this key, `publickeyv1_…`, or with another that is given so.
+    /// Accepts only calls that Restate has signed with this key, `publickeyv1_…`, or with another
+    /// that is given so.
     pub fn identity_key(mut self, key: &str) -> Result<Self, RestateError> {
         self.identity_keys.push(key.trim().into());
         self.endpoint().map(|_| self)
     }
 
     fn endpoint(&self) -> Result<restate_sdk::endpoint::Builder, RestateError> {
-        self.identity_keys.iter().try_fold(Endpoint::builder(), |endpoint, key| endpoint.identity_key(key)).map_err(
-            |cause| {
-                RestateError(format!("the identity key is not like the `publickeyv1_…` that Restate logs: {cause}"))
-            },
-        )
+        self.identity_keys
+            .iter()
+            .try_fold(Endpoint::builder(), |endpoint, key| {
+                endpoint.identity_key(key)
+            })
+            .map_err(|cause| {
+                RestateError(format!(
+                    "the identity key is not like the `publickeyv1_…` that Restate logs: {cause}"
+                ))
+            })
     }
 
     async fn await_registration(&self) {
         let address = self.address;
         for attempt in 0_u32.. {
-            let Err(error) = self.commit(Batch::default()).await else { return };
+            let Err(error) = self.commit(Batch::default()).await else {
+                return;
+            };
             if attempt % 100 == 5 {
                 tracing::warn!(
                     "This worker listens on {address}, and waits until it can be reached through Restate: {error}."
@@ -91,7 +106,11 @@ impl Restate {
 }
 
 impl Cluster for Restate {
-    fn commit_and_wake(&self, batch: Batch, requests: Vec<WakeRequest>) -> BoxFuture<'static, Result<(), StoreError>> {
+    fn commit_and_wake(
+        &self,
+        batch: Batch,
+        requests: Vec<WakeRequest>,
+    ) -> BoxFuture<'static, Result<(), StoreError>> {
         rows::commit(&self.client, batch, requests)
     }
 
@@ -104,11 +123,17 @@ impl Cluster for Restate {
                     self.address
                 )));
             }
-            let listener =
-                Listener::bind(self.address, objects::bind(self.endpoint()?, worker, self.client.clone()).build())
-                    .await;
-            let listener = listener
-                .map_err(|cause| Error::msg(format_args!("a worker cannot listen on {}: {cause}", self.address)))?;
+            let listener = Listener::bind(
+                self.address,
+                objects::bind(self.endpoint()?, worker, self.client.clone()).build(),
+            )
+            .await;
+            let listener = listener.map_err(|cause| {
+                Error::msg(format_args!(
+                    "a worker cannot listen on {}: {cause}",
+                    self.address
+                ))
+            })?;
             *self.listener.lock() = Some(listener);
             self.await_registration().await;
             Ok(())
@@ -117,7 +142,9 @@ impl Cluster for Restate {
 
     fn leave(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            let Some(listener) = self.listener.lock().take() else { return };
+            let Some(listener) = self.listener.lock().take() else {
+                return;
+            };
             // Batches take effect in order. The last worker has to serve its own.
             self.commit(Batch::default()).await.ok();
             listener.close().await;
@@ -127,6 +154,8 @@ impl Cluster for Restate {
 
 impl std::fmt::Debug for Restate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Restate").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Restate")
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }

@@ -17,7 +17,8 @@ use restate_sdk::endpoint::Endpoint;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-/// How long the calls under way may take once the worker has drained. Restate repeats any that are cut off.
+/// How long the calls under way may take once the worker has drained. Restate repeats any that are
+/// cut off.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Dropping it ends every connection.
@@ -37,7 +38,9 @@ impl Listener {
 
     pub(crate) async fn close(mut self) {
         self.closing.cancel();
-        tokio::time::timeout(GRACE, self.task.join_next()).await.ok();
+        tokio::time::timeout(GRACE, self.task.join_next())
+            .await
+            .ok();
         self.task.shutdown().await;
     }
 }
@@ -70,13 +73,18 @@ async fn serve(stream: TcpStream, endpoint: Endpoint, closing: Cancel) {
         let response = if path.starts_with("/invoke/") || path == "/discover" {
             endpoint.handle(request).map(Either::Right)
         } else {
-            *empty.status_mut() = if path == "/health" { hyper::StatusCode::OK } else { hyper::StatusCode::NOT_FOUND };
+            *empty.status_mut() = if path == "/health" {
+                hyper::StatusCode::OK
+            } else {
+                hyper::StatusCode::NOT_FOUND
+            };
             empty
         };
         std::future::ready(Ok::<_, Infallible>(response))
     });
-    let mut connection =
-        std::pin::pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), respond));
+    let mut connection = std::pin::pin!(
+        http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), respond)
+    );
     tokio::select! {
         _ = &mut connection => return,
         _ = closing.cancelled() => connection.as_mut().graceful_shutdown(),

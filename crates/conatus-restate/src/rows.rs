@@ -1,11 +1,14 @@
-//! Tables and event logs as keys of one ordered map. The keys are stored, so their form is a promise.
+//! Tables and event logs as keys of one ordered map. The keys are stored, so their form is a
+//! promise.
 
 use std::collections::HashMap;
 use std::future::ready;
 
 use conatus_core::BoxFuture;
 use conatus_core::event::Event;
-use conatus_core::store::{Batch, Scan, Store, StoreError, Table, WakeRequest, Write, decode_event, encode};
+use conatus_core::store::{
+    Batch, Scan, Store, StoreError, Table, WakeRequest, Write, decode_event, encode,
+};
 
 use crate::Restate;
 use crate::client::Client;
@@ -32,7 +35,11 @@ pub(crate) fn commit(
     match translate(batch, requests) {
         Ok(commit) => {
             let outcome = client.submit(&Operation::Commit(commit));
-            Box::pin(async { matches!(outcome.await?, Outcome::Committed).then_some(()).ok_or(StoreError::Conflict) })
+            Box::pin(async {
+                matches!(outcome.await?, Outcome::Committed)
+                    .then_some(())
+                    .ok_or(StoreError::Conflict)
+            })
         }
         Err(error) => Box::pin(ready(Err(error))),
     }
@@ -47,32 +54,55 @@ fn translate(batch: Batch, requests: Vec<WakeRequest>) -> Result<Commit, StoreEr
                 let id = &*event.conversation;
                 let before = event.sequence.checked_sub(1).ok_or(StoreError::Conflict)?;
                 match appended.insert(event.conversation.clone(), event.sequence) {
-                    None => commit
-                        .conditions
-                        .push(Condition::Last(log_prefix(id), (before > 0).then(|| event_key(id, before)))),
+                    None => commit.conditions.push(Condition::Last(
+                        log_prefix(id),
+                        (before > 0).then(|| event_key(id, before)),
+                    )),
                     Some(last) if last != before => return Err(StoreError::Conflict),
                     Some(_) => {}
                 }
                 Change::Put(event_key(id, event.sequence), encode(&event)?)
             }
-            Write::Forget { conversation, sequences } => {
-                let [first, last] =
-                    [sequences.start(), sequences.end()].map(|at| Span::key(&event_key(&conversation, *at)));
-                Change::Remove(Span { from: first.from, to: last.to })
+            Write::Forget {
+                conversation,
+                sequences,
+            } => {
+                let [first, last] = [sequences.start(), sequences.end()]
+                    .map(|at| Span::key(&event_key(&conversation, *at)));
+                Change::Remove(Span {
+                    from: first.from,
+                    to: last.to,
+                })
             }
             Write::Put { table, key, value } => Change::Put(row_key(table, &key), value),
             Write::Delete { table, key } => Change::Remove(Span::key(&row_key(table, &key))),
-            Write::DeletePrefix { table, prefix } => Change::Remove(Span::prefix(&row_key(table, &prefix))),
+            Write::DeletePrefix { table, prefix } => {
+                Change::Remove(Span::prefix(&row_key(table, &prefix)))
+            }
             Write::Expect { table, key, value } => {
-                commit.conditions.push(Condition::Value(row_key(table, &key), value.map(digest)));
+                commit
+                    .conditions
+                    .push(Condition::Value(row_key(table, &key), value.map(digest)));
                 continue;
             }
         };
         commit.changes.push(change);
     }
-    for WakeRequest { mailbox, delay, due, row } in requests {
-        commit.changes.extend(row.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)));
-        commit.calls.push(Call { mailbox, delay, due });
+    for WakeRequest {
+        mailbox,
+        delay,
+        due,
+        row,
+    } in requests
+    {
+        commit.changes.extend(
+            row.map(|(table, start, value)| Change::Enqueue(row_key(table, &start), value)),
+        );
+        commit.calls.push(Call {
+            mailbox,
+            delay,
+            due,
+        });
     }
     Ok(commit)
 }
@@ -101,28 +131,76 @@ impl Store for Restate {
         commit(&self.client, batch, Vec::new())
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
-        let rows = read(&self.client, Read { span: Span::key(&row_key(table, key)), limit: 1, reverse: false });
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+        let rows = read(
+            &self.client,
+            Read {
+                span: Span::key(&row_key(table, key)),
+                limit: 1,
+                reverse: false,
+            },
+        );
         Box::pin(async { Ok(rows.await?.pop().map(|(_, value)| value)) })
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
-        let Scan { prefix, after, limit, reverse } = scan;
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+        let Scan {
+            prefix,
+            after,
+            limit,
+            reverse,
+        } = scan;
         let start = row_key(table, "");
         let mut span = Span::prefix(&row_key(table, prefix));
         if let Some(after) = after {
             span = span.beyond(&row_key(table, after), reverse);
         }
         Box::pin(async move {
-            let rows = read(&self.client, Read { span, limit, reverse }).await?.into_iter();
-            Ok(rows.map(|(key, value)| (key.strip_prefix(&start).unwrap_or(&key).into(), value)).collect())
+            let rows = read(
+                &self.client,
+                Read {
+                    span,
+                    limit,
+                    reverse,
+                },
+            )
+            .await?
+            .into_iter();
+            Ok(rows
+                .map(|(key, value)| (key.strip_prefix(&start).unwrap_or(&key).into(), value))
+                .collect())
         })
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         let span = Span::prefix(&log_prefix(id)).beyond(&event_key(id, after), false);
-        let rows = read(&self.client, Read { span, limit, reverse: false });
-        Box::pin(async { rows.await?.iter().map(|(_, event)| decode_event(event)).collect() })
+        let rows = read(
+            &self.client,
+            Read {
+                span,
+                limit,
+                reverse: false,
+            },
+        );
+        Box::pin(async {
+            rows.await?
+                .iter()
+                .map(|(_, event)| decode_event(event))
+                .collect()
+        })
     }
 
     fn is_cluster(&self) -> bool {

@@ -1,5 +1,5 @@
-//! What a worker asks of the records object, in postcard. Workers of two versions meet in an upgrade, so a variant can be
-//! added at the end of an enum, and nothing can be changed.
+//! What a worker asks of the records object, in postcard. Workers of two versions meet in an
+//! upgrade, so a variant can be added at the end of an enum, and nothing can be changed.
 
 use std::time::Duration;
 
@@ -35,7 +35,8 @@ pub(crate) struct Commit {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Condition {
-    /// The [`digest`] of the value under a key. The value itself could double the size of a write that moves it.
+    /// The [`digest`] of the value under a key. The value itself could double the size of a write
+    /// that moves it.
     Value(String, Option<[u8; 32]>),
     /// The highest key that has a prefix.
     Last(String, Option<String>),
@@ -86,18 +87,34 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn key(key: &str) -> Self {
-        Self { from: key.into(), to: [key.as_bytes(), &[0]].concat() }
+        Self {
+            from: key.into(),
+            to: [key.as_bytes(), &[0]].concat(),
+        }
     }
 
     /// No text has the byte 255.
     pub(crate) fn prefix(prefix: &str) -> Self {
-        Self { from: prefix.into(), to: [prefix.as_bytes(), &[255]].concat() }
+        Self {
+            from: prefix.into(),
+            to: [prefix.as_bytes(), &[255]].concat(),
+        }
     }
 
     /// What is left of it for a reader that has come as far as `key`.
     pub(crate) fn beyond(self, key: &str, reverse: bool) -> Self {
         let Self { from: at, to: past } = Self::key(key);
-        if reverse { Self { to: self.to.min(at), ..self } } else { Self { from: self.from.max(past), ..self } }
+        if reverse {
+            Self {
+                to: self.to.min(at),
+                ..self
+            }
+        } else {
+            Self {
+                from: self.from.max(past),
+                ..self
+            }
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -46,14 +46,19 @@ pub(crate) struct Loaded {
 
 impl Api {
     pub(crate) fn new(server: Server, host: &Host) -> Self {
-        let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
+        let semaphore =
+            |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
         Self(Arc::new(Shared {
             streams: semaphore(server.limits.streams),
             unchecked_bytes: semaphore(server.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
             large_payloads: Semaphore::new(LARGE_PAYLOADS),
             importing: tokio::sync::Mutex::default(),
             reloading: tokio::sync::Mutex::default(),
-            loaded: Loaded { at: host.records().clock().now(), errors: None }.into(),
+            loaded: Loaded {
+                at: host.records().clock().now(),
+                errors: None,
+            }
+            .into(),
             metrics: Metrics::watch(host),
             host: host.clone(),
             server,
@@ -64,12 +69,18 @@ impl Api {
         &self.server.limits
     }
 
-    /// Waits until a payload of this size may be routed. A condition parses it, into many times its size.
+    /// Waits until a payload of this size may be routed. A condition parses it, into many times its
+    /// size.
     pub(crate) async fn room_to_parse(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
-        if bytes > LARGE_PAYLOAD { self.large_payloads.acquire().await.ok() } else { None }
+        if bytes > LARGE_PAYLOAD {
+            self.large_payloads.acquire().await.ok()
+        } else {
+            None
+        }
     }
 
-    /// Awaits a delivery, such as [`Host::deliver`], for no longer than the limit. Only `Ok` may be acknowledged.
+    /// Awaits a delivery, such as [`Host::deliver`], for no longer than the limit. Only `Ok` may be
+    /// acknowledged.
     pub(crate) async fn admit<T>(
         &self,
         delivery: impl Future<Output = Result<T, impl Into<ApiError>>>,
@@ -93,7 +104,10 @@ impl Api {
     }
 
     pub(crate) fn check_running(&self) -> ApiResult<()> {
-        self.host.stopping().now_or_never().map_or(Ok(()), |()| Err(ApiError::stopping()))
+        self.host
+            .stopping()
+            .now_or_never()
+            .map_or(Ok(()), |()| Err(ApiError::stopping()))
     }
 }
 

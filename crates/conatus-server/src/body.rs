@@ -20,12 +20,19 @@ impl<T: DeserializeOwned> FromRequest<Api> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> ApiResult<Self> {
-        let bytes = read(request.into_body(), api.limits().body_bytes, api.limits().body_time, |_| Ok(())).await?;
+        let bytes = read(
+            request.into_body(),
+            api.limits().body_bytes,
+            api.limits().body_time,
+            |_| Ok(()),
+        )
+        .await?;
         parse_json(&bytes, api.limits().nesting).map(Self)
     }
 }
 
-/// The exact bytes of a body whose signature is still to be checked. Together, such bodies take bounded memory.
+/// The exact bytes of a body whose signature is still to be checked. Together, such bodies take
+/// bounded memory.
 pub(crate) struct RawBody {
     pub(crate) bytes: Vec<u8>,
     _held: Vec<OwnedSemaphorePermit>,
@@ -37,15 +44,25 @@ impl FromRequest<Api> for RawBody {
     async fn from_request(request: Request, api: &Api) -> ApiResult<Self> {
         let mut held: Vec<OwnedSemaphorePermit> = Vec::new();
         let hold = |length: usize| {
-            let permit = api.unchecked_bytes.clone().try_acquire_many_owned(length.try_into().unwrap_or(u32::MAX));
-            let permit = permit.map_err(|_| ApiError::overloaded("too many large requests are being read"))?;
+            let permit = api
+                .unchecked_bytes
+                .clone()
+                .try_acquire_many_owned(length.try_into().unwrap_or(u32::MAX));
+            let permit = permit
+                .map_err(|_| ApiError::overloaded("too many large requests are being read"))?;
             match held.first_mut() {
                 Some(earlier) => earlier.merge(permit),
                 None => held.push(permit),
             }
             Ok(())
         };
-        let bytes = read(request.into_body(), api.limits().body_bytes, api.limits().body_time, hold).await?;
+        let bytes = read(
+            request.into_body(),
+            api.limits().body_bytes,
+            api.limits().body_time,
+            hold,
+        )
+        .await?;
         Ok(Self { bytes, _held: held })
     }
 }
@@ -57,8 +74,13 @@ pub(crate) async fn read(
     time: Duration,
     mut hold: impl FnMut(usize) -> ApiResult<()>,
 ) -> ApiResult<Vec<u8>> {
-    let too_large =
-        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", format_args!("a body has at most {most} bytes"));
+    let too_large = || {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format_args!("a body has at most {most} bytes"),
+        )
+    };
     if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
@@ -66,7 +88,9 @@ pub(crate) async fn read(
         let mut pieces = body.into_data_stream();
         let mut bytes = Vec::new();
         while let Some(piece) = pieces.next().await {
-            let piece = piece.map_err(|cause| ApiError::invalid(format_args!("the body cannot be read: {cause}")))?;
+            let piece = piece.map_err(|cause| {
+                ApiError::invalid(format_args!("the body cannot be read: {cause}"))
+            })?;
             if piece.len() > most - bytes.len() {
                 return Err(too_large());
             }
@@ -75,14 +99,24 @@ pub(crate) async fn read(
         }
         Ok(bytes)
     };
-    let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "too_slow", format_args!("the body took over {time:?}"));
+    let late = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "too_slow",
+            format_args!("the body took over {time:?}"),
+        )
+    };
     tokio::time::timeout(time, reading).await.map_err(late)?
 }
 
 /// A `T` from JSON that nests at most `nesting` levels.
 pub(crate) fn parse_json<T: DeserializeOwned>(bytes: &[u8], nesting: usize) -> ApiResult<T> {
     serde_json::from_slice(checked_json(bytes, nesting)?).map_err(|cause| {
-        let problem = if cause.is_data() { "the body does not fit this route" } else { "the body is not JSON" };
+        let problem = if cause.is_data() {
+            "the body does not fit this route"
+        } else {
+            "the body is not JSON"
+        };
         // The cause can quote a value of any length.
         ApiError::invalid(format_args!("{problem}: {:.500}", cause.to_string()))
     })
@@ -91,7 +125,9 @@ pub(crate) fn parse_json<T: DeserializeOwned>(bytes: &[u8], nesting: usize) -> A
 /// JSON without a byte order mark, if it nests at most `nesting` levels.
 pub(crate) fn checked_json(bytes: &[u8], nesting: usize) -> ApiResult<&[u8]> {
     if nests_deeper(bytes, nesting) {
-        return Err(ApiError::invalid(format_args!("JSON may nest at most {nesting} levels")));
+        return Err(ApiError::invalid(format_args!(
+            "JSON may nest at most {nesting} levels"
+        )));
     }
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }

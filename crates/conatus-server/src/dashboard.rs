@@ -1,4 +1,5 @@
-//! The dashboard's files. They hold no data: the page reads it from the API, as any other client does.
+//! The dashboard's files. They hold no data: the page reads it from the API, as any other client
+//! does.
 
 use axum::Router;
 use axum::extract::OriginalUri;
@@ -33,18 +34,30 @@ const FILES: &[(&str, &str, &str)] = files! {
 
 pub(crate) fn router() -> Router<Api> {
     let pages = Router::new()
-        .route("/", get(async |OriginalUri(uri): OriginalUri| page(uri.path())))
+        .route(
+            "/",
+            get(async |OriginalUri(uri): OriginalUri| page(uri.path())),
+        )
         .route("/inspector", get(async || Html(PAGE)));
-    FILES.iter().fold(pages, |router, &(path, media_type, content)| {
-        router.route(path, get(async move || ([(header::CONTENT_TYPE, media_type)], content)))
-    })
+    FILES
+        .iter()
+        .fold(pages, |router, &(path, media_type, content)| {
+            router.route(
+                path,
+                get(async move || ([(header::CONTENT_TYPE, media_type)], content)),
+            )
+        })
 }
 
-/// At `/prefix`, with no slash after it, a browser would look for the files beside the prefix and not below it.
+/// At `/prefix`, with no slash after it, a browser would look for the files beside the prefix and
+/// not below it.
 fn page(path: &str) -> Html<String> {
     Html(match path.rsplit('/').next().unwrap_or_default() {
         "" => PAGE.into(),
-        folder => PAGE.replace("./assets/", &format!("./{}/assets/", utf8_percent_encode(folder, ESCAPED))),
+        folder => PAGE.replace(
+            "./assets/",
+            &format!("./{}/assets/", utf8_percent_encode(folder, ESCAPED)),
+        ),
     })
 }
 

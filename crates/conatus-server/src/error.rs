@@ -20,7 +20,11 @@ pub(crate) struct ApiError {
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string() }
+        Self {
+            status,
+            code,
+            message: message.to_string(),
+        }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -32,7 +36,11 @@ impl ApiError {
     }
 
     pub(crate) fn not_found(what: impl Display) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not_found", format_args!("there is no {what}"))
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            format_args!("there is no {what}"),
+        )
     }
 
     pub(crate) fn overloaded(message: impl Display) -> Self {
@@ -40,7 +48,11 @@ impl ApiError {
     }
 
     pub(crate) fn stopping() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the host is stopping")
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "stopping",
+            "the host is stopping",
+        )
     }
 
     pub(crate) fn internal(message: impl Display) -> Self {
@@ -62,7 +74,9 @@ impl IntoResponse for ApiError {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
         response
     }
 }
@@ -70,7 +84,9 @@ impl IntoResponse for ApiError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Invalid(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "unusable_record", error),
+            StoreError::Invalid(_) => {
+                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "unusable_record", error)
+            }
             StoreError::Conflict => Self::new(StatusCode::CONFLICT, "conflict", error),
             _ => {
                 tracing::error!(%error, "a request failed");
@@ -83,7 +99,9 @@ impl From<StoreError> for ApiError {
 impl From<Refused> for ApiError {
     fn from(reason: Refused) -> Self {
         match reason {
-            Refused::UnknownAgent(name) => Self::not_found(format_args!("assistant named {name:?}")),
+            Refused::UnknownAgent(name) => {
+                Self::not_found(format_args!("assistant named {name:?}"))
+            }
             Refused::Invalid(_) => Self::invalid(reason),
             Refused::Stopped => Self::stopping(),
             _ => Self::overloaded(reason),
@@ -105,7 +123,9 @@ impl From<DecideError> for ApiError {
         match error {
             DecideError::Unknown => Self::not_found("approval with this id"),
             DecideError::Closed(_) => Self::new(StatusCode::CONFLICT, "approval_closed", error),
-            DecideError::NotAllowed(_) => Self::new(StatusCode::FORBIDDEN, "not_an_approver", error),
+            DecideError::NotAllowed(_) => {
+                Self::new(StatusCode::FORBIDDEN, "not_an_approver", error)
+            }
             DecideError::Store(error) => error.into(),
         }
     }
@@ -129,7 +149,9 @@ impl From<TurnError> for ApiError {
             TurnError::Refused(reason) => reason.into(),
             TurnError::Invalid(_) => Self::invalid(error),
             TurnError::UnknownConversation => Self::not_found("conversation with this id"),
-            TurnError::BacklogFull => Self::new(StatusCode::TOO_MANY_REQUESTS, "backlog_full", error),
+            TurnError::BacklogFull => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, "backlog_full", error)
+            }
             _ => Self::internal(error),
         }
     }

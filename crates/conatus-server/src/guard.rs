@@ -22,8 +22,14 @@ const HEADERS: [(HeaderName, &str); 7] = [
     (header::X_FRAME_OPTIONS, "DENY"),
     (header::REFERRER_POLICY, "no-referrer"),
     (header::CACHE_CONTROL, "no-store"),
-    (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
-    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    (
+        HeaderName::from_static("cross-origin-opener-policy"),
+        "same-origin",
+    ),
+    (
+        HeaderName::from_static("cross-origin-resource-policy"),
+        "same-origin",
+    ),
 ];
 
 impl FromRef<Api> for Token {
@@ -36,57 +42,102 @@ impl FromRef<Api> for Token {
 pub(crate) async fn token(State(token): State<Token>, request: Request, next: Next) -> ApiResult {
     match request.headers().get(header::AUTHORIZATION) {
         Some(given) if token.authorizes(given.as_bytes()) => Ok(next.run(request).await),
-        Some(_) => Err(ApiError::unauthorized("this is not the server's bearer token")),
-        None => Err(ApiError::unauthorized("send the header `Authorization: Bearer <token>`")),
+        Some(_) => Err(ApiError::unauthorized(
+            "this is not the server's bearer token",
+        )),
+        None => Err(ApiError::unauthorized(
+            "send the header `Authorization: Bearer <token>`",
+        )),
     }
 }
 
-/// Refuses a request that a page of another site could have made, directly or by pointing its own name at us.
+/// Refuses a request that a page of another site could have made, directly or by pointing its own
+/// name at us.
 pub(crate) async fn same_site(State(api): State<Api>, request: Request, next: Next) -> ApiResult {
-    let allowed = |name: &str| api.server.hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(name));
+    let allowed = |name: &str| {
+        api.server
+            .hosts
+            .iter()
+            .any(|allowed| allowed.eq_ignore_ascii_case(name))
+    };
     let host = request.uri().authority().cloned();
-    let host = host.or_else(|| request.headers().get(header::HOST)?.as_bytes().try_into().ok());
+    let host = host.or_else(|| {
+        request
+            .headers()
+            .get(header::HOST)?
+            .as_bytes()
+            .try_into()
+            .ok()
+    });
     let Some(host) = host.filter(|host| is_local(host.host()) || allowed(host.host())) else {
         let message = "the `Host` header is not an IP address, `localhost` or one of the server's allowed hosts";
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "foreign_host", message));
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "foreign_host",
+            message,
+        ));
     };
     let is_ours = |origin: &HeaderValue| {
         // A proxy may have rewritten `Host`, so a name that the operator allows counts too.
         authority(origin).is_some_and(|origin| origin == host || allowed(origin.host()))
     };
-    if !request.headers().get_all(header::ORIGIN).iter().all(is_ours) {
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "foreign_origin", "requests from other sites are refused"));
+    if !request
+        .headers()
+        .get_all(header::ORIGIN)
+        .iter()
+        .all(is_ours)
+    {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "foreign_origin",
+            "requests from other sites are refused",
+        ));
     }
     Ok(next.run(request).await)
 }
 
 /// Whether nobody can make this name mean another machine.
 fn is_local(name: &str) -> bool {
-    name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 fn authority(origin: &HeaderValue) -> Option<Authority> {
     let origin = origin.to_str().ok()?;
-    origin.strip_prefix("https://").or(origin.strip_prefix("http://"))?.parse().ok()
+    origin
+        .strip_prefix("https://")
+        .or(origin.strip_prefix("http://"))?
+        .parse()
+        .ok()
 }
 
 /// Adds the protective headers that a response lacks, and puts axum's own refusals into our shape.
 pub(crate) async fn finish(mut response: Response) -> Response {
     let status = response.status();
-    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    let is_json = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind == "application/json");
     if status.is_client_error() && !is_json {
-        let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+        let text = axum::body::to_bytes(response.into_body(), 4096)
+            .await
+            .unwrap_or_default();
         response = match status {
-            StatusCode::METHOD_NOT_ALLOWED => {
-                ApiError::new(status, "method_not_allowed", "this route takes only the methods in `Allow`")
-            }
+            StatusCode::METHOD_NOT_ALLOWED => ApiError::new(
+                status,
+                "method_not_allowed",
+                "this route takes only the methods in `Allow`",
+            ),
             _ if text.is_empty() => ApiError::new(status, "invalid_request", status),
             _ => ApiError::new(status, "invalid_request", String::from_utf8_lossy(&text)),
         }
         .into_response();
     }
     for (name, value) in HEADERS {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }

@@ -1,7 +1,7 @@
 //! The HTTP side of Conatus: the API, the dashboard and the routes of triggers.
 //!
-//! A [`Server`] gives an axum router for a host, or a [`Listener`] that starts and stops with it. This crate knows no
-//! SQL, no vendor and no script language.
+//! A [`Server`] gives an axum router for a host, or a [`Listener`] that starts and stops with it.
+//! This crate knows no SQL, no vendor and no script language.
 
 mod api;
 mod body;

@@ -17,11 +17,11 @@ pub struct Limits {
     pub import_bytes: usize,
     /// How deep JSON may nest: 64 levels.
     pub nesting: usize,
-    /// The time for a request's headers, which is also how long an idle connection stays open: 15 seconds.
-    /// Only a [`Listener`](crate::Listener) applies it.
+    /// The time for a request's headers, which is also how long an idle connection stays open: 15
+    /// seconds. Only a [`Listener`](crate::Listener) applies it.
     pub header_time: Duration,
-    /// The time for a request's body, and how long a listener's client may leave a response unread: 30 seconds.
-    /// An import has ten times as long.
+    /// The time for a request's body, and how long a listener's client may leave a response unread:
+    /// 30 seconds. An import has ten times as long.
     pub body_time: Duration,
     /// How long a delivery waits for room and for the store: 2 seconds, since Slack waits for 3.
     /// A turn's message has ten times as long.

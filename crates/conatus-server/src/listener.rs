@@ -1,4 +1,5 @@
-//! A socket that serves the router for as long as the host runs, and bounds what connections can hold.
+//! A socket that serves the router for as long as the host runs, and bounds what connections can
+//! hold.
 
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -24,12 +25,14 @@ use crate::{Limits, Server};
 const TURNED_AWAY: usize = 32;
 /// The size of a request's line and headers.
 const HEADER_BYTES: usize = 64 << 10;
-/// How long requests that are under way may take once the host stops. It is within the host's shortest limit.
+/// How long requests that are under way may take once the host stops. It is within the host's
+/// shortest limit.
 const GRACE: Duration = Duration::from_millis(800);
 /// How long a closing connection still takes what the client sends.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// A bound socket, from [`Server::bind`]. Give it to `HostBuilder::service`, and it serves once the host is ready.
+/// A bound socket, from [`Server::bind`]. Give it to `HostBuilder::service`, and it serves once the
+/// host is ready.
 #[derive(Debug)]
 pub struct Listener {
     server: Server,
@@ -46,7 +49,13 @@ impl Listener {
         // The standard library's queue of 128 would drop a burst of webhooks.
         #[cfg(target_os = "linux")]
         rustix::net::listen(&socket, 4096)?;
-        Ok(Self { server, address: socket.local_addr()?, socket: Some(socket), serving: None, closing: Cancel::new() })
+        Ok(Self {
+            server,
+            address: socket.local_addr()?,
+            socket: Some(socket),
+            serving: None,
+            closing: Cancel::new(),
+        })
     }
 
     /// The address that it is bound to, with the real port if 0 was asked for.
@@ -58,12 +67,17 @@ impl Listener {
     pub fn url(&self) -> String {
         let mut address = self.address;
         if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
         format!("http://{address}")
     }
 
-    /// The address that opens the dashboard and signs the browser in. It holds the token: show it, and do not log it.
+    /// The address that opens the dashboard and signs the browser in. It holds the token: show it,
+    /// and do not log it.
     pub fn sign_in_url(&self) -> String {
         self.server.token.sign_in_url(&self.url())
     }
@@ -74,11 +88,19 @@ impl Service for Listener {
     const SUPPORTS_AGENTS: bool = true;
 
     async fn start(&mut self, host: &Host) -> Result {
-        let socket =
-            TcpListener::from_std(self.socket.take().ok_or_else(|| Error::msg("it has been started before"))?)?;
+        let socket = TcpListener::from_std(
+            self.socket
+                .take()
+                .ok_or_else(|| Error::msg("it has been started before"))?,
+        )?;
         let router = self.server.clone().router(host);
         let limits = self.server.limits.clone();
-        self.serving = Some(tokio::spawn(accept(socket, router, limits, self.closing.clone())));
+        self.serving = Some(tokio::spawn(accept(
+            socket,
+            router,
+            limits,
+            self.closing.clone(),
+        )));
         Ok(())
     }
 
@@ -93,7 +115,11 @@ impl Service for Listener {
 
 async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Cancel) {
     let busy = Router::new().fallback(async || {
-        let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too many connections are open");
+        let error = ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "overloaded",
+            "too many connections are open",
+        );
         ([(header::CONNECTION, "close")], error)
     });
     let mut served = JoinSet::new();
@@ -123,19 +149,33 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Ca
         }
     }
     drop(socket);
-    timeout(GRACE, async { while served.join_next().await.is_some() {} }).await.ok();
+    timeout(GRACE, async { while served.join_next().await.is_some() {} })
+        .await
+        .ok();
     served.shutdown().await;
     turned_away.shutdown().await;
 }
 
-fn serve(stream: TcpStream, router: Router, limits: &Limits, closing: Cancel) -> impl Future<Output = ()> + use<> {
+fn serve(
+    stream: TcpStream,
+    router: Router,
+    limits: &Limits,
+    closing: Cancel,
+) -> impl Future<Output = ()> + use<> {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(limits.header_time).max_header_size(HEADER_BYTES);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(limits.header_time)
+        .max_header_size(HEADER_BYTES);
     stream.set_nodelay(true).ok();
-    let mut client = Client { stream, patience: limits.body_time, stalled: None };
+    let mut client = Client {
+        stream,
+        patience: limits.body_time,
+        stalled: None,
+    };
     async move {
         {
-            let connection = http.serve_connection(TokioIo::new(&mut client), TowerToHyperService::new(router));
+            let connection =
+                http.serve_connection(TokioIo::new(&mut client), TowerToHyperService::new(router));
             let mut connection = pin!(connection);
             tokio::select! {
                 _ = &mut connection => {}
@@ -145,9 +185,15 @@ fn serve(stream: TcpStream, router: Router, limits: &Limits, closing: Cancel) ->
                 }
             }
         }
-        // Closing with bytes unread resets the connection, and a client that is still sending would miss our refusal.
+        // Closing with bytes unread resets the connection, and a client that is still sending would
+        // miss our refusal.
         client.stream.shutdown().await.ok();
-        timeout(LINGER, tokio::io::copy(&mut client.stream, &mut tokio::io::sink())).await.ok();
+        timeout(
+            LINGER,
+            tokio::io::copy(&mut client.stream, &mut tokio::io::sink()),
+        )
+        .await
+        .ok();
     }
 }
 
@@ -159,13 +205,21 @@ struct Client {
 }
 
 impl AsyncRead for Client {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Client {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
@@ -174,12 +228,21 @@ impl AsyncWrite for Client {
         cx: &mut Context<'_>,
         bytes: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stalled } = self.get_mut();
+        let Self {
+            stream,
+            patience,
+            stalled,
+        } = self.get_mut();
         if let Poll::Ready(written) = Pin::new(stream).poll_write_vectored(cx, bytes) {
             *stalled = None;
             return Poll::Ready(written);
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
+        ready!(
+            stalled
+                .get_or_insert_with(|| Box::pin(sleep(*patience)))
+                .as_mut()
+                .poll(cx)
+        );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

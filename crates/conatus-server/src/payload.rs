@@ -1,4 +1,5 @@
-//! An event's payload, kept as the text of its JSON. Parsed whole, it would take up to twenty times the memory.
+//! An event's payload, kept as the text of its JSON. Parsed whole, it would take up to twenty times
+//! the memory.
 
 use std::collections::BTreeMap;
 
@@ -19,13 +20,22 @@ impl Payload {
         let mut compact = Vec::with_capacity(json.len());
         serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::new(&mut compact))
             .and_then(|()| reader.end())
-            .map_err(|cause| ApiError::invalid(format_args!("the body is not JSON: {:.500}", cause.to_string())))?;
+            .map_err(|cause| {
+                ApiError::invalid(format_args!(
+                    "the body is not JSON: {:.500}",
+                    cause.to_string()
+                ))
+            })?;
         let compact = String::from_utf8(compact).map_err(ApiError::internal)?;
-        RawValue::from_string(compact).map(Self).map_err(ApiError::internal)
+        RawValue::from_string(compact)
+            .map(Self)
+            .map_err(ApiError::internal)
     }
 
     pub(crate) fn of(value: &impl serde::Serialize) -> ApiResult<Self> {
-        serde_json::value::to_raw_value(value).map(Self).map_err(ApiError::internal)
+        serde_json::value::to_raw_value(value)
+            .map(Self)
+            .map_err(ApiError::internal)
     }
 
     pub(crate) fn json(&self) -> &RawValue {
@@ -37,7 +47,9 @@ impl Payload {
         let mut found = self.json();
         for step in pointer.split('/').skip(1) {
             found = match found.get().starts_with('[') {
-                true => *serde_json::from_str::<Vec<&RawValue>>(found.get()).ok()?.get(step.parse::<usize>().ok()?)?,
+                true => *serde_json::from_str::<Vec<&RawValue>>(found.get())
+                    .ok()?
+                    .get(step.parse::<usize>().ok()?)?,
                 false => fields(found).remove(&step.replace("~1", "/").replace("~0", "~"))?,
             };
         }
@@ -45,7 +57,11 @@ impl Payload {
     }
 
     pub(crate) fn into_percept(self, topic: String) -> Percept {
-        if self.0.get() == "null" { Percept::signal(topic) } else { Percept::new(topic, self.0) }
+        if self.0.get() == "null" {
+            Percept::signal(topic)
+        } else {
+            Percept::new(topic, self.0)
+        }
     }
 }
 

@@ -14,11 +14,19 @@ pub(crate) struct Redaction {
 
 impl Redaction {
     pub(crate) fn event(self, event: Event) -> Event {
-        if self.is_on() { event.redacted() } else { event }
+        if self.is_on() {
+            event.redacted()
+        } else {
+            event
+        }
     }
 
     pub(crate) fn export(self, export: Export) -> Export {
-        if self.is_on() { export.redacted() } else { export }
+        if self.is_on() {
+            export.redacted()
+        } else {
+            export
+        }
     }
 
     pub(crate) fn json(self, value: &mut Value) {

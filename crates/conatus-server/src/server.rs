@@ -15,7 +15,8 @@ use crate::{Limits, Listener, Token, dashboard, guard, metrics};
 
 pub(crate) type Reload = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Vec<String>>> + Send + Sync>;
 
-/// The HTTP API of a host. [`bind`](Self::bind) it, or mount its [`router`](Self::router) in your own application.
+/// The HTTP API of a host. [`bind`](Self::bind) it, or mount its [`router`](Self::router) in your
+/// own application.
 ///
 /// ```
 /// use conatus_core::{Assistant, Host, model::Scripted};
@@ -58,13 +59,21 @@ pub struct Trigger {
 impl Trigger {
     /// A source of this kind and name, whose percepts match `topic`.
     pub fn new(kind: impl Into<String>, name: impl Into<String>, topic: impl Into<String>) -> Self {
-        Self { kind: kind.into(), name: name.into(), topic: topic.into(), detail: String::new() }
+        Self {
+            kind: kind.into(),
+            name: name.into(),
+            topic: topic.into(),
+            detail: String::new(),
+        }
     }
 
     /// Sets the detail.
     #[must_use]
     pub fn detail(self, detail: impl Into<String>) -> Self {
-        Self { detail: detail.into(), ..self }
+        Self {
+            detail: detail.into(),
+            ..self
+        }
     }
 }
 
@@ -72,16 +81,31 @@ impl Server {
     /// A server that answers to whoever shows `token`.
     pub fn new(token: Token) -> Self {
         let (hosts, limits, reload, triggers, signed) = Default::default();
-        Self { token, hosts, limits, reload, triggers, signed }
+        Self {
+            token,
+            hosts,
+            limits,
+            reload,
+            triggers,
+            signed,
+        }
     }
 
-    /// Answers to this name too, such as a reverse proxy's, on any port. IP addresses and `localhost` always work.
+    /// Answers to this name too, such as a reverse proxy's, on any port. IP addresses and
+    /// `localhost` always work.
     ///
     /// A scheme, port or path around the name is left out.
     #[must_use]
     pub fn allow_host(mut self, name: &str) -> Self {
         let address = name.trim().parse::<axum::http::Uri>();
-        self.hosts.push(address.as_ref().ok().and_then(|address| address.host()).unwrap_or(name).into());
+        self.hosts.push(
+            address
+                .as_ref()
+                .ok()
+                .and_then(|address| address.host())
+                .unwrap_or(name)
+                .into(),
+        );
         self
     }
 
@@ -93,13 +117,17 @@ impl Server {
 
     /// Has `POST /api/tools/reload` call `reload`, one call at a time and always to its end.
     ///
-    /// It should swap the new tools in, or else leave the old ones and give the problems, one to a string.
+    /// It should swap the new tools in, or else leave the old ones and give the problems, one to a
+    /// string.
     #[must_use]
     pub fn reload<Fut>(self, reload: impl Fn() -> Fut + Send + Sync + 'static) -> Self
     where
         Fut: Future<Output = Result<(), Vec<String>>> + Send + 'static,
     {
-        Self { reload: Some(Arc::new(move || Box::pin(reload()))), ..self }
+        Self {
+            reload: Some(Arc::new(move || Box::pin(reload()))),
+            ..self
+        }
     }
 
     /// Lists a source of percepts that the server does not run itself, such as a schedule.
@@ -109,18 +137,25 @@ impl Server {
         self
     }
 
-    /// Makes your application's own `routes` need this server's token. Routes that are added afterwards do not.
+    /// Makes your application's own `routes` need this server's token. Routes that are added
+    /// afterwards do not.
     pub fn protect<S: Clone + Send + Sync + 'static>(&self, routes: Router<S>) -> Router<S> {
         routes.layer(from_fn_with_state(self.token.clone(), guard::token))
     }
 
-    /// Takes `address`, such as `127.0.0.1:6060`, at once. So a port in use is an error before any agent runs.
-    pub fn bind(self, address: impl std::net::ToSocketAddrs + fmt::Display) -> io::Result<Listener> {
-        Listener::bind(self, &address)
-            .map_err(|cause| io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}")))
+    /// Takes `address`, such as `127.0.0.1:6060`, at once. So a port in use is an error before any
+    /// agent runs.
+    pub fn bind(
+        self,
+        address: impl std::net::ToSocketAddrs + fmt::Display,
+    ) -> io::Result<Listener> {
+        Listener::bind(self, &address).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
+        })
     }
 
-    /// All routes, for `Router::nest_service` under any prefix. Its streams end when `host` begins to stop.
+    /// All routes, for `Router::nest_service` under any prefix. Its streams end when `host` begins
+    /// to stop.
     pub fn router(mut self, host: &Host) -> Router {
         let signed = std::mem::take(&mut self.signed);
         let api = Api::new(self, host);
@@ -129,15 +164,21 @@ impl Server {
             .layer(from_fn_with_state(api.clone(), guard::token));
         // Pages hold no data, and a browser cannot send the token when it opens one.
         let pages = dashboard::router();
-        let own_site = pages.merge(private).layer(from_fn_with_state(api.clone(), guard::same_site));
+        let own_site = pages
+            .merge(private)
+            .layer(from_fn_with_state(api.clone(), guard::same_site));
         let open = routes::router(Access::Open).merge(signed);
         let all = open.merge(own_site).layer(map_response(guard::finish));
-        all.layer(from_fn_with_state(api.clone(), metrics::count)).with_state(api)
+        all.layer(from_fn_with_state(api.clone(), metrics::count))
+            .with_state(api)
     }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("hosts", &self.hosts).field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("hosts", &self.hosts)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }

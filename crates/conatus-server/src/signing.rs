@@ -16,7 +16,8 @@ use crate::error::{ApiError, ApiResult};
 /// How far the time in a signature may be from ours, unless configured otherwise.
 pub(crate) const TOLERANCE: Duration = Duration::from_mins(5);
 
-/// A webhook or a Slack app cannot be set up, for the reason given. The message never repeats a secret.
+/// A webhook or a Slack app cannot be set up, for the reason given. The message never repeats a
+/// secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct TriggerError(pub(crate) String);
@@ -39,13 +40,25 @@ impl Key {
 
     /// A key that people write in another form, which is the one that a tool might print.
     pub(crate) fn decoded(secret: &[u8], written: &str, what: &str) -> Result<Self, TriggerError> {
-        let mac = Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty());
+        let mac = Hmac::new_from_slice(secret)
+            .ok()
+            .filter(|_| !secret.is_empty());
         let mac = mac.ok_or_else(|| TriggerError(format!("{what} is empty")))?;
-        Ok(Self { mac, _concealed: Secret::new(written) })
+        Ok(Self {
+            mac,
+            _concealed: Secret::new(written),
+        })
     }
 
     pub(crate) fn sign(&self, parts: &[&[u8]]) -> Signature {
-        Signature(parts.iter().fold(self.mac.clone(), Mac::chain_update).finalize().into_bytes().into())
+        Signature(
+            parts
+                .iter()
+                .fold(self.mac.clone(), Mac::chain_update)
+                .finalize()
+                .into_bytes()
+                .into(),
+        )
     }
 }
 
@@ -53,7 +66,13 @@ impl Signature {
     /// Refuses unless it is among those `given`. Each is compared in constant time.
     pub(crate) fn among(&self, given: impl IntoIterator<Item = Vec<u8>>) -> ApiResult<()> {
         let found = given.into_iter().any(|given| given.ct_eq(&self.0).into());
-        if found { Ok(()) } else { Err(ApiError::unauthorized("the signature does not match the body and the secret")) }
+        if found {
+            Ok(())
+        } else {
+            Err(ApiError::unauthorized(
+                "the signature does not match the body and the secret",
+            ))
+        }
     }
 }
 
@@ -70,10 +89,16 @@ pub(crate) fn token(text: &str, what: &str) -> Result<Token, TriggerError> {
     })
 }
 
-/// JSON that is the body, or a form's one field `payload`. The media type is not signed, so it is not asked.
+/// JSON that is the body, or a form's one field `payload`. The media type is not signed, so it is
+/// not asked.
 pub(crate) fn json_or_form(body: &[u8]) -> Cow<'_, [u8]> {
-    let form = body.starts_with(b"payload=").then(|| form_urlencoded::parse(body).next()).flatten();
-    form.map_or(body.into(), |(_, json)| json.into_owned().into_bytes().into())
+    let form = body
+        .starts_with(b"payload=")
+        .then(|| form_urlencoded::parse(body).next())
+        .flatten();
+    form.map_or(body.into(), |(_, json)| {
+        json.into_owned().into_bytes().into()
+    })
 }
 
 /// A header's text, unless it is absent or blank.
@@ -83,13 +108,19 @@ pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 
 /// A header without which a request is not signed.
 pub(crate) fn required<'a>(headers: &'a HeaderMap, name: &str) -> ApiResult<&'a str> {
-    header(headers, name).ok_or_else(|| ApiError::unauthorized(format_args!("the header `{name}` is missing")))
+    header(headers, name)
+        .ok_or_else(|| ApiError::unauthorized(format_args!("the header `{name}` is missing")))
 }
 
 /// Refuses a signed time, in seconds since 1970, that is too far from `now`.
 pub(crate) fn check_time(seconds: &str, now: Timestamp, tolerance: Duration) -> ApiResult<()> {
-    if seconds.parse::<i64>().is_ok_and(|signed| signed.abs_diff(now.as_second()) <= tolerance.as_secs()) {
+    if seconds
+        .parse::<i64>()
+        .is_ok_and(|signed| signed.abs_diff(now.as_second()) <= tolerance.as_secs())
+    {
         return Ok(());
     }
-    Err(ApiError::unauthorized(format_args!("the signed time is not within {tolerance:?} of this server's clock")))
+    Err(ApiError::unauthorized(format_args!(
+        "the signed time is not within {tolerance:?} of this server's clock"
+    )))
 }

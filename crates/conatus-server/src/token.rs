@@ -8,10 +8,14 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
-/// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it, and it is removed from the
-/// results of tools.
+/// The bearer token of a [`Server`](crate::Server). Its `Debug` form hides it, and it is removed
+/// from the results of tools.
 ///
 /// ```
 /// # use conatus_server::Token;
@@ -41,13 +45,18 @@ pub enum TokenError {
 }
 
 impl Token {
-    /// A token that you chose. Space around it and a byte order mark, as a file may have, are not part of it.
+    /// A token that you chose. Space around it and a byte order mark, as a file may have, are not
+    /// part of it.
     pub fn new(text: &str) -> Result<Self, TokenError> {
         let text = text.trim_start_matches('\u{feff}').trim();
         if !(1..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(TokenError::Invalid);
         }
-        Ok(Self { text: text.into(), digest: Sha256::digest(text).into(), _concealed: Secret::new(text) })
+        Ok(Self {
+            text: text.into(),
+            digest: Sha256::digest(text).into(),
+            _concealed: Secret::new(text),
+        })
     }
 
     /// A new token of 256 random bits.
@@ -62,8 +71,8 @@ impl Token {
         self.text.expose_secret()
     }
 
-    /// The address that signs a browser in to a [router](crate::Server::router) which is mounted at `base`.
-    /// It holds the token: show it, and do not log it.
+    /// The address that signs a browser in to a [router](crate::Server::router) which is mounted at
+    /// `base`. It holds the token: show it, and do not log it.
     ///
     /// ```
     /// let token = conatus_server::Token::new("a&b")?;
@@ -72,14 +81,23 @@ impl Token {
     /// # Ok::<(), conatus_server::TokenError>(())
     /// ```
     pub fn sign_in_url(&self, base: &str) -> String {
-        format!("{}/#token={}", base.trim_end_matches('/'), utf8_percent_encode(self.expose(), ESCAPED))
+        format!(
+            "{}/#token={}",
+            base.trim_end_matches('/'),
+            utf8_percent_encode(self.expose(), ESCAPED)
+        )
     }
 
     /// Whether the value of an `Authorization` header carries it.
     pub(crate) fn authorizes(&self, header: &[u8]) -> bool {
-        let Some((scheme, given)) = header.split_at_checked("Bearer ".len()) else { return false };
+        let Some((scheme, given)) = header.split_at_checked("Bearer ".len()) else {
+            return false;
+        };
         // Digests have one length, so the time taken does not tell the token's either.
-        scheme.eq_ignore_ascii_case(b"Bearer ") && Sha256::digest(given.trim_ascii())[..].ct_eq(&self.digest).into()
+        scheme.eq_ignore_ascii_case(b"Bearer ")
+            && Sha256::digest(given.trim_ascii())[..]
+                .ct_eq(&self.digest)
+                .into()
     }
 }
 

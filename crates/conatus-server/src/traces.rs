@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 use conatus_core::event::{CallEnd, Event, EventKind};
 use conatus_core::model::{Finish, Message, Part, Usage};
 use conatus_core::{Error, Host, Result, Service, StopReason, Summary};
-use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
+use opentelemetry::trace::{
+    SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider,
+};
 use opentelemetry::{Array, Context, Key, KeyValue, StringValue};
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
@@ -20,7 +22,8 @@ use crate::metrics::name;
 /// How many waiting turns are remembered, so that each goes on in its own trace.
 const MOST_PARKED: usize = 10_000;
 
-/// Exports a span for each turn, model request and tool call, over OTLP/HTTP. It is a service of the host.
+/// Exports a span for each turn, model request and tool call, over OTLP/HTTP. It is a service of
+/// the host.
 ///
 /// ```
 /// # fn main() -> conatus_core::Result {
@@ -36,16 +39,23 @@ pub struct Traces {
 }
 
 impl Traces {
-    /// Follows the standard `OTEL_*` variables. Unless they name an endpoint, there is nothing to export to.
+    /// Follows the standard `OTEL_*` variables. Unless they name an endpoint, there is nothing to
+    /// export to.
     pub fn from_env() -> Result<Option<Self>> {
         let exporters = variable("OTEL_TRACES_EXPORTER").unwrap_or_else(|| "otlp".into());
-        let is_wanted = exporters.split(',').any(|exporter| exporter.trim() == "otlp")
+        let is_wanted = exporters
+            .split(',')
+            .any(|exporter| exporter.trim() == "otlp")
             && variable("OTEL_SDK_DISABLED").is_none_or(|disabled| disabled != "true");
         if !is_wanted || otlp_variable("ENDPOINT").is_none() {
             return Ok(None);
         }
-        if let Some(protocol) = otlp_variable("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
-            let problem = format!("traces are sent as `http/protobuf`, and the OTLP protocol is set to {protocol:?}");
+        if let Some(protocol) =
+            otlp_variable("PROTOCOL").filter(|protocol| protocol != "http/protobuf")
+        {
+            let problem = format!(
+                "traces are sent as `http/protobuf`, and the OTLP protocol is set to {protocol:?}"
+            );
             return Err(Error::msg(problem));
         }
         #[allow(
@@ -53,19 +63,32 @@ impl Traces {
             reason = "ring builds with only a C compiler; a program can install another provider first"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let service = Resource::builder().build().get(&Key::from_static_str("service.name"));
-        let resource = match service.is_none_or(|name| name.as_str().starts_with("unknown_service")) {
+        let service = Resource::builder()
+            .build()
+            .get(&Key::from_static_str("service.name"));
+        let resource = match service.is_none_or(|name| name.as_str().starts_with("unknown_service"))
+        {
             true => Resource::builder().with_service_name("conatus"),
             false => Resource::builder(),
         };
         let exporter = SpanExporter::builder().with_http().build()?;
-        let provider =
-            SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource.build())
+            .with_batch_exporter(exporter)
+            .build();
         let content = variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
-        let content = content.is_some_and(|mode| matches!(&*mode, "true" | "span_only" | "span_and_event"));
-        let spans =
-            Spans { tracer: provider.tracer("conatus"), content, turns: HashMap::new(), parked: HashMap::new() };
-        Ok(Some(Self { provider, spans: Arc::new(Mutex::new(spans)) }))
+        let content =
+            content.is_some_and(|mode| matches!(&*mode, "true" | "span_only" | "span_and_event"));
+        let spans = Spans {
+            tracer: provider.tracer("conatus"),
+            content,
+            turns: HashMap::new(),
+            parked: HashMap::new(),
+        };
+        Ok(Some(Self {
+            provider,
+            spans: Arc::new(Mutex::new(spans)),
+        }))
     }
 }
 
@@ -112,7 +135,8 @@ impl std::fmt::Debug for Traces {
 struct Spans {
     tracer: SdkTracer,
     content: bool,
-    /// The turns that run now, by conversation. One that waits for a person or a model has no open span.
+    /// The turns that run now, by conversation. One that waits for a person or a model has no open
+    /// span.
     turns: HashMap<String, Turn>,
     /// By conversation, the span that ended when its turn began to wait.
     parked: HashMap<String, SpanContext>,
@@ -142,30 +166,49 @@ impl Spans {
                 if let Some(trigger) = &input.trigger {
                     span.set_attribute(KeyValue::new("conatus.topic", trigger.topic.clone()));
                 }
-                span.set_attributes(content.then(|| messages("gen_ai.input.messages", &input.message, None)));
+                span.set_attributes(
+                    content.then(|| messages("gen_ai.input.messages", &input.message, None)),
+                );
             }
             EventKind::ModelRequestStarted { model, .. } => {
                 let turn = self.turn(summary, event);
                 let span = begin(&tracer, &turn.span, "chat", model_name(model), summary, at);
-                span.span().set_attribute(KeyValue::new("gen_ai.request.model", model_name(model).to_owned()));
+                span.span().set_attribute(KeyValue::new(
+                    "gen_ai.request.model",
+                    model_name(model).to_owned(),
+                ));
                 turn.request = Some(span);
                 turn.model = Some(model.clone());
             }
             EventKind::ModelAwaited { error, .. } => {
                 if error.is_some()
-                    && let Some(request) = self.turns.get(&summary.id).and_then(|turn| turn.request.as_ref())
+                    && let Some(request) = self
+                        .turns
+                        .get(&summary.id)
+                        .and_then(|turn| turn.request.as_ref())
                 {
                     fail(request, "model_unavailable".into());
                 }
                 self.park(&summary.id, "awaiting_model", at);
             }
-            EventKind::ModelResponseReceived { message, finish, usage, model, .. } => {
+            EventKind::ModelResponseReceived {
+                message,
+                finish,
+                usage,
+                model,
+                ..
+            } => {
                 let turn = self.turn(summary, event);
-                let Some(request) = turn.request.take() else { return };
+                let Some(request) = turn.request.take() else {
+                    return;
+                };
                 let span = request.span();
                 if let Some(model) = model {
                     span.update_name(format!("chat {}", model_name(model)));
-                    span.set_attribute(KeyValue::new("gen_ai.response.model", model_name(model).to_owned()));
+                    span.set_attribute(KeyValue::new(
+                        "gen_ai.response.model",
+                        model_name(model).to_owned(),
+                    ));
                     turn.model = Some(model.clone());
                 }
                 span.set_attributes(turn.model.as_deref().map(provider));
@@ -175,35 +218,65 @@ impl Spans {
                     opentelemetry::Value::Array(reasons),
                 ));
                 span.set_attributes(tokens(*usage));
-                span.set_attributes(content.then(|| messages("gen_ai.output.messages", message, Some(*finish))));
+                span.set_attributes(
+                    content.then(|| messages("gen_ai.output.messages", message, Some(*finish))),
+                );
                 span.end_with_timestamp(at);
             }
             EventKind::ToolCallStarted { call_id, tool, .. } => {
-                self.turn(summary, event).call(&tracer, call_id, tool, summary, at);
+                self.turn(summary, event)
+                    .call(&tracer, call_id, tool, summary, at);
             }
-            EventKind::DelegationStarted { call_id, agent, delegated_to } => {
+            EventKind::DelegationStarted {
+                call_id,
+                agent,
+                delegated_to,
+            } => {
                 let turn = self.turn(summary, event);
                 let span = turn.call(&tracer, call_id, &format!("ask_{agent}"), summary, at);
                 turn.delegations.insert(delegated_to.clone(), span);
             }
-            EventKind::ApprovalRequested { .. } => self.park(&summary.id, &name(StopReason::AwaitingApproval), at),
-            EventKind::TurnEnded { stop_reason, usage, .. } => {
-                self.turn(summary, event).span.span().set_attributes(tokens(*usage));
+            EventKind::ApprovalRequested { .. } => {
+                self.park(&summary.id, &name(StopReason::AwaitingApproval), at)
+            }
+            EventKind::TurnEnded {
+                stop_reason, usage, ..
+            } => {
+                self.turn(summary, event)
+                    .span
+                    .span()
+                    .set_attributes(tokens(*usage));
                 if let Some(turn) = self.turns.remove(&summary.id) {
-                    turn.end(&name(stop_reason), *stop_reason != StopReason::FinalAnswer, at);
+                    turn.end(
+                        &name(stop_reason),
+                        *stop_reason != StopReason::FinalAnswer,
+                        at,
+                    );
                 }
             }
             kind => {
-                let Some(CallEnd { result, code, duration_ms, .. }) = kind.call_end() else { return };
+                let Some(CallEnd {
+                    result,
+                    code,
+                    duration_ms,
+                    ..
+                }) = kind.call_end()
+                else {
+                    return;
+                };
                 let turn = self.turn(summary, event);
-                let began = at.checked_sub(Duration::from_millis(duration_ms.unwrap_or(0).into())).unwrap_or(at);
+                let began = at
+                    .checked_sub(Duration::from_millis(duration_ms.unwrap_or(0).into()))
+                    .unwrap_or(at);
                 let call = turn.call(&tracer, &result.call_id, &result.name, summary, began);
                 turn.calls.remove(&result.call_id);
                 if result.is_error {
                     fail(&call, code.map_or_else(|| "_OTHER".into(), name));
                 }
-                call.span()
-                    .set_attributes(content.then(|| KeyValue::new("gen_ai.tool.call.result", result.content.clone())));
+                call.span().set_attributes(
+                    content
+                        .then(|| KeyValue::new("gen_ai.tool.call.result", result.content.clone())),
+                );
                 call.span().end_with_timestamp(at);
             }
         }
@@ -214,47 +287,88 @@ impl Spans {
         let mut waiting = Some(conversation.to_owned());
         while let Some((id, mut turn)) = waiting.and_then(|id| self.turns.remove_entry(&id)) {
             if self.parked.len() < MOST_PARKED {
-                self.parked.insert(id, turn.span.span().span_context().clone());
+                self.parked
+                    .insert(id, turn.span.span().span_context().clone());
             }
             waiting = turn.parent.take();
             turn.end(reason, false, at);
         }
     }
 
-    /// The event's turn. Its span begins here if the turn is new, or goes on after a wait or a restart.
+    /// The event's turn. Its span begins here if the turn is new, or goes on after a wait or a
+    /// restart.
     fn turn(&mut self, summary: &Summary, event: &Event) -> &mut Turn {
-        let coordinator = summary.parent.as_ref().and_then(|parent| self.turns.get_mut(parent));
+        let coordinator = summary
+            .parent
+            .as_ref()
+            .and_then(|parent| self.turns.get_mut(parent));
         let above = coordinator.and_then(|turn| turn.delegations.remove(&summary.id));
-        let before = self.parked.remove(&summary.id).map(|span| Context::new().with_remote_span_context(span));
+        let before = self
+            .parked
+            .remove(&summary.id)
+            .map(|span| Context::new().with_remote_span_context(span));
         let above = above.or(before).unwrap_or_default();
         self.turns.entry(summary.id.clone()).or_insert_with(|| {
-            let span = begin(&self.tracer, &above, "invoke_agent", &summary.agent, summary, moment(event));
-            span.span().set_attribute(KeyValue::new("conatus.turn", i64::from(event.turn)));
+            let span = begin(
+                &self.tracer,
+                &above,
+                "invoke_agent",
+                &summary.agent,
+                summary,
+                moment(event),
+            );
+            span.span()
+                .set_attribute(KeyValue::new("conatus.turn", i64::from(event.turn)));
             let parent = summary.parent.clone();
-            Turn { span, parent, request: None, model: None, calls: HashMap::new(), delegations: HashMap::new() }
+            Turn {
+                span,
+                parent,
+                request: None,
+                model: None,
+                calls: HashMap::new(),
+                delegations: HashMap::new(),
+            }
         })
     }
 }
 
 impl Turn {
     /// The span of a call, which begins `at` unless it has begun.
-    fn call(&mut self, tracer: &SdkTracer, id: &str, tool: &str, summary: &Summary, at: SystemTime) -> Context {
+    fn call(
+        &mut self,
+        tracer: &SdkTracer,
+        id: &str,
+        tool: &str,
+        summary: &Summary,
+        at: SystemTime,
+    ) -> Context {
         let span = self.calls.entry(id.into()).or_insert_with(|| {
             let span = begin(tracer, &self.span, "execute_tool", tool, summary, at);
-            span.span().set_attribute(KeyValue::new("gen_ai.tool.name", tool.to_owned()));
-            span.span().set_attribute(KeyValue::new("gen_ai.tool.call.id", id.to_owned()));
+            span.span()
+                .set_attribute(KeyValue::new("gen_ai.tool.name", tool.to_owned()));
+            span.span()
+                .set_attribute(KeyValue::new("gen_ai.tool.call.id", id.to_owned()));
             span
         });
         span.clone()
     }
 
     fn end(self, reason: &str, failed: bool, at: SystemTime) {
-        self.span.span().set_attribute(KeyValue::new("conatus.stop_reason", reason.to_owned()));
-        // An attribute that is set twice is exported twice, so the provider is set only once it is settled.
+        self.span
+            .span()
+            .set_attribute(KeyValue::new("conatus.stop_reason", reason.to_owned()));
+        // An attribute that is set twice is exported twice, so the provider is set only once it is
+        // settled.
         for span in self.request.iter().chain([&self.span]) {
-            span.span().set_attributes(self.model.as_deref().map(provider));
+            span.span()
+                .set_attributes(self.model.as_deref().map(provider));
         }
-        for span in self.request.iter().chain(self.calls.values()).chain([&self.span]) {
+        for span in self
+            .request
+            .iter()
+            .chain(self.calls.values())
+            .chain([&self.span])
+        {
             if failed {
                 fail(span, reason.into());
             }
@@ -271,8 +385,15 @@ fn begin(
     summary: &Summary,
     at: SystemTime,
 ) -> Context {
-    let kind = if operation == "chat" { SpanKind::Client } else { SpanKind::Internal };
-    let span = tracer.span_builder(format!("{operation} {subject}")).with_kind(kind).with_start_time(at);
+    let kind = if operation == "chat" {
+        SpanKind::Client
+    } else {
+        SpanKind::Internal
+    };
+    let span = tracer
+        .span_builder(format!("{operation} {subject}"))
+        .with_kind(kind)
+        .with_start_time(at);
     let span = span.with_attributes([
         KeyValue::new("gen_ai.operation.name", operation),
         KeyValue::new("gen_ai.agent.name", summary.agent.clone()),
@@ -288,8 +409,11 @@ fn fail(span: &Context, kind: String) {
 }
 
 fn tokens(usage: Usage) -> [KeyValue; 2] {
-    [("gen_ai.usage.input_tokens", usage.input_tokens), ("gen_ai.usage.output_tokens", usage.output_tokens)]
-        .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
+    [
+        ("gen_ai.usage.input_tokens", usage.input_tokens),
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+    ]
+    .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
 }
 
 fn model_name(model: &str) -> &str {
@@ -297,7 +421,10 @@ fn model_name(model: &str) -> &str {
 }
 
 fn provider(model: &str) -> KeyValue {
-    let name = match model.split_once(':').map_or("unknown", |(provider, _)| provider) {
+    let name = match model
+        .split_once(':')
+        .map_or("unknown", |(provider, _)| provider)
+    {
         "openai-responses" => "openai",
         "azure" => "azure.ai.openai",
         "gemini" => "gcp.gemini",

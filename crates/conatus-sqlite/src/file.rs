@@ -1,6 +1,7 @@
 //! The database file: making it, knowing it for ours, bringing it up to date and copying it.
 //!
-//! Only SQLite may open a file that is in use: closing any other handle to it drops the locks of the whole process.
+//! Only SQLite may open a file that is in use: closing any other handle to it drops the locks of
+//! the whole process.
 
 use std::error::Error;
 use std::fs;
@@ -21,9 +22,13 @@ const DRAFT: &str = "conatus.db-draft";
 /// "Cnts" in ASCII.
 const APPLICATION_ID: i64 = 0x436E_7473;
 /// The format of a file is the number of these that it has had.
-const STEPS: &[M<'static>] = &[M::up(include_str!("format-1.sql")), M::up(include_str!("format-2.sql"))];
+const STEPS: &[M<'static>] = &[
+    M::up(include_str!("format-1.sql")),
+    M::up(include_str!("format-2.sql")),
+];
 const FORMAT: u32 = STEPS.len() as u32;
-/// A file of up to this many pages is checked whole when it is opened. A bound keeps opening quick at any size.
+/// A file of up to this many pages is checked whole when it is opened. A bound keeps opening quick
+/// at any size.
 const CHECKED_PAGES: i64 = 1024;
 
 /// The owner's connection, to a file of today's format.
@@ -39,19 +44,27 @@ pub(crate) fn open_to_write(folder: &Folder) -> Result<Connection, OpenError> {
     let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
         PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;";
     let mut connection = connect(&path).map_err(|cause| refusal(&path, &cause))?;
-    connection.execute_batch(settings).map_err(|cause| refusal(&path, &cause))?;
-    Migrations::from_slice(STEPS).to_latest(&mut connection).map_err(|cause| OpenError::failed(&path, cause))?;
+    connection
+        .execute_batch(settings)
+        .map_err(|cause| refusal(&path, &cause))?;
+    Migrations::from_slice(STEPS)
+        .to_latest(&mut connection)
+        .map_err(|cause| OpenError::failed(&path, cause))?;
     Ok(connection)
 }
 
 /// The files that the owner's connection writes to. Both exist for as long as it is open.
 pub(crate) fn held(folder: &Folder) -> Result<Vec<HeldFile>, OpenError> {
-    [NAME, LOG].iter().map(|name| HeldFile::at(folder.path().join(name))).collect()
+    [NAME, LOG]
+        .iter()
+        .map(|name| HeldFile::at(folder.path().join(name)))
+        .collect()
 }
 
 /// The file in `folder`, if this release can read it.
 pub(crate) fn find(folder: &Path) -> Result<PathBuf, OpenError> {
-    let path = std::path::absolute(folder.join(NAME)).map_err(|cause| OpenError::failed(folder, cause))?;
+    let path =
+        std::path::absolute(folder.join(NAME)).map_err(|cause| OpenError::failed(folder, cause))?;
     if !holds_store(folder) {
         return Err(OpenError::Missing(folder.into()));
     }
@@ -59,7 +72,8 @@ pub(crate) fn find(folder: &Path) -> Result<PathBuf, OpenError> {
     Ok(path)
 }
 
-/// Readers too ask for the right to write, without which the last to close could not remove the log.
+/// Readers too ask for the right to write, without which the last to close could not remove the
+/// log.
 pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connect_with(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
 }
@@ -68,7 +82,10 @@ fn connect_with(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> 
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(10))?;
     // Otherwise a statement is compiled again whenever a bound value might suit another plan.
-    connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    connection.set_db_config(
+        rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG,
+        true,
+    )?;
     Ok(connection)
 }
 
@@ -77,20 +94,32 @@ pub(crate) fn backup(source: &Connection, folder: &Path) -> Result<(), Box<dyn E
         return Err(format!("`{}` already holds a store", folder.display()).into());
     }
     publish(&Folder::own(folder)?, |draft| {
-        source.execute("VACUUM INTO ?", [text(draft.as_os_str().as_encoded_bytes())])?;
+        source.execute(
+            "VACUUM INTO ?",
+            [text(draft.as_os_str().as_encoded_bytes())],
+        )?;
         Ok(())
     })
 }
 
 /// A folder that cannot be searched may hold one.
 fn holds_store(folder: &Path) -> bool {
-    [NAME, LOG].iter().any(|name| folder.join(name).try_exists().unwrap_or(true))
+    [NAME, LOG]
+        .iter()
+        .any(|name| folder.join(name).try_exists().unwrap_or(true))
 }
 
-/// Fills a draft and then renames it, so a file under the real name is always whole, and an empty one is damage.
-fn publish(folder: &Folder, fill: impl FnOnce(&Path) -> Result<(), Box<dyn Error>>) -> Result<(), Box<dyn Error>> {
+/// Fills a draft and then renames it, so a file under the real name is always whole, and an empty
+/// one is damage.
+fn publish(
+    folder: &Folder,
+    fill: impl FnOnce(&Path) -> Result<(), Box<dyn Error>>,
+) -> Result<(), Box<dyn Error>> {
     let draft = folder.path().join(DRAFT);
-    let file = Folder::private_file().create(true).truncate(true).open(&draft)?;
+    let file = Folder::private_file()
+        .create(true)
+        .truncate(true)
+        .open(&draft)?;
     let published = fill(&draft).and_then(|()| {
         file.sync_all()?;
         fs::rename(&draft, folder.path().join(NAME))?;
@@ -104,7 +133,9 @@ fn publish(folder: &Folder, fill: impl FnOnce(&Path) -> Result<(), Box<dyn Error
 
 fn create(draft: &Path) -> Result<(), Box<dyn Error>> {
     let mut connection = connect(draft)?;
-    connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL;")?;
+    connection.execute_batch(
+        "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL;",
+    )?;
     connection.pragma_update(None, "application_id", APPLICATION_ID)?;
     Migrations::from_slice(STEPS).to_latest(&mut connection)?;
     Ok(connection.execute_batch("PRAGMA journal_mode = WAL")?)
@@ -117,12 +148,21 @@ fn check(path: &Path) -> Result<(), OpenError> {
         Ok(_) => return Err(OpenError::damaged(path, "it is empty")),
         Err(cause) => return Err(OpenError::failed(path, cause)),
     }
-    // A connection that may write folds a log it finds into the file. One that may not leaves a new log behind.
+    // A connection that may write folds a log it finds into the file. One that may not leaves a new
+    // log behind.
     let has_log = path.with_file_name(LOG).exists();
-    let access = if has_log { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+    let access = if has_log {
+        OpenFlags::SQLITE_OPEN_READ_ONLY
+    } else {
+        OpenFlags::SQLITE_OPEN_READ_WRITE
+    };
     let refuse = |cause| refusal(path, &cause);
     let connection = connect_with(path, access).map_err(refuse)?;
-    let number = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)).map_err(refuse);
+    let number = |name| {
+        connection
+            .pragma_query_value(None, name, |row| row.get::<_, i64>(0))
+            .map_err(refuse)
+    };
 
     if number("application_id")? != APPLICATION_ID {
         return Err(OpenError::Foreign(path.into()));
@@ -130,21 +170,39 @@ fn check(path: &Path) -> Result<(), OpenError> {
     match u32::try_from(number("user_version")?) {
         Ok(1..=FORMAT) => {}
         Ok(0) | Err(_) => return Err(OpenError::damaged(path, "it names no format")),
-        Ok(found) => return Err(OpenError::Newer { path: path.into(), found, supported: FORMAT }),
+        Ok(found) => {
+            return Err(OpenError::Newer {
+                path: path.into(),
+                found,
+                supported: FORMAT,
+            });
+        }
     }
     if number("page_count")? <= CHECKED_PAGES {
-        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(refuse)?;
+        let verdict: String = connection
+            .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))
+            .map_err(refuse)?;
         if verdict != "ok" {
-            return Err(OpenError::damaged(path, verdict.lines().last().unwrap_or_default()));
+            return Err(OpenError::damaged(
+                path,
+                verdict.lines().last().unwrap_or_default(),
+            ));
         }
     }
     Ok(())
 }
 
 pub(crate) fn is_damage(cause: &rusqlite::Error) -> bool {
-    matches!(cause.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    matches!(
+        cause.sqlite_error_code(),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+    )
 }
 
 pub(crate) fn refusal(path: &Path, cause: &rusqlite::Error) -> OpenError {
-    if is_damage(cause) { OpenError::damaged(path, cause) } else { OpenError::failed(path, cause) }
+    if is_damage(cause) {
+        OpenError::damaged(path, cause)
+    } else {
+        OpenError::failed(path, cause)
+    }
 }

@@ -24,7 +24,8 @@ use crate::workers::{Queue, Workers};
 /// With two, a long read such as a backup does not hold up the others.
 const READERS: usize = 2;
 
-/// Keeps everything in `conatus.db`, in a folder that it owns. Clones share it, and dropping the last one closes it.
+/// Keeps everything in `conatus.db`, in a folder that it owns. Clones share it, and dropping the
+/// last one closes it.
 ///
 /// A batch resolves once it is on the disk. Batches that arrive together share one flush.
 ///
@@ -48,8 +49,8 @@ pub struct SqliteStore(Arc<RwLock<Option<Open>>>);
 
 type Read = Box<dyn FnOnce(&Connection) + Send>;
 
-/// The fields drop in order: the readers end, then the writer, whose connection folds the log into the file as the
-/// last one to close, and only then is the folder free.
+/// The fields drop in order: the readers end, then the writer, whose connection folds the log into
+/// the file as the last one to close, and only then is the folder free.
 struct Open {
     readers: Workers<Read>,
     owner: Option<(Workers<write::Commit>, Folder)>,
@@ -60,38 +61,57 @@ struct Open {
 impl SqliteStore {
     /// Opens the store in `folder` as its one owner, and creates both if need be.
     ///
-    /// Fails with [`OpenError::InUse`] while there is another owner. No refusal changes what is stored.
+    /// Fails with [`OpenError::InUse`] while there is another owner. No refusal changes what is
+    /// stored.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
         let folder = Folder::own(folder.as_ref())?;
         let path = folder.path().join(file::NAME);
         let connection = file::open_to_write(&folder)?;
         let files = file::held(&folder)?;
-        let serve =
-            move |connection: &Connection, queue: &Queue<write::Commit>| write::serve(connection, &files, queue);
+        let serve = move |connection: &Connection, queue: &Queue<write::Commit>| {
+            write::serve(connection, &files, queue)
+        };
         let writer = Workers::start("conatus-write", &path, vec![connection], serve)?;
         Self::with_readers(&path, Some((writer, folder)))
     }
 
-    /// Opens an existing store to read it or back it up, whether or not it has an owner. Commits fail.
+    /// Opens an existing store to read it or back it up, whether or not it has an owner. Commits
+    /// fail.
     pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
         Self::with_readers(&file::find(folder.as_ref())?, None)
     }
 
-    fn with_readers(path: &Path, owner: Option<(Workers<write::Commit>, Folder)>) -> Result<Self, OpenError> {
-        let connections = (0..READERS).map(|_| file::connect(path)).collect::<Result<_, _>>();
+    fn with_readers(
+        path: &Path,
+        owner: Option<(Workers<write::Commit>, Folder)>,
+    ) -> Result<Self, OpenError> {
+        let connections = (0..READERS)
+            .map(|_| file::connect(path))
+            .collect::<Result<_, _>>();
         let connections = connections.map_err(|cause| file::refusal(path, &cause))?;
-        let readers = Workers::start("conatus-read", path, connections, |connection, queue: &Queue<Read>| {
-            let next = || queue.lock().recv();
-            while let Ok(read) = next() {
-                read(connection);
-            }
-        })?;
-        Ok(Self(Arc::new(RwLock::new(Some(Open { readers, owner, committers: Arc::default() })))))
+        let readers = Workers::start(
+            "conatus-read",
+            path,
+            connections,
+            |connection, queue: &Queue<Read>| {
+                let next = || queue.lock().recv();
+                while let Ok(read) = next() {
+                    read(connection);
+                }
+            },
+        )?;
+        Ok(Self(Arc::new(RwLock::new(Some(Open {
+            readers,
+            owner,
+            committers: Arc::default(),
+        })))))
     }
 
-    /// Copies the store, as it is at one moment, into `folder`, which can then be opened like any other.
+    /// Copies the store, as it is at one moment, into `folder`, which can then be opened like any
+    /// other.
     ///
-    /// Commits go on meanwhile. A folder that already holds a store is refused, and a failure leaves no half copy.
+    /// Commits go on meanwhile. A folder that already holds a store is refused, and a failure
+    /// leaves no half copy.
     pub async fn backup(&self, folder: impl Into<PathBuf>) -> Result<(), StoreError> {
         let folder = folder.into();
         self.read(move |connection| {
@@ -101,7 +121,8 @@ impl SqliteStore {
         .await
     }
 
-    /// Finishes what was begun and frees the folder, without waiting for the last clone to be dropped.
+    /// Finishes what was begun and frees the folder, without waiting for the last clone to be
+    /// dropped.
     ///
     /// It blocks the thread until then. Later calls to any clone fail.
     pub fn close(&self) {
@@ -131,24 +152,40 @@ impl Store for SqliteStore {
             Err(error) => return Box::pin(ready(Err(error))),
         };
         match &*self.0.read() {
-            Some(Open { owner: Some((writer, _)), committers, .. }) => {
+            Some(Open {
+                owner: Some((writer, _)),
+                committers,
+                ..
+            }) => {
                 writer.send(commit);
                 Box::pin(flushed(answer, committers.clone()))
             }
-            Some(_) => Box::pin(ready(Err(StoreError::Invalid("the store was opened read-only".into())))),
+            Some(_) => Box::pin(ready(Err(StoreError::Invalid(
+                "the store was opened read-only".into(),
+            )))),
             None => Box::pin(ready(Err(closed()))),
         }
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         let key = key.to_owned();
         self.read(move |connection| read::row(connection, table, &key).map_err(failed))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         let keys = read::Keys::of(scan);
         let Scan { limit, reverse, .. } = scan;
-        self.read(move |connection| read::rows(connection, table, &keys, limit, reverse).map_err(failed))
+        self.read(move |connection| {
+            read::rows(connection, table, &keys, limit, reverse).map_err(failed)
+        })
     }
 
     fn events<'a>(
@@ -174,10 +211,17 @@ fn answered<T: Send + 'static>(
     Box::pin(async { answer.await.unwrap_or_else(|_| Err(closed())) })
 }
 
-/// Waits for a commit. While it is the only one, its task stays awake for a moment, as the writer does.
-async fn flushed(answer: oneshot::Receiver<Result<(), StoreError>>, committers: Arc<()>) -> Result<(), StoreError> {
+/// Waits for a commit. While it is the only one, its task stays awake for a moment, as the writer
+/// does.
+async fn flushed(
+    answer: oneshot::Receiver<Result<(), StoreError>>,
+    committers: Arc<()>,
+) -> Result<(), StoreError> {
     let began = std::time::Instant::now();
-    while answer.is_empty() && Arc::strong_count(&committers) <= 2 && began.elapsed() < 2 * write::ALERT {
+    while answer.is_empty()
+        && Arc::strong_count(&committers) <= 2
+        && began.elapsed() < 2 * write::ALERT
+    {
         tokio::task::yield_now().await;
     }
     answer.await.unwrap_or_else(|_| Err(closed()))
@@ -189,18 +233,25 @@ fn closed() -> StoreError {
 
 fn failed(cause: rusqlite::Error) -> StoreError {
     if file::is_damage(&cause) {
-        return StoreError::Failed(format!("`{}` is damaged ({cause}): restore it from a backup", file::NAME));
+        return StoreError::Failed(format!(
+            "`{}` is damaged ({cause}): restore it from a backup",
+            file::NAME
+        ));
     }
-    StoreError::Failed(match cause.sqlite_error().map(|error| error.extended_code) {
-        Some(rusqlite::ffi::SQLITE_FULL) => format!("the disk that holds `{}` is full", file::NAME),
-        Some(rusqlite::ffi::SQLITE_IOERR_WRITE | rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => {
-            format!(
-                "`{}` cannot be written: the disk is full or failing, or a quota or size limit is reached",
-                file::NAME
-            )
-        }
-        _ => cause.to_string(),
-    })
+    StoreError::Failed(
+        match cause.sqlite_error().map(|error| error.extended_code) {
+            Some(rusqlite::ffi::SQLITE_FULL) => {
+                format!("the disk that holds `{}` is full", file::NAME)
+            }
+            Some(rusqlite::ffi::SQLITE_IOERR_WRITE | rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => {
+                format!(
+                    "`{}` cannot be written: the disk is full or failing, or a quota or size limit is reached",
+                    file::NAME
+                )
+            }
+            _ => cause.to_string(),
+        },
+    )
 }
 
 /// SQLite's integers are signed. No count or sequence that is stored comes near their limit.

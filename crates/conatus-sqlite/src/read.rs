@@ -19,7 +19,10 @@ pub(crate) struct Keys {
 impl Keys {
     pub(crate) fn of(scan: Scan<'_>) -> Self {
         // No UTF-8 holds the byte 0xFF, and a key followed by a zero is the lowest above it.
-        let mut keys = Self { first: scan.prefix.into(), end: [scan.prefix.as_bytes(), &[0xFF]].concat() };
+        let mut keys = Self {
+            first: scan.prefix.into(),
+            end: [scan.prefix.as_bytes(), &[0xFF]].concat(),
+        };
         match scan.after {
             Some(after) if scan.reverse => keys.end = keys.end.min(after.into()),
             Some(after) => keys.first = keys.first.max([after.as_bytes(), &[0]].concat()),
@@ -34,9 +37,16 @@ pub(crate) fn text(bytes: &[u8]) -> ToSqlOutput<'_> {
     ToSqlOutput::Borrowed(ValueRef::Text(bytes))
 }
 
-pub(crate) fn row(connection: &Connection, table: Table, key: &str) -> rusqlite::Result<Option<String>> {
-    let mut select = connection.prepare_cached("SELECT json FROM rows WHERE tbl = ? AND key = ?")?;
-    select.query_row([table.0, key], |row| row.get(0)).optional()
+pub(crate) fn row(
+    connection: &Connection,
+    table: Table,
+    key: &str,
+) -> rusqlite::Result<Option<String>> {
+    let mut select =
+        connection.prepare_cached("SELECT json FROM rows WHERE tbl = ? AND key = ?")?;
+    select
+        .query_row([table.0, key], |row| row.get(0))
+        .optional()
 }
 
 pub(crate) fn rows(
@@ -52,7 +62,10 @@ pub(crate) fn rows(
         "SELECT key, json FROM rows WHERE tbl = ? AND key >= ? AND key < ? ORDER BY key"
     })?;
     let bounds = params![table.0, text(&keys.first), text(&keys.end)];
-    select.query_map(bounds, |row| Ok((row.get(0)?, row.get(1)?)))?.take(limit).collect()
+    select
+        .query_map(bounds, |row| Ok((row.get(0)?, row.get(1)?)))?
+        .take(limit)
+        .collect()
 }
 
 pub(crate) fn events(
@@ -64,8 +77,14 @@ pub(crate) fn events(
     let sql = "SELECT sequence, version, turn, round, second, nanosecond, json FROM logs JOIN events USING (log)
         WHERE conversation = ? AND sequence > ? ORDER BY sequence";
     let mut select = connection.prepare_cached(sql).map_err(failed)?;
-    let events = select.query_map(params![&**conversation, clamp(after)], |row| event(conversation, row));
-    events.map_err(failed)?.take(limit).map(|event| event.map_err(failed)?).collect()
+    let events = select.query_map(params![&**conversation, clamp(after)], |row| {
+        event(conversation, row)
+    });
+    events
+        .map_err(failed)?
+        .take(limit)
+        .map(|event| event.map_err(failed)?)
+        .collect()
 }
 
 fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Event, StoreError>> {
@@ -74,10 +93,14 @@ fn event(conversation: &Arc<str>, row: &Row<'_>) -> rusqlite::Result<Result<Even
     let turn = row.get(2)?;
     let round = row.get(3)?;
     let unreadable = |cause: &dyn std::fmt::Display| {
-        StoreError::Invalid(format!("event {sequence} (version {version}) of conversation {conversation:?}: {cause}"))
+        StoreError::Invalid(format!(
+            "event {sequence} (version {version}) of conversation {conversation:?}: {cause}"
+        ))
     };
     if version > Event::VERSION {
-        return Ok(Err(StoreError::Newer(format!("the conversation {conversation}"))));
+        return Ok(Err(StoreError::Newer(format!(
+            "the conversation {conversation}"
+        ))));
     }
     let at = Timestamp::new(row.get(4)?, row.get(5)?).map_err(|cause| unreadable(&cause));
     let kind = decode(&row.get::<_, String>(6)?).map_err(|cause| unreadable(&cause));

@@ -10,7 +10,8 @@ use rusqlite::Connection;
 
 pub(crate) type Queue<T> = Mutex<mpsc::Receiver<T>>;
 
-/// Threads with a connection each and one queue. Dropping this waits until they have emptied the queue and closed.
+/// Threads with a connection each and one queue. Dropping this waits until they have emptied the
+/// queue and closed.
 pub(crate) struct Workers<T> {
     jobs: Option<mpsc::Sender<T>>,
     threads: Vec<JoinHandle<()>>,
@@ -25,7 +26,10 @@ impl<T: Send + 'static> Workers<T> {
     ) -> Result<Self, OpenError> {
         let (jobs, queue) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
-        let mut workers = Self { jobs: Some(jobs), threads: Vec::new() };
+        let mut workers = Self {
+            jobs: Some(jobs),
+            threads: Vec::new(),
+        };
         for connection in connections {
             let queue = queue.clone();
             let serve = serve.clone();
@@ -35,7 +39,9 @@ impl<T: Send + 'static> Workers<T> {
                 let _turn = queue.lock();
                 drop(connection);
             });
-            workers.threads.push(thread.map_err(|cause| OpenError::failed(path, cause))?);
+            workers
+                .threads
+                .push(thread.map_err(|cause| OpenError::failed(path, cause))?);
         }
         Ok(workers)
     }

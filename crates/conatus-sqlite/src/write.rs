@@ -15,25 +15,33 @@ use crate::{clamp, failed};
 /// The most batches in one flush, which bounds how long the first of them waits.
 const MAX_GROUP: usize = 1024;
 
-/// How long the writer stays awake after a flush. A turn's next batch often follows at once, and waking a thread
-/// takes a good part of the time of a flush.
+/// How long the writer stays awake after a flush. A turn's next batch often follows at once, and
+/// waking a thread takes a good part of the time of a flush.
 pub(crate) const ALERT: Duration = Duration::from_micros(250);
 
 /// A batch on its way to the writer.
 pub(crate) struct Commit {
     batch: Batch,
-    /// The JSON of each appended event's kind. Callers encode it, since they are many and the writer is one.
+    /// The JSON of each appended event's kind. Callers encode it, since they are many and the
+    /// writer is one.
     kinds: Vec<String>,
     reply: oneshot::Sender<Result<(), StoreError>>,
 }
 
 impl Commit {
-    pub(crate) fn new(batch: Batch, reply: oneshot::Sender<Result<(), StoreError>>) -> Result<Self, StoreError> {
+    pub(crate) fn new(
+        batch: Batch,
+        reply: oneshot::Sender<Result<(), StoreError>>,
+    ) -> Result<Self, StoreError> {
         let kinds = batch.writes.iter().filter_map(|write| match write {
             Write::Append(event) => Some(encode(&event.kind)),
             _ => None,
         });
-        Ok(Self { kinds: kinds.collect::<Result<_, _>>()?, batch, reply })
+        Ok(Self {
+            kinds: kinds.collect::<Result<_, _>>()?,
+            batch,
+            reply,
+        })
     }
 }
 
@@ -41,9 +49,11 @@ pub(crate) fn serve(connection: &Connection, files: &[HeldFile], queue: &Queue<C
     let queue = queue.lock();
     while let Some(first) = soon(&queue).or_else(|| queue.recv().ok()) {
         if let Err(error) = files.iter().try_for_each(HeldFile::check) {
-            // If only the log is gone, this saves the commits that it holds. SQLite writes to the files that it has
-            // open, and so never to one that has taken their place.
-            connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+            // If only the log is gone, this saves the commits that it holds. SQLite writes to the
+            // files that it has open, and so never to one that has taken their place.
+            connection
+                .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")
+                .ok();
             first.reply.send(Err(error)).ok();
             continue;
         }
@@ -52,11 +62,19 @@ pub(crate) fn serve(connection: &Connection, files: &[HeldFile], queue: &Queue<C
             continue;
         }
         let mut group = vec![first];
-        let flushed = flush(connection, &mut group, &mut queue.try_iter().take(MAX_GROUP - 1)).map_err(failed);
+        let flushed = flush(
+            connection,
+            &mut group,
+            &mut queue.try_iter().take(MAX_GROUP - 1),
+        )
+        .map_err(failed);
         if flushed.is_err() {
-            // SQLite may have rolled back already. Folding the log lets the next flush reuse its room on a full disk.
+            // SQLite may have rolled back already. Folding the log lets the next flush reuse its
+            // room on a full disk.
             run(connection, "ROLLBACK", []).ok();
-            connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").ok();
+            connection
+                .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")
+                .ok();
         }
         // A conflict is reported no sooner than a success: its cause may be a batch of this group.
         for (index, commit) in group.into_iter().enumerate() {
@@ -81,7 +99,8 @@ fn soon(queue: &Receiver<Commit>) -> Option<Commit> {
     }
 }
 
-/// Applies `group`, adding to it what arrives meanwhile, and says of each batch whether its conditions held.
+/// Applies `group`, adding to it what arrives meanwhile, and says of each batch whether its
+/// conditions held.
 fn flush(
     connection: &Connection,
     group: &mut Vec<Commit>,
@@ -108,11 +127,16 @@ struct Tail {
 fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
     let mut logs: HashMap<&str, i64> = HashMap::new();
     let last = |conversation| {
-        let Some(tail) = tail(connection, conversation)? else { return Ok(0) };
+        let Some(tail) = tail(connection, conversation)? else {
+            return Ok(0);
+        };
         logs.insert(conversation, tail.log);
         Ok(tail.sequence)
     };
-    if !commit.batch.holds(|table, key| read::row(connection, table, key), last)? {
+    if !commit
+        .batch
+        .holds(|table, key| read::row(connection, table, key), last)?
+    {
         return Ok(false);
     }
 
@@ -121,18 +145,43 @@ fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
         match write {
             Write::Append(event) => {
                 let id = &*event.conversation;
-                let log = logs.get(id).copied().map_or_else(|| begin_log(connection, id), Ok)?;
+                let log = logs
+                    .get(id)
+                    .copied()
+                    .map_or_else(|| begin_log(connection, id), Ok)?;
                 logs.insert(id, log);
                 let sequence = clamp(event.sequence);
                 let second = event.at.as_second();
                 let nano = event.at.subsec_nanosecond();
-                let values = params![log, sequence, event.version, event.turn, event.round, second, nano, kinds.next()];
-                run(connection, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+                let values = params![
+                    log,
+                    sequence,
+                    event.version,
+                    event.turn,
+                    event.round,
+                    second,
+                    nano,
+                    kinds.next()
+                ];
+                run(
+                    connection,
+                    "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    values,
+                )?;
             }
-            Write::Forget { conversation, sequences } => {
-                let Some(Tail { log, .. }) = tail(connection, conversation)? else { continue };
+            Write::Forget {
+                conversation,
+                sequences,
+            } => {
+                let Some(Tail { log, .. }) = tail(connection, conversation)? else {
+                    continue;
+                };
                 let values = [log, clamp(*sequences.start()), clamp(*sequences.end())];
-                run(connection, "DELETE FROM events WHERE log = ? AND sequence BETWEEN ? AND ?", values)?;
+                run(
+                    connection,
+                    "DELETE FROM events WHERE log = ? AND sequence BETWEEN ? AND ?",
+                    values,
+                )?;
                 let sql = "DELETE FROM logs WHERE conversation = ? AND NOT EXISTS (SELECT 1 FROM events WHERE log = ?)";
                 if run(connection, sql, params![conversation, log])? > 0 {
                     logs.remove(&**conversation);
@@ -143,12 +192,20 @@ fn apply(connection: &Connection, commit: &Commit) -> rusqlite::Result<bool> {
                 run(connection, sql, [table.0, key, value])?;
             }
             Write::Delete { table, key } => {
-                run(connection, "DELETE FROM rows WHERE tbl = ? AND key = ?", [table.0, key])?;
+                run(
+                    connection,
+                    "DELETE FROM rows WHERE tbl = ? AND key = ?",
+                    [table.0, key],
+                )?;
             }
             Write::DeletePrefix { table, prefix } => {
                 let keys = Keys::of(Scan::prefix(prefix));
                 let values = params![table.0, text(&keys.first), text(&keys.end)];
-                run(connection, "DELETE FROM rows WHERE tbl = ? AND key >= ? AND key < ?", values)?;
+                run(
+                    connection,
+                    "DELETE FROM rows WHERE tbl = ? AND key >= ? AND key < ?",
+                    values,
+                )?;
             }
             Write::Expect { .. } => {}
         }
@@ -160,14 +217,23 @@ fn tail(connection: &Connection, conversation: &str) -> rusqlite::Result<Option<
     let sql = "SELECT log, (SELECT max(sequence) FROM events WHERE log = logs.log) FROM logs WHERE conversation = ?";
     let tail = connection
         .prepare_cached(sql)?
-        .query_row([conversation], |row| Ok(Tail { log: row.get(0)?, sequence: row.get::<_, i64>(1)?.unsigned_abs() }));
+        .query_row([conversation], |row| {
+            Ok(Tail {
+                log: row.get(0)?,
+                sequence: row.get::<_, i64>(1)?.unsigned_abs(),
+            })
+        });
     tail.optional()
 }
 
 fn begin_log(connection: &Connection, conversation: &str) -> rusqlite::Result<i64> {
     let mut select = connection.prepare_cached("SELECT coalesce(max(log), 0) + 1 FROM events")?;
     let log = select.query_row([], |row| row.get(0))?;
-    run(connection, "INSERT INTO logs VALUES (?, ?)", params![conversation, log])?;
+    run(
+        connection,
+        "INSERT INTO logs VALUES (?, ?)",
+        params![conversation, log],
+    )?;
     Ok(log)
 }
 

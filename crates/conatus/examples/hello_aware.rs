@@ -9,7 +9,10 @@ struct Observer;
 impl Agent for Observer {
     async fn perceive(&mut self, _: &Percept, cx: &mut Context) -> Result {
         let entries = cx.directory().list(None, 100).await?.items;
-        let names: Vec<_> = entries.iter().map(|entry| entry.address.to_string()).collect();
+        let names: Vec<_> = entries
+            .iter()
+            .map(|entry| entry.address.to_string())
+            .collect();
         cx.trace(format!("agents: {}", names.join(", ")));
 
         let status = format!("awake at {}", cx.now());

@@ -1,7 +1,10 @@
 //! All the other examples in one host: three engines, two workers and a time-slice aware scheduler.
 //! It prints the address of its dashboard, which is at port 6060.
 
-#![allow(dead_code, reason = "each of the other examples has a `main` of its own")]
+#![allow(
+    dead_code,
+    reason = "each of the other examples has a `main` of its own"
+)]
 
 #[path = "hello_aware.rs"]
 pub(crate) mod hello_aware;
@@ -27,7 +30,9 @@ use conatus::{Host, HostBuilder, Result};
 
 /// `beat` is the period of the ticks, and the other sources keep pace with it.
 pub(crate) fn add(host: &mut HostBuilder, beat: Duration) {
-    host.workers(2).scheduling(TimeSlice::default()).policies(Policies::new().retry(policy::backoff(2)));
+    host.workers(2)
+        .scheduling(TimeSlice::default())
+        .policies(Policies::new().retry(policy::backoff(2)));
 
     let ticks = host.engine("loop", Loop::default());
     host.runner(ticks, Timer::every(beat));

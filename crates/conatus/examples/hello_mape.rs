@@ -28,7 +28,11 @@ impl MapeK for Thermostat {
 
     async fn analyze(&mut self, celsius: f64, cx: &mut Context) -> Result<Need> {
         work(cx).await?;
-        let need = if celsius > TARGET { Need::Cool } else { Need::Heat };
+        let need = if celsius > TARGET {
+            Need::Cool
+        } else {
+            Need::Heat
+        };
         cx.trace(format!("analyze: {need:?}"));
         Ok(need)
     }
@@ -46,7 +50,11 @@ impl MapeK for Thermostat {
     async fn execute(&mut self, device: &'static str, cx: &mut Context) -> Result {
         work(cx).await?;
         let running = cx.knowledge().get::<String>("running")?;
-        let verb = if running.as_deref() == Some(device) { "keep" } else { "switch to" };
+        let verb = if running.as_deref() == Some(device) {
+            "keep"
+        } else {
+            "switch to"
+        };
         cx.trace(format!("execute: {verb} the {device}"));
         cx.knowledge().set("running", device);
         Ok(())

@@ -15,7 +15,8 @@ impl Runner for MockHttp {
         let mut arrivals = tokio::time::interval(self.period);
         while feed.until_stopping(arrivals.tick()).await.is_some() {
             self.requests += 1;
-            feed.send(Percept::new("http", format!("request {}", self.requests))).await;
+            feed.send(Percept::new("http", format!("request {}", self.requests)))
+                .await;
         }
         Ok(())
     }
@@ -25,14 +26,24 @@ struct Responder;
 
 impl Agent for Responder {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
-        cx.trace(format!("{}: {}", percept.topic(), percept.payload::<String>()?));
+        cx.trace(format!(
+            "{}: {}",
+            percept.topic(),
+            percept.payload::<String>()?
+        ));
         Ok(())
     }
 }
 
 pub(crate) fn add(host: &mut HostBuilder, period: Duration) {
     let engine = host.engine("reactive", Reactive::broadcast());
-    host.runner(engine, MockHttp { period, requests: 0 });
+    host.runner(
+        engine,
+        MockHttp {
+            period,
+            requests: 0,
+        },
+    );
     host.agent("hello-reactive", || Responder).attach(engine);
 }
 

@@ -1,4 +1,5 @@
-//! Topic filters. A stand-in for Slack reports three topics, and the agent perceives the two that it declares.
+//! Topic filters. A stand-in for Slack reports three topics, and the agent perceives the two that
+//! it declares.
 
 use std::time::Duration;
 
@@ -13,10 +14,12 @@ const EVENTS: [(&str, &str, &str); 3] = [
 ];
 
 fn mock_slack(period: Duration) -> impl Stream<Item = Percept> {
-    stream::iter(EVENTS).cycle().then(move |(topic, user, text)| async move {
-        tokio::time::sleep(period).await;
-        Percept::new(topic, (user, text))
-    })
+    stream::iter(EVENTS)
+        .cycle()
+        .then(move |(topic, user, text)| async move {
+            tokio::time::sleep(period).await;
+            Percept::new(topic, (user, text))
+        })
 }
 
 struct Listener;
@@ -32,7 +35,10 @@ impl Agent for Listener {
 pub(crate) fn add(host: &mut HostBuilder, period: Duration) {
     let slack = host.engine("slack-reactive", Reactive::filtered());
     host.runner(slack, engine::stream(mock_slack(period)));
-    host.agent("hello-slack", || Listener).attach(slack).on("slack/message").on("slack/reaction");
+    host.agent("hello-slack", || Listener)
+        .attach(slack)
+        .on("slack/message")
+        .on("slack/reaction");
 }
 
 #[tokio::main]

@@ -1,5 +1,5 @@
-//! Agents working together. A coordinator posts tasks to the blackboard, workers race to claim them, and the
-//! coordinator gathers the results.
+//! Agents working together. A coordinator posts tasks to the blackboard, workers race to claim
+//! them, and the coordinator gathers the results.
 
 use std::time::Duration;
 
@@ -14,13 +14,22 @@ impl Agent for Coordinator {
             let workers = cx.directory().with_role("worker").await?;
             let posted = cx.knowledge().get_or_default::<usize>("posted")?;
             for number in posted + 1..=posted + workers.len() {
-                cx.blackboard().post(&format!("tasks/{number}"), number).await?;
+                cx.blackboard()
+                    .post(&format!("tasks/{number}"), number)
+                    .await?;
             }
             cx.knowledge().set("posted", posted + workers.len());
-            cx.trace(format!("posted {} tasks, one for each worker", workers.len()));
+            cx.trace(format!(
+                "posted {} tasks, one for each worker",
+                workers.len()
+            ));
         } else {
             let result: Change = percept.payload()?;
-            cx.trace(format!("gathered {} = {}", result.key, result.read::<u64>()?));
+            cx.trace(format!(
+                "gathered {} = {}",
+                result.key,
+                result.read::<u64>()?
+            ));
             cx.blackboard().remove(&result.key).await?;
         }
         Ok(())
@@ -34,12 +43,17 @@ impl Agent for Worker {
         // If a worker dies with a task, its lease runs out and the others hear of it here.
         let Change { kind, key, .. } = percept.payload()?;
         if kind != ChangeKind::Removed
-            && let Some((number, lease)) = cx.blackboard().claim::<u64>(&key, Duration::from_secs(30)).await?
+            && let Some((number, lease)) = cx
+                .blackboard()
+                .claim::<u64>(&key, Duration::from_secs(30))
+                .await?
         {
             cx.trace(format!("claimed {key}"));
             let effort = Duration::from_millis(cx.random().u64(100..=500));
             cx.sleep(effort).await?;
-            cx.blackboard().post(&format!("squares/{number}"), number * number).await?;
+            cx.blackboard()
+                .post(&format!("squares/{number}"), number * number)
+                .await?;
             cx.blackboard().complete(&lease).await?;
         }
         Ok(())
@@ -49,9 +63,12 @@ impl Agent for Worker {
 pub(crate) fn add(host: &mut HostBuilder) -> &mut Registration {
     host.society();
     for name in ["worker-1", "worker-2", "worker-3"] {
-        host.agent(name, || Worker).role("worker").on("blackboard/tasks/*");
+        host.agent(name, || Worker)
+            .role("worker")
+            .on("blackboard/tasks/*");
     }
-    host.agent("coordinator", || Coordinator).on("blackboard/squares/*")
+    host.agent("coordinator", || Coordinator)
+        .on("blackboard/squares/*")
 }
 
 #[tokio::main]

@@ -2,7 +2,8 @@
 //!
 //! 1. A step: [`model::Chat`] asks a model for one reply, and you run the tools.
 //! 2. A turn: an [`Assistant`] runs the model and [tool] loop inside your program.
-//! 3. A society: a [`Host`] runs long-lived [agents](Agent), with triggers, approvals and crash recovery.
+//! 3. A society: a [`Host`] runs long-lived [agents](Agent), with triggers, approvals and crash
+//!    recovery.
 //!
 //! ```
 //! use conatus::{Assistant, model::Scripted};
@@ -14,8 +15,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`, `otel`, `protoscript`,
-//! `restate` and `testing` are not. The manual is in the repository's `docs` folder.
+//! The adapters are behind features. `models`, `sqlite` and `mcp` are on by default; `server`,
+//! `otel`, `protoscript`, `restate` and `testing` are not. The manual is in the repository's `docs`
+//! folder.
 
 // A package has no manual, and only the checkout turns `testing` on for its own tests.
 #[cfg(all(doctest, feature = "testing"))]

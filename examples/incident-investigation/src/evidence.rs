@@ -1,4 +1,5 @@
-//! The evidence, and the tools that read it. It is loaded once, so no argument of a model ever becomes a path.
+//! The evidence, and the tools that read it. It is loaded once, so no argument of a model ever
+//! becomes a path.
 //!
 //! Each result has a `cite`: one line that a report can quote.
 
@@ -19,13 +20,35 @@ use serde_json::{Value, json};
 type Answer<T = Value> = Result<T, ToolError>;
 
 pub(crate) fn tools(data: &Path) -> Result<Vec<Tool>> {
-    let evidence = Arc::new(Evidence::load(data).map_err(|cause| Error::msg(format!("{}: {cause}", data.display())))?);
+    let evidence = Arc::new(
+        Evidence::load(data).map_err(|cause| Error::msg(format!("{}: {cause}", data.display())))?,
+    );
     Ok(vec![
-        evidence.tool("get_service_snapshot", "A service's owner, status and latest metrics.", Evidence::snapshot),
-        evidence.tool("get_recent_deployments", "A service's deployments, newest first.", Evidence::deployments),
-        evidence.tool("get_metric_window", "One metric of a service between two times.", Evidence::metric),
-        evidence.tool("read_log_excerpt", "A service's last log lines between two times.", Evidence::logs),
-        evidence.tool("search_runbooks", "The runbooks that have every word of a query.", Evidence::runbooks),
+        evidence.tool(
+            "get_service_snapshot",
+            "A service's owner, status and latest metrics.",
+            Evidence::snapshot,
+        ),
+        evidence.tool(
+            "get_recent_deployments",
+            "A service's deployments, newest first.",
+            Evidence::deployments,
+        ),
+        evidence.tool(
+            "get_metric_window",
+            "One metric of a service between two times.",
+            Evidence::metric,
+        ),
+        evidence.tool(
+            "read_log_excerpt",
+            "A service's last log lines between two times.",
+            Evidence::logs,
+        ),
+        evidence.tool(
+            "search_runbooks",
+            "The runbooks that have every word of a query.",
+            Evidence::runbooks,
+        ),
     ])
 }
 
@@ -113,26 +136,44 @@ impl Evidence {
         for entry in fs::read_dir(data.join("runbooks"))? {
             let entry = entry?;
             // A link is not a file here, so nothing outside the folder is read.
-            if entry.file_type()?.is_file() && entry.path().extension().is_some_and(|kind| kind == "md") {
-                runbooks.insert(entry.file_name().display().to_string(), fs::read_to_string(entry.path())?);
+            if entry.file_type()?.is_file()
+                && entry.path().extension().is_some_and(|kind| kind == "md")
+            {
+                runbooks.insert(
+                    entry.file_name().display().to_string(),
+                    fs::read_to_string(entry.path())?,
+                );
             }
         }
         Ok(Self { services, runbooks })
     }
 
-    fn tool<A>(self: &Arc<Self>, name: &str, description: &str, read: fn(&Self, A) -> Answer) -> Tool
+    fn tool<A>(
+        self: &Arc<Self>,
+        name: &str,
+        description: &str,
+        read: fn(&Self, A) -> Answer,
+    ) -> Tool
     where
         A: DeserializeOwned + JsonSchema + 'static,
     {
         let evidence = self.clone();
-        Tool::new(name, description, move |arguments| std::future::ready(read(&evidence, arguments)))
-            .effect(Effect::Pure)
+        Tool::new(name, description, move |arguments| {
+            std::future::ready(read(&evidence, arguments))
+        })
+        .effect(Effect::Pure)
     }
 
     fn service(&self, name: &str) -> Answer<&Service> {
-        let found = self.services.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let found = self
+            .services
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|(_, service)| service).ok_or_else(|| {
-            ToolError::invalid(format!("there is no service {name:?}; there are {}", cite(self.services.keys())))
+            ToolError::invalid(format!(
+                "there is no service {name:?}; there are {}",
+                cite(self.services.keys())
+            ))
         })
     }
 
@@ -157,7 +198,9 @@ impl Evidence {
         let service = self.service(&service)?;
         let (now, _) = service.latest()?;
         let earlier = service.deployments.range(..=now).rev().take(5);
-        let aged: Vec<_> = earlier.map(|(time, deployed)| (now.duration_since(*time).as_mins(), deployed)).collect();
+        let aged: Vec<_> = earlier
+            .map(|(time, deployed)| (now.duration_since(*time).as_mins(), deployed))
+            .collect();
         Ok(json!({
             "synthetic": service.synthetic,
             "minutes_since_deployment": aged.first().map_or(-1, |(minutes, _)| *minutes),
@@ -167,33 +210,61 @@ impl Evidence {
         }))
     }
 
-    fn metric(&self, MetricWindow { service, metric, window }: MetricWindow) -> Answer {
+    fn metric(
+        &self,
+        MetricWindow {
+            service,
+            metric,
+            window,
+        }: MetricWindow,
+    ) -> Answer {
         let service = self.service(&service)?;
-        let points = service.metrics.range(window.range()?).map(|(time, sample)| match metric {
-            Metric::P95Ms => format!("{} ms at {time}", sample.p95_ms),
-            Metric::ErrorPercent => format!("{}% at {time}", sample.error_percent),
-            Metric::PoolPercent => format!("{}% at {time}", sample.pool_percent),
-        });
+        let points = service
+            .metrics
+            .range(window.range()?)
+            .map(|(time, sample)| match metric {
+                Metric::P95Ms => format!("{} ms at {time}", sample.p95_ms),
+                Metric::ErrorPercent => format!("{}% at {time}", sample.error_percent),
+                Metric::PoolPercent => format!("{}% at {time}", sample.pool_percent),
+            });
         Ok(json!({"synthetic": service.synthetic, "cite": cite(points)}))
     }
 
-    fn logs(&self, LogWindow { service, window, lines }: LogWindow) -> Answer {
+    fn logs(
+        &self,
+        LogWindow {
+            service,
+            window,
+            lines,
+        }: LogWindow,
+    ) -> Answer {
         let service = self.service(&service)?;
         let range = window.range()?;
-        let mut found: Vec<_> = service.logs.iter().filter(|(time, _)| range.contains(time)).collect();
+        let mut found: Vec<_> = service
+            .logs
+            .iter()
+            .filter(|(time, _)| range.contains(time))
+            .collect();
         found.sort_by_key(|(time, _)| time);
         let left_out = found.len().saturating_sub(lines);
-        let shown = found[left_out..].iter().map(|(time, line)| format!("{time} {line}"));
+        let shown = found[left_out..]
+            .iter()
+            .map(|(time, line)| format!("{time} {line}"));
         Ok(json!({"synthetic": service.synthetic, "left_out": left_out, "cite": cite(shown)}))
     }
 
     fn runbooks(&self, Search { query }: Search) -> Answer {
         let query = query.to_lowercase();
-        let words: Vec<_> = query.split(|letter: char| !letter.is_alphanumeric()).filter(|w| !w.is_empty()).collect();
+        let words: Vec<_> = query
+            .split(|letter: char| !letter.is_alphanumeric())
+            .filter(|w| !w.is_empty())
+            .collect();
         if words.is_empty() {
             return Err(ToolError::invalid("the query has no words"));
         }
-        let matches = |(_, text): &(&String, &String)| words.iter().all(|word| text.to_lowercase().contains(word));
+        let matches = |(_, text): &(&String, &String)| {
+            words.iter().all(|word| text.to_lowercase().contains(word))
+        };
         let found: BTreeMap<_, _> = self.runbooks.iter().filter(matches).collect();
         Ok(json!({"runbooks": found, "cite": cite(found.keys())}))
     }
@@ -201,17 +272,27 @@ impl Evidence {
 
 impl Service {
     fn latest(&self) -> Answer<(&Timestamp, &Sample)> {
-        self.metrics.last_key_value().ok_or_else(|| ToolError::failed("the service has no metrics"))
+        self.metrics
+            .last_key_value()
+            .ok_or_else(|| ToolError::failed("the service has no metrics"))
     }
 }
 
 impl Window {
     fn range(self) -> Answer<RangeInclusive<Timestamp>> {
-        if self.from <= self.to { Ok(self.from..=self.to) } else { Err(ToolError::invalid("`from` is after `to`")) }
+        if self.from <= self.to {
+            Ok(self.from..=self.to)
+        } else {
+            Err(ToolError::invalid("`from` is after `to`"))
+        }
     }
 }
 
 fn cite(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() { "none".into() } else { items.join("; ") }
+    if items.is_empty() {
+        "none".into()
+    } else {
+        items.join("; ")
+    }
 }

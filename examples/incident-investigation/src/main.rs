@@ -1,4 +1,5 @@
-//! Investigates an incident from the console, with Conatus as a library: no host, no store and no server.
+//! Investigates an incident from the console, with Conatus as a library: no host, no store and no
+//! server.
 
 mod evidence;
 #[cfg(test)]
@@ -38,26 +39,47 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> Result {
-    let Options { request, model, folder, output } = Options::parse();
+    let Options {
+        request,
+        model,
+        folder,
+        output,
+    } = Options::parse();
     if model == SCRIPTED {
-        eprintln!("The model is scripted: it fills replies.json in from real tool results. --model names a real one.");
+        eprintln!(
+            "The model is scripted: it fills replies.json in from real tool results. --model names a real one."
+        );
     }
-    let report = investigate(investigator(&folder, &model)?.sink(ConsoleSink), &request, &output).await?;
+    let report = investigate(
+        investigator(&folder, &model)?.sink(ConsoleSink),
+        &request,
+        &output,
+    )
+    .await?;
     // A model or a log line must not be able to control the terminal.
-    println!("{}", report.replace(|letter: char| letter.is_control() && letter != '\n', " "));
-    eprintln!("Wrote incident-report.md, events.jsonl and conversation.json in {}.", output.display());
+    println!(
+        "{}",
+        report.replace(|letter: char| letter.is_control() && letter != '\n', " ")
+    );
+    eprintln!(
+        "Wrote incident-report.md, events.jsonl and conversation.json in {}.",
+        output.display()
+    );
     Ok(())
 }
 
 fn investigator(folder: &Path, model: &str) -> Result<Assistant> {
-    Ok(Assistant::new(Provider::builder(model).relative_to(folder).open()?)
-        .named("investigator")
-        .instructions(INSTRUCTIONS)
-        .tools(evidence::tools(&folder.join("data"))?)
-        .tools(Project::load(folder.join("rules/agentkit.json"))?.tools()))
+    Ok(
+        Assistant::new(Provider::builder(model).relative_to(folder).open()?)
+            .named("investigator")
+            .instructions(INSTRUCTIONS)
+            .tools(evidence::tools(&folder.join("data"))?)
+            .tools(Project::load(folder.join("rules/agentkit.json"))?.tools()),
+    )
 }
 
-/// Runs one conversation and gives its report. A turn that fails still leaves its trace, and no report.
+/// Runs one conversation and gives its report. A turn that fails still leaves its trace, and no
+/// report.
 async fn investigate(investigator: Assistant, request: &str, output: &Path) -> Result<String> {
     fs::create_dir_all(output)?;
     let report = output.join("incident-report.md");
@@ -67,7 +89,10 @@ async fn investigate(investigator: Assistant, request: &str, output: &Path) -> R
     let trace = JsonLinesSink::new(File::create(output.join("events.jsonl"))?);
     let conversation = investigator.sink(trace).conversation();
     let result = conversation.send(request).await?;
-    fs::write(output.join("conversation.json"), serde_json::to_string_pretty(&conversation.export().await?)?)?;
+    fs::write(
+        output.join("conversation.json"),
+        serde_json::to_string_pretty(&conversation.export().await?)?,
+    )?;
     fs::write(report, result.text()?)?;
     Ok(result.text()?.into())
 }

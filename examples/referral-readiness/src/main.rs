@@ -43,19 +43,30 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> Result {
-    let Options { model, port, folder } = Options::parse();
+    let Options {
+        model,
+        port,
+        folder,
+    } = Options::parse();
     if model == SCRIPTED {
-        eprintln!("The model is scripted: it fills replies.json in from real tool results. --model names a real one.");
+        eprintln!(
+            "The model is scripted: it fills replies.json in from real tool results. --model names a real one."
+        );
     }
     let socket = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     let token = Token::generate()?;
     let (host, app) = start(&folder, &model, token.clone()).await?;
-    println!("Referrals: {}", token.sign_in_url(&format!("http://{}", socket.local_addr()?)));
+    println!(
+        "Referrals: {}",
+        token.sign_in_url(&format!("http://{}", socket.local_addr()?))
+    );
     let stop = async move {
         tokio::signal::ctrl_c().await.ok();
         host.stop().await;
     };
-    Ok(axum::serve(socket, app).with_graceful_shutdown(stop).await?)
+    Ok(axum::serve(socket, app)
+        .with_graceful_shutdown(stop)
+        .await?)
 }
 
 async fn start(folder: &Path, model: &str, token: Token) -> Result<(Host, Router)> {
@@ -72,11 +83,20 @@ async fn start(folder: &Path, model: &str, token: Token) -> Result<(Host, Router
     let host = host.start().await?;
 
     let server = Server::new(token);
-    let data = Router::new().route("/referrals", get(async move || Json(json!({"items": clinic.referrals}))));
+    let data = Router::new().route(
+        "/referrals",
+        get(async move || Json(json!({"items": clinic.referrals}))),
+    );
     let app = (server.protect(data))
         // The page holds no data, so it needs no token.
         .route("/", get(Html(include_str!("../web/index.html"))))
-        .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("../web/page.js"))))
+        .route(
+            "/page.js",
+            get((
+                [(CONTENT_TYPE, "text/javascript")],
+                include_str!("../web/page.js"),
+            )),
+        )
         .nest_service("/agents", server.router(&host));
     Ok((host, app))
 }

@@ -69,28 +69,55 @@ struct ByServiceLine {
 
 impl Clinic {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let read = || Ok(serde_json::from_str(fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?);
+        let read = || {
+            Ok(serde_json::from_str(
+                fs::read_to_string(path)?.trim_start_matches('\u{feff}'),
+            )?)
+        };
         read().map_err(|cause: Error| Error::msg(format!("{}: {cause}", path.display())))
     }
 
     pub(crate) fn tools(self: &Arc<Self>) -> [Tool; 3] {
         [
-            self.tool("get_referral_facts", "A referral's service line, and which papers are on file.", Self::facts),
-            self.tool("get_referral_requirements", "Which papers a service line requires.", Self::required),
-            self.tool("get_referring_office", "The office that sent a referral, and how to reach it.", Self::office),
+            self.tool(
+                "get_referral_facts",
+                "A referral's service line, and which papers are on file.",
+                Self::facts,
+            ),
+            self.tool(
+                "get_referral_requirements",
+                "Which papers a service line requires.",
+                Self::required,
+            ),
+            self.tool(
+                "get_referring_office",
+                "The office that sent a referral, and how to reach it.",
+                Self::office,
+            ),
         ]
     }
 
-    fn tool<A>(self: &Arc<Self>, name: &str, description: &str, read: fn(&Self, A) -> Answer) -> Tool
+    fn tool<A>(
+        self: &Arc<Self>,
+        name: &str,
+        description: &str,
+        read: fn(&Self, A) -> Answer,
+    ) -> Tool
     where
         A: DeserializeOwned + JsonSchema + 'static,
     {
         let clinic = self.clone();
-        Tool::new(name, description, move |arguments| std::future::ready(read(&clinic, arguments))).effect(Effect::Pure)
+        Tool::new(name, description, move |arguments| {
+            std::future::ready(read(&clinic, arguments))
+        })
+        .effect(Effect::Pure)
     }
 
     fn referral(&self, id: &str) -> Answer<&Referral> {
-        let found = self.referrals.iter().find(|referral| referral.id.eq_ignore_ascii_case(id));
+        let found = self
+            .referrals
+            .iter()
+            .find(|referral| referral.id.eq_ignore_ascii_case(id));
         found.ok_or_else(|| ToolError::invalid(format!("there is no referral {id:?}")))
     }
 
@@ -99,13 +126,22 @@ impl Clinic {
     }
 
     fn required(&self, ByServiceLine { service_line }: ByServiceLine) -> Answer {
-        let found = self.requirements.get(&service_line).map(|requirements| json!(requirements));
-        found.ok_or_else(|| ToolError::invalid(format!("there are no requirements for {service_line:?}")))
+        let found = self
+            .requirements
+            .get(&service_line)
+            .map(|requirements| json!(requirements));
+        found.ok_or_else(|| {
+            ToolError::invalid(format!("there are no requirements for {service_line:?}"))
+        })
     }
 
     fn office(&self, ByReferral { referral_id }: ByReferral) -> Answer {
         let id = &self.referral(&referral_id)?.office_id;
-        let found = self.offices.iter().find(|office| office.id == *id).map(|office| json!(office));
+        let found = self
+            .offices
+            .iter()
+            .find(|office| office.id == *id)
+            .map(|office| json!(office));
         found.ok_or_else(|| ToolError::failed(format!("there is no office {id:?}")))
     }
 }

@@ -1,4 +1,5 @@
-//! An assistant that can propose a refund, inside an axum application where only a person can approve one.
+//! An assistant that can propose a refund, inside an axum application where only a person can
+//! approve one.
 
 mod refunds;
 mod shop;
@@ -40,29 +41,52 @@ struct Options {
     /// The port, on loopback.
     #[arg(long, default_value_t = 6062)]
     port: u16,
-    /// The folder with `data/`, `rules/` and `replies.json`. Proposals and conversations are kept in its `.conatus/`.
+    /// The folder with `data/`, `rules/` and `replies.json`. Proposals and conversations are kept
+    /// in its `.conatus/`.
     #[arg(long, default_value = env!("CARGO_MANIFEST_DIR"))]
     folder: PathBuf,
 }
 
 #[tokio::main]
 async fn main() -> Result {
-    let Options { model, port, folder } = Options::parse();
+    let Options {
+        model,
+        port,
+        folder,
+    } = Options::parse();
     if model == SCRIPTED {
-        eprintln!("The model is scripted: it fills replies.json in from real tool results. --model names a real one.");
+        eprintln!(
+            "The model is scripted: it fills replies.json in from real tool results. --model names a real one."
+        );
     }
     let socket = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     let token = Token::generate()?;
-    let (host, app) = start(&folder, &model, token.clone(), SqliteStore::open(folder.join(".conatus"))?).await?;
-    println!("Returns: {}", token.sign_in_url(&format!("http://{}", socket.local_addr()?)));
+    let (host, app) = start(
+        &folder,
+        &model,
+        token.clone(),
+        SqliteStore::open(folder.join(".conatus"))?,
+    )
+    .await?;
+    println!(
+        "Returns: {}",
+        token.sign_in_url(&format!("http://{}", socket.local_addr()?))
+    );
     let stop = async move {
         tokio::signal::ctrl_c().await.ok();
         host.stop().await;
     };
-    Ok(axum::serve(socket, app).with_graceful_shutdown(stop).await?)
+    Ok(axum::serve(socket, app)
+        .with_graceful_shutdown(stop)
+        .await?)
 }
 
-async fn start(folder: &Path, model: &str, token: Token, store: SqliteStore) -> Result<(Host, Router)> {
+async fn start(
+    folder: &Path,
+    model: &str,
+    token: Token,
+    store: SqliteStore,
+) -> Result<(Host, Router)> {
     let shop = Arc::new(Shop::load(&folder.join("data/shop.json"))?);
     let rules = Project::load(folder.join("rules/agentkit.json"))?;
     let refunds = Arc::new(Refunds::new(shop.clone(), rules.clone(), store.clone()));
@@ -78,14 +102,23 @@ async fn start(folder: &Path, model: &str, token: Token, store: SqliteStore) -> 
 
     let server = Server::new(token);
     let data = Router::new()
-        .route("/orders", get(async move || Json(json!({"items": shop.orders}))))
+        .route(
+            "/orders",
+            get(async move || Json(json!({"items": shop.orders}))),
+        )
         .route("/api/refund-proposals", get(list))
         .route("/api/refund-proposals/{id}/approve", post(approve))
         .with_state(refunds);
     let app = (server.protect(data))
         // The page holds no data, so it needs no token.
         .route("/", get(Html(include_str!("../web/index.html"))))
-        .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("../web/page.js"))))
+        .route(
+            "/page.js",
+            get((
+                [(CONTENT_TYPE, "text/javascript")],
+                include_str!("../web/page.js"),
+            )),
+        )
         .nest_service("/agents", server.router(&host));
     Ok((host, app))
 }
@@ -93,12 +126,18 @@ async fn start(folder: &Path, model: &str, token: Token, store: SqliteStore) -> 
 type Reply = Result<Json<Value>, (StatusCode, Json<Value>)>;
 
 async fn list(State(refunds): State<Arc<Refunds>>) -> Reply {
-    let proposals = refunds.list().await.map_err(|cause| error(StatusCode::SERVICE_UNAVAILABLE, cause))?;
+    let proposals = refunds
+        .list()
+        .await
+        .map_err(|cause| error(StatusCode::SERVICE_UNAVAILABLE, cause))?;
     Ok(Json(json!({"items": proposals})))
 }
 
 /// The one way to approve. No tool leads here, and the model never sees the token.
-async fn approve(State(refunds): State<Arc<Refunds>>, extract::Path(id): extract::Path<String>) -> Reply {
+async fn approve(
+    State(refunds): State<Arc<Refunds>>,
+    extract::Path(id): extract::Path<String>,
+) -> Reply {
     match refunds.approve(&id).await {
         Ok(Some(proposal)) => Ok(Json(json!(proposal))),
         Ok(None) => Err(error(StatusCode::NOT_FOUND, "there is no such proposal")),
@@ -107,5 +146,8 @@ async fn approve(State(refunds): State<Arc<Refunds>>, extract::Path(id): extract
 }
 
 fn error(status: StatusCode, message: impl ToString) -> (StatusCode, Json<Value>) {
-    (status, Json(json!({"error": {"message": message.to_string()}})))
+    (
+        status,
+        Json(json!({"error": {"message": message.to_string()}})),
+    )
 }

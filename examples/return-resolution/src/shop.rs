@@ -63,41 +63,72 @@ struct ByPolicy {
 
 impl Shop {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let read = || Ok(serde_json::from_str(fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?);
+        let read = || {
+            Ok(serde_json::from_str(
+                fs::read_to_string(path)?.trim_start_matches('\u{feff}'),
+            )?)
+        };
         read().map_err(|cause: Error| Error::msg(format!("{}: {cause}", path.display())))
     }
 
     pub(crate) fn order(&self, id: &str) -> Answer<&Order> {
-        let found = self.orders.iter().find(|order| order.id.eq_ignore_ascii_case(id));
+        let found = self
+            .orders
+            .iter()
+            .find(|order| order.id.eq_ignore_ascii_case(id));
         found.ok_or_else(|| ToolError::invalid(format!("there is no order {id:?}")))
     }
 
     pub(crate) fn policy(&self, id: &str) -> Answer<&Policy> {
-        let found = self.policies.iter().find(|policy| policy.id.eq_ignore_ascii_case(id));
+        let found = self
+            .policies
+            .iter()
+            .find(|policy| policy.id.eq_ignore_ascii_case(id));
         found.ok_or_else(|| ToolError::invalid(format!("there is no policy {id:?}")))
     }
 
     pub(crate) fn tools(self: &Arc<Self>) -> [Tool; 3] {
         [
-            self.tool("get_order_facts", "An order, with why it came back.", |shop, ByOrder { order_id }| {
-                Ok(json!(shop.order(&order_id)?))
-            }),
-            self.tool("get_return_policy", "A policy's return window and fees.", |shop, ByPolicy { policy_id }| {
-                Ok(json!(shop.policy(&policy_id)?))
-            }),
-            self.tool("get_customer_message", "What the customer wrote.", |shop, ByOrder { order_id }| {
-                let order = shop.order(&order_id)?;
-                let found = shop.messages.iter().find(|message| message.order_id == order.id);
-                Ok(json!(found.ok_or_else(|| ToolError::failed("the customer has not written"))?))
-            }),
+            self.tool(
+                "get_order_facts",
+                "An order, with why it came back.",
+                |shop, ByOrder { order_id }| Ok(json!(shop.order(&order_id)?)),
+            ),
+            self.tool(
+                "get_return_policy",
+                "A policy's return window and fees.",
+                |shop, ByPolicy { policy_id }| Ok(json!(shop.policy(&policy_id)?)),
+            ),
+            self.tool(
+                "get_customer_message",
+                "What the customer wrote.",
+                |shop, ByOrder { order_id }| {
+                    let order = shop.order(&order_id)?;
+                    let found = shop
+                        .messages
+                        .iter()
+                        .find(|message| message.order_id == order.id);
+                    Ok(json!(found.ok_or_else(|| ToolError::failed(
+                        "the customer has not written"
+                    ))?))
+                },
+            ),
         ]
     }
 
-    fn tool<A>(self: &Arc<Self>, name: &str, description: &str, read: fn(&Self, A) -> Answer) -> Tool
+    fn tool<A>(
+        self: &Arc<Self>,
+        name: &str,
+        description: &str,
+        read: fn(&Self, A) -> Answer,
+    ) -> Tool
     where
         A: DeserializeOwned + JsonSchema + 'static,
     {
         let shop = self.clone();
-        Tool::new(name, description, move |arguments| std::future::ready(read(&shop, arguments))).effect(Effect::Pure)
+        Tool::new(name, description, move |arguments| {
+            std::future::ready(read(&shop, arguments))
+        })
+        .effect(Effect::Pure)
     }
 }

@@ -43,7 +43,9 @@ impl Counter {
                 self.count += 1;
                 match left % 202 {
                     2 => self.served_at = now(),
-                    0 if self.served_at != 0 => SAMPLES.lock().unwrap().push(now() - self.served_at),
+                    0 if self.served_at != 0 => {
+                        SAMPLES.lock().unwrap().push(now() - self.served_at)
+                    }
                     _ => {}
                 }
                 return Some((((left - 1) % 2) as usize, Msg::Ball(left - 1)));
@@ -88,7 +90,9 @@ pub async fn run<P: Peer>(pair: &'static OnceLock<Vec<P>>) {
             for _ in 0..rounds {
                 for agent in &agents {
                     sent += 1;
-                    agent.send(Msg::Inc(if sent % 1009 == 0 { now() } else { 0 })).await;
+                    agent
+                        .send(Msg::Inc(if sent % 1009 == 0 { now() } else { 0 }))
+                        .await;
                 }
             }
             for agent in &agents {
@@ -104,7 +108,10 @@ pub async fn run<P: Peer>(pair: &'static OnceLock<Vec<P>>) {
             pair[0].send(Msg::Ball(2 * trips)).await;
             RALLY_OVER.notified().await;
             let spent = span.stop();
-            assert_eq!((count(&pair[0]).await, count(&pair[1]).await), (trips, trips));
+            assert_eq!(
+                (count(&pair[0]).await, count(&pair[1]).await),
+                (trips, trips)
+            );
             report(trips, spent, samples(), &[]);
         }
         "idle" => {

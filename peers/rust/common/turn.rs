@@ -64,7 +64,10 @@ where
                 let (start, began) = (NEXT_TURN.fetch_add(1, Relaxed), Instant::now());
                 let text = turn(format!("start={start}")).await.unwrap();
                 latency.push(began.elapsed().as_nanos() as u64);
-                assert_eq!(text, format!("The answer is {} after {seen} messages.", start + 6));
+                assert_eq!(
+                    text,
+                    format!("The answer is {} after {seen} messages.", start + 6)
+                );
                 if Instant::now() >= end {
                     return latency;
                 }
@@ -87,7 +90,9 @@ where
         let outcome = match tokio::spawn(turn("start=100".into())).await {
             Ok(Ok(text)) => serde_json::json!({"answer": text}),
             Ok(Err(error)) => serde_json::json!({"error": error}),
-            Err(panic) => serde_json::json!({"error": format!("panic reached the caller: {panic}")}),
+            Err(panic) => {
+                serde_json::json!({"error": format!("panic reached the caller: {panic}")})
+            }
         };
         return println!("{outcome}");
     }

@@ -13,18 +13,34 @@ use crate::signals::Signals;
 use crate::story;
 use crate::terminal::{aside, note, print, print_json};
 
-pub(super) async fn approvals(Approvals { action, place, output }: Approvals, signals: &mut Signals) -> Result {
+pub(super) async fn approvals(
+    Approvals {
+        action,
+        place,
+        output,
+    }: Approvals,
+    signals: &mut Signals,
+) -> Result {
     let data = Data::at(&place)?;
     let (decide, make): (_, fn(String) -> Decision) = match action {
         None | Some(ApprovalsAction::List) => return list(&data, output.json).await,
         Some(ApprovalsAction::Approve(decide)) => (decide, Decision::approve),
         Some(ApprovalsAction::Deny(decide)) => (decide, Decision::deny),
     };
-    let mut decision = make(decide.by.filter(|by| !by.trim().is_empty()).unwrap_or_else(user_name));
+    let mut decision = make(
+        decide
+            .by
+            .filter(|by| !by.trim().is_empty())
+            .unwrap_or_else(user_name),
+    );
     if let Some(reason) = decide.reason {
         decision = decision.because(reason);
     }
-    let approval = data.read()?.approval(&decide.id).await?.ok_or(DecideError::Unknown)?;
+    let approval = data
+        .read()?
+        .approval(&decide.id)
+        .await?
+        .ok_or(DecideError::Unknown)?;
     let done = format!(
         "{} is {} by {}.",
         approval.tool,
@@ -33,7 +49,11 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
     );
 
     let is_turn = approval.conversation.is_some() && approval.decision.is_none();
-    let gone = if is_turn { gone_agent(&approval, &data, &place, decide.model.clone()).await? } else { None };
+    let gone = if is_turn {
+        gone_agent(&approval, &data, &place, decide.model.clone()).await?
+    } else {
+        None
+    };
     if let Some(agent) = gone.filter(|_| decision.verdict == Verdict::Approved) {
         return Err(Failure::usage(format!(
             "this approval is for the agent `{agent}`, which the project no longer has, so its call cannot run: give the \
@@ -55,7 +75,14 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
         let (watch, updates) = Watch::new();
         let result = async {
             signals.or_stop(session.prepare(&agent)).await?;
-            let result = view.attend(session.decide(&approval, decision, &watch), &watch, updates, signals).await?;
+            let result = view
+                .attend(
+                    session.decide(&approval, decision, &watch),
+                    &watch,
+                    updates,
+                    signals,
+                )
+                .await?;
             aside(done);
             view.conclude(&result)
         };
@@ -73,13 +100,16 @@ pub(super) async fn approvals(Approvals { action, place, output }: Approvals, si
     print(done)?;
     match decided.waiting.key().filter(|_| is_turn) {
         Some(id) if can_go_on => aside(format!("The host continues the conversation {id}.")),
-        Some(id) => aside(format!("The agent of {id} is gone, so a host makes dead letters of its turns.")),
+        Some(id) => aside(format!(
+            "The agent of {id} is gone, so a host makes dead letters of its turns."
+        )),
         None => {}
     }
     Ok(())
 }
 
-/// The agent that the approval's turn needs and that is no longer there, as far as that can be known.
+/// The agent that the approval's turn needs and that is no longer there, as far as that can be
+/// known.
 ///
 /// A running host is asked, and not the file, since it has the agents with which it started.
 async fn gone_agent<'a>(
@@ -91,13 +121,19 @@ async fn gone_agent<'a>(
     let agents = match data.host()? {
         Some(api) => api.agents().await?,
         None => match Project::load(&place.project, model) {
-            Ok(project) => project.agent_names().into_iter().map(String::from).collect(),
+            Ok(project) => project
+                .agent_names()
+                .into_iter()
+                .map(String::from)
+                .collect(),
             // Going on with the turn reports what is wrong with the project.
             Err(_) => return Ok(None),
         },
     };
     let needed = [approval.waiting.agent(), &approval.agent];
-    Ok(needed.into_iter().find(|name| !agents.iter().any(|agent| agent == name)))
+    Ok(needed
+        .into_iter()
+        .find(|name| !agents.iter().any(|agent| agent == name)))
 }
 
 async fn list(data: &Data, as_json: bool) -> Result {
@@ -105,7 +141,9 @@ async fn list(data: &Data, as_json: bool) -> Result {
     if as_json {
         return print_json(&json!({"items": approvals, "next": null}));
     }
-    approvals.iter().try_for_each(|approval| print(story::request(approval) + "\n"))?;
+    approvals
+        .iter()
+        .try_for_each(|approval| print(story::request(approval) + "\n"))?;
     note(match approvals.is_empty() {
         true => format!("Nothing waits for approval in {}.", data.folder().display()),
         false => "Decide with `conatus approvals approve ID` or `deny ID`, and the same --project or --data.".into(),
@@ -115,6 +153,11 @@ async fn list(data: &Data, as_json: bool) -> Result {
 
 /// Who is at the terminal, as far as the environment says.
 pub(super) fn user_name() -> String {
-    let named = ["USER", "LOGNAME", "USERNAME"].iter().filter_map(|variable| std::env::var(variable).ok());
-    named.into_iter().find(|name| !name.is_empty()).unwrap_or_else(|| "terminal".into())
+    let named = ["USER", "LOGNAME", "USERNAME"]
+        .iter()
+        .filter_map(|variable| std::env::var(variable).ok());
+    named
+        .into_iter()
+        .find(|name| !name.is_empty())
+        .unwrap_or_else(|| "terminal".into())
 }

@@ -37,7 +37,11 @@ pub(super) async fn ask(ask: Ask) -> Result {
     if prompt.trim().is_empty() {
         return Err(Failure::usage("the prompt is empty"));
     }
-    let images = ask.image.iter().map(|source| image(source)).collect::<Result<Vec<_>>>()?;
+    let images = ask
+        .image
+        .iter()
+        .map(|source| image(source))
+        .collect::<Result<Vec<_>>>()?;
     let messages = [Message::user_with_images(prompt, images)];
     let mut settings = Settings::new();
     settings.temperature = ask.temperature;
@@ -52,7 +56,12 @@ pub(super) async fn ask(ask: Ask) -> Result {
         Delta::Discard => typing.discard(),
         _ => {}
     };
-    let reply = model.reply(request, (!ask.no_stream).then_some(&mut show as OnDelta<'_>)).await;
+    let reply = model
+        .reply(
+            request,
+            (!ask.no_stream).then_some(&mut show as OnDelta<'_>),
+        )
+        .await;
     let is_shown = !typing.end().is_empty();
     if ask.output.json {
         return match reply {
@@ -67,8 +76,10 @@ pub(super) async fn ask(ask: Ask) -> Result {
                     "model": reply.model.as_deref().unwrap_or(model.name()),
                 }))
             }
-            Err(error) => print_json(&json!({"error": {"message": error.message, "retryable": error.retryable}}))
-                .and(Err(Failure::Exit(1))),
+            Err(error) => print_json(
+                &json!({"error": {"message": error.message, "retryable": error.retryable}}),
+            )
+            .and(Err(Failure::Exit(1))),
         };
     }
     let reply = reply?;
@@ -80,8 +91,12 @@ pub(super) async fn ask(ask: Ask) -> Result {
     }
     match reply.finish {
         Finish::Stop | Finish::ToolCalls => Ok(()),
-        Finish::Length => Err(Failure::failed("the reply was cut off by the output cap: raise --max-output-tokens")),
-        Finish::ContentFilter => Err(Failure::failed("the reply was cut off by the provider's content filter")),
+        Finish::Length => Err(Failure::failed(
+            "the reply was cut off by the output cap: raise --max-output-tokens",
+        )),
+        Finish::ContentFilter => Err(Failure::failed(
+            "the reply was cut off by the provider's content filter",
+        )),
     }
 }
 
@@ -89,8 +104,15 @@ fn image(source: &str) -> Result<Image> {
     if source.starts_with("https://") || source.starts_with("http://") {
         return Ok(Image::Url { url: source.into() });
     }
-    let unusable = |cause: &dyn std::fmt::Display| Failure::usage(format!("cannot use the image {source}: {cause}"));
-    let media_type = match Path::new(source).extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Failure::usage(format!("cannot use the image {source}: {cause}"))
+    };
+    let media_type = match Path::new(source)
+        .extension()
+        .unwrap_or_default()
+        .to_ascii_lowercase()
+        .to_str()
+    {
         Some("png") => "image/png",
         Some("jpg" | "jpeg") => "image/jpeg",
         Some("gif") => "image/gif",
@@ -100,5 +122,8 @@ fn image(source: &str) -> Result<Image> {
     if std::fs::metadata(source).is_ok_and(|file| file.len() > LARGEST_IMAGE) {
         return Err(unusable(&"it is larger than 32 MiB"));
     }
-    Ok(Image::from_bytes(media_type, &std::fs::read(source).map_err(|error| unusable(&error))?))
+    Ok(Image::from_bytes(
+        media_type,
+        &std::fs::read(source).map_err(|error| unusable(&error))?,
+    ))
 }

@@ -9,7 +9,13 @@ use crate::data::{Access, Data, collect};
 use crate::failure::{Failure, Result};
 use crate::terminal::{count, local_time, note, one_line, print, print_json, print_table};
 
-pub(super) async fn dead_letters(DeadLetters { action, place, output }: DeadLetters) -> Result {
+pub(super) async fn dead_letters(
+    DeadLetters {
+        action,
+        place,
+        output,
+    }: DeadLetters,
+) -> Result {
     let data = Data::at(&place)?;
     match action.unwrap_or(Action::List) {
         Action::List => list(&data, output.json).await,
@@ -21,24 +27,36 @@ pub(super) async fn dead_letters(DeadLetters { action, place, output }: DeadLett
 }
 
 async fn find(data: &Data, id: &str) -> Result<DeadLetter> {
-    data.read()?.dead_letter(id).await?.ok_or_else(|| unknown(id))
+    data.read()?
+        .dead_letter(id)
+        .await?
+        .ok_or_else(|| unknown(id))
 }
 
 fn unknown(id: &str) -> Failure {
-    Failure::failed(format!("there is no dead letter {id}: `conatus dead-letters` lists them"))
+    Failure::failed(format!(
+        "there is no dead letter {id}: `conatus dead-letters` lists them"
+    ))
 }
 
 async fn retry(data: &Data, id: &str, as_json: bool) -> Result {
     find(data, id).await?;
     let done = match data.access().await? {
-        Access::Own(owned) if owned.records().retry_dead_letter(id).await? => "The next `conatus run` takes it up.",
+        Access::Own(owned) if owned.records().retry_dead_letter(id).await? => {
+            "The next `conatus run` takes it up."
+        }
         Access::Own(_) => return Err(unknown(id)),
         Access::Host(api) => {
-            api.post::<Value>(&["dead-letters", id, "retry"], &json!({})).await?;
+            api.post::<Value>(&["dead-letters", id, "retry"], &json!({}))
+                .await?;
             "The host takes it up."
         }
     };
-    if as_json { print_json(&json!({"id": id})) } else { print(done) }
+    if as_json {
+        print_json(&json!({"id": id}))
+    } else {
+        print(done)
+    }
 }
 
 async fn retry_all(data: &Data, as_json: bool) -> Result {
@@ -47,7 +65,10 @@ async fn retry_all(data: &Data, as_json: bool) -> Result {
         (0, "")
     } else {
         match data.access().await? {
-            Access::Own(owned) => (owned.records().retry_dead_letters().await?, "the next `conatus run`"),
+            Access::Own(owned) => (
+                owned.records().retry_dead_letters().await?,
+                "the next `conatus run`",
+            ),
             Access::Host(api) => {
                 let answer: Value = api.post(&["dead-letters", "retry"], &json!({})).await?;
                 (answer["retried"].as_u64().unwrap_or_default(), "the host")
@@ -56,8 +77,14 @@ async fn retry_all(data: &Data, as_json: bool) -> Result {
     };
     match retried {
         _ if as_json => print_json(&json!({"retried": retried})),
-        0 => print(format!("There are no dead letters in {}.", data.folder().display())),
-        _ => print(format!("Handed back {}, for {taker} to take up.", count(retried as usize, "dead letter"))),
+        0 => print(format!(
+            "There are no dead letters in {}.",
+            data.folder().display()
+        )),
+        _ => print(format!(
+            "Handed back {}, for {taker} to take up.",
+            count(retried as usize, "dead letter")
+        )),
     }
 }
 
@@ -68,23 +95,51 @@ async fn discard(data: &Data, id: &str, as_json: bool) -> Result {
         Access::Own(_) => return Err(unknown(id)),
         Access::Host(api) => api.delete(&["dead-letters", id]).await?,
     }
-    if as_json { print_json(&json!({"id": id})) } else { print("It is discarded.") }
+    if as_json {
+        print_json(&json!({"id": id}))
+    } else {
+        print("It is discarded.")
+    }
 }
 
 async fn list(data: &Data, as_json: bool) -> Result {
     let records = &data.read()?;
-    let letters = collect(usize::MAX, |after| async move { records.dead_letters(after.as_deref(), 200).await }).await?;
+    let letters = collect(usize::MAX, |after| async move {
+        records.dead_letters(after.as_deref(), 200).await
+    })
+    .await?;
     if as_json {
-        return print_json(&json!({"items": letters.iter().map(redacted).collect::<Vec<_>>(), "next": null}));
+        return print_json(
+            &json!({"items": letters.iter().map(redacted).collect::<Vec<_>>(), "next": null}),
+        );
     }
     if letters.is_empty() {
-        note(format!("There are no dead letters in {}.", data.folder().display()));
+        note(format!(
+            "There are no dead letters in {}.",
+            data.folder().display()
+        ));
         return Ok(());
     }
-    let row = |DeadLetter { id, to, percept, error, at, .. }: &DeadLetter| {
-        [id.clone(), local_time(*at), to.agent().into(), one_line(percept.topic(), 40), one_line(error, 200)]
+    let row = |DeadLetter {
+                   id,
+                   to,
+                   percept,
+                   error,
+                   at,
+                   ..
+               }: &DeadLetter| {
+        [
+            id.clone(),
+            local_time(*at),
+            to.agent().into(),
+            one_line(percept.topic(), 40),
+            one_line(error, 200),
+        ]
     };
-    print_table(["DEAD LETTER", "GIVEN UP", "AGENT", "TOPIC", "ERROR"], letters.iter().map(row))
+    print_table(
+        ["DEAD LETTER", "GIVEN UP", "AGENT", "TOPIC", "ERROR"],
+        letters.iter().map(row),
+    )
 }
 
 fn redacted(letter: &DeadLetter) -> Value {

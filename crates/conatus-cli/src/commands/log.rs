@@ -16,15 +16,32 @@ use crate::terminal::{count, local_time, note, one_line, print, print_json, prin
 /// The characters of a message or result that are shown. `--json` has them all.
 const SHOWN: usize = 2000;
 
-pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result {
+pub(super) async fn log(
+    Log {
+        id,
+        follow,
+        limit,
+        place,
+        output,
+    }: Log,
+) -> Result {
     let data = Data::at(&place)?;
     let records = data.read()?;
     let id = match id {
         Some(id) => id,
-        None if follow => conversations(&records, 1).await?.pop().ok_or_else(|| Failure::failed(none_in(&data)))?.id,
+        None if follow => {
+            conversations(&records, 1)
+                .await?
+                .pop()
+                .ok_or_else(|| Failure::failed(none_in(&data)))?
+                .id
+        }
         None => return list(&conversations(&records, limit).await?, &data, output.json),
     };
-    let summary = records.conversation(&id).await?.ok_or_else(|| unknown(&id, &data))?;
+    let summary = records
+        .conversation(&id)
+        .await?
+        .ok_or_else(|| unknown(&id, &data))?;
     let mut reader = Reader::new(id);
     if output.json && !follow {
         let mut events = Vec::new();
@@ -37,12 +54,19 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
     }
     let mut shown = Usage::default();
     let mut show = |event: &Event, depth: usize| {
-        if let EventKind::ModelResponseReceived { usage, .. } | EventKind::ModelAwaited { usage, .. } = event.kind {
+        if let EventKind::ModelResponseReceived { usage, .. }
+        | EventKind::ModelAwaited { usage, .. } = event.kind
+        {
             shown += usage;
         }
         match output.json {
             true => print(serde_json::to_string(&event.redacted())?),
-            false => print(format!("{}  {}{}", local_time(event.at), "│ ".repeat(depth), story::tell(event, SHOWN))),
+            false => print(format!(
+                "{}  {}{}",
+                local_time(event.at),
+                "│ ".repeat(depth),
+                story::tell(event, SHOWN)
+            )),
         }
     };
     reader.read(&records, 0, &mut show).await?;
@@ -52,19 +76,34 @@ pub(super) async fn log(Log { id, follow, limit, place, output }: Log) -> Result
             reader.read(&records, 0, &mut show).await?;
         }
     }
-    let Summary { id, agent, state, turns, usage, .. } = summary;
+    let Summary {
+        id,
+        agent,
+        state,
+        turns,
+        usage,
+        ..
+    } = summary;
     // The summary lacks work under way, and the events lack what retention has removed.
     let usage = std::cmp::max_by_key(usage, shown, |usage| usage.total());
     let state = match state {
-        ConversationState::Waiting => "waiting for its model or for the time of its next turn".into(),
+        ConversationState::Waiting => {
+            "waiting for its model or for the time of its next turn".into()
+        }
         other => story::name_of(&other),
     };
     let turns = count(turns as usize, "turn");
-    print(format!("\n{id} with {agent}: {state}, {turns}, {}", story::tokens(usage)))
+    print(format!(
+        "\n{id} with {agent}: {state}, {turns}, {}",
+        story::tokens(usage)
+    ))
 }
 
 pub(super) fn unknown(id: &str, data: &Data) -> Failure {
-    Failure::failed(format!("there is no conversation {id} in {}: `conatus log` lists them", data.folder().display()))
+    Failure::failed(format!(
+        "there is no conversation {id} in {}: `conatus log` lists them",
+        data.folder().display()
+    ))
 }
 
 fn none_in(data: &Data) -> String {
@@ -89,16 +128,45 @@ fn list(conversations: &[Summary], data: &Data, as_json: bool) -> Result {
         note(format!("So far {}.", none_in(data)));
         return Ok(());
     }
-    let row = |Summary { id, agent, title, state, updated_at, turns, usage, .. }: &Summary| {
+    let row = |Summary {
+                   id,
+                   agent,
+                   title,
+                   state,
+                   updated_at,
+                   turns,
+                   usage,
+                   ..
+               }: &Summary| {
         // A summary counts the turns that have ended.
-        let more = if *state == ConversationState::Idle { "" } else { "+" };
+        let more = if *state == ConversationState::Idle {
+            ""
+        } else {
+            "+"
+        };
         let turns = turns.to_string();
         let tokens = format!("{}{more}", usage.total());
         let state = story::name_of(state);
-        [id.clone(), one_line(agent, 64), local_time(*updated_at), state, turns, tokens, one_line(title, 60)]
+        [
+            id.clone(),
+            one_line(agent, 64),
+            local_time(*updated_at),
+            state,
+            turns,
+            tokens,
+            one_line(title, 60),
+        ]
     };
     print_table(
-        ["CONVERSATION", "AGENT", "UPDATED", "STATE", "TURNS", "TOKENS", "TITLE"],
+        [
+            "CONVERSATION",
+            "AGENT",
+            "UPDATED",
+            "STATE",
+            "TURNS",
+            "TOKENS",
+            "TITLE",
+        ],
         conversations.iter().map(row),
     )
 }
@@ -114,21 +182,44 @@ type Show<'a> = &'a mut dyn FnMut(&Event, usize) -> Result;
 
 impl Reader {
     fn new(id: String) -> Self {
-        Self { id, after: 0, specialists: Vec::new() }
+        Self {
+            id,
+            after: 0,
+            specialists: Vec::new(),
+        }
     }
 
     /// Shows the events that are new. A specialist's come ahead of the result that they led to.
-    fn read<'a>(&'a mut self, records: &'a Records, depth: usize, show: Show<'a>) -> LocalBoxFuture<'a, Result> {
+    fn read<'a>(
+        &'a mut self,
+        records: &'a Records,
+        depth: usize,
+        show: Show<'a>,
+    ) -> LocalBoxFuture<'a, Result> {
         async move {
             loop {
                 let page = records.events(&self.id, self.after, usize::MAX).await?;
                 for event in &page.items {
                     let ended = event.kind.call_end().map(|end| &end.result.call_id);
-                    if let Some(place) = self.specialists.iter().position(|(call, _)| Some(call) == ended) {
-                        self.specialists.remove(place).1.read(records, depth + 1, show).await?;
+                    if let Some(place) = self
+                        .specialists
+                        .iter()
+                        .position(|(call, _)| Some(call) == ended)
+                    {
+                        self.specialists
+                            .remove(place)
+                            .1
+                            .read(records, depth + 1, show)
+                            .await?;
                     }
-                    if let EventKind::DelegationStarted { call_id, delegated_to, .. } = &event.kind {
-                        self.specialists.push((call_id.clone(), Self::new(delegated_to.clone())));
+                    if let EventKind::DelegationStarted {
+                        call_id,
+                        delegated_to,
+                        ..
+                    } = &event.kind
+                    {
+                        self.specialists
+                            .push((call_id.clone(), Self::new(delegated_to.clone())));
                     }
                     show(event, depth)?;
                     self.after = event.sequence;

@@ -1,6 +1,7 @@
 //! `mcp`: chosen tools and agents, for an MCP client.
 //!
-//! It holds the data folder only while it writes. So it runs beside a host, and its approvals are decided like any.
+//! It holds the data folder only while it writes. So it runs beside a host, and its approvals are
+//! decided like any.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,12 +46,20 @@ pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) 
             .check_pattern(pattern)
             .map_err(|(message, help)| Failure::usage(format!("--tool: {message}: {help}")))?;
     }
-    let session = Arc::new(Session::new(project, Data::of(&setup.path, setup.data.as_deref())?));
-    let backend = Backend { session: session.clone(), tasks: TaskTracker::new() };
+    let session = Arc::new(Session::new(
+        project,
+        Data::of(&setup.path, setup.data.as_deref())?,
+    ));
+    let backend = Backend {
+        session: session.clone(),
+        tasks: TaskTracker::new(),
+    };
     let serve = async {
         let mut toolbox = session.tools().await?.bind(CALLER).allow(&tool);
         for name in &agent {
-            session.prepare(&session.project.choose_agent(Some(name))?).await?;
+            session
+                .prepare(&session.project.choose_agent(Some(name))?)
+                .await?;
             toolbox = toolbox.with(backend.agent_as_tool(name));
         }
         let approver = backend.clone();
@@ -62,7 +71,9 @@ pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) 
     };
     let result = signals.or_stop(serve).await;
     backend.tasks.close();
-    timeout(Duration::from_secs(5), backend.tasks.wait()).await.ok();
+    timeout(Duration::from_secs(5), backend.tasks.wait())
+        .await
+        .ok();
     session.close().await;
     result
 }
@@ -84,8 +95,16 @@ impl Backend {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> std::result::Result<T, ToolError> {
         let _abandon = Abandon(cancel);
-        let result = self.tasks.spawn(work).await.unwrap_or_else(|panic| Err(panic.into()));
-        result.map_err(|failure| failure.message().map_or_else(ToolError::cancelled, ToolError::failed))
+        let result = self
+            .tasks
+            .spawn(work)
+            .await
+            .unwrap_or_else(|panic| Err(panic.into()));
+        result.map_err(|failure| {
+            failure
+                .message()
+                .map_or_else(ToolError::cancelled, ToolError::failed)
+        })
     }
 
     fn agent_as_tool(&self, agent: &str) -> Tool {
@@ -100,25 +119,45 @@ impl Backend {
     async fn ask(self, agent: String, request: String) -> std::result::Result<String, ToolError> {
         let session = self.session.clone();
         let watch = Watch::new().0;
-        let turn =
-            self.detach(watch.cancel.clone(), async move { whole_turn(&session, &agent, &request, &watch).await });
-        Ok(turn.await?.text().map_err(|error| ToolError::failed(error.to_string()))?.into())
+        let turn = self.detach(watch.cancel.clone(), async move {
+            whole_turn(&session, &agent, &request, &watch).await
+        });
+        Ok(turn
+            .await?
+            .text()
+            .map_err(|error| ToolError::failed(error.to_string()))?
+            .into())
     }
 
     async fn approve(self, call: Prepared) -> std::result::Result<(), ToolError> {
         let data = self.session.data.clone();
         let cancel = Cancel::new();
-        let approval = self.detach(cancel.clone(), async move { put_to_a_person(&data, &call, &cancel).await }).await?;
-        match approval.decision.map(|decision| (decision.verdict, decision.reason)) {
+        let approval = self
+            .detach(cancel.clone(), async move {
+                put_to_a_person(&data, &call, &cancel).await
+            })
+            .await?;
+        match approval
+            .decision
+            .map(|decision| (decision.verdict, decision.reason))
+        {
             Some((Verdict::Approved, _)) => Ok(()),
             Some((Verdict::Expired, _)) | None => Err(ToolError::approval_expired()),
-            Some((_, reason)) => Err(ToolError::denied(reason.unwrap_or_else(|| "a person denied the call".into()))),
+            Some((_, reason)) => Err(ToolError::denied(
+                reason.unwrap_or_else(|| "a person denied the call".into()),
+            )),
         }
     }
 }
 
-/// Runs a turn in a new conversation, and waits through its approvals. Whoever decides one continues the turn.
-async fn whole_turn(session: &Session, agent: &str, request: &str, watch: &Watch) -> Result<TurnResult> {
+/// Runs a turn in a new conversation, and waits through its approvals. Whoever decides one
+/// continues the turn.
+async fn whole_turn(
+    session: &Session,
+    agent: &str,
+    request: &str,
+    watch: &Watch,
+) -> Result<TurnResult> {
     let mut result = session.send(agent, None, request, watch).await?;
     let records = session.data.read()?;
     let id = result.conversation.clone();
@@ -130,7 +169,8 @@ async fn whole_turn(session: &Session, agent: &str, request: &str, watch: &Watch
                     owned.records().cancel(&id).await?;
                 }
                 Access::Host(api) => {
-                    api.post::<Value>(&["conversations", &id, "cancel"], &json!({})).await?;
+                    api.post::<Value>(&["conversations", &id, "cancel"], &json!({}))
+                        .await?;
                 }
             }
             return Err(Failure::INTERRUPTED);
@@ -144,18 +184,33 @@ async fn whole_turn(session: &Session, agent: &str, request: &str, watch: &Watch
 async fn put_to_a_person(data: &Data, call: &Prepared, cancel: &Cancel) -> Result<Approval> {
     let tool = call.tool().name();
     let arguments = call.arguments().clone();
-    let rule = call.approval().cloned().unwrap_or_else(ApprovalRule::default);
+    let rule = call
+        .approval()
+        .cloned()
+        .unwrap_or_else(ApprovalRule::default);
     let asked: Approval = match data.access().await? {
-        Access::Own(owned) => owned.records().request_approval(CALLER, tool, arguments, rule).await?,
-        Access::Host(api) => {
-            api.post(&["approvals"], &json!({"agent": CALLER, "tool": tool, "arguments": arguments, "rule": rule}))
+        Access::Own(owned) => {
+            owned
+                .records()
+                .request_approval(CALLER, tool, arguments, rule)
                 .await?
+        }
+        Access::Host(api) => {
+            api.post(
+                &["approvals"],
+                &json!({"agent": CALLER, "tool": tool, "arguments": arguments, "rule": rule}),
+            )
+            .await?
         }
     };
     announce(&asked);
     let records = data.read()?;
     while timeout(POLL * 2, cancel.cancelled()).await.is_err() {
-        if let Some(ended) = records.approval(&asked.id).await?.filter(|approval| approval.decision.is_some()) {
+        if let Some(ended) = records
+            .approval(&asked.id)
+            .await?
+            .filter(|approval| approval.decision.is_some())
+        {
             return Ok(ended);
         }
     }

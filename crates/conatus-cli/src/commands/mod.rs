@@ -19,7 +19,8 @@ use crate::failure::Result;
 use crate::signals::Signals;
 use crate::{project, terminal};
 
-/// Runs a command. Those that have turns or a host to wind down take the signals, and the others end at one.
+/// Runs a command. Those that have turns or a host to wind down take the signals, and the others
+/// end at one.
 pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
     match command {
         Command::Run(arguments) => run::run(arguments, signals).await,
@@ -34,7 +35,9 @@ pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
         Command::Import(arguments) => signals.or_stop(transfer::import(arguments)).await,
         Command::Replay(arguments) => signals.or_stop(transfer::replay(arguments)).await,
         Command::Backup { to, place } => transfer::backup(&place, to).await,
-        Command::DeadLetters(arguments) => signals.or_stop(dead_letters::dead_letters(arguments)).await,
+        Command::DeadLetters(arguments) => {
+            signals.or_stop(dead_letters::dead_letters(arguments)).await
+        }
         Command::Init { dir } => projects::init(&dir),
         Command::Check { path, output } => projects::check(&path, output),
         Command::Schema => terminal::print(format!("{:#}", project::schema())),

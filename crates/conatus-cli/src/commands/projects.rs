@@ -17,19 +17,39 @@ const TEMPLATE: [(&str, &str); 2] = [
 ];
 
 pub(super) fn init(folder: &Path) -> Result {
-    if let Some(taken) =
-        TEMPLATE.iter().map(|(name, _)| folder.join(name)).find(|path| path.is_symlink() || path.exists())
+    if let Some(taken) = TEMPLATE
+        .iter()
+        .map(|(name, _)| folder.join(name))
+        .find(|path| path.is_symlink() || path.exists())
     {
-        return Err(Failure::usage(format!("{} exists already: choose another folder", taken.display())));
+        return Err(Failure::usage(format!(
+            "{} exists already: choose another folder",
+            taken.display()
+        )));
     }
-    let create = |name: &str, text: &str| fs::File::create_new(folder.join(name))?.write_all(text.as_bytes());
-    (fs::create_dir_all(folder).and_then(|()| TEMPLATE.iter().try_for_each(|(name, text)| create(name, text))))
-        .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", folder.display())))?;
+    let create = |name: &str, text: &str| {
+        fs::File::create_new(folder.join(name))?.write_all(text.as_bytes())
+    };
+    (fs::create_dir_all(folder).and_then(|()| {
+        TEMPLATE
+            .iter()
+            .try_for_each(|(name, text)| create(name, text))
+    }))
+    .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", folder.display())))?;
     if create(".gitignore", ".conatus/\n").is_err() {
-        note("Keep .conatus/ out of version control: it will hold the conversations and the API's token.");
+        note(
+            "Keep .conatus/ out of version control: it will hold the conversations and the API's token.",
+        );
     }
-    let path = if folder == Path::new(".") { String::new() } else { format!(" {}", folder.display()) };
-    print(format!("Wrote {}. Try it:\n\n  conatus chat{path}", folder.join(FILE_NAME).display()))
+    let path = if folder == Path::new(".") {
+        String::new()
+    } else {
+        format!(" {}", folder.display())
+    };
+    print(format!(
+        "Wrote {}. Try it:\n\n  conatus chat{path}",
+        folder.join(FILE_NAME).display()
+    ))
 }
 
 pub(super) fn check(path: &Path, output: Output) -> Result {
@@ -43,7 +63,11 @@ pub(super) fn check(path: &Path, output: Output) -> Result {
     for warning in warnings.iter() {
         note(format!("warning: {warning}\n"));
     }
-    let but = if warnings.is_empty() { String::new() } else { format!(", with {}", count(warnings.len(), "warning")) };
+    let but = if warnings.is_empty() {
+        String::new()
+    } else {
+        format!(", with {}", count(warnings.len(), "warning"))
+    };
     let file = project.path().display();
     let agents = count(agents.len(), "agent");
     let tools = count(tools.len(), "tool");

@@ -24,7 +24,15 @@ const SERVERS_WAIT: Duration = Duration::from_secs(10);
 /// The characters of a message or result that are logged.
 const LOGGED: usize = 2000;
 
-pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut signals: Signals) -> Result {
+pub(super) async fn run(
+    Run {
+        setup,
+        listen,
+        allow_host,
+        cluster,
+    }: Run,
+    mut signals: Signals,
+) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     let data = Data::of(&setup.path, setup.data.as_deref())?;
     let traces = Traces::from_env().map_err(Failure::usage)?;
@@ -43,13 +51,23 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
             }
         };
         let token = data.token()?;
-        let server = allow_host.iter().fold(Server::new(token.clone()), |server, name| server.allow_host(name));
+        let server = allow_host
+            .iter()
+            .fold(Server::new(token.clone()), |server, name| {
+                server.allow_host(name)
+            });
         let server = reloading(triggers.serve(server, &token)?, &toolset);
-        let listener = server.bind(listen.as_str()).map_err(|error| match error.kind() {
-            std::io::ErrorKind::InvalidInput => Failure::usage(format!("{error}: write --listen as HOST:PORT")),
-            _ => Failure::failed(format!("{error}: choose another address with --listen")),
-        })?;
-        tokio::time::timeout(SERVERS_WAIT, toolset.ready()).await.ok();
+        let listener = server
+            .bind(listen.as_str())
+            .map_err(|error| match error.kind() {
+                std::io::ErrorKind::InvalidInput => {
+                    Failure::usage(format!("{error}: write --listen as HOST:PORT"))
+                }
+                _ => Failure::failed(format!("{error}: choose another address with --listen")),
+            })?;
+        tokio::time::timeout(SERVERS_WAIT, toolset.ready())
+            .await
+            .ok();
         Ok::<_, Failure>((host, toolset, owned, token, listener))
     };
     let (mut host, toolset, _owned, token, listener) = tokio::select! {
@@ -82,11 +100,26 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
         }
     };
     let serve = async {
-        cluster.restate.iter().try_for_each(|url| data.move_to_cluster(url))?;
+        cluster
+            .restate
+            .iter()
+            .try_for_each(|url| data.move_to_cluster(url))?;
         let _posted = data.post(url, &token)?;
-        let place = if cluster.restate.is_some() { "Restate".into() } else { data.folder().display().to_string() };
-        tracing::info!("Running {}, with the data in {place}.", project.agent_names().join(", "));
-        if host.records().pending_approvals(None, 1).await.is_ok_and(|page| !page.items.is_empty()) {
+        let place = if cluster.restate.is_some() {
+            "Restate".into()
+        } else {
+            data.folder().display().to_string()
+        };
+        tracing::info!(
+            "Running {}, with the data in {place}.",
+            project.agent_names().join(", ")
+        );
+        if host
+            .records()
+            .pending_approvals(None, 1)
+            .await
+            .is_ok_and(|page| !page.items.is_empty())
+        {
             tracing::info!("Calls wait for approval.");
         }
         terminal::print(format!("Dashboard: {sign_in_url}")).ok();
@@ -99,12 +132,18 @@ pub(super) async fn run(Run { setup, listen, allow_host, cluster }: Run, mut sig
     tracing::info!("Stopping once the work under way is done. A second signal stops at once.");
     let stopped = signals.or_stop(async { Ok(host.stop().await) }).await?;
     toolset.stop().await;
-    tracing::info!(suspended = stopped.suspended, dropped = stopped.dropped, "Stopped.");
+    tracing::info!(
+        suspended = stopped.suspended,
+        dropped = stopped.dropped,
+        "Stopped."
+    );
     served
 }
 
 fn restate(cluster: &Cluster) -> std::result::Result<Option<Restate>, RestateError> {
-    let Some(url) = &cluster.restate else { return Ok(None) };
+    let Some(url) = &cluster.restate else {
+        return Ok(None);
+    };
     let mut restate = Restate::new(url)?;
     if let Some(address) = cluster.restate_listen {
         restate = restate.listen(address);
@@ -124,7 +163,11 @@ async fn own(data: &Data) -> Result<Owned> {
 
 /// A worker's folder holds its token and its address. Any database in it is left as it is.
 fn own_folder(data: &Data) -> Result<Folder> {
-    Folder::own(data.folder()).or_else(|error| Err(data.host()?.map_or_else(|| error.into(), |api| in_use(data, &api))))
+    Folder::own(data.folder()).or_else(|error| {
+        Err(data
+            .host()?
+            .map_or_else(|| error.into(), |api| in_use(data, &api)))
+    })
 }
 
 fn in_use(data: &Data, api: &Api) -> Failure {
@@ -144,7 +187,11 @@ fn reloading(server: Server, toolset: &Toolset) -> Server {
             for scripts in projects.iter() {
                 problems.extend(scripts.reload().await.err().map(|error| error.to_string()));
             }
-            if problems.is_empty() { Ok(()) } else { Err(problems) }
+            if problems.is_empty() {
+                Ok(())
+            } else {
+                Err(problems)
+            }
         }
     })
 }

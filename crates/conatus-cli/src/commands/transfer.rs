@@ -18,23 +18,48 @@ use crate::terminal::{count, note, print, print_json};
 
 async fn stored(id: &str, place: &Place) -> Result<conatus::Export> {
     let data = Data::at(place)?;
-    data.read()?.export(id).await?.ok_or_else(|| unknown(id, &data))
+    data.read()?
+        .export(id)
+        .await?
+        .ok_or_else(|| unknown(id, &data))
 }
 
-pub(super) async fn export(Export { id, output, redact, place }: Export) -> Result {
+pub(super) async fn export(
+    Export {
+        id,
+        output,
+        redact,
+        place,
+    }: Export,
+) -> Result {
     let export = stored(&id, &place).await?;
     let json = serde_json::to_string_pretty(&if redact { export.redacted() } else { export })?;
-    let Some(path) = output else { return print(json) };
-    (Folder::private_file().create_new(true).open(&path).and_then(|mut file| writeln!(file, "{json}")))
-        .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))
+    let Some(path) = output else {
+        return print(json);
+    };
+    (Folder::private_file()
+        .create_new(true)
+        .open(&path)
+        .and_then(|mut file| writeln!(file, "{json}")))
+    .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))
 }
 
-pub(super) async fn import(Import { source, agent, place, output }: Import) -> Result {
+pub(super) async fn import(
+    Import {
+        source,
+        agent,
+        place,
+        output,
+    }: Import,
+) -> Result {
     let data = Data::at(&place)?;
     let mut exports = conatus::Export::read(&source)?;
     if agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
         let chosen = Project::load(&place.project, None)?.choose_agent(agent.as_deref())?;
-        for export in exports.iter_mut().filter(|export| agent.is_some() || export.agent.is_none()) {
+        for export in exports
+            .iter_mut()
+            .filter(|export| agent.is_some() || export.agent.is_none())
+        {
             export.agent = Some(chosen.clone());
         }
     }
@@ -52,7 +77,13 @@ pub(super) async fn import(Import { source, agent, place, output }: Import) -> R
     ids.into_iter().try_for_each(print)
 }
 
-pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Result {
+pub(super) async fn replay(
+    Replay {
+        conversation,
+        place,
+        output,
+    }: Replay,
+) -> Result {
     let project = Project::load(&place.project, None)?;
     let exports = match Path::new(&conversation) {
         path if path.is_file() || path.components().count() > 1 => conatus::Export::read(path)?,
@@ -62,17 +93,26 @@ pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Re
     toolset.ready().await;
     let replayed = exports.iter().try_fold(0, |turns, export| {
         let agent = project.choose_agent(export.agent.as_deref()).map_err(Err)?;
-        project.team_without_models(&agent, &toolset.tools).replay(export).map(|same| turns + same).map_err(|error| {
-            match error {
+        project
+            .team_without_models(&agent, &toolset.tools)
+            .replay(export)
+            .map(|same| turns + same)
+            .map_err(|error| match error {
                 ReplayError::Diverged(divergence) => Ok(divergence),
                 other => Err(other.into()),
-            }
-        })
+            })
     });
     toolset.stop().await;
     let divergence = match replayed {
-        Ok(turns) if output.json => return print_json(&json!({"turns": turns, "divergence": null})),
-        Ok(turns) => return print(format!("No divergence in {}.", count(turns as usize, "turn"))),
+        Ok(turns) if output.json => {
+            return print_json(&json!({"turns": turns, "divergence": null}));
+        }
+        Ok(turns) => {
+            return print(format!(
+                "No divergence in {}.",
+                count(turns as usize, "turn")
+            ));
+        }
         Err(stopped) => stopped?,
     };
     let recorded = &divergence.recorded;
@@ -87,14 +127,25 @@ pub(super) async fn replay(Replay { conversation, place, output }: Replay) -> Re
             story::tell(recorded, 2000)
         )),
     };
-    Err(printed.err().filter(|failure| failure.message().is_some()).unwrap_or(Failure::Exit(1)))
+    Err(printed
+        .err()
+        .filter(|failure| failure.message().is_some())
+        .unwrap_or(Failure::Exit(1)))
 }
 
 pub(super) async fn backup(place: &Place, to: PathBuf) -> Result {
     let data = Data::at(place)?;
     if data.cluster()?.is_some() {
-        return Err(Failure::failed("the records of this folder are in Restate: back them up there"));
+        return Err(Failure::failed(
+            "the records of this folder are in Restate: back them up there",
+        ));
     }
-    SqliteStore::open_read_only(data.folder())?.backup(&to).await?;
-    print(format!("Copied {} to {}.", data.folder().display(), to.display()))
+    SqliteStore::open_read_only(data.folder())?
+        .backup(&to)
+        .await?;
+    print(format!(
+        "Copied {} to {}.",
+        data.folder().display(),
+        to.display()
+    ))
 }

@@ -25,11 +25,22 @@ pub(crate) struct Api {
 
 impl Api {
     pub(super) fn new(url: &str, token: String) -> Result<Self> {
-        // The client wants TLS to be possible, although the host speaks none. No proxy may see the token.
-        #[allow(deprecated, reason = "the library uses ring, which builds with only a C compiler")]
+        // The client wants TLS to be possible, although the host speaks none. No proxy may see the
+        // token.
+        #[allow(
+            deprecated,
+            reason = "the library uses ring, which builds with only a C compiler"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().no_proxy().tls_certs_only([]).connect_timeout(Duration::from_secs(30));
-        Ok(Self { client: client.build()?, base: url.parse()?, token })
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .connect_timeout(Duration::from_secs(30));
+        Ok(Self {
+            client: client.build()?,
+            base: url.parse()?,
+            token,
+        })
     }
 
     pub(crate) fn url(&self) -> &str {
@@ -38,43 +49,81 @@ impl Api {
 
     /// Reads the route below `/api`.
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &[&str]) -> Result<T> {
-        let response = self.send(self.request(Method::GET, route, None).timeout(ANSWER_TIME)).await?;
+        let response = self
+            .send(self.request(Method::GET, route, None).timeout(ANSWER_TIME))
+            .await?;
         response.json().await.map_err(|error| self.lost(&error))
     }
 
     /// The names of the host's agents.
     pub(crate) async fn agents(&self) -> Result<Vec<String>> {
         let agents: Value = self.get(&["agents"]).await?;
-        let agents = agents["items"].as_array().map(Vec::as_slice).unwrap_or_default();
-        Ok(agents.iter().filter_map(|agent| agent["name"].as_str()).map(String::from).collect())
+        let agents = agents["items"]
+            .as_array()
+            .map(Vec::as_slice)
+            .unwrap_or_default();
+        Ok(agents
+            .iter()
+            .filter_map(|agent| agent["name"].as_str())
+            .map(String::from)
+            .collect())
     }
 
     /// Posts `body` to the route below `/api`.
-    pub(crate) async fn post<T: DeserializeOwned>(&self, route: &[&str], body: &impl Serialize) -> Result<T> {
-        let response = self.send(self.request(Method::POST, route, None).json(body)).await?;
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        route: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T> {
+        let response = self
+            .send(self.request(Method::POST, route, None).json(body))
+            .await?;
         response.json().await.map_err(|error| self.lost(&error))
     }
 
     pub(crate) async fn delete(&self, route: &[&str]) -> Result {
-        self.send(self.request(Method::DELETE, route, None)).await.map(drop)
+        self.send(self.request(Method::DELETE, route, None))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn decide(&self, approval: &str, decision: &Decision) -> Result<Approval> {
-        let choice = if decision.verdict == Verdict::Approved { "approve" } else { "deny" };
-        self.post(&["approvals", approval], &json!({"decision": choice, "by": decision.by, "reason": decision.reason}))
-            .await
+        let choice = if decision.verdict == Verdict::Approved {
+            "approve"
+        } else {
+            "deny"
+        };
+        self.post(
+            &["approvals", approval],
+            &json!({"decision": choice, "by": decision.by, "reason": decision.reason}),
+        )
+        .await
     }
 
     /// What happens in a conversation after the event `after`, and in its specialists from now on.
-    pub(crate) async fn follow(&self, id: &str, after: u64) -> Result<impl Stream<Item = Update> + use<>> {
+    pub(crate) async fn follow(
+        &self,
+        id: &str,
+        after: u64,
+    ) -> Result<impl Stream<Item = Update> + use<>> {
         let query = format!("after={after}&delegated=true");
         let request = self.request(Method::GET, &["conversations", id, "events"], Some(&query));
-        let bytes = self.send(request.header(ACCEPT, "text/event-stream")).await?.bytes_stream();
-        let mut frames = SseStream::with_decoder(SseDecoder::with_limit(std::num::NonZeroUsize::MAX));
+        let bytes = self
+            .send(request.header(ACCEPT, "text/event-stream"))
+            .await?
+            .bytes_stream();
+        let mut frames =
+            SseStream::with_decoder(SseDecoder::with_limit(std::num::NonZeroUsize::MAX));
         frames.attach(bytes);
-        Ok(frames.take_while(|frame| std::future::ready(frame.is_ok())).filter_map(|frame| {
-            std::future::ready(if let Ok(SseEvent::Message(message)) = frame { update(&message.data) } else { None })
-        }))
+        Ok(frames
+            .take_while(|frame| std::future::ready(frame.is_ok()))
+            .filter_map(|frame| {
+                std::future::ready(if let Ok(SseEvent::Message(message)) = frame {
+                    update(&message.data)
+                } else {
+                    None
+                })
+            }))
     }
 
     fn request(&self, method: Method, route: &[&str], query: Option<&str>) -> RequestBuilder {
@@ -93,12 +142,21 @@ impl Api {
             return Ok(response);
         }
         let body: Value = response.json().await.unwrap_or_default();
-        Err(Failure::failed(body["error"]["message"].as_str().unwrap_or(&format!("the host answered {status}"))))
+        Err(Failure::failed(
+            body["error"]["message"]
+                .as_str()
+                .unwrap_or(&format!("the host answered {status}")),
+        ))
     }
 
     fn lost(&self, error: &dyn Error) -> Failure {
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Failure::failed(format!("the host at {} did not answer: {cause}", self.url()))
+        let cause = std::iter::successors(Some(error), |&error| error.source())
+            .last()
+            .unwrap_or(error);
+        Failure::failed(format!(
+            "the host at {} did not answer: {cause}",
+            self.url()
+        ))
     }
 }
 
@@ -106,7 +164,10 @@ fn update(json: &str) -> Option<Update> {
     let frame: Value = serde_json::from_str(json).ok()?;
     let conversation = frame["conversation"].as_str()?.into();
     match frame["update"].as_str()? {
-        "text" => Some(Update::Text { conversation, text: frame["text"].as_str()?.into() }),
+        "text" => Some(Update::Text {
+            conversation,
+            text: frame["text"].as_str()?.into(),
+        }),
         "discard" => Some(Update::Discard { conversation }),
         "event" => serde_json::from_value(frame).ok().map(Update::Event),
         _ => None,

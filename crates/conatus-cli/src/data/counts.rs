@@ -1,4 +1,5 @@
-//! The counts of tools' limits, for a command that calls tools and holds the data folder only while it writes.
+//! The counts of tools' limits, for a command that calls tools and holds the data folder only while
+//! it writes.
 
 use conatus::store::MemoryStore;
 use conatus::tool::{BoxError, CountChange, CountStore};
@@ -8,20 +9,30 @@ use super::{Access, Data};
 
 pub(crate) struct Counts {
     data: Data,
-    /// A host that has the folder takes no counts from others, so beside one the command keeps its own.
+    /// A host that has the folder takes no counts from others, so beside one the command keeps its
+    /// own.
     beside_host: Records,
 }
 
 impl Counts {
     pub(crate) fn new(data: Data) -> Self {
-        Self { data, beside_host: Records::new(MemoryStore::new()) }
+        Self {
+            data,
+            beside_host: Records::new(MemoryStore::new()),
+        }
     }
 
-    async fn with_records<T>(&self, work: impl AsyncFnOnce(&Records) -> Result<T, BoxError>) -> Result<T, BoxError> {
+    async fn with_records<T>(
+        &self,
+        work: impl AsyncFnOnce(&Records) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
         match self.data.access().await {
             Ok(Access::Own(owned)) => work(&owned.records()).await,
             Ok(Access::Host(_)) => work(&self.beside_host).await,
-            Err(failure) => Err(failure.message().unwrap_or("the command is stopping").into()),
+            Err(failure) => Err(failure
+                .message()
+                .unwrap_or("the command is stopping")
+                .into()),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What a host leaves in its data folder for the other commands: its token, where it listens, and its cluster.
+//! What a host leaves in its data folder for the other commands: its token, where it listens, and
+//! its cluster.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -37,10 +38,12 @@ impl Drop for Posted {
 impl Data {
     /// The API of the host that runs on this folder now.
     ///
-    /// The address counts only while its file is locked. One that a killed host left may be anybody's by now, and the
-    /// folder's own lock does not tell, since a `chat` takes that too.
+    /// The address counts only while its file is locked. One that a killed host left may be
+    /// anybody's by now, and the folder's own lock does not tell, since a `chat` takes that too.
     pub(crate) fn host(&self) -> Result<Option<Api>> {
-        let Ok(file) = File::open(self.folder.join(ADDRESS_FILE)) else { return Ok(None) };
+        let Ok(file) = File::open(self.folder.join(ADDRESS_FILE)) else {
+            return Ok(None);
+        };
         if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
@@ -51,16 +54,26 @@ impl Data {
     /// The cluster that has this folder's records, if a worker has ever run on it.
     pub(crate) fn cluster(&self) -> Result<Option<Restate>> {
         let path = self.folder.join(CLUSTER_FILE);
-        let unusable = |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
+        let unusable =
+            |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
         match fs::read_to_string(&path) {
-            Ok(url) => Restate::new(&url).map(Some).map_err(|error| unusable(&error)),
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+            Ok(url) => Restate::new(&url)
+                .map(Some)
+                .map_err(|error| unusable(&error)),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(unusable(&error)),
         }
     }
 
-    /// Says for good that the records are in a cluster. A database that is left here has turns which go on there, and
-    /// approving one of them here would run its tool a second time.
+    /// Says for good that the records are in a cluster. A database that is left here has turns
+    /// which go on there, and approving one of them here would run its tool a second time.
     pub(crate) fn move_to_cluster(&self, url: &str) -> io::Result<()> {
         self.replace(CLUSTER_FILE, url).map(drop)
     }
@@ -75,29 +88,45 @@ impl Data {
 
     /// Leaves the address for other commands. The caller owns the folder.
     pub(crate) fn post(&self, url: String, token: &Token) -> io::Result<Posted> {
-        let address = serde_json::to_string(&Address { url, token: token.expose().into() })?;
-        Ok(Posted { _lock: self.replace(ADDRESS_FILE, &address)?, path: self.folder.join(ADDRESS_FILE) })
+        let address = serde_json::to_string(&Address {
+            url,
+            token: token.expose().into(),
+        })?;
+        Ok(Posted {
+            _lock: self.replace(ADDRESS_FILE, &address)?,
+            path: self.folder.join(ADDRESS_FILE),
+        })
     }
 
-    /// `CONATUS_TOKEN`, or else the folder's token, which is made if there is none. The caller owns the folder.
+    /// `CONATUS_TOKEN`, or else the folder's token, which is made if there is none. The caller owns
+    /// the folder.
     pub(crate) fn token(&self) -> Result<Token> {
-        if let Some(given) = std::env::var("CONATUS_TOKEN").ok().filter(|given| !given.is_empty()) {
-            return Token::new(&given).map_err(|error| Failure::usage(format!("CONATUS_TOKEN: {error}")));
+        if let Some(given) = std::env::var("CONATUS_TOKEN")
+            .ok()
+            .filter(|given| !given.is_empty())
+        {
+            return Token::new(&given)
+                .map_err(|error| Failure::usage(format!("CONATUS_TOKEN: {error}")));
         }
         let path = self.folder.join(TOKEN_FILE);
-        let unusable = |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
+        let unusable =
+            |cause: &dyn std::fmt::Display| Failure::failed(format!("{}: {cause}", path.display()));
         Folder::make_private(&path);
         match fs::read_to_string(&path) {
-            Ok(kept) => Token::new(&kept).map_err(|error| unusable(&format!("{error}; remove it to get a new one"))),
+            Ok(kept) => Token::new(&kept)
+                .map_err(|error| unusable(&format!("{error}; remove it to get a new one"))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let token = Token::generate()?;
-                self.replace(TOKEN_FILE, token.expose()).map(|_| token).map_err(|error| unusable(&error))
+                self.replace(TOKEN_FILE, token.expose())
+                    .map(|_| token)
+                    .map_err(|error| unusable(&error))
             }
             Err(error) => Err(unusable(&error)),
         }
     }
 
-    /// Keeps the folder's token, and that of a host on it, out of the results of the tools that this command runs.
+    /// Keeps the folder's token, and that of a host on it, out of the results of the tools that
+    /// this command runs.
     pub(crate) fn conceal_tokens(&self) {
         let read = |name| fs::read_to_string(self.folder.join(name)).unwrap_or_default();
         crate::secrets::keep(&read(TOKEN_FILE));

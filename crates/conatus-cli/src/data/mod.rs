@@ -1,4 +1,5 @@
-//! The data folder. Anyone may read it; a change needs its lock, or goes through the host that has the lock.
+//! The data folder. Anyone may read it; a change needs its lock, or goes through the host that has
+//! the lock.
 
 mod account;
 mod api;
@@ -63,7 +64,9 @@ impl Data {
     /// The folder `chosen`, or else the one beside the project's file.
     pub(crate) fn of(project: &Path, chosen: Option<&Path>) -> Result<Self> {
         let beside = || project::locate(project).map(|file| file.with_file_name(".conatus"));
-        Ok(Self { folder: chosen.map_or_else(beside, |folder| Ok(folder.into()))? })
+        Ok(Self {
+            folder: chosen.map_or_else(beside, |folder| Ok(folder.into()))?,
+        })
     }
 
     pub(crate) fn at(place: &Place) -> Result<Self> {
@@ -79,7 +82,8 @@ impl Data {
         &self.folder
     }
 
-    /// The records, to read. A folder that has none yet reads as empty, and a worker's as its cluster.
+    /// The records, to read. A folder that has none yet reads as empty, and a worker's as its
+    /// cluster.
     pub(crate) fn read(&self) -> Result<Records> {
         if let Some(cluster) = self.cluster()? {
             return Ok(Records::of_cluster(cluster));
@@ -94,7 +98,10 @@ impl Data {
     /// Takes the folder or finds its host, waiting while another command has it.
     pub(crate) async fn access(&self) -> Result<Access> {
         if self.cluster()?.is_some() {
-            return self.host()?.map(Access::Host).ok_or_else(|| self.needs_worker());
+            return self
+                .host()?
+                .map(Access::Host)
+                .ok_or_else(|| self.needs_worker());
         }
         let began = Instant::now();
         let mut has_told = false;
@@ -108,10 +115,15 @@ impl Data {
                 return Ok(Access::Host(api));
             }
             if began.elapsed() > PATIENCE {
-                return Err(Failure::failed(format!("after 10 minutes of waiting, {in_use}")));
+                return Err(Failure::failed(format!(
+                    "after 10 minutes of waiting, {in_use}"
+                )));
             }
             if began.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_told, true) {
-                tracing::warn!("Waiting for another command to finish with {}.", self.folder.display());
+                tracing::warn!(
+                    "Waiting for another command to finish with {}.",
+                    self.folder.display()
+                );
             }
             tokio::time::sleep(POLL / 4).await;
         }
@@ -119,7 +131,10 @@ impl Data {
 }
 
 /// The first `most` items of a list that comes in pages.
-pub(crate) async fn collect<T, Fut>(most: usize, page: impl Fn(Option<String>) -> Fut) -> Result<Vec<T>>
+pub(crate) async fn collect<T, Fut>(
+    most: usize,
+    page: impl Fn(Option<String>) -> Fut,
+) -> Result<Vec<T>>
 where
     Fut: Future<Output = std::result::Result<Page<T>, StoreError>>,
 {
@@ -137,5 +152,10 @@ where
 }
 
 pub(crate) async fn pending_approvals(records: &Records) -> Result<Vec<Approval>> {
-    collect(usize::MAX, |after| async move { records.pending_approvals(after.as_deref(), usize::MAX).await }).await
+    collect(usize::MAX, |after| async move {
+        records
+            .pending_approvals(after.as_deref(), usize::MAX)
+            .await
+    })
+    .await
 }

@@ -1,17 +1,31 @@
-//! The mistakes that show without a value: unknown names, and a result that is plainly of the wrong kind.
+//! The mistakes that show without a value: unknown names, and a result that is plainly of the wrong
+//! kind.
 
-use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SourceInfo, operators};
+use cel::common::ast::{
+    CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SourceInfo, operators,
+};
 use cel::{Context, IdedExpr};
 
 use super::{LANGUAGE, Mistake, Purpose, syntax};
 use crate::project::suggest;
 
-/// The levels of the tree that evaluation recurses through. A loop takes several for each one that is written.
+/// The levels of the tree that evaluation recurses through. A loop takes several for each one that
+/// is written.
 const MOST_LEVELS: usize = 32;
 
 /// The functions that are suggested. The language has more.
-const COMMON_FUNCTIONS: [&str; 10] =
-    ["contains", "startsWith", "endsWith", "matches", "size", "lowerAscii", "split", "string", "int", "double"];
+const COMMON_FUNCTIONS: [&str; 10] = [
+    "contains",
+    "startsWith",
+    "endsWith",
+    "matches",
+    "size",
+    "lowerAscii",
+    "split",
+    "string",
+    "int",
+    "double",
+];
 const LOOPS: [&str; 5] = ["exists", "exists_one", "all", "filter", "map"];
 
 /// What is known of a value before there is one.
@@ -50,17 +64,29 @@ pub(super) fn check(
     purpose: Purpose,
     variables: &[(&str, Kind)],
 ) -> Result<Vec<String>, Mistake> {
-    let mut checker = Checker { places, variables, locals: Vec::new(), reads: Vec::new(), level: 0 };
+    let mut checker = Checker {
+        places,
+        variables,
+        locals: Vec::new(),
+        reads: Vec::new(),
+        level: 0,
+    };
     let kind = checker.visit(tree)?;
     let gives = format!("it gives {}", kind.in_words());
     match (purpose, kind) {
         (_, Kind::Unknown)
         | (Purpose::Condition, Kind::Boolean)
         | (Purpose::Label, Kind::Number | Kind::Text | Kind::NumberOrText) => Ok(checker.reads),
-        (Purpose::Condition, _) => {
-            Err(Mistake::new(0, format!("{gives}, and so is no condition"), "compare it, as with `==` or `>`"))
-        }
-        (Purpose::Label, _) => Err(Mistake::new(0, gives, "write an expression that gives text or a number")),
+        (Purpose::Condition, _) => Err(Mistake::new(
+            0,
+            format!("{gives}, and so is no condition"),
+            "compare it, as with `==` or `>`",
+        )),
+        (Purpose::Label, _) => Err(Mistake::new(
+            0,
+            gives,
+            "write an expression that gives text or a number",
+        )),
     }
 }
 
@@ -97,7 +123,11 @@ impl<'a> Checker<'a> {
             Expr::Select(select) => match self.visit(&select.operand)? {
                 Kind::Unknown | Kind::Object if select.test => Ok(Kind::Boolean),
                 Kind::Unknown | Kind::Object => Ok(Kind::Unknown),
-                other => Err(Mistake::new(self.offset(node), format!("{} has no fields", other.in_words()), "")),
+                other => Err(Mistake::new(
+                    self.offset(node),
+                    format!("{} has no fields", other.in_words()),
+                    "",
+                )),
             },
             Expr::List(list) => {
                 for element in &list.elements {
@@ -114,7 +144,9 @@ impl<'a> Checker<'a> {
                 }
                 Ok(Kind::Object)
             }
-            Expr::Struct(_) | Expr::Unspecified => Err(Mistake::new(self.offset(node), "there is no such type", "")),
+            Expr::Struct(_) | Expr::Unspecified => {
+                Err(Mistake::new(self.offset(node), "there is no such type", ""))
+            }
         }
     }
 
@@ -122,7 +154,11 @@ impl<'a> Checker<'a> {
         if let Some((_, kind)) = self.locals.iter().rfind(|(local, _)| *local == name) {
             return Ok(*kind);
         }
-        if let Some((_, kind)) = self.variables.iter().find(|(variable, _)| *variable == name) {
+        if let Some((_, kind)) = self
+            .variables
+            .iter()
+            .find(|(variable, _)| *variable == name)
+        {
             if !self.reads.iter().any(|read| read == name) {
                 self.reads.push(name.into());
             }
@@ -131,12 +167,24 @@ impl<'a> Checker<'a> {
         if LANGUAGE.types().find_type(name).is_some() && name != "type" {
             return Ok(Kind::Unknown);
         }
-        let known = self.variables.iter().chain(&self.locals).map(|(name, _)| *name);
-        let mut help = suggest(name, known.filter(|name| !name.starts_with('@')), "variables");
+        let known = self
+            .variables
+            .iter()
+            .chain(&self.locals)
+            .map(|(name, _)| *name);
+        let mut help = suggest(
+            name,
+            known.filter(|name| !name.starts_with('@')),
+            "variables",
+        );
         if !help.ends_with('?') {
             help += ", and text goes in quotes";
         }
-        Err(Mistake::new(self.offset(node), format!("unknown variable `{name}`"), help))
+        Err(Mistake::new(
+            self.offset(node),
+            format!("unknown variable `{name}`"),
+            help,
+        ))
     }
 
     fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Result<Kind, Mistake> {
@@ -170,9 +218,14 @@ impl<'a> Checker<'a> {
         for argument in &call.args {
             kinds.push(self.visit(argument)?);
         }
-        if matches!(name, operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT) {
+        if matches!(
+            name,
+            operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT
+        ) {
             let mut operands = call.args.iter().zip(&kinds);
-            if let Some((operand, kind)) = operands.find(|(_, kind)| !matches!(kind, Kind::Unknown | Kind::Boolean)) {
+            if let Some((operand, kind)) =
+                operands.find(|(_, kind)| !matches!(kind, Kind::Unknown | Kind::Boolean))
+            {
                 let message = format!("{} stands where a condition belongs", kind.in_words());
                 return Err(Mistake::new(
                     self.offset(operand),
@@ -191,9 +244,15 @@ impl<'a> Checker<'a> {
     fn function(&self, node: &IdedExpr, call: &CallExpr) -> Result<(), Mistake> {
         let name = call.func_name.as_str();
         // A call's place is its opening bracket.
-        let before = self.places.source.get(..self.offset(node)).unwrap_or_default();
+        let before = self
+            .places
+            .source
+            .get(..self.offset(node))
+            .unwrap_or_default();
         let offset = before.rfind(name).unwrap_or(before.len());
-        let misused = |help: String| Mistake::new(offset, format!("`{name}` is not called in this way"), help);
+        let misused = |help: String| {
+            Mistake::new(offset, format!("`{name}` is not called in this way"), help)
+        };
         if name == operators::HAS {
             return Err(misused("write has(object.field)".into()));
         }
@@ -201,8 +260,15 @@ impl<'a> Checker<'a> {
             return Err(misused(format!("write list.{name}(item, expression)")));
         }
         let Some(function) = LANGUAGE.function(name) else {
-            let known = COMMON_FUNCTIONS.into_iter().chain(LOOPS).chain([operators::HAS]);
-            return Err(Mistake::new(offset, format!("unknown function `{name}`"), suggest(name, known, "usual ones")));
+            let known = COMMON_FUNCTIONS
+                .into_iter()
+                .chain(LOOPS)
+                .chain([operators::HAS]);
+            return Err(Mistake::new(
+                offset,
+                format!("unknown function `{name}`"),
+                suggest(name, known, "usual ones"),
+            ));
         };
         let is_member = call.target.is_some();
         let values = call.args.len() + usize::from(is_member);
@@ -211,7 +277,10 @@ impl<'a> Checker<'a> {
             if overload.is_member_function() == is_member && overload.arg_types().len() == values {
                 return Ok(());
             }
-            let types: Vec<_> = overload.arg_types().map(|argument| argument.name()).collect();
+            let types: Vec<_> = overload
+                .arg_types()
+                .map(|argument| argument.name())
+                .collect();
             help = match types.split_first() {
                 Some((target, rest)) if overload.is_member_function() => {
                     format!("write it as {target}.{name}({})", rest.join(", "))
@@ -224,22 +293,39 @@ impl<'a> Checker<'a> {
 
     /// Tries a regular expression that is written out, by matching it against itself.
     fn pattern(&self, call: &CallExpr) -> Result<(), Mistake> {
-        let Some(pattern) = call.args.last().filter(|last| matches!(last.expr, Expr::Literal(_))) else {
+        let Some(pattern) = call
+            .args
+            .last()
+            .filter(|last| matches!(last.expr, Expr::Literal(_)))
+        else {
             return Ok(());
         };
-        let trial = CallExpr { func_name: "matches".into(), target: None, args: vec![pattern.clone(); 2] };
-        match Context::with_env(LANGUAGE.clone()).resolve(&IdedExpr { id: 0, expr: Expr::Call(trial) }) {
+        let trial = CallExpr {
+            func_name: "matches".into(),
+            target: None,
+            args: vec![pattern.clone(); 2],
+        };
+        match Context::with_env(LANGUAGE.clone()).resolve(&IdedExpr {
+            id: 0,
+            expr: Expr::Call(trial),
+        }) {
             Ok(_) => Ok(()),
             Err(error) => {
                 let told = error.to_string();
                 let cause = told.rsplit_once("error: ").map_or("", |(_, cause)| cause);
-                Err(Mistake::new(self.offset(pattern), "this is not a regular expression", cause))
+                Err(Mistake::new(
+                    self.offset(pattern),
+                    "this is not a regular expression",
+                    cause,
+                ))
             }
         }
     }
 
     fn offset(&self, node: &IdedExpr) -> usize {
-        self.places.offset_for(node.id).map_or(0, |(start, _)| start as usize)
+        self.places
+            .offset_for(node.id)
+            .map_or(0, |(start, _)| start as usize)
     }
 }
 
@@ -249,10 +335,19 @@ fn result_of(function: &str, arguments: &[Kind]) -> Kind {
         (LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | EQUALS | NOT_EQUALS | IN, _)
         | (GREATER | GREATER_EQUALS | LESS | LESS_EQUALS, _)
         | ("contains" | "startsWith" | "endsWith" | "matches" | "bool", _) => Kind::Boolean,
-        (SUBSTRACT | MULTIPLY | DIVIDE | MODULO | NEGATE | "size" | "int" | "uint" | "double", _) => Kind::Number,
-        ("string" | "lowerAscii" | "upperAscii" | "trim" | "replace" | "substring" | "join", _) => Kind::Text,
+        (
+            SUBSTRACT | MULTIPLY | DIVIDE | MODULO | NEGATE | "size" | "int" | "uint" | "double",
+            _,
+        ) => Kind::Number,
+        ("string" | "lowerAscii" | "upperAscii" | "trim" | "replace" | "substring" | "join", _) => {
+            Kind::Text
+        }
         ("split", _) => Kind::List,
-        (ADD, _) => arguments.iter().copied().find(|kind| *kind != Kind::Unknown).unwrap_or(Kind::NumberOrText),
+        (ADD, _) => arguments
+            .iter()
+            .copied()
+            .find(|kind| *kind != Kind::Unknown)
+            .unwrap_or(Kind::NumberOrText),
         (CONDITIONAL, [_, yes, no]) if yes == no => *yes,
         _ => Kind::Unknown,
     }

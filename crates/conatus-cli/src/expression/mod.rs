@@ -1,4 +1,5 @@
-//! Expressions in [CEL](https://cel.dev), over JSON. It knows nothing of where they are written or what they decide.
+//! Expressions in [CEL](https://cel.dev), over JSON. It knows nothing of where they are written or
+//! what they decide.
 
 mod checking;
 mod syntax;
@@ -6,14 +7,17 @@ mod syntax;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
+};
 use cel::common::value::Val;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions};
 use serde_json::Value;
 
 pub(crate) use self::checking::Kind;
 
-/// The steps that the loops of one evaluation may take together. Loops within loops could otherwise take hours.
+/// The steps that the loops of one evaluation may take together. Loops within loops could otherwise
+/// take hours.
 const MOST_ITERATIONS: u64 = 100_000;
 
 static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -51,38 +55,61 @@ pub(crate) struct Mistake {
 
 impl Mistake {
     fn new(offset: usize, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { offset, message: message.into(), help: help.into() }
+        Self {
+            offset,
+            message: message.into(),
+            help: help.into(),
+        }
     }
 }
 
 impl Expression {
     /// Reads `text`, which may use `variables`.
-    pub(crate) fn new(text: &str, purpose: Purpose, variables: &[(&str, Kind)]) -> Result<Self, Mistake> {
+    pub(crate) fn new(
+        text: &str,
+        purpose: Purpose,
+        variables: &[(&str, Kind)],
+    ) -> Result<Self, Mistake> {
         let (tree, places) = syntax::parse(text)?;
         let reads = checking::check(&tree, &places, purpose, variables)?;
         Ok(Self { tree, reads })
     }
 
     /// Evaluates a condition. `value_of` is asked only for the variables that it reads.
-    pub(crate) fn holds(&self, value_of: impl Fn(&str) -> Result<Value, String>) -> Result<bool, String> {
+    pub(crate) fn holds(
+        &self,
+        value_of: impl Fn(&str) -> Result<Value, String>,
+    ) -> Result<bool, String> {
         match self.evaluate(value_of)? {
             cel::Value::Bool(holds) => Ok(holds),
-            other => Err(format!("it gave {}, and not true or false", describe(&other))),
+            other => Err(format!(
+                "it gave {}, and not true or false",
+                describe(&other)
+            )),
         }
     }
 
     /// Evaluates a label. `value_of` is asked only for the variables that it reads.
-    pub(crate) fn label(&self, value_of: impl Fn(&str) -> Result<Value, String>) -> Result<String, String> {
+    pub(crate) fn label(
+        &self,
+        value_of: impl Fn(&str) -> Result<Value, String>,
+    ) -> Result<String, String> {
         match self.evaluate(value_of)? {
             cel::Value::String(text) => Ok(Arc::unwrap_or_clone(text)),
             cel::Value::Int(number) => Ok(number.to_string()),
             cel::Value::UInt(number) => Ok(number.to_string()),
             cel::Value::Float(number) => Ok(number.to_string()),
-            other => Err(format!("it gave {}, and not text or a number", describe(&other))),
+            other => Err(format!(
+                "it gave {}, and not text or a number",
+                describe(&other)
+            )),
         }
     }
 
-    fn evaluate(&self, value_of: impl Fn(&str) -> Result<Value, String>) -> Result<cel::Value, String> {
+    fn evaluate(
+        &self,
+        value_of: impl Fn(&str) -> Result<Value, String>,
+    ) -> Result<cel::Value, String> {
         let mut context = Context::with_env(LANGUAGE.clone());
         for name in &self.reads {
             context.add_variable_as_val(name, from_json(value_of(name)?));
@@ -91,7 +118,8 @@ impl Expression {
     }
 }
 
-/// Whole numbers become CEL's `int`. Its own conversion makes them `uint`, to which `1` cannot be added.
+/// Whole numbers become CEL's `int`. Its own conversion makes them `uint`, to which `1` cannot be
+/// added.
 fn from_json(value: Value) -> Box<dyn Val> {
     match value {
         Value::Null => Box::new(CelNull),
@@ -102,29 +130,49 @@ fn from_json(value: Value) -> Box<dyn Val> {
             (None, None) => Box::new(CelDouble::from(number.as_f64().unwrap_or(f64::NAN))),
         },
         Value::String(text) => Box::new(CelString::from(text)),
-        Value::Array(items) => Box::new(CelList::from(items.into_iter().map(from_json).collect::<Vec<_>>())),
+        Value::Array(items) => Box::new(CelList::from(
+            items.into_iter().map(from_json).collect::<Vec<_>>(),
+        )),
         Value::Object(fields) => {
-            let fields = fields.into_iter().map(|(name, value)| (CelMapKey::from(name), from_json(value)));
+            let fields = fields
+                .into_iter()
+                .map(|(name, value)| (CelMapKey::from(name), from_json(value)));
             Box::new(CelMap::from(fields.collect::<HashMap<_, _>>()))
         }
     }
 }
 
-/// The library's messages print whole values, which may be large or secret. These name only their types.
+/// The library's messages print whole values, which may be large or secret. These name only their
+/// types.
 fn explain(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(name) => format!("there is no field `{name}`"),
         ExecutionError::ValuesNotComparable(left, right) => {
-            format!("{} cannot be compared with {}", describe(left), describe(right))
+            format!(
+                "{} cannot be compared with {}",
+                describe(left),
+                describe(right)
+            )
         }
         ExecutionError::UnsupportedBinaryOperator(operator, left, right) => {
-            format!("`{operator}` does not take {} and {}", describe(left), describe(right))
+            format!(
+                "`{operator}` does not take {} and {}",
+                describe(left),
+                describe(right)
+            )
         }
         ExecutionError::UnsupportedIndex(index, within) => {
-            format!("{} cannot be looked up in {}", describe(index), describe(within))
+            format!(
+                "{} cannot be looked up in {}",
+                describe(index),
+                describe(within)
+            )
         }
-        ExecutionError::UnsupportedKeyType(value) => format!("{} cannot name a field", describe(value)),
-        ExecutionError::UnsupportedTargetType { target } | ExecutionError::NotSupportedAsMethod { target, .. } => {
+        ExecutionError::UnsupportedKeyType(value) => {
+            format!("{} cannot name a field", describe(value))
+        }
+        ExecutionError::UnsupportedTargetType { target }
+        | ExecutionError::NotSupportedAsMethod { target, .. } => {
             format!("a function does not take {}", describe(target))
         }
         other => other.to_string(),

@@ -23,7 +23,9 @@ impl Project {
     pub(super) fn require_an_agent(&self) -> Result {
         if self.file.agents.is_empty() {
             let file = self.path().display();
-            return Err(Failure::usage(format!("{file} has no agent: add a table such as [agents.helper]")));
+            return Err(Failure::usage(format!(
+                "{file} has no agent: add a table such as [agents.helper]"
+            )));
         }
         Ok(())
     }
@@ -33,16 +35,23 @@ impl Project {
         self.require_an_agent()?;
         let names = self.agent_names();
         let is_specialist = |name: &str| {
-            self.file.agents.iter().any(|(other, agent)| other != name && agent.delegates.iter().any(|to| to == name))
+            self.file
+                .agents
+                .iter()
+                .any(|(other, agent)| other != name && agent.delegates.iter().any(|to| to == name))
         };
         let heads: Vec<_> = names.iter().filter(|name| !is_specialist(name)).collect();
         match (wanted, heads.as_slice()) {
             (Some(name), _) if names.contains(&name) => Ok(name.into()),
-            (Some(name), _) => {
-                Err(Failure::usage(format!("unknown agent `{name}`: {}", suggest(name, names, "agents"))))
-            }
+            (Some(name), _) => Err(Failure::usage(format!(
+                "unknown agent `{name}`: {}",
+                suggest(name, names, "agents")
+            ))),
             (None, [name]) => Ok((**name).into()),
-            (None, _) => Err(Failure::usage(format!("choose an agent with --agent: {}", names.join(", ")))),
+            (None, _) => Err(Failure::usage(format!(
+                "choose an agent with --agent: {}",
+                names.join(", ")
+            ))),
         }
     }
 
@@ -64,7 +73,11 @@ impl Project {
             for other in &agent.delegates {
                 let at = ["agents", name, "delegates", other];
                 if !self.file.agents.contains_key(other) {
-                    report.error(&at, format!("unknown agent `{other}`"), suggest(other, self.agent_names(), "agents"));
+                    report.error(
+                        &at,
+                        format!("unknown agent `{other}`"),
+                        suggest(other, self.agent_names(), "agents"),
+                    );
                 } else if self.tool_names.contains(&format!("ask_{other}")) {
                     report.error(
                         &at,
@@ -77,7 +90,10 @@ impl Project {
             // The library has the last word, on an agent in which nothing more precise was found.
             if report.problems.len() == before
                 && let Err(error) = self.team_without_models(name, &tools).check()
-                && !self.team_of(name).iter().any(|member| !self.file.agents.contains_key(*member))
+                && !self
+                    .team_of(name)
+                    .iter()
+                    .any(|member| !self.file.agents.contains_key(*member))
             {
                 report.error(&["agents", name], error, "");
             }
@@ -86,8 +102,8 @@ impl Project {
 
     /// Finds why a name or glob can match no tool, and what to do about it.
     pub(crate) fn check_pattern(&self, pattern: &str) -> std::result::Result<(), (String, String)> {
-        let compiled =
-            Patterns::new([pattern]).map_err(|error| (error.to_string(), "write a name or a glob".into()))?;
+        let compiled = Patterns::new([pattern])
+            .map_err(|error| (error.to_string(), "write a name or a glob".into()))?;
         let is_glob = |text: &str| text.contains(['*', '?', '[', '{']);
         if let Some(rest) = pattern.strip_prefix("mcp::") {
             let (server, tool) = rest.split_once("::").unwrap_or((rest, ""));
@@ -96,16 +112,29 @@ impl Project {
                 return Ok(());
             }
             return match servers().find(|name| name.eq_ignore_ascii_case(server)) {
-                None => Err((format!("unknown MCP server `{server}`"), suggest(server, servers(), "[mcp] servers"))),
-                Some(_) if tool.is_empty() => Err((format!("`{pattern}` is no tool"), format!("write `{pattern}::*`"))),
+                None => Err((
+                    format!("unknown MCP server `{server}`"),
+                    suggest(server, servers(), "[mcp] servers"),
+                )),
+                Some(_) if tool.is_empty() => Err((
+                    format!("`{pattern}` is no tool"),
+                    format!("write `{pattern}::*`"),
+                )),
                 Some(_) => Ok(()),
             };
         }
-        let may_be_remote = !self.file.mcp.is_empty() && is_glob(pattern) && pattern.starts_with(['*', 'm', '{']);
-        if may_be_remote || pattern == "*" || self.tool_names.iter().any(|name| compiled.matches(name)) {
+        let may_be_remote =
+            !self.file.mcp.is_empty() && is_glob(pattern) && pattern.starts_with(['*', 'm', '{']);
+        if may_be_remote
+            || pattern == "*"
+            || self.tool_names.iter().any(|name| compiled.matches(name))
+        {
             return Ok(());
         }
-        let help = match pattern.strip_prefix("ask_").filter(|agent| self.file.agents.contains_key(*agent)) {
+        let help = match pattern
+            .strip_prefix("ask_")
+            .filter(|agent| self.file.agents.contains_key(*agent))
+        {
             Some(agent) => format!("to ask that agent, write `delegates = [\"{agent}\"]`"),
             None => suggest(pattern, self.tool_names.iter().map(String::as_str), "tools"),
         };
@@ -117,7 +146,13 @@ impl Project {
         let mut team = vec![head];
         let mut next = 0;
         while let Some(member) = team.get(next) {
-            for other in self.file.agents.get(*member).into_iter().flat_map(|agent| &agent.delegates) {
+            for other in self
+                .file
+                .agents
+                .get(*member)
+                .into_iter()
+                .flat_map(|agent| &agent.delegates)
+            {
                 if !team.contains(&other.as_str()) {
                     team.push(other);
                 }
@@ -134,8 +169,14 @@ impl Project {
         let models = self.open_models(&members, &mut report);
         report.finish()?;
         self.announce_prepared_replies(&members);
-        let team: Vec<_> = models.into_iter().map(|(name, model)| self.assistant(name, model, tools)).collect();
-        let head = team.first().cloned().ok_or_else(|| Failure::usage(format!("`{head}` has no model")))?;
+        let team: Vec<_> = models
+            .into_iter()
+            .map(|(name, model)| self.assistant(name, model, tools))
+            .collect();
+        let head = team
+            .first()
+            .cloned()
+            .ok_or_else(|| Failure::usage(format!("`{head}` has no model")))?;
         Ok(head.team(team))
     }
 
@@ -147,7 +188,9 @@ impl Project {
 
     pub(super) fn assistant(&self, name: &str, model: Shared, tools: &Tools) -> Assistant {
         let mut assistant = Assistant::new(model).named(name);
-        let Some(agent) = self.file.agents.get(name) else { return assistant };
+        let Some(agent) = self.file.agents.get(name) else {
+            return assistant;
+        };
         if let Some(description) = &agent.description {
             assistant = assistant.description(description);
         }
@@ -175,18 +218,31 @@ impl Project {
         if let Some(turns) = agent.turns_per_hour {
             assistant = assistant.turns_per_hour(turns.get());
         }
-        let toolbox = tools.bind(name).allow(&agent.tools).deny(&agent.deny).policies(agent.policies.clone());
-        assistant.toolbox(toolbox).delegates(&agent.delegates).budget(agent.budget)
+        let toolbox = tools
+            .bind(name)
+            .allow(&agent.tools)
+            .deny(&agent.deny)
+            .policies(agent.policies.clone());
+        assistant
+            .toolbox(toolbox)
+            .delegates(&agent.delegates)
+            .budget(agent.budget)
     }
 }
 
 /// Checks the name of the table `at`, which becomes part of topics, addresses and tool names.
 pub(super) fn check_name(at: &[&str; 2], report: &mut Report<'_>) -> bool {
     let name = at[1];
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     let is_name = is_plain && (1..=60).contains(&name.len());
     if !is_name {
-        report.error(at, format!("`{name}` cannot be a name"), "use 1 to 60 letters, digits, `_` and `-`");
+        report.error(
+            at,
+            format!("`{name}` cannot be a name"),
+            "use 1 to 60 letters, digits, `_` and `-`",
+        );
     }
     is_name
 }

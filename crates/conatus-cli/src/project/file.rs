@@ -1,6 +1,7 @@
 //! The shape of `conatus.toml`. The comments here are the descriptions in its JSON Schema.
 //!
-//! A key that is needed is still optional here, so that the rest of its table can be checked without it.
+//! A key that is needed is still optional here, so that the rest of its table can be checked
+//! without it.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
@@ -49,7 +50,8 @@ pub(super) struct File {
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Model {
-    /// `PROVIDER:NAME`, such as `openai:gpt-4.1-mini`, `ollama:qwen3:8b` or `scripted:replies.json`.
+    /// `PROVIDER:NAME`, such as `openai:gpt-4.1-mini`, `ollama:qwen3:8b` or
+    /// `scripted:replies.json`.
     pub(super) name: Option<String>,
     /// The server's address, in place of the provider's own.
     pub(super) base_url: Option<String>,
@@ -113,7 +115,8 @@ pub(super) struct Agent {
     pub(super) max_requests: Option<NonZeroU32>,
     /// How often in a row an unsafe call runs with the same arguments, within a turn: 3 by default.
     pub(super) max_repeats: Option<NonZeroU32>,
-    /// The turns that events start in one conversation within an hour: 120 by default. Further events wait.
+    /// The turns that events start in one conversation within an hour: 120 by default. Further
+    /// events wait.
     pub(super) turns_per_hour: Option<NonZeroU32>,
     /// The tool calls of one reply: 8 by default.
     pub(super) max_calls_per_round: Option<NonZeroUsize>,
@@ -133,7 +136,8 @@ pub(super) struct Subscription {
     pub(super) topic: Option<String>,
     /// A CEL condition on `topic` and `payload`. An event for which it is false wakes nobody.
     pub(super) when: Option<String>,
-    /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one conversation.
+    /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one
+    /// conversation.
     pub(super) key: Option<String>,
     /// Gives the events of one key a single turn.
     #[serde(deserialize_with = "values::batch")]
@@ -143,7 +147,8 @@ pub(super) struct Subscription {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Batch {
-    /// The turn starts once no event has come for this long: by default a tenth of `max`, or 30 seconds.
+    /// The turn starts once no event has come for this long: by default a tenth of `max`, or 30
+    /// seconds.
     pub(super) quiet: Option<Period>,
     /// The turn starts this long after the first event at the latest: by default ten times `quiet`.
     pub(super) max: Option<Period>,
@@ -154,7 +159,8 @@ pub(super) struct Batch {
 pub(super) struct Tool {
     /// What it does, and when a model should use it.
     pub(super) description: Option<String>,
-    /// The program and its arguments. It reads JSON on standard input and prints the result. No shell is involved.
+    /// The program and its arguments. It reads JSON on standard input and prints the result. No
+    /// shell is involved.
     pub(super) command: Option<Vec<String>>,
     /// Each argument's JSON Schema type, with `?` after it if it is optional, or its whole schema.
     pub(super) parameters: Option<Map<String, Value>>,
@@ -162,7 +168,8 @@ pub(super) struct Tool {
     pub(super) schema: Option<PathBuf>,
     /// A file with a JSON Schema that every result must match.
     pub(super) output_schema: Option<PathBuf>,
-    /// What a call does to the world, which decides retries, approval and recovery: `write` by default.
+    /// What a call does to the world, which decides retries, approval and recovery: `write` by
+    /// default.
     #[schemars(schema_with = "values::effect_schema")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) effect: Effect,
@@ -259,7 +266,8 @@ pub(super) struct Webhook {
     #[schemars(with = "WebhookKind")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) kind: Option<WebhookKind>,
-    /// The variable that holds its secret or token. Without one, `alertmanager` and `token` take the API's token.
+    /// The variable that holds its secret or token. Without one, `alertmanager` and `token` take
+    /// the API's token.
     pub(super) secret_env: Option<Variable>,
     /// A JSON Pointer into the payload, such as `/order/id`. One value is one conversation.
     pub(super) key: Option<String>,
@@ -269,7 +277,8 @@ pub(super) struct Webhook {
     pub(super) tolerance: Option<Period>,
     /// For `github`, whether comments by bots wake agents. By default they do not.
     pub(super) bots: Option<bool>,
-    /// For `alertmanager`, whether the queued firing notices of a group share a turn, as they do by default.
+    /// For `alertmanager`, whether the queued firing notices of a group share a turn, as they do by
+    /// default.
     pub(super) merge: Option<bool>,
 }
 

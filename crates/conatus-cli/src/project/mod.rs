@@ -1,6 +1,7 @@
 //! A project: `conatus.toml`, and the models, tools, agents and host that it describes.
 //!
-//! Loading makes each part once, to find every mistake. Only a command that uses a part needs its secrets.
+//! Loading makes each part once, to find every mistake. Only a command that uses a part needs its
+//! secrets.
 
 mod agents;
 mod file;
@@ -40,14 +41,21 @@ pub(crate) struct Project {
     /// The names of the program and script tools.
     tool_names: Vec<String>,
     warnings: Vec<Problem>,
-    /// The models that have been opened, by table. Each holds its admission point, so all who use a table share one.
+    /// The models that have been opened, by table. Each holds its admission point, so all who use a
+    /// table share one.
     opened: Mutex<BTreeMap<String, Shared>>,
 }
 
 /// The file that `path` stands for.
 pub(crate) fn locate(path: &Path) -> Result<PathBuf> {
-    let file = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
-    let file = file.strip_prefix(".").map_or_else(|_| file.clone(), Path::to_owned);
+    let file = if path.is_dir() {
+        path.join(FILE_NAME)
+    } else {
+        path.to_owned()
+    };
+    let file = file
+        .strip_prefix(".")
+        .map_or_else(|_| file.clone(), Path::to_owned);
     if file.exists() {
         return Ok(file);
     }
@@ -69,8 +77,8 @@ impl Project {
     /// Reads and checks a project. With `model`, every agent gets that one.
     pub(crate) fn load(path: &Path, model: Option<String>) -> Result<Self> {
         let path = locate(path)?;
-        let text =
-            read_text(&path).map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
+        let text = read_text(&path)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
         let source = Source { path, text };
         let mut report = Report::new(&source);
         let file = report.read();
@@ -89,10 +97,16 @@ impl Project {
             project.check_agents(&mut report);
             project.triggers(&mut report);
         }
-        let (errors, warnings) = report.problems.into_iter().partition(|problem| problem.level == Level::Error);
+        let (errors, warnings) = report
+            .problems
+            .into_iter()
+            .partition(|problem| problem.level == Level::Error);
         fail_on(errors)?;
         project.check_replacement()?;
-        Ok(Self { warnings, ..project })
+        Ok(Self {
+            warnings,
+            ..project
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -115,7 +129,8 @@ impl Project {
         report.problems
     }
 
-    /// The agents, tools and triggers in a builder that has no store and no server yet. The tools are running.
+    /// The agents, tools and triggers in a builder that has no store and no server yet. The tools
+    /// are running.
     pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset, Triggers)> {
         self.require_an_agent()?;
         let mut host = Host::builder();
@@ -150,13 +165,19 @@ impl Project {
 pub(crate) fn schema() -> Value {
     let tidy = schemars::transform::RecursiveTransform(|schema: &mut schemars::Schema| {
         // TOML has no null, and an empty default tells an editor nothing.
-        if schema.get("default").is_some_and(|default| !default.is_string() && !default.is_number()) {
+        if schema
+            .get("default")
+            .is_some_and(|default| !default.is_string() && !default.is_number())
+        {
             schema.remove("default");
         }
         if let Some(Value::Array(types)) = schema.get("type").cloned() {
             schema.insert("type".into(), types.into_iter().next().unwrap_or_default());
         }
-        if let Some([value, null]) = schema.get("anyOf").and_then(Value::as_array).map(Vec::as_slice)
+        if let Some([value, null]) = schema
+            .get("anyOf")
+            .and_then(Value::as_array)
+            .map(Vec::as_slice)
             && null["type"] == "null"
         {
             schema.insert("allOf".into(), vec![value.clone()].into());
@@ -164,5 +185,8 @@ pub(crate) fn schema() -> Value {
         }
     });
     let settings = schemars::generate::SchemaSettings::draft07().with_transform(tidy);
-    settings.into_generator().into_root_schema_for::<File>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<File>()
+        .to_value()
 }

@@ -21,14 +21,27 @@ impl Model {
         provider_of(self.name.as_deref().unwrap_or_default())
     }
 
-    /// This table for another model. The address, the credentials and the provider's own options stay with their
-    /// provider.
+    /// This table for another model. The address, the credentials and the provider's own options
+    /// stay with their provider.
     fn replaced_by(&self, name: &str) -> Self {
         let name = Some(name.to_owned());
         if self.provider() == provider_of(name.as_deref().unwrap_or_default()) {
-            return Self { name, fallbacks: Vec::new(), ..self.clone() };
+            return Self {
+                name,
+                fallbacks: Vec::new(),
+                ..self.clone()
+            };
         }
-        let Self { window, temperature, max_output_tokens, retries, concurrency, timeout, idle_timeout, .. } = *self;
+        let Self {
+            window,
+            temperature,
+            max_output_tokens,
+            retries,
+            concurrency,
+            timeout,
+            idle_timeout,
+            ..
+        } = *self;
         Self {
             name,
             window,
@@ -48,7 +61,8 @@ impl Model {
         settings.reasoning = self.reasoning;
         settings.max_output_tokens = self.max_output_tokens.map(Into::into);
         settings.window = self.window.map(Into::into);
-        let mut builder = Provider::builder(self.name.as_deref().unwrap_or_default()).relative_to(folder);
+        let mut builder =
+            Provider::builder(self.name.as_deref().unwrap_or_default()).relative_to(folder);
         builder = builder.settings(settings);
         if let Some(url) = &self.base_url {
             builder = builder.base_url(url);
@@ -89,7 +103,11 @@ impl Model {
 }
 
 fn provider_of(name: &str) -> String {
-    name.split(':').next().unwrap_or_default().trim().to_ascii_lowercase()
+    name.split(':')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
 }
 
 impl Project {
@@ -99,13 +117,20 @@ impl Project {
 
     /// The `PROVIDER:NAME` from the command line, unless that names one of the file's models.
     fn replacement(&self) -> Option<&str> {
-        self.model.as_deref().filter(|name| !self.file.models.contains_key(*name))
+        self.model
+            .as_deref()
+            .filter(|name| !self.file.models.contains_key(*name))
     }
 
     /// The name of the table from which an agent's model is made.
     fn table_of(&self, agent: &str) -> &str {
-        let chosen = self.model.as_deref().filter(|_| self.replacement().is_none());
-        chosen.or_else(|| self.file.agents.get(agent)?.model.as_deref()).unwrap_or(DEFAULT)
+        let chosen = self
+            .model
+            .as_deref()
+            .filter(|_| self.replacement().is_none());
+        chosen
+            .or_else(|| self.file.agents.get(agent)?.model.as_deref())
+            .unwrap_or(DEFAULT)
     }
 
     pub(crate) fn replaced_model(&self) -> Option<&str> {
@@ -113,7 +138,9 @@ impl Project {
     }
 
     pub(super) fn check_replacement(&self) -> Result {
-        let checked = self.replacement().map_or(Ok(()), |name| Provider::builder(name).check());
+        let checked = self
+            .replacement()
+            .map_or(Ok(()), |name| Provider::builder(name).check());
         checked.map_err(|error| Failure::usage(format!("--model: {error}")))
     }
 
@@ -121,15 +148,34 @@ impl Project {
         for (table, model) in &self.file.models {
             let at = |key| ["models", table.as_str(), key];
             refuse_secrets(&at("headers"), &model.headers, "headers_env", report);
-            if model.temperature.is_some_and(|value| !value.is_finite() || value < 0.0) {
-                report.error(&at("temperature"), "the temperature is out of range", "write a number from 0 up");
+            if model
+                .temperature
+                .is_some_and(|value| !value.is_finite() || value < 0.0)
+            {
+                report.error(
+                    &at("temperature"),
+                    "the temperature is out of range",
+                    "write a number from 0 up",
+                );
             }
-            for other in model.fallbacks.iter().filter(|other| !self.file.models.contains_key(*other)) {
+            for other in model
+                .fallbacks
+                .iter()
+                .filter(|other| !self.file.models.contains_key(*other))
+            {
                 let help = suggest(other, self.model_names(), "[models]");
-                report.error(&["models", table, "fallbacks", other], format!("unknown model `{other}`"), help);
+                report.error(
+                    &["models", table, "fallbacks", other],
+                    format!("unknown model `{other}`"),
+                    help,
+                );
             }
             let Some(name) = &model.name else {
-                report.missing(&["models", table], "a `name`", "name = \"openai:gpt-4.1-mini\"");
+                report.missing(
+                    &["models", table],
+                    "a `name`",
+                    "name = \"openai:gpt-4.1-mini\"",
+                );
                 continue;
             };
             let named = Provider::builder(name).relative_to(self.folder());
@@ -148,7 +194,9 @@ impl Project {
             match agent.model.as_deref() {
                 Some(table) if self.file.models.contains_key(table) => {}
                 Some(table) if table.contains(':') => {
-                    let help = format!("add a table [models.NAME] with `name = \"{table}\"`, and write NAME here");
+                    let help = format!(
+                        "add a table [models.NAME] with `name = \"{table}\"`, and write NAME here"
+                    );
                     report.error(&at, "`model` takes the name of one of the [models]", help);
                 }
                 Some(table) => {
@@ -161,7 +209,8 @@ impl Project {
                 None if self.model.is_some() || self.file.models.contains_key(DEFAULT) => {}
                 None if report.is_damaged(&["agents", name]) || report.is_damaged(&["models"]) => {}
                 None => {
-                    let help = "add [models.default] with a line such as `name = \"openai:gpt-4.1-mini\"`";
+                    let help =
+                        "add [models.default] with a line such as `name = \"openai:gpt-4.1-mini\"`";
                     report.error(&at, format!("the agent `{name}` has no model"), help);
                 }
             }
@@ -169,19 +218,40 @@ impl Project {
     }
 
     /// The model of each of `agents`. Those that lack a key are reported and left out.
-    pub(super) fn open_models<'a>(&self, agents: &[&'a str], report: &mut Report<'_>) -> Vec<(&'a str, Shared)> {
+    pub(super) fn open_models<'a>(
+        &self,
+        agents: &[&'a str],
+        report: &mut Report<'_>,
+    ) -> Vec<(&'a str, Shared)> {
         let mut model_of = |agent| self.open_with_fallbacks(self.table_of(agent), report);
-        agents.iter().filter_map(|agent| Some((*agent, model_of(agent)?))).collect()
+        agents
+            .iter()
+            .filter_map(|agent| Some((*agent, model_of(agent)?)))
+            .collect()
     }
 
     fn open_with_fallbacks(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
         let mut models = vec![self.open_once(table, report)];
-        if let Some(written) = self.file.models.get(table).filter(|_| self.replacement().is_none()) {
-            models.extend(written.fallbacks.iter().map(|fallback| self.open_once(fallback, report)));
+        if let Some(written) = self
+            .file
+            .models
+            .get(table)
+            .filter(|_| self.replacement().is_none())
+        {
+            models.extend(
+                written
+                    .fallbacks
+                    .iter()
+                    .map(|fallback| self.open_once(fallback, report)),
+            );
         }
         let mut models = models.into_iter().collect::<Option<Vec<_>>>()?.into_iter();
         let first = models.next()?;
-        Some(if models.len() == 0 { first } else { Arc::new(models.fold(Fallback::new(first), Fallback::or)) })
+        Some(if models.len() == 0 {
+            first
+        } else {
+            Arc::new(models.fold(Fallback::new(first), Fallback::or))
+        })
     }
 
     fn open_once(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
@@ -191,18 +261,31 @@ impl Project {
         }
         let written = self.file.models.get(table);
         let model = match self.replacement() {
-            Some(name) => open(&written.cloned().unwrap_or_default().replaced_by(name), table, Path::new(""), report)?,
+            Some(name) => open(
+                &written.cloned().unwrap_or_default().replaced_by(name),
+                table,
+                Path::new(""),
+                report,
+            )?,
             None => open(written?, table, self.folder(), report)?,
         };
         opened.insert(table.into(), model.clone());
         Some(model)
     }
 
-    /// Says so if any of `agents` plays prepared replies, which a newcomer could take for a real model's.
+    /// Says so if any of `agents` plays prepared replies, which a newcomer could take for a real
+    /// model's.
     pub(super) fn announce_prepared_replies(&self, agents: &[&str]) {
-        let name_of =
-            |agent| self.replacement().or_else(|| self.file.models.get(self.table_of(agent))?.name.as_deref());
-        if let Some(name) = agents.iter().copied().filter_map(name_of).find(|name| provider_of(name) == "scripted") {
+        let name_of = |agent| {
+            self.replacement()
+                .or_else(|| self.file.models.get(self.table_of(agent))?.name.as_deref())
+        };
+        if let Some(name) = agents
+            .iter()
+            .copied()
+            .filter_map(name_of)
+            .find(|name| provider_of(name) == "scripted")
+        {
             tracing::info!(
                 "This project plays prepared replies ({name}). For a real model, add --model PROVIDER:NAME."
             );
@@ -211,7 +294,13 @@ impl Project {
 }
 
 fn open(model: &Model, table: &str, folder: &Path, report: &mut Report<'_>) -> Option<Shared> {
-    let key = if model.api_key_env.is_some() { "api_key_env" } else { "name" };
+    let key = if model.api_key_env.is_some() {
+        "api_key_env"
+    } else {
+        "name"
+    };
     let opened = model.builder(table, folder, report).open();
-    opened.inspect_err(|error| report.note(Level::Unset, &["models", table, key], error, "")).ok()
+    opened
+        .inspect_err(|error| report.note(Level::Unset, &["models", table, key], error, ""))
+        .ok()
 }

@@ -46,11 +46,13 @@ pub(crate) struct Problem {
     excerpt: String,
 }
 
-/// Collects problems. A place in the file is a path of keys, in which a string of a list or an [`item`] may stand.
+/// Collects problems. A place in the file is a path of keys, in which a string of a list or an
+/// [`item`] may stand.
 pub(super) struct Report<'a> {
     source: &'a Source,
     document: DeValue<'a>,
-    /// The tables from which a key was dropped as unreadable, so that it is not also reported as missing.
+    /// The tables from which a key was dropped as unreadable, so that it is not also reported as
+    /// missing.
     damaged: Vec<Vec<String>>,
     pub(super) problems: Vec<Problem>,
 }
@@ -58,15 +60,27 @@ pub(super) struct Report<'a> {
 impl<'a> Report<'a> {
     pub(super) fn new(source: &'a Source) -> Self {
         let document = DeValue::Table(DeTable::parse_recoverable(&source.text).0.into_inner());
-        Self { source, document, damaged: Vec::new(), problems: Vec::new() }
+        Self {
+            source,
+            document,
+            damaged: Vec::new(),
+            problems: Vec::new(),
+        }
     }
 
-    /// Reads the file. Each key that cannot be read is reported and left out, so that the rest is checked too.
+    /// Reads the file. Each key that cannot be read is reported and left out, so that the rest is
+    /// checked too.
     pub(super) fn read(&mut self) -> Option<File> {
         let (mut table, errors) = DeTable::parse_recoverable(&self.source.text);
         for error in errors.iter().take(MOST_MISTAKES) {
-            let help = "TOML has `[table.name]` headings and `key = \"value\"` lines, with each key once";
-            self.add(Level::Error, error.span().unwrap_or_default(), error.message(), Some(help.into()));
+            let help =
+                "TOML has `[table.name]` headings and `key = \"value\"` lines, with each key once";
+            self.add(
+                Level::Error,
+                error.span().unwrap_or_default(),
+                error.message(),
+                Some(help.into()),
+            );
         }
         // One slip of syntax tends to bring several errors on its line.
         self.problems.dedup_by_key(|problem| problem.line);
@@ -87,32 +101,72 @@ impl<'a> Report<'a> {
         None
     }
 
-    pub(super) fn error(&mut self, at: &[&str], message: impl fmt::Display, help: impl fmt::Display) {
+    pub(super) fn error(
+        &mut self,
+        at: &[&str],
+        message: impl fmt::Display,
+        help: impl fmt::Display,
+    ) {
         self.note(Level::Error, at, message, help);
     }
 
-    pub(super) fn note(&mut self, level: Level, at: &[&str], message: impl fmt::Display, help: impl fmt::Display) {
+    pub(super) fn note(
+        &mut self,
+        level: Level,
+        at: &[&str],
+        message: impl fmt::Display,
+        help: impl fmt::Display,
+    ) {
         let help = Some(help.to_string()).filter(|help| !help.is_empty());
         self.add(level, self.span(at), &message.to_string(), help);
     }
 
     /// Reports a mistake in the expression `text`, which is written `at` a place.
-    pub(super) fn expression(&mut self, at: &[&str], text: &str, Mistake { offset, message, help }: Mistake) {
+    pub(super) fn expression(
+        &mut self,
+        at: &[&str],
+        text: &str,
+        Mistake {
+            offset,
+            message,
+            help,
+        }: Mistake,
+    ) {
         let (before, after) = text.split_at(text.floor_char_boundary(offset));
         let string = self.span(at);
-        // With escapes the file spells it differently, and then the place is the start of its string.
-        let within = self.source.text.get(string.clone()).and_then(|written| written.find(text));
+        // With escapes the file spells it differently, and then the place is the start of its
+        // string.
+        let within = self
+            .source
+            .text
+            .get(string.clone())
+            .and_then(|written| written.find(text));
         let start = string.start + within.map_or(0, |start| start + before.len());
         let key = at.last().copied().unwrap_or_default();
-        let message = format!("`{key}`, at character {}: {message}", before.chars().count() + 1);
-        let mut problem =
-            self.problem(Level::Error, start..start, &message, Some(help).filter(|help| !help.is_empty()));
+        let message = format!(
+            "`{key}`, at character {}: {message}",
+            before.chars().count() + 1
+        );
+        let mut problem = self.problem(
+            Level::Error,
+            start..start,
+            &message,
+            Some(help).filter(|help| !help.is_empty()),
+        );
 
         // The expression is shown alone, since the line that holds it is often too long.
         let before = before.rsplit('\n').next().unwrap_or_default();
-        let line = format!("{before}{}", after.lines().next().unwrap_or_default()).replace('\t', " ");
-        if !line.trim().is_empty() && line.chars().count() <= LONGEST_EXCERPT && !may_hold_a_secret(&line) {
-            problem.excerpt = excerpt(problem.line, &line, &format!("{}^", " ".repeat(before.chars().count())));
+        let line =
+            format!("{before}{}", after.lines().next().unwrap_or_default()).replace('\t', " ");
+        if !line.trim().is_empty()
+            && line.chars().count() <= LONGEST_EXCERPT
+            && !may_hold_a_secret(&line)
+        {
+            problem.excerpt = excerpt(
+                problem.line,
+                &line,
+                &format!("{}^", " ".repeat(before.chars().count())),
+            );
         }
         self.problems.push(problem);
     }
@@ -120,12 +174,17 @@ impl<'a> Report<'a> {
     /// Reports that the table `at` lacks `what`, unless that may be the key that could not be read.
     pub(super) fn missing(&mut self, at: &[&str], what: &str, example: &str) {
         if !self.is_damaged(at) {
-            self.error(at, format!("[{}] needs {what}", at.join(".")), format!("add a line such as `{example}`"));
+            self.error(
+                at,
+                format!("[{}] needs {what}", at.join(".")),
+                format!("add a line such as `{example}`"),
+            );
         }
     }
 
     pub(super) fn mark_damaged(&mut self, at: &[&str]) {
-        self.damaged.push(at.iter().map(|key| (*key).into()).collect());
+        self.damaged
+            .push(at.iter().map(|key| (*key).into()).collect());
     }
 
     pub(super) fn is_damaged(&self, at: &[&str]) -> bool {
@@ -134,31 +193,44 @@ impl<'a> Report<'a> {
 
     /// The value of the variable that is named `at` a place.
     pub(super) fn variable(&mut self, at: &[&str], Variable(name): &Variable) -> Option<String> {
-        let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let value = std::env::var(name)
+            .ok()
+            .filter(|value| !value.trim().is_empty());
         crate::secrets::keep_variable(name);
         if value.is_none() {
             let help = format!("set it where the command runs, as with `export {name}=…`");
-            self.note(Level::Unset, at, format!("the variable {name} is not set"), help);
+            self.note(
+                Level::Unset,
+                at,
+                format!("the variable {name} is not set"),
+                help,
+            );
         }
         value
     }
 
     /// Adds the problems of a script project, which has files of its own.
     pub(super) fn scripts(&mut self, error: conatus::protoscript::LoadError) {
-        self.problems.extend(error.diagnostics.into_iter().map(|found| Problem {
-            level: Level::Error,
-            excerpt: excerpt(found.line, &found.source_line, &found.marker),
-            file: found.file,
-            line: found.line,
-            column: found.column,
-            message: found.message,
-            help: found.help,
-        }));
+        self.problems
+            .extend(error.diagnostics.into_iter().map(|found| Problem {
+                level: Level::Error,
+                excerpt: excerpt(found.line, &found.source_line, &found.marker),
+                file: found.file,
+                line: found.line,
+                column: found.column,
+                message: found.message,
+                help: found.help,
+            }));
     }
 
     /// Fails if anything that was looked at cannot be used.
     pub(super) fn finish(self) -> Result {
-        fail_on(self.problems.into_iter().filter(|problem| problem.level != Level::Warning).collect())
+        fail_on(
+            self.problems
+                .into_iter()
+                .filter(|problem| problem.level != Level::Warning)
+                .collect(),
+        )
     }
 
     fn span(&self, at: &[&str]) -> Range<usize> {
@@ -167,11 +239,22 @@ impl<'a> Report<'a> {
         for segment in at {
             let found = match node {
                 DeValue::Table(table) => table.get_key_value(*segment).map(|(key, value)| {
-                    (if value.get_ref().is_table() { key.span() } else { value.span() }, value.get_ref())
+                    (
+                        if value.get_ref().is_table() {
+                            key.span()
+                        } else {
+                            value.span()
+                        },
+                        value.get_ref(),
+                    )
                 }),
                 DeValue::Array(items) => {
                     let by_place = place_of_item(segment).and_then(|place| items.get(place));
-                    let item = by_place.or_else(|| items.iter().find(|item| item.get_ref().as_str() == Some(segment)));
+                    let item = by_place.or_else(|| {
+                        items
+                            .iter()
+                            .find(|item| item.get_ref().as_str() == Some(segment))
+                    });
                     item.map(|item| (item.span(), item.get_ref()))
                 }
                 _ => None,
@@ -189,13 +272,23 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn problem(&self, level: Level, span: Range<usize>, message: &str, help: Option<String>) -> Problem {
+    fn problem(
+        &self,
+        level: Level,
+        span: Range<usize>,
+        message: &str,
+        help: Option<String>,
+    ) -> Problem {
         let text = &self.source.text;
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
         let line = before.matches('\n').count() + 1;
         let column = before[start..].chars().count() + 1;
-        let written = text[start..].lines().next().unwrap_or_default().replace('\t', " ");
+        let written = text[start..]
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .replace('\t', " ");
         let mut message = message.to_owned();
         let mut shown = String::new();
         if may_hold_a_secret(&written) {
@@ -204,17 +297,34 @@ impl<'a> Report<'a> {
                 message.replace_range(open..=close, "");
             }
         } else if !span.is_empty() && written.chars().count() <= LONGEST_EXCERPT {
-            let width = text.get(span).and_then(|marked| marked.lines().next()).map_or(1, |part| part.chars().count());
-            shown = excerpt(line, &written, &format!("{}{}", " ".repeat(column - 1), "^".repeat(width.max(1))));
+            let width = text
+                .get(span)
+                .and_then(|marked| marked.lines().next())
+                .map_or(1, |part| part.chars().count());
+            shown = excerpt(
+                line,
+                &written,
+                &format!("{}{}", " ".repeat(column - 1), "^".repeat(width.max(1))),
+            );
         }
         let hide = |text: &str| {
-            let words = text.split(is_separator).filter(|word| looks_like_a_key(word) && written.contains(word));
+            let words = text
+                .split(is_separator)
+                .filter(|word| looks_like_a_key(word) && written.contains(word));
             words.fold(text.to_owned(), |text, word| text.replace(word, "…"))
         };
         let file = self.source.path.clone();
         let message = one_line(&hide(&message), 1000);
         let help = help.as_deref().map(hide);
-        Problem { level, file, line, column, message, help, excerpt: shown }
+        Problem {
+            level,
+            file,
+            line,
+            column,
+            message,
+            help,
+            excerpt: shown,
+        }
     }
 }
 
@@ -233,7 +343,10 @@ fn is_separator(character: char) -> bool {
 
 fn may_hold_a_secret(line: &str) -> bool {
     let has_credentials = line.contains("://") && line.contains(['@', '?']);
-    has_credentials || line.split(is_separator).any(|word| is_secret_name(word) || looks_like_a_key(word))
+    has_credentials
+        || line
+            .split(is_separator)
+            .any(|word| is_secret_name(word) || looks_like_a_key(word))
 }
 
 fn excerpt(line: usize, text: &str, marker: &str) -> String {
@@ -250,7 +363,11 @@ fn drop_entry(
             return Some([vec![key.get_ref().to_string()], place].concat());
         }
     }
-    let key = table.iter().find(|(key, value)| is_at_fault(key.span(), value.span()))?.0.clone();
+    let key = table
+        .iter()
+        .find(|(key, value)| is_at_fault(key.span(), value.span()))?
+        .0
+        .clone();
     table.remove(&key);
     Some(vec![key.get_ref().to_string()])
 }
@@ -262,7 +379,8 @@ fn drop_within(
     match value {
         DeValue::Table(table) => drop_entry(table, is_at_fault),
         DeValue::Array(items) => items.iter_mut().enumerate().find_map(|(place, value)| {
-            drop_within(value.get_mut(), is_at_fault).map(|within| [vec![item(place)], within].concat())
+            drop_within(value.get_mut(), is_at_fault)
+                .map(|within| [vec![item(place)], within].concat())
         }),
         _ => None,
     }
@@ -271,22 +389,42 @@ fn drop_within(
 /// The reader's message in this file's terms, and what to do about it.
 fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    let keys: Vec<_> = place.iter().map(String::as_str).filter(|segment| place_of_item(segment).is_none()).collect();
-    let (key, table) = keys.split_last().map_or(("", String::new()), |(key, table)| (*key, table.join(".")));
+    let keys: Vec<_> = place
+        .iter()
+        .map(String::as_str)
+        .filter(|segment| place_of_item(segment).is_none())
+        .collect();
+    let (key, table) = keys
+        .split_last()
+        .map_or(("", String::new()), |(key, table)| (*key, table.join(".")));
     match quoted.split_first() {
         Some((_, known)) if message.starts_with("unknown field") => {
             let mut by_variable = known.iter().copied().filter(|name| name.ends_with("_env"));
-            let exact = by_variable.clone().find(|name| name.strip_suffix("_env") == Some(key));
+            let exact = by_variable
+                .clone()
+                .find(|name| name.strip_suffix("_env") == Some(key));
             if let Some(name) = exact.or(by_variable.next().filter(|_| is_secret_name(key))) {
-                let help = format!("put it in a variable, and give the variable's name as `{name}`");
-                return (format!("`{key}` would be a secret, and those are never written in this file"), Some(help));
+                let help =
+                    format!("put it in a variable, and give the variable's name as `{name}`");
+                return (
+                    format!("`{key}` would be a secret, and those are never written in this file"),
+                    Some(help),
+                );
             }
-            let within = if table.is_empty() { table } else { format!(" in [{table}]") };
-            (format!("unknown key `{key}`{within}"), Some(suggest(key, known.iter().copied(), "keys")))
+            let within = if table.is_empty() {
+                table
+            } else {
+                format!(" in [{table}]")
+            };
+            (
+                format!("unknown key `{key}`{within}"),
+                Some(suggest(key, known.iter().copied(), "keys")),
+            )
         }
-        Some((wrong, known)) if message.starts_with("unknown variant") => {
-            (format!("`{key}` cannot be \"{wrong}\""), Some(suggest(wrong, known.iter().copied(), "choices")))
-        }
+        Some((wrong, known)) if message.starts_with("unknown variant") => (
+            format!("`{key}` cannot be \"{wrong}\""),
+            Some(suggest(wrong, known.iter().copied(), "choices")),
+        ),
         _ => {
             let (cause, expected) = message.rsplit_once(", expected ").unzip();
             let expected = expected.map(|expected| match expected {
@@ -297,20 +435,38 @@ fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
                 "a string" | "path string" => "text in quotes",
                 "a nonzero u16" => "a whole number from 1 to 65535",
                 _ if expected.starts_with("a nonzero") => "a whole number above 0",
-                _ if expected.starts_with("struct") || expected == "a map" => "a table, under a heading or in { }",
+                _ if expected.starts_with("struct") || expected == "a map" => {
+                    "a table, under a heading or in { }"
+                }
                 _ => expected,
             });
-            (format!("`{key}`: {}", cause.unwrap_or(message)), expected.map(|expected| format!("write {expected}")))
+            (
+                format!("`{key}`: {}", cause.unwrap_or(message)),
+                expected.map(|expected| format!("write {expected}")),
+            )
         }
     }
 }
 
 /// Names the nearest of `known`, or else lists them as the `kind` that there are.
-pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>, kind: &str) -> String {
-    let (known, wrong): (Vec<_>, _) = (known.into_iter().collect(), one_line(wrong, 100).to_lowercase());
-    match known.iter().map(|name| (strsim::osa_distance(&name.to_lowercase(), &wrong), name)).min() {
+pub(crate) fn suggest<'a>(
+    wrong: &str,
+    known: impl IntoIterator<Item = &'a str>,
+    kind: &str,
+) -> String {
+    let (known, wrong): (Vec<_>, _) = (
+        known.into_iter().collect(),
+        one_line(wrong, 100).to_lowercase(),
+    );
+    match known
+        .iter()
+        .map(|name| (strsim::osa_distance(&name.to_lowercase(), &wrong), name))
+        .min()
+    {
         None => format!("there are no {kind}"),
-        Some((distance, name)) if distance <= wrong.len().div_ceil(3).min(3) => format!("did you mean `{name}`?"),
+        Some((distance, name)) if distance <= wrong.len().div_ceil(3).min(3) => {
+            format!("did you mean `{name}`?")
+        }
         Some(_) => format!("the {kind} are {}", one_line(&known.join(", "), 400)),
     }
 }
@@ -319,12 +475,26 @@ pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>,
 pub(super) fn fail_on(mut problems: Vec<Problem>) -> Result {
     problems.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
     let told: Vec<_> = problems.iter().map(Problem::to_string).collect();
-    if told.is_empty() { Ok(()) } else { Err(Failure::Usage(told.join("\n\nerror: "))) }
+    if told.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::Usage(told.join("\n\nerror: ")))
+    }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}: {}{}", self.file.display(), self.line, self.column, self.message, self.excerpt)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        write!(
+            f,
+            "{}:{}:{}: {}{}",
+            self.file.display(),
+            self.line,
+            self.column,
+            self.message,
+            self.excerpt
+        )?;
+        self.help
+            .iter()
+            .try_for_each(|help| write!(f, "\n  help: {help}"))
     }
 }

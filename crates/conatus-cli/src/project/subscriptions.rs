@@ -21,7 +21,9 @@ const MAX_PER_QUIET: u32 = 10;
 impl Project {
     /// An agent's subscriptions. Those with a mistake are reported and left out.
     pub(super) fn subscriptions(&self, agent: &str, report: &mut Report<'_>) -> Vec<On> {
-        let Some(written) = self.file.agents.get(agent).map(|agent| &agent.on) else { return Vec::new() };
+        let Some(written) = self.file.agents.get(agent).map(|agent| &agent.on) else {
+            return Vec::new();
+        };
         let mut subscriptions = Vec::new();
         for (place, TopicOrTable(table)) in written.iter().enumerate() {
             let at = ["agents", agent, "on", &item(place)];
@@ -38,33 +40,69 @@ fn subscription(at: &[&str], written: &Subscription, report: &mut Report<'_>) ->
     let before = report.problems.len();
     if written.topic.is_none() {
         if !report.is_damaged(at) {
-            report.error(at, "a subscription needs a `topic`", "add one, such as `topic = \"alerts/*\"`");
+            report.error(
+                at,
+                "a subscription needs a `topic`",
+                "add one, such as `topic = \"alerts/*\"`",
+            );
         }
     } else if !is_topic_pattern(topic) {
         let help = "write a topic, or end it with `/*` for one more segment or `/#` for any number";
-        report.error(&within("topic"), format!("`{topic}` is not a topic pattern"), help);
+        report.error(
+            &within("topic"),
+            format!("`{topic}` is not a topic pattern"),
+            help,
+        );
     }
     let mut on = On::topic(topic);
-    if let Some(when) = expression(&within("when"), written.when.as_deref(), Purpose::Condition, report) {
-        on = on.when(move |percept| when.holds(|name| variable(name, percept)).map_err(Error::msg));
+    if let Some(when) = expression(
+        &within("when"),
+        written.when.as_deref(),
+        Purpose::Condition,
+        report,
+    ) {
+        on = on.when(move |percept| {
+            when.holds(|name| variable(name, percept))
+                .map_err(Error::msg)
+        });
     }
-    if let Some(key) = expression(&within("key"), written.key.as_deref(), Purpose::Label, report) {
-        on = on.key(move |percept| key.label(|name| variable(name, percept)).map_err(Error::msg));
+    if let Some(key) = expression(
+        &within("key"),
+        written.key.as_deref(),
+        Purpose::Label,
+        report,
+    ) {
+        on = on.key(move |percept| {
+            key.label(|name| variable(name, percept))
+                .map_err(Error::msg)
+        });
     }
     if let Some(batch) = &written.batch {
         let (quiet, max) = times(batch);
         if quiet > max {
-            let help = "a batch ends after `max` at the latest, so shorten `quiet` or lengthen `max`";
-            report.error(&[at, &["batch", "quiet"]].concat(), "`quiet` is longer than `max`", help);
+            let help =
+                "a batch ends after `max` at the latest, so shorten `quiet` or lengthen `max`";
+            report.error(
+                &[at, &["batch", "quiet"]].concat(),
+                "`quiet` is longer than `max`",
+                help,
+            );
         }
         on = on.batch(quiet, max);
     }
     (report.problems.len() == before).then_some(on)
 }
 
-fn expression(at: &[&str], text: Option<&str>, purpose: Purpose, report: &mut Report<'_>) -> Option<Expression> {
+fn expression(
+    at: &[&str],
+    text: Option<&str>,
+    purpose: Purpose,
+    report: &mut Report<'_>,
+) -> Option<Expression> {
     let text = text?;
-    Expression::new(text, purpose, &VARIABLES).map_err(|mistake| report.expression(at, text, mistake)).ok()
+    Expression::new(text, purpose, &VARIABLES)
+        .map_err(|mistake| report.expression(at, text, mistake))
+        .ok()
 }
 
 fn variable(name: &str, percept: &Percept) -> Result<Value, String> {
@@ -84,25 +122,46 @@ fn times(batch: &Batch) -> (Duration, Duration) {
     }
 }
 
-/// Warns of a subscription whose settings never apply, because an earlier one takes all of its events.
-fn check_reached(at: &[&str], written: &Subscription, earlier: &[TopicOrTable], report: &mut Report<'_>) {
+/// Warns of a subscription whose settings never apply, because an earlier one takes all of its
+/// events.
+fn check_reached(
+    at: &[&str],
+    written: &Subscription,
+    earlier: &[TopicOrTable],
+    report: &mut Report<'_>,
+) {
     let has_settings = written.when.is_some() || written.key.is_some() || written.batch.is_some();
-    let Some(topic) = written.topic.as_deref().filter(|_| has_settings) else { return };
+    let Some(topic) = written.topic.as_deref().filter(|_| has_settings) else {
+        return;
+    };
     let unconditional = earlier.iter().filter(|other| other.0.when.is_none());
-    if let Some(other) = unconditional.filter_map(|other| other.0.topic.as_deref()).find(|other| covers(other, topic)) {
-        let message = format!("this subscription gets no event, because `{other}` before it takes them all");
-        report.note(Level::Warning, at, message, "put it first, or remove the other");
+    if let Some(other) = unconditional
+        .filter_map(|other| other.0.topic.as_deref())
+        .find(|other| covers(other, topic))
+    {
+        let message =
+            format!("this subscription gets no event, because `{other}` before it takes them all");
+        report.note(
+            Level::Warning,
+            at,
+            message,
+            "put it first, or remove the other",
+        );
     }
 }
 
 /// Whether `pattern` matches every topic that `other` does.
 fn covers(pattern: &str, other: &str) -> bool {
     let is_endless = |pattern: &str| pattern == "*" || pattern.ends_with("/#");
-    (is_endless(pattern) || !is_endless(other)) && Filter::topic(pattern).matches(&Percept::signal(other.to_owned()))
+    (is_endless(pattern) || !is_endless(other))
+        && Filter::topic(pattern).matches(&Percept::signal(other.to_owned()))
 }
 
 /// Wildcards anywhere else would be taken literally, and match nothing.
 fn is_topic_pattern(pattern: &str) -> bool {
-    let fixed = pattern.strip_suffix("/*").or_else(|| pattern.strip_suffix("/#")).unwrap_or(pattern);
+    let fixed = pattern
+        .strip_suffix("/*")
+        .or_else(|| pattern.strip_suffix("/#"))
+        .unwrap_or(pattern);
     pattern == "*" || !fixed.trim().is_empty() && !fixed.contains(['*', '#'])
 }

@@ -11,7 +11,8 @@ use super::source::{Level, Report};
 use super::values::Variable;
 use crate::failure::{Failure, Result};
 
-/// Takes the place of a secret that is not set, so that the other settings are checked. What is made with it is dropped.
+/// Takes the place of a secret that is not set, so that the other settings are checked. What is
+/// made with it is dropped.
 const STAND_IN: &str = "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
 /// Makes a webhook, given the API's token. That is known only once the data folder is open.
@@ -29,13 +30,17 @@ impl Triggers {
         for (_, schedule) in &self.schedules {
             host.runner(host.topics(), schedule.clone());
         }
-        self.slack.iter().try_for_each(|slack| slack.attach(host)).map_err(Failure::usage)
+        self.slack
+            .iter()
+            .try_for_each(|slack| slack.attach(host))
+            .map_err(Failure::usage)
     }
 
     /// Adds the routes, and lists the schedules for the dashboard.
     pub(crate) fn serve(self, mut server: Server, token: &Token) -> Result<Server> {
         for (name, cron) in &self.schedules {
-            server = server.trigger(Trigger::new("schedule", name, cron.topic()).detail(cron.to_string()));
+            server = server
+                .trigger(Trigger::new("schedule", name, cron.topic()).detail(cron.to_string()));
         }
         if let Some(slack) = &self.slack {
             server = server.slack(slack);
@@ -68,17 +73,28 @@ impl Project {
             self.check_audience(&["slack"], "slack/#", report);
             slack(written, report)
         });
-        Triggers { schedules, webhooks, slack }
+        Triggers {
+            schedules,
+            webhooks,
+            slack,
+        }
     }
 
     /// Warns if no agent listens to any of the `topics` of the trigger `at`.
     fn check_audience(&self, at: &[&str], topics: &str, report: &mut Report<'_>) {
-        let covers = |pattern: &str, topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
+        let covers = |pattern: &str, topic: &str| {
+            Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()))
+        };
         let subscriptions = self.file.agents.values().flat_map(|agent| &agent.on);
         let mut patterns = subscriptions.filter_map(|subscription| subscription.0.topic.as_deref());
         if !patterns.any(|on| covers(on, topics) || on.contains('/') && covers(topics, on)) {
             let message = format!("[{}] wakes no agent", at.join("."));
-            report.note(Level::Warning, at, message, format!("give one `on = [\"{topics}\"]`"));
+            report.note(
+                Level::Warning,
+                at,
+                message,
+                format!("give one `on = [\"{topics}\"]`"),
+            );
         }
     }
 }
@@ -86,12 +102,18 @@ impl Project {
 fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Option<Cron> {
     let at = |key| ["schedules", name, key];
     let (key, help, made) = match (&written.cron, written.every) {
-        (Some(expression), None) => {
-            ("cron", "write minute, hour, day, month and weekday, as in \"30 2 * * *\"", Cron::new(name, expression))
-        }
+        (Some(expression), None) => (
+            "cron",
+            "write minute, hour, day, month and weekday, as in \"30 2 * * *\"",
+            Cron::new(name, expression),
+        ),
         (None, Some(period)) => ("every", "", Cron::every(name, period.0)),
         (Some(_), Some(_)) => {
-            report.error(&at("every"), "a schedule has `cron` or `every`", "remove one of them");
+            report.error(
+                &at("every"),
+                "a schedule has `cron` or `every`",
+                "remove one of them",
+            );
             return None;
         }
         (None, None) => {
@@ -99,12 +121,20 @@ fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Op
             return None;
         }
     };
-    let mut cron = made.map_err(|error| report.error(&at(key), error, help)).ok()?;
+    let mut cron = made
+        .map_err(|error| report.error(&at(key), error, help))
+        .ok()?;
     if let Some(zone) = &written.timezone {
-        cron = cron.timezone(zone).map_err(|error| report.error(&at("timezone"), error, "")).ok()?;
+        cron = cron
+            .timezone(zone)
+            .map_err(|error| report.error(&at("timezone"), error, ""))
+            .ok()?;
     }
     if written.immediately {
-        cron = cron.immediately().map_err(|error| report.error(&at("immediately"), error, "")).ok()?;
+        cron = cron
+            .immediately()
+            .map_err(|error| report.error(&at("immediately"), error, ""))
+            .ok()?;
     }
     if written.overlap {
         cron = cron.overlapping();
@@ -118,7 +148,8 @@ fn schedule(name: &str, written: &file::Schedule, report: &mut Report<'_>) -> Op
     Some(cron.missed(written.missed))
 }
 
-/// Makes something of the secret in `variable`. One that is unusable is a fault of the environment, like one not set.
+/// Makes something of the secret in `variable`. One that is unusable is a fault of the environment,
+/// like one not set.
 fn with_secret<T>(
     at: &[&str],
     variable: &Variable,
@@ -126,7 +157,15 @@ fn with_secret<T>(
     make: impl FnOnce(&str) -> std::result::Result<T, TriggerError>,
 ) -> Option<T> {
     let made = make(&report.variable(at, variable)?);
-    made.map_err(|error| report.note(Level::Unset, at, error, format!("check the variable {}", variable.0))).ok()
+    made.map_err(|error| {
+        report.note(
+            Level::Unset,
+            at,
+            error,
+            format!("check the variable {}", variable.0),
+        )
+    })
+    .ok()
 }
 
 fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Option<MakeWebhook> {
@@ -141,7 +180,9 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
         WebhookKind::Standard => Webhook::standard,
         WebhookKind::Token => Webhook::token,
     };
-    let trial = make(name, STAND_IN).map_err(|error| report.error(&["webhooks", name], error, "")).ok()?;
+    let trial = make(name, STAND_IN)
+        .map_err(|error| report.error(&["webhooks", name], error, ""))
+        .ok()?;
     let key = written.key.clone();
     let tolerance = written.tolerance;
     let window = written.repeat_window;
@@ -154,24 +195,41 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
     }
     let merge = written.merge;
     if let Some(Err(error)) = merge.map(|merge| trial.clone().merge(merge)) {
-        report.error(&at("merge"), error, "remove `merge`, and give a subscription a `batch`");
+        report.error(
+            &at("merge"),
+            error,
+            "remove `merge`, and give a subscription a `batch`",
+        );
     }
     if let Some(Err(error)) = tolerance.map(|tolerance| trial.tolerance(tolerance.0)) {
         report.error(&at("tolerance"), error, "");
     }
     let own = match (&written.secret_env, kind) {
-        (Some(variable), _) => Some(with_secret(&at("secret_env"), variable, report, |secret| make(name, secret))?),
+        (Some(variable), _) => Some(with_secret(
+            &at("secret_env"),
+            variable,
+            report,
+            |secret| make(name, secret),
+        )?),
         (None, WebhookKind::Alertmanager | WebhookKind::Token) => None,
         (None, _) => {
-            report.missing(&["webhooks", name], "a `secret_env`", "secret_env = \"WEBHOOK_SECRET\"");
+            report.missing(
+                &["webhooks", name],
+                "a `secret_env`",
+                "secret_env = \"WEBHOOK_SECRET\"",
+            );
             return None;
         }
     };
     let name = name.to_owned();
     Some(Box::new(move |token| {
         let hook = own.map_or_else(|| make(&name, token.expose()), Ok)?;
-        let hook = key.iter().try_fold(hook, |hook, pointer| hook.key(pointer))?;
-        let mut hook = tolerance.iter().try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
+        let hook = key
+            .iter()
+            .try_fold(hook, |hook, pointer| hook.key(pointer))?;
+        let mut hook = tolerance
+            .iter()
+            .try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
         if let Some(bots) = bots {
             hook = hook.bots(bots)?;
         }
@@ -187,7 +245,11 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
 
 fn slack(written: &file::Slack, report: &mut Report<'_>) -> Option<Slack> {
     let Some(bot_token) = &written.bot_token_env else {
-        report.missing(&["slack"], "a `bot_token_env`", "bot_token_env = \"SLACK_BOT_TOKEN\"");
+        report.missing(
+            &["slack"],
+            "a `bot_token_env`",
+            "bot_token_env = \"SLACK_BOT_TOKEN\"",
+        );
         return None;
     };
     if written.signing_secret_env.is_none() && written.app_token_env.is_none() {
@@ -202,22 +264,39 @@ fn slack(written: &file::Slack, report: &mut Report<'_>) -> Option<Slack> {
     let mut app = real.or_else(|| Slack::new(STAND_IN).ok())?;
     type Setter = fn(Slack, &str) -> std::result::Result<Slack, TriggerError>;
     let secrets: [(_, _, Setter); 2] = [
-        ("signing_secret_env", &written.signing_secret_env, Slack::signing_secret),
+        (
+            "signing_secret_env",
+            &written.signing_secret_env,
+            Slack::signing_secret,
+        ),
         ("app_token_env", &written.app_token_env, Slack::app_token),
     ];
     for (key, variable, set) in secrets {
         let Some(variable) = variable else { continue };
-        let changed = with_secret(&["slack", key], variable, report, |secret| set(app.clone(), secret));
+        let changed = with_secret(&["slack", key], variable, report, |secret| {
+            set(app.clone(), secret)
+        });
         is_real &= changed.is_some();
         app = changed.unwrap_or(app);
     }
     let settings: [(_, _, Setter); 2] = [
         ("api_url", &written.api_url, Slack::api_url),
-        ("approvals_channel", &written.approvals_channel, Slack::approvals_channel),
+        (
+            "approvals_channel",
+            &written.approvals_channel,
+            Slack::approvals_channel,
+        ),
     ];
     for (key, value, set) in settings {
         let Some(value) = value else { continue };
-        app = set(app, value).map_err(|error| report.error(&["slack", key], error, "")).ok()?;
+        app = set(app, value)
+            .map_err(|error| report.error(&["slack", key], error, ""))
+            .ok()?;
     }
-    is_real.then(|| written.reactions.iter().fold(app, |app, emoji| app.reaction(emoji)))
+    is_real.then(|| {
+        written
+            .reactions
+            .iter()
+            .fold(app, |app, emoji| app.reaction(emoji))
+    })
 }

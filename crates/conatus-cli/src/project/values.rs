@@ -3,7 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use conatus::tool::{ApprovalRule, Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
+use conatus::tool::{
+    ApprovalRule, Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, Retry,
+};
 use jiff::{Span, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
@@ -23,9 +25,17 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let span = text.trim().to_ascii_lowercase().parse::<Span>();
-        let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())).ok();
-        (length.filter(|length| length.is_positive()).map(|length| Self(length.unsigned_abs())))
-            .ok_or_else(|| format!("invalid duration {text:?}, expected a duration above 0, such as 500ms, 90s or 24h"))
+        let length = span
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+            .ok();
+        (length
+            .filter(|length| length.is_positive())
+            .map(|length| Self(length.unsigned_abs())))
+        .ok_or_else(|| {
+            format!(
+                "invalid duration {text:?}, expected a duration above 0, such as 500ms, 90s or 24h"
+            )
+        })
     }
 }
 
@@ -47,7 +57,9 @@ impl TryFrom<String> for Variable {
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
         let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            && name
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         if is_name && !looks_like_a_key(&name) {
             return Ok(Self(name));
         }
@@ -58,13 +70,22 @@ impl TryFrom<String> for Variable {
 }
 
 /// Reads one of a few choices, whatever its letter case.
-pub(super) fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
-    serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into()).map_err(D::Error::custom)
+pub(super) fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    serde_json::from_value(
+        String::deserialize(deserializer)?
+            .trim()
+            .to_lowercase()
+            .into(),
+    )
+    .map_err(D::Error::custom)
 }
 
 /// Whether a word is long and random, as keys and tokens are.
 pub(super) fn looks_like_a_key(word: &str) -> bool {
-    let is_random = |part: &str| part.len() >= 20 && part.contains(|letter: char| letter.is_ascii_digit());
+    let is_random =
+        |part: &str| part.len() >= 20 && part.contains(|letter: char| letter.is_ascii_digit());
     let prefixes = ["sk-", "xoxb-", "xapp-", "ghp_", "github_pat_", "whsec_"];
     word.split(['_', '-']).any(is_random) || prefixes.iter().any(|prefix| word.starts_with(prefix))
 }
@@ -73,7 +94,16 @@ pub(super) fn looks_like_a_key(word: &str) -> bool {
 pub(super) fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let name = name.strip_suffix("_env").unwrap_or(&name);
-    ["key", "secret", "token", "password", "authorization", "bearer"].iter().any(|ending| name.ends_with(ending))
+    [
+        "key",
+        "secret",
+        "token",
+        "password",
+        "authorization",
+        "bearer",
+    ]
+    .iter()
+    .any(|ending| name.ends_with(ending))
 }
 
 /// Whether a call needs a person's approval, and whose.
@@ -116,11 +146,16 @@ impl<'de> Visitor<'de> for TopicOrTable {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a topic pattern in quotes, or a table such as { topic = \"alerts/*\", when = '…' }")
+        f.write_str(
+            "a topic pattern in quotes, or a table such as { topic = \"alerts/*\", when = '…' }",
+        )
     }
 
     fn visit_str<E>(self, topic: &str) -> Result<Self, E> {
-        Ok(Self(Subscription { topic: Some(topic.into()), ..Subscription::default() }))
+        Ok(Self(Subscription {
+            topic: Some(topic.into()),
+            ..Subscription::default()
+        }))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
@@ -134,12 +169,14 @@ impl JsonSchema for TopicOrTable {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let table = json!({"allOf": [generator.subschema_for::<Subscription>()], "required": ["topic"]});
+        let table =
+            json!({"allOf": [generator.subschema_for::<Subscription>()], "required": ["topic"]});
         json_schema!({"anyOf": [{"type": "string"}, table]})
     }
 }
 
-/// Reads a batch from a table only. The derived reader would also take a list, and ignore the end of it.
+/// Reads a batch from a table only. The derived reader would also take a list, and ignore the end
+/// of it.
 pub(super) fn batch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Batch>, D::Error> {
     deserializer.deserialize_any(Batch::default()).map(Some)
 }
@@ -157,7 +194,9 @@ impl<'de> Visitor<'de> for Batch {
 }
 
 pub(super) fn rule_schema(_: &mut SchemaGenerator) -> Schema {
-    closed(json!({"approvers": {"type": "array", "items": {"type": "string"}}, "expires": {"type": "string"}}))
+    closed(
+        json!({"approvers": {"type": "array", "items": {"type": "string"}}, "expires": {"type": "string"}}),
+    )
 }
 
 pub(super) fn approval_schema(generator: &mut SchemaGenerator) -> Schema {
@@ -208,7 +247,11 @@ impl JsonSchema for PoliciesSchema {
 
 fn schema_of_defaults(value: &Value) -> Schema {
     match value {
-        Value::Object(keys) => closed(keys.iter().map(|(key, value)| (key, schema_of_defaults(value))).collect()),
+        Value::Object(keys) => closed(
+            keys.iter()
+                .map(|(key, value)| (key, schema_of_defaults(value)))
+                .collect(),
+        ),
         Value::Null => json_schema!({"type": "string"}),
         Value::Bool(_) => json_schema!({"type": "boolean", "default": value}),
         Value::Number(_) => json_schema!({"type": "number", "default": value}),

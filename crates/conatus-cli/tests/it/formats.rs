@@ -1,4 +1,5 @@
-//! Data files that earlier releases wrote still open, whole. The files under `tests/formats` never change.
+//! Data files that earlier releases wrote still open, whole. The files under `tests/formats` never
+//! change.
 
 use std::fs;
 
@@ -11,12 +12,15 @@ use crate::support::*;
 fn restored(format: u32) -> Sandbox {
     let sandbox = Sandbox::with(OPS);
     fs::create_dir(sandbox.path(".conatus")).unwrap();
-    let kept = repository(&format!("crates/conatus-cli/tests/formats/{format}/conatus.db"));
+    let kept = repository(&format!(
+        "crates/conatus-cli/tests/formats/{format}/conatus.db"
+    ));
     fs::copy(kept, sandbox.path(".conatus/conatus.db")).unwrap();
     sandbox
 }
 
-/// Removes what today's format adds to an export of old events: its own version, and counts of no cached tokens.
+/// Removes what today's format adds to an export of old events: its own version, and counts of no
+/// cached tokens.
 fn as_format_1(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -34,21 +38,38 @@ fn as_format_1(value: &mut Value) {
 #[test]
 fn format_1_keeps_its_record_and_goes_on_from_a_specialists_approval() {
     let sandbox = restored(1);
-    let exported = fs::read_to_string(repository("crates/conatus-cli/tests/formats/1/waiting.json")).unwrap();
+    let exported = fs::read_to_string(repository(
+        "crates/conatus-cli/tests/formats/1/waiting.json",
+    ))
+    .unwrap();
     let mut today = sandbox.run(&["export", "waiting"]).exits(0).json();
     as_format_1(&mut today);
     assert_eq!(today, serde_json::from_str::<Value>(&exported).unwrap());
-    has(&sandbox.run(&["log", "finished"]).exits(0).out, &["echo hello", "Echo: hello"]);
-    assert_eq!(sandbox.json(&["dead-letters"])["items"][0]["percept"]["payload"], "break");
+    has(
+        &sandbox.run(&["log", "finished"]).exits(0).out,
+        &["echo hello", "Echo: hello"],
+    );
+    assert_eq!(
+        sandbox.json(&["dead-letters"])["items"][0]["percept"]["payload"],
+        "break"
+    );
 
-    has(&sandbox.run(&["log", "waiting"]).exits(0).out, &["awaiting_approval, 1 turn, 301 tokens in, 39 out"]);
+    has(
+        &sandbox.run(&["log", "waiting"]).exits(0).out,
+        &["awaiting_approval, 1 turn, 301 tokens in, 39 out"],
+    );
     let approval = sandbox.pending();
     assert_eq!(&approval["agent"], &json!("dba"));
     assert_eq!(&approval["arguments"], &json!({"service": "db"}));
-    sandbox.run(&["approvals", "approve", text(&approval["id"])]).exits(0);
+    sandbox
+        .run(&["approvals", "approve", text(&approval["id"])])
+        .exits(0);
     assert_eq!(sandbox.read("restarts").trim(), r#"{"service":"db"}"#);
     let log = sandbox.run(&["log", "waiting"]).exits(0).out;
-    has(&log, &["The DBA says: Result: restarted", "Heard: And then?"]);
+    has(
+        &log,
+        &["The DBA says: Result: restarted", "Heard: And then?"],
+    );
 }
 
 #[test]
@@ -56,12 +77,25 @@ fn a_dead_letter_of_format_1_can_be_retried() {
     let sandbox = restored(1);
     let host = sandbox.host(&[]);
     let dead = sandbox.json(&["dead-letters"])["items"][0]["id"].clone();
-    assert_eq!(host.post(&format!("/api/dead-letters/{}/retry", text(&dead)), &json!({})).0 / 100, 2);
+    assert_eq!(
+        host.post(
+            &format!("/api/dead-letters/{}/retry", text(&dead)),
+            &json!({})
+        )
+        .0 / 100,
+        2
+    );
     // It breaks in the same way, as a new dead letter.
-    eventually(|| sandbox.json(&["dead-letters"])["items"].get(0).filter(|letter| letter["id"] != dead).map(drop));
+    eventually(|| {
+        sandbox.json(&["dead-letters"])["items"]
+            .get(0)
+            .filter(|letter| letter["id"] != dead)
+            .map(drop)
+    });
 }
 
-/// The events that were open when a host of format 1 was killed, each with its state and what it waits for.
+/// The events that were open when a host of format 1 was killed, each with its state and what it
+/// waits for.
 const UNATTENDED: [(&str, &str, Option<&str>); 9] = [
     ("asks-alone", "waiting", Some("person")),
     ("asks-ahead", "waiting", Some("person")),
@@ -78,32 +112,59 @@ fn unattended() -> Sandbox {
     let sandbox = Sandbox::empty();
     fs::create_dir(sandbox.path(".conatus")).unwrap();
     let kept = repository("crates/conatus-cli/tests/formats/1/unattended");
-    for (name, folder) in [("conatus.toml", "."), ("replies.json", "."), ("conatus.db", ".conatus")] {
+    for (name, folder) in [
+        ("conatus.toml", "."),
+        ("replies.json", "."),
+        ("conatus.db", ".conatus"),
+    ] {
         fs::copy(format!("{kept}/{name}"), sandbox.path(folder).join(name)).unwrap();
     }
     // What made the dead letters is mended.
-    sandbox.write("replies.json", &sandbox.read("replies.json").replace("broken", "never sent"));
+    sandbox.write(
+        "replies.json",
+        &sandbox.read("replies.json").replace("broken", "never sent"),
+    );
     sandbox
 }
 
 fn finish_unattended(sandbox: &Sandbox) {
     sandbox.write("go", "");
     let _host = sandbox.host(&[]);
-    assert_eq!(sandbox.json(&["dead-letters", "retry", "--all"])["retried"], 2);
+    assert_eq!(
+        sandbox.json(&["dead-letters", "retry", "--all"])["retried"],
+        2
+    );
     let approvals = sandbox.json(&["approvals"])["items"].take();
     assert_eq!(approvals.as_array().unwrap().len(), 2, "{approvals}");
     for approval in approvals.as_array().unwrap() {
-        sandbox.run(&["approvals", "approve", text(&approval["id"])]).exits(0);
+        sandbox
+            .run(&["approvals", "approve", text(&approval["id"])])
+            .exits(0);
     }
-    sandbox.status_once(|status| status["ok"] == true && status["agents"]["ops"]["waiting"] == json!({}));
+    sandbox.status_once(|status| {
+        status["ok"] == true && status["agents"]["ops"]["waiting"] == json!({})
+    });
     for (id, ..) in UNATTENDED {
         sandbox.reaches(id, "answered");
     }
     sandbox.reaches("dead-3", "answered");
-    assert_eq!(sandbox.read("restarts").lines().count(), 2, "each approved call runs once");
-    has(&sandbox.run(&["log", "ops.done"]).exits(0).out, &["hello", "Heard.", "idle, 1 turn"]);
-    has(&sandbox.run(&["log", "ops.db"]).exits(0).out, &["Result: restarted", "one", "two", "idle, 3 turns"]);
-    has(&sandbox.run(&["log", "ops.slow"]).exits(0).out, &["Result: worked", "three", "four", "idle, 3 turns"]);
+    assert_eq!(
+        sandbox.read("restarts").lines().count(),
+        2,
+        "each approved call runs once"
+    );
+    has(
+        &sandbox.run(&["log", "ops.done"]).exits(0).out,
+        &["hello", "Heard.", "idle, 1 turn"],
+    );
+    has(
+        &sandbox.run(&["log", "ops.db"]).exits(0).out,
+        &["Result: restarted", "one", "two", "idle, 3 turns"],
+    );
+    has(
+        &sandbox.run(&["log", "ops.slow"]).exits(0).out,
+        &["Result: worked", "three", "four", "idle, 3 turns"],
+    );
 }
 
 #[test]
@@ -116,7 +177,10 @@ fn the_open_events_of_format_1_are_in_the_account_and_a_look_changes_nothing() {
         assert_eq!(entry["waiting_for"].as_str(), waiting_for, "{entry}");
     }
     assert_eq!(problems(&sandbox.status()).last(), Some(&"host"));
-    assert!(fs::read(sandbox.path(".conatus/conatus.db")).unwrap() == before, "the file has changed");
+    assert!(
+        fs::read(sandbox.path(".conatus/conatus.db")).unwrap() == before,
+        "the file has changed"
+    );
 }
 
 #[test]
@@ -134,7 +198,8 @@ fn the_waiting_work_of_format_1_goes_on() {
 fn the_waiting_work_of_format_1_goes_on_after_kills_at_the_start() {
     let sandbox = unattended();
     // The log appears as the file is opened, and grows with each step of the upgrade.
-    let written = || fs::metadata(sandbox.path(".conatus/conatus.db-wal")).map_or(0, |log| log.len());
+    let written =
+        || fs::metadata(sandbox.path(".conatus/conatus.db-wal")).map_or(0, |log| log.len());
     for _ in 0..5 {
         let before = written();
         let mut host = sandbox.start(&["run", "--listen", "127.0.0.1:0"]);
@@ -149,7 +214,10 @@ fn the_waiting_work_of_format_1_goes_on_after_kills_at_the_start() {
 #[test]
 fn the_dead_letters_of_format_1_are_all_handed_back_without_a_host() {
     let sandbox = unattended();
-    assert_eq!(sandbox.json(&["dead-letters", "retry", "--all"])["retried"], 2);
+    assert_eq!(
+        sandbox.json(&["dead-letters", "retry", "--all"])["retried"],
+        2
+    );
     let _host = sandbox.host(&[]);
     for id in ["dead-1", "dead-2", "dead-3"] {
         sandbox.reaches(id, "answered");

@@ -1,4 +1,5 @@
-//! Real SIGKILLs, at random moments, to a host that is hard at work. `scripts/test-crash` runs this.
+//! Real SIGKILLs, at random moments, to a host that is hard at work. `scripts/test-crash` runs
+//! this.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -73,40 +74,73 @@ struct Client {
 
 impl Client {
     fn of(host: &Host) -> Self {
-        #[allow(deprecated, reason = "the library uses ring, which builds with only a C compiler")]
+        #[allow(
+            deprecated,
+            reason = "the library uses ring, which builds with only a C compiler"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { http, url: host.url.clone(), token: host.token.clone() }
+        let http = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
+        Self {
+            http,
+            url: host.url.clone(),
+            token: host.token.clone(),
+        }
     }
 
     /// Posts `body`, or without one gets. Nothing comes back unless the answer is a success.
     fn call(&self, path: &str, body: Option<Value>) -> Option<Value> {
         let url = format!("{}{path}", self.url);
-        let request = body.map_or_else(|| self.http.get(&url), |body| self.http.post(&url).json(&body));
-        request.bearer_auth(&self.token).send().ok()?.error_for_status().ok()?.json().ok()
+        let request = body.map_or_else(
+            || self.http.get(&url),
+            |body| self.http.post(&url).json(&body),
+        );
+        request
+            .bearer_auth(&self.token)
+            .send()
+            .ok()?
+            .error_for_status()
+            .ok()?
+            .json()
+            .ok()
     }
 
     fn list(&self, path: &str) -> Vec<Value> {
         let mut all = Vec::new();
         let mut after = String::new();
         loop {
-            let page = self.call(&format!("{path}?limit=1000{after}"), None).unwrap();
+            let page = self
+                .call(&format!("{path}?limit=1000{after}"), None)
+                .unwrap();
             all.extend(page["items"].as_array().unwrap().iter().cloned());
-            let Some(next) = page["next"].as_str() else { return all };
+            let Some(next) = page["next"].as_str() else {
+                return all;
+            };
             after = format!("&after={next}");
         }
     }
 
-    /// Approves what is asked in the ordinary way. It cannot know what became of a call of unknown outcome, so it
-    /// notes that one and denies it. Returns how many waited.
+    /// Approves what is asked in the ordinary way. It cannot know what became of a call of unknown
+    /// outcome, so it notes that one and denies it. Returns how many waited.
     fn decide(&self, unknown: &Mutex<BTreeSet<(String, u64)>>) -> Option<usize> {
-        let pending = self.call("/api/approvals", None)?["items"].as_array()?.clone();
+        let pending = self.call("/api/approvals", None)?["items"]
+            .as_array()?
+            .clone();
         for approval in &pending {
             let is_unknown = approval["outcome_unknown"] == true;
-            let call = (text(&approval["tool"]).to_owned(), approval["arguments"]["order"].as_u64().unwrap());
+            let call = (
+                text(&approval["tool"]).to_owned(),
+                approval["arguments"]["order"].as_u64().unwrap(),
+            );
             unknown.lock().unwrap().extend(is_unknown.then_some(call));
             let decision = json!({"decision": if is_unknown { "deny" } else { "approve" }});
-            self.call(&format!("/api/approvals/{}", text(&approval["id"])), Some(decision))?;
+            self.call(
+                &format!("/api/approvals/{}", text(&approval["id"])),
+                Some(decision),
+            )?;
         }
         Some(pending.len())
     }
@@ -115,7 +149,8 @@ impl Client {
     fn order(&self, next: &mut u64) -> Option<()> {
         let key = format!("customer{}", *next % KEYS);
         let percept = json!({"topic": "orders/new", "payload": {"order": next}, "key": key, "id": next.to_string()});
-        self.call("/api/percepts", Some(percept)).map(|_| *next += 1)
+        self.call("/api/percepts", Some(percept))
+            .map(|_| *next += 1)
     }
 }
 
@@ -136,20 +171,43 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
         let client = Client::of(&host);
         scope(|load| {
             load.spawn(|| {
-                (0..4).try_for_each(|_| client.order(&mut orders).map(|()| sleep(Duration::from_millis(30))))
+                (0..4).try_for_each(|_| {
+                    client
+                        .order(&mut orders)
+                        .map(|()| sleep(Duration::from_millis(30)))
+                })
             });
-            load.spawn(|| while client.decide(&unknown).map(|_| sleep(Duration::from_millis(10))).is_some() {});
+            load.spawn(|| {
+                while client
+                    .decide(&unknown)
+                    .map(|_| sleep(Duration::from_millis(10)))
+                    .is_some()
+                {}
+            });
             sleep(Duration::from_millis(random.u64(..250)));
-            assert_eq!(host.process.stop(Signal::KILL), None, "{}", host.process.log());
+            assert_eq!(
+                host.process.stop(Signal::KILL),
+                None,
+                "{}",
+                host.process.log()
+            );
         });
     }
 
     let host = sandbox.host(&[]);
     let client = Client::of(&host);
     client.order(&mut orders).unwrap();
-    let finished = || client.list("/api/conversations").iter().all(|summary| summary["state"] == "idle");
-    let queued =
-        || client.call("/api/snapshot", None).map(|now| now["queued_items"] != 0 || now["running_agents"] != 0);
+    let finished = || {
+        client
+            .list("/api/conversations")
+            .iter()
+            .all(|summary| summary["state"] == "idle")
+    };
+    let queued = || {
+        client
+            .call("/api/snapshot", None)
+            .map(|now| now["queued_items"] != 0 || now["running_agents"] != 0)
+    };
     // Each wait is for some progress, however long the whole backlog takes.
     while eventually(|| match client.decide(&unknown)? {
         0 => (!queued()? && finished()).then_some(false),
@@ -160,10 +218,25 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
     for key in 0..KEYS {
         let events = client.list(&format!("/api/conversations/shop.customer{key}/events"));
         let of = |kind: &'static str| events.iter().filter(move |event| event["kind"] == kind);
-        let taken: Vec<u64> = of("turn_started").map(|event| text(&event["trigger"]["id"]).parse().unwrap()).collect();
-        assert_eq!(taken, (key..orders).step_by(KEYS as usize).collect::<Vec<_>>(), "each order once, in order");
-        assert_eq!(of("turn_ended").filter(|event| event["stop_reason"] == "final_answer").count(), taken.len());
-        assert_eq!(of("model_response_received").count(), 5 * taken.len(), "no reply is asked for twice");
+        let taken: Vec<u64> = of("turn_started")
+            .map(|event| text(&event["trigger"]["id"]).parse().unwrap())
+            .collect();
+        assert_eq!(
+            taken,
+            (key..orders).step_by(KEYS as usize).collect::<Vec<_>>(),
+            "each order once, in order"
+        );
+        assert_eq!(
+            of("turn_ended")
+                .filter(|event| event["stop_reason"] == "final_answer")
+                .count(),
+            taken.len()
+        );
+        assert_eq!(
+            of("model_response_received").count(),
+            5 * taken.len(),
+            "no reply is asked for twice"
+        );
     }
     let unknown = unknown.into_inner().unwrap();
     let mut reruns = 0;
@@ -171,13 +244,25 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
         let mut runs: BTreeMap<u64, Vec<String>> = BTreeMap::new();
         for line in sandbox.read(tool).lines() {
             let call: Value = serde_json::from_str(line.split(' ').next().unwrap()).unwrap();
-            runs.entry(call["order"].as_u64().unwrap()).or_default().push(line.into());
+            runs.entry(call["order"].as_u64().unwrap())
+                .or_default()
+                .push(line.into());
         }
         for order in 0..orders {
             let runs = runs.remove(&order).unwrap_or_default();
-            assert!(!runs.is_empty() || unknown.contains(&(tool.into(), order)), "{tool} never ran for {order}");
-            assert!(runs.len() <= 1 || tool == "reserve", "{tool} ran {} times for {order}", runs.len());
-            assert!(runs.iter().all(|run| *run == runs[0]), "a rerun had another idempotency key: {runs:?}");
+            assert!(
+                !runs.is_empty() || unknown.contains(&(tool.into(), order)),
+                "{tool} never ran for {order}"
+            );
+            assert!(
+                runs.len() <= 1 || tool == "reserve",
+                "{tool} ran {} times for {order}",
+                runs.len()
+            );
+            assert!(
+                runs.iter().all(|run| *run == runs[0]),
+                "a rerun had another idempotency key: {runs:?}"
+            );
             reruns += runs.len().saturating_sub(1);
         }
     }
@@ -185,6 +270,9 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_unsafe_effect() {
         "{KILLS} kills at work, {orders} orders, {} calls of unknown outcome, {reruns} safe reruns",
         unknown.len()
     );
-    assert!(unknown.len() >= 10, "the kills must strike while there is work");
+    assert!(
+        unknown.len() >= 10,
+        "the kills must strike while there is work"
+    );
     assert!(orders >= 100, "the kills must strike while there is work");
 }

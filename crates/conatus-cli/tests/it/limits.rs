@@ -1,4 +1,5 @@
-//! The command at the limits of its machine: killed, short of open files, unread, and restarted past a rate limit.
+//! The command at the limits of its machine: killed, short of open files, unread, and restarted
+//! past a rate limit.
 #![cfg(target_os = "linux")]
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -23,7 +24,11 @@ fn runs(pid: &str) -> bool {
 
 fn pids(sandbox: &Sandbox, file: &str, count: usize) -> Vec<String> {
     eventually(|| {
-        let pids: Vec<_> = sandbox.read(file).split_whitespace().map(String::from).collect();
+        let pids: Vec<_> = sandbox
+            .read(file)
+            .split_whitespace()
+            .map(String::from)
+            .collect();
         (pids.len() == count).then_some(pids)
     })
 }
@@ -31,17 +36,25 @@ fn pids(sandbox: &Sandbox, file: &str, count: usize) -> Vec<String> {
 #[test]
 fn programs_and_servers_die_with_a_killed_host_and_what_they_left_on_purpose_does_not() {
     let stubborn = "trap '' TERM HUP; sleep 100 & echo $$ $! >>";
-    let script = format!("if grep -q service; then sleep 100 & echo $! > service; else {stubborn} programs; wait; fi");
+    let script = format!(
+        "if grep -q service; then sleep 100 & echo $! > service; else {stubborn} programs; wait; fi"
+    );
     let command = json!(["sh", "-c", format!("{stubborn} servers; wait")]);
-    let server = format!("[mcp.deaf]\ncommand = {command}\nallow = [\"*\"]\nstartup_timeout = \"100s\"");
+    let server =
+        format!("[mcp.deaf]\ncommand = {command}\nallow = [\"*\"]\nstartup_timeout = \"100s\"");
 
     let sandbox = Sandbox::with(&with_echo(&script));
     let mut host = sandbox.host(&[]);
-    sandbox.run(&["chat", "-m", "echo service"]).tells(&["echo returns"]);
+    sandbox
+        .run(&["chat", "-m", "echo service"])
+        .tells(&["echo returns"]);
     let _chat = sandbox.start(&["chat", "-m", "echo slowly"]);
     for life in 1..=3 {
         let started = pids(&sandbox, "programs", 2 * life);
-        assert!(started[2 * life - 2..].iter().all(|pid| runs(pid)), "life {life} runs the program");
+        assert!(
+            started[2 * life - 2..].iter().all(|pid| runs(pid)),
+            "life {life} runs the program"
+        );
         host.process.stop(Signal::KILL);
         eventually(|| (!started.iter().any(|pid| runs(pid))).then_some(()));
         if life < 3 {
@@ -49,8 +62,15 @@ fn programs_and_servers_die_with_a_killed_host_and_what_they_left_on_purpose_doe
         }
     }
     let service = pids(&sandbox, "service", 1).remove(0);
-    assert!(runs(&service), "the service that a finished program left was killed");
-    kill_process(Pid::from_raw(service.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    assert!(
+        runs(&service),
+        "the service that a finished program left was killed"
+    );
+    kill_process(
+        Pid::from_raw(service.parse().unwrap()).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
 
     let sandbox = Sandbox::with(&format!("{OPS}{server}"));
     let mut host = sandbox.start(&["run", "--listen", "127.0.0.1:0"]);
@@ -61,12 +81,24 @@ fn programs_and_servers_die_with_a_killed_host_and_what_they_left_on_purpose_doe
 
 #[test]
 fn programs_wait_for_open_files_and_each_runs_once() {
-    let project = with_echo("echo ran >> log; echo ran").replace("effect = \"pure\"", "effect = \"write\"");
+    let project =
+        with_echo("echo ran >> log; echo ran").replace("effect = \"pure\"", "effect = \"write\"");
     let sandbox = Sandbox::with(&project);
     let mut server = connect(&sandbox, &["--tool", "echo"]);
     let pid = Some(Pid::from_child(&server.child));
-    let open = std::fs::read_dir(format!("/proc/{}/fd", server.child.id())).unwrap().count() as u64;
-    let allow = |files| prlimit(pid, Resource::Nofile, Rlimit { current: Some(files), ..getrlimit(Resource::Nofile) });
+    let open = std::fs::read_dir(format!("/proc/{}/fd", server.child.id()))
+        .unwrap()
+        .count() as u64;
+    let allow = |files| {
+        prlimit(
+            pid,
+            Resource::Nofile,
+            Rlimit {
+                current: Some(files),
+                ..getrlimit(Resource::Nofile)
+            },
+        )
+    };
     allow(open).unwrap();
     for id in 1..=40 {
         call(&mut server, id, "echo", &json!({"text": "x"}));
@@ -86,15 +118,19 @@ fn the_soft_limit_on_open_files_is_raised() {
     let sandbox = Sandbox::with(&with_echo("ulimit -n"));
     let script = r#"ulimit -S -n 100; ulimit -H -n 900; exec "$0" tools call echo '{"text": "x"}'"#;
     let mut shell = Command::new("sh");
-    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_conatus")]).current_dir(sandbox.path("")).output();
+    let output = shell
+        .args(["-c", script, env!("CARGO_BIN_EXE_conatus")])
+        .current_dir(sandbox.path(""))
+        .output();
     assert_eq!(String::from_utf8_lossy(&output.unwrap().stdout), "900\n");
 }
 
 #[test]
 fn a_rate_limit_holds_across_starts_and_commands() {
     let project = with_echo("echo ran >> log; cat").replace("effect = \"pure\"", "");
-    let sandbox =
-        Sandbox::with(&format!("{project}[tools.echo.policies]\nrate_limit = {{ calls = 2, per = \"24h\" }}"));
+    let sandbox = Sandbox::with(&format!(
+        "{project}[tools.echo.policies]\nrate_limit = {{ calls = 2, per = \"24h\" }}"
+    ));
     let mut server = connect(&sandbox, &["--tool", "echo"]);
     call(&mut server, 1, "echo", &json!({"text": "x"}));
     assert_ne!(answer(&mut server)["isError"], true);
@@ -156,36 +192,63 @@ fn a_tool_that_prints_the_hosts_secrets_shows_none_of_them() {
         for (name, value) in secrets {
             sandbox = sandbox.variable(name, value);
         }
-        sandbox.write("secrets", &secrets.map(|(name, value)| format!("{name}={value}\n")).concat());
+        sandbox.write(
+            "secrets",
+            &secrets
+                .map(|(name, value)| format!("{name}={value}\n"))
+                .concat(),
+        );
         sandbox.write(".conatus/token", "the-apis-token-10\n");
         let host = has_host.then(|| sandbox.host(&[]));
         sandbox.run(&["chat", "-m", "Read it."]).exits(0);
 
         let sent = mock.requests()[1].1["messages"].to_string();
-        assert_eq!(sent.matches("[redacted]").count(), secrets.len() + 1, "with a host: {has_host}; {sent}");
+        assert_eq!(
+            sent.matches("[redacted]").count(),
+            secrets.len() + 1,
+            "with a host: {has_host}; {sent}"
+        );
         let stored = sandbox.read(".conatus/conatus.db") + &sandbox.read(".conatus/conatus.db-wal");
         let log = host.map(|host| host.process.log()).unwrap_or_default();
-        for secret in secrets.map(|(_, value)| value).into_iter().chain(["the-apis-token-10"]) {
+        for secret in secrets
+            .map(|(_, value)| value)
+            .into_iter()
+            .chain(["the-apis-token-10"])
+        {
             assert!(!stored.contains(secret), "{secret} is in the database");
             assert!(!log.contains(secret), "{secret} is in the log");
         }
     }
 }
 
-/// A host whose standard error is a pipe that only the test reads. It is killed when this is dropped.
+/// A host whose standard error is a pipe that only the test reads. It is killed when this is
+/// dropped.
 struct Unread(Child);
 
 impl Unread {
     /// Starts the host, and has it log about `kilobytes` of lines.
     fn after_logging(sandbox: &Sandbox, kilobytes: usize) -> Self {
-        let mut host = Self(sandbox.command(&["run", "--listen", "127.0.0.1:0"]).spawn().unwrap());
-        BufReader::new(host.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        let mut host = Self(
+            sandbox
+                .command(&["run", "--listen", "127.0.0.1:0"])
+                .spawn()
+                .unwrap(),
+        );
+        BufReader::new(host.0.stdout.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
         // Each turn logs 2,000 characters twice, and these take four bytes each.
         let lines = format!("{}\n", "🦀".repeat(2000)).repeat(kilobytes / 16);
         sandbox.write("input", &lines);
         let input = std::fs::File::open(sandbox.path("input")).unwrap();
         let chat = sandbox.command(&["chat"]).stdin(input).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&chat.stdout).matches("Heard").count(), kilobytes / 16, "turns answered");
+        assert_eq!(
+            String::from_utf8_lossy(&chat.stdout)
+                .matches("Heard")
+                .count(),
+            kilobytes / 16,
+            "turns answered"
+        );
         host
     }
 
@@ -215,10 +278,21 @@ fn a_reader_who_comes_back_learns_what_was_dropped_and_gets_the_last_lines() {
     let mut host = Unread::after_logging(&sandbox, 2400);
     assert_eq!(problems(&sandbox.status()), ["log"]);
     let mut log = BufReader::new(host.0.stderr.take().unwrap());
-    let notice = log.by_ref().lines().map(Result::unwrap).find(|line| line.contains("were dropped")).unwrap();
-    has(&notice, &["standard error was not being read", "dropped=", "since="]);
+    let notice = log
+        .by_ref()
+        .lines()
+        .map(Result::unwrap)
+        .find(|line| line.contains("were dropped"))
+        .unwrap();
+    has(
+        &notice,
+        &["standard error was not being read", "dropped=", "since="],
+    );
     host.terminate();
-    has(&std::io::read_to_string(log).unwrap(), &["Stopping", "Stopped."]);
+    has(
+        &std::io::read_to_string(log).unwrap(),
+        &["Stopping", "Stopped."],
+    );
 }
 
 #[test]
@@ -228,9 +302,18 @@ fn a_host_whose_output_is_full_from_the_start_works_and_stops() {
     rustix::io::ioctl_fionbio(&output, true).unwrap();
     while output.write(&[0; 4096]).is_ok() {}
     rustix::io::ioctl_fionbio(&output, false).unwrap();
-    let mut host = Unread(sandbox.command(&["run", "--listen", "127.0.0.1:0"]).stdout(output).spawn().unwrap());
+    let mut host = Unread(
+        sandbox
+            .command(&["run", "--listen", "127.0.0.1:0"])
+            .stdout(output)
+            .spawn()
+            .unwrap(),
+    );
     eventually(|| sandbox.path(".conatus/host.json").exists().then_some(()));
-    has(&sandbox.run(&["chat", "-m", "Hi"]).exits(0).out, &["Heard: Hi"]);
+    has(
+        &sandbox.run(&["chat", "-m", "Hi"]).exits(0).out,
+        &["Heard: Hi"],
+    );
     host.terminate();
     assert_eq!(eventually(|| host.0.try_wait().unwrap()).code(), Some(0));
 }
@@ -239,7 +322,12 @@ fn a_host_whose_output_is_full_from_the_start_works_and_stops() {
 fn a_host_whose_folder_is_deleted_acknowledges_nothing() {
     let sandbox = Sandbox::with(OPS);
     let host = sandbox.host(&[]);
-    let post = || -> (u16, Value) { host.post("/api/percepts", &json!({"topic": "alerts/firing", "payload": 1})) };
+    let post = || -> (u16, Value) {
+        host.post(
+            "/api/percepts",
+            &json!({"topic": "alerts/firing", "payload": 1}),
+        )
+    };
     assert_eq!(post().0, 202);
     std::fs::remove_dir_all(sandbox.path(".conatus")).unwrap();
     let (status, body) = post();

@@ -35,6 +35,14 @@ fn live_run_completes_a_scheduled_tool_turn() {
         host.process.logs("add returns: 42");
         host.process.logs("ends with final_answer");
         assert_eq!(host.process.stop(Signal::TERM), Some(0));
-        has(&host.process.log(), &["on schedule/sum", "add returns: 42", "the model says:", "42"]);
+        has(
+            &host.process.log(),
+            &[
+                "on schedule/sum",
+                "add returns: 42",
+                "the model says:",
+                "42",
+            ],
+        );
     }
 }

@@ -9,7 +9,10 @@ use crate::support::*;
 
 fn examples(page: &str) -> Vec<String> {
     let page = fs::read_to_string(repository(page)).unwrap();
-    page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+    page.split("```toml\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().into())
+        .collect()
 }
 
 fn schema() -> Value {
@@ -20,7 +23,10 @@ fn schema() -> Value {
 fn the_published_schema_is_current() {
     let published = fs::read_to_string(repository("docs/conatus.schema.json")).unwrap();
     let advice = "run `conatus schema > docs/conatus.schema.json`";
-    assert!(serde_json::from_str::<Value>(&published).unwrap() == schema(), "{advice}");
+    assert!(
+        serde_json::from_str::<Value>(&published).unwrap() == schema(),
+        "{advice}"
+    );
 }
 
 #[test]
@@ -31,10 +37,15 @@ fn the_manuals_examples_make_one_valid_project_that_fits_the_schema() {
     sandbox.write("restart.sh", "");
     sandbox.run(&["check"]).exits(0);
     let validator = jsonschema::validator_for(&schema()).unwrap();
-    validator.validate(&toml::from_str(&project).unwrap()).unwrap();
+    validator
+        .validate(&toml::from_str(&project).unwrap())
+        .unwrap();
     assert!(!validator.is_valid(&json!({"agents": {"a": {"instrutions": ""}}})));
     assert!(!validator.is_valid(&json!({"policies": {"retry": {"retrys": 1}}})));
-    assert!(!schema().to_string().contains(r#""null""#), "TOML has no null for an editor to offer");
+    assert!(
+        !schema().to_string().contains(r#""null""#),
+        "TOML has no null for an editor to offer"
+    );
 }
 
 #[test]
@@ -48,38 +59,84 @@ fn the_readmes_project_is_valid() {
 fn the_first_steps_go_as_the_manual_says() {
     let sandbox = Sandbox::empty();
     sandbox.run(&["init"]).exits(0);
-    let project = sandbox.read("conatus.toml").replace(r#""pure""#, r#""external""#);
+    let project = sandbox
+        .read("conatus.toml")
+        .replace(r#""pure""#, r#""external""#);
     sandbox.write("conatus.toml", &project);
-    let waiting = sandbox.run(&["chat", "-m", "What time is it?", "--json"]).exits(0).json();
+    let waiting = sandbox
+        .run(&["chat", "-m", "What time is it?", "--json"])
+        .exits(0)
+        .json();
     assert_eq!(waiting["stop_reason"], "awaiting_approval");
-    let approved = sandbox.run(&["approvals", "approve", waiting["approvals"][0]["id"].as_str().unwrap()]);
+    let approved = sandbox.run(&[
+        "approvals",
+        "approve",
+        waiting["approvals"][0]["id"].as_str().unwrap(),
+    ]);
     has(&approved.exits(0).out, &["It is "]);
 
-    let project = project.replace("[agents.helper]", "[agents.helper]\non = [\"schedule/hourly\"]");
-    sandbox.write("conatus.toml", &(project + &examples("docs/getting-started.md")[0]));
-    assert_eq!(sandbox.run(&["check", "--json"]).exits(0).json()["warnings"], json!([]));
+    let project = project.replace(
+        "[agents.helper]",
+        "[agents.helper]\non = [\"schedule/hourly\"]",
+    );
+    sandbox.write(
+        "conatus.toml",
+        &(project + &examples("docs/getting-started.md")[0]),
+    );
+    assert_eq!(
+        sandbox.run(&["check", "--json"]).exits(0).json()["warnings"],
+        json!([])
+    );
 }
 
 #[test]
 fn the_manual_names_every_key_and_every_command() {
     let schema = schema();
     let page = fs::read_to_string(repository("docs/configuration.md")).unwrap();
-    for table in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
-        for key in table["properties"].as_object().into_iter().flat_map(|keys| keys.keys()) {
-            assert!(["`{}`", "[{}", "\n{} = "].iter().any(|form| page.contains(&form.replace("{}", key))), "{key}");
+    for table in schema["definitions"]
+        .as_object()
+        .unwrap()
+        .values()
+        .chain([&schema])
+    {
+        for key in table["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|keys| keys.keys())
+        {
+            assert!(
+                ["`{}`", "[{}", "\n{} = "]
+                    .iter()
+                    .any(|form| page.contains(&form.replace("{}", key))),
+                "{key}"
+            );
         }
     }
     let help = Sandbox::empty().run(&["--help"]).out;
     let page = fs::read_to_string(repository("docs/command.md")).unwrap();
-    let commands = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.starts_with("  help"));
-    for command in commands.filter_map(|line| line[2..].split(' ').next()).filter(|name| !name.is_empty()) {
+    let commands = help
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .take_while(|line| !line.starts_with("  help"));
+    for command in commands
+        .filter_map(|line| line[2..].split(' ').next())
+        .filter(|name| !name.is_empty())
+    {
         has(&page, &[&format!("conatus {command}")]);
     }
 }
 
 #[test]
 fn the_hello_example_answers_from_its_tool() {
-    let ran =
-        Sandbox::empty().run(&["chat", &repository("examples/hello"), "--data", "d", "-m", "What is -4 plus 25?"]);
+    let ran = Sandbox::empty().run(&[
+        "chat",
+        &repository("examples/hello"),
+        "--data",
+        "d",
+        "-m",
+        "What is -4 plus 25?",
+    ]);
     assert_eq!(ran.exits(0).out, "-4 plus 25 is 21.\n");
 }

@@ -13,7 +13,10 @@ fn payload(bytes: usize) -> String {
 }
 
 fn project(mock: &Mock, on: &str) -> Sandbox {
-    Sandbox::with(&format!("{}on = [{on}]\n[webhooks.big]\nkind = \"token\"", mock.project("retries = 0")))
+    Sandbox::with(&format!(
+        "{}on = [{on}]\n[webhooks.big]\nkind = \"token\"",
+        mock.project("retries = 0")
+    ))
 }
 
 /// Posts `count` payloads, all at once. A sender that is told to try again does so.
@@ -25,7 +28,8 @@ fn post_all(host: &Host, count: usize, payload: &str) {
                 let key = fastrand::u64(..).to_string();
                 let headers = [("authorization", token.as_str()), ("idempotency-key", &key)];
                 let post = || Some(host.post_with("/hooks/big", &headers, payload));
-                let (status, body) = eventually(|| post().filter(|(status, _)| ![429, 503].contains(status)));
+                let (status, body) =
+                    eventually(|| post().filter(|(status, _)| ![429, 503].contains(status)));
                 assert_eq!(status, 202, "{body}");
             });
         }
@@ -33,8 +37,12 @@ fn post_all(host: &Host, count: usize, payload: &str) {
 }
 
 fn peak_megabytes(host: &Host) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", host.process.child.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", host.process.child.id())).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
     let peak = line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024 / 1_000_000;
     eprintln!("the host's peak is {peak} MB");
     peak
@@ -50,7 +58,9 @@ fn peak_with_25_under_way(on: &str) -> u64 {
     let sandbox = project(&mock, on);
     let host = sandbox.host(&[]);
     post_all(&host, 25, &payload(1_000_000));
-    sandbox.status_once(|status| status["agents"]["a"]["waiting"] != json!({}) && mock.request_count() > 0);
+    sandbox.status_once(|status| {
+        status["agents"]["a"]["waiting"] != json!({}) && mock.request_count() > 0
+    });
     switch.turn_on();
     sandbox.status_once(|status| status["agents"]["a"]["answered"] == 25);
     peak_megabytes(&host)

@@ -7,8 +7,12 @@ use crate::support::*;
 /// A project with the conversation `c`, in which a specialist's call was approved.
 fn recorded() -> Sandbox {
     let sandbox = Sandbox::with(OPS);
-    sandbox.run(&["chat", "--conversation", "c", "-m", "delegate restart db"]).exits(0);
-    sandbox.run(&["approvals", "approve", text(&sandbox.pending()["id"])]).exits(0);
+    sandbox
+        .run(&["chat", "--conversation", "c", "-m", "delegate restart db"])
+        .exits(0);
+    sandbox
+        .run(&["approvals", "approve", text(&sandbox.pending()["id"])])
+        .exits(0);
     sandbox
 }
 
@@ -30,7 +34,10 @@ fn the_log_tells_a_conversation_from_its_trigger_to_its_tokens() {
     ];
     has(&sandbox.run(&["log", "c"]).exits(0).out, &story);
     assert_eq!(sandbox.run(&["log"]).out.lines().count(), 2);
-    sandbox.run(&["log", "d"]).exits(1).tells(&["no conversation d"]);
+    sandbox
+        .run(&["log", "d"])
+        .exits(1)
+        .tells(&["no conversation d"]);
 }
 
 #[test]
@@ -38,7 +45,9 @@ fn following_shows_what_happens_next() {
     let sandbox = recorded();
     let mut follower = sandbox.start(&["log", "--follow"]);
     follower.line();
-    sandbox.run(&["chat", "--conversation", "c", "-m", "later"]).exits(0);
+    sandbox
+        .run(&["chat", "--conversation", "c", "-m", "later"])
+        .exits(0);
     while !follower.line().contains("Heard: later") {}
 }
 
@@ -51,20 +60,35 @@ fn an_export_is_imported_whole_and_once_with_or_without_a_host() {
         let sandbox = Sandbox::with(OPS);
         let _host = has_host.then(|| sandbox.host(&[]));
         assert_eq!(sandbox.run(&["import", &file]).exits(0).out, "c\n");
-        assert_eq!(sandbox.run(&["export", "c"]).json(), source.run(&["export", "c"]).json());
-        sandbox.run(&["import", &file]).exits(1).tells(&["exists already"]);
-        assert_eq!(sandbox.json(&["chat", "--conversation", "c", "-m", "more"])["answer"], "Heard: more");
+        assert_eq!(
+            sandbox.run(&["export", "c"]).json(),
+            source.run(&["export", "c"]).json()
+        );
+        sandbox
+            .run(&["import", &file])
+            .exits(1)
+            .tells(&["exists already"]);
+        assert_eq!(
+            sandbox.json(&["chat", "--conversation", "c", "-m", "more"])["answer"],
+            "Heard: more"
+        );
     }
 }
 
 #[test]
 fn an_agent_kit_folder_goes_to_the_main_agent_whole_or_not_at_all() {
     let sandbox = Sandbox::with(OPS);
-    let said = |role: u8, text: &str| json!({"Role": role, "Contents": [{"$type": "text", "Text": text}]});
-    let kit = |id: &str, role| json!({"Id": id, "Messages": [said(1, "Hi"), said(role, "Hello")]}).to_string();
+    let said =
+        |role: u8, text: &str| json!({"Role": role, "Contents": [{"$type": "text", "Text": text}]});
+    let kit = |id: &str, role| {
+        json!({"Id": id, "Messages": [said(1, "Hi"), said(role, "Hello")]}).to_string()
+    };
     sandbox.write("kit/a/conversation.json", &kit("a", 2));
     sandbox.write("kit/b/conversation.json", &kit("b", 7));
-    sandbox.run(&["import", "kit"]).exits(1).tells(&["conversation.json"]);
+    sandbox
+        .run(&["import", "kit"])
+        .exits(1)
+        .tells(&["conversation.json"]);
     assert_eq!(sandbox.json(&["log"])["items"], json!([]));
     sandbox.write("kit/b/conversation.json", &kit("b", 2));
     assert_eq!(sandbox.json(&["import", "kit"])["ids"], json!(["a", "b"]));
@@ -75,12 +99,24 @@ fn an_agent_kit_folder_goes_to_the_main_agent_whole_or_not_at_all() {
 fn a_replay_needs_no_key_runs_nothing_and_shows_the_first_divergence() {
     let sandbox = recorded();
     sandbox.write("c.json", &sandbox.run(&["export", "c"]).out);
-    sandbox.write("conatus.toml", &OPS.replace("scripted:replies.json", "openai:needs-a-key"));
+    sandbox.write(
+        "conatus.toml",
+        &OPS.replace("scripted:replies.json", "openai:needs-a-key"),
+    );
     for conversation in ["c", "c.json"] {
-        has(&sandbox.run(&["replay", conversation]).exits(0).out, &["No divergence"]);
+        has(
+            &sandbox.run(&["replay", conversation]).exits(0).out,
+            &["No divergence"],
+        );
     }
-    sandbox.write("conatus.toml", &OPS.replace("You know the database.", "You guess."));
-    has(&sandbox.run(&["replay", "c"]).exits(1).out, &["first divergence", "recorded:", "today:", "instructions"]);
+    sandbox.write(
+        "conatus.toml",
+        &OPS.replace("You know the database.", "You guess."),
+    );
+    has(
+        &sandbox.run(&["replay", "c"]).exits(1).out,
+        &["first divergence", "recorded:", "today:", "instructions"],
+    );
     assert_eq!(sandbox.read("restarts").lines().count(), 1);
 }
 
@@ -89,7 +125,10 @@ fn a_backup_of_a_running_host_is_a_data_folder() {
     let sandbox = recorded();
     let _host = sandbox.host(&[]);
     sandbox.run(&["backup", "copy"]).exits(0);
-    assert_eq!(sandbox.json(&["log", "c", "--data", "copy"]), sandbox.json(&["log", "c"]));
+    assert_eq!(
+        sandbox.json(&["log", "c", "--data", "copy"]),
+        sandbox.json(&["log", "c"])
+    );
     sandbox.run(&["backup", "copy"]).exits(1);
 }
 
@@ -98,7 +137,11 @@ fn damaged_data_is_refused_and_left_alone() {
     let sandbox = Sandbox::with(OPS);
     let rubbish = "rubbish ".repeat(1000);
     sandbox.write(".conatus/conatus.db", &rubbish);
-    for arguments in [&["log"][..], &["chat", "-m", "Hi"], &["run", "--listen", "127.0.0.1:0"]] {
+    for arguments in [
+        &["log"][..],
+        &["chat", "-m", "Hi"],
+        &["run", "--listen", "127.0.0.1:0"],
+    ] {
         sandbox.run(arguments).exits(1).tells(&["conatus.db"]);
     }
     assert_eq!(sandbox.read(".conatus/conatus.db"), rubbish);

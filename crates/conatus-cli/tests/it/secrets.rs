@@ -27,8 +27,9 @@ fn a_secret_in_the_file_is_refused_without_being_repeated() {
         "[slack]\nbot_token = \"@\"",
     ];
     for line in lines {
-        let ran =
-            Sandbox::with(&format!("{model}{}", line.replacen('@', MARKER, 1))).run(&["check", "--json"]).exits(2);
+        let ran = Sandbox::with(&format!("{model}{}", line.replacen('@', MARKER, 1)))
+            .run(&["check", "--json"])
+            .exits(2);
         assert!(!(ran.out + &ran.err).contains(MARKER), "{}", ran.err);
     }
     let ran = Sandbox::with(&format!("{model}api_key = \"{MARKER}\"")).run(&["check"]);
@@ -37,18 +38,36 @@ fn a_secret_in_the_file_is_refused_without_being_repeated() {
 
 #[test]
 fn a_key_reaches_no_error_log_event_or_stored_byte() {
-    let refusal = response(401, &json!({"error": {"message": format!("bad key {MARKER}")}}));
-    let call = json!({"id": "c1", "type": "function", "function": {"name": "leak", "arguments": "{}"}});
+    let refusal = response(
+        401,
+        &json!({"error": {"message": format!("bad key {MARKER}")}}),
+    );
+    let call =
+        json!({"id": "c1", "type": "function", "function": {"name": "leak", "arguments": "{}"}});
     let choice = json!({"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"});
     let mock = Mock::new(&[&response(200, &json!({"choices": [choice]})), &refusal]);
     let rest = "tools = [\"leak\"]\non = [\"*\"]\n[tools.leak]\ncommand = [\"env\"]\nsecret_env = [\"PASSED\"]\n\
         [models.gone]\nname = \"openai:m\"\nretries = 0\nbase_url = \"http://127.0.0.1:1/v1?api-key=";
-    let sandbox = Sandbox::with(&format!("{}{rest}{MARKER}\"", mock.project("api_key_env = \"KEY\"")));
-    let sandbox = sandbox.variable("KEY", MARKER).variable("PASSED", MARKER).variable("CONATUS_LOG", "trace");
+    let sandbox = Sandbox::with(&format!(
+        "{}{rest}{MARKER}\"",
+        mock.project("api_key_env = \"KEY\"")
+    ));
+    let sandbox = sandbox
+        .variable("KEY", MARKER)
+        .variable("PASSED", MARKER)
+        .variable("CONATUS_LOG", "trace");
     let mut host = sandbox.host(&[]);
-    let mut seen = host.post("/api/conversations/c/turns", &json!({"agent": "a", "message": "Hi"})).1.to_string();
+    let mut seen = host
+        .post(
+            "/api/conversations/c/turns",
+            &json!({"agent": "a", "message": "Hi"}),
+        )
+        .1
+        .to_string();
     host.post("/api/percepts", &json!({"topic": "t", "payload": 1}));
-    seen += &sandbox.status_once(|status| status["agents"]["a"]["waiting"]["model"] == 1).to_string();
+    seen += &sandbox
+        .status_once(|status| status["agents"]["a"]["waiting"]["model"] == 1)
+        .to_string();
     host.process.stop(Signal::KILL);
     seen += &host.process.log();
     seen += &(sandbox.read(".conatus/conatus.db") + &sandbox.read(".conatus/conatus.db-wal"));
@@ -56,7 +75,16 @@ fn a_key_reaches_no_error_log_event_or_stored_byte() {
         &["check"],
         &["chat", "-m", "Hi"],
         &["chat", "-m", "Hi", "--model", "gone"],
-        &["ask", "--model", "openai:m", "--base-url", &mock.url, "--api-key-env", "KEY", "Hi"],
+        &[
+            "ask",
+            "--model",
+            "openai:m",
+            "--base-url",
+            &mock.url,
+            "--api-key-env",
+            "KEY",
+            "Hi",
+        ],
         &["status"],
         &["log", "c"],
         &["export", "c"],
@@ -70,19 +98,33 @@ fn a_key_reaches_no_error_log_event_or_stored_byte() {
     has(&mock.requests()[0].0, &[MARKER]);
     assert!(seen.contains("bad key [redacted]"));
     assert!(seen.contains("PASSED=[redacted]"));
-    assert!(!seen.contains(MARKER), "{}", seen.lines().find(|line| line.contains(MARKER)).unwrap());
+    assert!(
+        !seen.contains(MARKER),
+        "{}",
+        seen.lines().find(|line| line.contains(MARKER)).unwrap()
+    );
 }
 
 #[test]
 fn another_provider_gets_neither_the_configured_address_nor_its_key() {
     let configured = Mock::new(&[&says("Configured.")]);
     let other = Mock::new(&[&says("Other.")]);
-    let sandbox = Sandbox::with(&configured.project("api_key_env = \"KEY\"\nheaders_env = { x-extra = \"KEY\" }"));
-    let sandbox = sandbox.variable("KEY", MARKER).variable("OLLAMA_HOST", other.url.trim_end_matches("/v1"));
+    let sandbox = Sandbox::with(
+        &configured.project("api_key_env = \"KEY\"\nheaders_env = { x-extra = \"KEY\" }"),
+    );
+    let sandbox = sandbox
+        .variable("KEY", MARKER)
+        .variable("OLLAMA_HOST", other.url.trim_end_matches("/v1"));
     sandbox.run(&["chat", "-m", "Hi", "--model", "ollama:m"]);
     assert!(!other.requests()[0].0.contains(MARKER));
     assert!(configured.requests().is_empty());
 
-    assert_eq!(sandbox.run(&["chat", "-m", "Hi", "--model", "openai:larger"]).exits(0).out, "Configured.\n");
+    assert_eq!(
+        sandbox
+            .run(&["chat", "-m", "Hi", "--model", "openai:larger"])
+            .exits(0)
+            .out,
+        "Configured.\n"
+    );
     assert_eq!(configured.requests()[0].1["model"], "larger");
 }

@@ -10,7 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
-/// A coordinator, a specialist, and a tool that needs approval and leaves a line in `restarts` each time it runs.
+/// A coordinator, a specialist, and a tool that needs approval and leaves a line in `restarts` each
+/// time it runs.
 pub(crate) const OPS: &str = r#"
 [models.default]
 name = "scripted:replies.json"
@@ -50,7 +51,10 @@ pub(crate) struct Ran {
 
 impl Sandbox {
     pub(crate) fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        }
     }
 
     pub(crate) fn with(project: &str) -> Self {
@@ -91,9 +95,18 @@ impl Sandbox {
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_conatus"));
-        command.args(arguments).current_dir(self.folder.path()).env_clear().envs(self.variables.iter().cloned());
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("USER", "oncall");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .envs(self.variables.iter().cloned());
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("USER", "oncall");
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -106,7 +119,11 @@ impl Sandbox {
         child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { status: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Ran {
+            status: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     /// The JSON of a command that must succeed.
@@ -116,12 +133,21 @@ impl Sandbox {
 
     pub(crate) fn start(&self, arguments: &[&str]) -> Running {
         let log = NamedTempFile::new().unwrap();
-        let mut child = self.command(arguments).stderr(log.reopen().unwrap()).spawn().unwrap();
-        Running { out: BufReader::new(child.stdout.take().unwrap()), child, log }
+        let mut child = self
+            .command(arguments)
+            .stderr(log.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        Running {
+            out: BufReader::new(child.stdout.take().unwrap()),
+            child,
+            log,
+        }
     }
 
     pub(crate) fn host(&self, options: &[&str]) -> Host {
-        self.start(&[&["run", "--listen", "127.0.0.1:0"], options].concat()).serving()
+        self.start(&[&["run", "--listen", "127.0.0.1:0"], options].concat())
+            .serving()
     }
 
     /// What `conatus status --json` says, be it good or bad.
@@ -133,7 +159,9 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn status_once(&self, holds: impl Fn(&Value) -> bool) -> Value {
         let found = within_a_minute(|| Some(self.status()).filter(&holds));
-        let Some(status) = found else { panic!("the status is still {:#}", self.status()) };
+        let Some(status) = found else {
+            panic!("the status is still {:#}", self.status())
+        };
         status
     }
 
@@ -141,15 +169,22 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn entry(&self, id: &str) -> Value {
         let mut entries = self.json(&["status", id])["items"].take();
-        assert_eq!(entries.as_array().unwrap().len(), 1, "the entries of {id}: {entries}");
+        assert_eq!(
+            entries.as_array().unwrap().len(),
+            1,
+            "the entries of {id}: {entries}"
+        );
         entries[0].take()
     }
 
     /// Waits until an event is in `state`, and gives its entry.
     #[track_caller]
     pub(crate) fn reaches(&self, id: &str, state: &str) -> Value {
-        let found = within_a_minute(|| Some(self.entry(id)).filter(|entry| entry["state"] == state));
-        let Some(entry) = found else { panic!("{id} is not {state}: {:#}", self.entry(id)) };
+        let found =
+            within_a_minute(|| Some(self.entry(id)).filter(|entry| entry["state"] == state));
+        let Some(entry) = found else {
+            panic!("{id} is not {state}: {:#}", self.entry(id))
+        };
         entry
     }
 
@@ -190,14 +225,27 @@ impl Running {
     /// Waits until `run` has printed its address.
     pub(crate) fn serving(mut self) -> Host {
         let line = self.line();
-        let (url, token) = line.strip_prefix("Dashboard: ").unwrap().split_once("/#token=").unwrap();
-        Host { url: url.into(), token: token.into(), process: self }
+        let (url, token) = line
+            .strip_prefix("Dashboard: ")
+            .unwrap()
+            .split_once("/#token=")
+            .unwrap();
+        Host {
+            url: url.into(),
+            token: token.into(),
+            process: self,
+        }
     }
 
     #[track_caller]
     pub(crate) fn line(&mut self) -> String {
         let mut line = String::new();
-        assert_ne!(self.out.read_line(&mut line).unwrap(), 0, "the output has ended: {}", self.log());
+        assert_ne!(
+            self.out.read_line(&mut line).unwrap(),
+            0,
+            "the output has ended: {}",
+            self.log()
+        );
         line.trim_end().into()
     }
 
@@ -247,7 +295,9 @@ impl Host {
     #[track_caller]
     pub(crate) fn deliver(&self, percept: &Value) {
         // A host that is short of time asks its senders to try again, and knows a repeat by its id.
-        let (status, body) = eventually(|| Some(self.post("/api/percepts", percept)).filter(|answer| answer.0 != 429));
+        let (status, body) = eventually(|| {
+            Some(self.post("/api/percepts", percept)).filter(|answer| answer.0 != 429)
+        });
         assert_eq!(status, 202, "{body}");
     }
 
@@ -267,25 +317,57 @@ impl Host {
 
     /// Posts with the host's token.
     pub(crate) fn post(&self, path: &str, body: &Value) -> (u16, Value) {
-        self.post_with(path, &[("authorization", &format!("Bearer {}", self.token))], &body.to_string())
+        self.post_with(
+            path,
+            &[("authorization", &format!("Bearer {}", self.token))],
+            &body.to_string(),
+        )
     }
 
-    pub(crate) fn post_with(&self, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
-        #[allow(deprecated, reason = "the library uses ring, which builds with only a C compiler")]
+    pub(crate) fn post_with(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> (u16, Value) {
+        #[allow(
+            deprecated,
+            reason = "the library uses ring, which builds with only a C compiler"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let request = client.post(format!("{}{path}", self.url)).header("content-type", "application/json");
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let response = request.body(body.to_owned()).send().await.unwrap();
-            (response.status().as_u16(), response.json().await.unwrap_or_default())
-        })
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
+        let request = client
+            .post(format!("{}{path}", self.url))
+            .header("content-type", "application/json");
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let response = request.body(body.to_owned()).send().await.unwrap();
+                (
+                    response.status().as_u16(),
+                    response.json().await.unwrap_or_default(),
+                )
+            })
     }
 }
 
 /// The kinds of the problems in a status.
 pub(crate) fn problems(status: &Value) -> Vec<&str> {
-    status["problems"].as_array().unwrap().iter().map(|problem| text(&problem["kind"])).collect()
+    status["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|problem| text(&problem["kind"]))
+        .collect()
 }
 
 fn within_a_minute<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
@@ -310,7 +392,9 @@ pub(crate) fn eventually<T>(look: impl FnMut() -> Option<T>) -> T {
 pub(crate) fn has(text: &str, parts: &[&str]) {
     let mut rest = text;
     for part in parts {
-        let Some((_, after)) = rest.split_once(part) else { panic!("no {part:?} in its place in\n{text}") };
+        let Some((_, after)) = rest.split_once(part) else {
+            panic!("no {part:?} in its place in\n{text}")
+        };
         rest = after;
     }
 }
@@ -321,5 +405,9 @@ pub(crate) fn text(value: &Value) -> &str {
 }
 
 pub(crate) fn repository(path: &str) -> String {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).display().to_string()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
+        .display()
+        .to_string()
 }

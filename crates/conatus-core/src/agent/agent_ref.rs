@@ -6,11 +6,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::mail::await_answer;
-use crate::kernel::{DIRECT, Instance, Item, Kernel, Once, Origin, REPEAT_WINDOW, Recipient, ReplyTo};
-use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target};
+use crate::kernel::{
+    DIRECT, Instance, Item, Kernel, Once, Origin, REPEAT_WINDOW, Recipient, ReplyTo,
+};
+use crate::{
+    Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target,
+};
 
-/// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send) or
-/// [`Context::ask`](crate::Context::ask), which cannot deadlock.
+/// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send)
+/// or [`Context::ask`](crate::Context::ask), which cannot deadlock.
 ///
 /// ```
 /// # use conatus_core::{Agent, Context, Host, Percept, Result};
@@ -44,7 +48,10 @@ impl AgentRef {
 
     /// A handle to this keyed agent's instance for `key`.
     pub fn key(&self, key: &str) -> Result<Self, Refused> {
-        Ok(Self { instance: self.kernel.instance(self.address().agent(), Some(key))?, kernel: self.kernel.clone() })
+        Ok(Self {
+            instance: self.kernel.instance(self.address().agent(), Some(key))?,
+            kernel: self.kernel.clone(),
+        })
     }
 
     /// Queues a percept in memory, waiting for room.
@@ -53,7 +60,10 @@ impl AgentRef {
         clippy::manual_async_fn,
         reason = "an `async fn` copies its arguments once more, which shows in a profile"
     )]
-    pub fn send(&self, percept: Percept) -> impl Future<Output = Result<Receipt, SendError>> + Send {
+    pub fn send(
+        &self,
+        percept: Percept,
+    ) -> impl Future<Output = Result<Receipt, SendError>> + Send {
         async move {
             match self.kernel.send_plain(&self.instance, percept) {
                 None => Ok(Receipt::Accepted),
@@ -65,22 +75,31 @@ impl AgentRef {
     /// Queues a percept in memory if there is room now.
     pub fn try_send(&self, percept: Percept) -> Result<Receipt, SendError> {
         match Target::from(self).resolve(&self.kernel, &percept) {
-            Ok(to) => self.kernel.try_send(&to, Item::new(percept, DIRECT), Origin::Outside),
+            Ok(to) => self
+                .kernel
+                .try_send(&to, Item::new(percept, DIRECT), Origin::Outside),
             Err(reason) => Err(SendError { reason, percept }),
         }
     }
 
-    /// Sends a percept and waits for its handler's [reply](crate::Context::reply). No reply reads as `()`.
+    /// Sends a percept and waits for its handler's [reply](crate::Context::reply). No reply reads
+    /// as `()`.
     ///
     /// Dropping the future, as a timeout does, does not take the percept back.
-    pub async fn ask<T: DeserializeOwned + Clone + 'static>(&self, percept: Percept) -> Result<T, AskError> {
+    pub async fn ask<T: DeserializeOwned + Clone + 'static>(
+        &self,
+        percept: Percept,
+    ) -> Result<T, AskError> {
         let (reply, answer) = oneshot::channel();
-        self.queue(percept, Some(reply)).await.map_err(|error| error.reason)?;
+        self.queue(percept, Some(reply))
+            .await
+            .map_err(|error| error.reason)?;
         await_answer(answer).await
     }
 
-    /// Stores a percept for this agent, waiting for room. An [id](Percept::with_id) that this address was given in the
-    /// last seven days is dropped, unless that percept is a dead letter. That is then tried again.
+    /// Stores a percept for this agent, waiting for room. An [id](Percept::with_id) that this
+    /// address was given in the last seven days is dropped, unless that percept is a dead letter.
+    /// That is then tried again.
     pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
         self.store(percept, None).await
     }
@@ -103,17 +122,37 @@ impl AgentRef {
 
     async fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Receipt, SendError> {
         match Target::from(self).resolve(&self.kernel, &percept) {
-            Ok(to) => self.kernel.send(&to, Item::new(percept, DIRECT).replying(reply)).await,
+            Ok(to) => {
+                self.kernel
+                    .send(&to, Item::new(percept, DIRECT).replying(reply))
+                    .await
+            }
             Err(reason) => Err(SendError { reason, percept }),
         }
     }
 
-    async fn store(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Delivery, DeliverError> {
-        let instance = Target::from(self).resolve(&self.kernel, &percept)?.into_owned();
+    async fn store(
+        &self,
+        percept: Percept,
+        reply: Option<ReplyTo>,
+    ) -> Result<Delivery, DeliverError> {
+        let instance = Target::from(self)
+            .resolve(&self.kernel, &percept)?
+            .into_owned();
         let scope = serde_json::json!([self.address().agent(), self.address().key()]);
         let revives = !percept.is_from_person();
-        let once = percept.id().map(|id| Once { seen_as: format!("{scope} {id}"), window: REPEAT_WINDOW, revives });
-        let recipient = Recipient { instance, percept, engine: DIRECT, reply, note: None };
+        let once = percept.id().map(|id| Once {
+            seen_as: format!("{scope} {id}"),
+            window: REPEAT_WINDOW,
+            revives,
+        });
+        let recipient = Recipient {
+            instance,
+            percept,
+            engine: DIRECT,
+            reply,
+            note: None,
+        };
         self.kernel.deliver(vec![recipient], Vec::new(), once).await
     }
 }

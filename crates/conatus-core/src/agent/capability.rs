@@ -20,13 +20,20 @@ pub(crate) struct Capabilities(Vec<(&'static str, Arc<dyn Capability>)>);
 
 impl Capabilities {
     pub(crate) fn add_or_replace<C: Capability>(&mut self, capability: C) {
-        self.0.retain(|(_, other)| !(&**other as &dyn Any).is::<C>());
-        self.0.push((std::any::type_name::<C>(), Arc::new(capability)));
+        self.0
+            .retain(|(_, other)| !(&**other as &dyn Any).is::<C>());
+        self.0
+            .push((std::any::type_name::<C>(), Arc::new(capability)));
     }
 
     pub(crate) fn get<C: Capability>(&self) -> Option<Arc<C>> {
-        let (_, found) = self.0.iter().find(|(_, capability)| (&**capability as &dyn Any).is::<C>())?;
-        (found.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+        let (_, found) = self
+            .0
+            .iter()
+            .find(|(_, capability)| (&**capability as &dyn Any).is::<C>())?;
+        (found.clone() as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .ok()
     }
 
     pub(crate) fn names(&self) -> Vec<&'static str> {

@@ -13,9 +13,9 @@ use crate::{Address, Cancel, Capability, EventState, Knowledge, Percept, Records
 
 /// What a handler can see and do during one attempt at one percept.
 ///
-/// After a failure or a crash the handler runs again from the top, and gets back what it had recorded: its
-/// [steps](Self::step), [tool calls](Self::call_tool), [asks](Self::ask), [times](Self::now) and
-/// [random numbers](Self::random). So do any other I/O inside a step.
+/// After a failure or a crash the handler runs again from the top, and gets back what it had
+/// recorded: its [steps](Self::step), [tool calls](Self::call_tool), [asks](Self::ask),
+/// [times](Self::now) and [random numbers](Self::random). So do any other I/O inside a step.
 ///
 /// ```
 /// use conatus_core::{Context, Percept, Result};
@@ -37,7 +37,8 @@ pub struct Context {
     pub(crate) is_awaited: bool,
     pub(super) correlation: Option<String>,
     pub(super) outbox: Vec<Outgoing>,
-    /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next, under one lock.
+    /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next,
+    /// under one lock.
     pub(crate) readied: Vec<Arc<Instance>>,
     pub(super) reply: Option<Shared>,
     pub(super) step_log: Option<Box<StepLog>>,
@@ -52,7 +53,10 @@ impl Context {
 
     /// The engine that the percept came through, unless it was sent straight to the agent.
     pub fn engine(&self) -> Option<&str> {
-        self.kernel.engine_names.get(usize::from(self.engine)).map(String::as_str)
+        self.kernel
+            .engine_names
+            .get(usize::from(self.engine))
+            .map(String::as_str)
     }
 
     /// The item's id: 32 hex digits, the same in every attempt.
@@ -70,7 +74,8 @@ impl Context {
         &mut self.knowledge
     }
 
-    /// Scratch values that last for this attempt. A [`Capability`] can leave some here for the handler.
+    /// Scratch values that last for this attempt. A [`Capability`] can leave some here for the
+    /// handler.
     pub fn items(&mut self) -> &mut Knowledge {
         &mut self.items
     }
@@ -115,12 +120,15 @@ impl Context {
     }
 
     pub(crate) fn step_log(&mut self) -> &mut StepLog {
-        self.step_log.get_or_insert_with(|| Box::new(StepLog::new(&self.kernel.records)))
+        self.step_log
+            .get_or_insert_with(|| Box::new(StepLog::new(&self.kernel.records)))
     }
 
     #[inline]
     pub(crate) fn is_stored(&self) -> bool {
-        self.step_log.as_ref().is_some_and(|step_log| step_log.stored.is_some())
+        self.step_log
+            .as_ref()
+            .is_some_and(|step_log| step_log.stored.is_some())
     }
 
     /// Whether what this handler sends must outlive the process.
@@ -134,7 +142,9 @@ impl Context {
     }
 
     pub(crate) fn has_steps(&self) -> bool {
-        self.step_log.as_ref().is_some_and(|step_log| step_log.has_steps())
+        self.step_log
+            .as_ref()
+            .is_some_and(|step_log| step_log.has_steps())
     }
 
     /// How the item is counted, if its handler has said.
@@ -171,30 +181,37 @@ impl Context {
         self.is_stored() || (self.knowledge.has_changes() && self.records().is_lasting())
     }
 
-    /// Writes the knowledge changes, and for a stored percept the sends and the acknowledgement, in one batch.
+    /// Writes the knowledge changes, and for a stored percept the sends and the acknowledgement, in
+    /// one batch.
     pub(crate) async fn store_commit(&mut self, percept: &Percept) -> Result<(), StoreError> {
         let mut batch = Batch::default();
         if self.records().is_lasting() {
-            self.knowledge.write_changes(&self.instance.address, &mut batch)?;
+            self.knowledge
+                .write_changes(&self.instance.address, &mut batch)?;
         }
         if let Some(step_log) = &self.step_log
             && let Some(stored) = &step_log.stored
         {
             stored.acknowledge(&step_log.id, Ok(self.reply.as_ref()), &mut batch)?;
             if let Some(entry) = stored.entry(percept, self.address()) {
-                entry.ended(EventState::Answered, self.records().clock().now()).write(&mut batch)?;
+                entry
+                    .ended(EventState::Answered, self.records().clock().now())
+                    .write(&mut batch)?;
             }
             if step_log.has_rows() {
                 batch.delete_prefix(STEPS, format!("{}/", step_log.id));
             }
         }
         if self.sends_are_stored() {
-            self.outbox.iter_mut().try_for_each(|outgoing| outgoing.write(&self.kernel, &mut batch))?;
+            self.outbox
+                .iter_mut()
+                .try_for_each(|outgoing| outgoing.write(&self.kernel, &mut batch))?;
         }
         self.records().commit(batch).await
     }
 
-    /// Lets the attempt take effect in memory, and returns its reply. The agents that it made ready are in `readied`.
+    /// Lets the attempt take effect in memory, and returns its reply. The agents that it made ready
+    /// are in `readied`.
     #[inline]
     pub(crate) fn commit(&mut self) -> Option<Shared> {
         self.knowledge.commit();

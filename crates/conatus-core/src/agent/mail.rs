@@ -48,16 +48,24 @@ impl<'a> From<&'a AgentRef> for Target<'a> {
 
 impl<'a> Target<'a> {
     #[inline]
-    pub(crate) fn resolve(self, kernel: &Arc<Kernel>, percept: &Percept) -> Result<Cow<'a, Arc<Instance>>, Refused> {
+    pub(crate) fn resolve(
+        self,
+        kernel: &Arc<Kernel>,
+        percept: &Percept,
+    ) -> Result<Cow<'a, Arc<Instance>>, Refused> {
         match self.0 {
             Place::Handle(agent) if !Arc::ptr_eq(&agent.kernel, kernel) => {
                 Err(Refused::Invalid("the handle is another host's"))
             }
-            Place::Handle(agent) if agent.address().key().is_some() => Ok(Cow::Borrowed(&agent.instance)),
+            Place::Handle(agent) if agent.address().key().is_some() => {
+                Ok(Cow::Borrowed(&agent.instance))
+            }
             Place::Handle(agent) if !kernel.agent_of(&agent.instance).definition.keyed => {
                 Ok(Cow::Borrowed(&agent.instance))
             }
-            Place::Handle(agent) => kernel.routed(agent.address().agent(), None, percept).map(Cow::Owned),
+            Place::Handle(agent) => kernel
+                .routed(agent.address().agent(), None, percept)
+                .map(Cow::Owned),
             Place::Name(agent, key) => kernel.routed(agent, key, percept).map(Cow::Owned),
         }
     }
@@ -92,7 +100,8 @@ pub(super) struct Outgoing {
     place: Reservation,
     percept: Percept,
     delay: Option<Duration>,
-    /// Once it is written to the store: the item to queue, or none if a stored timer or a cluster will.
+    /// Once it is written to the store: the item to queue, or none if a stored timer or a cluster
+    /// will.
     written: Option<Option<Box<Item>>>,
 }
 
@@ -101,7 +110,9 @@ impl Outgoing {
         let to = &self.place.instance;
         let percept = self.percept.clone();
         self.written = Some(match self.delay {
-            None => kernel.write_inbox_row(kernel.inbox_row(&to.address, percept, DIRECT, None), batch)?.map(Box::new),
+            None => kernel
+                .write_inbox_row(kernel.inbox_row(&to.address, percept, DIRECT, None), batch)?
+                .map(Box::new),
             Some(delay) => {
                 // It must fit the inbox when it falls due.
                 encode_bounded(&[&percept])?;
@@ -118,9 +129,13 @@ impl Outgoing {
     #[inline]
     pub(super) fn post(self, kernel: &Arc<Kernel>) -> Option<Arc<Instance>> {
         match (self.written, self.delay) {
-            (None, None) => return kernel.fill_quietly(self.place, Item::new(self.percept, DIRECT)),
+            (None, None) => {
+                return kernel.fill_quietly(self.place, Item::new(self.percept, DIRECT));
+            }
             (Some(Some(item)), _) => return kernel.fill_quietly(self.place, *item),
-            (None, Some(delay)) => kernel.delay(self.place.instance, Item::new(self.percept, DIRECT), delay),
+            (None, Some(delay)) => {
+                kernel.delay(self.place.instance, Item::new(self.percept, DIRECT), delay)
+            }
             (Some(None), _) => kernel.release(&self.place),
         }
         None
@@ -132,12 +147,16 @@ impl Outgoing {
 }
 
 impl Context {
-    /// Sends a percept when this handler succeeds, so once, however often it is tried. It never waits: without room
-    /// the percept comes back now.
+    /// Sends a percept when this handler succeeds, so once, however often it is tried. It never
+    /// waits: without room the percept comes back now.
     ///
     /// If the percept being handled is a stored one, so is what it sends.
     #[inline]
-    pub fn send<'a>(&mut self, to: impl Into<Target<'a>>, percept: Percept) -> Result<(), SendError> {
+    pub fn send<'a>(
+        &mut self,
+        to: impl Into<Target<'a>>,
+        percept: Percept,
+    ) -> Result<(), SendError> {
         self.enclose(to.into(), percept, None)
     }
 
@@ -151,16 +170,23 @@ impl Context {
         self.enclose(to.into(), percept, Some(delay))
     }
 
-    /// Sets the answer to the percept, in case it was asked. It is given when this handler succeeds.
+    /// Sets the answer to the percept, in case it was asked. It is given when this handler
+    /// succeeds.
     pub fn reply(&mut self, answer: impl Serialize + Send + Sync + 'static) {
         self.reply = Some(Shared::new(answer));
     }
 
-    /// Sends a percept at once, and waits up to `limit` for its handler's [`reply`](Self::reply). This is a step.
+    /// Sends a percept at once, and waits up to `limit` for its handler's [`reply`](Self::reply).
+    /// This is a step.
     ///
-    /// This agent handles nothing else meanwhile, so a question that would make agents wait for each other fails at
-    /// once. The error holds an [`AskError`].
-    pub async fn ask<'a, T>(&mut self, to: impl Into<Target<'a>>, mut percept: Percept, limit: Duration) -> Result<T>
+    /// This agent handles nothing else meanwhile, so a question that would make agents wait for
+    /// each other fails at once. The error holds an [`AskError`].
+    pub async fn ask<'a, T>(
+        &mut self,
+        to: impl Into<Target<'a>>,
+        mut percept: Percept,
+        limit: Duration,
+    ) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Clone + 'static,
     {
@@ -174,14 +200,21 @@ impl Context {
         let (reply, answer) = oneshot::channel();
         self.correlate(&mut percept);
         let waiting = if kernel.records.is_shared() {
-            Either::Left(match kernel.post_question(&self.instance.address, &to, percept, reply).await {
-                Err(AskError::Store(error)) => return Err(self.interrupt(error.into())),
-                other => other?,
-            })
+            Either::Left(
+                match kernel
+                    .post_question(&self.instance.address, &to, percept, reply)
+                    .await
+                {
+                    Err(AskError::Store(error)) => return Err(self.interrupt(error.into())),
+                    other => other?,
+                },
+            )
         } else {
             let waiting = Waiting::begin(&kernel, self.address(), &to.address)?;
             let item = Item::new(percept, DIRECT).replying(Some(reply));
-            kernel.try_send(&to, item, Origin::Handler).map_err(|error| AskError::from(error.reason))?;
+            kernel
+                .try_send(&to, item, Origin::Handler)
+                .map_err(|error| AskError::from(error.reason))?;
             Either::Right(waiting)
         };
         let cancel = self.cancellation();
@@ -196,14 +229,24 @@ impl Context {
     }
 
     #[inline(always)]
-    fn enclose(&mut self, to: Target<'_>, mut percept: Percept, delay: Option<Duration>) -> Result<(), SendError> {
+    fn enclose(
+        &mut self,
+        to: Target<'_>,
+        mut percept: Percept,
+        delay: Option<Duration>,
+    ) -> Result<(), SendError> {
         let place = to
             .resolve(&self.kernel, &percept)
             .and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored()));
         match place {
             Ok(place) => {
                 self.correlate(&mut percept);
-                self.outbox.push(Outgoing { place, percept, delay, written: None });
+                self.outbox.push(Outgoing {
+                    place,
+                    percept,
+                    delay,
+                    written: None,
+                });
                 Ok(())
             }
             Err(reason) => Err(SendError { reason, percept }),
@@ -212,7 +255,11 @@ impl Context {
 
     #[inline]
     fn correlate(&self, percept: &mut Percept) {
-        if let Some(correlation) = self.correlation.as_ref().filter(|_| percept.correlation().is_none()) {
+        if let Some(correlation) = self
+            .correlation
+            .as_ref()
+            .filter(|_| percept.correlation().is_none())
+        {
             *percept = percept.clone().with_correlation(correlation);
         }
     }
@@ -230,7 +277,10 @@ impl<'a> Target<'a> {
 pub(super) async fn await_answer<T: DeserializeOwned + Clone + 'static>(
     answer: oneshot::Receiver<Result<Shared, AskError>>,
 ) -> Result<T, AskError> {
-    Ok(answer.await.map_err(|_| AskError::Failed("the question was dropped".into()))??.read()?)
+    Ok(answer
+        .await
+        .map_err(|_| AskError::Failed("the question was dropped".into()))??
+        .read()?)
 }
 
 /// An entry in the graph of who waits for whom.
@@ -242,7 +292,9 @@ impl<'a> Waiting<'a> {
         // The graph never holds a cycle, so this walk ends.
         let chain = || std::iter::successors(Some(asked), |waiter| asks.get(*waiter));
         if chain().any(|waiter| waiter == asker) {
-            return Err(AskError::Cycle([asker].into_iter().chain(chain()).cloned().collect()));
+            return Err(AskError::Cycle(
+                [asker].into_iter().chain(chain()).cloned().collect(),
+            ));
         }
         asks.insert(asker.clone(), asked.clone());
         Ok(Self(kernel, asker.clone()))

@@ -44,7 +44,10 @@ pub trait MapeK: Send + 'static {
     type Plan: Send;
 
     /// Observes the managed system.
-    fn monitor(&mut self, cx: &mut Context) -> impl Future<Output = Result<Self::Observation>> + Send;
+    fn monitor(
+        &mut self,
+        cx: &mut Context,
+    ) -> impl Future<Output = Result<Self::Observation>> + Send;
 
     /// Works out what the observation means.
     fn analyze(
@@ -54,19 +57,33 @@ pub trait MapeK: Send + 'static {
     ) -> impl Future<Output = Result<Self::Analysis>> + Send;
 
     /// Decides what to do about it.
-    fn plan(&mut self, analysis: Self::Analysis, cx: &mut Context) -> impl Future<Output = Result<Self::Plan>> + Send;
+    fn plan(
+        &mut self,
+        analysis: Self::Analysis,
+        cx: &mut Context,
+    ) -> impl Future<Output = Result<Self::Plan>> + Send;
 
     /// Does it.
-    fn execute(&mut self, plan: Self::Plan, cx: &mut Context) -> impl Future<Output = Result> + Send;
+    fn execute(
+        &mut self,
+        plan: Self::Plan,
+        cx: &mut Context,
+    ) -> impl Future<Output = Result> + Send;
 
-    /// Takes a percept that is not a tick, usually into knowledge for the next cycle. By default it is only traced.
-    fn notice(&mut self, percept: &Percept, cx: &mut Context) -> impl Future<Output = Result> + Send {
+    /// Takes a percept that is not a tick, usually into knowledge for the next cycle. By default it
+    /// is only traced.
+    fn notice(
+        &mut self,
+        percept: &Percept,
+        cx: &mut Context,
+    ) -> impl Future<Output = Result> + Send {
         tracing::debug!(agent = %cx.address(), topic = percept.topic(), "not a tick, so no cycle runs");
         async { Ok(()) }
     }
 }
 
-/// An agent that runs a [`MapeK`] cycle on every tick. A failing phase fails the tick, and a retry begins at Monitor.
+/// An agent that runs a [`MapeK`] cycle on every tick. A failing phase fails the tick, and a retry
+/// begins at Monitor.
 #[derive(Debug, Default)]
 pub struct Mape<M>(pub M);
 

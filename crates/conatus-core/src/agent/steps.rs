@@ -19,7 +19,8 @@ use crate::{Context, Error, Records, Result};
 /// The most steps that the handling of one percept may take.
 const MOST_STEPS: u32 = 100_000;
 
-/// What is remembered of one item from attempt to attempt. An in-memory item has one only if it needs one.
+/// What is remembered of one item from attempt to attempt. An in-memory item has one only if it
+/// needs one.
 pub(crate) struct StepLog {
     pub(crate) id: String,
     pub(crate) stored: Option<Stored>,
@@ -57,11 +58,21 @@ pub(crate) struct Slot {
 
 impl StepLog {
     pub(crate) fn new(records: &Records) -> Self {
-        Self { id: records.new_id(), stored: None, outcome: None, record: None }
+        Self {
+            id: records.new_id(),
+            stored: None,
+            outcome: None,
+            record: None,
+        }
     }
 
     pub(crate) fn stored(id: String, stored: Stored) -> Self {
-        Self { id, stored: Some(stored), outcome: None, record: None }
+        Self {
+            id,
+            stored: Some(stored),
+            outcome: None,
+            record: None,
+        }
     }
 
     fn record(&mut self) -> &mut Record {
@@ -69,7 +80,9 @@ impl StepLog {
     }
 
     pub(super) fn has_steps(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| !record.steps.is_empty())
+        self.record
+            .as_ref()
+            .is_some_and(|record| !record.steps.is_empty())
     }
 
     pub(super) fn has_rows(&self) -> bool {
@@ -92,7 +105,10 @@ impl StepLog {
         let prefix = format!("{}/", self.id);
         let mut times = Vec::new();
         for (key, row) in records.store().scan(STEPS, Scan::prefix(&prefix)).await? {
-            match key.strip_prefix(&prefix).and_then(|rest| rest.strip_prefix('s')?.parse().ok()) {
+            match key
+                .strip_prefix(&prefix)
+                .and_then(|rest| rest.strip_prefix('s')?.parse().ok())
+            {
                 Some(index) => {
                     self.record().steps.entry(index).or_insert(decode(&row)?);
                 }
@@ -113,17 +129,36 @@ impl StepLog {
 
     /// Adds to `batch` what the store lacks. Call [`saved`](Self::saved) once that is committed.
     pub(crate) fn write_unsaved(&self, batch: &mut Batch) -> Result<(), StoreError> {
-        let Some(record) = &self.record else { return Ok(()) };
-        for (index, step) in record.unsaved.iter().filter_map(|index| record.steps.get_key_value(index)) {
+        let Some(record) = &self.record else {
+            return Ok(());
+        };
+        for (index, step) in record
+            .unsaved
+            .iter()
+            .filter_map(|index| record.steps.get_key_value(index))
+        {
             self.write_step(*index, step, batch)?;
         }
-        if let Some(times) = record.times.get(record.saved_times..).filter(|times| !times.is_empty()) {
-            batch.put(STEPS, format!("{}/t{:012}", self.id, record.saved_times), encode(&times)?);
+        if let Some(times) = record
+            .times
+            .get(record.saved_times..)
+            .filter(|times| !times.is_empty())
+        {
+            batch.put(
+                STEPS,
+                format!("{}/t{:012}", self.id, record.saved_times),
+                encode(&times)?,
+            );
         }
         Ok(())
     }
 
-    pub(crate) fn write_step(&self, index: u32, step: &Step, batch: &mut Batch) -> Result<(), StoreError> {
+    pub(crate) fn write_step(
+        &self,
+        index: u32,
+        step: &Step,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
         batch.put(STEPS, format!("{}/s{index:06}", self.id), encode(step)?);
         Ok(())
     }
@@ -134,10 +169,16 @@ impl StepLog {
         record.saved_times = record.times.len();
     }
 
-    /// Says in `batch` that the handler has recorded something, so that a crash does not count against its percept.
+    /// Says in `batch` that the handler has recorded something, so that a crash does not count
+    /// against its percept.
     pub(crate) fn note_progress(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
         if let Some(stored) = self.stored.as_mut().filter(|stored| !stored.run.progress) {
-            stored.run = Run { progress: true, crashes: 0, suspected: 0, ..stored.run };
+            stored.run = Run {
+                progress: true,
+                crashes: 0,
+                suspected: 0,
+                ..stored.run
+            };
             stored.running_alone = None;
             batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
@@ -148,9 +189,10 @@ impl StepLog {
 impl Context {
     /// Does a named piece of I/O once, and records its result.
     ///
-    /// When the handler runs again, a step that succeeded returns its result without `work` being run, and one that
-    /// failed runs again. So does one that a crash cut short: make `work` safe to repeat, or use
-    /// [`call_tool`](Self::call_tool). If the step at this place had another name or `input`, the percept fails for good.
+    /// When the handler runs again, a step that succeeded returns its result without `work` being
+    /// run, and one that failed runs again. So does one that a crash cut short: make `work` safe to
+    /// repeat, or use [`call_tool`](Self::call_tool). If the step at this place had another name or
+    /// `input`, the percept fails for good.
     pub async fn step<T: Serialize + DeserializeOwned>(
         &mut self,
         name: &str,
@@ -166,10 +208,16 @@ impl Context {
         Ok(value)
     }
 
-    /// Takes one step for each input, all at once, and returns the results in the order of the inputs.
+    /// Takes one step for each input, all at once, and returns the results in the order of the
+    /// inputs.
     ///
-    /// Each is recorded as it finishes. If some fail, the rest still finish, and the error is the earliest input's.
-    pub async fn steps<I: Serialize, T: Serialize + DeserializeOwned, F: Future<Output = Result<T>>>(
+    /// Each is recorded as it finishes. If some fail, the rest still finish, and the error is the
+    /// earliest input's.
+    pub async fn steps<
+        I: Serialize,
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T>>,
+    >(
         &mut self,
         name: &str,
         inputs: impl IntoIterator<Item = I>,
@@ -183,7 +231,9 @@ impl Context {
                 Some(result) => {
                     results.insert(slot.index, result);
                 }
-                None => running.push(futures_util::FutureExt::map(work(input), |result| (slot, result))),
+                None => running.push(futures_util::FutureExt::map(work(input), |result| {
+                    (slot, result)
+                })),
             }
         }
         while let Some((slot, result)) = running.next().await {
@@ -199,34 +249,49 @@ impl Context {
     pub fn now(&mut self) -> Timestamp {
         let clock = self.records().clock();
         let record = self.step_log().record();
-        let now = record.times.get(record.execution.next_time).copied().unwrap_or_else(|| {
-            record.times.push(clock.now());
-            record.times[record.times.len() - 1]
-        });
+        let now = record
+            .times
+            .get(record.execution.next_time)
+            .copied()
+            .unwrap_or_else(|| {
+                record.times.push(clock.now());
+                record.times[record.times.len() - 1]
+            });
         record.execution.next_time += 1;
         now
     }
 
-    /// A generator seeded from the item's id, so that every attempt draws the same numbers. It is not for secrets.
+    /// A generator seeded from the item's id, so that every attempt draws the same numbers. It is
+    /// not for secrets.
     pub fn random(&mut self) -> &mut fastrand::Rng {
         let step_log = self.step_log();
-        let seed =
-            step_log.id.bytes().fold(0_u64, |seed, digit| seed.wrapping_mul(0x0100_0000_01b3) ^ u64::from(digit));
-        step_log.record().execution.random.get_or_insert_with(|| fastrand::Rng::with_seed(seed))
+        let seed = step_log.id.bytes().fold(0_u64, |seed, digit| {
+            seed.wrapping_mul(0x0100_0000_01b3) ^ u64::from(digit)
+        });
+        step_log
+            .record()
+            .execution
+            .random
+            .get_or_insert_with(|| fastrand::Rng::with_seed(seed))
     }
 
-    /// Waits. It is an error if the attempt is cancelled meanwhile. For a long wait, use [`send_after`](Self::send_after).
+    /// Waits. It is an error if the attempt is cancelled meanwhile. For a long wait, use
+    /// [`send_after`](Self::send_after).
     pub async fn sleep(&mut self, duration: Duration) -> Result {
         let cancel = self.cancellation();
         match tokio::time::timeout(duration, cancel.cancelled()).await {
-            Ok(reason) => Err(Error::msg(format_args!("the wait was cancelled: {reason:?}"))),
+            Ok(reason) => Err(Error::msg(format_args!(
+                "the wait was cancelled: {reason:?}"
+            ))),
             Err(_) => Ok(()),
         }
     }
 
-    /// A step that changes rows, in the same batch that records it, so that it takes effect exactly once.
+    /// A step that changes rows, in the same batch that records it, so that it takes effect exactly
+    /// once.
     ///
-    /// `change` reads, and returns the step's result with the batch to commit. After a conflict it is called again.
+    /// `change` reads, and returns the step's result with the batch to commit. After a conflict it
+    /// is called again.
     pub(crate) async fn transact<T, F>(
         &mut self,
         name: &str,
@@ -256,20 +321,41 @@ impl Context {
         let index = record.execution.next_step;
         record.execution.next_step = index.saturating_add(1);
         if record.execution.interruption.is_some() {
-            return Err(Error::msg("this attempt has been interrupted, and takes no more steps"));
+            return Err(Error::msg(
+                "this attempt has been interrupted, and takes no more steps",
+            ));
         }
         let problem = match record.steps.get(&index) {
             _ if index >= MOST_STEPS => "one percept takes at most 100,000 steps".into(),
-            Some(step) if step.name != name => format!("step {index} was `{}` before, and is now `{name}`", step.name),
-            Some(step) if step.input != input => format!("step {index}, `{name}`, had another input before"),
-            step => return Ok(Slot { index, name: name.into(), input, recorded: step.map(|step| step.state.clone()) }),
+            Some(step) if step.name != name => format!(
+                "step {index} was `{}` before, and is now `{name}`",
+                step.name
+            ),
+            Some(step) if step.input != input => {
+                format!("step {index}, `{name}`, had another input before")
+            }
+            step => {
+                return Ok(Slot {
+                    index,
+                    name: name.into(),
+                    input,
+                    recorded: step.map(|step| step.state.clone()),
+                });
+            }
         };
         Err(self.fail_for_good(problem))
     }
 
     pub(super) fn recorded<T: DeserializeOwned>(&mut self, slot: &Slot) -> Option<Result<T>> {
-        let Some(StepState::Done(value)) = &slot.recorded else { return None };
-        let changed = |cause| format!("the recorded result of the step `{}` is of another type: {cause}", slot.name);
+        let Some(StepState::Done(value)) = &slot.recorded else {
+            return None;
+        };
+        let changed = |cause| {
+            format!(
+                "the recorded result of the step `{}` is of another type: {cause}",
+                slot.name
+            )
+        };
         Some(T::deserialize(value).map_err(|cause| self.fail_for_good(changed(cause))))
     }
 
@@ -287,20 +373,32 @@ impl Context {
         })
     }
 
-    /// Records a step, and commits it with `batch` if the percept is stored. Returns `false` after a conflict.
-    pub(super) async fn record(&mut self, index: u32, step: Step, mut batch: Batch) -> Result<bool> {
+    /// Records a step, and commits it with `batch` if the percept is stored. Returns `false` after
+    /// a conflict.
+    pub(super) async fn record(
+        &mut self,
+        index: u32,
+        step: Step,
+        mut batch: Batch,
+    ) -> Result<bool> {
         let takes_effect_here = !batch.writes.is_empty();
         let stored = self.is_stored();
         if stored {
             encode_bounded(&step).map_err(|error| self.interrupt(error.into()))?;
         }
-        // What has happened already stays in memory even if the store fails, so that it is not done again.
+        // What has happened already stays in memory even if the store fails, so that it is not done
+        // again.
         let happened = !takes_effect_here && !matches!(step.state, StepState::Started(_));
         let before = self.remember(index, step);
         let step_log = self.step_log();
         let run = step_log.stored.as_ref().map(|stored| stored.run);
-        let mut result =
-            if stored { step_log.note_progress(&mut batch).and(step_log.write_unsaved(&mut batch)) } else { Ok(()) };
+        let mut result = if stored {
+            step_log
+                .note_progress(&mut batch)
+                .and(step_log.write_unsaved(&mut batch))
+        } else {
+            Ok(())
+        };
         if result.is_ok() && !batch.writes.is_empty() {
             result = self.records().commit(batch).await;
         }
@@ -323,7 +421,11 @@ impl Context {
                 step_log.record().steps.remove(&index);
             }
         }
-        if matches!(error, StoreError::Conflict) { Ok(false) } else { Err(self.interrupt(error.into())) }
+        if matches!(error, StoreError::Conflict) {
+            Ok(false)
+        } else {
+            Err(self.interrupt(error.into()))
+        }
     }
 
     /// Puts a step in memory, and returns what was in its place.
@@ -338,10 +440,16 @@ impl Context {
         let error = match &ending {
             AttemptEnd::Failed(error) => Error::msg(error),
             AttemptEnd::Stalled(error) => Error::msg(error),
-            AttemptEnd::Suspended => Error::msg("the host is stopping, and its next start makes the call"),
+            AttemptEnd::Suspended => {
+                Error::msg("the host is stopping, and its next start makes the call")
+            }
             _ => Error::msg("the call waits for a person's approval"),
         };
-        self.step_log().record().execution.interruption.get_or_insert(ending);
+        self.step_log()
+            .record()
+            .execution
+            .interruption
+            .get_or_insert(ending);
         error
     }
 
@@ -352,7 +460,11 @@ impl Context {
 
 impl Slot {
     pub(super) fn step(&self, state: StepState) -> Step {
-        Step { name: self.name.clone(), input: self.input.clone(), state }
+        Step {
+            name: self.name.clone(),
+            input: self.input.clone(),
+            state,
+        }
     }
 }
 

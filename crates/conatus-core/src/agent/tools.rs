@@ -15,15 +15,24 @@ use crate::{Approval, Context, Error, Result};
 impl Context {
     /// The tools that this agent may call.
     pub fn tools(&self) -> Catalog {
-        self.kernel.agent_of(&self.instance).definition.toolbox.catalog()
+        self.kernel
+            .agent_of(&self.instance)
+            .definition
+            .toolbox
+            .catalog()
     }
 
     /// Calls a tool. If the tool fails, the error holds a [`ToolError`].
     ///
-    /// When the handler runs again, a call that succeeded is not repeated, and one that failed is repeated only if that
-    /// is safe. A call that needs approval, or an unsafe one that a crash cut short, ends the attempt with an error that
-    /// the handler should pass on. The mailbox then waits, and the handler runs again once a person has decided.
-    pub async fn call_tool<T: DeserializeOwned>(&mut self, name: &str, arguments: impl Serialize) -> Result<T> {
+    /// When the handler runs again, a call that succeeded is not repeated, and one that failed is
+    /// repeated only if that is safe. A call that needs approval, or an unsafe one that a crash cut
+    /// short, ends the attempt with an error that the handler should pass on. The mailbox then
+    /// waits, and the handler runs again once a person has decided.
+    pub async fn call_tool<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        arguments: impl Serialize,
+    ) -> Result<T> {
         let arguments = serde_json::to_value(arguments)?;
         let slot = self.slot(&format!("tool:{name}"), &arguments)?;
         let result = match &slot.recorded {
@@ -46,20 +55,32 @@ impl Context {
                 record.may_have_happened = true;
             }
             Some(StepState::Waiting(id)) => {
-                approval = self.records().settle(id).await.map_err(|error| self.interrupt(error.into()))?;
+                approval = self
+                    .records()
+                    .settle(id)
+                    .await
+                    .map_err(|error| self.interrupt(error.into()))?;
                 record.approval = approval.as_ref();
-                // The approval is the only record of an earlier start, so without it one cannot be ruled out.
-                record.may_have_happened = approval.as_ref().is_none_or(|approval| approval.outcome_unknown);
+                // The approval is the only record of an earlier start, so without it one cannot be
+                // ruled out.
+                record.may_have_happened = approval
+                    .as_ref()
+                    .is_none_or(|approval| approval.outcome_unknown);
             }
             _ => {}
         }
         let error = match gate::decide(record, || self.tools().prepare(name, arguments)) {
             Action::Run(call) => return self.run_call(slot, call).await,
-            Action::Ask { call, outcome_unknown } => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
+            Action::Ask {
+                call,
+                outcome_unknown,
+            } => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
             Action::Wait => return Err(self.interrupt(AttemptEnd::Parked(None))),
             // This is not recorded, so that another attempt gets further once the tool is back.
             Action::Refused(error) => return Err(error.into()),
-            Action::Declined(_) | Action::Withdrawn if record.may_have_happened => ToolError::outcome_unknown(),
+            Action::Declined(_) | Action::Withdrawn if record.may_have_happened => {
+                ToolError::outcome_unknown()
+            }
             Action::Declined(error) => error,
             Action::Withdrawn => ToolError::denied("the request for approval was withdrawn"),
         };
@@ -69,13 +90,15 @@ impl Context {
     async fn run_call(&mut self, slot: &Slot, mut call: Prepared) -> Result<Value> {
         let is_safe = call.effect().is_safe_to_repeat();
         if !is_safe {
-            // A call that a crash or a stop cuts short needs a person, and one without a mark does not.
+            // A call that a crash or a stop cuts short needs a person, and one without a mark does
+            // not.
             call.wait_for_room().await;
             if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
                 return Err(self.interrupt(AttemptEnd::Suspended));
             }
             let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
-            self.record(slot.index, slot.step(mark), Batch::default()).await?;
+            self.record(slot.index, slot.step(mark), Batch::default())
+                .await?;
         }
         let item = self.item_id().to_owned();
         let options = CallOptions {
@@ -92,20 +115,31 @@ impl Context {
     }
 
     /// Records a result as final, and passes it on.
-    async fn record_result(&mut self, slot: &Slot, result: Result<Value, ToolError>) -> Result<Value> {
+    async fn record_result(
+        &mut self,
+        slot: &Slot,
+        result: Result<Value, ToolError>,
+    ) -> Result<Value> {
         let state = match &result {
             Ok(value) => StepState::Done(value.clone()),
             Err(error) => StepState::Failed(error.clone()),
         };
-        self.record(slot.index, slot.step(state), Batch::default()).await?;
+        self.record(slot.index, slot.step(state), Batch::default())
+            .await?;
         result.map_err(|error| Error::from(error).permanent())
     }
 
     fn ask_a_person(&mut self, slot: &Slot, call: &Prepared, outcome_unknown: bool) -> Error {
-        let mut approval = self.records().approval_of(self.address().agent(), call, self.address().clone());
+        let mut approval =
+            self.records()
+                .approval_of(self.address().agent(), call, self.address().clone());
         approval.outcome_unknown = outcome_unknown;
         let step = slot.step(StepState::Waiting(approval.id.clone()));
-        self.interrupt(AttemptEnd::Parked(Some(Box::new(Raised { approval, index: slot.index, step }))))
+        self.interrupt(AttemptEnd::Parked(Some(Box::new(Raised {
+            approval,
+            index: slot.index,
+            step,
+        }))))
     }
 }
 

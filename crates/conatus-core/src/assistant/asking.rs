@@ -1,4 +1,5 @@
-//! The step that asks the model: admission, budget, fallbacks, and the wait when no model can answer.
+//! The step that asks the model: admission, budget, fallbacks, and the wait when no model can
+//! answer.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -16,10 +17,12 @@ use super::team::Member;
 use crate::clock::{elapsed, later};
 use crate::event::{EventKind, StopReason};
 use crate::model::{
-    self, AdmissionPoint, Delta, FailureKind, Finish, Message, Model, ModelError, NotAdmitted, OnDelta, Part, Permit,
-    Priority, Reply, Role, Settings, ToolChoice, Usage,
+    self, AdmissionPoint, Delta, FailureKind, Finish, Message, Model, ModelError, NotAdmitted,
+    OnDelta, Part, Permit, Priority, Reply, Role, Settings, ToolChoice, Usage,
 };
-use crate::record::{Charge, DailyBudget, Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation};
+use crate::record::{
+    Charge, DailyBudget, Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation,
+};
 use crate::store::StoreError;
 use crate::turn::{ModelWait, TurnEnd, is_blank};
 
@@ -46,7 +49,11 @@ impl Route {
             return model.alternatives().iter().flat_map(Self::all_of).collect();
         }
         let admission = model.admission().cloned().unwrap_or_default();
-        vec![Self { model: model.clone(), name: model.name().into(), admission }]
+        vec![Self {
+            model: model.clone(),
+            name: model.name().into(),
+            admission,
+        }]
     }
 }
 
@@ -54,7 +61,8 @@ impl Route {
 struct Tries {
     /// The day that is charged, if tokens are counted.
     day: Option<Date>,
-    /// Whether the request's start is recorded only with its reply. A wait of hours would otherwise fill the record.
+    /// Whether the request's start is recorded only with its reply. A wait of hours would otherwise
+    /// fill the record.
     is_silent: bool,
     refusals: u32,
     /// The tokens of replies that were empty.
@@ -72,7 +80,8 @@ enum Tried {
 }
 
 impl<'a> Driver<'a> {
-    /// Asks the model for one reply. If the turn has to wait in the store for that, this gives the wait.
+    /// Asks the model for one reply. If the turn has to wait in the store for that, this gives the
+    /// wait.
     pub(super) async fn ask(&mut self) -> Result<Option<ModelWait>, StoreError> {
         let is_counted = self.handle.records.keeps_rows() || !self.budgets().is_empty();
         let day = is_counted.then(|| self.handle.records.today());
@@ -87,7 +96,12 @@ impl<'a> Driver<'a> {
         }
         self.journal.flush().await?;
 
-        let mut tries = Tries { day, is_silent, refusals: 0, wasted: Usage::default() };
+        let mut tries = Tries {
+            day,
+            is_silent,
+            refusals: 0,
+            wasted: Usage::default(),
+        };
         let routes = &*self.member.config.routes;
         loop {
             let mut errors = Vec::new();
@@ -114,13 +128,20 @@ impl<'a> Driver<'a> {
             }
             let error = ModelError::of_all(errors);
             if error.kind == FailureKind::Request || !self.scope.may_wait {
-                return self.give_up(StopReason::Failed, error.message).map(|()| None);
+                return self
+                    .give_up(StopReason::Failed, error.message)
+                    .map(|()| None);
             }
             return self.await_model(Some(error.message), tries.wasted);
         }
     }
 
-    async fn try_route(&mut self, route: &Route, is_last: bool, tries: &mut Tries) -> Result<Tried, StoreError> {
+    async fn try_route(
+        &mut self,
+        route: &Route,
+        is_last: bool,
+        tries: &mut Tries,
+    ) -> Result<Tried, StoreError> {
         let (permit, reservation) = match self.admit(route, tries.day).await? {
             Ok(admitted) => admitted,
             Err(tried) => return Ok(tried),
@@ -143,14 +164,22 @@ impl<'a> Driver<'a> {
         permit.served();
         if reply.usage.total() == 0 {
             // A server that counts nothing must not make a budget endless.
-            reply.usage = Usage::new(self.model_request().estimated_tokens(), reply.message.estimated_tokens());
+            reply.usage = Usage::new(
+                self.model_request().estimated_tokens(),
+                reply.message.estimated_tokens(),
+            );
         }
         self.charge(tries.day, reply.usage, reservation);
         if is_empty(&reply) && !self.is_reporting() && (self.scope.may_wait || !is_last) {
             tries.wasted += reply.usage;
-            self.handle.records.publish(self.scope.root, &self.handle.id, Delta::Discard);
+            self.handle
+                .records
+                .publish(self.scope.root, &self.handle.id, Delta::Discard);
             self.journal.flush().await?;
-            return Ok(Tried::Failed(ModelError::retryable(format!("{}: the model's reply was empty", route.name))));
+            return Ok(Tried::Failed(ModelError::retryable(format!(
+                "{}: the model's reply was empty",
+                route.name
+            ))));
         }
         if let Some(began) = began {
             self.record_request(began)?;
@@ -167,7 +196,11 @@ impl<'a> Driver<'a> {
     ) -> Result<Result<(Permit, Option<Reservation>), Tried>, StoreError> {
         let entered = {
             let request = self.model_request();
-            let entering = pin!(route.admission.enter(self.priority(), || request.estimated_tokens()));
+            let entering = pin!(
+                route
+                    .admission
+                    .enter(self.priority(), || request.estimated_tokens())
+            );
             self.scope.stop.or(entering).await
         };
         let permit = match entered {
@@ -177,28 +210,56 @@ impl<'a> Driver<'a> {
             None => return Ok(Err(Tried::Settled)),
         };
         let budgets = self.budgets();
-        let Some(day) = day.filter(|_| !budgets.is_empty()) else { return Ok(Ok((permit, None))) };
+        let Some(day) = day.filter(|_| !budgets.is_empty()) else {
+            return Ok(Ok((permit, None)));
+        };
         let output_cap = self.member.config.settings.max_output_tokens;
-        let estimate = Estimate { input: self.model_request().estimated_tokens(), output_cap };
-        let reserved = self.scope.stop.or(Box::pin(self.handle.records.reserve_tokens(&budgets, day, estimate))).await;
+        let estimate = Estimate {
+            input: self.model_request().estimated_tokens(),
+            output_cap,
+        };
+        let reserved = self
+            .scope
+            .stop
+            .or(Box::pin(
+                self.handle.records.reserve_tokens(&budgets, day, estimate),
+            ))
+            .await;
         match reserved.transpose()? {
             Some(Ok(reservation)) => Ok(Ok((permit, Some(reservation)))),
-            Some(Err(spent)) => self.give_up(StopReason::Budget, spent).map(|()| Err(Tried::Settled)),
+            Some(Err(spent)) => self
+                .give_up(StopReason::Budget, spent)
+                .map(|()| Err(Tried::Settled)),
             None => Ok(Err(Tried::Settled)),
         }
     }
 
-    /// A person's message goes ahead until it has met an outage. From then on it takes its turn as a probe.
+    /// A person's message goes ahead until it has met an outage. From then on it takes its turn as
+    /// a probe.
     fn priority(&self) -> Priority {
-        let is_awaited = self.scope.caller_waits || (self.scope.is_for_person && self.model_wait().is_none());
-        if is_awaited || !self.scope.may_wait { Priority::Caller } else { Priority::Stored }
+        let is_awaited =
+            self.scope.caller_waits || (self.scope.is_for_person && self.model_wait().is_none());
+        if is_awaited || !self.scope.may_wait {
+            Priority::Caller
+        } else {
+            Priority::Stored
+        }
     }
 
     /// Leaves the turn open as rows, unless it has waited for a day.
-    fn await_model(&mut self, error: Option<String>, wasted: Usage) -> Result<Option<ModelWait>, StoreError> {
-        let has_news = self.model_wait().is_none_or(|wait| wait.error.is_none() && error.is_some());
+    fn await_model(
+        &mut self,
+        error: Option<String>,
+        wasted: Usage,
+    ) -> Result<Option<ModelWait>, StoreError> {
+        let has_news = self
+            .model_wait()
+            .is_none_or(|wait| wait.error.is_none() && error.is_some());
         if has_news || wasted.total() > 0 || self.has_clock_gone_back() {
-            self.record_progress(EventKind::ModelAwaited { error: error.clone(), usage: wasted })?;
+            self.record_progress(EventKind::ModelAwaited {
+                error: error.clone(),
+                usage: wasted,
+            })?;
         }
         let now = self.handle.records.clock().now();
         let since = self.model_wait().map_or(now, |wait| wait.since);
@@ -206,14 +267,33 @@ impl<'a> Driver<'a> {
         if waited >= LONGEST_MODEL_WAIT {
             let cause = error.as_deref().unwrap_or("it was busy with other work");
             return self
-                .give_up(StopReason::Failed, format!("the model gave no reply for a day: {cause}"))
+                .give_up(
+                    StopReason::Failed,
+                    format!("the model gave no reply for a day: {cause}"),
+                )
                 .map(|()| None);
         }
         // Tries that cost tokens become ever rarer.
-        let latest = if wasted.total() > 0 { LONGEST_MODEL_WAIT } else { LATEST_RETRY };
-        let pause = if error.is_some() { (waited / 10).clamp(SOONEST_RETRY, latest) } else { Duration::ZERO };
-        let row = ModelWaitRow { root: self.waiting(), written_at: now, not_before: later(now, pause) };
-        let key = ModelWaitKey { agent: &self.member.config.name, since, conversation: &self.handle.id };
+        let latest = if wasted.total() > 0 {
+            LONGEST_MODEL_WAIT
+        } else {
+            LATEST_RETRY
+        };
+        let pause = if error.is_some() {
+            (waited / 10).clamp(SOONEST_RETRY, latest)
+        } else {
+            Duration::ZERO
+        };
+        let row = ModelWaitRow {
+            root: self.waiting(),
+            written_at: now,
+            not_before: later(now, pause),
+        };
+        let key = ModelWaitKey {
+            agent: &self.member.config.name,
+            since,
+            conversation: &self.handle.id,
+        };
         key.write(&row, &mut self.journal.rows)?;
         Ok(Some(ModelWait { since, error }))
     }
@@ -223,16 +303,29 @@ impl<'a> Driver<'a> {
     }
 
     fn has_clock_gone_back(&self) -> bool {
-        self.model_wait().is_some_and(|wait| crate::clock::is_ahead(wait.since, self.handle.records.clock().now()))
+        self.model_wait().is_some_and(|wait| {
+            crate::clock::is_ahead(wait.since, self.handle.records.clock().now())
+        })
     }
 
     fn is_reporting(&self) -> bool {
-        self.journal.machine.turn.as_ref().is_some_and(|turn| turn.limit_reached.is_some())
+        self.journal
+            .machine
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.limit_reached.is_some())
     }
 
-    /// Ends the turn without an answer. If all that it lacks is its report, it ends for the limit that it had reached.
+    /// Ends the turn without an answer. If all that it lacks is its report, it ends for the limit
+    /// that it had reached.
     fn give_up(&mut self, reason: StopReason, error: String) -> Result<(), StoreError> {
-        let ending = match self.journal.machine.turn.as_ref().and_then(|turn| turn.limit_reached.as_ref()) {
+        let ending = match self
+            .journal
+            .machine
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.limit_reached.as_ref())
+        {
             Some(limit) => TurnEnd::new(StopReason::MaxRounds, limit),
             None => TurnEnd::new(reason, error),
         };
@@ -241,18 +334,27 @@ impl<'a> Driver<'a> {
 
     /// This assistant and its coordinators, each once.
     fn payers(&self) -> impl Iterator<Item = &'a Member> {
-        let chain = || [self.member].into_iter().chain(self.scope.above.iter().copied());
+        let chain = || {
+            [self.member]
+                .into_iter()
+                .chain(self.scope.above.iter().copied())
+        };
         let is_first = move |(place, payer): &(usize, &Member)| {
-            !chain().take(*place).any(|earlier| earlier.config.name == payer.config.name)
+            !chain()
+                .take(*place)
+                .any(|earlier| earlier.config.name == payer.config.name)
         };
         chain().enumerate().filter(is_first).map(|(_, payer)| payer)
     }
 
     fn budgets(&self) -> Vec<DailyBudget<'a>> {
-        self.payers().filter_map(|payer| payer.config.daily_budget()).collect()
+        self.payers()
+            .filter_map(|payer| payer.config.daily_budget())
+            .collect()
     }
 
-    /// Says which budget is used up, if one is. It also reads each payer's count, so that it can be added to.
+    /// Says which budget is used up, if one is. It also reads each payer's count, so that it can be
+    /// added to.
     async fn spent_budget(&mut self, day: Date) -> Result<Option<String>, StoreError> {
         let records = &self.handle.records;
         for payer in self.payers().collect::<Vec<_>>() {
@@ -268,8 +370,12 @@ impl<'a> Driver<'a> {
 
     fn charge(&mut self, day: Option<Date>, usage: Usage, reservation: Option<Reservation>) {
         let Some(day) = day else { return };
-        let charge =
-            |(place, payer): (usize, &Member)| Charge { day, agent: payer.config.name.clone(), usage, own: place == 0 };
+        let charge = |(place, payer): (usize, &Member)| Charge {
+            day,
+            agent: payer.config.name.clone(),
+            usage,
+            own: place == 0,
+        };
         self.journal.charges = self.payers().enumerate().map(charge).collect();
         if let Some(reservation) = &reservation {
             reservation.check_estimate(usage.total());
@@ -283,14 +389,24 @@ impl<'a> Driver<'a> {
         let opens_turn = machine.turn.as_ref().is_some_and(|turn| turn.round == 0);
         let today = self.member.setup(&self.catalog);
         let setup = (opens_turn || machine.setup.as_ref() != Some(&today)).then_some(today);
-        self.journal.record_at(at, EventKind::ModelRequestStarted { model: self.member.model_name.clone(), setup })
+        self.journal.record_at(
+            at,
+            EventKind::ModelRequestStarted {
+                model: self.member.model_name.clone(),
+                setup,
+            },
+        )
     }
 
     fn model_request(&self) -> model::Request<'_> {
         model::Request {
             instructions: self.member.config.instructions.as_deref(),
             messages: &self.journal.machine.history,
-            tools: if self.is_reporting() { &[] } else { self.catalog.specs() },
+            tools: if self.is_reporting() {
+                &[]
+            } else {
+                self.catalog.specs()
+            },
             settings: &self.member.config.settings,
             paced: false,
         }
@@ -302,12 +418,16 @@ impl<'a> Driver<'a> {
             return None;
         }
         let settings = self.settings();
-        let request = self.model_request().settings(settings.as_deref().unwrap_or(&self.member.config.settings));
+        let request = self
+            .model_request()
+            .settings(settings.as_deref().unwrap_or(&self.member.config.settings));
         let records = &self.handle.records;
         let root = self.scope.root;
         let id = &self.handle.id;
         let mut publish = |delta: Delta<'_>| records.publish(root, id, delta);
-        let mut on_delta = records.is_followed(root, id).then_some(&mut publish as OnDelta<'_>);
+        let mut on_delta = records
+            .is_followed(root, id)
+            .then_some(&mut publish as OnDelta<'_>);
         let span = tracing::info_span!(
             "model",
             otel.name = %format_args!("chat {}", route.name),
@@ -317,10 +437,22 @@ impl<'a> Driver<'a> {
             gen_ai.usage.output_tokens = field::Empty,
             "error.type" = field::Empty,
         );
-        let reply = model::attempt(&*route.model, model::Request { paced, ..request }, &mut on_delta);
-        let reply = pin!(AssertUnwindSafe(reply).catch_unwind().instrument(span.clone()));
-        let reply =
-            self.scope.stop.or(reply).await?.unwrap_or_else(|_| Err(ModelError::new("the model's client panicked")));
+        let reply = model::attempt(
+            &*route.model,
+            model::Request { paced, ..request },
+            &mut on_delta,
+        );
+        let reply = pin!(
+            AssertUnwindSafe(reply)
+                .catch_unwind()
+                .instrument(span.clone())
+        );
+        let reply = self
+            .scope
+            .stop
+            .or(reply)
+            .await?
+            .unwrap_or_else(|_| Err(ModelError::new("the model's client panicked")));
         match &reply {
             Ok(Reply { usage, .. }) => span
                 .record("gen_ai.usage.input_tokens", usage.input_tokens)
@@ -334,24 +466,67 @@ impl<'a> Driver<'a> {
     fn settings(&self) -> Option<Box<Settings>> {
         let usual = &self.member.config.settings;
         if self.is_reporting() {
-            return Some(Box::new(Settings { output: None, tool_choice: None, ..usual.clone() }));
+            return Some(Box::new(Settings {
+                output: None,
+                tool_choice: None,
+                ..usual.clone()
+            }));
         }
         // A call that is forced in every round would leave no round for the answer.
-        let release = matches!(usual.tool_choice, Some(ToolChoice::Required | ToolChoice::Tool(_)))
-            && self.journal.machine.turn.as_ref().is_some_and(|turn| turn.round > 1);
+        let release = matches!(
+            usual.tool_choice,
+            Some(ToolChoice::Required | ToolChoice::Tool(_))
+        ) && self
+            .journal
+            .machine
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.round > 1);
         (release || self.form.is_some()).then(|| {
-            let output = self.form.as_ref().map(|form| model::Output::Schema(form.schema.clone()));
-            Box::new(Settings { output, tool_choice: release.then_some(ToolChoice::Auto), ..Settings::new() }.or(usual))
+            let output = self
+                .form
+                .as_ref()
+                .map(|form| model::Output::Schema(form.schema.clone()));
+            Box::new(
+                Settings {
+                    output,
+                    tool_choice: release.then_some(ToolChoice::Auto),
+                    ..Settings::new()
+                }
+                .or(usual),
+            )
         })
     }
 
     fn receive(&mut self, reply: Reply, route: &Route) -> Result<(), StoreError> {
-        let Reply { message, finish, usage, cut_call, model } = reply;
-        let message = if self.is_reporting() { without_calls(&message) } else { storable(message) };
-        let tools = message.tool_calls().filter_map(|call| self.catalog.get(&call.name));
-        let redact = tools.flat_map(|tool| tool.redacted_paths()).cloned().collect();
+        let Reply {
+            message,
+            finish,
+            usage,
+            cut_call,
+            model,
+        } = reply;
+        let message = if self.is_reporting() {
+            without_calls(&message)
+        } else {
+            storable(message)
+        };
+        let tools = message
+            .tool_calls()
+            .filter_map(|call| self.catalog.get(&call.name));
+        let redact = tools
+            .flat_map(|tool| tool.redacted_paths())
+            .cloned()
+            .collect();
         let model = model.or_else(|| Some(route.name.clone()));
-        self.record_progress(EventKind::ModelResponseReceived { message, finish, usage, model, cut_call, redact })
+        self.record_progress(EventKind::ModelResponseReceived {
+            message,
+            finish,
+            usage,
+            model,
+            cut_call,
+            redact,
+        })
     }
 }
 
@@ -363,7 +538,10 @@ fn is_empty(reply: &Reply) -> bool {
 
 /// A model may make calls although it is offered no tool.
 fn without_calls(reply: &Message) -> Message {
-    let parts = reply.parts().iter().filter(|part| !matches!(part, Part::ToolCall(_) | Part::ToolResult(_)));
+    let parts = reply
+        .parts()
+        .iter()
+        .filter(|part| !matches!(part, Part::ToolCall(_) | Part::ToolResult(_)));
     Message::new(Role::Assistant, parts.cloned().collect())
 }
 
@@ -372,31 +550,48 @@ fn without_calls(reply: &Message) -> Message {
 /// Arguments that nest too deeply become text, which goes back to the model as malformed.
 fn storable(reply: Message) -> Message {
     let is_sound = |(place, call): (usize, &model::ToolCall)| {
-        let is_named = !call.id.is_empty() && reply.tool_calls().take(place).all(|earlier| earlier.id != call.id);
+        let is_named = !call.id.is_empty()
+            && reply
+                .tool_calls()
+                .take(place)
+                .all(|earlier| earlier.id != call.id);
         is_named && nests_within(&call.arguments, MAX_NESTING)
     };
     let is_reply = reply.role() == Role::Assistant && reply.tool_results().next().is_none();
     if is_reply && reply.tool_calls().enumerate().all(is_sound) {
         return reply;
     }
-    let parts = reply.parts().iter().cloned().enumerate().filter_map(|(place, part)| match part {
-        Part::ToolCall(mut call) => {
-            call.id = format!("{}_{place}", if call.id.is_empty() { "call" } else { &call.id });
-            if !nests_within(&call.arguments, MAX_NESTING) {
-                call.arguments = format!("(arguments nested more than {MAX_NESTING} levels deep)").into();
+    let parts = reply
+        .parts()
+        .iter()
+        .cloned()
+        .enumerate()
+        .filter_map(|(place, part)| match part {
+            Part::ToolCall(mut call) => {
+                call.id = format!(
+                    "{}_{place}",
+                    if call.id.is_empty() { "call" } else { &call.id }
+                );
+                if !nests_within(&call.arguments, MAX_NESTING) {
+                    call.arguments =
+                        format!("(arguments nested more than {MAX_NESTING} levels deep)").into();
+                }
+                Some(Part::ToolCall(call))
             }
-            Some(Part::ToolCall(call))
-        }
-        Part::ToolResult(_) => None,
-        other => Some(other),
-    });
+            Part::ToolResult(_) => None,
+            other => Some(other),
+        });
     Message::new(Role::Assistant, parts.collect())
 }
 
 fn nests_within(value: &Value, levels: usize) -> bool {
     match value {
-        Value::Array(items) => levels > 0 && items.iter().all(|item| nests_within(item, levels - 1)),
-        Value::Object(fields) => levels > 0 && fields.values().all(|field| nests_within(field, levels - 1)),
+        Value::Array(items) => {
+            levels > 0 && items.iter().all(|item| nests_within(item, levels - 1))
+        }
+        Value::Object(fields) => {
+            levels > 0 && fields.values().all(|field| nests_within(field, levels - 1))
+        }
         _ => true,
     }
 }

@@ -15,7 +15,8 @@ use crate::store::{StoreError, encode};
 use crate::turn::{Form, check_pairing};
 use crate::{Export, Subscription, Update};
 
-/// A conversation with an [`Assistant`]. Clones, and other handles on the same id, take their turns one at a time.
+/// A conversation with an [`Assistant`]. Clones, and other handles on the same id, take their turns
+/// one at a time.
 ///
 /// ```
 /// use conatus_core::{Assistant, Update, model::Scripted};
@@ -46,14 +47,16 @@ impl Conversation {
 
     /// Runs a turn on `message`, until it ends or waits for a person.
     ///
-    /// A turn that a crash left open is finished first. While an earlier turn waits for a person, the message is
-    /// queued, and the result is `awaiting_approval`. Dropping the future cancels the turn.
+    /// A turn that a crash left open is finished first. While an earlier turn waits for a person,
+    /// the message is queued, and the result is `awaiting_approval`. Dropping the future cancels
+    /// the turn.
     pub async fn send(&self, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
         let input = Input::from(message.into());
         Driver::open(self, None).await?.take_message(input).await
     }
 
-    /// Like [`send`](Self::send), and hands `on_update` the text as it is written and the events as they are stored.
+    /// Like [`send`](Self::send), and hands `on_update` the text as it is written and the events as
+    /// they are stored.
     pub async fn stream(
         &self,
         message: impl Into<Message>,
@@ -61,25 +64,38 @@ impl Conversation {
     ) -> Result<TurnResult, TurnError> {
         let input = Input::from(message.into());
         let mut driver = Driver::open(self, None).await?;
-        self.subscribe().during(driver.take_message(input), on_update).await
+        self.subscribe()
+            .during(driver.take_message(input), on_update)
+            .await
     }
 
-    /// Runs a turn whose answer is a `T`. A reply of another form is asked for again, within the round limit.
+    /// Runs a turn whose answer is a `T`. A reply of another form is asked for again, within the
+    /// round limit.
     ///
     /// A turn that stops in any other way gives [`TurnError::Unanswered`].
-    pub async fn send_as<T: JsonSchema + DeserializeOwned>(&self, message: impl Into<Message>) -> Result<T, TurnError> {
+    pub async fn send_as<T: JsonSchema + DeserializeOwned>(
+        &self,
+        message: impl Into<Message>,
+    ) -> Result<T, TurnError> {
         let schema = schema_of::<T>()?;
         let output = Arc::new(schema.as_json().clone());
-        let input = Input { output: Some(output.clone()), ..Input::from(message.into()) };
+        let input = Input {
+            output: Some(output.clone()),
+            ..Input::from(message.into())
+        };
         let mut driver = Driver::open(self, None).await?;
-        let form = Form { schema: schema.clone(), check: |schema, text| schema.parse::<T>(text).map(drop) };
+        let form = Form {
+            schema: schema.clone(),
+            check: |schema, text| schema.parse::<T>(text).map(drop),
+        };
         driver.typed = Some((output, form));
         driver.take_message(input).await?.parse_with(&schema)
     }
 
     /// Continues the open turn, after a crash or a decision, and then takes up the queued messages.
     ///
-    /// It gives the result of the first turn that it advanced, or `None` if there was nothing to do.
+    /// It gives the result of the first turn that it advanced, or `None` if there was nothing to
+    /// do.
     pub async fn resume(&self) -> Result<Option<TurnResult>, TurnError> {
         Driver::open(self, None).await?.drain(None).await
     }
@@ -87,34 +103,52 @@ impl Conversation {
     /// Like `resume`, for a turn that someone else may have finished in the meantime.
     pub(super) async fn go_on(&self) -> Result<TurnResult, TurnError> {
         let mut driver = Driver::open(self, None).await?;
-        driver.drain(None).await?.map_or_else(|| driver.latest(), Ok)
+        driver
+            .drain(None)
+            .await?
+            .map_or_else(|| driver.latest(), Ok)
     }
 
-    /// Cancels the open turn, and says whether there was one. See [`Records::cancel`](crate::Records::cancel).
+    /// Cancels the open turn, and says whether there was one. See
+    /// [`Records::cancel`](crate::Records::cancel).
     pub async fn cancel(&self) -> Result<bool, StoreError> {
-        self.handle.records.cancel_to(self.id(), &self.assistant.config.sinks).await
+        self.handle
+            .records
+            .cancel_to(self.id(), &self.assistant.config.sinks)
+            .await
     }
 
-    /// Follows it and its specialists live. [`Subscription::during`] streams `resume` or `decide` with this.
+    /// Follows it and its specialists live. [`Subscription::during`] streams `resume` or `decide`
+    /// with this.
     pub fn subscribe(&self) -> Subscription {
         self.handle.records.subscribe(Some(self.id()))
     }
 
-    /// Adds messages to the history without running a turn. Each call among them must have its result.
+    /// Adds messages to the history without running a turn. Each call among them must have its
+    /// result.
     ///
     /// With no messages, this only makes sure that the conversation is stored.
     pub async fn add(&self, messages: impl IntoIterator<Item = Message>) -> Result<(), TurnError> {
         let messages: Vec<_> = messages.into_iter().collect();
         check_pairing(&messages).map_err(TurnError::Invalid)?;
-        for message in messages.iter().filter(|message| message.tool_calls().next().is_some()) {
+        for message in messages
+            .iter()
+            .filter(|message| message.tool_calls().next().is_some())
+        {
             encode(message).map_err(|error| TurnError::Invalid(error.to_string()))?;
         }
         let mut journal = self.lock().await?;
         if journal.machine.is_busy() && !messages.is_empty() {
-            return Err(TurnError::Invalid("messages cannot be added while a turn is open or queued".into()));
+            return Err(TurnError::Invalid(
+                "messages cannot be added while a turn is open or queued".into(),
+            ));
         }
         journal.touch();
-        journal.record_all(messages.into_iter().map(|message| EventKind::MessageAdded { message }))?;
+        journal.record_all(
+            messages
+                .into_iter()
+                .map(|message| EventKind::MessageAdded { message }),
+        )?;
         Ok(journal.flush().await?)
     }
 
@@ -123,26 +157,40 @@ impl Conversation {
         self.handle.records.messages(self.id()).await
     }
 
-    /// Its events as they are stored now, with those of its specialists. It does not wait for a running turn.
+    /// Its events as they are stored now, with those of its specialists. It does not wait for a
+    /// running turn.
     pub async fn export(&self) -> Result<Export, StoreError> {
         let stored = self.handle.records.export(self.id()).await?;
         let agent = self.assistant.name();
         let export = stored.unwrap_or_else(|| Export::empty(self.id(), None));
-        Ok(Export { agent: export.agent.or_else(|| Some(agent.into())), ..export })
+        Ok(Export {
+            agent: export.agent.or_else(|| Some(agent.into())),
+            ..export
+        })
     }
 
     /// The journal, loaded, once the conversation is known to be this assistant's to write.
-    pub(crate) async fn lock(&self) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
+    pub(crate) async fn lock(
+        &self,
+    ) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
         let mut journal = self.handle.journal.lock().await;
-        journal.load(&self.handle.id, &self.assistant.config.sinks).await?;
+        journal
+            .load(&self.handle.id, &self.assistant.config.sinks)
+            .await?;
         let name = self.assistant.name();
-        journal.claim(name, None).check_writer(name).map_err(TurnError::Invalid)?;
+        journal
+            .claim(name, None)
+            .check_writer(name)
+            .map_err(TurnError::Invalid)?;
         Ok(journal)
     }
 }
 
 impl std::fmt::Debug for Conversation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Conversation").field("id", &self.id()).field("agent", &self.assistant.name()).finish()
+        f.debug_struct("Conversation")
+            .field("id", &self.id())
+            .field("agent", &self.assistant.name())
+            .finish()
     }
 }

@@ -13,18 +13,35 @@ use crate::turn::{Delegation, Outcome, TurnEnd, call_end};
 use crate::{BoxFuture, Refused};
 
 impl<'a> Driver<'a> {
-    /// Starts or continues a delegation. If the specialist has to wait, this gives all that the turn waits for.
-    pub(super) fn delegate(&mut self, call: Delegation) -> BoxFuture<'_, Result<Option<Pause>, TurnError>> {
+    /// Starts or continues a delegation. If the specialist has to wait, this gives all that the
+    /// turn waits for.
+    pub(super) fn delegate(
+        &mut self,
+        call: Delegation,
+    ) -> BoxFuture<'_, Result<Option<Pause>, TurnError>> {
         Box::pin(async move {
-            let Delegation { call_id, name, agent, request, conversation } = call;
-            let id = conversation.clone().unwrap_or_else(|| self.handle.records.new_id());
+            let Delegation {
+                call_id,
+                name,
+                agent,
+                request,
+                conversation,
+            } = call;
+            let id = conversation
+                .clone()
+                .unwrap_or_else(|| self.handle.records.new_id());
             if conversation.is_none() {
                 let call_id = call_id.clone();
                 let agent = agent.clone();
                 let delegated_to = id.clone();
-                self.journal.record(EventKind::DelegationStarted { call_id, agent, delegated_to })?;
+                self.journal.record(EventKind::DelegationStarted {
+                    call_id,
+                    agent,
+                    delegated_to,
+                })?;
             }
-            // From here the top conversation must be found running after a crash, whatever the specialist stores.
+            // From here the top conversation must be found running after a crash, whatever the
+            // specialist stores.
             self.journal.resume()?;
             self.journal.flush().await?;
             let mut ended = None;
@@ -35,8 +52,16 @@ impl<'a> Driver<'a> {
                         return Ok(Some(Pause::Person(approvals)));
                     }
                     Err(pause) => return Ok(Some(pause)),
-                    Ok(Outcome { stop_reason: StopReason::Cancelled, .. }) => {
-                        return self.journal.abandon(&TurnEnd::cancelled()).await.map(|()| None).map_err(Into::into);
+                    Ok(Outcome {
+                        stop_reason: StopReason::Cancelled,
+                        ..
+                    }) => {
+                        return self
+                            .journal
+                            .abandon(&TurnEnd::cancelled())
+                            .await
+                            .map(|()| None)
+                            .map_err(Into::into);
                     }
                     Ok(outcome) => answer_of(&agent, ended.insert(outcome)),
                 },
@@ -47,7 +72,12 @@ impl<'a> Driver<'a> {
                     Err(ToolError::denied(format!("{agent} can no longer be asked")).uncertain())
                 }
             };
-            let mut end = call_end(&call_id, &name, answer, self.member.config.limits.result_chars);
+            let mut end = call_end(
+                &call_id,
+                &name,
+                answer,
+                self.member.config.limits.result_chars,
+            );
             end.usage = Some(std::mem::take(&mut self.journal.delegated));
             if let Some(outcome) = ended {
                 end.requests = Some(outcome.requests);
@@ -66,7 +96,13 @@ impl<'a> Driver<'a> {
         request: String,
     ) -> Result<Result<Outcome, Pause>, TurnError> {
         let scope = Scope {
-            above: self.scope.above.iter().copied().chain([self.member]).collect(),
+            above: self
+                .scope
+                .above
+                .iter()
+                .copied()
+                .chain([self.member])
+                .collect(),
             allowance: self.journal.machine.left_over(&self.rules()),
             sinks: self.scope.sinks.and(&specialist.config.sinks),
             ..self.scope.clone()
@@ -74,19 +110,35 @@ impl<'a> Driver<'a> {
         let handle = self.handle.records.handle(id);
         let mut journal = handle.journal.lock().await;
         journal.load(scope.root, &scope.sinks).await?;
-        if journal.claim(&specialist.config.name, Some(&self.handle.id)).parent.as_deref() != Some(&self.handle.id) {
+        if journal
+            .claim(&specialist.config.name, Some(&self.handle.id))
+            .parent
+            .as_deref()
+            != Some(&self.handle.id)
+        {
             return Err(TurnError::Invalid(format!(
                 "the conversation {id} is not a specialist's of {}",
                 self.handle.id
             )));
         }
-        let mut driver = Driver::new(specialist, &handle, journal, scope, Some(&mut self.journal.delegated));
+        let mut driver = Driver::new(
+            specialist,
+            &handle,
+            journal,
+            scope,
+            Some(&mut self.journal.delegated),
+        );
         if driver.journal.machine.turns == 0 {
             driver.accept(Input::from(Message::user(request)))?;
         }
         match driver.turn().await? {
             Some(pause) => Ok(Err(pause)),
-            None => Ok(Ok(driver.journal.machine.outcome.clone().ok_or(Refused::Stopped)?)),
+            None => Ok(Ok(driver
+                .journal
+                .machine
+                .outcome
+                .clone()
+                .ok_or(Refused::Stopped)?)),
         }
     }
 }
@@ -95,8 +147,9 @@ impl<'a> Driver<'a> {
 fn answer_of(agent: &str, outcome: &Outcome) -> Result<Value, ToolError> {
     match &outcome.answer {
         Some(answer) => Ok(answer.text().into()),
-        None => {
-            Err(ToolError::failed(format!("{agent} gave no answer: {}", outcome.error.as_deref().unwrap_or_default())))
-        }
+        None => Err(ToolError::failed(format!(
+            "{agent} gave no answer: {}",
+            outcome.error.as_deref().unwrap_or_default()
+        ))),
     }
 }

@@ -1,7 +1,7 @@
 //! The one loop that runs turns: plain, streamed, resumed, hosted or delegated.
 //!
-//! It holds the conversation's journal, asks the machine what is due, and has a step do it. It never asks how the
-//! state came about, so recovering is the same as going on.
+//! It holds the conversation's journal, asks the machine what is due, and has a step do it. It
+//! never asks how the state came about, so recovering is the same as going on.
 
 use std::sync::Arc;
 
@@ -48,7 +48,8 @@ pub(super) struct Scope<'a> {
     pub(super) allowance: Allowance,
     /// Whether somebody waits for the result of the message that this driver takes.
     pub(super) caller_waits: bool,
-    /// Whether the turn at the top may wait in the store for a model, and whether a person's words began it.
+    /// Whether the turn at the top may wait in the store for a model, and whether a person's words
+    /// began it.
     pub(super) may_wait: bool,
     pub(super) is_for_person: bool,
     /// Raised once the host has begun to stop.
@@ -59,7 +60,8 @@ pub(super) struct Scope<'a> {
     pub(super) progress: Option<Progress<'a>>,
 }
 
-/// Adds to a batch that the handler is getting somewhere, so that a crash does not count against its percept.
+/// Adds to a batch that the handler is getting somewhere, so that a crash does not count against
+/// its percept.
 type Progress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
 
 /// The attempt at a percept that a turn runs in, in a host.
@@ -68,7 +70,8 @@ pub(crate) struct Handler<'a> {
     pub(crate) host_stopping: Cancel,
     pub(crate) progress: Progress<'a>,
     pub(crate) caller_waits: bool,
-    /// Its delivery, if it reports a failure of that turn itself. The turn then does not wait for a model either.
+    /// Its delivery, if it reports a failure of that turn itself. The turn then does not wait for a
+    /// model either.
     pub(crate) reported: Option<String>,
 }
 
@@ -81,12 +84,16 @@ pub(super) struct Stop {
 
 impl Stop {
     pub(super) fn reason(&self) -> Option<CancelReason> {
-        self.own.reason().or_else(|| self.handler.as_ref()?.reason())
+        self.own
+            .reason()
+            .or_else(|| self.handler.as_ref()?.reason())
     }
 
     fn ending(&self) -> TurnEnd {
         match self.reason() {
-            Some(CancelReason::Timeout) => TurnEnd::new(StopReason::Failed, "its handler timed out"),
+            Some(CancelReason::Timeout) => {
+                TurnEnd::new(StopReason::Failed, "its handler timed out")
+            }
             _ => TurnEnd::cancelled(),
         }
     }
@@ -105,7 +112,10 @@ impl Stop {
 
 impl<'a> Driver<'a> {
     /// Waits for the conversation's earlier turns.
-    pub(crate) async fn open(conversation: &'a Conversation, handler: Option<Handler<'a>>) -> Result<Self, TurnError> {
+    pub(crate) async fn open(
+        conversation: &'a Conversation,
+        handler: Option<Handler<'a>>,
+    ) -> Result<Self, TurnError> {
         let Conversation { assistant, handle } = conversation;
         let team = assistant.bound()?;
         let mut journal = conversation.lock().await?;
@@ -120,7 +130,10 @@ impl<'a> Driver<'a> {
             host_stopping: None,
             correlation: None,
             sinks: assistant.config.sinks.clone(),
-            stop: Stop { own: handle.begin(), handler: None },
+            stop: Stop {
+                own: handle.begin(),
+                handler: None,
+            },
             progress: None,
         };
         if let Some(handler) = handler {
@@ -141,13 +154,27 @@ impl<'a> Driver<'a> {
         report: Option<&'a mut Usage>,
     ) -> Self {
         let catalog = member.toolbox.catalog();
-        Self { member, handle, journal, scope, report, catalog, form: None, typed: None, nonce: None, under_way: false }
+        Self {
+            member,
+            handle,
+            journal,
+            scope,
+            report,
+            catalog,
+            form: None,
+            typed: None,
+            nonce: None,
+            under_way: false,
+        }
     }
 
     /// Records an event that going on after a crash would not record again.
     pub(super) fn record_progress(&mut self, kind: EventKind) -> Result<(), StoreError> {
         self.journal.record(kind)?;
-        self.scope.progress.take().map_or(Ok(()), |progress| progress(&mut self.journal.rows))
+        self.scope
+            .progress
+            .take()
+            .map_or(Ok(()), |progress| progress(&mut self.journal.rows))
     }
 
     /// Makes a new signal the one that cancelling raises, for the turn that comes next.
@@ -157,9 +184,12 @@ impl<'a> Driver<'a> {
 
     /// Runs the open turn and the queued ones until none is left or one waits.
     ///
-    /// `wanted` is the sequence of the event that brought a message. This gives the result of its turn if that was
-    /// reached, and else of the last one; or with none wanted, of the first.
-    pub(crate) async fn drain(&mut self, wanted: Option<u64>) -> Result<Option<TurnResult>, TurnError> {
+    /// `wanted` is the sequence of the event that brought a message. This gives the result of its
+    /// turn if that was reached, and else of the last one; or with none wanted, of the first.
+    pub(crate) async fn drain(
+        &mut self,
+        wanted: Option<u64>,
+    ) -> Result<Option<TurnResult>, TurnError> {
         let mut kept = None;
         let mut is_reached = false;
         loop {
@@ -171,8 +201,13 @@ impl<'a> Driver<'a> {
                     self.renew_signal();
                 }
                 if self.scope.stop.reason().is_some() {
-                    // An earlier turn's result must not pass for that of a message which is still queued.
-                    return if is_reached || wanted.is_none() { Ok(kept) } else { Err(Refused::Stopped.into()) };
+                    // An earlier turn's result must not pass for that of a message which is still
+                    // queued.
+                    return if is_reached || wanted.is_none() {
+                        Ok(kept)
+                    } else {
+                        Err(Refused::Stopped.into())
+                    };
                 }
                 if !self.start_queued()? {
                     break;
@@ -204,7 +239,12 @@ impl<'a> Driver<'a> {
     /// Runs the open turn until it ends, or gives what it has to wait for.
     pub(super) async fn turn(&mut self) -> Result<Option<Pause>, TurnError> {
         if let Some(input) = self.journal.machine.turn.as_ref().map(|turn| &turn.input) {
-            let is_ours = |output: &Arc<Value>| input.output.as_ref().is_some_and(|asked| Arc::ptr_eq(asked, output));
+            let is_ours = |output: &Arc<Value>| {
+                input
+                    .output
+                    .as_ref()
+                    .is_some_and(|asked| Arc::ptr_eq(asked, output))
+            };
             self.form = self
                 .typed
                 .take_if(|(output, _)| is_ours(output))
@@ -247,20 +287,32 @@ impl<'a> Driver<'a> {
     fn result(&self, pause: Option<Pause>) -> Result<TurnResult, TurnError> {
         match pause {
             None => self.latest(),
-            Some(Pause::Person(approvals)) => {
-                Ok(TurnResult { stop_reason: StopReason::AwaitingApproval, approvals, ..self.so_far() })
-            }
+            Some(Pause::Person(approvals)) => Ok(TurnResult {
+                stop_reason: StopReason::AwaitingApproval,
+                approvals,
+                ..self.so_far()
+            }),
             Some(Pause::Model(wait)) => {
                 let cause = wait.error.as_deref().unwrap_or("it is busy");
-                let error = format!("the turn is stored, and a host goes on with it once the model is back: {cause}");
-                Ok(TurnResult { error: Some(error), ..self.so_far() })
+                let error = format!(
+                    "the turn is stored, and a host goes on with it once the model is back: {cause}"
+                );
+                Ok(TurnResult {
+                    error: Some(error),
+                    ..self.so_far()
+                })
             }
         }
     }
 
     /// The result for a message that gets no turn.
     pub(super) fn unanswered(&self, why: &str) -> TurnResult {
-        TurnResult { error: Some(why.into()), rounds: 0, usage: Usage::default(), ..self.so_far() }
+        TurnResult {
+            error: Some(why.into()),
+            rounds: 0,
+            usage: Usage::default(),
+            ..self.so_far()
+        }
     }
 
     fn so_far(&self) -> TurnResult {
@@ -269,7 +321,12 @@ impl<'a> Driver<'a> {
             stop_reason: StopReason::Failed,
             answer: None,
             report: None,
-            rounds: self.journal.machine.turn.as_ref().map_or(0, |turn| turn.round),
+            rounds: self
+                .journal
+                .machine
+                .turn
+                .as_ref()
+                .map_or(0, |turn| turn.round),
             usage: self.usage(),
             error: None,
             approvals: Vec::new(),
@@ -283,7 +340,11 @@ impl<'a> Driver<'a> {
                 self.journal.flush().await?;
                 return Err(Refused::Stopped.into());
             }
-            let step = if self.scope.stop.reason().is_some() { None } else { self.journal.machine.next(&self.rules()) };
+            let step = if self.scope.stop.reason().is_some() {
+                None
+            } else {
+                self.journal.machine.next(&self.rules())
+            };
             match step {
                 Some(Step::Ask) => {
                     if let Some(wait) = self.ask().await? {
@@ -305,12 +366,22 @@ impl<'a> Driver<'a> {
 
     pub(super) fn rules(&self) -> Rules<'_> {
         let may_delegate = self.scope.above.len() < self.scope.team.root().config.max_depth;
-        self.member.rules(&self.catalog, self.form.as_ref(), self.scope.allowance, may_delegate)
+        self.member.rules(
+            &self.catalog,
+            self.form.as_ref(),
+            self.scope.allowance,
+            may_delegate,
+        )
     }
 
     /// The result of the latest turn that has ended.
     pub(super) fn latest(&self) -> Result<TurnResult, TurnError> {
-        let outcome = self.journal.machine.outcome.as_ref().ok_or(Refused::Stopped)?;
+        let outcome = self
+            .journal
+            .machine
+            .outcome
+            .as_ref()
+            .ok_or(Refused::Stopped)?;
         Ok(TurnResult::of(&self.handle.id, outcome))
     }
 
@@ -318,14 +389,23 @@ impl<'a> Driver<'a> {
     fn usage(&self) -> Usage {
         let machine = &self.journal.machine;
         let ended = machine.outcome.as_ref().map(|outcome| outcome.usage);
-        let mut usage = machine.turn.as_ref().map(|turn| turn.usage).or(ended).unwrap_or_default();
+        let mut usage = machine
+            .turn
+            .as_ref()
+            .map(|turn| turn.usage)
+            .or(ended)
+            .unwrap_or_default();
         usage += self.journal.delegated;
         usage
     }
 
     /// Whether the host has begun to stop, and its next start can go on with the turn.
     pub(super) fn is_draining(&self) -> bool {
-        let is_stopping = self.scope.host_stopping.as_ref().is_some_and(|signal| signal.reason().is_some());
+        let is_stopping = self
+            .scope
+            .host_stopping
+            .as_ref()
+            .is_some_and(|signal| signal.reason().is_some());
         is_stopping && self.handle.records.is_lasting()
     }
 

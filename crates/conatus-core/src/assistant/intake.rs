@@ -13,7 +13,8 @@ use crate::turn::{NextTurn, check_message, is_paced};
 
 /// The most messages that wait in a conversation. The next is refused.
 const MOST_MESSAGES: usize = 100;
-/// The most events that wait in a conversation, and the most bytes of them. The next waits in its mailbox.
+/// The most events that wait in a conversation, and the most bytes of them. The next waits in its
+/// mailbox.
 const MOST_EVENTS: usize = 1000;
 const MOST_EVENT_BYTES: usize = 16 << 20;
 
@@ -28,7 +29,8 @@ pub(crate) enum Taken {
 }
 
 impl Driver<'_> {
-    /// Takes a caller's message, and gives the result of its turn, or of the turn that it has to wait behind.
+    /// Takes a caller's message, and gives the result of its turn, or of the turn that it has to
+    /// wait behind.
     pub(super) async fn take_message(&mut self, input: Input) -> Result<TurnResult, TurnError> {
         match self.take(input, None).await? {
             Taken::Result(result) => Ok(result),
@@ -37,13 +39,19 @@ impl Driver<'_> {
     }
 
     /// Takes a message, once, however often its percept is handed over.
-    pub(crate) async fn take(&mut self, input: Input, percept: Option<&Percept>) -> Result<Taken, TurnError> {
+    pub(crate) async fn take(
+        &mut self,
+        input: Input,
+        percept: Option<&Percept>,
+    ) -> Result<Taken, TurnError> {
         check_message(&input.message).map_err(TurnError::Invalid)?;
         let machine = &self.journal.machine;
         let delivery = input.trigger.as_ref().map(|trigger| &*trigger.delivery);
         if let Some((_, outcome)) = delivery.and_then(|delivery| machine.outcome_of(delivery)) {
             let result = TurnResult::of(&self.handle.id, outcome);
-            return Box::pin(self.drain(None)).await.map(|_| Taken::Result(result));
+            return Box::pin(self.drain(None))
+                .await
+                .map(|_| Taken::Result(result));
         }
         let mut origin = delivery.and_then(|delivery| machine.origin_of(delivery));
         if origin.is_none() {
@@ -64,17 +72,25 @@ impl Driver<'_> {
             origin = Some(self.accept(input)?);
         }
         // A handler keeps its percept in memory, so a large one is left to a handler that has none.
-        if percept.is_some_and(Percept::is_large) && !self.scope.caller_waits && self.journal.reported.is_none() {
+        if percept.is_some_and(Percept::is_large)
+            && !self.scope.caller_waits
+            && self.journal.reported.is_none()
+        {
             self.journal.wake_at(Timestamp::UNIX_EPOCH)?;
             self.journal.flush().await?;
             return Ok(Taken::Later);
         }
-        Ok(self.drain(origin).await?.map_or(Taken::Later, Taken::Result))
+        Ok(self
+            .drain(origin)
+            .await?
+            .map_or(Taken::Later, Taken::Result))
     }
 
-    /// Goes on with what is ahead of a message, where that decides whether it is taken. Gives the answer if it is not.
+    /// Goes on with what is ahead of a message, where that decides whether it is taken. Gives the
+    /// answer if it is not.
     async fn make_room(&mut self, input: &Input) -> Result<Option<Taken>, TurnError> {
-        let needs_model = |driver: &Self| driver.scope.caller_waits && driver.journal.waits_for_model();
+        let needs_model =
+            |driver: &Self| driver.scope.caller_waits && driver.journal.waits_for_model();
         if !needs_model(self) && !self.is_full_for(input) {
             return Ok(None);
         }
@@ -92,7 +108,12 @@ impl Driver<'_> {
     }
 
     fn is_full_for(&self, input: &Input) -> bool {
-        let queued = self.journal.machine.backlog.iter().map(|queued| &queued.input);
+        let queued = self
+            .journal
+            .machine
+            .backlog
+            .iter()
+            .map(|queued| &queued.input);
         if !is_paced(input) {
             return queued.filter(|other| !is_paced(other)).count() >= MOST_MESSAGES;
         }
@@ -102,14 +123,22 @@ impl Driver<'_> {
 
     /// Whether others of an event's group may be on their way, or wait behind it in its mailbox.
     fn must_gather(&self, input: &Input) -> bool {
-        let Some(trigger) = input.trigger.as_ref().filter(|_| is_paced(input)) else { return false };
-        let Some(batching) = &trigger.batch else { return false };
+        let Some(trigger) = input.trigger.as_ref().filter(|_| is_paced(input)) else {
+            return false;
+        };
+        let Some(batching) = &trigger.batch else {
+            return false;
+        };
         let machine = &self.journal.machine;
-        let has_waited = trigger.arrival.as_ref().is_some_and(|arrival| Some(arrival.at) <= machine.ended_at);
+        let has_waited = trigger
+            .arrival
+            .as_ref()
+            .is_some_and(|arrival| Some(arrival.at) <= machine.ended_at);
         !batching.max.is_zero() || machine.is_busy() || has_waited
     }
 
-    /// Queues an event without starting its turn. The wake that starts it joins the mailbox behind all that is there.
+    /// Queues an event without starting its turn. The wake that starts it joins the mailbox behind
+    /// all that is there.
     fn gather(&mut self, input: Input) -> Result<(), StoreError> {
         let was_busy = self.journal.machine.is_busy();
         self.queue(input)?;
@@ -120,7 +149,9 @@ impl Driver<'_> {
         let now = self.handle.records.clock().now();
         match self.next_turn(now) {
             Some(NextTurn::Gather(due)) => self.journal.hold_until(due, WaitingFor::Batch),
-            _ => self.journal.hold_until(Timestamp::UNIX_EPOCH, WaitingFor::Turn),
+            _ => self
+                .journal
+                .hold_until(Timestamp::UNIX_EPOCH, WaitingFor::Turn),
         }
     }
 
@@ -142,7 +173,10 @@ impl Driver<'_> {
     }
 
     fn queue(&mut self, input: Input) -> Result<(), StoreError> {
-        let batching = input.trigger.as_ref().and_then(|trigger| trigger.batch.as_ref());
+        let batching = input
+            .trigger
+            .as_ref()
+            .and_then(|trigger| trigger.batch.as_ref());
         let waiting_for = if self.is_slowed(&input) {
             WaitingFor::Time
         } else if is_paced(&input) && batching.is_some_and(|batching| !batching.max.is_zero()) {
@@ -157,11 +191,20 @@ impl Driver<'_> {
     fn is_slowed(&self, input: &Input) -> bool {
         let limit = self.member.config.limits.turns_per_hour;
         let now = || self.handle.records.clock().now();
-        is_paced(input) && self.journal.machine.backlog.slowed_until(now(), limit).is_some()
+        is_paced(input)
+            && self
+                .journal
+                .machine
+                .backlog
+                .slowed_until(now(), limit)
+                .is_some()
     }
 
     fn next_turn(&self, now: Timestamp) -> Option<NextTurn> {
-        self.journal.machine.backlog.next(now, self.member.config.limits.turns_per_hour)
+        self.journal
+            .machine
+            .backlog
+            .next(now, self.member.config.limits.turns_per_hour)
     }
 
     /// Starts a turn for the queued messages that are due, and says whether any were.
@@ -169,30 +212,68 @@ impl Driver<'_> {
         let now = self.handle.records.clock().now();
         let places = match self.next_turn(now) {
             Some(NextTurn::Start(places)) => places,
-            Some(NextTurn::Gather(due)) => return self.journal.hold_until(due, WaitingFor::Batch).map(|()| false),
-            Some(NextTurn::Slow(due)) => return self.journal.hold_until(due, WaitingFor::Time).map(|()| false),
+            Some(NextTurn::Gather(due)) => {
+                return self
+                    .journal
+                    .hold_until(due, WaitingFor::Batch)
+                    .map(|()| false);
+            }
+            Some(NextTurn::Slow(due)) => {
+                return self
+                    .journal
+                    .hold_until(due, WaitingFor::Time)
+                    .map(|()| false);
+            }
             None => return Ok(false),
         };
         let limits = &self.member.config.limits;
         let backlog = &self.journal.machine.backlog;
-        let inputs: Vec<&Input> = places.iter().filter_map(|place| Some(&backlog.get(*place)?.input)).collect();
-        let Some(mut input) = inputs.last().copied().cloned() else { return Ok(false) };
+        let inputs: Vec<&Input> = places
+            .iter()
+            .filter_map(|place| Some(&backlog.get(*place)?.input))
+            .collect();
+        let Some(mut input) = inputs.last().copied().cloned() else {
+            return Ok(false);
+        };
         if inputs.len() > 1 {
             let messages: Vec<_> = inputs.iter().map(|input| &input.message).collect();
             input.message = untrusted::describe_batch(&messages, limits.result_chars);
         }
         let slowed = is_paced(&input) && backlog.is_at_limit(now, limits.turns_per_hour);
-        let takes = if places == [0] { [].into() } else { places.into() };
+        let takes = if places == [0] {
+            [].into()
+        } else {
+            places.into()
+        };
         let agent = self.member.config.name.clone();
-        self.journal.record(EventKind::TurnStarted { agent, input, queued: true, takes, slowed })?;
+        self.journal.record(EventKind::TurnStarted {
+            agent,
+            input,
+            queued: true,
+            takes,
+            slowed,
+        })?;
         Ok(true)
     }
 }
 
 fn is_event(input: &Input) -> bool {
-    input.trigger.as_ref().is_some_and(|trigger| trigger.is_event())
+    input
+        .trigger
+        .as_ref()
+        .is_some_and(|trigger| trigger.is_event())
 }
 
 fn text_bytes(message: &Message) -> usize {
-    message.parts().iter().map(|part| if let Part::Text { text } = part { text.len() } else { 0 }).sum()
+    message
+        .parts()
+        .iter()
+        .map(|part| {
+            if let Part::Text { text } = part {
+                text.len()
+            } else {
+                0
+            }
+        })
+        .sum()
 }

@@ -51,7 +51,8 @@ use crate::{DecideError, Decision, Export, ImportError, Records};
 /// # Ok(()) }
 /// ```
 ///
-/// The builder methods do not fail. A mistake is reported by [`check`](Self::check), and by every turn.
+/// The builder methods do not fail. A mistake is reported by [`check`](Self::check), and by every
+/// turn.
 #[derive(Clone)]
 pub struct Assistant {
     pub(crate) config: Arc<Config>,
@@ -86,8 +87,9 @@ pub(crate) struct Config {
 
 /// Limits on the tokens that an assistant takes, together with its specialists.
 ///
-/// Once one is used up no further request starts, so the last request can go over it. A request reserves its share
-/// of the day's budget before it starts, so requests that run together go over it no further than that.
+/// Once one is used up no further request starts, so the last request can go over it. A request
+/// reserves its share of the day's budget before it starts, so requests that run together go over
+/// it no further than that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TokenBudget {
@@ -99,7 +101,10 @@ pub struct TokenBudget {
 
 impl Config {
     pub(crate) fn daily_budget(&self) -> Option<DailyBudget<'_>> {
-        Some(DailyBudget { agent: &self.name, tokens: self.budget.tokens_per_day? })
+        Some(DailyBudget {
+            agent: &self.name,
+            tokens: self.budget.tokens_per_day?,
+        })
     }
 }
 
@@ -128,14 +133,20 @@ impl Assistant {
             sinks: Sinks::default(),
             records: Records::scratch(),
         };
-        Self { config: Arc::new(config), team: Arc::default() }
+        Self {
+            config: Arc::new(config),
+            team: Arc::default(),
+        }
     }
 
     pub(crate) fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
         let Self { mut config, team } = self;
         drop(team);
         change(Arc::make_mut(&mut config));
-        Self { config, team: Arc::default() }
+        Self {
+            config,
+            team: Arc::default(),
+        }
     }
 
     /// Names it, for events, approvals, budgets and delegation.
@@ -153,13 +164,15 @@ impl Assistant {
         self.edit(|config| config.description = Some(description.into()))
     }
 
-    /// Sets what the model is told ahead of every conversation. It is not stored, so a change applies to old ones too.
+    /// Sets what the model is told ahead of every conversation. It is not stored, so a change
+    /// applies to old ones too.
     #[must_use]
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
         self.edit(|config| config.instructions = Some(instructions.into()))
     }
 
-    /// Sets how the model should answer. A tool choice that forces a call holds for a turn's first round.
+    /// Sets how the model should answer. A tool choice that forces a call holds for a turn's first
+    /// round.
     #[must_use]
     pub fn settings(self, settings: Settings) -> Self {
         self.edit(|config| config.settings = settings)
@@ -177,13 +190,15 @@ impl Assistant {
         self.edit(|config| config.tools.extend(tools))
     }
 
-    /// Gives it the tools of a shared registry as well, with the toolbox's policies and middleware over all of them.
+    /// Gives it the tools of a shared registry as well, with the toolbox's policies and middleware
+    /// over all of them.
     #[must_use]
     pub fn toolbox(self, toolbox: Toolbox) -> Self {
         self.edit(|config| config.toolbox = Some(toolbox))
     }
 
-    /// Lets it call those tools of its host, or of its toolbox's registry, that match these names or globs.
+    /// Lets it call those tools of its host, or of its toolbox's registry, that match these names
+    /// or globs.
     #[must_use]
     pub fn allow(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.edit(|config| config.allowed.extend(patterns.into_iter().map(Into::into)))
@@ -191,26 +206,32 @@ impl Assistant {
 
     /// Adds a policy that allows each valid call, or denies it with a reason that the model reads.
     #[must_use]
-    pub fn authorize(self, policy: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static) -> Self {
+    pub fn authorize(
+        self,
+        policy: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
         self.edit(|config| config.authorizers.push(Arc::new(policy)))
     }
 
-    /// Limits the model requests of one turn. The default is 8, and 25 for a turn that an event starts in a host.
+    /// Limits the model requests of one turn. The default is 8, and 25 for a turn that an event
+    /// starts in a host.
     ///
-    /// An event's turn that reaches it gets one more request, without tools, to report what it found and did.
+    /// An event's turn that reaches it gets one more request, without tools, to report what it
+    /// found and did.
     #[must_use]
     pub fn max_rounds(self, rounds: u32) -> Self {
         self.edit(|config| config.limits.rounds = Some(rounds))
     }
 
-    /// Limits the model requests of one turn together with all of its specialists'. The default is 200, or one more
-    /// than [`max_rounds`](Self::max_rounds) if that is higher.
+    /// Limits the model requests of one turn together with all of its specialists'. The default is
+    /// 200, or one more than [`max_rounds`](Self::max_rounds) if that is higher.
     #[must_use]
     pub fn max_requests(self, requests: u32) -> Self {
         self.edit(|config| config.limits.requests = Some(requests))
     }
 
-    /// Limits how often in a row an unsafe call runs with the same arguments, within a turn. The default is 3.
+    /// Limits how often in a row an unsafe call runs with the same arguments, within a turn. The
+    /// default is 3.
     #[must_use]
     pub fn max_repeats(self, runs: u32) -> Self {
         self.edit(|config| config.limits.repeats = runs)
@@ -218,7 +239,8 @@ impl Assistant {
 
     /// Limits the turns that events start in one conversation within an hour. The default is 120.
     ///
-    /// Further events are not dropped. They wait, and get turns that are evenly spread at this rate.
+    /// Further events are not dropped. They wait, and get turns that are evenly spread at this
+    /// rate.
     #[must_use]
     pub fn turns_per_hour(self, turns: u32) -> Self {
         self.edit(|config| config.limits.turns_per_hour = turns)
@@ -248,32 +270,40 @@ impl Assistant {
         self.edit(|config| config.budget = budget)
     }
 
-    /// Offers `specialist` to the model as the tool `ask_<name>`. It works on this assistant's records.
+    /// Offers `specialist` to the model as the tool `ask_<name>`. It works on this assistant's
+    /// records.
     #[must_use]
     pub fn delegate(self, specialist: Assistant) -> Self {
         self.edit(|config| config.specialists.push(specialist.config))
     }
 
-    /// Like [`delegate`](Self::delegate) by name, which allows cycles. The names are looked up in the host, or in the
-    /// [`team`](Self::team) of the assistant whose turn it is.
+    /// Like [`delegate`](Self::delegate) by name, which allows cycles. The names are looked up in
+    /// the host, or in the [`team`](Self::team) of the assistant whose turn it is.
     #[must_use]
     pub fn delegates(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.edit(|config| config.named.extend(names.into_iter().map(Into::into)))
     }
 
-    /// Makes assistants known by name to this one and to its specialists. It may be among them itself.
+    /// Makes assistants known by name to this one and to its specialists. It may be among them
+    /// itself.
     #[must_use]
     pub fn team(self, assistants: impl IntoIterator<Item = Assistant>) -> Self {
-        self.edit(|config| config.colleagues.extend(assistants.into_iter().map(|assistant| assistant.config)))
+        self.edit(|config| {
+            config
+                .colleagues
+                .extend(assistants.into_iter().map(|assistant| assistant.config))
+        })
     }
 
-    /// Copies its events, and those of its specialists, to `sink`. Sinks are called in the order they were added.
+    /// Copies its events, and those of its specialists, to `sink`. Sinks are called in the order
+    /// they were added.
     #[must_use]
     pub fn sink(self, sink: impl Sink) -> Self {
         self.edit(|config| config.sinks = config.sinks.with(sink))
     }
 
-    /// Keeps its conversations in `store`. Assistants that share a store should share one [`Records`] instead.
+    /// Keeps its conversations in `store`. Assistants that share a store should share one
+    /// [`Records`] instead.
     #[must_use]
     pub fn store(self, store: impl Store) -> Self {
         self.with_records(Records::new(store))
@@ -301,7 +331,8 @@ impl Assistant {
         Ok(self.bound()?.root().toolbox.catalog())
     }
 
-    /// Finds a mistake in it or in its specialists, such as a bad tool, a limit of zero or an unknown delegate.
+    /// Finds a mistake in it or in its specialists, such as a bad tool, a limit of zero or an
+    /// unknown delegate.
     pub fn check(&self) -> Result<(), SetupError> {
         self.bound().map(drop)
     }
@@ -312,7 +343,10 @@ impl Assistant {
     }
 
     fn bound(&self) -> Result<&Team, SetupError> {
-        self.team.get_or_init(|| Team::of(&self.config)).as_ref().map_err(Clone::clone)
+        self.team
+            .get_or_init(|| Team::of(&self.config))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// Runs one turn in a new conversation.
@@ -321,30 +355,54 @@ impl Assistant {
     }
 
     /// Like [`Conversation::send_as`], in a new conversation.
-    pub async fn ask_as<T: JsonSchema + DeserializeOwned>(&self, message: impl Into<Message>) -> Result<T, TurnError> {
+    pub async fn ask_as<T: JsonSchema + DeserializeOwned>(
+        &self,
+        message: impl Into<Message>,
+    ) -> Result<T, TurnError> {
         self.conversation().send_as(message).await
     }
 
     /// A new conversation. Nothing is stored until something happens in it.
     ///
-    /// Without a store, a conversation is freed when its last handle is dropped, unless it waits for a person.
+    /// Without a store, a conversation is freed when its last handle is dropped, unless it waits
+    /// for a person.
     pub fn conversation(&self) -> Conversation {
-        Conversation { assistant: self.clone(), handle: self.records().new_handle() }
+        Conversation {
+            assistant: self.clone(),
+            handle: self.records().new_handle(),
+        }
     }
 
-    /// The conversation `id`, which is new if there is none. An id has 1 to 128 letters, digits, `-`, `_` and `.`.
+    /// The conversation `id`, which is new if there is none. An id has 1 to 128 letters, digits,
+    /// `-`, `_` and `.`.
     pub fn open(&self, id: &str) -> Result<Conversation, TurnError> {
         check_id(id).map_err(TurnError::Invalid)?;
-        Ok(Conversation { assistant: self.clone(), handle: self.records().handle(id) })
+        Ok(Conversation {
+            assistant: self.clone(),
+            handle: self.records().handle(id),
+        })
     }
 
-    /// Decides an approval of this assistant's or of its specialists', and continues the turn that waited for it.
+    /// Decides an approval of this assistant's or of its specialists', and continues the turn that
+    /// waited for it.
     ///
     /// The result is `awaiting_approval` again while the turn has more to wait for.
-    pub async fn decide(&self, approval: &str, decision: Decision) -> Result<TurnResult, TurnError> {
-        let waiting = self.records().approval(approval).await?.ok_or(DecideError::Unknown)?.waiting;
+    pub async fn decide(
+        &self,
+        approval: &str,
+        decision: Decision,
+    ) -> Result<TurnResult, TurnError> {
+        let waiting = self
+            .records()
+            .approval(approval)
+            .await?
+            .ok_or(DecideError::Unknown)?
+            .waiting;
         let Some(id) = waiting.key().filter(|_| waiting.agent() == self.name()) else {
-            return Err(TurnError::Invalid(format!("this approval is for `{}` to continue", waiting.agent())));
+            return Err(TurnError::Invalid(format!(
+                "this approval is for `{}` to continue",
+                waiting.agent()
+            )));
         };
         let conversation = self.open(id)?;
         self.records().decide(approval, decision).await?;
@@ -353,16 +411,27 @@ impl Assistant {
 
     /// Stores an exported conversation as this assistant's. See [`Records::import`].
     pub async fn import(&self, mut export: Export) -> Result<Conversation, ImportError> {
-        let conversation = self.open(&export.id).map_err(|error| ImportError::Invalid(error.to_string()))?;
+        let conversation = self
+            .open(&export.id)
+            .map_err(|error| ImportError::Invalid(error.to_string()))?;
         export.agent = None;
         self.records().import(&[export], self.name()).await?;
-        conversation.handle.journal.lock().await.load(&conversation.handle.id, &self.config.sinks).await?;
+        conversation
+            .handle
+            .journal
+            .lock()
+            .await
+            .load(&conversation.handle.id, &self.config.sinks)
+            .await?;
         Ok(conversation)
     }
 }
 
 impl std::fmt::Debug for Assistant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Assistant").field("name", &self.name()).field("model", &self.config.model.name()).finish()
+        f.debug_struct("Assistant")
+            .field("name", &self.name())
+            .field("model", &self.config.model.name())
+            .finish()
     }
 }

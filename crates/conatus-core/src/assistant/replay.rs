@@ -1,7 +1,7 @@
 //! Replay: would today's assistant have done what the record shows?
 //!
-//! The recorded events are folded one by one, and before each the machine is asked what it would do under today's
-//! rules. There is no driver here, so no model, tool or store can be reached.
+//! The recorded events are folded one by one, and before each the machine is asked what it would do
+//! under today's rules. There is no driver here, so no model, tool or store can be reached.
 
 use super::Assistant;
 use super::team::{Member, Team};
@@ -36,11 +36,11 @@ pub struct Divergence {
 }
 
 impl Assistant {
-    /// Checks a recorded conversation against today's instructions, tools, policy and limits, and gives the number
-    /// of turns that came out the same.
+    /// Checks a recorded conversation against today's instructions, tools, policy and limits, and
+    /// gives the number of turns that came out the same.
     ///
-    /// The replies, results and decisions are the recorded ones: no model is asked and no tool runs. Daily budgets
-    /// and tool middleware play no part.
+    /// The replies, results and decisions are the recorded ones: no model is asked and no tool
+    /// runs. Daily budgets and tool middleware play no part.
     ///
     /// ```
     /// # use conatus_core::{Assistant, model::Scripted};
@@ -54,9 +54,13 @@ impl Assistant {
     /// # Ok(()) }
     /// ```
     pub fn replay(&self, export: &Export) -> Result<u32, ReplayError> {
-        let team = self.bound().map_err(|error| ReplayError::Invalid(error.to_string()))?;
+        let team = self
+            .bound()
+            .map_err(|error| ReplayError::Invalid(error.to_string()))?;
         match replay(team, team.root(), export, Allowance::default(), 0)? {
-            0 => Err(ReplayError::Invalid("the conversation has no recorded turn to replay".into())),
+            0 => Err(ReplayError::Invalid(
+                "the conversation has no recorded turn to replay".into(),
+            )),
             turns => Ok(turns),
         }
     }
@@ -87,22 +91,47 @@ fn replay(
                 event.turn
             )));
         }
-        let rules = member.rules(&catalog, form.as_ref(), allowance, depth < team.root().config.max_depth);
-        let today = difference(&machine, &export.events[place..], &rules).or_else(|| match &event.kind {
-            EventKind::ModelRequestStarted { setup, .. } => {
-                changes(setup.as_ref().or(machine.setup.as_ref())?, &member.setup(&catalog))
-            }
-            _ => None,
-        });
-        machine.apply(event).map_err(|cause| ReplayError::Invalid(format!("the export is not sound: {cause}")))?;
+        let rules = member.rules(
+            &catalog,
+            form.as_ref(),
+            allowance,
+            depth < team.root().config.max_depth,
+        );
+        let today =
+            difference(&machine, &export.events[place..], &rules).or_else(|| match &event.kind {
+                EventKind::ModelRequestStarted { setup, .. } => changes(
+                    setup.as_ref().or(machine.setup.as_ref())?,
+                    &member.setup(&catalog),
+                ),
+                _ => None,
+            });
+        machine
+            .apply(event)
+            .map_err(|cause| ReplayError::Invalid(format!("the export is not sound: {cause}")))?;
         if let Some(today) = today {
-            return Err(ReplayError::Diverged(Box::new(Divergence { recorded: event.redacted(), today })));
+            return Err(ReplayError::Diverged(Box::new(Divergence {
+                recorded: event.redacted(),
+                today,
+            })));
         }
-        if let EventKind::DelegationStarted { agent, delegated_to, .. } = &event.kind
+        if let EventKind::DelegationStarted {
+            agent,
+            delegated_to,
+            ..
+        } = &event.kind
             && let Some(specialist) = team.specialist(member, agent)
-            && let Some(theirs) = export.delegated.iter().find(|theirs| theirs.id == *delegated_to)
+            && let Some(theirs) = export
+                .delegated
+                .iter()
+                .find(|theirs| theirs.id == *delegated_to)
         {
-            replay(team, specialist, theirs, machine.left_over(&rules), depth + 1)?;
+            replay(
+                team,
+                specialist,
+                theirs,
+                machine.left_over(&rules),
+                depth + 1,
+            )?;
         }
     }
     Ok(turns)
@@ -121,30 +150,56 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
         },
     };
     let over_limit = machine.over_limit(rules);
-    if kind.call_end().is_some_and(|end| end.code == Some(ErrorCode::Cancelled) && end.duration_ms.is_none()) {
-        let next = events.iter().find(|event| event.kind.call_end().is_none()).map(|event| &event.kind);
-        let was_over = matches!(next, Some(EventKind::TurnEnded { stop_reason: StopReason::ToolCallLimit, .. }));
-        return (was_over && over_limit.is_none()).then(|| "the calls would be within the limit".into());
+    if kind
+        .call_end()
+        .is_some_and(|end| end.code == Some(ErrorCode::Cancelled) && end.duration_ms.is_none())
+    {
+        let next = events
+            .iter()
+            .find(|event| event.kind.call_end().is_none())
+            .map(|event| &event.kind);
+        let was_over = matches!(
+            next,
+            Some(EventKind::TurnEnded {
+                stop_reason: StopReason::ToolCallLimit,
+                ..
+            })
+        );
+        return (was_over && over_limit.is_none())
+            .then(|| "the calls would be within the limit".into());
     }
     if let Some(ending) = over_limit {
         return Some(ends(&ending));
     }
-    if let Some(end) = kind.call_end().filter(|_| machine.mark(call_id).flatten().is_some() || ran(kind)) {
+    if let Some(end) = kind
+        .call_end()
+        .filter(|_| machine.mark(call_id).flatten().is_some() || ran(kind))
+    {
         let limit = rules.limits.result_chars;
-        let is_longer = crate::turn::uncut(&end.result.content).chars().nth(limit).is_some();
+        let is_longer = crate::turn::uncut(&end.result.content)
+            .chars()
+            .nth(limit)
+            .is_some();
         return is_longer.then(|| format!("the result would be cut to {limit} characters"));
     }
     match (kind, machine.plan(call_id, rules)?) {
         (EventKind::ToolCallStarted { .. }, Plan::Run(_))
         | (EventKind::DelegationStarted { .. }, Plan::Delegate(_)) => None,
         (EventKind::ApprovalRequested { approval, .. }, Plan::Raise(request)) => {
-            let approvers = request.prepared.approval().map(|rule| &rule.approvers[..]).unwrap_or_default();
-            (approval.approvers != approvers).then(|| format!("the approvers would be {approvers:?}"))
+            let approvers = request
+                .prepared
+                .approval()
+                .map(|rule| &rule.approvers[..])
+                .unwrap_or_default();
+            (approval.approvers != approvers)
+                .then(|| format!("the approvers would be {approvers:?}"))
         }
         (_, Plan::Refuse(refusal)) => {
             let today = refusal.call_end()?;
-            let is_same =
-                |end: &CallEnd| end.code == today.code && (end.code != Some(ErrorCode::NotAuthorized) || end == today);
+            let is_same = |end: &CallEnd| {
+                end.code == today.code
+                    && (end.code != Some(ErrorCode::NotAuthorized) || end == today)
+            };
             (!kind.call_end().is_some_and(is_same))
                 .then(|| format!("the call would be refused: {}", today.result.content))
         }
@@ -156,24 +211,33 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
 }
 
 fn ran(kind: &EventKind) -> bool {
-    kind.call_end().is_some_and(|end| end.duration_ms.is_some() || end.usage.is_some())
+    kind.call_end()
+        .is_some_and(|end| end.duration_ms.is_some() || end.usage.is_some())
 }
 
-fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'_>) -> Option<String> {
+fn difference_between_calls(
+    machine: &Machine,
+    kind: &EventKind,
+    rules: &Rules<'_>,
+) -> Option<String> {
     let recorded = match kind {
-        EventKind::ModelRequestStarted { .. } | EventKind::ReplyRejected { .. } | EventKind::ReportRequested { .. } => {
-            None
-        }
+        EventKind::ModelRequestStarted { .. }
+        | EventKind::ReplyRejected { .. }
+        | EventKind::ReportRequested { .. } => None,
         // A turn that has asked for its report ends in this way, whether or not it gets one.
-        EventKind::TurnEnded { .. } if machine.turn.as_ref()?.limit_reached.is_some() => return None,
+        EventKind::TurnEnded { .. } if machine.turn.as_ref()?.limit_reached.is_some() => {
+            return None;
+        }
         // The world decided these, and not the rules.
         EventKind::TurnEnded {
             stop_reason: StopReason::Cancelled | StopReason::Failed | StopReason::ToolCallLimit,
             ..
         } => return None,
-        EventKind::TurnEnded { stop_reason: StopReason::Budget, error, .. }
-            if error.as_deref() != Some(TurnEnd::TURN_BUDGET) =>
-        {
+        EventKind::TurnEnded {
+            stop_reason: StopReason::Budget,
+            error,
+            ..
+        } if error.as_deref() != Some(TurnEnd::TURN_BUDGET) => {
             return None;
         }
         EventKind::TurnEnded { stop_reason, .. } => Some(*stop_reason),
@@ -186,7 +250,9 @@ fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'
         (_, Step::Tell(EventKind::ReplyRejected { message })) => {
             Some(format!("the model would be told: {}", message.text()))
         }
-        (_, Step::Tell(_)) => Some("the turn would reach a limit, and the model would be asked for a report".into()),
+        (_, Step::Tell(_)) => {
+            Some("the turn would reach a limit, and the model would be asked for a report".into())
+        }
         (_, Step::Ask) => Some("the model would be asked again".into()),
         (_, Step::Calls(_)) => Some("the calls would be made".into()),
     }
@@ -195,19 +261,34 @@ fn difference_between_calls(machine: &Machine, kind: &EventKind, rules: &Rules<'
 fn ends(TurnEnd { stop_reason, error }: &TurnEnd) -> String {
     format!(
         "the turn would end with {stop_reason}{}",
-        error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
+        error
+            .as_ref()
+            .map(|error| format!(": {error}"))
+            .unwrap_or_default()
     )
 }
 
 fn changes(recorded: &Setup, today: &Setup) -> Option<String> {
-    let instructions =
-        (recorded.instructions != today.instructions).then(|| "the instructions have changed".to_owned());
-    let old = recorded.tools.iter().filter_map(|(name, digest)| match today.tools.get(name) {
-        None => Some(format!("`{name}` is no longer offered")),
-        Some(now) => (now != digest).then(|| format!("the description or schema of `{name}` has changed")),
-    });
-    let new =
-        today.tools.keys().filter(|name| !recorded.tools.contains_key(*name)).map(|name| format!("`{name}` is new"));
+    let instructions = (recorded.instructions != today.instructions)
+        .then(|| "the instructions have changed".to_owned());
+    let old = recorded
+        .tools
+        .iter()
+        .filter_map(|(name, digest)| match today.tools.get(name) {
+            None => Some(format!("`{name}` is no longer offered")),
+            Some(now) => (now != digest)
+                .then(|| format!("the description or schema of `{name}` has changed")),
+        });
+    let new = today
+        .tools
+        .keys()
+        .filter(|name| !recorded.tools.contains_key(*name))
+        .map(|name| format!("`{name}` is new"));
     let changes: Vec<_> = instructions.into_iter().chain(old).chain(new).collect();
-    (!changes.is_empty()).then(|| format!("the model would get another request: {}", changes.join("; ")))
+    (!changes.is_empty()).then(|| {
+        format!(
+            "the model would get another request: {}",
+            changes.join("; ")
+        )
+    })
 }

@@ -11,7 +11,8 @@ use crate::tool::SetupError;
 use crate::turn::Outcome;
 use crate::{Approval, DecideError, Refused};
 
-/// A turn that has ended, or waits for a person. A reached limit and a model's error are results too.
+/// A turn that has ended, or waits for a person. A reached limit and a model's error are results
+/// too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TurnResult {
@@ -21,7 +22,8 @@ pub struct TurnResult {
     pub stop_reason: StopReason,
     /// The final answer, if it came to one.
     pub answer: Option<String>,
-    /// What the model said that it had found and done, if an event's turn ran out of rounds or requests.
+    /// What the model said that it had found and done, if an event's turn ran out of rounds or
+    /// requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<String>,
     /// The rounds that it has begun.
@@ -40,7 +42,8 @@ pub struct TurnResult {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TurnError {
-    /// The store failed. The turn stays as it was last stored, and goes on when the conversation is next used.
+    /// The store failed. The turn stays as it was last stored, and goes on when the conversation is
+    /// next used.
     #[error(transparent)]
     Store(#[from] StoreError),
     /// The assistant is set up wrongly.
@@ -50,7 +53,9 @@ pub enum TurnError {
     #[error("{0}")]
     Invalid(String),
     /// Too many messages are queued already. This one was not stored.
-    #[error("this conversation waits for an approval, and has 100 messages queued: decide it or cancel the turn")]
+    #[error(
+        "this conversation waits for an approval, and has 100 messages queued: decide it or cancel the turn"
+    )]
     BacklogFull,
     /// The decision was not taken.
     #[error(transparent)]
@@ -61,7 +66,8 @@ pub enum TurnError {
     /// No conversation has this id.
     #[error("there is no conversation with this id")]
     UnknownConversation,
-    /// The host has no such assistant or no room, or is stopping. What it has stored goes on at its next start.
+    /// The host has no such assistant or no room, or is stopping. What it has stored goes on at its
+    /// next start.
     #[error(transparent)]
     Refused(#[from] Refused),
     /// The host gave up on the message for the reason given, and keeps it as a dead letter.
@@ -85,7 +91,9 @@ impl TurnResult {
 
     /// The final answer, or an error that says why there is none.
     pub fn text(&self) -> Result<&str, TurnError> {
-        self.answer.as_deref().ok_or_else(|| TurnError::Unanswered(Box::new(self.clone())))
+        self.answer
+            .as_deref()
+            .ok_or_else(|| TurnError::Unanswered(Box::new(self.clone())))
     }
 
     /// The final answer as a `T`, for a turn that asked for one and then waited for a person.
@@ -93,8 +101,13 @@ impl TurnResult {
         self.parse_with(&schema_of::<T>()?)
     }
 
-    pub(super) fn parse_with<T: DeserializeOwned>(&self, schema: &OutputSchema) -> Result<T, TurnError> {
-        schema.parse(self.text()?).map_err(|mismatch| TurnError::Invalid(mismatch.to_string()))
+    pub(super) fn parse_with<T: DeserializeOwned>(
+        &self,
+        schema: &OutputSchema,
+    ) -> Result<T, TurnError> {
+        schema
+            .parse(self.text()?)
+            .map_err(|mismatch| TurnError::Invalid(mismatch.to_string()))
     }
 }
 

@@ -1,4 +1,5 @@
-//! The step that carries out a reply's calls: it stores their marks, runs them or asks a person, and records the results.
+//! The step that carries out a reply's calls: it stores their marks, runs them or asks a person,
+//! and records the results.
 
 use std::fmt::Write;
 use std::pin::pin;
@@ -16,7 +17,8 @@ use crate::turn::{Plan, Ready, Request, TurnEnd, call_end};
 use crate::{Address, Approval, BoxFuture, Refused};
 
 impl Driver<'_> {
-    /// Carries out the plans that are due. If the turn then has to wait, this gives what it waits for.
+    /// Carries out the plans that are due. If the turn then has to wait, this gives what it waits
+    /// for.
     pub(super) async fn carry_out(&mut self, plans: Vec<Plan>) -> Result<Option<Pause>, TurnError> {
         let mut ready = Vec::new();
         for plan in plans {
@@ -47,7 +49,8 @@ impl Driver<'_> {
 
     /// Waits until an unsafe call can start, and says whether the turn still wants it.
     ///
-    /// This comes before its mark. A call that a crash or a stop cuts short needs a person, and one without a mark does not.
+    /// This comes before its mark. A call that a crash or a stop cuts short needs a person, and one
+    /// without a mark does not.
     async fn await_start(&mut self, call: &mut Prepared) -> Result<bool, TurnError> {
         let mut room = pin!(call.wait_for_room());
         if room.as_mut().now_or_never().is_none() {
@@ -65,10 +68,21 @@ impl Driver<'_> {
 
     /// Stores the calls' marks, runs them together, and records each as the next to finish.
     async fn run(&mut self, mut calls: Vec<Ready>) -> Result<(), StoreError> {
-        for Ready { call_id, name, prepared, .. } in &calls {
+        for Ready {
+            call_id,
+            name,
+            prepared,
+            ..
+        } in &calls
+        {
             let fresh = || uuid::Uuid::new_v4().simple().to_string();
-            let nonce = (!prepared.effect().is_safe_to_repeat()).then(|| self.nonce.get_or_insert_with(fresh).clone());
-            self.journal.record(EventKind::ToolCallStarted { call_id: call_id.clone(), tool: name.clone(), nonce })?;
+            let nonce = (!prepared.effect().is_safe_to_repeat())
+                .then(|| self.nonce.get_or_insert_with(fresh).clone());
+            self.journal.record(EventKind::ToolCallStarted {
+                call_id: call_id.clone(),
+                tool: name.clone(),
+                nonce,
+            })?;
         }
         self.journal.flush().await?;
         // Only the execution that made an unsafe call's mark may act on it.
@@ -81,12 +95,20 @@ impl Driver<'_> {
         let mut running: Vec<_> = calls.into_iter().map(|call| self.launch(call)).collect();
         while !running.is_empty() && self.scope.stop.reason().is_none() {
             let next = std::future::poll_fn(|cx| poll_next(&mut running, cx));
-            let Some(finished) = self.scope.stop.or(next).await else { break };
+            let Some(finished) = self.scope.stop.or(next).await else {
+                break;
+            };
             let limit = self.member.config.limits.result_chars;
             for (call_id, name, outcome) in finished {
                 let duration = u32::try_from(outcome.duration.as_millis()).unwrap_or(u32::MAX);
                 let end = call_end(&call_id, &name, outcome.result, limit);
-                self.record_progress(CallEnd { duration_ms: Some(duration), ..end }.into_event())?;
+                self.record_progress(
+                    CallEnd {
+                        duration_ms: Some(duration),
+                        ..end
+                    }
+                    .into_event(),
+                )?;
             }
             if !running.is_empty() {
                 self.journal.flush().await?;
@@ -95,28 +117,64 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn launch(&self, Ready { call_id, name, prepared, key: (sequence, at, index) }: Ready) -> Running {
+    fn launch(
+        &self,
+        Ready {
+            call_id,
+            name,
+            prepared,
+            key: (sequence, at, index),
+        }: Ready,
+    ) -> Running {
         let conversation = &self.handle.id;
         let mut key = String::with_capacity(conversation.len() + 24);
-        write!(key, "{conversation}-{:x}-{sequence}-{index}", at.as_millisecond()).ok();
+        write!(
+            key,
+            "{conversation}-{:x}-{sequence}-{index}",
+            at.as_millisecond()
+        )
+        .ok();
         let options = CallOptions {
             idempotency_key: Some(key),
-            correlation_id: self.scope.correlation.clone().or_else(|| Some(self.scope.root.to_string())),
+            correlation_id: self
+                .scope
+                .correlation
+                .clone()
+                .or_else(|| Some(self.scope.root.to_string())),
             causation_id: Some(call_id.clone()),
             conversation_id: Some(conversation.to_string()),
             ..CallOptions::default()
         };
-        (call_id, name, self.handle.records.counted(prepared).run(options))
+        (
+            call_id,
+            name,
+            self.handle.records.counted(prepared).run(options),
+        )
     }
 
-    fn raise(&mut self, Request { call_id, prepared, outcome_unknown }: Request) -> Result<(), StoreError> {
+    fn raise(
+        &mut self,
+        Request {
+            call_id,
+            prepared,
+            outcome_unknown,
+        }: Request,
+    ) -> Result<(), StoreError> {
         let agent = &self.member.config.name;
-        let mut approval = Box::new(self.handle.records.approval_of(agent, &prepared, self.waiting()));
+        let mut approval = Box::new(self.handle.records.approval_of(
+            agent,
+            &prepared,
+            self.waiting(),
+        ));
         approval.conversation = Some(self.handle.id.to_string());
         approval.outcome_unknown = outcome_unknown;
         approval.raise(&mut self.journal.rows)?;
         let redact = prepared.tool().redacted_paths().into();
-        self.journal.record(EventKind::ApprovalRequested { call_id, approval, redact })
+        self.journal.record(EventKind::ApprovalRequested {
+            call_id,
+            approval,
+            redact,
+        })
     }
 
     /// The instance that a host wakes to go on with this turn.
@@ -124,7 +182,8 @@ impl Driver<'_> {
         Address::keyed(&self.scope.team.root().config.name, self.scope.root)
     }
 
-    /// Records what has become of the turn's approvals. It says whether any has ended, and gives those that have not.
+    /// Records what has become of the turn's approvals. It says whether any has ended, and gives
+    /// those that have not.
     pub(super) async fn read_decisions(&mut self) -> Result<(bool, Vec<Approval>), StoreError> {
         self.journal.flush().await?;
         let mut decided = false;
@@ -132,12 +191,19 @@ impl Driver<'_> {
         for known in self.journal.machine.undecided() {
             let mut row = self.handle.records.settle(&known.id).await?;
             if row.is_none() {
-                // The rows of a store that people can edit, such as the JSON Lines one, can go missing.
-                Approval { waiting: self.waiting(), ..known.clone() }.raise(&mut self.journal.rows)?;
+                // The rows of a store that people can edit, such as the JSON Lines one, can go
+                // missing.
+                Approval {
+                    waiting: self.waiting(),
+                    ..known.clone()
+                }
+                .raise(&mut self.journal.rows)?;
                 self.journal.flush().await?;
                 row = self.handle.records.settle(&known.id).await?;
             }
-            let row = row.ok_or_else(|| StoreError::Failed(format!("it has lost the approval {}", known.id)))?;
+            let row = row.ok_or_else(|| {
+                StoreError::Failed(format!("it has lost the approval {}", known.id))
+            })?;
             decided |= self.journal.take_up(&known, row.clone())?;
             pending.extend(row.decision.is_none().then_some(row));
         }
@@ -149,12 +215,21 @@ impl Driver<'_> {
 type Running = (String, String, BoxFuture<'static, Outcome>);
 
 /// Takes out the calls that have finished, once any has.
-fn poll_next(running: &mut Vec<Running>, cx: &mut Context<'_>) -> Poll<Vec<(String, String, Outcome)>> {
+fn poll_next(
+    running: &mut Vec<Running>,
+    cx: &mut Context<'_>,
+) -> Poll<Vec<(String, String, Outcome)>> {
     let mut finished = Vec::new();
     running.retain_mut(|(call_id, name, work)| {
-        let Poll::Ready(outcome) = work.poll_unpin(cx) else { return true };
+        let Poll::Ready(outcome) = work.poll_unpin(cx) else {
+            return true;
+        };
         finished.push((std::mem::take(call_id), std::mem::take(name), outcome));
         false
     });
-    if finished.is_empty() { Poll::Pending } else { Poll::Ready(finished) }
+    if finished.is_empty() {
+        Poll::Pending
+    } else {
+        Poll::Ready(finished)
+    }
 }

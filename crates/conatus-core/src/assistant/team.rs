@@ -37,21 +37,40 @@ impl Team {
         while let Some(config) = configs.get(members.len()).cloned() {
             let mut specialists = config.specialists.clone();
             for name in &config.named {
-                let mut known = [root].into_iter().chain(&config.colleagues).chain(&root.colleagues);
-                let unknown = || SetupError::new(&config.name, format!("it delegates to `{name}`, which is not known"));
-                specialists.push(known.find(|other| *other.name == **name).ok_or_else(unknown)?.clone());
+                let mut known = [root]
+                    .into_iter()
+                    .chain(&config.colleagues)
+                    .chain(&root.colleagues);
+                let unknown = || {
+                    SetupError::new(
+                        &config.name,
+                        format!("it delegates to `{name}`, which is not known"),
+                    )
+                };
+                specialists.push(
+                    known
+                        .find(|other| *other.name == **name)
+                        .ok_or_else(unknown)?
+                        .clone(),
+                );
             }
             let place = |specialist: &Arc<Config>| {
-                configs.iter().position(|other| Arc::ptr_eq(other, specialist)).unwrap_or_else(|| {
-                    configs.push(specialist.clone());
-                    configs.len() - 1
-                })
+                configs
+                    .iter()
+                    .position(|other| Arc::ptr_eq(other, specialist))
+                    .unwrap_or_else(|| {
+                        configs.push(specialist.clone());
+                        configs.len() - 1
+                    })
             };
             members.push(Member {
                 model_name: config.model.name().into(),
                 toolbox: toolbox(&config, root.registry.as_ref(), &specialists)?,
                 places: specialists.iter().map(place).collect(),
-                specialists: specialists.iter().map(|specialist| specialist.name.to_string()).collect(),
+                specialists: specialists
+                    .iter()
+                    .map(|specialist| specialist.name.to_string())
+                    .collect(),
                 setup: Mutex::default(),
                 config,
             });
@@ -68,36 +87,86 @@ impl Team {
     }
 
     pub(super) fn specialist(&self, of: &Member, name: &str) -> Option<&Member> {
-        of.specialists.iter().zip(&of.places).find(|(other, _)| *other == name).map(|(_, place)| &self.0[*place])
+        of.specialists
+            .iter()
+            .zip(&of.places)
+            .find(|(other, _)| *other == name)
+            .map(|(_, place)| &self.0[*place])
     }
 }
 
-fn toolbox(config: &Config, host: Option<&Tools>, specialists: &[Arc<Config>]) -> Result<Toolbox, SetupError> {
-    let require =
-        |holds: bool, problem: &str| holds.then_some(()).ok_or_else(|| SetupError::new(&config.name, problem));
-    require(!config.name.trim().is_empty(), "an assistant's name cannot be blank")?;
-    require(config.limits.rounds != Some(0), "`max_rounds` must be at least 1")?;
-    require(config.limits.requests != Some(0), "`max_requests` must be at least 1")?;
-    require(config.limits.repeats > 0, "`max_repeats` must be at least 1")?;
-    require(config.limits.turns_per_hour > 0, "`turns_per_hour` must be at least 1")?;
-    require(config.limits.calls_per_round > 0, "`max_calls_per_round` must be at least 1")?;
-    require(config.limits.result_chars > 0, "`max_result_chars` must be at least 1")?;
-    require(config.max_depth <= MAX_DEPTH, "`max_depth` can be at most 16")?;
+fn toolbox(
+    config: &Config,
+    host: Option<&Tools>,
+    specialists: &[Arc<Config>],
+) -> Result<Toolbox, SetupError> {
+    let require = |holds: bool, problem: &str| {
+        holds
+            .then_some(())
+            .ok_or_else(|| SetupError::new(&config.name, problem))
+    };
+    require(
+        !config.name.trim().is_empty(),
+        "an assistant's name cannot be blank",
+    )?;
+    require(
+        config.limits.rounds != Some(0),
+        "`max_rounds` must be at least 1",
+    )?;
+    require(
+        config.limits.requests != Some(0),
+        "`max_requests` must be at least 1",
+    )?;
+    require(
+        config.limits.repeats > 0,
+        "`max_repeats` must be at least 1",
+    )?;
+    require(
+        config.limits.turns_per_hour > 0,
+        "`turns_per_hour` must be at least 1",
+    )?;
+    require(
+        config.limits.calls_per_round > 0,
+        "`max_calls_per_round` must be at least 1",
+    )?;
+    require(
+        config.limits.result_chars > 0,
+        "`max_result_chars` must be at least 1",
+    )?;
+    require(
+        config.max_depth <= MAX_DEPTH,
+        "`max_depth` can be at most 16",
+    )?;
     let has_registry = config.toolbox.is_some() || host.is_some();
-    require(has_registry || config.allowed.is_empty(), "`allow` needs a host or a toolbox to take tools from")?;
+    require(
+        has_registry || config.allowed.is_empty(),
+        "`allow` needs a host or a toolbox to take tools from",
+    )?;
 
     let mut toolbox = match &config.toolbox {
         Some(given) if config.allowed.is_empty() => given.clone(),
         Some(given) => given.clone().allow(&config.allowed),
-        None => host.cloned().unwrap_or_default().bind(&config.name).allow(&config.allowed),
+        None => host
+            .cloned()
+            .unwrap_or_default()
+            .bind(&config.name)
+            .allow(&config.allowed),
     };
     if toolbox.agent() != &*config.name {
         toolbox = toolbox.clone().rebind(toolbox.registry(), &config.name);
     }
     let mut names = HashSet::new();
-    for tool in config.tools.iter().cloned().chain(specialists.iter().map(|specialist| as_tool(specialist))) {
+    for tool in config
+        .tools
+        .iter()
+        .cloned()
+        .chain(specialists.iter().map(|specialist| as_tool(specialist)))
+    {
         let is_new = names.insert((tool.name().to_owned(), tool.version_label().to_owned()));
-        require(is_new, &format!("it has two tools called `{}`", tool.name()))?;
+        require(
+            is_new,
+            &format!("it has two tools called `{}`", tool.name()),
+        )?;
         toolbox = toolbox.with(tool);
     }
     for policy in config.authorizers.iter().cloned() {
@@ -106,17 +175,22 @@ fn toolbox(config: &Config, host: Option<&Tools>, specialists: &[Arc<Config>]) -
     toolbox.check().map(|()| toolbox)
 }
 
-fn as_tool(Config { name, description, .. }: &Config) -> Tool {
-    let request =
-        json!({"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."});
+fn as_tool(
+    Config {
+        name, description, ..
+    }: &Config,
+) -> Tool {
+    let request = json!({"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."});
     let schema = json!({"type": "object", "properties": {"request": request}, "required": ["request"], "additionalProperties": false});
-    let description =
-        description.clone().unwrap_or_else(|| format!("Hand a task to the agent {name}, and get its answer."));
+    let description = description
+        .clone()
+        .unwrap_or_else(|| format!("Hand a task to the agent {name}, and get its answer."));
     Tool::declared(&format!("ask_{name}"), &description, schema)
 }
 
 impl Member {
-    /// `allowance` is what the coordinators above have left, and `may_delegate` whether the tree may grow deeper.
+    /// `allowance` is what the coordinators above have left, and `may_delegate` whether the tree
+    /// may grow deeper.
     pub(super) fn rules<'a>(
         &'a self,
         catalog: &'a Catalog,
@@ -124,14 +198,23 @@ impl Member {
         allowance: Allowance,
         may_delegate: bool,
     ) -> Rules<'a> {
-        let Config { limits, budget, settings, .. } = &*self.config;
+        let Config {
+            limits,
+            budget,
+            settings,
+            ..
+        } = &*self.config;
         Rules {
             limits: *limits,
             catalog,
             specialists: &self.specialists,
             may_delegate,
             allowance: Allowance {
-                tokens: allowance.tokens.into_iter().chain(budget.tokens_per_turn).min(),
+                tokens: allowance
+                    .tokens
+                    .into_iter()
+                    .chain(budget.tokens_per_turn)
+                    .min(),
                 ..allowance
             },
             output_cap: settings.max_output_tokens,
@@ -146,20 +229,38 @@ impl Member {
             (None, Some(Output::Schema(schema))) => schema.clone(),
             (None, _) => return None,
         };
-        Some(Form { schema, check: |schema, text| schema.check(text).map(drop) })
+        Some(Form {
+            schema,
+            check: |schema, text| schema.check(text).map(drop),
+        })
     }
 
-    /// The digests of its instructions and of `catalog`, which are worked out again only when the catalog is new.
+    /// The digests of its instructions and of `catalog`, which are worked out again only when the
+    /// catalog is new.
     pub(super) fn setup(&self, catalog: &Catalog) -> Arc<Setup> {
         let mut latest = self.setup.lock();
-        if let Some((_, setup)) = latest.as_ref().filter(|(known, _)| std::ptr::eq(known.specs(), catalog.specs())) {
+        if let Some((_, setup)) = latest
+            .as_ref()
+            .filter(|(known, _)| std::ptr::eq(known.specs(), catalog.specs()))
+        {
             return setup.clone();
         }
-        let tools = catalog
-            .specs()
-            .iter()
-            .map(|spec| (spec.name.to_string(), digest(json!([spec.description, spec.parameters]).to_string(), 4)));
+        let tools = catalog.specs().iter().map(|spec| {
+            (
+                spec.name.to_string(),
+                digest(json!([spec.description, spec.parameters]).to_string(), 4),
+            )
+        });
         let instructions = digest(self.config.instructions.as_deref().unwrap_or_default(), 8);
-        latest.insert((catalog.clone(), Arc::new(Setup { instructions, tools: tools.collect() }))).1.clone()
+        latest
+            .insert((
+                catalog.clone(),
+                Arc::new(Setup {
+                    instructions,
+                    tools: tools.collect(),
+                }),
+            ))
+            .1
+            .clone()
     }
 }

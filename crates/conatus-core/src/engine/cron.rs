@@ -17,16 +17,19 @@ use crate::{Clock, Percept, Problem, Records, Result};
 const SCHEDULES: Table = Table("schedules");
 /// A run that can start within this of its due time is on time.
 const ON_TIME: Duration = Duration::from_secs(60);
-/// Timers stand still while a machine sleeps, and know nothing of a clock that is set. So the clock is read this often.
+/// Timers stand still while a machine sleeps, and know nothing of a clock that is set. So the clock
+/// is read this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
-/// How far the clocks of two workers, or of one before and after a restart, may differ without a run being repeated.
-/// For a period it is a minute, since a run that comes early there does less harm than an hour without any.
+/// How far the clocks of two workers, or of one before and after a restart, may differ without a
+/// run being repeated. For a period it is a minute, since a run that comes early there does less
+/// harm than an hour without any.
 const SKEW: Duration = Duration::from_hours(1);
 const MOST_COUNTED: u64 = 10_000;
 const KEPT_GAPS: usize = 100;
 /// How many of the runs that collapse into one get an entry in the account.
 const MOST_ENTERED: usize = 100;
-/// How often a schedule whose last run is under way looks whether that has ended: a tenth of its wait, within these.
+/// How often a schedule whose last run is under way looks whether that has ended: a tenth of its
+/// wait, within these.
 const SOONEST_LOOK: Duration = Duration::from_millis(100);
 const LATEST_LOOK: Duration = Duration::from_secs(5);
 /// A schedule that has been held up for this long is a problem.
@@ -34,7 +37,8 @@ const LONG_HOLD: Duration = Duration::from_mins(15);
 
 /// A schedule. Each firing is a stored percept on `schedule/<name>`, which no restart repeats.
 ///
-/// Runs do not overlap: while one is under way or waits, those that fall due collapse into one, which follows it.
+/// Runs do not overlap: while one is under way or waits, those that fall due collapse into one,
+/// which follows it.
 ///
 /// ```
 /// use conatus_core::{Assistant, Host, engine::Cron, model::Scripted};
@@ -88,7 +92,8 @@ pub struct Firings {
     pub last_run: Option<Timestamp>,
     /// The last 100 stretches of missed runs, oldest first.
     pub missed: Vec<MissedRuns>,
-    /// How often the clock has been set back past `through`. The ids of its runs then end in this number.
+    /// How often the clock has been set back past `through`. The ids of its runs then end in this
+    /// number.
     #[serde(default)]
     pub clock_resets: u32,
 }
@@ -111,31 +116,47 @@ pub struct MissedRuns {
 pub struct CronError(String);
 
 impl Cron {
-    /// A schedule in UTC, from five cron fields, six with the seconds ahead, or a nickname such as `@daily`.
+    /// A schedule in UTC, from five cron fields, six with the seconds ahead, or a nickname such as
+    /// `@daily`.
     ///
-    /// A time of day that a clock change skips fires at the end of the gap, and one that it repeats fires the first
-    /// time. An expression with `*` or a step in its time of day just follows the clock.
+    /// A time of day that a clock change skips fires at the end of the gap, and one that it repeats
+    /// fires the first time. An expression with `*` or a step in its time of day just follows the
+    /// clock.
     pub fn new(name: &str, expression: &str) -> Result<Self, CronError> {
-        let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
-        let parsed = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(expression);
-        let parsed = parsed.map_err(|cause| CronError(format!("{expression:?} is not a cron expression: {cause}")))?;
+        let parser = CronParser::builder()
+            .year(Year::Disallowed)
+            .sloppy_ranges(true);
+        let parsed = parser
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build()
+            .parse(expression);
+        let parsed = parsed.map_err(|cause| {
+            CronError(format!("{expression:?} is not a cron expression: {cause}"))
+        })?;
         let cron = Self::named(name, Times::Calendar(Box::new(parsed), TimeZone::UTC))?;
         match cron.next_after(Timestamp::UNIX_EPOCH) {
             Some(_) => Ok(cron),
-            None => Err(CronError(format!("{expression:?} names a day that never comes"))),
+            None => Err(CronError(format!(
+                "{expression:?} names a day that never comes"
+            ))),
         }
     }
 
-    /// A schedule that fires once a period, counted from when a host first ran it. Restarts do not shift it.
+    /// A schedule that fires once a period, counted from when a host first ran it. Restarts do not
+    /// shift it.
     pub fn every(name: &str, period: Duration) -> Result<Self, CronError> {
         if !(Duration::from_millis(1)..=Duration::from_hours(24 * 36_500)).contains(&period) {
-            return Err(CronError(format!("a period is from a millisecond to a century, and this is {period:?}")));
+            return Err(CronError(format!(
+                "a period is from a millisecond to a century, and this is {period:?}"
+            )));
         }
         Self::named(name, Times::Every(period))
     }
 
     fn named(name: &str, times: Times) -> Result<Self, CronError> {
-        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        let plain = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         if !plain || !(1..=64).contains(&name.len()) {
             return Err(CronError(format!(
                 "{name:?} cannot name a schedule: use 1 to 64 letters, digits, `_` and `-`"
@@ -155,31 +176,49 @@ impl Cron {
     /// Reads the expression in a zone of the system's time zone database, such as `Europe/Paris`.
     pub fn timezone(self, name: &str) -> Result<Self, CronError> {
         let Times::Calendar(expression, _) = self.times else {
-            return Err(CronError("a period has no time zone: use a cron expression".into()));
+            return Err(CronError(
+                "a period has no time zone: use a cron expression".into(),
+            ));
         };
-        let zone = TimeZone::get(name.trim())
-            .map_err(|cause| CronError(format!("{name:?} is not a time zone such as `Europe/Paris`: {cause}")))?;
-        Ok(Self { times: Times::Calendar(expression, zone), ..self })
+        let zone = TimeZone::get(name.trim()).map_err(|cause| {
+            CronError(format!(
+                "{name:?} is not a time zone such as `Europe/Paris`: {cause}"
+            ))
+        })?;
+        Ok(Self {
+            times: Times::Calendar(expression, zone),
+            ..self
+        })
     }
 
-    /// Has a period also fire when a host first runs it. A host that starts on the same store does not repeat that.
+    /// Has a period also fire when a host first runs it. A host that starts on the same store does
+    /// not repeat that.
     pub fn immediately(self) -> Result<Self, CronError> {
         match self.times {
             Times::Every(head_start) => Ok(Self { head_start, ..self }),
-            Times::Calendar(..) => Err(CronError("a cron expression fires only at its times: use a period".into())),
+            Times::Calendar(..) => Err(CronError(
+                "a cron expression fires only at its times: use a period".into(),
+            )),
         }
     }
 
     /// Sets the words that an assistant is to act on. Without any, a firing has no payload.
     #[must_use]
     pub fn message(self, text: impl Into<String>) -> Self {
-        Self { message: Some(text.into()).filter(|text| !text.trim().is_empty()), ..self }
+        Self {
+            message: Some(text.into()).filter(|text| !text.trim().is_empty()),
+            ..self
+        }
     }
 
-    /// Gives every firing this key, and so one conversation. Without one, each begins a new conversation.
+    /// Gives every firing this key, and so one conversation. Without one, each begins a new
+    /// conversation.
     #[must_use]
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     /// Sets the policy for missed runs.
@@ -191,7 +230,10 @@ impl Cron {
     /// Lets a run start while the one before is still under way.
     #[must_use]
     pub fn overlapping(self) -> Self {
-        Self { overlaps: true, ..self }
+        Self {
+            overlaps: true,
+            ..self
+        }
     }
 
     /// The topic of its percepts.
@@ -203,9 +245,12 @@ impl Cron {
     pub fn next_after(&self, moment: Timestamp) -> Option<Timestamp> {
         match &self.times {
             Times::Every(period) => moment.checked_add(*period).ok(),
-            Times::Calendar(expression, zone) => {
-                Some(expression.find_next_occurrence(&local(moment, zone)?, false).ok()?.timestamp())
-            }
+            Times::Calendar(expression, zone) => Some(
+                expression
+                    .find_next_occurrence(&local(moment, zone)?, false)
+                    .ok()?
+                    .timestamp(),
+            ),
         }
     }
 
@@ -216,53 +261,86 @@ impl Cron {
 
     /// The runs from the one at `first` to the last that is due by `end`.
     fn runs(&self, first: Timestamp, end: Timestamp) -> Option<MissedRuns> {
-        let due = std::iter::successors(Some(first), |due| self.next_after(*due)).take_while(|due| *due <= end);
+        let due = std::iter::successors(Some(first), |due| self.next_after(*due))
+            .take_while(|due| *due <= end);
         let (count, mut last) = (1..=MOST_COUNTED).zip(due).last()?;
         if count == MOST_COUNTED {
             last = match &self.times {
                 Times::Every(period) => {
-                    let past = end.duration_since(first).as_nanos().unsigned_abs() % period.as_nanos();
-                    end.checked_sub(Duration::from_nanos(past.try_into().ok()?)).ok()?
+                    let past =
+                        end.duration_since(first).as_nanos().unsigned_abs() % period.as_nanos();
+                    end.checked_sub(Duration::from_nanos(past.try_into().ok()?))
+                        .ok()?
                 }
-                Times::Calendar(expression, zone) => {
-                    expression.find_previous_occurrence(&local(end, zone)?, true).ok()?.timestamp()
-                }
+                Times::Calendar(expression, zone) => expression
+                    .find_previous_occurrence(&local(end, zone)?, true)
+                    .ok()?
+                    .timestamp(),
             };
         }
         Some(MissedRuns { first, last, count })
     }
 
-    /// Waits for the next run, deals with all that are due then, and gives what is to be remembered.
+    /// Waits for the next run, deals with all that are due then, and gives what is to be
+    /// remembered.
     async fn advance(&self, feed: &Feed, mut firings: Firings) -> Result<Firings> {
         let clock = feed.records().clock();
-        let Some(next) = self.next_after(firings.through) else { return std::future::pending().await };
+        let Some(next) = self.next_after(firings.through) else {
+            return std::future::pending().await;
+        };
         while clock.now() < next {
             if self.is_ahead(&firings, clock) {
                 return Ok(firings);
             }
-            tokio::time::sleep(clock.until(next).clamp(Duration::from_millis(1), LONGEST_SLEEP)).await;
+            tokio::time::sleep(
+                clock
+                    .until(next)
+                    .clamp(Duration::from_millis(1), LONGEST_SLEEP),
+            )
+            .await;
         }
         let was_held = !self.overlaps && self.await_last_run(feed.records()).await?;
         let now = clock.now();
-        let Some(due) = self.runs(next, now) else { return Ok(firings) };
+        let Some(due) = self.runs(next, now) else {
+            return Ok(firings);
+        };
         let is_late = now.duration_since(due.last).unsigned_abs() > ON_TIME;
         let mut missed = Some(due);
         if !is_late || self.missed == Missed::RunLate {
             missed = self.runs(next, due.last.checked_sub(Duration::from_nanos(1))?);
             let times = std::iter::successors(Some(next), |due| self.next_after(*due));
-            let collapsed = missed.take_if(|_| was_held).map_or(0, |runs| runs.count as usize).min(MOST_ENTERED);
-            let collapsed: Vec<_> = times.take(collapsed).map(|due| self.percept(due, true, &firings)).collect();
+            let collapsed = missed
+                .take_if(|_| was_held)
+                .map_or(0, |runs| runs.count as usize)
+                .min(MOST_ENTERED);
+            let collapsed: Vec<_> = times
+                .take(collapsed)
+                .map(|due| self.percept(due, true, &firings))
+                .collect();
             // Only the latest run is ever made, so its id is needed until there is a later one.
-            let window = self.next_after(due.last).map_or(Duration::ZERO, |next| clock.until(next)) + SKEW;
-            feed.deliver_run(window, self.percept(due.last, is_late, &firings), &collapsed).await?;
+            let window = self
+                .next_after(due.last)
+                .map_or(Duration::ZERO, |next| clock.until(next))
+                + SKEW;
+            feed.deliver_run(
+                window,
+                self.percept(due.last, is_late, &firings),
+                &collapsed,
+            )
+            .await?;
             firings.last_run = Some(due.last);
         }
         if let Some(missed @ MissedRuns { first, last, count }) = missed {
             tracing::warn!(schedule = self.name, count, %first, %last, "runs of a schedule were missed");
-            firings.missed.drain(..firings.missed.len().saturating_sub(KEPT_GAPS - 1));
+            firings
+                .missed
+                .drain(..firings.missed.len().saturating_sub(KEPT_GAPS - 1));
             firings.missed.push(missed);
         }
-        Ok(Firings { through: due.last, ..firings })
+        Ok(Firings {
+            through: due.last,
+            ..firings
+        })
     }
 
     /// Waits until no run is under way, and says whether one was.
@@ -270,10 +348,16 @@ impl Cron {
         let since = records.clock().now();
         let began = tokio::time::Instant::now();
         let mut was_held = false;
-        while records.is_any_under_way(&format!("{}/", self.topic())).await? {
+        while records
+            .is_any_under_way(&format!("{}/", self.topic()))
+            .await?
+        {
             was_held = true;
             if began.elapsed() >= LONG_HOLD {
-                let message = format!("The schedule `{}` is held up, because its last run has not ended", self.name);
+                let message = format!(
+                    "The schedule `{}` is held up, because its last run has not ended",
+                    self.name
+                );
                 records.note_trouble(&self.topic(), Problem::new("schedule", message, since));
             }
             tokio::time::sleep((began.elapsed() / 10).clamp(SOONEST_LOOK, LATEST_LOOK)).await;
@@ -281,7 +365,8 @@ impl Cron {
         Ok(was_held)
     }
 
-    /// Whether `firings` were written under a clock that was ahead, and would silence the schedule until that time.
+    /// Whether `firings` were written under a clock that was ahead, and would silence the schedule
+    /// until that time.
     fn is_ahead(&self, firings: &Firings, clock: Clock) -> bool {
         match self.times {
             Times::Calendar(..) => clock.until(firings.through) > SKEW,
@@ -320,17 +405,34 @@ impl Cron {
                         schedule = self.name,
                         "the clock has been set back, so the schedule goes on from now"
                     );
-                    Firings { schedule, through, clock_resets: known.clock_resets.saturating_add(1), ..known }
+                    Firings {
+                        schedule,
+                        through,
+                        clock_resets: known.clock_resets.saturating_add(1),
+                        ..known
+                    }
                 }
                 Some(known) if known.schedule == schedule => self.advance(feed, known).await?,
-                Some(known) => Firings { schedule, through, ..known },
+                Some(known) => Firings {
+                    schedule,
+                    through,
+                    ..known
+                },
                 None => {
                     let through = through.checked_sub(self.head_start)?;
-                    Firings { schedule, through, last_run: None, missed: Vec::new(), clock_resets: 0 }
+                    Firings {
+                        schedule,
+                        through,
+                        last_run: None,
+                        missed: Vec::new(),
+                        clock_resets: 0,
+                    }
                 }
             };
             let mut batch = Batch::default();
-            batch.expect(SCHEDULES, &self.name, row).put(SCHEDULES, &self.name, encode(&firings)?);
+            batch
+                .expect(SCHEDULES, &self.name, row)
+                .put(SCHEDULES, &self.name, encode(&firings)?);
             match records.store().commit(batch).await {
                 // In a conflict, another worker has dealt with the same runs.
                 Ok(()) | Err(StoreError::Conflict) => {}
@@ -342,12 +444,18 @@ impl Cron {
 
 /// The whole second in which `moment` falls, in `zone`.
 fn local(moment: Timestamp, zone: &TimeZone) -> Option<jiff::ZonedDateTime> {
-    Some(Timestamp::from_second(moment.as_second()).ok()?.to_zoned_datetime(zone.clone()))
+    Some(
+        Timestamp::from_second(moment.as_second())
+            .ok()?
+            .to_zoned_datetime(zone.clone()),
+    )
 }
 
 impl Runner for Cron {
     async fn run(&mut self, feed: &Feed) -> Result {
-        feed.until_stopping(self.keep_firing(feed)).await.unwrap_or(Ok(()))
+        feed.until_stopping(self.keep_firing(feed))
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
@@ -356,9 +464,15 @@ impl fmt::Display for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.times {
             Times::Every(period) => {
-                write!(f, "every {:#}", jiff::SignedDuration::try_from(*period).unwrap_or_default())
+                write!(
+                    f,
+                    "every {:#}",
+                    jiff::SignedDuration::try_from(*period).unwrap_or_default()
+                )
             }
-            Times::Calendar(expression, zone) => write!(f, "{expression} in {}", zone.iana_name().unwrap_or("UTC")),
+            Times::Calendar(expression, zone) => {
+                write!(f, "{expression} in {}", zone.iana_name().unwrap_or("UTC"))
+            }
         }
     }
 }

@@ -17,7 +17,8 @@ use crate::event::Arrival;
 use crate::kernel::{EngineIndex, Item, Kernel, Once, REPEAT_WINDOW, Recipient};
 use crate::store::{Batch, StoreError};
 use crate::{
-    AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, Error, EventState, Percept, Records, Refused,
+    AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, Error, EventState, Percept,
+    Records, Refused,
 };
 
 /// Where a runner reports to its engine. Clones share the engine.
@@ -37,43 +38,72 @@ impl Feed {
     pub async fn send(&self, percept: Percept) -> usize {
         let mut taken = 0;
         for (to, percept) in self.work(percept).unwrap_or_default() {
-            let Verdict::Take(percept, _) = self.judge(&to, percept) else { continue };
+            let Verdict::Take(percept, _) = self.judge(&to, percept) else {
+                continue;
+            };
             match self.kernel.routed(to.agent(), to.key(), &percept) {
-                Ok(to) => taken += usize::from(self.kernel.send(&to, Item::new(percept, self.index)).await.is_ok()),
-                Err(reason) => self.kernel.fault(&format!("`{}` was not sent to `{to}`", percept.topic()), &reason),
+                Ok(to) => {
+                    taken += usize::from(
+                        self.kernel
+                            .send(&to, Item::new(percept, self.index))
+                            .await
+                            .is_ok(),
+                    )
+                }
+                Err(reason) => self.kernel.fault(
+                    &format!("`{}` was not sent to `{to}`", percept.topic()),
+                    &reason,
+                ),
             }
         }
         taken
     }
 
-    /// Stores a percept for every agent that gets it, or for none, waiting for room. Once this succeeds, its source
-    /// can be told so. An [id](Percept::with_id) that was delivered in the last seven days is dropped, unless
-    /// that percept is a dead letter. That is then tried again.
+    /// Stores a percept for every agent that gets it, or for none, waiting for room. Once this
+    /// succeeds, its source can be told so. An [id](Percept::with_id) that was delivered in the
+    /// last seven days is dropped, unless that percept is a dead letter. That is then tried again.
     pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
         self.deliver_once_in(REPEAT_WINDOW, percept).await
     }
 
     /// Like [`deliver`](Self::deliver), with the percept's id remembered for `window`.
-    pub async fn deliver_once_in(&self, window: Duration, percept: Percept) -> Result<Delivery, DeliverError> {
+    pub async fn deliver_once_in(
+        &self,
+        window: Duration,
+        percept: Percept,
+    ) -> Result<Delivery, DeliverError> {
         let revives = !percept.is_from_person();
-        self.deliver_with(self.once(&percept, window, revives), percept, &[]).await
+        self.deliver_with(self.once(&percept, window, revives), percept, &[])
+            .await
     }
 
-    /// Enters a percept into the account as filtered, and gives it to no agent. Its source can then be told that it
-    /// has arrived.
-    pub async fn dismiss(&self, percept: Percept, why: &str, brake: Option<Brake>) -> Result<Delivery, DeliverError> {
+    /// Enters a percept into the account as filtered, and gives it to no agent. Its source can then
+    /// be told that it has arrived.
+    pub async fn dismiss(
+        &self,
+        percept: Percept,
+        why: &str,
+        brake: Option<Brake>,
+    ) -> Result<Delivery, DeliverError> {
         percept.check().map_err(Refused::Invalid)?;
-        let work = self.kernel.contain("an engine", || self.engine.read().work(percept.clone())).unwrap_or_default();
+        let work = self
+            .kernel
+            .contain("an engine", || self.engine.read().work(percept.clone()))
+            .unwrap_or_default();
         let mut agents: Vec<_> = work.iter().map(|(to, _)| Some(to.agent())).collect();
         if agents.is_empty() {
             agents.push(None);
         }
         let entry = |agent| {
-            let mut entry = self.unhandled(&percept, agent, EventState::Filtered).because(why);
+            let mut entry = self
+                .unhandled(&percept, agent, EventState::Filtered)
+                .because(why);
             entry.brakes.extend(brake);
             entry
         };
-        self.kernel.deliver(Vec::new(), agents.into_iter().map(entry).collect(), None).await
+        self.kernel
+            .deliver(Vec::new(), agents.into_iter().map(entry).collect(), None)
+            .await
     }
 
     /// Delivers a run of a schedule, which stands for the runs that have `collapsed` into it.
@@ -83,11 +113,16 @@ impl Feed {
         run: Percept,
         collapsed: &[Percept],
     ) -> Result<Delivery, DeliverError> {
-        self.deliver_with(self.once(&run, window, false), run, collapsed).await
+        self.deliver_with(self.once(&run, window, false), run, collapsed)
+            .await
     }
 
     fn once(&self, percept: &Percept, window: Duration, revives: bool) -> Option<Once> {
-        Some(Once { seen_as: format!("{} {}", self.name(), percept.id()?), window, revives })
+        Some(Once {
+            seen_as: format!("{} {}", self.name(), percept.id()?),
+            window,
+            revives,
+        })
     }
 
     async fn deliver_with(
@@ -101,17 +136,27 @@ impl Feed {
         for (to, percept) in self.work(percept)? {
             match self.judge(&to, percept) {
                 Verdict::Filter(percept, why) => {
-                    unhandled.push(self.unhandled(&percept, Some(to.agent()), EventState::Filtered).because(&why));
+                    unhandled.push(
+                        self.unhandled(&percept, Some(to.agent()), EventState::Filtered)
+                            .because(&why),
+                    );
                 }
                 Verdict::Take(percept, note) => {
                     for earlier in collapsed {
-                        let mut entry = self.unhandled(earlier, Some(to.agent()), EventState::Merged);
+                        let mut entry =
+                            self.unhandled(earlier, Some(to.agent()), EventState::Merged);
                         entry.merged_into = percept.id().map(Into::into);
                         entry.brakes.push(Brake::Overlap);
                         unhandled.push(entry);
                     }
                     let instance = self.kernel.routed(to.agent(), to.key(), &percept)?;
-                    recipients.push(Recipient { instance, percept, engine: self.index, reply: None, note });
+                    recipients.push(Recipient {
+                        instance,
+                        percept,
+                        engine: self.index,
+                        reply: None,
+                        note,
+                    });
                 }
             }
         }
@@ -119,7 +164,10 @@ impl Feed {
     }
 
     fn judge(&self, to: &Address, percept: Percept) -> Verdict {
-        let verdict = on::judge(self.filters.read().get(to).map_or(&[], Vec::as_slice), percept);
+        let verdict = on::judge(
+            self.filters.read().get(to).map_or(&[], Vec::as_slice),
+            percept,
+        );
         if let Verdict::Take(percept, Some(note)) = &verdict {
             tracing::warn!(agent = %to, topic = percept.topic(), "{note}; the percept is delivered");
         }
@@ -129,7 +177,8 @@ impl Feed {
     /// The entry of a percept that is closed as it arrives.
     fn unhandled(&self, percept: &Percept, agent: Option<&str>, state: EventState) -> AccountEntry {
         let now = self.records().clock().now();
-        AccountEntry::of(percept, agent, &Arrival::new(&self.records().new_id(), now)).ended(state, now)
+        AccountEntry::of(percept, agent, &Arrival::new(&self.records().new_id(), now))
+            .ended(state, now)
     }
 
     /// Resolves when the runner should return.
@@ -155,39 +204,70 @@ impl Feed {
     pub fn attach(&self, agent: &Address, filter: impl Into<Filter>) -> Result<(), Refused> {
         self.kernel.instance(agent.agent(), agent.key())?;
         let filter = filter.into();
-        let is_assistant =
-            self.kernel.agent(agent.agent()).is_some_and(|agent| agent.definition.conversational.is_some());
+        let is_assistant = self
+            .kernel
+            .agent(agent.agent())
+            .is_some_and(|agent| agent.definition.conversational.is_some());
         if filter.batches() && !is_assistant {
-            return Err(Refused::Invalid("only an assistant can take percepts in batches"));
+            return Err(Refused::Invalid(
+                "only an assistant can take percepts in batches",
+            ));
         }
         self.attach_all(agent, &[filter]);
         Ok(())
     }
 
     pub(crate) fn new(kernel: Arc<Kernel>, index: EngineIndex, engine: Box<dyn Engine>) -> Self {
-        Self { kernel, index, engine: Arc::new(RwLock::new(engine)), filters: Arc::default(), stopping: Cancel::new() }
-    }
-
-    pub(crate) fn attach_all(&self, agent: &Address, filters: &[Filter]) {
-        self.kernel.contain("attaching an agent to an engine", || self.engine.write().attach(agent, filters));
-        if !filters.is_empty() {
-            self.filters.write().entry(agent.clone()).or_default().extend_from_slice(filters);
+        Self {
+            kernel,
+            index,
+            engine: Arc::new(RwLock::new(engine)),
+            filters: Arc::default(),
+            stopping: Cancel::new(),
         }
     }
 
-    /// Whether this worker is the one to report a timer's firing: no other has for most of a period.
-    pub(super) async fn is_first_within(&self, period: Duration, timer: &str) -> Result<bool, StoreError> {
+    pub(crate) fn attach_all(&self, agent: &Address, filters: &[Filter]) {
+        self.kernel.contain("attaching an agent to an engine", || {
+            self.engine.write().attach(agent, filters)
+        });
+        if !filters.is_empty() {
+            self.filters
+                .write()
+                .entry(agent.clone())
+                .or_default()
+                .extend_from_slice(filters);
+        }
+    }
+
+    /// Whether this worker is the one to report a timer's firing: no other has for most of a
+    /// period.
+    pub(super) async fn is_first_within(
+        &self,
+        period: Duration,
+        timer: &str,
+    ) -> Result<bool, StoreError> {
         if !self.records().is_shared() {
             return Ok(true);
         }
         let mut batch = Batch::default();
         let window = period - (period / 10).min(Duration::from_secs(1));
-        let is_new = self.records().mark_seen(&format!("timer:{} {timer}", self.name()), window, &mut batch).await?;
+        let is_new = self
+            .records()
+            .mark_seen(
+                &format!("timer:{} {timer}", self.name()),
+                window,
+                &mut batch,
+            )
+            .await?;
         Ok(is_new && self.records().commit_unless_gone(batch).await?)
     }
 
     fn name(&self) -> &str {
-        self.kernel.engine_names.get(usize::from(self.index)).map_or("", String::as_str)
+        self.kernel
+            .engine_names
+            .get(usize::from(self.index))
+            .map_or("", String::as_str)
     }
 
     fn work(&self, percept: Percept) -> Result<Vec<(Address, Percept)>, Refused> {
@@ -195,9 +275,14 @@ impl Feed {
             .check()
             .map_err(Refused::Invalid)
             .inspect_err(|reason| self.kernel.fault("a percept was refused", reason))?;
-        let work = self.kernel.contain("an engine", || self.engine.read().work(percept));
+        let work = self
+            .kernel
+            .contain("an engine", || self.engine.read().work(percept));
         let work = work.ok_or(Refused::Rejected("its engine panicked"))?;
-        self.kernel.counts.unrouted.fetch_add(u64::from(work.is_empty()), Ordering::Relaxed);
+        self.kernel
+            .counts
+            .unrouted
+            .fetch_add(u64::from(work.is_empty()), Ordering::Relaxed);
         Ok(work)
     }
 
@@ -205,17 +290,33 @@ impl Feed {
     pub(crate) fn start(&self, mut runner: Box<dyn DynRunner>) -> Running {
         const SOONEST: Duration = Duration::from_secs(1);
         const LATEST: Duration = Duration::from_secs(60);
-        let feed = Self { stopping: Cancel::new(), ..self.clone() };
+        let feed = Self {
+            stopping: Cancel::new(),
+            ..self.clone()
+        };
         let stopping = feed.stopping.clone();
         let task = self.kernel.runtime.spawn(async move {
             let mut delay = SOONEST;
             loop {
                 let began = Instant::now();
                 let ran = AssertUnwindSafe(runner.run(&feed)).catch_unwind().await;
-                let Err(error) = ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) else { return };
-                feed.kernel.fault(&format!("a runner of the engine `{}` failed", feed.name()), &error);
-                delay = if began.elapsed() > LATEST { SOONEST } else { delay };
-                if feed.until_stopping(tokio::time::sleep(delay)).await.is_none() {
+                let Err(error) = ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) else {
+                    return;
+                };
+                feed.kernel.fault(
+                    &format!("a runner of the engine `{}` failed", feed.name()),
+                    &error,
+                );
+                delay = if began.elapsed() > LATEST {
+                    SOONEST
+                } else {
+                    delay
+                };
+                if feed
+                    .until_stopping(tokio::time::sleep(delay))
+                    .await
+                    .is_none()
+                {
                     return;
                 }
                 delay = (delay * 2).min(LATEST);
@@ -234,7 +335,10 @@ pub(crate) struct Running {
 impl Running {
     pub(crate) async fn stop(mut self) {
         self.stopping.cancel();
-        if tokio::time::timeout(Duration::from_secs(1), &mut self.task).await.is_err() {
+        if tokio::time::timeout(Duration::from_secs(1), &mut self.task)
+            .await
+            .is_err()
+        {
             self.task.abort();
             self.task.await.ok();
         }

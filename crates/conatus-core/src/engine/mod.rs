@@ -1,7 +1,7 @@
 //! Engines, runners and routers: how what happens outside becomes work for agents.
 //!
-//! A [`Runner`] reports percepts to an [`Engine`], which makes work for the agents attached to it. The
-//! [`Reactive`] engine leaves the choice of agents to a [`Router`].
+//! A [`Runner`] reports percepts to an [`Engine`], which makes work for the agents attached to it.
+//! The [`Reactive`] engine leaves the choice of agents to a [`Router`].
 
 mod cron;
 mod feed;
@@ -21,10 +21,12 @@ use crate::{Address, Kind, Percept};
 
 /// Turns what its runners report into work for the agents attached to it.
 pub trait Engine: Send + Sync + 'static {
-    /// Attaches an agent with the filters that it declares. It is called again for filters that are added later.
+    /// Attaches an agent with the filters that it declares. It is called again for filters that are
+    /// added later.
     fn attach(&mut self, agent: &Address, filters: &[Filter]);
 
-    /// Says who gets what, for one report. A keyed agent's address without a key leaves the key to the percept.
+    /// Says who gets what, for one report. A keyed agent's address without a key leaves the key to
+    /// the percept.
     fn work(&self, percept: Percept) -> Vec<(Address, Percept)>;
 }
 
@@ -73,5 +75,9 @@ impl Engine for Reactive {
 }
 
 fn copies(router: &dyn Router, percept: &Percept) -> Vec<(Address, Percept)> {
-    router.route(percept).into_iter().map(|agent| (agent, percept.clone())).collect()
+    router
+        .route(percept)
+        .into_iter()
+        .map(|agent| (agent, percept.clone()))
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! A subscription: a topic pattern, with a condition, a key and a batch for the percepts that match it.
+//! A subscription: a topic pattern, with a condition, a key and a batch for the percepts that match
+//! it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -28,7 +29,8 @@ type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
 /// Host::builder().assistant(Assistant::new(Scripted::new())).on(alerts);
 /// ```
 ///
-/// Of an agent's subscriptions, the first whose pattern matches and whose condition holds takes the percept.
+/// Of an agent's subscriptions, the first whose pattern matches and whose condition holds takes the
+/// percept.
 #[derive(Clone)]
 #[must_use]
 pub struct On {
@@ -49,27 +51,49 @@ pub(super) enum Verdict {
 impl On {
     /// The percepts whose topic matches a [pattern](Filter).
     pub fn topic(pattern: &str) -> Self {
-        Self { pattern: pattern.into(), when: None, key: None, batch: None }
+        Self {
+            pattern: pattern.into(),
+            when: None,
+            key: None,
+            batch: None,
+        }
     }
 
     /// Takes only those for which `condition` holds. The others are in the account as filtered.
     ///
     /// If it fails or panics, the percept is taken, and its entry has a note of that.
-    pub fn when(self, condition: impl Fn(&Percept) -> Result<bool> + Send + Sync + 'static) -> Self {
-        Self { when: Some(Arc::new(condition)), ..self }
+    pub fn when(
+        self,
+        condition: impl Fn(&Percept) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            when: Some(Arc::new(condition)),
+            ..self
+        }
     }
 
     /// Gives each the key that `key` finds in it, and so its conversation or instance.
     ///
-    /// If it fails, panics or gives a blank key, the percept keeps its own, and its entry has a note of that.
+    /// If it fails, panics or gives a blank key, the percept keeps its own, and its entry has a
+    /// note of that.
     pub fn key(self, key: impl Fn(&Percept) -> Result<String> + Send + Sync + 'static) -> Self {
-        Self { key: Some(Arc::new(key)), ..self }
+        Self {
+            key: Some(Arc::new(key)),
+            ..self
+        }
     }
 
-    /// Gives those of one key a single turn, once none has come for `quiet`, or `max` after the first. It is for
-    /// assistants. Percepts without a key are batched with each other.
+    /// Gives those of one key a single turn, once none has come for `quiet`, or `max` after the
+    /// first. It is for assistants. Percepts without a key are batched with each other.
     pub fn batch(self, quiet: Duration, max: Duration) -> Self {
-        Self { batch: Some(Batching { group: self.pattern.to_lowercase(), quiet, max }), ..self }
+        Self {
+            batch: Some(Batching {
+                group: self.pattern.to_lowercase(),
+                quiet,
+                max,
+            }),
+            ..self
+        }
     }
 
     pub(super) fn batches(&self) -> bool {
@@ -80,12 +104,16 @@ impl On {
     fn shape(&self, mut percept: Percept, notes: &mut Vec<String>) -> Percept {
         match self.key.as_ref().map(|key| evaluate(key, &percept)) {
             Some(Ok(key)) if key.trim().is_empty() => notes.push(self.note("key", "it is blank")),
-            Some(Ok(key)) if key.len() > Percept::MAX_LABEL => percept = percept.with_key(digest(key, 16)),
+            Some(Ok(key)) if key.len() > Percept::MAX_LABEL => {
+                percept = percept.with_key(digest(key, 16))
+            }
             Some(Ok(key)) => percept = percept.with_key(key),
             Some(Err(error)) => notes.push(self.note("key", error)),
             None => {}
         }
-        let Some(batching) = &self.batch else { return percept };
+        let Some(batching) = &self.batch else {
+            return percept;
+        };
         if percept.key().is_none() {
             percept = percept.with_key(&batching.group);
         }
@@ -101,7 +129,8 @@ impl On {
 }
 
 fn evaluate<T>(read: &Read<T>, percept: &Percept) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(|| read(percept))).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    catch_unwind(AssertUnwindSafe(|| read(percept)))
+        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
 /// Applies an agent's filters to a percept that its engine has routed to it.
@@ -111,7 +140,9 @@ pub(super) fn judge(filters: &[Filter], percept: Percept) -> Verdict {
     }
     let mut declined = None;
     for filter in filters.iter().filter(|filter| filter.matches(&percept)) {
-        let Some(on) = filter.subscription() else { return Verdict::Take(percept.clone(), None) };
+        let Some(on) = filter.subscription() else {
+            return Verdict::Take(percept.clone(), None);
+        };
         let mut notes = Vec::new();
         match on.when.as_ref().map(|when| evaluate(when, &percept)) {
             Some(Ok(false)) => {
@@ -125,7 +156,9 @@ pub(super) fn judge(filters: &[Filter], percept: Percept) -> Verdict {
         return Verdict::Take(percept, (!notes.is_empty()).then(|| notes.join("; ")));
     }
     match declined {
-        Some(pattern) => Verdict::Filter(percept, format!("the `when` of `{pattern}` does not hold")),
+        Some(pattern) => {
+            Verdict::Filter(percept, format!("the `when` of `{pattern}` does not hold"))
+        }
         // An engine such as the broadcast one routes without regard to filters.
         None => Verdict::Take(percept, None),
     }

@@ -12,15 +12,16 @@ use crate::{Address, Percept};
 
 /// Picks the agents that get a percept.
 pub trait Router: Send + Sync + 'static {
-    /// Attaches an agent with the filters that it declares. It is called again for filters that are added later.
+    /// Attaches an agent with the filters that it declares. It is called again for filters that are
+    /// added later.
     fn attach(&mut self, agent: &Address, filters: &[Filter]);
 
     /// The agents that get `percept`, each once.
     fn route(&self, percept: &Percept) -> Vec<Address>;
 }
 
-/// What an agent wants to perceive: a topic pattern, or a predicate. A `&str` converts into a pattern, and so does an
-/// [`On`], which can add a condition, a key and a batch.
+/// What an agent wants to perceive: a topic pattern, or a predicate. A `&str` converts into a
+/// pattern, and so does an [`On`], which can add a condition, a key and a batch.
 ///
 /// Patterns ignore case, and `/` splits segments:
 ///
@@ -59,22 +60,35 @@ impl Filter {
 
     /// The topic pattern in lower case, unless this is a predicate.
     pub fn pattern(&self) -> Option<&str> {
-        if let Rule::Topic(pattern, _) = &self.0 { Some(pattern) } else { None }
+        if let Rule::Topic(pattern, _) = &self.0 {
+            Some(pattern)
+        } else {
+            None
+        }
     }
 
     pub(super) fn subscription(&self) -> Option<&On> {
-        if let Rule::Topic(_, on) = &self.0 { on.as_deref() } else { None }
+        if let Rule::Topic(_, on) = &self.0 {
+            on.as_deref()
+        } else {
+            None
+        }
     }
 
     pub(crate) fn batches(&self) -> bool {
         self.subscription().is_some_and(On::batches)
     }
 
-    /// Whether it matches `percept`. The condition of an [`On`] is applied later, by the engine's feed.
+    /// Whether it matches `percept`. The condition of an [`On`] is applied later, by the engine's
+    /// feed.
     pub fn matches(&self, percept: &Percept) -> bool {
         match &self.0 {
-            Rule::Topic(pattern, _) => patterns_matching(percept.topic(), |candidate| candidate == pattern),
-            Rule::When(predicate) => catch_unwind(AssertUnwindSafe(|| predicate(percept))).unwrap_or(false),
+            Rule::Topic(pattern, _) => {
+                patterns_matching(percept.topic(), |candidate| candidate == pattern)
+            }
+            Rule::When(predicate) => {
+                catch_unwind(AssertUnwindSafe(|| predicate(percept))).unwrap_or(false)
+            }
         }
     }
 }
@@ -97,7 +111,8 @@ impl fmt::Debug for Filter {
     }
 }
 
-/// Visits every pattern that matches `topic`, until `found` says so. There are two more than it has segments.
+/// Visits every pattern that matches `topic`, until `found` says so. There are two more than it has
+/// segments.
 fn patterns_matching(topic: &str, mut found: impl FnMut(&str) -> bool) -> bool {
     if topic.trim().is_empty() {
         return false;
@@ -111,8 +126,14 @@ fn patterns_matching(topic: &str, mut found: impl FnMut(&str) -> bool) -> bool {
     };
     below("", "*")
         || below(&topic, "")
-        || topic.rsplit_once('/').is_some_and(|(parent, last)| !last.is_empty() && below(parent, "/*"))
-        || topic.match_indices('/').map(|(end, _)| end).chain([topic.len()]).any(|end| below(&topic[..end], "/#"))
+        || topic
+            .rsplit_once('/')
+            .is_some_and(|(parent, last)| !last.is_empty() && below(parent, "/*"))
+        || topic
+            .match_indices('/')
+            .map(|(end, _)| end)
+            .chain([topic.len()])
+            .any(|end| below(&topic[..end], "/#"))
 }
 
 /// The attached agents, numbered in the order of attachment.
@@ -145,8 +166,8 @@ impl Router for Broadcast {
     }
 }
 
-/// Picks each agent that has a matching filter. Patterns are indexed, so their cost follows the number of matches.
-/// Every predicate is tried.
+/// Picks each agent that has a matching filter. Patterns are indexed, so their cost follows the
+/// number of matches. Every predicate is tried.
 #[derive(Debug, Default)]
 pub struct Filtered {
     members: Members,
@@ -160,7 +181,10 @@ impl Router for Filtered {
         for filter in filters {
             match filter.pattern() {
                 Some(pattern) => {
-                    self.by_pattern.entry(pattern.into()).or_default().insert(number);
+                    self.by_pattern
+                        .entry(pattern.into())
+                        .or_default()
+                        .insert(number);
                 }
                 None => self.predicates.push((number, filter.clone())),
             }
@@ -168,7 +192,10 @@ impl Router for Filtered {
     }
 
     fn route(&self, percept: &Percept) -> Vec<Address> {
-        let matching = self.predicates.iter().filter(|(_, filter)| filter.matches(percept));
+        let matching = self
+            .predicates
+            .iter()
+            .filter(|(_, filter)| filter.matches(percept));
         let mut numbers: Vec<usize> = matching.map(|(number, _)| *number).collect();
         patterns_matching(percept.topic(), |pattern| {
             numbers.extend(self.by_pattern.get(pattern).into_iter().flatten());
@@ -176,6 +203,9 @@ impl Router for Filtered {
         });
         numbers.sort_unstable();
         numbers.dedup();
-        numbers.into_iter().map(|number| self.members.agents[number].clone()).collect()
+        numbers
+            .into_iter()
+            .map(|number| self.members.agents[number].clone())
+            .collect()
     }
 }

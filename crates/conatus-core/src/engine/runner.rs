@@ -34,8 +34,8 @@ use crate::{BoxFuture, Percept, Result};
 pub trait Runner: Send + 'static {
     /// Reports percepts to `feed` until there are no more, or until [`Feed::stopping`].
     ///
-    /// After an error or a panic it is called again, with a growing delay. When the host stops it has one second to
-    /// return, and is then dropped.
+    /// After an error or a panic it is called again, with a growing delay. When the host stops it
+    /// has one second to return, and is then dropped.
     fn run(&mut self, feed: &Feed) -> impl Future<Output = Result> + Send;
 }
 
@@ -49,7 +49,8 @@ impl<R: Runner> DynRunner for R {
     }
 }
 
-/// Reports once a period, beginning one period after the start. Firings never overlap, and missed ones become one.
+/// Reports once a period, beginning one period after the start. Firings never overlap, and missed
+/// ones become one.
 ///
 /// In a cluster it runs on every worker, and reports from one of them.
 #[derive(Clone, Debug)]
@@ -59,11 +60,19 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// A timer whose percepts have the topic `tick` and no payload. A period of zero means one second.
+    /// A timer whose percepts have the topic `tick` and no payload. A period of zero means one
+    /// second.
     pub fn every(period: Duration) -> Self {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        let period = if period.is_zero() { Duration::from_secs(1) } else { period.min(CENTURY) };
-        Self { period, percept: Percept::signal("tick") }
+        let period = if period.is_zero() {
+            Duration::from_secs(1)
+        } else {
+            period.min(CENTURY)
+        };
+        Self {
+            period,
+            percept: Percept::signal("tick"),
+        }
     }
 
     /// Reports this percept instead.
@@ -91,7 +100,8 @@ impl Runner for Timer {
     }
 }
 
-/// A runner that reports what is sent to the channel. When the host stops, what is already in it is reported too.
+/// A runner that reports what is sent to the channel. When the host stops, what is already in it is
+/// reported too.
 pub fn channel(capacity: usize) -> (mpsc::Sender<Percept>, impl Runner) {
     let (sender, receiver) = mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
     (sender, Channel(receiver))
@@ -112,7 +122,8 @@ impl Runner for Channel {
     }
 }
 
-/// A runner that reports each item of a stream. The stream is not polled while an agent has no room.
+/// A runner that reports each item of a stream. The stream is not polled while an agent has no
+/// room.
 pub fn stream(percepts: impl Stream<Item = Percept> + Send + 'static) -> impl Runner {
     Streamed(Some(Box::pin(percepts)))
 }
@@ -122,7 +133,9 @@ struct Streamed(Option<Pin<Box<dyn Stream<Item = Percept> + Send>>>);
 impl Runner for Streamed {
     async fn run(&mut self, feed: &Feed) -> Result {
         // Taken, because a stream that has panicked must not be polled again.
-        let Some(mut percepts) = self.0.take() else { return Ok(()) };
+        let Some(mut percepts) = self.0.take() else {
+            return Ok(());
+        };
         while let Some(Some(percept)) = feed.until_stopping(percepts.next()).await {
             feed.send(percept).await;
             tokio::task::coop::consume_budget().await;

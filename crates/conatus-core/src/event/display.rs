@@ -13,23 +13,41 @@ use crate::tool::redact;
 const SHOWN: usize = 200;
 
 impl Event {
-    /// A copy for logs and APIs, without the values of keys such as `password`, or of those that a tool marks.
+    /// A copy for logs and APIs, without the values of keys such as `password`, or of those that a
+    /// tool marks.
     #[must_use]
     pub fn redacted(&self) -> Self {
         let mut event = self.clone();
         match &mut event.kind {
-            EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => redact_message(message, &[]),
-            EventKind::TurnEnded { error: Some(error), .. } | EventKind::ModelAwaited { error: Some(error), .. } => {
+            EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => {
+                redact_message(message, &[])
+            }
+            EventKind::TurnEnded {
+                error: Some(error), ..
+            }
+            | EventKind::ModelAwaited {
+                error: Some(error), ..
+            } => {
                 redact_json(error);
             }
             EventKind::TurnStarted { input, .. } | EventKind::MessageQueued(input) => {
                 redact_payload(&mut input.message)
             }
-            EventKind::ModelResponseReceived { message, redact: paths, .. } => redact_message(message, paths),
-            EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end) => {
+            EventKind::ModelResponseReceived {
+                message,
+                redact: paths,
+                ..
+            } => redact_message(message, paths),
+            EventKind::ToolCallCompleted(end)
+            | EventKind::ToolCallDenied(end)
+            | EventKind::ToolCallFailed(end) => {
                 redact_json(&mut end.result.content);
             }
-            EventKind::ApprovalRequested { approval, redact: paths, .. } => {
+            EventKind::ApprovalRequested {
+                approval,
+                redact: paths,
+                ..
+            } => {
                 redact(&mut approval.arguments, paths);
             }
             _ => {}
@@ -43,7 +61,9 @@ fn redact_message(message: &mut Message, paths: &[String]) {
     for part in parts.iter_mut() {
         match part {
             // Malformed arguments have no keys to go by.
-            Part::ToolCall(call) if call.arguments.is_string() => call.arguments = "[malformed]".into(),
+            Part::ToolCall(call) if call.arguments.is_string() => {
+                call.arguments = "[malformed]".into()
+            }
             Part::ToolCall(call) => {
                 redact(&mut call.arguments, paths);
             }
@@ -58,21 +78,31 @@ fn redact_message(message: &mut Message, paths: &[String]) {
 fn redact_payload(message: &mut Message) {
     let redact_line = |line: &str| {
         // A payload that was cut to fit the model cannot be searched.
-        let is_cut = line.starts_with(r#"{"topic":"#) && serde_json::from_str::<serde::de::IgnoredAny>(line).is_err();
-        let mut line = String::from(if is_cut { "[a payload that was cut off]" } else { line });
+        let is_cut = line.starts_with(r#"{"topic":"#)
+            && serde_json::from_str::<serde::de::IgnoredAny>(line).is_err();
+        let mut line = String::from(if is_cut {
+            "[a payload that was cut off]"
+        } else {
+            line
+        });
         redact_json(&mut line);
         line
     };
     let mut parts = message.parts().to_vec();
     for part in &mut parts {
         if let Part::Text { text } = part {
-            *text = text.split('\n').map(redact_line).collect::<Vec<_>>().join("\n");
+            *text = text
+                .split('\n')
+                .map(redact_line)
+                .collect::<Vec<_>>()
+                .join("\n");
         }
     }
     *message = Message::new(message.role(), parts);
 }
 
-/// The text need not be one whole value of JSON, and often is not: it may have been cut, or be an error's message.
+/// The text need not be one whole value of JSON, and often is not: it may have been cut, or be an
+/// error's message.
 pub(crate) fn redact_json(text: &mut String) {
     let mut quoted = Value::String(std::mem::take(text));
     redact(&mut quoted, &[]);
@@ -81,7 +111,8 @@ pub(crate) fn redact_json(text: &mut String) {
     }
 }
 
-/// One line: time, sequence, kind and the gist. Long texts are shortened, and control characters are escaped.
+/// One line: time, sequence, kind and the gist. Long texts are shortened, and control characters
+/// are escaped.
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3} #{} {} ", self.at, self.sequence, self.kind.name())?;
@@ -91,32 +122,67 @@ impl fmt::Display for Event {
 
 fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
     match kind {
-        EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => said(message, out),
+        EventKind::MessageAdded { message } | EventKind::ReplyRejected { message } => {
+            said(message, out)
+        }
         EventKind::MessageQueued(input) => asked(input, out),
         EventKind::TurnStarted { agent, input, .. } => {
             write!(out, "{agent}: ")?;
             asked(input, out)
         }
         EventKind::ModelRequestStarted { model, .. } => out.write_str(model),
-        EventKind::ModelAwaited { error, .. } => out.write_str(error.as_deref().unwrap_or("the model is busy")),
+        EventKind::ModelAwaited { error, .. } => {
+            out.write_str(error.as_deref().unwrap_or("the model is busy"))
+        }
         EventKind::ReportRequested { error, .. } => out.write_str(error),
         EventKind::Unknown => out.write_str("from a newer version of Conatus"),
         EventKind::ModelResponseReceived { message, usage, .. } => {
             said(message, out)?;
-            write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
+            write!(
+                out,
+                " ({} tokens in, {} out)",
+                usage.input_tokens, usage.output_tokens
+            )
         }
         EventKind::ToolCallStarted { tool, .. } => out.write_str(tool),
-        EventKind::DelegationStarted { agent, delegated_to, .. } => write!(out, "{agent} in {delegated_to}"),
-        EventKind::ToolCallCompleted(end) | EventKind::ToolCallDenied(end) | EventKind::ToolCallFailed(end) => {
-            write!(out, "{}: {}", Short(&end.result.name), Short(&end.result.content))?;
-            end.duration_ms.map_or(Ok(()), |ms| write!(out, " ({ms} ms)"))
+        EventKind::DelegationStarted {
+            agent,
+            delegated_to,
+            ..
+        } => write!(out, "{agent} in {delegated_to}"),
+        EventKind::ToolCallCompleted(end)
+        | EventKind::ToolCallDenied(end)
+        | EventKind::ToolCallFailed(end) => {
+            write!(
+                out,
+                "{}: {}",
+                Short(&end.result.name),
+                Short(&end.result.content)
+            )?;
+            end.duration_ms
+                .map_or(Ok(()), |ms| write!(out, " ({ms} ms)"))
         }
         EventKind::ApprovalRequested { approval, .. } => {
-            write!(out, "{}: {}({})", approval.id, approval.tool, Short(&approval.arguments.to_string()))?;
-            out.write_str(if approval.outcome_unknown { ", outcome unknown" } else { "" })
+            write!(
+                out,
+                "{}: {}({})",
+                approval.id,
+                approval.tool,
+                Short(&approval.arguments.to_string())
+            )?;
+            out.write_str(if approval.outcome_unknown {
+                ", outcome unknown"
+            } else {
+                ""
+            })
         }
-        EventKind::ApprovalRefused { approval_id, by } => write!(out, "{approval_id}: {} may not decide", Short(by)),
-        EventKind::ApprovalDecided { approval_id, decision } => {
+        EventKind::ApprovalRefused { approval_id, by } => {
+            write!(out, "{approval_id}: {} may not decide", Short(by))
+        }
+        EventKind::ApprovalDecided {
+            approval_id,
+            decision,
+        } => {
             let verdict = match decision.verdict {
                 Verdict::Approved => "approved",
                 Verdict::Denied => "denied",
@@ -124,28 +190,62 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
                 Verdict::Withdrawn => "withdrawn",
             };
             write!(out, "{approval_id}: {verdict}")?;
-            decision.by.iter().try_for_each(|by| write!(out, " by {}", Short(by)))?;
-            decision.reason.iter().try_for_each(|reason| write!(out, ": {}", Short(reason)))
+            decision
+                .by
+                .iter()
+                .try_for_each(|by| write!(out, " by {}", Short(by)))?;
+            decision
+                .reason
+                .iter()
+                .try_for_each(|reason| write!(out, ": {}", Short(reason)))
         }
-        EventKind::TurnEnded { stop_reason, error, usage, .. } => {
+        EventKind::TurnEnded {
+            stop_reason,
+            error,
+            usage,
+            ..
+        } => {
             write!(out, "{stop_reason}")?;
-            error.iter().try_for_each(|error| write!(out, ": {error}"))?;
-            write!(out, " ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
+            error
+                .iter()
+                .try_for_each(|error| write!(out, ": {error}"))?;
+            write!(
+                out,
+                " ({} tokens in, {} out)",
+                usage.input_tokens, usage.output_tokens
+            )
         }
     }
 }
 
 fn asked(input: &Input, out: &mut impl Write) -> fmt::Result {
-    input.trigger.iter().try_for_each(|trigger| write!(out, "[{}] ", Short(&trigger.topic)))?;
+    input
+        .trigger
+        .iter()
+        .try_for_each(|trigger| write!(out, "[{}] ", Short(&trigger.topic)))?;
     said(&input.message, out)
 }
 
 fn said(message: &Message, out: &mut impl Write) -> fmt::Result {
     let text = Some(Short(&message.text()).to_string()).filter(|text| !text.is_empty());
-    let calls =
-        message.tool_calls().map(|call| format!("{}({})", Short(&call.name), Short(&call.arguments.to_string())));
-    let results = message.tool_results().map(|result| format!("{}: {}", Short(&result.name), Short(&result.content)));
-    out.write_str(&text.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join(" "))
+    let calls = message.tool_calls().map(|call| {
+        format!(
+            "{}({})",
+            Short(&call.name),
+            Short(&call.arguments.to_string())
+        )
+    });
+    let results = message
+        .tool_results()
+        .map(|result| format!("{}: {}", Short(&result.name), Short(&result.content)));
+    out.write_str(
+        &text
+            .into_iter()
+            .chain(calls)
+            .chain(results)
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 struct Short<'a>(&'a str);
@@ -165,7 +265,9 @@ struct Escaped<W>(W);
 impl<W: Write> Write for Escaped<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         text.chars().try_for_each(|character| {
-            if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            if character.is_control()
+                || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            {
                 write!(self.0, "{}", character.escape_default())
             } else {
                 self.0.write_char(character)

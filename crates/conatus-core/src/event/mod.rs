@@ -47,8 +47,21 @@ impl Event {
     pub const VERSION: u32 = 2;
 
     /// An event outside a turn.
-    pub fn new(conversation: impl Into<Arc<str>>, sequence: u64, at: Timestamp, kind: EventKind) -> Self {
-        Self { version: Self::VERSION, conversation: conversation.into(), sequence, turn: 0, round: 0, at, kind }
+    pub fn new(
+        conversation: impl Into<Arc<str>>,
+        sequence: u64,
+        at: Timestamp,
+        kind: EventKind,
+    ) -> Self {
+        Self {
+            version: Self::VERSION,
+            conversation: conversation.into(),
+            sequence,
+            turn: 0,
+            round: 0,
+            at,
+            kind,
+        }
     }
 
     /// Whether a later release wrote it, so that this one cannot tell what it means.
@@ -79,8 +92,8 @@ pub enum EventKind {
         /// Whether that was queued.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         queued: bool,
-        /// The places, from 0, of the queued messages that it takes, unless it takes just the oldest. With several,
-        /// `message` tells of them all and `trigger` is the last one's.
+        /// The places, from 0, of the queued messages that it takes, unless it takes just the
+        /// oldest. With several, `message` tells of them all and `trigger` is the last one's.
         #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
         takes: Box<[usize]>,
         /// Whether it had to wait because its key had had too many turns.
@@ -95,7 +108,8 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Arc<Setup>>,
     },
-    /// The turn waits in the store for its model. Later tries that fail in the same way are not recorded.
+    /// The turn waits in the store for its model. Later tries that fail in the same way are not
+    /// recorded.
     ModelAwaited {
         /// How the model failed. Without it, the model is busy with other work.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -127,7 +141,8 @@ pub enum EventKind {
         /// What the model is told.
         message: Message,
     },
-    /// An event's turn has reached a limit, so the model is asked once more, without tools, what it found and did.
+    /// An event's turn has reached a limit, so the model is asked once more, without tools, what it
+    /// found and did.
     ReportRequested {
         /// What the model is told.
         message: Message,
@@ -233,7 +248,9 @@ impl EventKind {
     /// How a call ended, if this is one of the three kinds that close one.
     pub fn call_end(&self) -> Option<&CallEnd> {
         match self {
-            Self::ToolCallCompleted(end) | Self::ToolCallDenied(end) | Self::ToolCallFailed(end) => Some(end),
+            Self::ToolCallCompleted(end)
+            | Self::ToolCallDenied(end)
+            | Self::ToolCallFailed(end) => Some(end),
             _ => None,
         }
     }
@@ -255,7 +272,11 @@ pub struct Input {
 
 impl From<Message> for Input {
     fn from(message: Message) -> Self {
-        Self { message, trigger: None, output: None }
+        Self {
+            message,
+            trigger: None,
+            output: None,
+        }
     }
 }
 
@@ -298,7 +319,9 @@ impl CallEnd {
     pub(crate) fn into_event(self) -> EventKind {
         match self.code {
             None => EventKind::ToolCallCompleted(self),
-            Some(ErrorCode::NotAuthorized | ErrorCode::ApprovalExpired) => EventKind::ToolCallDenied(self),
+            Some(ErrorCode::NotAuthorized | ErrorCode::ApprovalExpired) => {
+                EventKind::ToolCallDenied(self)
+            }
             Some(_) => EventKind::ToolCallFailed(self),
         }
     }
@@ -312,7 +335,8 @@ pub enum StopReason {
     FinalAnswer,
     /// The turn waits for a person, and goes on once they have decided. No event has this reason.
     AwaitingApproval,
-    /// The model had not answered by the last round, or by the last request that its delegation tree gets.
+    /// The model had not answered by the last round, or by the last request that its delegation
+    /// tree gets.
     MaxRounds,
     /// One reply made too many calls, and none of them ran.
     ToolCallLimit,

@@ -11,8 +11,9 @@ use super::Event;
 
 /// Gets each event once it is stored, in the order of its conversation. A closure is a sink.
 ///
-/// A sink is called on the turn's task, so it should be quick. If it fails or panics, that is logged and the turn
-/// goes on. It gets the true arguments: call [`Event::redacted`] before you write them anywhere.
+/// A sink is called on the turn's task, so it should be quick. If it fails or panics, that is
+/// logged and the turn goes on. It gets the true arguments: call [`Event::redacted`] before you
+/// write them anywhere.
 ///
 /// ```
 /// use conatus_core::event::Event;
@@ -43,7 +44,9 @@ impl Sinks {
 
     /// These, and those of `others` that are not among them.
     pub(crate) fn and(&self, others: &Self) -> Self {
-        let new = others.iter().filter(|other| !self.iter().any(|sink| Arc::ptr_eq(sink, other)));
+        let new = others
+            .iter()
+            .filter(|other| !self.iter().any(|sink| Arc::ptr_eq(sink, other)));
         Self(Some(self.iter().chain(new).cloned().collect()))
     }
 
@@ -127,6 +130,11 @@ pub struct ConsoleSink;
 
 impl Sink for ConsoleSink {
     fn record(&self, event: &Event) -> io::Result<()> {
-        writeln!(io::stderr().lock(), "{} {}", event.conversation, event.redacted())
+        writeln!(
+            io::stderr().lock(),
+            "{} {}",
+            event.conversation,
+            event.redacted()
+        )
     }
 }

@@ -114,7 +114,10 @@ impl Trigger {
 
     /// The id under which the [account](crate::Records::account) has it.
     pub fn event_id(&self) -> &str {
-        let first_item = self.arrival.as_ref().map_or(&self.delivery, |arrival| &arrival.item);
+        let first_item = self
+            .arrival
+            .as_ref()
+            .map_or(&self.delivery, |arrival| &arrival.item);
         self.id.as_ref().unwrap_or(first_item)
     }
 
@@ -126,6 +129,10 @@ impl Trigger {
 
 impl Arrival {
     pub(crate) fn new(item: &str, at: Timestamp) -> Self {
-        Self { item: item.into(), at, note: None }
+        Self {
+            item: item.into(),
+            at,
+            note: None,
+        }
     }
 }

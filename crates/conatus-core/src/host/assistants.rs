@@ -12,8 +12,8 @@ use crate::record::wake;
 use crate::store::{Batch, StoreError};
 use crate::turn::check_message;
 use crate::{
-    AgentRef, AskError, Assistant, DeliverError, Host, HostBuilder, Percept, Refused, Registration, Result, Service,
-    Timestamp, TurnError, TurnResult,
+    AgentRef, AskError, Assistant, DeliverError, Host, HostBuilder, Percept, Refused, Registration,
+    Result, Service, Timestamp, TurnError, TurnResult,
 };
 
 /// How long a host without a store remembers, unless it is told otherwise.
@@ -31,10 +31,10 @@ pub(super) struct Roster {
 impl HostBuilder {
     /// Adds an assistant, as a keyed agent whose keys are the ids of its conversations.
     ///
-    /// It works on the host's records, may delegate by name to the host's other assistants, and may call those of the
-    /// host's tools that it [allows](Assistant::allow). Each percept is one turn: in the conversation for its key, or
-    /// without one in a new conversation. While the model is down the turn waits, and if it ends without an answer the
-    /// percept becomes a dead letter.
+    /// It works on the host's records, may delegate by name to the host's other assistants, and may
+    /// call those of the host's tools that it [allows](Assistant::allow). Each percept is one turn:
+    /// in the conversation for its key, or without one in a new conversation. While the model is
+    /// down the turn waits, and if it ends without an answer the percept becomes a dead letter.
     ///
     /// ```
     /// use conatus_core::{Assistant, Host, Percept, model::Scripted};
@@ -51,17 +51,30 @@ impl HostBuilder {
     pub fn assistant(&mut self, assistant: Assistant) -> &mut Registration {
         let hosted = Arc::<Hosted>::default();
         let config = assistant.config.clone();
-        self.roster.assistants.push((self.agents.len(), assistant, hosted.clone()));
+        self.roster
+            .assistants
+            .push((self.agents.len(), assistant, hosted.clone()));
         let shared = hosted.clone();
-        let registration = self.keyed(&config.name, move |_| Instance { hosted: shared.clone(), kept: None });
+        let registration = self.keyed(&config.name, move |_| Instance {
+            hosted: shared.clone(),
+            kept: None,
+        });
         registration.conversational = Some(hosted);
         registration.info.assistant = true;
         registration.info.description = config.description.clone().unwrap_or_default();
-        let specialists = config.specialists.iter().map(|specialist| specialist.name.to_string());
+        let specialists = config
+            .specialists
+            .iter()
+            .map(|specialist| specialist.name.to_string());
         registration.info.delegates = specialists.chain(config.named.iter().cloned()).collect();
         // An idle instance holds its whole history, and reading it again is quick.
         registration.keep_idle(Duration::from_secs(60), 1024);
-        registration.toolbox(|host| config.toolbox.clone().unwrap_or_else(|| host.allow([""; 0])))
+        registration.toolbox(|host| {
+            config
+                .toolbox
+                .clone()
+                .unwrap_or_else(|| host.allow([""; 0]))
+        })
     }
 
     /// Copies the events of all assistants to `sink`.
@@ -70,7 +83,8 @@ impl HostBuilder {
         self
     }
 
-    /// Has the host [prune](crate::Records::prune), once an hour, what was finished longer ago than `keep`.
+    /// Has the host [prune](crate::Records::prune), once an hour, what was finished longer ago than
+    /// `keep`.
     ///
     /// By default a host with a store keeps everything, and one without keeps a day.
     pub fn retention(&mut self, keep: Duration) -> &mut Self {
@@ -78,10 +92,15 @@ impl HostBuilder {
         self
     }
 
-    /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong with any.
+    /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong
+    /// with any.
     pub(super) fn bind_assistants(&mut self) -> Vec<String> {
         let tools = self.tools().clone();
-        let Roster { assistants, sinks, retention } = &mut self.roster;
+        let Roster {
+            assistants,
+            sinks,
+            retention,
+        } = &mut self.roster;
         for (place, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().edit(|config| {
                 config.toolbox = Some(self.agents[*place].toolbox.clone());
@@ -89,15 +108,22 @@ impl HostBuilder {
                 config.sinks = sinks.and(&config.sinks);
             });
         }
-        let team: Vec<_> = assistants.iter().map(|(_, assistant, _)| assistant.clone()).collect();
+        let team: Vec<_> = assistants
+            .iter()
+            .map(|(_, assistant, _)| assistant.clone())
+            .collect();
         for (_, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().team(team.clone());
         }
-        let mut problems: Vec<_> =
-            assistants.iter().filter_map(|(_, each, _)| Some(each.check().err()?.to_string())).collect();
+        let mut problems: Vec<_> = assistants
+            .iter()
+            .filter_map(|(_, each, _)| Some(each.check().err()?.to_string()))
+            .collect();
         problems.dedup();
-        if let Some(keep) =
-            retention.or((self.store.is_none() && self.cluster.is_none() && !team.is_empty()).then_some(IN_MEMORY))
+        if let Some(keep) = retention.or((self.store.is_none()
+            && self.cluster.is_none()
+            && !team.is_empty())
+        .then_some(IN_MEMORY))
         {
             self.service(Pruning { keep, task: None });
         }
@@ -109,36 +135,54 @@ impl Roster {
     /// Puts the assistants on the host's records.
     pub(super) fn attach(self, host: &Host) {
         for (_, assistant, hosted) in self.assistants {
-            hosted.0.get_or_init(|| assistant.with_records(host.records().clone()));
+            hosted
+                .0
+                .get_or_init(|| assistant.with_records(host.records().clone()));
         }
     }
 }
 
 impl Host {
-    /// The assistant of this name, on the host's records and tools. Turns that are run on it directly pass the kernel
-    /// by, and are cancelled if their future is dropped.
+    /// The assistant of this name, on the host's records and tools. Turns that are run on it
+    /// directly pass the kernel by, and are cancelled if their future is dropped.
     pub fn assistant(&self, name: &str) -> Option<Assistant> {
         Hosted::in_host(self, name)
     }
 
     pub(super) fn assistants(&self) -> impl Iterator<Item = Assistant> {
-        self.agents().iter().filter(|agent| agent.assistant).filter_map(|agent| self.assistant(&agent.name))
+        self.agents()
+            .iter()
+            .filter(|agent| agent.assistant)
+            .filter_map(|agent| self.assistant(&agent.name))
     }
 
     /// Stores an empty conversation with the assistant `agent`, and gives its id.
     pub async fn create_conversation(&self, agent: &str) -> Result<String, TurnError> {
-        let conversation = self.assistant(agent).ok_or_else(|| Refused::UnknownAgent(agent.into()))?.conversation();
-        conversation.add([]).await.map(|()| conversation.id().into())
+        let conversation = self
+            .assistant(agent)
+            .ok_or_else(|| Refused::UnknownAgent(agent.into()))?
+            .conversation();
+        conversation
+            .add([])
+            .await
+            .map(|()| conversation.id().into())
     }
 
-    /// Stores a message for a conversation, and gives the result once its turn ends or waits for a person.
+    /// Stores a message for a conversation, and gives the result once its turn ends or waits for a
+    /// person.
     ///
-    /// Once the message is stored its turn runs, even if this future is dropped or the process restarts.
-    pub async fn run_turn(&self, conversation: &str, message: impl Into<Message>) -> Result<TurnResult, TurnError> {
+    /// Once the message is stored its turn runs, even if this future is dropped or the process
+    /// restarts.
+    pub async fn run_turn(
+        &self,
+        conversation: &str,
+        message: impl Into<Message>,
+    ) -> Result<TurnResult, TurnError> {
         self.begin_turn(conversation, message.into()).await?.await
     }
 
-    /// The first half of [`run_turn`](Self::run_turn): waits for room, stores the message, and gives the wait for its turn.
+    /// The first half of [`run_turn`](Self::run_turn): waits for room, stores the message, and
+    /// gives the wait for its turn.
     pub async fn begin_turn(
         &self,
         conversation: &str,
@@ -148,7 +192,9 @@ impl Host {
         let failure = |error| match error {
             AskError::Refused(reason) => reason.into(),
             AskError::Store(error) => error.into(),
-            AskError::Failed(why) if why == TurnError::BacklogFull.to_string() => TurnError::BacklogFull,
+            AskError::Failed(why) if why == TurnError::BacklogFull.to_string() => {
+                TurnError::BacklogFull
+            }
             other => TurnError::GivenUp(other.to_string()),
         };
         let answer = instance
@@ -158,14 +204,27 @@ impl Host {
         Ok(async move { answer.await.map_err(failure) })
     }
 
-    /// Stores a message for a conversation, and gives its id in the [account](crate::Records::account).
+    /// Stores a message for a conversation, and gives its id in the
+    /// [account](crate::Records::account).
     ///
-    /// Nobody waits for its turn. So that waits out an outage of the model, and is a dead letter if it fails.
-    pub async fn send_message(&self, conversation: &str, message: impl Into<Message>) -> Result<String, TurnError> {
+    /// Nobody waits for its turn. So that waits out an outage of the model, and is a dead letter if
+    /// it fails.
+    pub async fn send_message(
+        &self,
+        conversation: &str,
+        message: impl Into<Message>,
+    ) -> Result<String, TurnError> {
         let message = message.into();
         let instance = self.instance_for(conversation, &message).await?;
         let id = self.records().new_id();
-        match instance.deliver(Percept::new(Trigger::MESSAGE, message).from_person().with_id(&id)).await {
+        match instance
+            .deliver(
+                Percept::new(Trigger::MESSAGE, message)
+                    .from_person()
+                    .with_id(&id),
+            )
+            .await
+        {
             Ok(_) => Ok(id),
             Err(DeliverError::Refused(reason)) => Err(reason.into()),
             Err(DeliverError::Store(error)) => Err(error.into()),
@@ -173,22 +232,42 @@ impl Host {
     }
 
     /// The instance that takes a conversation's messages, if it can take this one.
-    async fn instance_for(&self, conversation: &str, message: &Message) -> Result<AgentRef, TurnError> {
+    async fn instance_for(
+        &self,
+        conversation: &str,
+        message: &Message,
+    ) -> Result<AgentRef, TurnError> {
         check_message(message).map_err(TurnError::Invalid)?;
-        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
-        summary.check_writer(&summary.agent).map_err(TurnError::Invalid)?;
-        self.assistant(&summary.agent).ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
+        let summary = self
+            .records()
+            .conversation(conversation)
+            .await?
+            .ok_or(TurnError::UnknownConversation)?;
+        summary
+            .check_writer(&summary.agent)
+            .map_err(TurnError::Invalid)?;
+        self.assistant(&summary.agent)
+            .ok_or_else(|| Refused::UnknownAgent(summary.agent.as_str().into()))?;
         Ok(self.agent(&summary.agent)?.key(conversation)?)
     }
 
-    /// Cancels a conversation's open turn, ahead of its mailbox. See [`Records::cancel`](crate::Records::cancel).
+    /// Cancels a conversation's open turn, ahead of its mailbox. See
+    /// [`Records::cancel`](crate::Records::cancel).
     pub async fn cancel(&self, conversation: &str) -> Result<bool, TurnError> {
-        let summary = self.records().conversation(conversation).await?.ok_or(TurnError::UnknownConversation)?;
-        let sinks = self.assistant(&summary.agent).map(|assistant| assistant.config.sinks.clone()).unwrap_or_default();
+        let summary = self
+            .records()
+            .conversation(conversation)
+            .await?
+            .ok_or(TurnError::UnknownConversation)?;
+        let sinks = self
+            .assistant(&summary.agent)
+            .map(|assistant| assistant.config.sinks.clone())
+            .unwrap_or_default();
         Ok(self.records().cancel_to(conversation, &sinks).await?)
     }
 
-    /// Has the kernel wake each conversation that was running when its process stopped. A cluster does that itself.
+    /// Has the kernel wake each conversation that was running when its process stopped. A cluster
+    /// does that itself.
     pub(super) async fn resume_turns(&self) -> Result<(), StoreError> {
         let mut after = None;
         while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
@@ -217,11 +296,19 @@ impl Service for Pruning {
         let records = host.records().clone();
         let keep = self.keep;
         self.task = Some(tokio::spawn(async move {
-            // Not at once, which would slow the start; and not after a whole hour, which some hosts never see.
+            // Not at once, which would slow the start; and not after a whole hour, which some hosts
+            // never see.
             tokio::time::sleep(Duration::from_secs(60)).await;
             loop {
-                if let Err(error) =
-                    records.prune(records.clock().now().checked_sub(keep).unwrap_or(Timestamp::MIN)).await
+                if let Err(error) = records
+                    .prune(
+                        records
+                            .clock()
+                            .now()
+                            .checked_sub(keep)
+                            .unwrap_or(Timestamp::MIN),
+                    )
+                    .await
                 {
                     tracing::error!(%error, "old records were not removed");
                 }

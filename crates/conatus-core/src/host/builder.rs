@@ -24,7 +24,8 @@ pub struct EngineId {
     pub(super) index: EngineIndex,
 }
 
-/// Collects agents, engines and settings. Mistakes in the wiring are reported together by [`start`](Self::start).
+/// Collects agents, engines and settings. Mistakes in the wiring are reported together by
+/// [`start`](Self::start).
 ///
 /// ```
 /// use conatus_core::{Assistant, Host, model::Scripted, store::MemoryStore};
@@ -99,16 +100,22 @@ impl HostBuilder {
         builder
     }
 
-    /// Adds an agent. `make` builds it for its earliest percept, and again after a panic or a timeout.
+    /// Adds an agent. `make` builds it for its earliest percept, and again after a panic or a
+    /// timeout.
     ///
     /// A name is 1 to 64 letters, digits, `_` and `-`.
-    pub fn agent<A: Agent>(&mut self, name: &str, make: impl Fn() -> A + Send + Sync + 'static) -> &mut Registration {
+    pub fn agent<A: Agent>(
+        &mut self,
+        name: &str,
+        make: impl Fn() -> A + Send + Sync + 'static,
+    ) -> &mut Registration {
         let registration = self.keyed(name, move |_| make());
         registration.info.keyed = false;
         registration
     }
 
-    /// Adds an agent with one instance for each key, made on demand and dropped from memory when idle.
+    /// Adds an agent with one instance for each key, made on demand and dropped from memory when
+    /// idle.
     ///
     /// Percepts without a key share one more instance, for which `make` is given `""`.
     pub fn keyed<A: Agent>(
@@ -117,18 +124,32 @@ impl HostBuilder {
         make: impl Fn(&str) -> A + Send + Sync + 'static,
     ) -> &mut Registration {
         let toolbox = self.tools.bind(name);
-        self.agents.push_mut(Registration::new(name, true, Box::new(move |key| Box::new(make(key))), toolbox))
+        self.agents.push_mut(Registration::new(
+            name,
+            true,
+            Box::new(move |key| Box::new(make(key))),
+            toolbox,
+        ))
     }
 
     /// Adds an engine, to which agents can be [attached](Registration::attach).
     pub fn engine(&mut self, name: &str, engine: impl Engine) -> EngineId {
         self.engines.push((name.into(), Box::new(engine)));
-        EngineId { builder: self.id, index: (self.engines.len() - 1).try_into().unwrap_or(EngineIndex::MAX) }
+        EngineId {
+            builder: self.id,
+            index: (self.engines.len() - 1)
+                .try_into()
+                .unwrap_or(EngineIndex::MAX),
+        }
     }
 
-    /// The built-in engine, `topics`. It routes by the filters that agents declare with [`Registration::on`].
+    /// The built-in engine, `topics`. It routes by the filters that agents declare with
+    /// [`Registration::on`].
     pub fn topics(&self) -> EngineId {
-        EngineId { builder: self.id, index: 0 }
+        EngineId {
+            builder: self.id,
+            index: 0,
+        }
     }
 
     /// Adds a runner that reports to an engine.
@@ -160,7 +181,8 @@ impl HostBuilder {
         self
     }
 
-    /// Adds a metrics provider: figures about an agent, by its name, that appear in snapshots as `provider.name`.
+    /// Adds a metrics provider: figures about an agent, by its name, that appear in snapshots as
+    /// `provider.name`.
     pub fn metrics(
         &mut self,
         provider: &str,
@@ -170,19 +192,25 @@ impl HostBuilder {
         self
     }
 
-    /// Adds a check of your own to the [status](super::Host::status). It gives the problem that there is now, if any.
-    pub fn check(&mut self, check: impl Fn() -> Option<Problem> + Send + Sync + 'static) -> &mut Self {
+    /// Adds a check of your own to the [status](super::Host::status). It gives the problem that
+    /// there is now, if any.
+    pub fn check(
+        &mut self,
+        check: impl Fn() -> Option<Problem> + Send + Sync + 'static,
+    ) -> &mut Self {
         self.checks.push(Box::new(check));
         self
     }
 
-    /// Keeps delivered percepts, knowledge, conversations and approvals in `store`, so that they outlive the process.
+    /// Keeps delivered percepts, knowledge, conversations and approvals in `store`, so that they
+    /// outlive the process.
     pub fn store(&mut self, store: impl Store) -> &mut Self {
         self.store = Some(Box::new(store));
         self
     }
 
-    /// Makes the host one worker of a cluster, which keeps what a [store](Self::store) would and shares out the work.
+    /// Makes the host one worker of a cluster, which keeps what a [store](Self::store) would and
+    /// shares out the work.
     pub fn cluster(&mut self, cluster: impl Cluster) -> &mut Self {
         self.cluster = Some(Arc::new(cluster));
         self
@@ -200,13 +228,15 @@ impl HostBuilder {
         self
     }
 
-    /// Sets how many handlers may be started at the same moment: by default half the CPUs. One that awaits holds no worker.
+    /// Sets how many handlers may be started at the same moment: by default half the CPUs. One that
+    /// awaits holds no worker.
     pub fn workers(&mut self, workers: usize) -> &mut Self {
         self.workers = Some(workers);
         self
     }
 
-    /// Sets how many handlers may be under way at once, awaiting or not: by default 10,000, or 1,000 on a worker of a cluster.
+    /// Sets how many handlers may be under way at once, awaiting or not: by default 10,000, or
+    /// 1,000 on a worker of a cluster.
     pub fn concurrency(&mut self, handlers: usize) -> &mut Self {
         self.concurrency = Some(handlers);
         self

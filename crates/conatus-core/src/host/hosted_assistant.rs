@@ -1,4 +1,5 @@
-//! An assistant as an agent in a host: keyed by conversation, with its progress in events rather than in steps.
+//! An assistant as an agent in a host: keyed by conversation, with its progress in events rather
+//! than in steps.
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
@@ -17,8 +18,8 @@ use crate::record::inbox::WAKE;
 use crate::store::{Batch, StoreError};
 use crate::turn::{self, TurnEnd};
 use crate::{
-    Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Host, Kind, Percept, Refused, Result,
-    TurnError, TurnResult,
+    Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Host, Kind, Percept,
+    Refused, Result, TurnError, TurnResult,
 };
 
 /// How long an event waits in its mailbox while its conversation's backlog is full.
@@ -51,29 +52,50 @@ impl Hosted {
         }
     }
 
-    /// Fails the turn that an item was running, and says whether the conversation accounts for the item.
-    async fn fail(&self, address: &Address, item: &str, is_wake: bool, reason: &str) -> Result<bool, TurnError> {
+    /// Fails the turn that an item was running, and says whether the conversation accounts for the
+    /// item.
+    async fn fail(
+        &self,
+        address: &Address,
+        item: &str,
+        is_wake: bool,
+        reason: &str,
+    ) -> Result<bool, TurnError> {
         let conversation = self.open(address, item)?;
         let mut journal = conversation.lock().await?;
         let origin = journal.machine.origin_of(item);
         let was_driving = (is_wake || origin.is_some()) && !journal.is_paused();
-        let is_failed = journal.machine.turn.as_ref().is_some_and(|turn| was_driving || origin == Some(turn.origin));
+        let is_failed = journal
+            .machine
+            .turn
+            .as_ref()
+            .is_some_and(|turn| was_driving || origin == Some(turn.origin));
         if is_failed {
             journal.wake_for_backlog()?;
-            journal.abandon(&TurnEnd::new(StopReason::Failed, reason)).await?;
+            journal
+                .abandon(&TurnEnd::new(StopReason::Failed, reason))
+                .await?;
         }
         let machine = &journal.machine;
         if is_wake {
-            return Ok(is_failed && machine.outcome.as_ref().is_some_and(|outcome| outcome.dead_letter));
+            return Ok(is_failed
+                && machine
+                    .outcome
+                    .as_ref()
+                    .is_some_and(|outcome| outcome.dead_letter));
         }
-        let has_ended = machine.outcome_of(item).is_some_and(|(trigger, outcome)| is_accounted(trigger, outcome));
+        let has_ended = machine
+            .outcome_of(item)
+            .is_some_and(|(trigger, outcome)| is_accounted(trigger, outcome));
         Ok(has_ended || machine.origin_of(item).is_some())
     }
 }
 
-/// Whether the end of a turn closed the entry of its event, or made a dead letter of it. Format 1 did neither.
+/// Whether the end of a turn closed the entry of its event, or made a dead letter of it. Format 1
+/// did neither.
 fn is_accounted(trigger: &Trigger, outcome: &turn::Outcome) -> bool {
-    outcome.dead_letter || (trigger.arrival.is_some() && counted_as(outcome.stop_reason) != Outcome::Failed)
+    outcome.dead_letter
+        || (trigger.arrival.is_some() && counted_as(outcome.stop_reason) != Outcome::Failed)
 }
 
 fn counted_as(reason: StopReason) -> Outcome {
@@ -81,7 +103,10 @@ fn counted_as(reason: StopReason) -> Outcome {
         StopReason::FinalAnswer => Outcome::Succeeded,
         StopReason::AwaitingApproval => Outcome::Waiting,
         StopReason::Cancelled => Outcome::Cancelled,
-        StopReason::MaxRounds | StopReason::ToolCallLimit | StopReason::Budget | StopReason::Failed => Outcome::Failed,
+        StopReason::MaxRounds
+        | StopReason::ToolCallLimit
+        | StopReason::Budget
+        | StopReason::Failed => Outcome::Failed,
     }
 }
 
@@ -106,8 +131,13 @@ impl Conversational for Hosted {
         reason: &'a str,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
         Box::pin(async move {
-            match self.fail(address, item, percept.topic() == WAKE, reason).await {
-                Err(TurnError::Store(error)) if !matches!(error, StoreError::Invalid(_)) => Err(error),
+            match self
+                .fail(address, item, percept.topic() == WAKE, reason)
+                .await
+            {
+                Err(TurnError::Store(error)) if !matches!(error, StoreError::Invalid(_)) => {
+                    Err(error)
+                }
                 // A conversation that cannot be opened has nothing of the item.
                 accounted => Ok(accounted.unwrap_or(false)),
             }
@@ -127,7 +157,11 @@ impl Agent for Instance {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         // An outside sender can choose any topic, and reaches an agent through an engine.
         let own_topic = Some(percept.topic()).filter(|_| cx.engine().is_none());
-        let Handled { result, outcome, is_accounted } = match self.converse(percept, own_topic, cx).await {
+        let Handled {
+            result,
+            outcome,
+            is_accounted,
+        } = match self.converse(percept, own_topic, cx).await {
             Ok(Some(handled)) => handled,
             Ok(None) => return Err(cx.interrupt(kernel::AttemptEnd::Postponed(NO_ROOM))),
             Err(TurnError::Store(error)) => return Err(cx.interrupt(error.into())),
@@ -139,10 +173,13 @@ impl Agent for Instance {
         if outcome == Outcome::Cancelled && cx.cancellation().reason().is_some() {
             return Err(Error::msg("the turn was interrupted"));
         }
-        // The sender of a message reads a failure in the result. Any other failure must be a dead letter.
+        // The sender of a message reads a failure in the result. Any other failure must be a dead
+        // letter.
         let is_told = cx.is_awaited && own_topic == Some(Trigger::MESSAGE);
         if outcome == Outcome::Failed && !is_accounted && !is_told && own_topic != Some(WAKE) {
-            return Err(Error::msg(result.and_then(|result| result.error).unwrap_or_default()).permanent());
+            return Err(
+                Error::msg(result.and_then(|result| result.error).unwrap_or_default()).permanent(),
+            );
         }
         let step_log = cx.step_log();
         step_log.outcome = Some(outcome);
@@ -165,7 +202,10 @@ impl Instance {
         cx: &mut Context,
     ) -> Result<Option<Handled>, TurnError> {
         let delivery = cx.item_id().to_owned();
-        let conversation = self.kept.take().map_or_else(|| self.hosted.open(cx.address(), &delivery), Ok)?;
+        let conversation = self
+            .kept
+            .take()
+            .map_or_else(|| self.hosted.open(cx.address(), &delivery), Ok)?;
         let is_keyed = cx.address().key().is_some();
         // Kept through an error too, with any result that the store has yet to take.
         self.kept = is_keyed.then(|| conversation.clone());
@@ -180,7 +220,13 @@ impl Instance {
         let reported = (caller_waits || percept.kind() == Kind::Tick).then(|| delivery.clone());
         let step_log = Mutex::new(cx.step_log());
         let progress = |batch: &mut Batch| step_log.lock().note_progress(batch);
-        let handler = Handler { cancel, host_stopping, progress: &progress, caller_waits, reported };
+        let handler = Handler {
+            cancel,
+            host_stopping,
+            progress: &progress,
+            caller_waits,
+            reported,
+        };
         let mut driver = Driver::open(&conversation, Some(handler)).await?;
         let Some(input) = input else {
             let handled = go_on(&mut driver).await?;
@@ -195,18 +241,27 @@ impl Instance {
             Taken::NoRoom => return Ok(None),
         };
         let machine = &driver.journal.machine;
-        // While events keep joining the backlog, reading the conversation for each would take ever longer.
+        // While events keep joining the backlog, reading the conversation for each would take ever
+        // longer.
         if driver.journal.is_paused() && machine.backlog.len() < 2 {
             self.kept = None;
         }
         Ok(Some(match machine.outcome_of(&delivery) {
-            Some((trigger, ended)) => {
-                Handled { result, outcome: counted_as(ended.stop_reason), is_accounted: is_accounted(trigger, ended) }
-            }
-            None if machine.origin_of(&delivery).is_some() => {
-                Handled { result, outcome: Outcome::Waiting, is_accounted: true }
-            }
-            None => Handled { result, outcome: Outcome::Failed, is_accounted: false },
+            Some((trigger, ended)) => Handled {
+                result,
+                outcome: counted_as(ended.stop_reason),
+                is_accounted: is_accounted(trigger, ended),
+            },
+            None if machine.origin_of(&delivery).is_some() => Handled {
+                result,
+                outcome: Outcome::Waiting,
+                is_accounted: true,
+            },
+            None => Handled {
+                result,
+                outcome: Outcome::Failed,
+                is_accounted: false,
+            },
         }))
     }
 }
@@ -218,7 +273,11 @@ async fn go_on(driver: &mut Driver<'_>) -> Result<Handled, TurnError> {
         Some(result) if !driver.journal.is_paused() => counted_as(result.stop_reason),
         _ => Outcome::Waiting,
     };
-    Ok(Handled { result, outcome, is_accounted: false })
+    Ok(Handled {
+        result,
+        outcome,
+        is_accounted: false,
+    })
 }
 
 fn input(
@@ -230,27 +289,47 @@ fn input(
     let invalid = |cause: &dyn std::fmt::Display| TurnError::Invalid(cause.to_string());
     let message = match own_topic {
         Some(Trigger::MESSAGE) => percept.payload().map_err(|cause| invalid(&cause))?,
-        _ if percept.is_message() => Message::user(percept.payload::<String>().map_err(|cause| invalid(&cause))?),
-        _ => untrusted::describe(percept, assistant.config.limits.result_chars).map_err(|cause| invalid(&cause))?,
+        _ if percept.is_message() => Message::user(
+            percept
+                .payload::<String>()
+                .map_err(|cause| invalid(&cause))?,
+        ),
+        _ => untrusted::describe(percept, assistant.config.limits.result_chars)
+            .map_err(|cause| invalid(&cause))?,
     };
     let now = cx.records().clock().now();
     let is_awaited = cx.is_awaited;
     let step_log = cx.step_log();
-    let arrival = step_log.stored.as_ref().and_then(|stored| stored.arrival.clone());
-    let mut trigger =
-        Trigger::new(percept, step_log.id.clone(), arrival.unwrap_or_else(|| Arrival::new(&step_log.id, now)));
+    let arrival = step_log
+        .stored
+        .as_ref()
+        .and_then(|stored| stored.arrival.clone());
+    let mut trigger = Trigger::new(
+        percept,
+        step_log.id.clone(),
+        arrival.unwrap_or_else(|| Arrival::new(&step_log.id, now)),
+    );
     trigger.person |= is_awaited;
-    Ok(Input { trigger: Some(Arc::new(trigger)), ..message.into() })
+    Ok(Input {
+        trigger: Some(Arc::new(trigger)),
+        ..message.into()
+    })
 }
 
 impl Assistant {
-    /// The id of the conversation that this assistant holds, in a host, for the percepts with `key`.
+    /// The id of the conversation that this assistant holds, in a host, for the percepts with
+    /// `key`.
     ///
-    /// It is `name.key` where both are plain and in lower case. Otherwise a digest follows what can be read of them.
+    /// It is `name.key` where both are plain and in lower case. Otherwise a digest follows what can
+    /// be read of them.
     pub fn conversation_id(&self, key: &str) -> String {
         let readable = |text: &str| -> String {
             let plain = |letter: char| {
-                if letter.is_ascii_alphanumeric() || letter == '_' { letter.to_ascii_lowercase() } else { '-' }
+                if letter.is_ascii_alphanumeric() || letter == '_' {
+                    letter.to_ascii_lowercase()
+                } else {
+                    '-'
+                }
             };
             text.chars().take(46).map(plain).collect()
         };
@@ -259,6 +338,9 @@ impl Assistant {
         if name == self.name() && shown == key && !key.is_empty() {
             return format!("{name}.{shown}");
         }
-        format!("{name}.{shown}.{}", digest(json!([self.name(), key]).to_string(), 16))
+        format!(
+            "{name}.{shown}.{}",
+            digest(json!([self.name(), key]).to_string(), 16)
+        )
     }
 }

@@ -25,7 +25,8 @@ use crate::kernel::Kernel;
 use crate::store::Cluster;
 use crate::tool::Tools;
 use crate::{
-    AgentRef, Capability, DeliverError, Delivery, Error, Percept, Problem, Records, Refused, Snapshot, Stopped,
+    AgentRef, Capability, DeliverError, Delivery, Error, Percept, Problem, Records, Refused,
+    Snapshot, Stopped,
 };
 
 type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
@@ -83,7 +84,10 @@ impl Host {
 
     /// A handle to the agent of this name.
     pub fn agent(&self, name: &str) -> Result<AgentRef, Refused> {
-        Ok(AgentRef { instance: self.0.kernel.instance(name, None)?, kernel: self.0.kernel.clone() })
+        Ok(AgentRef {
+            instance: self.0.kernel.instance(name, None)?,
+            kernel: self.0.kernel.clone(),
+        })
     }
 
     /// The registered agents, in the order of registration.
@@ -91,12 +95,14 @@ impl Host {
         &self.0.agents
     }
 
-    /// Sends a percept, in memory, to every agent whose [filters](Registration::on) match. See [`Feed::send`].
+    /// Sends a percept, in memory, to every agent whose [filters](Registration::on) match. See
+    /// [`Feed::send`].
     pub async fn publish(&self, percept: Percept) -> usize {
         self.topics().send(percept).await
     }
 
-    /// Stores a percept for every agent whose filters match. Outside events come this way. See [`Feed::deliver`].
+    /// Stores a percept for every agent whose filters match. Outside events come this way. See
+    /// [`Feed::deliver`].
     pub async fn deliver(&self, percept: Percept) -> Result<Delivery, DeliverError> {
         self.topics().deliver(percept).await
     }
@@ -108,7 +114,10 @@ impl Host {
 
     /// The feed of an engine, unless the id is another host's.
     pub fn feed(&self, engine: EngineId) -> Option<&Feed> {
-        self.0.feeds.get(usize::from(engine.index)).filter(|_| engine.builder == self.0.kernel.builder)
+        self.0
+            .feeds
+            .get(usize::from(engine.index))
+            .filter(|_| engine.builder == self.0.kernel.builder)
     }
 
     /// Conversations, approvals and dead letters.
@@ -131,24 +140,40 @@ impl Host {
         self.0.kernel.capabilities.names()
     }
 
-    /// The state of every agent, with its metrics. Its cost follows the number of instances in memory.
+    /// The state of every agent, with its metrics. Its cost follows the number of instances in
+    /// memory.
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.0.kernel.snapshot();
         for agent in &mut snapshot.agents {
             for (provider, provide) in &self.0.metrics {
-                let metrics = self.0.kernel.contain("a metrics provider", || provide(&agent.id)).unwrap_or_default();
-                agent.metrics.extend(metrics.into_iter().map(|(name, value)| (format!("{provider}.{name}"), value)));
+                let metrics = self
+                    .0
+                    .kernel
+                    .contain("a metrics provider", || provide(&agent.id))
+                    .unwrap_or_default();
+                agent.metrics.extend(
+                    metrics
+                        .into_iter()
+                        .map(|(name, value)| (format!("{provider}.{name}"), value)),
+                );
             }
         }
         snapshot
     }
 
-    /// Stops the services, then the runners, each in reverse order, and then drains the kernel within the
-    /// [time limit](HostBuilder::drain). A second call waits for the earlier one and gives the same report.
+    /// Stops the services, then the runners, each in reverse order, and then drains the kernel
+    /// within the [time limit](HostBuilder::drain). A second call waits for the earlier one and
+    /// gives the same report.
     pub async fn stop(&self) -> Stopped {
         let host = self.clone();
-        // A task of its own, so that a caller that goes away, or a handler that is cancelled by it, cannot leave it half done.
-        self.0.kernel.runtime.spawn(async move { host.wind_down().await }).await.unwrap_or_default()
+        // A task of its own, so that a caller that goes away, or a handler that is cancelled by it,
+        // cannot leave it half done.
+        self.0
+            .kernel
+            .runtime
+            .spawn(async move { host.wind_down().await })
+            .await
+            .unwrap_or_default()
     }
 
     /// Resolves once the host has begun to stop, or has [failed](Self::fail).
@@ -156,7 +181,8 @@ impl Host {
         self.0.kernel.stopping.cancelled().await;
     }
 
-    /// Reports a fatal error, such as a service's lost socket. [`HostBuilder::run`] then stops and returns it.
+    /// Reports a fatal error, such as a service's lost socket. [`HostBuilder::run`] then stops and
+    /// returns it.
     pub fn fail(&self, error: Error) {
         self.0.failure.lock().get_or_insert(error);
         self.0.kernel.stopping.cancel();
@@ -192,14 +218,20 @@ impl Host {
     async fn stop_service(&self, mut service: Box<dyn service::DynService>) {
         let limit = self.0.drain.max(Duration::from_secs(1));
         let stopped = tokio::time::timeout(limit, service.stop()).await;
-        if let Err(error) = stopped.unwrap_or_else(|_| Err(Error::msg(format_args!("it took longer than {limit:?}")))) {
-            self.0.kernel.fault("a service did not stop cleanly", &error);
+        if let Err(error) = stopped
+            .unwrap_or_else(|_| Err(Error::msg(format_args!("it took longer than {limit:?}"))))
+        {
+            self.0
+                .kernel
+                .fault("a service did not stop cleanly", &error);
         }
     }
 }
 
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Host").field("agents", &self.0.agents).finish_non_exhaustive()
+        f.debug_struct("Host")
+            .field("agents", &self.0.agents)
+            .finish_non_exhaustive()
     }
 }

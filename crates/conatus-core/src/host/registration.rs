@@ -53,7 +53,11 @@ pub struct AgentInfo {
 impl Registration {
     pub(super) fn new(name: &str, keyed: bool, factory: Factory, toolbox: Toolbox) -> Self {
         Self {
-            info: AgentInfo { name: name.into(), keyed, ..AgentInfo::default() },
+            info: AgentInfo {
+                name: name.into(),
+                keyed,
+                ..AgentInfo::default()
+            },
             factory,
             filters: Vec::new(),
             periods: Vec::new(),
@@ -66,11 +70,13 @@ impl Registration {
         }
     }
 
-    /// Declares a topic pattern or another [`Filter`]. The agent gets what matches from the built-in engine, and from
-    /// any filtered engine that it is attached to.
+    /// Declares a topic pattern or another [`Filter`]. The agent gets what matches from the
+    /// built-in engine, and from any filtered engine that it is attached to.
     pub fn on(&mut self, filter: impl Into<Filter>) -> &mut Self {
         let filter = filter.into();
-        if let Some(pattern) = filter.pattern().filter(|pattern| !self.info.topics.iter().any(|known| known == pattern))
+        if let Some(pattern) = filter
+            .pattern()
+            .filter(|pattern| !self.info.topics.iter().any(|known| known == pattern))
         {
             self.info.topics.push(pattern.into());
         }
@@ -89,8 +95,8 @@ impl Registration {
         self.attach_with(engine, Policies::new())
     }
 
-    /// Attaches it to an engine, with policies for the work that comes from there. A mailbox has one ordering, so
-    /// that cannot be among them.
+    /// Attaches it to an engine, with policies for the work that comes from there. A mailbox has
+    /// one ordering, so that cannot be among them.
     pub fn attach_with(&mut self, engine: EngineId, policies: Policies) -> &mut Self {
         self.attachments.push((engine, policies));
         self
@@ -119,8 +125,9 @@ impl Registration {
         self
     }
 
-    /// Drops a keyed instance from memory after it has been idle for `time`, or within a second when `most` are idle
-    /// already. The defaults are five minutes and 1,048,576. Its knowledge stays.
+    /// Drops a keyed instance from memory after it has been idle for `time`, or within a second
+    /// when `most` are idle already. The defaults are five minutes and 1,048,576. Its knowledge
+    /// stays.
     pub fn keep_idle(&mut self, time: Duration, most: usize) -> &mut Self {
         self.idle = (time, most);
         self

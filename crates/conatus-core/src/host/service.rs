@@ -23,8 +23,8 @@ use crate::{BoxFuture, Error, Host, Result};
 /// Host::builder().service(Banner);
 /// ```
 pub trait Service: Send + 'static {
-    /// Whether agents depend on it, as on a server of tools. It then starts before them, and stops after the drain.
-    /// Its `start` must not wait for an agent.
+    /// Whether agents depend on it, as on a server of tools. It then starts before them, and stops
+    /// after the drain. Its `start` must not wait for an agent.
     const SUPPORTS_AGENTS: bool = false;
 
     /// Starts it, and returns once it is ready. An error undoes the whole start.
@@ -58,6 +58,8 @@ impl<S: Service> DynService for S {
 
 fn contained<'a>(hook: impl Future<Output = Result> + Send + 'a) -> BoxFuture<'a, Result> {
     Box::pin(
-        AssertUnwindSafe(hook).catch_unwind().map(|ran| ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))),
+        AssertUnwindSafe(hook)
+            .catch_unwind()
+            .map(|ran| ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))),
     )
 }

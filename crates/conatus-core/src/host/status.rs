@@ -13,15 +13,23 @@ const FORGOTTEN: Duration = Duration::from_mins(5);
 impl Host {
     /// Whether the agents are doing their work, and if not, why and since when.
     ///
-    /// It reads the entries of the account that wait or are dead letters, so its cost follows their number.
+    /// It reads the entries of the account that wait or are dead letters, so its cost follows their
+    /// number.
     pub async fn status(&self) -> Status {
         let kernel = &self.0.kernel;
         self.records().probe_store().await;
-        let mut status = self.records().status_of_agents(|name| kernel.agent(name).is_some()).await;
+        let mut status = self
+            .records()
+            .status_of_agents(|name| kernel.agent(name).is_some())
+            .await;
         for agent in self.agents() {
             status.agents.entry(agent.name.clone()).or_default();
         }
-        for problem in self.failing_models().into_iter().chain(self.spent_budgets().await) {
+        for problem in self
+            .failing_models()
+            .into_iter()
+            .chain(self.spent_budgets().await)
+        {
             status.add(problem);
         }
         for check in &self.0.checks {
@@ -41,12 +49,20 @@ impl Host {
                 continue;
             }
             seen.push(route.admission.clone());
-            if let Some(outage) = route.admission.outage().filter(|outage| outage.last_failure.elapsed() < FORGOTTEN) {
+            if let Some(outage) = route
+                .admission
+                .outage()
+                .filter(|outage| outage.last_failure.elapsed() < FORGOTTEN)
+            {
                 let message = match outage.error.message.starts_with(&*route.name) {
                     true => format!("A model is failing: {}", outage.error),
                     false => format!("The model {} is failing: {}", route.name, outage.error),
                 };
-                problems.push(Problem::new("model", message, now.checked_sub(outage.since.elapsed()).unwrap_or(now)));
+                problems.push(Problem::new(
+                    "model",
+                    message,
+                    now.checked_sub(outage.since.elapsed()).unwrap_or(now),
+                ));
             }
         }
         problems
@@ -57,12 +73,27 @@ impl Host {
         let today = records.today();
         let mut problems = BTreeMap::new();
         for assistant in self.assistants() {
-            for budget in assistant.members().filter_map(|member| member.daily_budget()) {
+            for budget in assistant
+                .members()
+                .filter_map(|member| member.daily_budget())
+            {
                 // A store that fails has a problem of its own.
-                if records.spent(budget.agent, today).await.is_ok_and(|spent| spent >= budget.tokens) {
-                    let since = records.last_charged(budget.agent, today).unwrap_or_else(|| records.clock().now());
-                    let message = format!("{}, and its events become dead letters", budget.spent_message(today));
-                    problems.insert(budget.agent.clone(), Problem::new("budget", message, since).of(budget.agent));
+                if records
+                    .spent(budget.agent, today)
+                    .await
+                    .is_ok_and(|spent| spent >= budget.tokens)
+                {
+                    let since = records
+                        .last_charged(budget.agent, today)
+                        .unwrap_or_else(|| records.clock().now());
+                    let message = format!(
+                        "{}, and its events become dead letters",
+                        budget.spent_message(today)
+                    );
+                    problems.insert(
+                        budget.agent.clone(),
+                        Problem::new("budget", message, since).of(budget.agent),
+                    );
                 }
             }
         }

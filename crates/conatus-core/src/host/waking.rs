@@ -1,4 +1,5 @@
-//! Waking the turns that wait in the store: for a model, as it has room, and for a time that a wrong clock put off.
+//! Waking the turns that wait in the store: for a model, as it has room, and for a time that a
+//! wrong clock put off.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,23 +28,45 @@ struct Waiters {
 }
 
 /// Runs until it is dropped. While no turn waits, it reads nothing.
-pub(super) async fn wake_as_models_allow(records: Records, routes: BTreeMap<Arc<str>, Arc<[Route]>>) {
-    let waiters = |(agent, routes)| (agent, Waiters { routes, are_there: true, cursor: None });
+pub(super) async fn wake_as_models_allow(
+    records: Records,
+    routes: BTreeMap<Arc<str>, Arc<[Route]>>,
+) {
+    let waiters = |(agent, routes)| {
+        (
+            agent,
+            Waiters {
+                routes,
+                are_there: true,
+                cursor: None,
+            },
+        )
+    };
     let mut agents: Vec<_> = routes.into_iter().map(waiters).collect();
     loop {
         let mut pause = IDLE;
         for (agent, waiters) in agents.iter_mut().filter(|(_, waiters)| waiters.are_there) {
-            let room = waiters.routes.iter().map(|route| route.admission.room()).max().unwrap_or(0);
+            let room = waiters
+                .routes
+                .iter()
+                .map(|route| route.admission.room())
+                .max()
+                .unwrap_or(0);
             if room == 0 {
                 continue;
             }
-            match records.wake_model_waits(agent, room, &mut waiters.cursor).await {
+            match records
+                .wake_model_waits(agent, room, &mut waiters.cursor)
+                .await
+            {
                 Ok(Woken::NoneWaits) => waiters.are_there = false,
                 Ok(Woken::NoneDue) => {}
                 // A probe is given time to arrive, so that a second turn is not woken for nothing.
                 Ok(Woken::Some) if room == 1 => {}
                 Ok(Woken::Some) => pause = BUSY,
-                Err(error) => tracing::warn!(%agent, %error, "the turns that wait for a model were not woken"),
+                Err(error) => {
+                    tracing::warn!(%agent, %error, "the turns that wait for a model were not woken")
+                }
             }
         }
         let is_any_waiting = agents.iter().any(|(_, waiters)| waiters.are_there);
@@ -58,7 +81,8 @@ pub(super) async fn wake_as_models_allow(records: Records, routes: BTreeMap<Arc<
     }
 }
 
-/// Runs until it is dropped. A timer that was set under a clock which was ahead would otherwise wait for that time.
+/// Runs until it is dropped. A timer that was set under a clock which was ahead would otherwise
+/// wait for that time.
 pub(super) async fn wake_when_clock_goes_back(records: Records) {
     let clock = records.clock();
     // It may have been set back while no host ran.
@@ -78,10 +102,14 @@ async fn wake_waits_from_the_future(records: &Records) -> Result<(), StoreError>
     let mut conversations = BTreeMap::new();
     records
         .visit_open_entries(|entry| {
-            // An event may have come under the right clock and have been put off under the wrong one. A conversation
-            // that is woken too early only sets its timer again.
-            let has_timer = matches!(entry.waiting_for, Some(WaitingFor::Batch | WaitingFor::Time));
-            if let (Some(agent), Some(id), Some(_)) = (entry.agent, entry.conversation, entry.waiting_for)
+            // An event may have come under the right clock and have been put off under the wrong
+            // one. A conversation that is woken too early only sets its timer again.
+            let has_timer = matches!(
+                entry.waiting_for,
+                Some(WaitingFor::Batch | WaitingFor::Time)
+            );
+            if let (Some(agent), Some(id), Some(_)) =
+                (entry.agent, entry.conversation, entry.waiting_for)
                 && (has_timer || is_ahead(entry.since, now))
             {
                 conversations.insert(id, agent);
@@ -92,7 +120,11 @@ async fn wake_waits_from_the_future(records: &Records) -> Result<(), StoreError>
     for (id, agent) in &conversations {
         wake(agent, id, &mut batch)?;
     }
-    if batch.writes.is_empty() { Ok(()) } else { records.commit(batch).await }
+    if batch.writes.is_empty() {
+        Ok(())
+    } else {
+        records.commit(batch).await
+    }
 }
 
 impl Host {
@@ -100,7 +132,11 @@ impl Host {
     pub(super) fn routes(&self) -> BTreeMap<Arc<str>, Arc<[Route]>> {
         let mut routes = BTreeMap::new();
         for assistant in self.assistants() {
-            routes.extend(assistant.members().map(|member| (member.name.clone(), member.routes.clone())));
+            routes.extend(
+                assistant
+                    .members()
+                    .map(|member| (member.name.clone(), member.routes.clone())),
+            );
         }
         routes
     }

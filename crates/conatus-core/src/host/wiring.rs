@@ -29,22 +29,34 @@ pub enum StartError {
 }
 
 impl HostBuilder {
-    /// Checks the wiring, and then starts the kernel with its stored work, the runners and the services, in that order.
+    /// Checks the wiring, and then starts the kernel with its stored work, the runners and the
+    /// services, in that order.
     pub async fn start(mut self) -> Result<Host, StartError> {
         self.add_timers();
-        let problems = [self.bind_assistants(), self.problems(), self.beyond_a_cluster()].concat();
+        let problems = [
+            self.bind_assistants(),
+            self.problems(),
+            self.beyond_a_cluster(),
+        ]
+        .concat();
         if !problems.is_empty() {
             return Err(StartError::Wiring(problems));
         }
         let runners = std::mem::take(&mut self.runners);
-        let (early, late): (Vec<_>, Vec<_>) = self.services.drain(..).partition(|service| service.outlasts_agents());
+        let (early, late): (Vec<_>, Vec<_>) = self
+            .services
+            .drain(..)
+            .partition(|service| service.outlasts_agents());
         let roster = std::mem::take(&mut self.roster);
         let host = self.assemble();
         roster.attach(&host);
         let starting = async {
             let mut started = host.0.started.lock().await;
             if let Some(cluster) = &host.0.cluster {
-                cluster.join(host.0.kernel.clone()).await.map_err(StartError::Cluster)?;
+                cluster
+                    .join(host.0.kernel.clone())
+                    .await
+                    .map_err(StartError::Cluster)?;
             }
             host.records().upgrade().await?;
             // Before any service, which may deliver: the inbox must be read before it is written.
@@ -59,11 +71,18 @@ impl HostBuilder {
             host.resume_turns().await?;
             host.0.kernel.start(suspects);
             if host.assistants().next().is_some() {
-                started.wakers.spawn(waking::wake_as_models_allow(host.records().clone(), host.routes()));
-                started.wakers.spawn(waking::wake_when_clock_goes_back(host.records().clone()));
+                started.wakers.spawn(waking::wake_as_models_allow(
+                    host.records().clone(),
+                    host.routes(),
+                ));
+                started
+                    .wakers
+                    .spawn(waking::wake_when_clock_goes_back(host.records().clone()));
             }
             for (engine, runner) in runners {
-                started.runners.extend(host.feed(engine).map(|feed| feed.start(runner)));
+                started
+                    .runners
+                    .extend(host.feed(engine).map(|feed| feed.start(runner)));
             }
             for mut service in late {
                 service.start(&host).await.map_err(StartError::Service)?;
@@ -113,8 +132,14 @@ impl HostBuilder {
     /// Gives each agent that asked for ticks a loop engine and a timer.
     fn add_timers(&mut self) {
         for index in 0..self.agents.len() {
-            for (nth, period) in std::mem::take(&mut self.agents[index].periods).into_iter().enumerate() {
-                let engine = self.engine(&format!("{}.timer{nth}", self.agents[index].info.name), Loop::default());
+            for (nth, period) in std::mem::take(&mut self.agents[index].periods)
+                .into_iter()
+                .enumerate()
+            {
+                let engine = self.engine(
+                    &format!("{}.timer{nth}", self.agents[index].info.name),
+                    Loop::default(),
+                );
                 self.runner(engine, Timer::every(period));
                 self.agents[index].attach(engine);
             }
@@ -123,13 +148,23 @@ impl HostBuilder {
 
     fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.tool_errors.iter().map(ToString::to_string).collect();
-        let mut check = |fine: bool, problem: &dyn Fn() -> String| problems.extend((!fine).then(problem));
-        check(self.workers != Some(0), &|| "there must be at least one worker".into());
-        check(self.concurrency != Some(0), &|| "the concurrency limit must be at least one".into());
-        check(self.engines.len() < usize::from(DIRECT), &|| "there are at most 65,534 engines and timers".into());
-        check(!self.store.as_ref().is_some_and(|store| store.is_cluster()), &|| {
-            "the store is a cluster, whose work hosts must claim: pass it to `cluster`, not to `store`".into()
+        let mut check =
+            |fine: bool, problem: &dyn Fn() -> String| problems.extend((!fine).then(problem));
+        check(self.workers != Some(0), &|| {
+            "there must be at least one worker".into()
         });
+        check(self.concurrency != Some(0), &|| {
+            "the concurrency limit must be at least one".into()
+        });
+        check(self.engines.len() < usize::from(DIRECT), &|| {
+            "there are at most 65,534 engines and timers".into()
+        });
+        check(
+            !self.store.as_ref().is_some_and(|store| store.is_cluster()),
+            &|| {
+                "the store is a cluster, whose work hosts must claim: pass it to `cluster`, not to `store`".into()
+            },
+        );
         let ours = |engine: &EngineId| engine.builder == self.id;
         check(self.runners.iter().all(|(engine, _)| ours(engine)), &|| {
             "a runner reports to an engine of another host".into()
@@ -137,27 +172,55 @@ impl HostBuilder {
         let mut engines = HashSet::new();
         let mut agents = HashSet::new();
         for (name, _) in &self.engines {
-            check(!name.trim().is_empty(), &|| "an engine has a blank name".into());
-            check(engines.insert(name), &|| format!("two engines are named `{name}`"));
+            check(!name.trim().is_empty(), &|| {
+                "an engine has a blank name".into()
+            });
+            check(engines.insert(name), &|| {
+                format!("two engines are named `{name}`")
+            });
         }
-        for Registration { info, attachments, toolbox, filters, .. } in &self.agents {
+        for Registration {
+            info,
+            attachments,
+            toolbox,
+            filters,
+            ..
+        } in &self.agents
+        {
             let name = &info.name;
             let plain = |letter: u8| letter.is_ascii_alphanumeric() || b"_-".contains(&letter);
             let valid = (1..=64).contains(&name.len()) && name.bytes().all(plain);
-            check(valid, &|| format!("the agent name {name:?} is not 1 to 64 letters, digits, `_` and `-`"));
-            check(agents.insert(name), &|| format!("two agents are named `{name}`"));
-            check(info.topics.iter().all(|topic| !topic.trim().is_empty()), &|| {
-                format!("`{name}` has a blank topic pattern")
+            check(valid, &|| {
+                format!("the agent name {name:?} is not 1 to 64 letters, digits, `_` and `-`")
             });
-            check(info.assistant || !filters.iter().any(Filter::batches), &|| {
-                format!("`{name}` has a subscription with a batch, which only an assistant can take")
+            check(agents.insert(name), &|| {
+                format!("two agents are named `{name}`")
             });
+            check(
+                info.topics.iter().all(|topic| !topic.trim().is_empty()),
+                &|| format!("`{name}` has a blank topic pattern"),
+            );
+            check(
+                info.assistant || !filters.iter().any(Filter::batches),
+                &|| {
+                    format!(
+                        "`{name}` has a subscription with a batch, which only an assistant can take"
+                    )
+                },
+            );
             let mut attached = HashSet::new();
             for (engine, policies) in attachments {
-                check(ours(engine), &|| format!("`{name}` is attached to an engine of another host"));
-                check(attached.insert(engine.index), &|| format!("`{name}` is attached to one engine twice"));
-                let one_ordering =
-                    || format!("`{name}` has an ordering on an attachment: a mailbox has one, so set it on the agent");
+                check(ours(engine), &|| {
+                    format!("`{name}` is attached to an engine of another host")
+                });
+                check(attached.insert(engine.index), &|| {
+                    format!("`{name}` is attached to one engine twice")
+                });
+                let one_ordering = || {
+                    format!(
+                        "`{name}` has an ordering on an attachment: a mailbox has one, so set it on the agent"
+                    )
+                };
                 check(policies.ordering.is_none(), &one_ordering);
             }
             if let Err(error) = toolbox.check() {
@@ -172,14 +235,33 @@ impl HostBuilder {
         if self.cluster.is_none() {
             return Vec::new();
         }
-        let of_host =
-            [("`store`", self.store.is_some()), ("`workers`", self.workers.is_some()), ("`seed`", self.seed.is_some())];
-        let of_host = of_host.into_iter().chain([("a scheduling policy", self.scheduling.is_some())]);
-        let mut set: Vec<_> =
-            of_host.chain(self.policies.of_one_process()).map(|set| ("the host".into(), set)).collect();
-        for Registration { info, policies, attachments, .. } in &self.agents {
-            let all = attachments.iter().map(|(_, policies)| policies).chain([policies]);
-            set.extend(all.flat_map(Policies::of_one_process).map(|set| (format!("`{}`", info.name), set)));
+        let of_host = [
+            ("`store`", self.store.is_some()),
+            ("`workers`", self.workers.is_some()),
+            ("`seed`", self.seed.is_some()),
+        ];
+        let of_host = of_host
+            .into_iter()
+            .chain([("a scheduling policy", self.scheduling.is_some())]);
+        let mut set: Vec<_> = of_host
+            .chain(self.policies.of_one_process())
+            .map(|set| ("the host".into(), set))
+            .collect();
+        for Registration {
+            info,
+            policies,
+            attachments,
+            ..
+        } in &self.agents
+        {
+            let all = attachments
+                .iter()
+                .map(|(_, policies)| policies)
+                .chain([policies]);
+            set.extend(
+                all.flat_map(Policies::of_one_process)
+                    .map(|set| (format!("`{}`", info.name), set)),
+            );
         }
         let problem = |(owner, (what, is_set)): (String, (&str, bool))| {
             is_set.then(|| format!("{owner} has {what}, which a cluster cannot honour"))
@@ -194,11 +276,23 @@ impl HostBuilder {
         let mut definitions = Vec::new();
         let mut attachments = Vec::new();
         for mut agent in self.agents {
-            if !agent.filters.is_empty() && !agent.attachments.iter().any(|(engine, _)| *engine == topics) {
+            if !agent.filters.is_empty()
+                && !agent
+                    .attachments
+                    .iter()
+                    .any(|(engine, _)| *engine == topics)
+            {
                 agent.attachments.push((topics, Policies::new()));
             }
-            let indices: Vec<_> = agent.attachments.iter().map(|(engine, _)| usize::from(engine.index)).collect();
-            agent.info.engines = indices.iter().map(|index| engine_names[*index].clone()).collect();
+            let indices: Vec<_> = agent
+                .attachments
+                .iter()
+                .map(|(engine, _)| usize::from(engine.index))
+                .collect();
+            agent.info.engines = indices
+                .iter()
+                .map(|index| engine_names[*index].clone())
+                .collect();
             let policies = agent.policies.over(&self.policies);
             definitions.push(Definition {
                 name: agent.info.name.as_str().into(),
@@ -228,13 +322,26 @@ impl HostBuilder {
                 None => Records::with(self.store, self.clock, self.seed),
             },
             capabilities: self.capabilities,
-            scheduling: self.scheduling.unwrap_or_else(|| Box::new(RoundRobin::default())),
-            workers: self.workers.unwrap_or_else(|| available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1))),
-            concurrency: self.concurrency.unwrap_or(if self.cluster.is_some() { 1000 } else { 10_000 }),
-            random: self.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            scheduling: self
+                .scheduling
+                .unwrap_or_else(|| Box::new(RoundRobin::default())),
+            workers: self.workers.unwrap_or_else(|| {
+                available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1))
+            }),
+            concurrency: self.concurrency.unwrap_or(if self.cluster.is_some() {
+                1000
+            } else {
+                10_000
+            }),
+            random: self
+                .seed
+                .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
         });
-        let feeds: Vec<_> =
-            engines.into_iter().zip(0..).map(|(engine, index)| Feed::new(kernel.clone(), index, engine)).collect();
+        let feeds: Vec<_> = engines
+            .into_iter()
+            .zip(0..)
+            .map(|(engine, index)| Feed::new(kernel.clone(), index, engine))
+            .collect();
         for (agent, indices, filters) in attachments {
             for index in indices {
                 feeds[index].attach_all(&agent, &filters);
@@ -262,7 +369,10 @@ struct Signals([tokio::signal::unix::Signal; 2]);
 impl Signals {
     fn listen() -> std::io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     async fn next(&mut self) {

@@ -39,16 +39,32 @@ struct Delayed {
 }
 
 impl Kernel {
-    /// Queues `item` in its reserved place after `delay`. Until then neither backpressure nor draining counts it.
+    /// Queues `item` in its reserved place after `delay`. Until then neither backpressure nor
+    /// draining counts it.
     pub(crate) fn delay(self: &Arc<Self>, instance: Arc<Instance>, item: Item, delay: Duration) {
         self.unfinished.fetch_sub(1, Ordering::SeqCst);
-        self.queue_after(delay, Delayed { instance, item, postponed: false });
+        self.queue_after(
+            delay,
+            Delayed {
+                instance,
+                item,
+                postponed: false,
+            },
+        );
     }
 
-    /// Like [`delay`](Self::delay), for work that was due: a retry or a deferral. Draining waits for it.
+    /// Like [`delay`](Self::delay), for work that was due: a retry or a deferral. Draining waits
+    /// for it.
     pub(super) fn postpone(self: &Arc<Self>, instance: Arc<Instance>, item: Item, delay: Duration) {
         self.postponed.fetch_add(1, Ordering::SeqCst);
-        self.queue_after(delay, Delayed { instance, item, postponed: true });
+        self.queue_after(
+            delay,
+            Delayed {
+                instance,
+                item,
+                postponed: true,
+            },
+        );
     }
 
     fn queue_after(self: &Arc<Self>, delay: Duration, delayed: Delayed) {
@@ -78,20 +94,28 @@ impl Kernel {
         }
     }
 
-    /// Sees to it that an idle instance gives up its memory. Past the agent's number of idle ones, that is at once.
+    /// Sees to it that an idle instance gives up its memory. Past the agent's number of idle ones,
+    /// that is at once.
     pub(super) fn sweep_later(&self, instance: &Arc<Instance>, state: &mut State) {
         if !state.swept_later && state.status == Status::Idle {
             state.swept_later = true;
             let agent = self.agent_of(instance);
             agent.idle.fetch_add(1, Ordering::Relaxed);
-            self.set_alarm(self.sweep_time(instance, state), Job::Sweep(instance.clone()));
+            self.set_alarm(
+                self.sweep_time(instance, state),
+                Job::Sweep(instance.clone()),
+            );
         }
     }
 
     fn sweep_time(&self, instance: &Instance, state: &State) -> u64 {
         let agent = self.agent_of(instance);
         let crowded = agent.idle.load(Ordering::Relaxed) > agent.definition.most_idle;
-        let stay = if crowded { 0 } else { nanos(agent.definition.idle_time) };
+        let stay = if crowded {
+            0
+        } else {
+            nanos(agent.definition.idle_time)
+        };
         (state.stats.since + WINDOW).saturating_add(stay)
     }
 
@@ -120,7 +144,12 @@ impl Kernel {
         // With no store to load it from, knowledge stays where it is.
         let lasting = self.records.is_lasting();
         agent.evict(&instance, |state| {
-            unused(state) && (lasting || !state.agent_state.knowledge.differs(&agent.definition.knowledge))
+            unused(state)
+                && (lasting
+                    || !state
+                        .agent_state
+                        .knowledge
+                        .differs(&agent.definition.knowledge))
         });
     }
 
@@ -134,7 +163,10 @@ impl Kernel {
             self.alarms.sooner.notify_one();
         }
         *count += 1;
-        heap.push(Alarm { at: (due, *count), job });
+        heap.push(Alarm {
+            at: (due, *count),
+            job,
+        });
     }
 
     /// Carries out alarms as they fall due, and sleeps in between.
@@ -145,7 +177,10 @@ impl Kernel {
                 if heap.capacity() > 1024 && heap.len() < heap.capacity() / 8 {
                     heap.shrink_to(heap.len() * 2);
                 }
-                match heap.peek().map(|alarm| alarm.at.0.saturating_sub(self.now())) {
+                match heap
+                    .peek()
+                    .map(|alarm| alarm.at.0.saturating_sub(self.now()))
+                {
                     Some(0) => heap.pop().ok_or(None),
                     wait => Err(wait),
                 }
@@ -156,7 +191,11 @@ impl Kernel {
                     tokio::task::coop::consume_budget().await;
                 }
                 Err(Some(wait)) => {
-                    let _ = tokio::time::timeout(Duration::from_nanos(wait), self.alarms.sooner.notified()).await;
+                    let _ = tokio::time::timeout(
+                        Duration::from_nanos(wait),
+                        self.alarms.sooner.notified(),
+                    )
+                    .await;
                 }
                 Err(None) => self.alarms.sooner.notified().await,
             }
@@ -171,8 +210,15 @@ impl Kernel {
                 true
             }
             Job::Queue(delayed) => {
-                self.unfinished.fetch_add(usize::from(!delayed.postponed), Ordering::SeqCst);
-                self.fill(Reservation { instance: delayed.instance, defer: None }, delayed.item);
+                self.unfinished
+                    .fetch_add(usize::from(!delayed.postponed), Ordering::SeqCst);
+                self.fill(
+                    Reservation {
+                        instance: delayed.instance,
+                        defer: None,
+                    },
+                    delayed.item,
+                );
                 delayed.postponed
             }
         };
@@ -192,7 +238,10 @@ impl Kernel {
     pub(super) fn silence_alarms(self: &Arc<Self>) {
         self.alarms.sooner.notify_one();
         let alarms = std::mem::take(&mut self.alarms.set.lock().0);
-        for alarm in alarms.into_iter().filter(|alarm| matches!(alarm.job, Job::Queue(_))) {
+        for alarm in alarms
+            .into_iter()
+            .filter(|alarm| matches!(alarm.job, Job::Queue(_)))
+        {
             self.ring(alarm.job);
         }
     }

@@ -1,4 +1,5 @@
-//! One attempt at one item: build the agent, run its handler under the time limit, contain its panics.
+//! One attempt at one item: build the agent, run its handler under the time limit, contain its
+//! panics.
 
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,9 +22,11 @@ pub(crate) enum AttemptEnd {
     Cancelled(CancelReason),
     /// The handler waits for a person, and perhaps has an approval to raise.
     Parked(Option<Box<crate::agent::Raised>>),
-    /// The agent has no room for the item, which is tried again after this long. That costs no attempt.
+    /// The agent has no room for the item, which is tried again after this long. That costs no
+    /// attempt.
     Postponed(Duration),
-    /// The host is stopping, and the handler has come to an unsafe call. The next start goes on from there.
+    /// The host is stopping, and the handler has come to an unsafe call. The next start goes on
+    /// from there.
     Suspended,
     /// Stored work may not start now.
     Gated,
@@ -71,18 +74,26 @@ impl Kernel {
             {
                 return Some(Box::new(ending));
             }
-            // Work that has begun is finished, however late: it may have waited for a person, or through a restart.
+            // Work that has begun is finished, however late: it may have waited for a person, or
+            // through a restart.
             if self.is_overdue(&item.percept) && !cx.has_steps() {
                 return Some(Box::new(AttemptEnd::Expired));
             }
-            let Some(handler) = agent else { return failed(Error::msg("the agent was not built")) };
+            let Some(handler) = agent else {
+                return failed(Error::msg("the agent was not built"));
+            };
             if let Err(error) = self.capabilities.attach(cx) {
                 return failed(error);
             }
-            let deadline = self.agent_of(instance).policies(item.engine).timeout.as_ref().and_then(|decide| {
-                let limit = self.contain("the timeout policy", || decide(&item.percept))??;
-                (!limit.is_zero()).then(|| self.now().saturating_add(super::nanos(limit)))
-            });
+            let deadline = self
+                .agent_of(instance)
+                .policies(item.engine)
+                .timeout
+                .as_ref()
+                .and_then(|decide| {
+                    let limit = self.contain("the timeout policy", || decide(&item.percept))??;
+                    (!limit.is_zero()).then(|| self.now().saturating_add(super::nanos(limit)))
+                });
             let mut running = handler.perceive(&item.percept, cx);
             let ran = match poll_fn(|task| Poll::Ready(poll_contained(&mut running, task))).await {
                 Poll::Ready(ran) => ran,
@@ -128,7 +139,9 @@ impl Kernel {
                 cx.knowledge = crate::Knowledge::load(&self.records, &cx.instance.address).await?;
             }
             cx.knowledge.start_from(&definition.knowledge);
-            let built = catch_unwind(AssertUnwindSafe(|| (definition.factory)(cx.address().key().unwrap_or_default())));
+            let built = catch_unwind(AssertUnwindSafe(|| {
+                (definition.factory)(cx.address().key().unwrap_or_default())
+            }));
             *agent = Some(built.map_err(|panic| AttemptEnd::Failed(Error::from_panic(&*panic)))?);
         }
         Ok(())
@@ -141,11 +154,19 @@ impl Kernel {
         running: &mut BoxFuture<'_, Result>,
         deadline: Option<u64>,
     ) -> Ran {
-        instance.lock().rare.get_or_insert_default().began.get_or_insert_with(|| self.now());
+        instance
+            .lock()
+            .rare
+            .get_or_insert_default()
+            .began
+            .get_or_insert_with(|| self.now());
         let mut running = poll_fn(|task| poll_contained(running, task));
         let overdue = async {
             match deadline {
-                Some(deadline) => tokio::time::sleep(Duration::from_nanos(deadline.saturating_sub(self.now()))).await,
+                Some(deadline) => {
+                    tokio::time::sleep(Duration::from_nanos(deadline.saturating_sub(self.now())))
+                        .await
+                }
                 None => pending().await,
             }
         };
@@ -166,9 +187,14 @@ fn failed(error: Error) -> Option<Box<AttemptEnd>> {
 }
 
 #[inline]
-fn poll_contained(running: &mut BoxFuture<'_, Result>, task: &mut std::task::Context<'_>) -> Poll<Ran> {
+fn poll_contained(
+    running: &mut BoxFuture<'_, Result>,
+    task: &mut std::task::Context<'_>,
+) -> Poll<Ran> {
     match catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(task))) {
         Ok(poll) => poll.map(Ok),
-        Err(panic) => Poll::Ready(Err(Box::new(AttemptEnd::Failed(Error::from_panic(&*panic))))),
+        Err(panic) => Poll::Ready(Err(Box::new(AttemptEnd::Failed(Error::from_panic(
+            &*panic,
+        ))))),
     }
 }

@@ -1,4 +1,5 @@
-//! Delivering an outside event: storing it for all of its agents, once, with its entries in the account.
+//! Delivering an outside event: storing it for all of its agents, once, with its entries in the
+//! account.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -55,7 +56,8 @@ pub(crate) struct Once {
 }
 
 impl Kernel {
-    /// Stores a percept for all of its recipients or none, together with the entries of those that it was kept from.
+    /// Stores a percept for all of its recipients or none, together with the entries of those that
+    /// it was kept from.
     pub(crate) async fn deliver(
         self: &Arc<Self>,
         recipients: Vec<Recipient>,
@@ -64,7 +66,10 @@ impl Kernel {
     ) -> Result<Delivery, DeliverError> {
         let mut post = Post::new(self);
         if let Some(once) = &once
-            && !self.records.mark_seen(&once.seen_as, once.window, &mut post.batch).await?
+            && !self
+                .records
+                .mark_seen(&once.seen_as, once.window, &mut post.batch)
+                .await?
         {
             return self.take_repeat(&recipients, once).await;
         }
@@ -78,13 +83,25 @@ impl Kernel {
         }
         let mut origin = Origin::Outside;
         let mut questions = Vec::new();
-        for Recipient { instance, percept, engine, mut reply, note } in recipients {
+        for Recipient {
+            instance,
+            percept,
+            engine,
+            mut reply,
+            note,
+        } in recipients
+        {
             percept.check().map_err(Refused::Invalid)?;
-            let place = self.reserve_stored(&instance, &percept, engine, origin).await?;
+            let place = self
+                .reserve_stored(&instance, &percept, engine, origin)
+                .await?;
             let mut inbox_row = self.inbox_row(&place.instance.address, percept, engine, None);
             // A sender who waits for the answer has not been told yet that the percept is taken.
             if reply.is_none() {
-                inbox_row.arrival = Some(Arrival { note, ..Arrival::new(&inbox_row.id, self.records.clock().now()) });
+                inbox_row.arrival = Some(Arrival {
+                    note,
+                    ..Arrival::new(&inbox_row.id, self.records.clock().now())
+                });
             }
             if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
                 inbox_row.asked = true;
@@ -92,16 +109,25 @@ impl Kernel {
             }
             post.add(place, |batch| {
                 if let Some(arrival) = &inbox_row.arrival {
-                    AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival).write(batch)?;
+                    AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival)
+                        .write(batch)?;
                 }
-                Ok(self.write_inbox_row(inbox_row, batch)?.map(|item| item.replying(reply)))
+                Ok(self
+                    .write_inbox_row(inbox_row, batch)?
+                    .map(|item| item.replying(reply)))
             })?;
             origin = Origin::OutsideAgain;
         }
         match (post.commit().await, once) {
-            // Without a row, the conflict was with the removal of an expired one, and the sender must try again.
+            // Without a row, the conflict was with the removal of an expired one, and the sender
+            // must try again.
             (Err(StoreError::Conflict), Some(once))
-                if self.records.store().get(SEEN, &once.seen_as).await?.is_some() =>
+                if self
+                    .records
+                    .store()
+                    .get(SEEN, &once.seen_as)
+                    .await?
+                    .is_some() =>
             {
                 Ok(self.duplicate())
             }
@@ -115,18 +141,36 @@ impl Kernel {
         }
     }
 
-    /// A repeat is dropped, but for the agents at which the first is a dead letter. They get that one again.
-    async fn take_repeat(&self, recipients: &[Recipient], once: &Once) -> Result<Delivery, DeliverError> {
+    /// A repeat is dropped, but for the agents at which the first is a dead letter. They get that
+    /// one again.
+    async fn take_repeat(
+        &self,
+        recipients: &[Recipient],
+        once: &Once,
+    ) -> Result<Delivery, DeliverError> {
         let mut revived = 0;
-        if let Some(id) = recipients.first().and_then(|first| first.percept.id()).filter(|_| once.revives) {
+        if let Some(id) = recipients
+            .first()
+            .and_then(|first| first.percept.id())
+            .filter(|_| once.revives)
+        {
             for entry in self.records.open_entries(id).await? {
-                let is_its = |to: &Recipient| entry.agent.as_deref() == Some(to.instance.address.agent());
-                if let Some(id) = entry.dead_letter.as_ref().filter(|_| recipients.iter().any(is_its)) {
+                let is_its =
+                    |to: &Recipient| entry.agent.as_deref() == Some(to.instance.address.agent());
+                if let Some(id) = entry
+                    .dead_letter
+                    .as_ref()
+                    .filter(|_| recipients.iter().any(is_its))
+                {
                     revived += usize::from(self.records.retry_dead_letter(id).await?);
                 }
             }
         }
-        Ok(if revived == 0 { self.duplicate() } else { Delivery::Stored(revived) })
+        Ok(if revived == 0 {
+            self.duplicate()
+        } else {
+            Delivery::Stored(revived)
+        })
     }
 
     fn duplicate(&self) -> Delivery {

@@ -61,7 +61,8 @@ pub struct SendError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     Outside,
-    /// An outside sender that holds a place for the same percept already. Backpressure has had its say.
+    /// An outside sender that holds a place for the same percept already. Backpressure has had its
+    /// say.
     OutsideAgain,
     Handler,
 }
@@ -80,7 +81,8 @@ pub(crate) struct Reservation {
     pub(crate) defer: Option<Duration>,
 }
 
-/// Where outside senders wait. Each wakes the next as it leaves, so that one freed place wakes one sender.
+/// Where outside senders wait. Each wakes the next as it leaves, so that one freed place wakes one
+/// sender.
 #[derive(Default)]
 pub(super) struct Room {
     wanted: AtomicBool,
@@ -122,29 +124,53 @@ impl Kernel {
         if self.records.is_shared() {
             return self.post(to, item).map(|_| Receipt::Accepted);
         }
-        let place = self.at_once(to, |instance| self.place(instance, &item.percept, item.engine, origin));
+        let place = self.at_once(to, |instance| {
+            self.place(instance, &item.percept, item.engine, origin)
+        });
         self.take_place(place, item)
     }
 
-    /// Queues `item`, waiting for room. A tick does not wait for a mailbox, so that one slow agent stops no timer.
-    pub(crate) async fn send(self: &Arc<Self>, to: &Arc<Instance>, item: Item) -> Result<Receipt, SendError> {
+    /// Queues `item`, waiting for room. A tick does not wait for a mailbox, so that one slow agent
+    /// stops no timer.
+    pub(crate) async fn send(
+        self: &Arc<Self>,
+        to: &Arc<Instance>,
+        item: Item,
+    ) -> Result<Receipt, SendError> {
         if self.records.is_shared() {
             return Box::pin(self.post(to, item)?).await;
         }
-        let place = |instance: &Arc<Instance>| self.place(instance, &item.percept, item.engine, Origin::Outside);
-        self.take_place(self.when_room(to, item.percept.kind() != Kind::Tick, place).await, item)
+        let place = |instance: &Arc<Instance>| {
+            self.place(instance, &item.percept, item.engine, Origin::Outside)
+        };
+        self.take_place(
+            self.when_room(to, item.percept.kind() != Kind::Tick, place)
+                .await,
+            item,
+        )
     }
 
-    /// Does for a percept under the built-in policies what [`send`](Self::send) would, under one lock instead of two.
-    /// It gives the percept back, uncounted, in any other case than that it is accepted now.
+    /// Does for a percept under the built-in policies what [`send`](Self::send) would, under one
+    /// lock instead of two. It gives the percept back, uncounted, in any other case than that it is
+    /// accepted now.
     #[inline(always)]
-    pub(crate) fn send_plain(self: &Arc<Self>, to: &Arc<Instance>, percept: Percept) -> Option<Percept> {
+    pub(crate) fn send_plain(
+        self: &Arc<Self>,
+        to: &Arc<Instance>,
+        percept: Percept,
+    ) -> Option<Percept> {
         let agent = self.agent_of(to);
-        if !agent.plain || percept.kind() == Kind::Tick || (agent.definition.keyed && to.address.key.is_none()) {
+        if !agent.plain
+            || percept.kind() == Kind::Tick
+            || (agent.definition.keyed && to.address.key.is_none())
+        {
             return Some(percept);
         }
         let mut state = to.lock();
-        if self.admit(to, &state, &percept, super::DIRECT, Origin::Outside, false).is_err() {
+        if self
+            .admit(to, &state, &percept, super::DIRECT, Origin::Outside, false)
+            .is_err()
+        {
             return Some(percept);
         }
         let ready = self.insert(to, &mut state, Item::new(percept, super::DIRECT));
@@ -167,15 +193,30 @@ impl Kernel {
                 Ok(receipt)
             }
             Ok(None) => Ok(Receipt::Collapsed),
-            Err(reason) => Err(SendError { reason, percept: item.percept }),
+            Err(reason) => Err(SendError {
+                reason,
+                percept: item.percept,
+            }),
         }
     }
 
     /// Takes a place for a handler's send, if there is one now.
     #[inline]
-    pub(crate) fn reserve(&self, to: &Arc<Instance>, percept: &Percept, stored: bool) -> Result<Reservation, Refused> {
+    pub(crate) fn reserve(
+        &self,
+        to: &Arc<Instance>,
+        percept: &Percept,
+        stored: bool,
+    ) -> Result<Reservation, Refused> {
         self.at_once(to, |instance| {
-            self.reserve_in(instance, &mut instance.lock(), percept, super::DIRECT, Origin::Handler, stored)
+            self.reserve_in(
+                instance,
+                &mut instance.lock(),
+                percept,
+                super::DIRECT,
+                Origin::Handler,
+                stored,
+            )
         })
     }
 
@@ -188,7 +229,14 @@ impl Kernel {
         origin: Origin,
     ) -> Result<Reservation, Refused> {
         self.when_room(to, true, |instance| {
-            self.reserve_in(instance, &mut instance.lock(), percept, engine, origin, true)
+            self.reserve_in(
+                instance,
+                &mut instance.lock(),
+                percept,
+                engine,
+                origin,
+                true,
+            )
         })
         .await
     }
@@ -202,7 +250,10 @@ impl Kernel {
                 state.reserved += 1;
                 self.unfinished.fetch_add(1, Ordering::SeqCst);
                 drop(state);
-                return Ok(Reservation { instance, defer: None });
+                return Ok(Reservation {
+                    instance,
+                    defer: None,
+                });
             }
         }
     }
@@ -223,9 +274,14 @@ impl Kernel {
         }
     }
 
-    /// Like [`fill`](Self::fill), and leaves it to the caller to schedule the instance if that has become ready.
+    /// Like [`fill`](Self::fill), and leaves it to the caller to schedule the instance if that has
+    /// become ready.
     #[inline(always)]
-    pub(crate) fn fill_quietly(self: &Arc<Self>, reservation: Reservation, item: Item) -> Option<Arc<Instance>> {
+    pub(crate) fn fill_quietly(
+        self: &Arc<Self>,
+        reservation: Reservation,
+        item: Item,
+    ) -> Option<Arc<Instance>> {
         let Reservation { instance, defer } = reservation;
         if let Some(delay) = defer.filter(|_| !item.is_stored()) {
             self.postpone(instance, item, delay);
@@ -253,9 +309,13 @@ impl Kernel {
         loop {
             match attempt(&to) {
                 Ok(taken) => return Ok(taken),
-                Err(Blocked::Evicted) => to = Cow::Owned(self.instance(to.address.agent(), to.address.key())?),
+                Err(Blocked::Evicted) => {
+                    to = Cow::Owned(self.instance(to.address.agent(), to.address.key())?)
+                }
                 Err(Blocked::For(reason)) => return Err(self.refuse(&to, reason)),
-                Err(Blocked::Host | Blocked::Mailbox) => return Err(self.refuse(&to, Refused::Full)),
+                Err(Blocked::Host | Blocked::Mailbox) => {
+                    return Err(self.refuse(&to, Refused::Full));
+                }
             }
         }
     }
@@ -281,14 +341,23 @@ impl Kernel {
                     continue;
                 }
                 Err(Blocked::Host) => None,
-                Err(Blocked::Mailbox) => {
-                    Some(to.lock().rare.get_or_insert_default().room.get_or_insert_default().clone())
-                }
+                Err(Blocked::Mailbox) => Some(
+                    to.lock()
+                        .rare
+                        .get_or_insert_default()
+                        .room
+                        .get_or_insert_default()
+                        .clone(),
+                ),
             };
             match &line {
                 // A user's policy may change its mind with no place being freed, hence the limit.
-                Some(line) if line.1.as_ref().map(Arc::as_ptr) == room.as_ref().map(Arc::as_ptr) => {
-                    tokio::time::timeout(Duration::from_secs(1), line.room().freed.notified()).await.ok();
+                Some(line)
+                    if line.1.as_ref().map(Arc::as_ptr) == room.as_ref().map(Arc::as_ptr) =>
+                {
+                    tokio::time::timeout(Duration::from_secs(1), line.room().freed.notified())
+                        .await
+                        .ok();
                 }
                 // Join the line, then look once more: a place may have been freed in between.
                 _ => line = Some(InLine(self, room)),
@@ -324,13 +393,16 @@ impl Kernel {
     ) -> Result<Option<Reservation>, Blocked> {
         let mut state = to.lock();
         let waits = |other: &Item| {
-            other.percept.kind() == Kind::Tick && other.engine == engine && other.percept.topic() == percept.topic()
+            other.percept.kind() == Kind::Tick
+                && other.engine == engine
+                && other.percept.topic() == percept.topic()
         };
         if percept.kind() == Kind::Tick && state.mailbox.iter().any(waits) {
             self.agent_of(to).count(Outcome::Collapsed, 1);
             return Ok(None);
         }
-        self.reserve_in(to, &mut state, percept, engine, origin, false).map(Some)
+        self.reserve_in(to, &mut state, percept, engine, origin, false)
+            .map(Some)
     }
 
     #[inline]
@@ -345,19 +417,32 @@ impl Kernel {
     ) -> Result<Reservation, Blocked> {
         let defer = self.admit(to, state, percept, engine, origin, stored)?;
         state.reserved += 1;
-        Ok(Reservation { instance: to.clone(), defer })
+        Ok(Reservation {
+            instance: to.clone(),
+            defer,
+        })
     }
 
     #[inline(always)]
     pub(super) fn pressure(&self, policies: &policy::Policies, stored: bool) -> Pressure {
         let running = self.running.load(Ordering::Relaxed);
-        let load = Load { queued: self.unfinished.load(Ordering::SeqCst).saturating_sub(running), running, stored };
-        let chosen =
-            policies.backpressure.as_ref().and_then(|decide| self.contain("the backpressure policy", || decide(load)));
+        let load = Load {
+            queued: self
+                .unfinished
+                .load(Ordering::SeqCst)
+                .saturating_sub(running),
+            running,
+            stored,
+        };
+        let chosen = policies
+            .backpressure
+            .as_ref()
+            .and_then(|decide| self.contain("the backpressure policy", || decide(load)));
         chosen.unwrap_or_else(|| policy::throttle(10_000, 50_000)(load))
     }
 
-    /// Asks backpressure and admission. On success the item counts as unfinished, and may have to be deferred.
+    /// Asks backpressure and admission. On success the item counts as unfinished, and may have to
+    /// be deferred.
     #[inline(always)]
     fn admit(
         &self,
@@ -368,7 +453,11 @@ impl Kernel {
         origin: Origin,
         stored: bool,
     ) -> Result<Option<Duration>, Blocked> {
-        if self.has_reached(if origin == Origin::Handler { Phase::Stopped } else { Phase::Draining }) {
+        if self.has_reached(if origin == Origin::Handler {
+            Phase::Stopped
+        } else {
+            Phase::Draining
+        }) {
             return Err(Blocked::For(Refused::Stopped));
         }
         if state.status == Status::Evicted {
@@ -376,7 +465,9 @@ impl Kernel {
         }
         let policies = self.agent_of(to).policies(engine);
         match (self.pressure(policies, stored), origin) {
-            (Pressure::Normal, _) | (Pressure::Throttle, Origin::Handler) | (_, Origin::OutsideAgain) => {}
+            (Pressure::Normal, _)
+            | (Pressure::Throttle, Origin::Handler)
+            | (_, Origin::OutsideAgain) => {}
             (Pressure::Throttle | Pressure::Full, _) => return Err(Blocked::Host),
             (Pressure::Shed, _) => return Err(Blocked::For(Refused::Shed)),
         }
@@ -402,7 +493,9 @@ impl Kernel {
 
     #[inline]
     pub(super) fn is_overdue(&self, percept: &Percept) -> bool {
-        percept.deadline().is_some_and(|deadline| deadline < self.records.clock().now())
+        percept
+            .deadline()
+            .is_some_and(|deadline| deadline < self.records.clock().now())
     }
 
     /// Puts `item` in its order. Returns whether the instance must now go to the scheduler.
@@ -417,8 +510,13 @@ impl Kernel {
         let passes = |other: &Item| {
             let new = &item.percept;
             let old = &other.percept;
-            let chosen = ordering.as_ref().and_then(|order| self.contain("the ordering policy", || order(new, old)));
-            !other.pinned && chosen.unwrap_or_else(|| policy::by_urgency(new, old)).is_lt()
+            let chosen = ordering
+                .as_ref()
+                .and_then(|order| self.contain("the ordering policy", || order(new, old)));
+            !other.pinned
+                && chosen
+                    .unwrap_or_else(|| policy::by_urgency(new, old))
+                    .is_lt()
         };
         if state.mailbox.back().is_some_and(passes) {
             let at = state.mailbox.partition_point(|other| !passes(other));
@@ -436,19 +534,29 @@ impl Kernel {
     /// Asks preemption about a new item, and signals the running one if it says so.
     #[inline(never)]
     fn preempts(&self, agent: &super::Registered, state: &mut State, item: &Item) -> bool {
-        let (Some(decide), Some(rare), 0) = (&agent.policies(item.engine).preemption, &mut state.rare, item.failures)
-        else {
+        let (Some(decide), Some(rare), 0) = (
+            &agent.policies(item.engine).preemption,
+            &mut state.rare,
+            item.failures,
+        ) else {
             return false;
         };
-        let (Some(percept), Some(began)) = (&rare.running, rare.began) else { return false };
-        let running = Running { percept, elapsed: Duration::from_nanos(self.now().saturating_sub(began)) };
+        let (Some(percept), Some(began)) = (&rare.running, rare.began) else {
+            return false;
+        };
+        let running = Running {
+            percept,
+            elapsed: Duration::from_nanos(self.now().saturating_sub(began)),
+        };
         let Some(Preemption::Cooperative { requeue }) =
             self.contain("the preemption policy", || decide(&item.percept, running))
         else {
             return false;
         };
         rare.requeue = requeue;
-        rare.cancel.get_or_insert_default().raise(CancelReason::Preemption);
+        rare.cancel
+            .get_or_insert_default()
+            .raise(CancelReason::Preemption);
         true
     }
 }

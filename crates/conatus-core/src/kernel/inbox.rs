@@ -1,4 +1,5 @@
-//! Stored percepts: keeping their rows, and their entries in the account, in step with their handling.
+//! Stored percepts: keeping their rows, and their entries in the account, in step with their
+//! handling.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,12 +20,14 @@ use crate::{AccountEntry, Address, Context, DeadLetter, Percept, WaitingFor};
 /// The most bytes of large payloads that handlers hold at once. Other items with one wait, as rows.
 const PAYLOAD_MEMORY: usize = 32 << 20;
 
-/// Dead letters kept for each agent out of percepts that were never stored. A failing tick would fill any disk.
+/// Dead letters kept for each agent out of percepts that were never stored. A failing tick would
+/// fill any disk.
 const MOST_UNSTORED_DEAD: usize = 1000;
 
 pub(super) struct Inbox {
     pub(super) next: AtomicU64,
-    /// While this is set, stored work does not start, and the instances that have some are listed here.
+    /// While this is set, stored work does not start, and the instances that have some are listed
+    /// here.
     pub(super) gate: Mutex<Option<Vec<Arc<Instance>>>>,
     /// One permit is one byte.
     payload_memory: Arc<Semaphore>,
@@ -32,7 +35,11 @@ pub(super) struct Inbox {
 
 impl Default for Inbox {
     fn default() -> Self {
-        Self { next: AtomicU64::new(0), gate: Mutex::default(), payload_memory: Semaphore::new(PAYLOAD_MEMORY).into() }
+        Self {
+            next: AtomicU64::new(0),
+            gate: Mutex::default(),
+            payload_memory: Semaphore::new(PAYLOAD_MEMORY).into(),
+        }
     }
 }
 
@@ -60,12 +67,24 @@ impl Stored {
     /// What is kept of a stored percept that has been read from the row `key`.
     pub(super) fn of(inbox_row: &InboxRow, key: String, run: Run, begun: bool) -> Self {
         let size = inbox_row.percept.stored_size();
-        Self { key, run, begun, asked: inbox_row.asked, arrival: inbox_row.arrival.clone(), size, ..Self::default() }
+        Self {
+            key,
+            run,
+            begun,
+            asked: inbox_row.asked,
+            arrival: inbox_row.arrival.clone(),
+            size,
+            ..Self::default()
+        }
     }
 
     /// Its entry in the account, if the kernel keeps one.
     pub(crate) fn entry(&self, percept: &Percept, to: &Address) -> Option<AccountEntry> {
-        Some(AccountEntry::of(percept, Some(to.agent()), self.arrival.as_ref()?))
+        Some(AccountEntry::of(
+            percept,
+            Some(to.agent()),
+            self.arrival.as_ref()?,
+        ))
     }
 
     /// Adds to `batch` that the stored percept `id` has been dealt with, with this answer.
@@ -76,11 +95,16 @@ impl Stored {
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
         batch.delete(INBOX, &self.key).delete(RUNS, &self.key);
-        if self.asked { write_answer(id, answer, batch) } else { Ok(()) }
+        if self.asked {
+            write_answer(id, answer, batch)
+        } else {
+            Ok(())
+        }
     }
 }
 
-/// Items that enter their mailboxes once their rows are committed. Dropping it gives their places back.
+/// Items that enter their mailboxes once their rows are committed. Dropping it gives their places
+/// back.
 pub(super) struct Post {
     kernel: Arc<Kernel>,
     pub(super) batch: Batch,
@@ -91,7 +115,12 @@ pub(super) struct Post {
 
 impl Post {
     pub(super) fn new(kernel: &Arc<Kernel>) -> Self {
-        Self { kernel: kernel.clone(), batch: Batch::default(), places: Vec::new(), items: Vec::new() }
+        Self {
+            kernel: kernel.clone(),
+            batch: Batch::default(),
+            places: Vec::new(),
+            items: Vec::new(),
+        }
     }
 
     pub(super) fn add(
@@ -107,11 +136,18 @@ impl Post {
 
     /// Whether it holds so much that it should be committed before more is added.
     pub(super) fn is_large(&self) -> bool {
-        let size = |write: &Write| if let Write::Put { value, .. } = write { value.len() } else { 0 };
+        let size = |write: &Write| {
+            if let Write::Put { value, .. } = write {
+                value.len()
+            } else {
+                0
+            }
+        };
         self.batch.writes.iter().map(size).sum::<usize>() > 4 << 20
     }
 
-    /// Runs as a task of its own: a sender that goes away must not leave rows that no mailbox knows of.
+    /// Runs as a task of its own: a sender that goes away must not leave rows that no mailbox knows
+    /// of.
     pub(super) async fn commit(mut self) -> Result<(), StoreError> {
         let kernel = self.kernel.clone();
         kernel.postponed.fetch_add(1, Ordering::SeqCst);
@@ -119,14 +155,19 @@ impl Post {
         let task = kernel.runtime.spawn(async move {
             let committed = committed.await;
             if committed.is_ok() {
-                for (place, item) in self.places.drain(..self.items.len()).zip(self.items.drain(..)) {
+                for (place, item) in self
+                    .places
+                    .drain(..self.items.len())
+                    .zip(self.items.drain(..))
+                {
                     self.kernel.fill(place, item);
                 }
             }
             self.kernel.no_longer_postponed();
             committed
         });
-        task.await.map_err(|error| StoreError::Failed(error.to_string()))?
+        task.await
+            .map_err(|error| StoreError::Failed(error.to_string()))?
     }
 }
 
@@ -150,61 +191,116 @@ impl Kernel {
         let engine = self.engine_names.get(usize::from(engine)).cloned();
         let resumed = resumes.is_some();
         let id = resumes.unwrap_or_else(|| self.records.new_id());
-        InboxRow { id, to: to.clone(), engine, percept, arrival: None, asked: false, resumed }
+        InboxRow {
+            id,
+            to: to.clone(),
+            engine,
+            percept,
+            arrival: None,
+            asked: false,
+            resumed,
+        }
     }
 
-    /// Adds an inbox row to `batch`. On one machine, this returns the item to queue once that is committed.
-    pub(crate) fn write_inbox_row(&self, inbox_row: InboxRow, batch: &mut Batch) -> Result<Option<Item>, StoreError> {
+    /// Adds an inbox row to `batch`. On one machine, this returns the item to queue once that is
+    /// committed.
+    pub(crate) fn write_inbox_row(
+        &self,
+        inbox_row: InboxRow,
+        batch: &mut Batch,
+    ) -> Result<Option<Item>, StoreError> {
         if self.records.is_shared() {
             return inbox_row.post(batch).map(|()| None);
         }
         let key = inbox_key(self.inbox.next.fetch_add(1, Ordering::Relaxed));
         let row = encode_bounded(&inbox_row)?;
-        let stored = Stored { size: row.len(), ..Stored::of(&inbox_row, key, Run::default(), inbox_row.resumed) };
+        let stored = Stored {
+            size: row.len(),
+            ..Stored::of(&inbox_row, key, Run::default(), inbox_row.resumed)
+        };
         batch.put(INBOX, &stored.key, row);
         if stored.begun {
             batch.put(RUNS, &stored.key, encode(&stored.run)?);
         }
-        Ok(Some(Item::stored(inbox_row.percept, self.engine_index(inbox_row.engine.as_deref()), inbox_row.id, stored)))
+        Ok(Some(Item::stored(
+            inbox_row.percept,
+            self.engine_index(inbox_row.engine.as_deref()),
+            inbox_row.id,
+            stored,
+        )))
     }
 
     pub(super) fn engine_index(&self, name: Option<&str>) -> EngineIndex {
-        let index = self.engine_names.iter().position(|engine| Some(engine.as_str()) == name);
-        index.and_then(|index| index.try_into().ok()).unwrap_or(DIRECT)
+        let index = self
+            .engine_names
+            .iter()
+            .position(|engine| Some(engine.as_str()) == name);
+        index
+            .and_then(|index| index.try_into().ok())
+            .unwrap_or(DIRECT)
     }
 
     /// Marks a stored percept as running, and loads its payload and steps.
-    pub(super) async fn open_inbox_row(&self, cx: &mut Context, item: &mut Item) -> Result<(), AttemptEnd> {
+    pub(super) async fn open_inbox_row(
+        &self,
+        cx: &mut Context,
+        item: &mut Item,
+    ) -> Result<(), AttemptEnd> {
         let instance = cx.instance.clone();
         let step_log = cx.step_log();
-        let Some(stored) = &mut step_log.stored else { return Ok(()) };
+        let Some(stored) = &mut step_log.stored else {
+            return Ok(());
+        };
         if stored.size > Percept::LARGE && stored.memory.is_none() {
             let bytes = stored.size.min(PAYLOAD_MEMORY) as u32;
-            stored.memory = self.inbox.payload_memory.clone().acquire_many_owned(bytes).await.ok();
+            stored.memory = self
+                .inbox
+                .payload_memory
+                .clone()
+                .acquire_many_owned(bytes)
+                .await
+                .ok();
         }
-        if let Some(waiting) = self.inbox.gate.lock().as_mut().filter(|_| stored.running_alone.is_none()) {
+        if let Some(waiting) = self
+            .inbox
+            .gate
+            .lock()
+            .as_mut()
+            .filter(|_| stored.running_alone.is_none())
+        {
             waiting.push(instance);
             return Err(AttemptEnd::Gated);
         }
         let key = stored.key.clone();
         let mut batch = Batch::default();
-        stored.run = Run { running: true, progress: false, ..stored.run };
+        stored.run = Run {
+            running: true,
+            progress: false,
+            ..stored.run
+        };
         batch.put(RUNS, &key, encode(&stored.run)?);
         let marked = self.records.commit(batch);
         let inbox_row: Option<InboxRow> = self.records.row(INBOX, &key).await?;
-        item.percept = inbox_row.ok_or_else(|| StoreError::Invalid("the stored percept is missing".into()))?.percept;
+        item.percept = inbox_row
+            .ok_or_else(|| StoreError::Invalid("the stored percept is missing".into()))?
+            .percept;
         if std::mem::replace(&mut stored.begun, true) {
             step_log.load(&self.records).await?;
         }
         Ok(marked.await?)
     }
 
-    /// Records that a stored percept is no longer running, so that a crash from here on does not count against it.
+    /// Records that a stored percept is no longer running, so that a crash from here on does not
+    /// count against it.
     pub(super) async fn put_down(&self, item: &mut Item) {
         let mut batch = Batch::default();
         let written = async {
             Self::write_rest(item, &mut batch)?;
-            if batch.writes.is_empty() { Ok(()) } else { self.records.commit(batch).await }
+            if batch.writes.is_empty() {
+                Ok(())
+            } else {
+                self.records.commit(batch).await
+            }
         };
         if let Err(error) = written.await {
             self.fault("the end of an attempt was not recorded", &error);
@@ -214,15 +310,23 @@ impl Kernel {
 
     fn write_rest(item: &mut Item, batch: &mut Batch) -> Result<(), StoreError> {
         let failures = item.failures;
-        let Some(step_log) = item.step_log() else { return Ok(()) };
-        let Some(stored) = &mut step_log.stored else { return Ok(()) };
-        stored.run = Run { failures, ..Run::default() };
+        let Some(step_log) = item.step_log() else {
+            return Ok(());
+        };
+        let Some(stored) = &mut step_log.stored else {
+            return Ok(());
+        };
+        stored.run = Run {
+            failures,
+            ..Run::default()
+        };
         stored.running_alone = None;
         batch.put(RUNS, &stored.key, encode(&stored.run)?);
         step_log.write_unsaved(batch)
     }
 
-    /// Stores an item that waits for a person, with its approval. An item that was in memory becomes a stored one.
+    /// Stores an item that waits for a person, with its approval. An item that was in memory
+    /// becomes a stored one.
     pub(super) async fn park(
         &self,
         instance: &Instance,
@@ -236,17 +340,26 @@ impl Kernel {
             let mut batch = Batch::default();
             if let Some(step_log) = item.step_log().filter(|_| !was_stored) {
                 let written = self.write_inbox_row(
-                    self.inbox_row(&instance.address, percept.clone(), engine, Some(step_log.id.clone())),
+                    self.inbox_row(
+                        &instance.address,
+                        percept.clone(),
+                        engine,
+                        Some(step_log.id.clone()),
+                    ),
                     &mut batch,
                 )?;
                 step_log.stored = written.and_then(|mut written| written.step_log()?.stored.take());
             }
             Self::write_rest(item, &mut batch)?;
             if let (Some(raised), Some(step_log)) = (raised, item.step_log()) {
-                if let Some(entry) =
-                    step_log.stored.as_ref().and_then(|stored| stored.entry(&percept, &instance.address))
+                if let Some(entry) = step_log
+                    .stored
+                    .as_ref()
+                    .and_then(|stored| stored.entry(&percept, &instance.address))
                 {
-                    entry.waiting(WaitingFor::Person, raised.approval.requested_at).write(&mut batch)?;
+                    entry
+                        .waiting(WaitingFor::Person, raised.approval.requested_at)
+                        .write(&mut batch)?;
                 }
                 raised.approval.raise(&mut batch)?;
                 step_log.write_step(raised.index, &raised.step, &mut batch)?;
@@ -275,24 +388,45 @@ impl Kernel {
         let agent = self.agent_of(instance);
         let percept = item.percept.clone();
         let attempts = item.failures;
-        let step_log =
-            item.extra.get_or_insert_default().step_log.get_or_insert_with(|| Box::new(StepLog::new(&self.records)));
+        let step_log = item
+            .extra
+            .get_or_insert_default()
+            .step_log
+            .get_or_insert_with(|| Box::new(StepLog::new(&self.records)));
         if let Some(conversational) = &agent.definition.conversational
-            && conversational.give_up(&instance.address, &step_log.id, &percept, why).await?
+            && conversational
+                .give_up(&instance.address, &step_log.id, &percept, why)
+                .await?
         {
-            let Some(stored) = &step_log.stored else { return Ok(()) };
+            let Some(stored) = &step_log.stored else {
+                return Ok(());
+            };
             let mut batch = Batch::default();
             stored.acknowledge(&step_log.id, Err(why), &mut batch)?;
             return self.records.commit(batch).await;
         }
         tracing::error!(agent = %instance.address, topic = percept.topic(), id = step_log.id, "dead letter: {why}");
         let now = self.records.clock().now();
-        let mut dead_letter = DeadLetter::new(step_log.id.clone(), instance.address.clone(), percept, why.into(), now);
+        let mut dead_letter = DeadLetter::new(
+            step_log.id.clone(),
+            instance.address.clone(),
+            percept,
+            why.into(),
+            now,
+        );
         dead_letter.attempts = attempts;
-        dead_letter.arrival = step_log.stored.as_ref().and_then(|stored| stored.arrival.clone());
+        dead_letter.arrival = step_log
+            .stored
+            .as_ref()
+            .and_then(|stored| stored.arrival.clone());
         let mut batch = Batch::default();
-        if self.contain("storing a payload", || dead_letter.keep(&mut batch)).is_none_or(|kept| kept.is_err()) {
-            dead_letter.error.push_str(" (its payload could not be stored)");
+        if self
+            .contain("storing a payload", || dead_letter.keep(&mut batch))
+            .is_none_or(|kept| kept.is_err())
+        {
+            dead_letter
+                .error
+                .push_str(" (its payload could not be stored)");
             dead_letter.percept = dead_letter.percept.without_payload();
             dead_letter.keep(&mut batch)?;
         }

@@ -91,13 +91,30 @@ pub(super) struct Extra {
 impl Item {
     #[inline]
     pub(crate) fn new(percept: Percept, engine: EngineIndex) -> Self {
-        Self { percept, engine, pinned: false, failures: 0, extra: None }
+        Self {
+            percept,
+            engine,
+            pinned: false,
+            failures: 0,
+            extra: None,
+        }
     }
 
     /// An item whose payload stays in the store until it is handled.
-    pub(crate) fn stored(percept: Percept, engine: EngineIndex, id: String, stored: Stored) -> Self {
-        let extra = Extra { step_log: Some(Box::new(StepLog::stored(id, stored))), reply: None };
-        Self { extra: Some(Box::new(extra)), ..Self::new(percept.without_payload(), engine) }
+    pub(crate) fn stored(
+        percept: Percept,
+        engine: EngineIndex,
+        id: String,
+        stored: Stored,
+    ) -> Self {
+        let extra = Extra {
+            step_log: Some(Box::new(StepLog::stored(id, stored))),
+            reply: None,
+        };
+        Self {
+            extra: Some(Box::new(extra)),
+            ..Self::new(percept.without_payload(), engine)
+        }
     }
 
     #[inline]
@@ -113,21 +130,31 @@ impl Item {
     }
 
     pub(super) fn is_stored(&self) -> bool {
-        self.extra.as_ref().and_then(|extra| extra.step_log.as_ref()).is_some_and(|step_log| step_log.stored.is_some())
+        self.extra
+            .as_ref()
+            .and_then(|extra| extra.step_log.as_ref())
+            .is_some_and(|step_log| step_log.stored.is_some())
     }
 
     /// Whether somebody is still waiting for its answer, as far as that can be known.
     #[inline]
     pub(super) fn is_awaited(&self) -> bool {
         self.extra.as_ref().is_some_and(|extra| {
-            let stored = extra.step_log.as_ref().and_then(|step_log| step_log.stored.as_ref());
-            extra.reply.as_ref().is_some_and(|reply| !reply.is_closed()) || stored.is_some_and(|stored| stored.asked)
+            let stored = extra
+                .step_log
+                .as_ref()
+                .and_then(|step_log| step_log.stored.as_ref());
+            extra.reply.as_ref().is_some_and(|reply| !reply.is_closed())
+                || stored.is_some_and(|stored| stored.asked)
         })
     }
 
     /// Frees the payload of a stored item that has to wait. The next attempt reads it again.
     pub(super) fn unload(&mut self) {
-        if let Some(stored) = self.step_log().and_then(|step_log| step_log.stored.as_mut()) {
+        if let Some(stored) = self
+            .step_log()
+            .and_then(|step_log| step_log.stored.as_mut())
+        {
             stored.memory = None;
             self.percept = self.percept.clone().without_payload();
         }
@@ -155,7 +182,11 @@ impl Instance {
             stats: Stats::starting(now),
             rare: None,
         };
-        Self { address, agent: agent as u32, state: QuickLock::new(state) }
+        Self {
+            address,
+            agent: agent as u32,
+            state: QuickLock::new(state),
+        }
     }
 
     #[inline]
@@ -165,7 +196,12 @@ impl Instance {
 
     /// The signal of the attempt that is running.
     pub(crate) fn cancellation(&self) -> Cancel {
-        self.lock().rare.get_or_insert_default().cancel.get_or_insert_default().clone()
+        self.lock()
+            .rare
+            .get_or_insert_default()
+            .cancel
+            .get_or_insert_default()
+            .clone()
     }
 }
 
@@ -176,7 +212,11 @@ impl State {
 
     pub(crate) fn load(&self, now: u64) -> AgentLoad {
         let began = self.rare.as_ref().and_then(|rare| rare.began);
-        self.stats.load(began.map_or(0, |began| now.saturating_sub(began)), self.len(), now)
+        self.stats.load(
+            began.map_or(0, |began| now.saturating_sub(began)),
+            self.len(),
+            now,
+        )
     }
 
     /// Puts `item` behind the pinned ones and ahead of the rest.
@@ -206,7 +246,10 @@ impl State {
         if let Some(rare) = self.rare.take()
             && let Some(room) = rare.room.filter(|room| Arc::strong_count(room) > 1)
         {
-            self.rare = Some(Box::new(Rare { room: Some(room), ..Rare::default() }));
+            self.rare = Some(Box::new(Rare {
+                room: Some(room),
+                ..Rare::default()
+            }));
         }
     }
 }

@@ -31,19 +31,28 @@ impl Kernel {
         };
         self.serving_limits.is_open.store(true, Ordering::SeqCst);
         let spawn = &self.runtime;
-        *self.chores.lock() =
-            vec![spawn.spawn(timers), spawn.spawn(self.clone().tidy()), spawn.spawn(self.clone().ring_alarms())];
+        *self.chores.lock() = vec![
+            spawn.spawn(timers),
+            spawn.spawn(self.clone().tidy()),
+            spawn.spawn(self.clone().ring_alarms()),
+        ];
     }
 
     /// Takes no more from outside, finishes what it can within `limit`, and cancels the rest.
     pub(crate) async fn stop(self: &Arc<Self>, limit: Duration) -> Stopped {
-        self.phase.fetch_max(Phase::Draining as u8, Ordering::SeqCst);
+        self.phase
+            .fetch_max(Phase::Draining as u8, Ordering::SeqCst);
         self.dismiss_senders();
         let mut chores = std::mem::take(&mut *self.chores.lock());
         // Draining needs the alarms, which are last. Stored timers wait for the next start.
-        chores.iter().rev().skip(1).for_each(tokio::task::JoinHandle::abort);
+        chores
+            .iter()
+            .rev()
+            .skip(1)
+            .for_each(tokio::task::JoinHandle::abort);
         if timeout(limit / 2, self.quiet()).await.is_err() {
-            // Stored work that began now might be cut off in the middle of a tool. It is safer where it is.
+            // Stored work that began now might be cut off in the middle of a tool. It is safer
+            // where it is.
             if self.records.is_lasting() && !self.records.is_shared() {
                 self.inbox.gate.lock().get_or_insert_default();
             }
@@ -68,7 +77,10 @@ impl Kernel {
             chore.await.ok();
         }
         let outcomes = self.outcomes(&self.agents);
-        Stopped { dropped: outcomes.dropped, suspended: outcomes.suspended }
+        Stopped {
+            dropped: outcomes.dropped,
+            suspended: outcomes.suspended,
+        }
     }
 
     /// Ends a drain now.
@@ -84,7 +96,9 @@ impl Kernel {
             let stopped = self.has_reached(Phase::Stopped);
             {
                 let queue = self.run_queue.lock();
-                if queue.is_quiet(stopped) && (stopped || self.postponed.load(Ordering::SeqCst) == 0) {
+                if queue.is_quiet(stopped)
+                    && (stopped || self.postponed.load(Ordering::SeqCst) == 0)
+                {
                     return;
                 }
             }

@@ -1,7 +1,8 @@
 //! The kernel: one mailbox per agent instance, and workers that empty them under the policies.
 //!
-//! An idle agent is an [`Instance`] in a table, and an idle kernel has no worker task. Locks are taken in the order
-//! run queue or table, then instance, and none is held across an await or a handler.
+//! An idle agent is an [`Instance`] in a table, and an idle kernel has no worker task. Locks are
+//! taken in the order run queue or table, then instance, and none is held across an await or a
+//! handler.
 
 mod alarms;
 mod attempt;
@@ -44,8 +45,9 @@ use crate::agent::Capabilities;
 use crate::policy::Scheduling;
 use crate::{Address, Cancel, Error, Records};
 
-/// The lock of an instance and of the run queue. Both are held for nanoseconds, and releasing this one is a plain
-/// store, which takes a fifth off the cost of a message. A thread that finds it taken yields.
+/// The lock of an instance and of the run queue. Both are held for nanoseconds, and releasing this
+/// one is a plain store, which takes a fifth off the cost of a message. A thread that finds it
+/// taken yields.
 type QuickLock<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 type QuickGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T, spin::relax::Yield>;
 
@@ -124,8 +126,17 @@ impl Kernel {
         let is_shared = settings.records.is_shared();
         Arc::new(Self {
             builder: settings.builder,
-            names: settings.agents.iter().enumerate().map(|(index, agent)| (agent.name.clone(), index)).collect(),
-            agents: settings.agents.into_iter().map(|agent| Registered::new(agent, is_shared)).collect(),
+            names: settings
+                .agents
+                .iter()
+                .enumerate()
+                .map(|(index, agent)| (agent.name.clone(), index))
+                .collect(),
+            agents: settings
+                .agents
+                .into_iter()
+                .map(|agent| Registered::new(agent, is_shared))
+                .collect(),
             engine_names: settings.engine_names,
             records: settings.records,
             capabilities: settings.capabilities,
@@ -165,7 +176,9 @@ impl Kernel {
     /// Runs user code that has no item to fail. A panic is reported and gives `None`.
     #[inline]
     pub(crate) fn contain<T>(&self, what: &str, code: impl FnOnce() -> T) -> Option<T> {
-        catch_unwind(AssertUnwindSafe(code)).map_err(|panic| self.fault(what, &Error::from_panic(&*panic))).ok()
+        catch_unwind(AssertUnwindSafe(code))
+            .map_err(|panic| self.fault(what, &Error::from_panic(&*panic)))
+            .ok()
     }
 
     #[cold]
@@ -176,5 +189,8 @@ impl Kernel {
 }
 
 pub(crate) fn nanos(duration: Duration) -> u64 {
-    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
+    duration
+        .as_secs()
+        .saturating_mul(1_000_000_000)
+        .saturating_add(duration.subsec_nanos().into())
 }

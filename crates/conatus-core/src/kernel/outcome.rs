@@ -45,7 +45,8 @@ impl Kernel {
     #[inline]
     pub(super) fn count_successes(&self, instance: &Instance, uncounted: &mut u32) {
         if let count @ 1.. = std::mem::take(uncounted) {
-            self.agent_of(instance).count(Outcome::Succeeded, count.into());
+            self.agent_of(instance)
+                .count(Outcome::Succeeded, count.into());
             self.unfinished.fetch_sub(count as usize, Ordering::SeqCst);
         }
     }
@@ -63,7 +64,10 @@ impl Kernel {
                 return self.succeed(instance, cx, item);
             }
             // Serializing runs the user's code.
-            ending = match std::panic::AssertUnwindSafe(cx.store_commit(&item.percept)).catch_unwind().await {
+            ending = match std::panic::AssertUnwindSafe(cx.store_commit(&item.percept))
+                .catch_unwind()
+                .await
+            {
                 Ok(Ok(())) => return self.succeed(instance, cx, item),
                 Ok(Err(error)) => error.into(),
                 Err(panic) => AttemptEnd::Failed(Error::from_panic(&*panic).permanent()),
@@ -75,7 +79,12 @@ impl Kernel {
         self.setback(instance, item, ending).await
     }
 
-    async fn setback(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, ending: AttemptEnd) -> After {
+    async fn setback(
+        self: &Arc<Self>,
+        instance: &Arc<Instance>,
+        mut item: Item,
+        ending: AttemptEnd,
+    ) -> After {
         let stored = item.is_stored();
         let (outcome, why) = match ending {
             AttemptEnd::Done | AttemptEnd::Gated => {
@@ -89,11 +98,13 @@ impl Kernel {
                 return After::Suspend(Box::new(item));
             }
             AttemptEnd::Stalled(error) => return self.stall(item, &error),
-            AttemptEnd::Parked(raised) => match self.park(instance, &mut item, raised.as_deref()).await {
-                Ok(()) => return After::Hold(Box::new(item), None),
-                Err(error @ StoreError::Invalid(_)) => (Outcome::Failed, error.to_string()),
-                Err(error) => return self.stall(item, &error),
-            },
+            AttemptEnd::Parked(raised) => {
+                match self.park(instance, &mut item, raised.as_deref()).await {
+                    Ok(()) => return After::Hold(Box::new(item), None),
+                    Err(error @ StoreError::Invalid(_)) => (Outcome::Failed, error.to_string()),
+                    Err(error) => return self.stall(item, &error),
+                }
+            }
             AttemptEnd::Failed(error) => {
                 item.failures += 1;
                 let agent = &instance.address;
@@ -111,19 +122,29 @@ impl Kernel {
                 return After::Gone;
             }
             AttemptEnd::Cancelled(CancelReason::Preemption) => {
-                if stored || instance.lock().rare.as_ref().is_some_and(|rare| rare.requeue) {
+                if stored
+                    || instance
+                        .lock()
+                        .rare
+                        .as_ref()
+                        .is_some_and(|rare| rare.requeue)
+                {
                     self.put_down(&mut item).await;
                     return After::Requeue(Box::new(item));
                 }
                 (Outcome::Preempted, "it gave way to more urgent work".into())
             }
             AttemptEnd::Cancelled(_) => (Outcome::TimedOut, "its handler timed out".into()),
-            AttemptEnd::Expired => (Outcome::Expired, "its deadline passed before it was handled".into()),
+            AttemptEnd::Expired => (
+                Outcome::Expired,
+                "its deadline passed before it was handled".into(),
+            ),
         };
         if (stored || outcome == Outcome::Failed)
             && let Err(error) = self.make_dead_letter(instance, &mut item, &why).await
         {
-            // The inbox still has a stored percept, and it must keep its place until it is out of there.
+            // The inbox still has a stored percept, and it must keep its place until it is out of
+            // there.
             if stored {
                 return self.stall(item, &error);
             }
@@ -138,15 +159,27 @@ impl Kernel {
         if error.is_permanent() {
             return Retry::GiveUp;
         }
-        let failure =
-            Failure { percept: &item.percept, error, attempt: item.failures, random: self.random.lock().f64() };
+        let failure = Failure {
+            percept: &item.percept,
+            error,
+            attempt: item.failures,
+            random: self.random.lock().f64(),
+        };
         let policy = &self.agent_of(instance).policies(item.engine).retry;
-        let chosen = policy.as_ref().and_then(|decide| self.contain("the retry policy", || decide(failure)));
+        let chosen = policy
+            .as_ref()
+            .and_then(|decide| self.contain("the retry policy", || decide(failure)));
         chosen.unwrap_or_else(|| policy::backoff(3)(failure))
     }
 
-    /// A stored percept keeps its place in its key's order. Any other may be overtaken while it waits.
-    async fn try_again(self: &Arc<Self>, instance: &Arc<Instance>, mut item: Item, delay: Duration) -> After {
+    /// A stored percept keeps its place in its key's order. Any other may be overtaken while it
+    /// waits.
+    async fn try_again(
+        self: &Arc<Self>,
+        instance: &Arc<Instance>,
+        mut item: Item,
+        delay: Duration,
+    ) -> After {
         if item.is_stored() {
             self.put_down(&mut item).await;
             return After::Hold(Box::new(item), Some(delay));
@@ -168,7 +201,14 @@ impl Kernel {
     /// Ends an item that the host will not get to.
     pub(super) fn abandon(&self, instance: &Instance, mut item: Item) {
         let kept = item.is_stored() && self.records.is_lasting();
-        self.count(instance, if kept { Outcome::Suspended } else { Outcome::Dropped });
+        self.count(
+            instance,
+            if kept {
+                Outcome::Suspended
+            } else {
+                Outcome::Dropped
+            },
+        );
         item.answer(|| Err(AskError::Refused(super::Refused::Stopped)));
     }
 

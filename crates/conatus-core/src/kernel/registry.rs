@@ -32,7 +32,8 @@ pub(crate) struct Definition {
     pub(crate) conversational: Option<Arc<dyn Conversational>>,
 }
 
-/// What the kernel must know of an agent that keeps its progress in conversations rather than in steps.
+/// What the kernel must know of an agent that keeps its progress in conversations rather than in
+/// steps.
 pub(crate) trait Conversational: std::any::Any + Send + Sync {
     /// The key of the instance that handles a routed percept.
     fn key(&self, percept: &Percept) -> Option<String>;
@@ -42,7 +43,8 @@ pub(crate) trait Conversational: std::any::Any + Send + Sync {
 
     /// Closes whatever the item with this id left open, because the kernel gives it up.
     ///
-    /// It says whether the conversation accounts for the item's event. If not, the item becomes a dead letter.
+    /// It says whether the conversation accounts for the item's event. If not, the item becomes a
+    /// dead letter.
     fn give_up<'a>(
         &'a self,
         address: &'a Address,
@@ -75,10 +77,13 @@ impl Registered {
         let preempts = |set: &Policies| set.preemption.is_some();
         // A turn that gave way would be cancelled for good, so assistants are not preempted.
         let preemptive = definition.conversational.is_none()
-            && (preempts(&definition.policies) || definition.attachments.iter().any(|(_, set)| preempts(set)));
+            && (preempts(&definition.policies)
+                || definition.attachments.iter().any(|(_, set)| preempts(set)));
         Self {
             preemptive,
-            plain: !is_shared && definition.policies.backpressure.is_none() && definition.policies.admission.is_none(),
+            plain: !is_shared
+                && definition.policies.backpressure.is_none()
+                && definition.policies.admission.is_none(),
             definition,
             sole: std::sync::OnceLock::new(),
             keyed: RwLock::default(),
@@ -90,7 +95,11 @@ impl Registered {
 
     #[inline]
     pub(super) fn policies(&self, engine: EngineIndex) -> &Policies {
-        let attached = self.definition.attachments.iter().find(|(index, _)| *index == engine);
+        let attached = self
+            .definition
+            .attachments
+            .iter()
+            .find(|(index, _)| *index == engine);
         attached.map_or(&self.definition.policies, |(_, policies)| policies)
     }
 
@@ -99,12 +108,24 @@ impl Registered {
     }
 
     pub(super) fn instances(&self) -> Vec<Arc<Instance>> {
-        self.sole.get().into_iter().chain(self.keyed.read().values()).cloned().collect()
+        self.sole
+            .get()
+            .into_iter()
+            .chain(self.keyed.read().values())
+            .cloned()
+            .collect()
     }
 
-    /// Takes the instance out of the table if `unused` holds for it. Handles to it then look it up again.
-    pub(super) fn evict(&self, instance: &Instance, unused: impl FnOnce(&super::instance::State) -> bool) {
-        let Some(key) = &instance.address.key else { return };
+    /// Takes the instance out of the table if `unused` holds for it. Handles to it then look it up
+    /// again.
+    pub(super) fn evict(
+        &self,
+        instance: &Instance,
+        unused: impl FnOnce(&super::instance::State) -> bool,
+    ) {
+        let Some(key) = &instance.address.key else {
+            return;
+        };
         let mut table = self.keyed.write();
         let mut state = instance.lock();
         if state.status != Status::Evicted && unused(&state) {
@@ -127,13 +148,27 @@ impl Kernel {
         &self.agents[instance.agent as usize]
     }
 
-    /// The instance at an address, made if it is not in memory. The agent itself is built by its first item.
+    /// The instance at an address, made if it is not in memory. The agent itself is built by its
+    /// first item.
     pub(crate) fn instance(&self, name: &str, key: Option<&str>) -> Result<Arc<Instance>, Refused> {
-        let index = *self.names.get(name).ok_or_else(|| Refused::UnknownAgent(name.into()))?;
+        let index = *self
+            .names
+            .get(name)
+            .ok_or_else(|| Refused::UnknownAgent(name.into()))?;
         let agent = &self.agents[index];
-        let make =
-            |key| Arc::new(Instance::new(Address { agent: agent.definition.name.clone(), key }, index, self.now()));
-        let Some(key) = key else { return Ok(agent.sole.get_or_init(|| make(None)).clone()) };
+        let make = |key| {
+            Arc::new(Instance::new(
+                Address {
+                    agent: agent.definition.name.clone(),
+                    key,
+                },
+                index,
+                self.now(),
+            ))
+        };
+        let Some(key) = key else {
+            return Ok(agent.sole.get_or_init(|| make(None)).clone());
+        };
         if !agent.definition.keyed {
             return Err(Refused::Invalid("this agent is not keyed"));
         }
@@ -157,9 +192,18 @@ impl Kernel {
         Ok(found)
     }
 
-    /// The instance that a percept for this address belongs to. A keyed agent's bare name leaves it to the percept.
-    pub(crate) fn routed(&self, name: &str, key: Option<&str>, percept: &Percept) -> Result<Arc<Instance>, Refused> {
-        let Some(agent) = self.agent(name).filter(|agent| agent.definition.keyed && key.is_none()) else {
+    /// The instance that a percept for this address belongs to. A keyed agent's bare name leaves it
+    /// to the percept.
+    pub(crate) fn routed(
+        &self,
+        name: &str,
+        key: Option<&str>,
+        percept: &Percept,
+    ) -> Result<Arc<Instance>, Refused> {
+        let Some(agent) = self
+            .agent(name)
+            .filter(|agent| agent.definition.keyed && key.is_none())
+        else {
             return self.instance(name, key);
         };
         match &agent.definition.conversational {

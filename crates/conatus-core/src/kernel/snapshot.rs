@@ -104,7 +104,8 @@ pub struct InstanceSnapshot {
 pub struct Outcomes {
     /// Its handler succeeded.
     pub succeeded: u64,
-    /// Its conversation took it over, to wait for a person, a model or its time. The account has the rest.
+    /// Its conversation took it over, to wait for a person, a model or its time. The account has
+    /// the rest.
     pub waiting: u64,
     /// Somebody cancelled its turn.
     pub cancelled: u64,
@@ -131,11 +132,19 @@ pub struct Outcomes {
 impl Kernel {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let now = self.now();
-        let agents: Vec<_> = self.agents.iter().map(|agent| self.agent_snapshot(agent, now)).collect();
+        let agents: Vec<_> = self
+            .agents
+            .iter()
+            .map(|agent| self.agent_snapshot(agent, now))
+            .collect();
         let outcomes = self.outcomes(&self.agents);
         let throughput = {
             let queue = self.run_queue.lock();
-            smooth(queue.throughput, queue.handled as f64, now.saturating_sub(queue.since))
+            smooth(
+                queue.throughput,
+                queue.handled as f64,
+                now.saturating_sub(queue.since),
+            )
         };
         Snapshot {
             total_agents: agents.iter().map(|agent| agent.instances).sum(),
@@ -209,7 +218,10 @@ impl Kernel {
 
     pub(super) fn outcomes(&self, agents: &[Registered]) -> Outcomes {
         let sum = |outcome: Outcome| {
-            agents.iter().map(|agent| agent.outcomes[outcome as usize].load(Ordering::Relaxed)).sum()
+            agents
+                .iter()
+                .map(|agent| agent.outcomes[outcome as usize].load(Ordering::Relaxed))
+                .sum()
         };
         Outcomes {
             succeeded: sum(Outcome::Succeeded),
@@ -231,7 +243,9 @@ impl Kernel {
 fn keep_busiest(ranked: &mut Vec<(&str, bool, crate::policy::AgentLoad)>) {
     ranked.sort_by(|(a_key, a_runs, a), (b_key, b_runs, b)| {
         let by_work = (b.queue_length, b_runs).cmp(&(a.queue_length, a_runs));
-        by_work.then(b.utilization_percent.total_cmp(&a.utilization_percent)).then(a_key.cmp(b_key))
+        by_work
+            .then(b.utilization_percent.total_cmp(&a.utilization_percent))
+            .then(a_key.cmp(b_key))
     });
     ranked.truncate(BUSIEST);
 }

@@ -26,7 +26,8 @@ impl Outcome {
 /// Rates are sampled over at least this many nanoseconds.
 pub(super) const WINDOW: u64 = 500_000_000;
 
-/// `0.8 × previous + 0.2 × sample` for each half second of `span`, where the sample is `amount` a second.
+/// `0.8 × previous + 0.2 × sample` for each half second of `span`, where the sample is `amount` a
+/// second.
 pub(super) fn smooth(previous: f64, amount: f64, span: u64) -> f64 {
     if span == 0 {
         return previous;
@@ -49,14 +50,21 @@ pub(super) struct Stats {
 
 impl Stats {
     pub(super) fn starting(now: u64) -> Self {
-        Self { since: now, ..Self::default() }
+        Self {
+            since: now,
+            ..Self::default()
+        }
     }
 
     /// Adds `items` that took `busy` nanoseconds together and ended `now`.
     #[inline]
     pub(super) fn add(&mut self, items: u32, busy: u64, queue: usize, now: u64) {
         let each = busy as f32 / (1e6 * items.max(1) as f32);
-        self.average_ms = if self.average_ms == 0.0 { each } else { 0.8 * self.average_ms + 0.2 * each };
+        self.average_ms = if self.average_ms == 0.0 {
+            each
+        } else {
+            0.8 * self.average_ms + 0.2 * each
+        };
         self.close_window(queue, now.saturating_sub(busy));
         self.busy += busy;
         self.close_window(queue, now);
@@ -74,11 +82,16 @@ impl Stats {
             queue_length: queue,
             utilization_percent: smooth(self.utilization.into(), busy_percent_seconds, span),
             average_ms: self.average_ms.into(),
-            queue_growth_rate: smooth(self.growth.into(), queue as f64 - f64::from(self.queue_then), span),
+            queue_growth_rate: smooth(
+                self.growth.into(),
+                queue as f64 - f64::from(self.queue_then),
+                span,
+            ),
         }
     }
 
-    /// Folds the window into the smoothed figures if it is long enough, so that a long rest dilutes no new work.
+    /// Folds the window into the smoothed figures if it is long enough, so that a long rest dilutes
+    /// no new work.
     #[inline]
     fn close_window(&mut self, queue: usize, at: u64) {
         if at.saturating_sub(self.since) >= WINDOW {

@@ -1,7 +1,8 @@
 //! Workers: tasks that take ready agents from the scheduler and run their items.
 //!
-//! A worker holds one of a few slots. When a handler awaits, its task gives up the slot to a new worker and lives on
-//! for that handler alone. So a quick handler costs no task, and a waiting one holds no worker.
+//! A worker holds one of a few slots. When a handler awaits, its task gives up the slot to a new
+//! worker and lives on for that handler alone. So a quick handler costs no task, and a waiting one
+//! holds no worker.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -16,7 +17,8 @@ use super::{Instance, Item, Kernel, Phase};
 use crate::Context;
 use crate::policy::{Ready, RoundRobin, Scheduling};
 
-/// After this many nanoseconds an agent gives way to the next, and a worker to the runtime's other tasks.
+/// After this many nanoseconds an agent gives way to the next, and a worker to the runtime's other
+/// tasks.
 const SLICE: u64 = 1_000_000;
 /// A worker also gives way after this many items, since a paused clock shows no time passing.
 const ITEMS_BETWEEN_YIELDS: u32 = 16_384;
@@ -34,7 +36,15 @@ pub(super) struct RunQueue {
 
 impl RunQueue {
     pub(super) fn new(scheduling: Box<dyn Scheduling>) -> Self {
-        Self { scheduling, ready: 0, slots_taken: 0, running: 0, handled: 0, since: 0, throughput: 0.0 }
+        Self {
+            scheduling,
+            ready: 0,
+            slots_taken: 0,
+            running: 0,
+            handled: 0,
+            since: 0,
+            throughput: 0.0,
+        }
     }
 
     #[inline]
@@ -125,16 +135,23 @@ impl Kernel {
     #[inline]
     fn push(&self, queue: &mut RunQueue, instance: Arc<Instance>) {
         queue.ready += 1;
-        let ready = Ready { instance, epoch: self.epoch };
-        if self.contain("the scheduling policy", || queue.scheduling.push(ready)).is_none() {
+        let ready = Ready {
+            instance,
+            epoch: self.epoch,
+        };
+        if self
+            .contain("the scheduling policy", || queue.scheduling.push(ready))
+            .is_none()
+        {
             self.replace_scheduler(queue);
         }
     }
 
     fn pop(&self, queue: &mut RunQueue) -> Option<(Arc<Instance>, u32)> {
         while queue.ready > 0 && self.may_start(queue) {
-            match self.contain("the scheduling policy", || Some((queue.scheduling.pop()?, queue.scheduling.quantum())))
-            {
+            match self.contain("the scheduling policy", || {
+                Some((queue.scheduling.pop()?, queue.scheduling.quantum()))
+            }) {
                 Some(Some((ready, quantum))) => {
                     queue.ready -= 1;
                     return Some((ready.instance, quantum));
@@ -145,7 +162,8 @@ impl Kernel {
         None
     }
 
-    /// A scheduler that panics or withholds agents may have lost some, so they are looked for afresh.
+    /// A scheduler that panics or withholds agents may have lost some, so they are looked for
+    /// afresh.
     #[cold]
     fn replace_scheduler(&self, queue: &mut RunQueue) {
         tracing::error!("the scheduling policy failed; round-robin takes its place");
@@ -158,7 +176,8 @@ impl Kernel {
         }
     }
 
-    /// Reports the last slice and takes the next agent. With none, the worker has left its slot and must end.
+    /// Reports the last slice and takes the next agent. With none, the worker has left its slot and
+    /// must end.
     fn next(
         self: &Arc<Self>,
         last: Option<(SliceReport, &mut Context)>,
@@ -175,7 +194,11 @@ impl Kernel {
             queue.slots_taken += 1;
             slot.set(WorkerSlot::TAKEN);
         }
-        let next = if slot.is(WorkerSlot::TAKEN) { self.pop(&mut queue) } else { None };
+        let next = if slot.is(WorkerSlot::TAKEN) {
+            self.pop(&mut queue)
+        } else {
+            None
+        };
         match next {
             Some(_) => queue.running += 1,
             None => queue.slots_taken -= usize::from(slot.is(WorkerSlot::TAKEN)),
@@ -205,7 +228,9 @@ impl Kernel {
     }
 
     async fn run_slices(self: &Arc<Self>, slot: &WorkerSlot) {
-        let Some((mut instance, mut quantum)) = self.next(None, slot) else { return };
+        let Some((mut instance, mut quantum)) = self.next(None, slot) else {
+            return;
+        };
         let mut cx = Context::new(self.clone(), instance.clone());
         let mut now = self.now();
         let mut rested = now;
@@ -214,7 +239,9 @@ impl Kernel {
             let mut slice = self.run_slice(instance, &mut cx, quantum, now, slot).await;
             now = slice.ended;
             items += slice.items;
-            if slot.is(WorkerSlot::TAKEN) && (items >= ITEMS_BETWEEN_YIELDS || now - rested >= SLICE) {
+            if slot.is(WorkerSlot::TAKEN)
+                && (items >= ITEMS_BETWEEN_YIELDS || now - rested >= SLICE)
+            {
                 self.hand_over(&mut cx);
                 slot.set(WorkerSlot::YIELDING);
                 tokio::task::yield_now().await;
@@ -224,7 +251,9 @@ impl Kernel {
                 items = 0;
                 slice.ended = now;
             }
-            let Some(next) = self.next(Some((slice, &mut cx)), slot) else { return };
+            let Some(next) = self.next(Some((slice, &mut cx)), slot) else {
+                return;
+            };
             (instance, quantum) = next;
             cx.instance = instance.clone();
         }
@@ -255,8 +284,12 @@ impl Kernel {
             (item, agent)
         };
         let ready = loop {
-            let after = match self.attempt(&instance, cx, &mut agent, &mut item, &mut uncounted).await {
-                // Nobody waits for it and nothing is to be stored, so its count can wait for the end of the slice.
+            let after = match self
+                .attempt(&instance, cx, &mut agent, &mut item, &mut uncounted)
+                .await
+            {
+                // Nobody waits for it and nothing is to be stored, so its count can wait for the
+                // end of the slice.
                 None if item.extra.is_none() && !cx.must_store() => {
                     cx.commit();
                     uncounted += 1;
@@ -265,12 +298,18 @@ impl Kernel {
                 }
                 ending => {
                     self.count_successes(&instance, &mut uncounted);
-                    Box::pin(self.conclude(&instance, cx, item, ending.map_or(AttemptEnd::Done, |ending| *ending)))
-                        .await
+                    Box::pin(self.conclude(
+                        &instance,
+                        cx,
+                        item,
+                        ending.map_or(AttemptEnd::Done, |ending| *ending),
+                    ))
+                    .await
                 }
             };
             items += 1;
-            // Reading the clock costs as much as a quick handler. A slow one is noticed after its earliest item.
+            // Reading the clock costs as much as a quick handler. A slow one is noticed after its
+            // earliest item.
             let timed = items % 16 == 1;
             if timed {
                 ended = self.now();
@@ -312,7 +351,10 @@ impl Kernel {
             }
             let queue = state.len();
             state.stats.add(items, ended - began, queue, ended);
-            state.agent_state = AgentState { agent, knowledge: std::mem::take(&mut cx.knowledge) };
+            state.agent_state = AgentState {
+                agent,
+                knowledge: std::mem::take(&mut cx.knowledge),
+            };
             break self.put_back(&instance, &mut state, hold);
         };
         self.count_successes(&instance, &mut uncounted);
@@ -323,7 +365,8 @@ impl Kernel {
         SliceReport { items, ended }
     }
 
-    /// Schedules the agents that this worker has made ready, because it is not about to fetch its next.
+    /// Schedules the agents that this worker has made ready, because it is not about to fetch its
+    /// next.
     #[inline]
     fn hand_over(self: &Arc<Self>, cx: &mut Context) {
         if !cx.readied.is_empty() {
@@ -348,7 +391,12 @@ impl Kernel {
     }
 
     /// Ends `Running`. Returns whether the instance is ready again.
-    fn put_back(&self, instance: &Arc<Instance>, state: &mut State, hold: Option<Option<Duration>>) -> bool {
+    fn put_back(
+        &self,
+        instance: &Arc<Instance>,
+        state: &mut State,
+        hold: Option<Option<Duration>>,
+    ) -> bool {
         state.status = match hold {
             Some(Some(delay)) => {
                 self.wake_after(instance.clone(), delay);
@@ -359,7 +407,8 @@ impl Kernel {
             _ => Status::Ready,
         };
         if state.status == Status::Idle {
-            // Clearing rewinds the ring, so that the next items land in memory that is still in the cache.
+            // Clearing rewinds the ring, so that the next items land in memory that is still in the
+            // cache.
             match std::mem::replace(&mut state.warm, true) {
                 true => state.mailbox.clear(),
                 false => state.mailbox = Default::default(),

@@ -1,7 +1,8 @@
 //! The admission point of a model: how many requests it is sent at once, and whether it is down.
 //!
-//! All of its state is under one lock, which is never held across an await. A slot passes to a waiting request under
-//! that lock too, so a request that is dropped finds either its place in the queue or its slot, and gives that back.
+//! All of its state is under one lock, which is never held across an await. A slot passes to a
+//! waiting request under that lock too, so a request that is dropped finds either its place in the
+//! queue or its slot, and gives that back.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -16,17 +17,18 @@ use super::{FailureKind, ModelError};
 
 /// How many requests of stored work start together before anything is known of the provider.
 const FIRST_LIMIT: f64 = 4.0;
-/// A refusal comes quickly and a reply slowly. So up to this limit, requests that have not been refused for
-/// [`REVIEW`] count as served.
+/// A refusal comes quickly and a reply slowly. So up to this limit, requests that have not been
+/// refused for [`REVIEW`] count as served.
 const GUESSED_LIMIT: f64 = 32.0;
 const REVIEW: Duration = Duration::from_millis(250);
-/// After a refusal, the limit rises by one for each limit's worth of replies, and for no fewer than this. So a provider
-/// that serves one request at a time does not have to refuse every second one.
+/// After a refusal, the limit rises by one for each limit's worth of replies, and for no fewer than
+/// this. So a provider that serves one request at a time does not have to refuse every second one.
 const FEWEST_FOR_A_STEP: f64 = 10.0;
 /// The most requests of stored work at once, where no ceiling is set. Each takes a connection.
 const DEFAULT_CEILING: usize = 256;
 
-/// A waiting request keeps its conversation in memory. Past either bound, stored work waits in the store.
+/// A waiting request keeps its conversation in memory. Past either bound, stored work waits in the
+/// store.
 const MOST_QUEUED: usize = 1024;
 const MOST_QUEUED_TOKENS: u64 = 4_000_000;
 
@@ -40,9 +42,9 @@ const LONGEST_ASKED_WAIT: Duration = Duration::from_mins(10);
 
 /// Decides when an assistant's request may go to one model. Clones share it.
 ///
-/// It finds the provider's capacity: the number of requests at once grows while they are served, and is halved when
-/// one is refused for its rate. While the model is down it lets one probe through at a time. A caller who is waiting
-/// goes ahead of stored work.
+/// It finds the provider's capacity: the number of requests at once grows while they are served,
+/// and is halved when one is refused for its rate. While the model is down it lets one probe
+/// through at a time. A caller who is waiting goes ahead of stored work.
 ///
 /// A provider has its own. A model of yours that several assistants share can offer one through
 /// [`Model::admission`](super::Model::admission).
@@ -144,18 +146,32 @@ impl AdmissionPoint {
     }
 
     /// Waits for a slot. `tokens` gives the size of the request, and is called if it has to wait.
-    pub(crate) async fn enter(&self, priority: Priority, tokens: impl FnOnce() -> u64) -> Result<Permit, NotAdmitted> {
+    pub(crate) async fn enter(
+        &self,
+        priority: Priority,
+        tokens: impl FnOnce() -> u64,
+    ) -> Result<Permit, NotAdmitted> {
         let queued = {
             let mut state = self.0.lock();
             if let Some(slot) = state.enter_at_once(priority)? {
-                return Ok(Permit { point: self.clone(), slot });
+                return Ok(Permit {
+                    point: self.clone(),
+                    slot,
+                });
             }
             let (sender, answer) = oneshot::channel();
             let ticket = state.join_queue(priority, tokens(), sender)?;
-            Queued { point: self, ticket, answer }
+            Queued {
+                point: self,
+                ticket,
+                answer,
+            }
         };
         let slot = Box::pin(queued.wait()).await?;
-        Ok(Permit { point: self.clone(), slot })
+        Ok(Permit {
+            point: self.clone(),
+            slot,
+        })
     }
 
     /// How many turns that wait in the store are worth waking now.
@@ -169,18 +185,26 @@ impl AdmissionPoint {
         }
         // Enough wait in memory to keep the slots full until the next look.
         let wanted = (2.0 * state.limit.max(GUESSED_LIMIT)) as usize;
-        wanted.min(MOST_QUEUED / 2).saturating_sub(state.stored.len())
+        wanted
+            .min(MOST_QUEUED / 2)
+            .saturating_sub(state.stored.len())
     }
 
-    /// The error for which a request should try another model, if there is one, without waiting here.
+    /// The error for which a request should try another model, if there is one, without waiting
+    /// here.
     ///
-    /// A caller does not wait for the time of the next probe, and is one itself if none is under way.
+    /// A caller does not wait for the time of the next probe, and is one itself if none is under
+    /// way.
     pub(crate) fn reason_to_avoid(&self, priority: Priority) -> Option<ModelError> {
         let state = self.0.lock();
         match &state.outage {
-            Some(outage) if priority == Priority::Caller => state.is_probing.then(|| outage.error.clone()),
+            Some(outage) if priority == Priority::Caller => {
+                state.is_probing.then(|| outage.error.clone())
+            }
             Some(outage) => (!state.is_probe_due()).then(|| outage.error.clone()),
-            None => state.is_paused().then(|| ModelError::rate_limited("the provider has asked for a pause", None)),
+            None => state
+                .is_paused()
+                .then(|| ModelError::rate_limited("the provider has asked for a pause", None)),
         }
     }
 
@@ -213,7 +237,8 @@ impl State {
         {
             return Err(NotAdmitted::Down(outage.error.clone()));
         }
-        let is_next = self.callers.is_empty() && (priority == Priority::Caller || self.stored.is_empty());
+        let is_next =
+            self.callers.is_empty() && (priority == Priority::Caller || self.stored.is_empty());
         Ok((is_next && self.has_room(priority)).then(|| self.take_slot()))
     }
 
@@ -226,7 +251,11 @@ impl State {
         self.tickets += 1;
         let ticket = self.tickets;
         if priority == Priority::Caller {
-            self.callers.push_back(Waiter { ticket, tokens: 0, answer });
+            self.callers.push_back(Waiter {
+                ticket,
+                tokens: 0,
+                answer,
+            });
             return Ok(ticket);
         }
         if self.stored.len() >= MOST_QUEUED || self.queued_tokens >= MOST_QUEUED_TOKENS {
@@ -236,12 +265,20 @@ impl State {
             self.reviewed = Instant::now();
         }
         self.queued_tokens += tokens;
-        self.stored.push_back(Waiter { ticket, tokens, answer });
+        self.stored.push_back(Waiter {
+            ticket,
+            tokens,
+            answer,
+        });
         Ok(ticket)
     }
 
     fn has_room(&self, priority: Priority) -> bool {
-        if self.ceiling.is_some_and(|ceiling| self.in_flight >= ceiling) || self.is_paused() {
+        if self
+            .ceiling
+            .is_some_and(|ceiling| self.in_flight >= ceiling)
+            || self.is_paused()
+        {
             return false;
         }
         match priority {
@@ -253,18 +290,28 @@ impl State {
     }
 
     fn is_paused(&self) -> bool {
-        self.paused_until.is_some_and(|until| Instant::now() < until)
+        self.paused_until
+            .is_some_and(|until| Instant::now() < until)
     }
 
     fn is_probe_due(&self) -> bool {
-        !self.is_probing && self.outage.as_ref().is_some_and(|outage| outage.next_probe <= Instant::now())
+        !self.is_probing
+            && self
+                .outage
+                .as_ref()
+                .is_some_and(|outage| outage.next_probe <= Instant::now())
     }
 
     fn take_slot(&mut self) -> Slot {
         let is_probe = self.outage.is_some() && !self.is_probing;
         self.is_probing |= is_probe;
         self.in_flight += 1;
-        Slot { generation: self.generation, served: self.served, is_probe, is_alone: self.in_flight == 1 }
+        Slot {
+            generation: self.generation,
+            served: self.served,
+            is_probe,
+            is_alone: self.in_flight == 1,
+        }
     }
 
     fn give_back(&mut self, slot: Slot) {
@@ -283,7 +330,8 @@ impl State {
                 let _ = waiter.answer.send(Ok(slot));
             }
         }
-        while self.callers.is_empty() && !self.stored.is_empty() && self.has_room(Priority::Stored) {
+        while self.callers.is_empty() && !self.stored.is_empty() && self.has_room(Priority::Stored)
+        {
             let slot = self.take_slot();
             if let Some(waiter) = self.stored.pop_front() {
                 self.queued_tokens -= waiter.tokens;
@@ -294,7 +342,8 @@ impl State {
 
     /// Does what the passing of time allows.
     fn review(&mut self) {
-        let is_unchallenged = self.threshold.is_none() && self.outage.is_none() && !self.stored.is_empty();
+        let is_unchallenged =
+            self.threshold.is_none() && self.outage.is_none() && !self.stored.is_empty();
         if is_unchallenged && self.limit < GUESSED_LIMIT && self.reviewed.elapsed() >= REVIEW {
             self.set_limit((self.limit * 2.0).min(GUESSED_LIMIT));
         }
@@ -302,21 +351,36 @@ impl State {
     }
 
     fn set_limit(&mut self, limit: f64) {
-        self.limit = limit.min(self.ceiling.unwrap_or(DEFAULT_CEILING) as f64).max(1.0);
+        self.limit = limit
+            .min(self.ceiling.unwrap_or(DEFAULT_CEILING) as f64)
+            .max(1.0);
         self.reviewed = Instant::now();
     }
 
     fn note_reply(&mut self) {
         self.served += 1;
         // The refusals of a provider that served nobody for this long say nothing of its capacity.
-        if self.outage.take().is_some_and(|outage| outage.since.elapsed() > LONG_OUTAGE) {
+        if self
+            .outage
+            .take()
+            .is_some_and(|outage| outage.since.elapsed() > LONG_OUTAGE)
+        {
             self.threshold = None;
             self.set_limit(FIRST_LIMIT);
         }
         // A limit that is not reached has not been tested.
         if self.in_flight >= self.limit as usize {
-            let is_cautious = self.threshold.is_some_and(|threshold| self.limit >= threshold);
-            self.set_limit(self.limit + if is_cautious { 1.0 / self.limit.max(FEWEST_FOR_A_STEP) } else { 1.0 });
+            let is_cautious = self
+                .threshold
+                .is_some_and(|threshold| self.limit >= threshold);
+            self.set_limit(
+                self.limit
+                    + if is_cautious {
+                        1.0 / self.limit.max(FEWEST_FOR_A_STEP)
+                    } else {
+                        1.0
+                    },
+            );
         }
     }
 
@@ -327,7 +391,11 @@ impl State {
             self.generation += 1;
             limit /= 2.0;
         }
-        self.set_limit(if self.threshold.is_some() { limit.min(self.limit) } else { limit });
+        self.set_limit(if self.threshold.is_some() {
+            limit.min(self.limit)
+        } else {
+            limit
+        });
         self.threshold = Some(self.limit);
     }
 
@@ -335,9 +403,17 @@ impl State {
         let now = Instant::now();
         let since = self.outage.as_ref().map_or(now, |outage| outage.since);
         let backoff = ((now - since) / 2).clamp(SOONEST_PROBE, LATEST_PROBE);
-        let asked = error.retry_after.unwrap_or_default().min(LONGEST_ASKED_WAIT);
+        let asked = error
+            .retry_after
+            .unwrap_or_default()
+            .min(LONGEST_ASKED_WAIT);
         let next_probe = now + backoff.max(asked);
-        self.outage = Some(Outage { since, last_failure: now, error: error.clone(), next_probe });
+        self.outage = Some(Outage {
+            since,
+            last_failure: now,
+            error: error.clone(),
+            next_probe,
+        });
         // A server that has just come back is not met with all that piled up.
         self.set_limit(self.limit.min(FIRST_LIMIT));
         self.queued_tokens = 0;
@@ -348,7 +424,8 @@ impl State {
 }
 
 impl Permit {
-    /// Whether other requests are under way, so that a refusal for the rate may be the host's own doing.
+    /// Whether other requests are under way, so that a refusal for the rate may be the host's own
+    /// doing.
     pub(crate) fn has_company(&self) -> bool {
         !self.slot.is_alone
     }
@@ -358,7 +435,8 @@ impl Permit {
         self.point.0.lock().note_reply();
     }
 
-    /// The request has failed. This says whether it should queue again, which is so for a refusal that `was_paced`.
+    /// The request has failed. This says whether it should queue again, which is so for a refusal
+    /// that `was_paced`.
     pub(crate) fn failed(self, error: &ModelError, was_paced: bool) -> bool {
         let mut state = self.point.0.lock();
         let is_brief = error.retry_after.is_none_or(|wait| wait <= LONGEST_PAUSE);

@@ -7,14 +7,14 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Delta, Finish, Message, Mismatch, Model, ModelError, OnDelta, OutputSchema, Reply, Request, Settings, ToolSpec,
-    Usage,
+    Delta, Finish, Message, Mismatch, Model, ModelError, OnDelta, OutputSchema, Reply, Request,
+    Settings, ToolSpec, Usage,
 };
 
 /// A list of messages, some declared tools and a model. It runs no tool.
 ///
-/// A reply that was cut off is an error. A method that fails, or whose future is dropped, leaves the messages as they
-/// were.
+/// A reply that was cut off is an error. A method that fails, or whose future is dropped, leaves
+/// the messages as they were.
 ///
 /// ```
 /// use conatus_core::model::{Chat, Message, Scripted, ToolSpec};
@@ -41,7 +41,8 @@ pub struct Chat {
     pub tools: Vec<ToolSpec>,
     /// How the model should answer.
     pub settings: Settings,
-    /// How often [`extract`](Self::extract) asks again after a reply of the wrong form. It starts at 2.
+    /// How often [`extract`](Self::extract) asks again after a reply of the wrong form. It starts
+    /// at 2.
     pub re_asks: u32,
     model: Arc<dyn Model>,
     usage: Usage,
@@ -63,7 +64,11 @@ pub enum ChatError {
 }
 
 fn cutter(reply: &Reply) -> &'static str {
-    if reply.finish == Finish::Length { "the output cap" } else { "the provider's content filter" }
+    if reply.finish == Finish::Length {
+        "the output cap"
+    } else {
+        "the provider's content filter"
+    }
 }
 
 impl Chat {
@@ -95,7 +100,10 @@ impl Chat {
     }
 
     /// Like [`prompt`](Self::prompt), and passes each piece to `on_delta` as it is written.
-    pub async fn prompt_streamed(&mut self, mut on_delta: impl FnMut(Delta<'_>) + Send) -> Result<Reply, ChatError> {
+    pub async fn prompt_streamed(
+        &mut self,
+        mut on_delta: impl FnMut(Delta<'_>) + Send,
+    ) -> Result<Reply, ChatError> {
         self.step(None, Some(&mut on_delta)).await
     }
 
@@ -113,34 +121,54 @@ impl Chat {
         self.step(Some(message.into()), Some(&mut on_delta)).await
     }
 
-    /// Asks for a `T` in reply to `message`, offering no tools. It adds the message and the valid reply.
+    /// Asks for a `T` in reply to `message`, offering no tools. It adds the message and the valid
+    /// reply.
     pub async fn extract<T: DeserializeOwned + JsonSchema>(
         &mut self,
         message: impl Into<Message>,
     ) -> Result<T, ChatError> {
         let schema = OutputSchema::of::<T>()?;
-        let settings = Settings { tool_choice: None, ..self.settings.clone().schema(schema.clone()) };
+        let settings = Settings {
+            tool_choice: None,
+            ..self.settings.clone().schema(schema.clone())
+        };
         let question = message.into();
         let mut messages = self.messages_with(&question);
         let mut re_asks = self.re_asks;
         loop {
-            let reply = whole(&self.model, Request::new(&messages).settings(&settings), None, &mut self.usage).await?;
+            let reply = whole(
+                &self.model,
+                Request::new(&messages).settings(&settings),
+                None,
+                &mut self.usage,
+            )
+            .await?;
             match schema.parse(&reply.message.text()) {
                 Ok(value) => {
                     self.messages.extend([question, reply.message]);
                     return Ok(value);
                 }
                 Err(mismatch) if re_asks == 0 => return Err(mismatch.into()),
-                Err(mismatch) => messages.extend([Message::assistant(reply.message.text()), mismatch.re_ask()]),
+                Err(mismatch) => {
+                    messages.extend([Message::assistant(reply.message.text()), mismatch.re_ask()])
+                }
             }
             re_asks -= 1;
         }
     }
 
-    async fn step(&mut self, question: Option<Message>, on_delta: Option<OnDelta<'_>>) -> Result<Reply, ChatError> {
-        let extended = question.as_ref().map(|question| self.messages_with(question));
+    async fn step(
+        &mut self,
+        question: Option<Message>,
+        on_delta: Option<OnDelta<'_>>,
+    ) -> Result<Reply, ChatError> {
+        let extended = question
+            .as_ref()
+            .map(|question| self.messages_with(question));
         let messages = extended.as_ref().unwrap_or(&self.messages);
-        let request = Request::new(messages).tools(&self.tools).settings(&self.settings);
+        let request = Request::new(messages)
+            .tools(&self.tools)
+            .settings(&self.settings);
         let reply = whole(&self.model, request, on_delta, &mut self.usage).await?;
         if let Some(question) = question {
             self.messages.extend([question, reply.message.clone()]);
@@ -162,7 +190,9 @@ async fn whole(
     if request.messages.is_empty() {
         return Err(ModelError::new("there are no messages to reply to").into());
     }
-    let reply = model.reply(request, on_delta.map(|on_delta| on_delta as _)).await?;
+    let reply = model
+        .reply(request, on_delta.map(|on_delta| on_delta as _))
+        .await?;
     *usage += reply.usage;
     match reply.finish {
         Finish::Stop | Finish::ToolCalls => Ok(reply),

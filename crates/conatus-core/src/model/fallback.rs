@@ -8,8 +8,8 @@ use crate::BoxFuture;
 
 /// Asks each model in turn until one replies. Every request starts again from the first.
 ///
-/// A model is passed over on any error, once its own retries are spent. If it had begun to stream, the reader gets
-/// [`Delta::Discard`]. If all fail, the error gives each cause.
+/// A model is passed over on any error, once its own retries are spent. If it had begun to stream,
+/// the reader gets [`Delta::Discard`]. If all fail, the error gives each cause.
 ///
 /// ```
 /// use conatus_core::model::{Fallback, ModelError, Scripted};
@@ -25,7 +25,9 @@ pub struct Fallback {
 impl Fallback {
     /// Starts the list with the preferred model, whose name it takes.
     pub fn new(first: impl Model) -> Self {
-        Self { models: vec![Arc::new(first)] }
+        Self {
+            models: vec![Arc::new(first)],
+        }
     }
 
     /// Adds a model to try when those before it fail.
@@ -75,7 +77,9 @@ pub(crate) async fn attempt(
     request: Request<'_>,
     on_delta: &mut Option<OnDelta<'_>>,
 ) -> Result<Reply, ModelError> {
-    let Some(on_delta) = on_delta else { return model.reply(request, None).await };
+    let Some(on_delta) = on_delta else {
+        return model.reply(request, None).await;
+    };
     let mut shown = false;
     let mut pass_on = |delta: Delta<'_>| {
         shown = delta != Delta::Discard;
@@ -90,6 +94,8 @@ pub(crate) async fn attempt(
 
 impl fmt::Debug for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.models.iter().map(|model| model.name())).finish()
+        f.debug_list()
+            .entries(self.models.iter().map(|model| model.name()))
+            .finish()
     }
 }

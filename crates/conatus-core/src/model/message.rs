@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Keeping an encoded form doubles a message's memory, so images and long results are encoded anew each time.
+/// Keeping an encoded form doubles a message's memory, so images and long results are encoded anew
+/// each time.
 const LARGEST_KEPT: usize = 8 << 10;
 
 /// One message of a conversation. It is immutable, and clones share it.
@@ -107,7 +108,10 @@ pub enum Image {
 impl Image {
     /// A picture from the bytes of a file whose type is `media_type`, such as `image/png`.
     pub fn from_bytes(media_type: &str, bytes: &[u8]) -> Self {
-        Self::Data { media_type: media_type.to_owned(), base64: BASE64_STANDARD.encode(bytes) }
+        Self::Data {
+            media_type: media_type.to_owned(),
+            base64: BASE64_STANDARD.encode(bytes),
+        }
     }
 }
 
@@ -139,7 +143,12 @@ pub struct ToolResult {
 impl Message {
     /// A message of any parts.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self(Arc::new(Content { role, parts, follow_up: false, encoded: OnceLock::new() }))
+        Self(Arc::new(Content {
+            role,
+            parts,
+            follow_up: false,
+            encoded: OnceLock::new(),
+        }))
     }
 
     /// Instructions to the model.
@@ -153,16 +162,32 @@ impl Message {
     }
 
     /// Text from a person, with pictures.
-    pub fn user_with_images(text: impl Into<String>, images: impl IntoIterator<Item = Image>) -> Self {
-        Self::new(Role::User, images.into_iter().map(Part::Image).chain([Part::Text { text: text.into() }]).collect())
+    pub fn user_with_images(
+        text: impl Into<String>,
+        images: impl IntoIterator<Item = Image>,
+    ) -> Self {
+        Self::new(
+            Role::User,
+            images
+                .into_iter()
+                .map(Part::Image)
+                .chain([Part::Text { text: text.into() }])
+                .collect(),
+        )
     }
 
-    /// A user message that carries on the current turn, such as a request to correct the last reply.
+    /// A user message that carries on the current turn, such as a request to correct the last
+    /// reply.
     ///
     /// It does not take the place of the question when a request is fitted to a window.
     pub fn follow_up(text: impl Into<String>) -> Self {
         let parts = vec![Part::Text { text: text.into() }];
-        Self(Arc::new(Content { role: Role::User, parts, follow_up: true, encoded: OnceLock::new() }))
+        Self(Arc::new(Content {
+            role: Role::User,
+            parts,
+            follow_up: true,
+            encoded: OnceLock::new(),
+        }))
     }
 
     /// Text from the model.
@@ -194,18 +219,36 @@ impl Message {
     pub fn text(&self) -> String {
         self.parts()
             .iter()
-            .filter_map(|part| if let Part::Text { text, .. } = part { Some(&**text) } else { None })
+            .filter_map(|part| {
+                if let Part::Text { text, .. } = part {
+                    Some(&**text)
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
     /// The calls that it makes, in order.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
-        self.parts().iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
+        self.parts().iter().filter_map(|part| {
+            if let Part::ToolCall(call) = part {
+                Some(call)
+            } else {
+                None
+            }
+        })
     }
 
     /// The results that it carries, in order.
     pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
-        self.parts().iter().filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
+        self.parts().iter().filter_map(|part| {
+            if let Part::ToolResult(result) = part {
+                Some(result)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether it is a user message other than a [follow-up](Self::follow_up).
@@ -213,10 +256,11 @@ impl Message {
         self.role() == Role::User && !self.0.follow_up
     }
 
-    /// For authors of a [`Model`](super::Model): appends the message to a request body, encoding it only once.
+    /// For authors of a [`Model`](super::Model): appends the message to a request body, encoding it
+    /// only once.
     ///
-    /// `encode` must append the same bytes whenever `format` is the same. The message keeps the first form that it is
-    /// given, if that is at most 8 KiB.
+    /// `encode` must append the same bytes whenever `format` is the same. The message keeps the
+    /// first form that it is given, if that is at most 8 KiB.
     pub fn encode_once<E>(
         &self,
         format: u64,
@@ -229,7 +273,10 @@ impl Message {
         }
         let start = body.len();
         encode(body)?;
-        if let Some(bytes) = body.get(start..).filter(|bytes| bytes.len() <= LARGEST_KEPT) {
+        if let Some(bytes) = body
+            .get(start..)
+            .filter(|bytes| bytes.len() <= LARGEST_KEPT)
+        {
             self.0.encoded.get_or_init(|| (format, bytes.into()));
         }
         Ok(())
@@ -240,14 +287,22 @@ impl Message {
     }
 
     fn answer(call: &ToolCall, content: String, is_error: bool) -> Self {
-        let result = ToolResult { call_id: call.id.clone(), name: call.name.clone(), content, is_error };
+        let result = ToolResult {
+            call_id: call.id.clone(),
+            name: call.name.clone(),
+            content,
+            is_error,
+        };
         Self::new(Role::Tool, vec![Part::ToolResult(result)])
     }
 }
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message").field("role", &self.role()).field("parts", &self.parts()).finish()
+        f.debug_struct("Message")
+            .field("role", &self.role())
+            .field("parts", &self.parts())
+            .finish()
     }
 }
 

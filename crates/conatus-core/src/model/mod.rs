@@ -57,7 +57,8 @@ pub trait Model: Send + Sync + 'static {
     /// The model as `PROVIDER:NAME`, for events and logs.
     fn name(&self) -> &str;
 
-    /// Asks for one reply. With `on_delta` the reply is streamed, and still returned whole at the end.
+    /// Asks for one reply. With `on_delta` the reply is streamed, and still returned whole at the
+    /// end.
     ///
     /// Dropping the future abandons the request.
     fn reply<'a>(
@@ -66,13 +67,14 @@ pub trait Model: Send + Sync + 'static {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>>;
 
-    /// The admission point that all assistants on this model share. Without one, each assistant has its own.
+    /// The admission point that all assistants on this model share. Without one, each assistant has
+    /// its own.
     fn admission(&self) -> Option<&AdmissionPoint> {
         None
     }
 
-    /// The models that this one stands for, in the order in which they are tried. An assistant asks those itself,
-    /// each through its own admission point.
+    /// The models that this one stands for, in the order in which they are tried. An assistant asks
+    /// those itself, each through its own admission point.
     fn alternatives(&self) -> &[Arc<dyn Model>] {
         &[]
     }

@@ -20,8 +20,8 @@ const MISTAKES_SHOWN: usize = 5;
 
 /// The shape that a reply's text must have. Clones share it.
 ///
-/// Providers want an object at the root, so any other shape is asked for as `{"value": …}`, and unwrapped again by
-/// [`check`](Self::check) and [`parse`](Self::parse).
+/// Providers want an object at the root, so any other shape is asked for as `{"value": …}`, and
+/// unwrapped again by [`check`](Self::check) and [`parse`](Self::parse).
 ///
 /// ```
 /// use conatus_core::model::OutputSchema;
@@ -48,18 +48,27 @@ pub struct Mismatch(String);
 impl Mismatch {
     /// A message that asks the model to put it right.
     pub fn re_ask(&self) -> Message {
-        Message::follow_up(format!("That reply was not valid: {}. Answer again, with only the corrected JSON.", self.0))
+        Message::follow_up(format!(
+            "That reply was not valid: {}. Answer again, with only the corrected JSON.",
+            self.0
+        ))
     }
 }
 
 impl OutputSchema {
-    /// The schema of `T`. It fails if a hand-written part of that schema, such as a pattern, is invalid.
+    /// The schema of `T`. It fails if a hand-written part of that schema, such as a pattern, is
+    /// invalid.
     pub fn of<T: JsonSchema>() -> Result<Self, ModelError> {
         let settings = SchemaSettings::draft2020_12().with(|settings| {
             settings.meta_schema = None;
             settings.inline_subschemas = true;
         });
-        Self::new(settings.into_generator().into_root_schema_for::<T>().to_value())
+        Self::new(
+            settings
+                .into_generator()
+                .into_root_schema_for::<T>()
+                .to_value(),
+        )
     }
 
     /// A schema given as JSON Schema.
@@ -68,7 +77,11 @@ impl OutputSchema {
         let schema = if wrapped { wrap(schema) } else { schema };
         let validator = jsonschema::validator_for(&schema)
             .map_err(|error| ModelError::new(format!("the output schema is invalid: {error}")))?;
-        Ok(Self(Arc::new(Compiled { schema, validator, wrapped })))
+        Ok(Self(Arc::new(Compiled {
+            schema,
+            validator,
+            wrapped,
+        })))
     }
 
     /// The JSON Schema that the model is given. Its root is an object.
@@ -76,10 +89,11 @@ impl OutputSchema {
         &self.0.schema
     }
 
-    /// Reads a reply's text as JSON that matches the schema. A Markdown code fence around it is allowed.
+    /// Reads a reply's text as JSON that matches the schema. A Markdown code fence around it is
+    /// allowed.
     pub fn check(&self, text: &str) -> Result<Value, Mismatch> {
-        let mut value: Value =
-            serde_json::from_str(unfenced(text)).map_err(|error| Mismatch(format!("it is not JSON ({error})")))?;
+        let mut value: Value = serde_json::from_str(unfenced(text))
+            .map_err(|error| Mismatch(format!("it is not JSON ({error})")))?;
         let mistakes: Vec<String> = (self.0.validator.iter_errors(&value).take(MISTAKES_SHOWN))
             .map(|error| match error.instance_path().as_str() {
                 "" => error.masked().to_string(),
@@ -89,7 +103,11 @@ impl OutputSchema {
         if !mistakes.is_empty() {
             return Err(Mismatch(mistakes.join("; ")));
         }
-        Ok(if self.0.wrapped { value[WRAPPER].take() } else { value })
+        Ok(if self.0.wrapped {
+            value[WRAPPER].take()
+        } else {
+            value
+        })
     }
 
     /// Checks a reply's text, and reads it as a `T`.
@@ -102,7 +120,10 @@ fn wrap(mut schema: Value) -> Value {
     re_root(&mut schema);
     let mut outer = json!({"type": "object", "required": [WRAPPER], "additionalProperties": false});
     for key in ["$schema", "$defs", "definitions"] {
-        if let Some(value) = schema.as_object_mut().and_then(|schema| schema.shift_remove(key)) {
+        if let Some(value) = schema
+            .as_object_mut()
+            .and_then(|schema| schema.shift_remove(key))
+        {
             outer[key] = value;
         }
     }
@@ -129,7 +150,10 @@ fn re_root(schema: &mut Value) {
 }
 
 fn unfenced(text: &str) -> &str {
-    let inside = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let inside = text
+        .trim()
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
     inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside))
 }
 

@@ -27,7 +27,13 @@ pub struct Reply {
 impl Reply {
     /// A reply in which no call was cut.
     pub fn new(message: Message, finish: Finish, usage: Usage) -> Self {
-        Self { message, finish, usage, cut_call: false, model: None }
+        Self {
+            message,
+            finish,
+            usage,
+            cut_call: false,
+            model: None,
+        }
     }
 }
 
@@ -68,7 +74,12 @@ fn is_zero(tokens: &u64) -> bool {
 impl Usage {
     /// A count in which nothing was cached.
     pub const fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens, cached_input_tokens: 0, cache_write_tokens: 0 }
+        Self {
+            input_tokens,
+            output_tokens,
+            cached_input_tokens: 0,
+            cache_write_tokens: 0,
+        }
     }
 
     /// Input and output together.
@@ -81,8 +92,12 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.cached_input_tokens = self.cached_input_tokens.saturating_add(other.cached_input_tokens);
-        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.cached_input_tokens = self
+            .cached_input_tokens
+            .saturating_add(other.cached_input_tokens);
+        self.cache_write_tokens = self
+            .cache_write_tokens
+            .saturating_add(other.cache_write_tokens);
     }
 }
 
@@ -128,25 +143,41 @@ pub enum FailureKind {
 impl ModelError {
     /// A failure that the same request would meet again.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), retryable: false, kind: FailureKind::Request, retry_after: None }
+        Self {
+            message: message.into(),
+            retryable: false,
+            kind: FailureKind::Request,
+            retry_after: None,
+        }
     }
 
     /// A failure that may pass by itself, such as a lost connection.
     pub fn retryable(message: impl Into<String>) -> Self {
-        Self { retryable: true, ..Self::unavailable(message) }
+        Self {
+            retryable: true,
+            ..Self::unavailable(message)
+        }
     }
 
     /// A failure that every request would meet until somebody mends it, such as a bad key.
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Unavailable, ..Self::new(message) }
+        Self {
+            kind: FailureKind::Unavailable,
+            ..Self::new(message)
+        }
     }
 
     /// A refusal of too many requests, with the wait that the provider asks for.
     pub fn rate_limited(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
-        Self { kind: FailureKind::RateLimited, retry_after, ..Self::retryable(message) }
+        Self {
+            kind: FailureKind::RateLimited,
+            retry_after,
+            ..Self::retryable(message)
+        }
     }
 
-    /// One error for models that have all failed. It is the request's own only if each of theirs is.
+    /// One error for models that have all failed. It is the request's own only if each of theirs
+    /// is.
     pub(crate) fn of_all(errors: Vec<Self>) -> Self {
         let errors = match <[Self; 1]>::try_from(errors) {
             Ok([only]) => return only,
@@ -155,7 +186,10 @@ impl ModelError {
         let causes: Vec<&str> = errors.iter().map(|error| &*error.message).collect();
         let mut all = Self::new(format!("every model failed: {}", causes.join("; then ")));
         all.retryable = errors.iter().any(|error| error.retryable);
-        if errors.iter().any(|error| error.kind != FailureKind::Request) {
+        if errors
+            .iter()
+            .any(|error| error.kind != FailureKind::Request)
+        {
             all.kind = FailureKind::Unavailable;
         }
         all

@@ -24,14 +24,21 @@ pub struct Request<'a> {
     pub tools: &'a [ToolSpec],
     /// How the model should answer.
     pub settings: &'a Settings,
-    /// Whether an admission point deals with a refusal for the rate. The model then reports that without a retry.
+    /// Whether an admission point deals with a refusal for the rate. The model then reports that
+    /// without a retry.
     pub paced: bool,
 }
 
 impl<'a> Request<'a> {
     /// A request to continue `messages`, with no tools.
     pub fn new(messages: &'a [Message]) -> Self {
-        Self { instructions: None, messages, tools: &[], settings: &UNSET, paced: false }
+        Self {
+            instructions: None,
+            messages,
+            tools: &[],
+            settings: &UNSET,
+            paced: false,
+        }
     }
 
     /// Replaces the messages.
@@ -43,7 +50,10 @@ impl<'a> Request<'a> {
     /// Sets the instructions.
     #[must_use]
     pub fn instructions(self, instructions: &'a str) -> Self {
-        Self { instructions: Some(instructions), ..self }
+        Self {
+            instructions: Some(instructions),
+            ..self
+        }
     }
 
     /// Offers tools.
@@ -73,7 +83,8 @@ pub struct ToolSpec {
 }
 
 struct Encoded {
-    /// The parameters that it was made from. While they are held here, they can be replaced but not changed.
+    /// The parameters that it was made from. While they are held here, they can be replaced but not
+    /// changed.
     source: Arc<Value>,
     format: u64,
     json: Box<RawValue>,
@@ -85,30 +96,43 @@ impl ToolSpec {
         let name = name.into();
         let description = description.into();
         let parameters = parameters.into();
-        Self { name, description, parameters, encoded: Arc::default() }
+        Self {
+            name,
+            description,
+            parameters,
+            encoded: Arc::default(),
+        }
     }
 
-    /// For authors of a [`Model`](super::Model): the parameters as JSON, rewritten and encoded only once.
+    /// For authors of a [`Model`](super::Model): the parameters as JSON, rewritten and encoded only
+    /// once.
     ///
-    /// `rewrite` must give the same schema whenever `format` is the same. The tool keeps the first form asked for.
+    /// `rewrite` must give the same schema whenever `format` is the same. The tool keeps the first
+    /// form asked for.
     pub fn encode_once(
         &self,
         format: u64,
         rewrite: impl FnOnce(&Value) -> Cow<'_, Value>,
     ) -> serde_json::Result<Cow<'_, RawValue>> {
-        let is_wanted = |kept: &&Encoded| kept.format == format && Arc::ptr_eq(&kept.source, &self.parameters);
+        let is_wanted =
+            |kept: &&Encoded| kept.format == format && Arc::ptr_eq(&kept.source, &self.parameters);
         if let Some(kept) = self.encoded.get().filter(is_wanted) {
             return Ok(Cow::Borrowed(&kept.json));
         }
         let json = serde_json::value::to_raw_value(&rewrite(&self.parameters))?;
-        self.encoded.get_or_init(|| Encoded { source: self.parameters.clone(), format, json: json.clone() });
+        self.encoded.get_or_init(|| Encoded {
+            source: self.parameters.clone(),
+            format,
+            json: json.clone(),
+        });
         Ok(Cow::Owned(json))
     }
 }
 
 impl PartialEq for ToolSpec {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.description, &self.parameters) == (&other.name, &other.description, &other.parameters)
+        (&self.name, &self.description, &self.parameters)
+            == (&other.name, &other.description, &other.parameters)
     }
 }
 

@@ -8,18 +8,21 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Delta, Finish, Message, Model, ModelError, OnDelta, Part, Reply, Request, Role, Settings, ToolCall, ToolSpec, Usage,
+    Delta, Finish, Message, Model, ModelError, OnDelta, Part, Reply, Request, Role, Settings,
+    ToolCall, ToolSpec, Usage,
 };
 use crate::BoxFuture;
 
-/// How many requests are recorded, and how many conversations can be amid steps that leave no trace.
+/// How many requests are recorded, and how many conversations can be amid steps that leave no
+/// trace.
 const REMEMBERED: usize = 1_000;
 
 /// A model that gives prepared replies.
 ///
-/// The step to play is the number of assistant messages in the request. So one script serves any number of
-/// conversations, at once or across a restart. An error, a cut reply and an empty one add no message to a
-/// conversation: such a step is played once, and the next request gets the step after it.
+/// The step to play is the number of assistant messages in the request. So one script serves any
+/// number of conversations, at once or across a restart. An error, a cut reply and an empty one add
+/// no message to a conversation: such a step is played once, and the next request gets the step
+/// after it.
 ///
 /// A request fails if the script has run out, or if its step calls a tool that was not offered.
 ///
@@ -50,13 +53,18 @@ enum Step {
     Computed(Arc<Compute>),
 }
 
-/// What one step of a [`Scripted`] model does. Text, a [`Reply`] and a [`ModelError`] convert into it.
+/// What one step of a [`Scripted`] model does. Text, a [`Reply`] and a [`ModelError`] convert into
+/// it.
 #[derive(Clone, Debug)]
 pub struct ScriptedReply(Action);
 
 #[derive(Clone, Debug)]
 enum Action {
-    Speak { text: String, calls: Vec<(String, Value)>, checked: bool },
+    Speak {
+        text: String,
+        calls: Vec<(String, Value)>,
+        checked: bool,
+    },
     Raw(Result<Reply, ModelError>),
 }
 
@@ -98,11 +106,16 @@ impl Scripted {
         self.replies(ScriptedReply::calls(calls))
     }
 
-    /// Adds a step that calls a tool whether or not it was offered. For malformed arguments, give a JSON string.
+    /// Adds a step that calls a tool whether or not it was offered. For malformed arguments, give a
+    /// JSON string.
     #[must_use]
     pub fn calls_unchecked(self, tool: &str, arguments: Value) -> Self {
         let calls = vec![(tool.to_owned(), arguments)];
-        self.replies(ScriptedReply(Action::Speak { text: String::new(), calls, checked: false }))
+        self.replies(ScriptedReply(Action::Speak {
+            text: String::new(),
+            calls,
+            checked: false,
+        }))
     }
 
     /// Adds any step: a [`Reply`] is given as it is, and a [`ModelError`] fails the request.
@@ -112,27 +125,43 @@ impl Scripted {
         self
     }
 
-    /// Adds a step that is worked out from the conversation. It is played until it has added a message.
+    /// Adds a step that is worked out from the conversation. It is played until it has added a
+    /// message.
     #[must_use]
-    pub fn then<R: Into<ScriptedReply>>(mut self, step: impl Fn(&[Message]) -> R + Send + Sync + 'static) -> Self {
-        self.steps.push(Step::Computed(Arc::new(move |messages| step(messages).into())));
+    pub fn then<R: Into<ScriptedReply>>(
+        mut self,
+        step: impl Fn(&[Message]) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push(Step::Computed(Arc::new(move |messages| {
+            step(messages).into()
+        })));
         self
     }
 
-    /// Keeps the last 1,000 requests for [`requests`](Self::requests). Clones made after this share the record.
+    /// Keeps the last 1,000 requests for [`requests`](Self::requests). Clones made after this share
+    /// the record.
     #[must_use]
     pub fn recording(self) -> Self {
-        Self { seen: Some(Arc::default()), ..self }
+        Self {
+            seen: Some(Arc::default()),
+            ..self
+        }
     }
 
     /// The requests since [`recording`](Self::recording), oldest first.
     pub fn requests(&self) -> Vec<SeenRequest> {
-        self.seen.as_ref().map_or_else(Vec::new, |seen| seen.lock().iter().cloned().collect())
+        self.seen
+            .as_ref()
+            .map_or_else(Vec::new, |seen| seen.lock().iter().cloned().collect())
     }
 
     /// The content of the latest tool result in `messages`, or nothing if there is none.
     pub fn last_result(messages: &[Message]) -> &str {
-        messages.iter().rev().find_map(|message| message.tool_results().last()).map_or("", |result| &result.content)
+        messages
+            .iter()
+            .rev()
+            .find_map(|message| message.tool_results().last())
+            .map_or("", |result| &result.content)
     }
 
     fn record(&self, request: Request<'_>) {
@@ -148,23 +177,43 @@ impl Scripted {
 
     fn step(&self, messages: &[Message]) -> Result<ScriptedReply, ModelError> {
         let played = replies_in(messages);
-        let Some(group) = self.steps.split_inclusive(Step::leaves_a_message).nth(played) else {
-            return Err(ModelError::new(format!("the script has run out: it has no reply {}", played + 1)));
+        let Some(group) = self
+            .steps
+            .split_inclusive(Step::leaves_a_message)
+            .nth(played)
+        else {
+            return Err(ModelError::new(format!(
+                "the script has run out: it has no reply {}",
+                played + 1
+            )));
         };
-        let index = if group.len() == 1 { 0 } else { self.advance(messages, group) };
+        let index = if group.len() == 1 {
+            0
+        } else {
+            self.advance(messages, group)
+        };
         Ok(match &group[index] {
             Step::Fixed(reply) => reply.clone(),
             Step::Computed(step) => step(messages),
         })
     }
 
-    /// Counts the requests that a conversation makes for one reply, which its transcript cannot show.
+    /// Counts the requests that a conversation makes for one reply, which its transcript cannot
+    /// show.
     fn advance(&self, messages: &[Message], group: &[Step]) -> usize {
-        let answered = messages.iter().rposition(|message| message.role() == Role::Assistant).map_or(0, |at| at + 1);
-        let prompt = messages[answered..].iter().position(|message| message.role() != Role::System);
+        let answered = messages
+            .iter()
+            .rposition(|message| message.role() == Role::Assistant)
+            .map_or(0, |at| at + 1);
+        let prompt = messages[answered..]
+            .iter()
+            .position(|message| message.role() != Role::System);
         let conversation = prompt.map_or(messages, |at| &messages[..=answered + at]);
         let mut detours = self.detours.lock();
-        let earlier = detours.iter().position(|(other, _)| other == conversation).and_then(|at| detours.remove(at));
+        let earlier = detours
+            .iter()
+            .position(|(other, _)| other == conversation)
+            .and_then(|at| detours.remove(at));
         let index = earlier.map_or(0, |(_, index)| index).min(group.len() - 1);
         if index + 1 < group.len() {
             remember(&mut detours, (conversation.to_vec(), index + 1));
@@ -192,7 +241,9 @@ impl Model for Scripted {
 
 impl fmt::Debug for Scripted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scripted").field("steps", &self.steps.len()).finish_non_exhaustive()
+        f.debug_struct("Scripted")
+            .field("steps", &self.steps.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -200,9 +251,12 @@ impl Step {
     fn leaves_a_message(&self) -> bool {
         match self {
             Self::Computed(_) => true,
-            Self::Fixed(ScriptedReply(Action::Speak { text, calls, .. })) => !text.is_empty() || !calls.is_empty(),
+            Self::Fixed(ScriptedReply(Action::Speak { text, calls, .. })) => {
+                !text.is_empty() || !calls.is_empty()
+            }
             Self::Fixed(ScriptedReply(Action::Raw(reply))) => reply.as_ref().is_ok_and(|reply| {
-                matches!(reply.finish, Finish::Stop | Finish::ToolCalls) && !reply.message.parts().is_empty()
+                matches!(reply.finish, Finish::Stop | Finish::ToolCalls)
+                    && !reply.message.parts().is_empty()
             }),
         }
     }
@@ -216,19 +270,39 @@ impl ScriptedReply {
 
     /// Calls several tools in one reply.
     pub fn calls<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        Self::speak(String::new(), calls.into_iter().map(|(tool, arguments)| (tool.to_owned(), arguments)).collect())
+        Self::speak(
+            String::new(),
+            calls
+                .into_iter()
+                .map(|(tool, arguments)| (tool.to_owned(), arguments))
+                .collect(),
+        )
     }
 
     pub(super) fn speak(text: String, calls: Vec<(String, Value)>) -> Self {
-        Self(Action::Speak { text, calls, checked: true })
+        Self(Action::Speak {
+            text,
+            calls,
+            checked: true,
+        })
     }
 
-    pub(super) fn play(self, request: Request<'_>, on_delta: Option<OnDelta<'_>>) -> Result<Reply, ModelError> {
+    pub(super) fn play(
+        self,
+        request: Request<'_>,
+        on_delta: Option<OnDelta<'_>>,
+    ) -> Result<Reply, ModelError> {
         let reply = match self.0 {
             Action::Raw(reply) => reply?,
-            Action::Speak { text, calls, checked } => {
+            Action::Speak {
+                text,
+                calls,
+                checked,
+            } => {
                 if checked {
-                    calls.iter().try_for_each(|(tool, _)| offered(tool, request.tools))?;
+                    calls
+                        .iter()
+                        .try_for_each(|(tool, _)| offered(tool, request.tools))?;
                 }
                 compose(text, calls, request)
             }
@@ -271,16 +345,33 @@ fn offered(tool: &str, tools: &[ToolSpec]) -> Result<(), ModelError> {
         return Ok(());
     }
     let names: Vec<&str> = tools.iter().map(|spec| &*spec.name).collect();
-    let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-    Err(ModelError::new(format!("the script calls `{tool}`, which was not offered (offered: {names})")))
+    let names = if names.is_empty() {
+        "none".to_owned()
+    } else {
+        names.join(", ")
+    };
+    Err(ModelError::new(format!(
+        "the script calls `{tool}`, which was not offered (offered: {names})"
+    )))
 }
 
 fn compose(text: String, calls: Vec<(String, Value)>, request: Request<'_>) -> Reply {
-    let finish = if calls.is_empty() { Finish::Stop } else { Finish::ToolCalls };
+    let finish = if calls.is_empty() {
+        Finish::Stop
+    } else {
+        Finish::ToolCalls
+    };
     let reply = replies_in(request.messages) + 1;
-    let calls = calls.into_iter().zip(1..).map(|((name, arguments), number)| {
-        Part::ToolCall(ToolCall { id: format!("call_{reply}_{number}"), name, arguments })
-    });
+    let calls = calls
+        .into_iter()
+        .zip(1..)
+        .map(|((name, arguments), number)| {
+            Part::ToolCall(ToolCall {
+                id: format!("call_{reply}_{number}"),
+                name,
+                arguments,
+            })
+        });
     let text = (!text.is_empty()).then_some(Part::Text { text });
     let message = Message::new(Role::Assistant, text.into_iter().chain(calls).collect());
     let usage = Usage::new(request.estimated_tokens(), message.estimated_tokens());
@@ -288,7 +379,10 @@ fn compose(text: String, calls: Vec<(String, Value)>, request: Request<'_>) -> R
 }
 
 pub(super) fn replies_in(messages: &[Message]) -> usize {
-    messages.iter().filter(|message| message.role() == Role::Assistant).count()
+    messages
+        .iter()
+        .filter(|message| message.role() == Role::Assistant)
+        .count()
 }
 
 fn remember<T>(queue: &mut VecDeque<T>, item: T) {

@@ -25,7 +25,8 @@ pub struct Settings {
     pub reasoning: Option<Effort>,
     /// The form of the reply's text.
     pub output: Option<Output>,
-    /// Sends only this many of the latest messages. System messages and the current turn are always sent.
+    /// Sends only this many of the latest messages. System messages and the current turn are always
+    /// sent.
     pub window: Option<usize>,
 }
 
@@ -82,43 +83,64 @@ impl Settings {
     /// Sets the temperature.
     #[must_use]
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature: Some(temperature), ..self }
+        Self {
+            temperature: Some(temperature),
+            ..self
+        }
     }
 
     /// Sets the output cap.
     #[must_use]
     pub fn max_output_tokens(self, tokens: u32) -> Self {
-        Self { max_output_tokens: Some(tokens), ..self }
+        Self {
+            max_output_tokens: Some(tokens),
+            ..self
+        }
     }
 
     /// Sets whether the model must call a tool.
     #[must_use]
     pub fn tool_choice(self, choice: ToolChoice) -> Self {
-        Self { tool_choice: Some(choice), ..self }
+        Self {
+            tool_choice: Some(choice),
+            ..self
+        }
     }
 
     /// Sets the reasoning effort.
     #[must_use]
     pub fn reasoning(self, effort: Effort) -> Self {
-        Self { reasoning: Some(effort), ..self }
+        Self {
+            reasoning: Some(effort),
+            ..self
+        }
     }
 
     /// Asks for a JSON object.
     #[must_use]
     pub fn json(self) -> Self {
-        Self { output: Some(Output::Json), ..self }
+        Self {
+            output: Some(Output::Json),
+            ..self
+        }
     }
 
     /// Asks for JSON that matches `schema`.
     #[must_use]
     pub fn schema(self, schema: OutputSchema) -> Self {
-        Self { output: Some(Output::Schema(schema)), ..self }
+        Self {
+            output: Some(Output::Schema(schema)),
+            ..self
+        }
     }
 
     /// Sends only the last `messages` messages.
     #[must_use]
     pub fn window(self, messages: usize) -> Self {
-        Self { window: Some(messages), ..self }
+        Self {
+            window: Some(messages),
+            ..self
+        }
     }
 
     /// These settings, with whatever they leave unset taken from `defaults`.
@@ -127,7 +149,11 @@ impl Settings {
         Self {
             temperature: self.temperature.or(defaults.temperature),
             max_output_tokens: self.max_output_tokens.or(defaults.max_output_tokens),
-            tool_choice: self.tool_choice.as_ref().or(defaults.tool_choice.as_ref()).cloned(),
+            tool_choice: self
+                .tool_choice
+                .as_ref()
+                .or(defaults.tool_choice.as_ref())
+                .cloned(),
             reasoning: self.reasoning.or(defaults.reasoning),
             output: self.output.as_ref().or(defaults.output.as_ref()).cloned(),
             window: self.window.or(defaults.window),

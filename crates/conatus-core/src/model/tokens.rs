@@ -16,9 +16,20 @@ const IMAGE: u64 = 1_000;
 impl Request<'_> {
     /// Roughly how many tokens a model reads for this request.
     pub fn estimated_tokens(&self) -> u64 {
-        let instructions = self.instructions.map_or(0, |instructions| FRAMING + text(instructions));
-        let tools = self.tools.iter().map(|t| FRAMING + text(&t.name) + text(&t.description) + json(&t.parameters));
-        instructions + tools.sum::<u64>() + self.messages.iter().map(Message::estimated_tokens).sum::<u64>()
+        let instructions = self
+            .instructions
+            .map_or(0, |instructions| FRAMING + text(instructions));
+        let tools = self
+            .tools
+            .iter()
+            .map(|t| FRAMING + text(&t.name) + text(&t.description) + json(&t.parameters));
+        instructions
+            + tools.sum::<u64>()
+            + self
+                .messages
+                .iter()
+                .map(Message::estimated_tokens)
+                .sum::<u64>()
     }
 }
 
@@ -47,7 +58,12 @@ fn json(value: &Value) -> u64 {
     match value {
         Value::String(string) => 1 + text(string),
         Value::Array(items) => 1 + items.iter().map(json).sum::<u64>(),
-        Value::Object(object) => 1 + object.iter().map(|(key, value)| 1 + text(key) + json(value)).sum::<u64>(),
+        Value::Object(object) => {
+            1 + object
+                .iter()
+                .map(|(key, value)| 1 + text(key) + json(value))
+                .sum::<u64>()
+        }
         _ => 2,
     }
 }

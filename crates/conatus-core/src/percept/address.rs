@@ -16,12 +16,18 @@ pub struct Address {
 impl Address {
     /// The agent of this name.
     pub fn new(agent: &str) -> Self {
-        Self { agent: agent.into(), key: None }
+        Self {
+            agent: agent.into(),
+            key: None,
+        }
     }
 
     /// One instance of a keyed agent.
     pub fn keyed(agent: &str, key: &str) -> Self {
-        Self { agent: agent.into(), key: Some(key.into()) }
+        Self {
+            agent: agent.into(),
+            key: Some(key.into()),
+        }
     }
 
     /// The agent's name.

@@ -90,20 +90,33 @@ impl Percept {
     /// See [`is_large`](Self::is_large).
     pub(crate) const LARGE: usize = 64 << 10;
 
-    /// A percept on `topic`. The payload is serialized only if it is stored or read as another type.
-    pub fn new(topic: impl Into<Cow<'static, str>>, payload: impl Serialize + Send + Sync + 'static) -> Self {
-        Self { payload: Shared::new(payload), ..Self::signal(topic) }
+    /// A percept on `topic`. The payload is serialized only if it is stored or read as another
+    /// type.
+    pub fn new(
+        topic: impl Into<Cow<'static, str>>,
+        payload: impl Serialize + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            payload: Shared::new(payload),
+            ..Self::signal(topic)
+        }
     }
 
-    /// A percept whose payload is words that an assistant should act on: a person's, or a schedule's.
-    /// An assistant reads any other payload as untrusted data.
+    /// A percept whose payload is words that an assistant should act on: a person's, or a
+    /// schedule's. An assistant reads any other payload as untrusted data.
     pub fn message(topic: impl Into<Cow<'static, str>>, text: impl Into<String>) -> Self {
         Self::new(topic, text.into()).label(|labels| labels.message = true)
     }
 
     /// A percept without a payload.
     pub fn signal(topic: impl Into<Cow<'static, str>>) -> Self {
-        Self { topic: topic.into(), payload: Shared::NULL, kind: Kind::Percept, priority: 0, labels: None }
+        Self {
+            topic: topic.into(),
+            payload: Shared::NULL,
+            kind: Kind::Percept,
+            priority: 0,
+            labels: None,
+        }
     }
 
     /// Sets the kind.
@@ -124,7 +137,8 @@ impl Percept {
         self.label(|labels| labels.id = Some(id.into()))
     }
 
-    /// Picks the instance of each keyed agent that it is routed to, and the conversation of each assistant.
+    /// Picks the instance of each keyed agent that it is routed to, and the conversation of each
+    /// assistant.
     #[must_use]
     pub fn with_key(self, key: impl Into<String>) -> Self {
         self.label(|labels| labels.key = Some(key.into()))
@@ -150,17 +164,22 @@ impl Percept {
         })
     }
 
-    /// Says that a person wrote it and waits for the answer. An assistant then neither batches nor slows it, and asks
-    /// its model ahead of other stored work.
+    /// Says that a person wrote it and waits for the answer. An assistant then neither batches nor
+    /// slows it, and asks its model ahead of other stored work.
     #[must_use]
     pub fn from_person(self) -> Self {
         self.label(|labels| labels.person = true)
     }
 
-    /// Lets it share one turn with others of `group`, if they wait behind another turn of their conversation.
+    /// Lets it share one turn with others of `group`, if they wait behind another turn of their
+    /// conversation.
     #[must_use]
     pub fn merging(self, group: impl Into<String>) -> Self {
-        self.batched(Batching { group: group.into(), quiet: Duration::ZERO, max: Duration::ZERO })
+        self.batched(Batching {
+            group: group.into(),
+            quiet: Duration::ZERO,
+            max: Duration::ZERO,
+        })
     }
 
     /// What it is about, in segments split by `/`.
@@ -219,7 +238,8 @@ impl Percept {
         self.labels.as_ref().is_some_and(|labels| labels.message)
     }
 
-    /// Reads a percept from a row, and keeps its payload as text. Parsed, that takes up to twenty times the memory.
+    /// Reads a percept from a row, and keeps its payload as text. Parsed, that takes up to twenty
+    /// times the memory.
     pub(crate) fn deserialize_stored<'de, D: Deserializer<'de>>(row: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Stored {
@@ -229,8 +249,20 @@ impl Percept {
             priority: i32,
             labels: Option<Box<Labels>>,
         }
-        let Stored { topic, payload, kind, priority, labels } = Stored::deserialize(row)?;
-        Ok(Self { topic: topic.into(), payload: payload.map_or(Shared::NULL, Shared::new), kind, priority, labels })
+        let Stored {
+            topic,
+            payload,
+            kind,
+            priority,
+            labels,
+        } = Stored::deserialize(row)?;
+        Ok(Self {
+            topic: topic.into(),
+            payload: payload.map_or(Shared::NULL, Shared::new),
+            kind,
+            priority,
+            labels,
+        })
     }
 
     pub(crate) fn is_from_person(&self) -> bool {
@@ -254,23 +286,38 @@ impl Percept {
         self.payload.text().map_or(0, str::len)
     }
 
-    /// Whether its stored payload is large enough for the host to bound how many such are in memory.
+    /// Whether its stored payload is large enough for the host to bound how many such are in
+    /// memory.
     pub(crate) fn is_large(&self) -> bool {
         self.stored_size() > Self::LARGE
     }
 
     pub(crate) fn all_metadata(&self) -> BTreeMap<String, String> {
-        self.labels.as_ref().map(|labels| labels.metadata.clone()).unwrap_or_default()
+        self.labels
+            .as_ref()
+            .map(|labels| labels.metadata.clone())
+            .unwrap_or_default()
     }
 
     /// Says which limit it is past, if any.
     pub(crate) fn check(&self) -> Result<(), &'static str> {
-        let longest = [Some(self.topic()), self.id(), self.key()].into_iter().flatten().map(str::len).max();
-        if longest > Some(Self::MAX_LABEL) { Err("a topic, key or id is at most 1,024 bytes") } else { Ok(()) }
+        let longest = [Some(self.topic()), self.id(), self.key()]
+            .into_iter()
+            .flatten()
+            .map(str::len)
+            .max();
+        if longest > Some(Self::MAX_LABEL) {
+            Err("a topic, key or id is at most 1,024 bytes")
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn without_payload(self) -> Self {
-        Self { payload: Shared::NULL, ..self }
+        Self {
+            payload: Shared::NULL,
+            ..self
+        }
     }
 
     pub(crate) fn without_deadline(self) -> Self {
@@ -279,7 +326,14 @@ impl Percept {
 
     /// A percept that names no topic is about `unknown`.
     pub(crate) fn or_unknown(self) -> Self {
-        if self.topic.trim().is_empty() { Self { topic: "unknown".into(), ..self } } else { self }
+        if self.topic.trim().is_empty() {
+            Self {
+                topic: "unknown".into(),
+                ..self
+            }
+        } else {
+            self
+        }
     }
 
     fn label(mut self, set: impl FnOnce(&mut Labels)) -> Self {

@@ -37,7 +37,10 @@ impl Shared {
         let any: &dyn Any = &value;
         let number = (any.downcast_ref::<u64>().copied())
             .or_else(|| any.downcast_ref::<u32>().map(|number| u64::from(*number)))
-            .or_else(|| any.downcast_ref::<usize>().and_then(|number| u64::try_from(*number).ok()));
+            .or_else(|| {
+                any.downcast_ref::<usize>()
+                    .and_then(|number| u64::try_from(*number).ok())
+            });
         match number.and_then(|number| NonZeroU64::new(number.wrapping_add(1))) {
             None => Self::Boxed(Arc::new(value)),
             inline => Self::Inline(inline),
@@ -50,15 +53,21 @@ impl Shared {
 
     /// Whether it would be written as `null`, as far as that shows without writing it.
     pub(crate) fn is_null(&self) -> bool {
-        let Self::Boxed(boxed) = self else { return self.is_absent() };
+        let Self::Boxed(boxed) = self else {
+            return self.is_absent();
+        };
         let any: &dyn Any = &**boxed;
         any.is::<()>() || any.downcast_ref().is_some_and(Value::is_null)
     }
 
     /// Its JSON, if it is held as that.
     pub(crate) fn text(&self) -> Option<&str> {
-        let Self::Boxed(boxed) = self else { return None };
-        (&**boxed as &dyn Any).downcast_ref::<Box<RawValue>>().map(|json| json.get())
+        let Self::Boxed(boxed) = self else {
+            return None;
+        };
+        (&**boxed as &dyn Any)
+            .downcast_ref::<Box<RawValue>>()
+            .map(|json| json.get())
     }
 
     #[inline]
@@ -71,7 +80,10 @@ impl Shared {
                 None => convert(&**boxed),
             },
         }
-        .map_err(|cause| ValueError { wanted: type_name::<T>(), cause })
+        .map_err(|cause| ValueError {
+            wanted: type_name::<T>(),
+            cause,
+        })
     }
 }
 
@@ -81,7 +93,8 @@ fn convert<T: DeserializeOwned>(value: &dyn Erased) -> serde_json::Result<T> {
     }
     match (value as &dyn Any).downcast_ref::<Value>() {
         Some(json) => T::deserialize(json),
-        None => erased_serde::serialize(value, serde_json::value::Serializer).and_then(serde_json::from_value),
+        None => erased_serde::serialize(value, serde_json::value::Serializer)
+            .and_then(serde_json::from_value),
     }
 }
 

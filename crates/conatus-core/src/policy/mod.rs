@@ -1,7 +1,8 @@
 //! The kernel's seven policies. Each returns a decision, and the kernel carries it out.
 //!
-//! Six are plain functions, set through [`Policies`]. The seventh, [`Scheduling`], holds the agents that are ready.
-//! A policy must not block or send. If one panics, the built-in one decides in its place.
+//! Six are plain functions, set through [`Policies`]. The seventh, [`Scheduling`], holds the agents
+//! that are ready. A policy must not block or send. If one panics, the built-in one decides in its
+//! place.
 
 mod scheduling;
 
@@ -15,7 +16,8 @@ use crate::{Error, Percept};
 
 /// Replacements for the built-in policies.
 ///
-/// A slot that is not set here comes from the next level: attachment, then agent, then host, then built-in.
+/// A slot that is not set here comes from the next level: attachment, then agent, then host, then
+/// built-in.
 ///
 /// ```
 /// # use conatus_core::policy::{self, Policies};
@@ -47,40 +49,72 @@ impl Policies {
         Self::default()
     }
 
-    /// Decides whether the host as a whole takes more work. Built in: [`throttle`]`(10_000, 50_000)`.
+    /// Decides whether the host as a whole takes more work. Built in:
+    /// [`throttle`]`(10_000, 50_000)`.
     #[must_use]
     pub fn backpressure(self, policy: impl Fn(Load) -> Pressure + Send + Sync + 'static) -> Self {
-        Self { backpressure: Some(Arc::new(policy)), ..self }
+        Self {
+            backpressure: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     /// Decides whether one mailbox takes a percept. Built in: [`bounded`]`(256)`.
     #[must_use]
-    pub fn admission(self, policy: impl Fn(&Percept, Mailbox) -> Admission + Send + Sync + 'static) -> Self {
-        Self { admission: Some(Arc::new(policy)), ..self }
+    pub fn admission(
+        self,
+        policy: impl Fn(&Percept, Mailbox) -> Admission + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            admission: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
-    /// Orders a mailbox: the lesser goes ahead, and equals keep their order of arrival. Built in: [`by_urgency`].
+    /// Orders a mailbox: the lesser goes ahead, and equals keep their order of arrival. Built in:
+    /// [`by_urgency`].
     #[must_use]
-    pub fn ordering(self, policy: impl Fn(&Percept, &Percept) -> Ordering + Send + Sync + 'static) -> Self {
-        Self { ordering: Some(Arc::new(policy)), ..self }
+    pub fn ordering(
+        self,
+        policy: impl Fn(&Percept, &Percept) -> Ordering + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            ordering: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     /// Decides whether a new percept interrupts the one being handled. Built in: never.
     #[must_use]
-    pub fn preemption(self, policy: impl Fn(&Percept, Running<'_>) -> Preemption + Send + Sync + 'static) -> Self {
-        Self { preemption: Some(Arc::new(policy)), ..self }
+    pub fn preemption(
+        self,
+        policy: impl Fn(&Percept, Running<'_>) -> Preemption + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            preemption: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     /// Limits the time of one attempt; zero means no limit. Built in: none.
     #[must_use]
-    pub fn timeout(self, policy: impl Fn(&Percept) -> Option<Duration> + Send + Sync + 'static) -> Self {
-        Self { timeout: Some(Arc::new(policy)), ..self }
+    pub fn timeout(
+        self,
+        policy: impl Fn(&Percept) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            timeout: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     /// Decides whether a failed attempt is followed by another. Built in: [`backoff`]`(3)`.
     #[must_use]
     pub fn retry(self, policy: impl Fn(Failure<'_>) -> Retry + Send + Sync + 'static) -> Self {
-        Self { retry: Some(Arc::new(policy)), ..self }
+        Self {
+            retry: Some(Arc::new(policy)),
+            ..self
+        }
     }
 
     /// Those that look at mailboxes in memory, and whether each is set.
@@ -169,7 +203,8 @@ pub struct Mailbox {
 pub enum Admission {
     /// Queue it.
     Accept,
-    /// Take it, and queue it after this long. A stored percept is queued at once, to keep its place.
+    /// Take it, and queue it after this long. A stored percept is queued at once, to keep its
+    /// place.
     Defer(Duration),
     /// An outside sender waits for room, and a handler gets the percept back.
     Full,
@@ -180,13 +215,20 @@ pub enum Admission {
 /// The stored percepts that a [`bounded`] mailbox holds, unless its capacity is higher.
 const STORED_CAPACITY: usize = 10_000;
 
-/// A mailbox is full at `capacity` items, or 10,000 for a stored percept. An overdue percept is rejected.
+/// A mailbox is full at `capacity` items, or 10,000 for a stored percept. An overdue percept is
+/// rejected.
 #[inline]
 pub fn bounded(capacity: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
     move |_, mailbox| {
         if mailbox.overdue {
             Admission::Reject("its deadline has passed")
-        } else if mailbox.len >= if mailbox.stored { capacity.max(STORED_CAPACITY) } else { capacity } {
+        } else if mailbox.len
+            >= if mailbox.stored {
+                capacity.max(STORED_CAPACITY)
+            } else {
+                capacity
+            }
+        {
             Admission::Full
         } else {
             Admission::Accept
@@ -194,8 +236,12 @@ pub fn bounded(capacity: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Cop
     }
 }
 
-/// Never makes a sender wait: defers by 50 ms from `soft` items, and rejects from `hard` or when overdue.
-pub fn defer_then_reject(soft: usize, hard: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
+/// Never makes a sender wait: defers by 50 ms from `soft` items, and rejects from `hard` or when
+/// overdue.
+pub fn defer_then_reject(
+    soft: usize,
+    hard: usize,
+) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
     move |percept, mailbox| match bounded(usize::MAX)(percept, mailbox) {
         _ if mailbox.len >= hard => Admission::Reject("the mailbox is at its limit"),
         Admission::Accept if mailbox.len >= soft => Admission::Defer(Duration::from_millis(50)),
@@ -206,10 +252,12 @@ pub fn defer_then_reject(soft: usize, hard: usize) -> impl Fn(&Percept, Mailbox)
 /// Higher priority goes ahead, and then the earlier deadline. No deadline comes last.
 #[inline]
 pub fn by_urgency(a: &Percept, b: &Percept) -> Ordering {
-    b.priority().cmp(&a.priority()).then_with(|| match (a.deadline(), b.deadline()) {
-        (Some(a), Some(b)) => a.cmp(&b),
-        (a, b) => b.is_some().cmp(&a.is_some()),
-    })
+    b.priority()
+        .cmp(&a.priority())
+        .then_with(|| match (a.deadline(), b.deadline()) {
+            (Some(a), Some(b)) => a.cmp(&b),
+            (a, b) => b.is_some().cmp(&a.is_some()),
+        })
 }
 
 /// What preemption sees of the item being handled.
@@ -227,7 +275,8 @@ pub struct Running<'a> {
 pub enum Preemption {
     /// The new percept waits its turn.
     No,
-    /// The handler is asked to stop, and the new percept goes next. A handler gives way by returning an error.
+    /// The handler is asked to stop, and the new percept goes next. A handler gives way by
+    /// returning an error.
     Cooperative {
         /// Whether the interrupted percept is handled again afterwards. A stored one always is.
         requeue: bool,
@@ -264,6 +313,10 @@ pub fn backoff(attempts: u32) -> impl Fn(Failure<'_>) -> Retry + Copy {
             return Retry::GiveUp;
         }
         let doubled = Duration::from_millis(250) * (1 << failure.attempt.saturating_sub(1).min(6));
-        Retry::After(doubled.min(Duration::from_secs(10)).mul_f64(0.875 + failure.random / 4.0))
+        Retry::After(
+            doubled
+                .min(Duration::from_secs(10))
+                .mul_f64(0.875 + failure.random / 4.0),
+        )
     }
 }

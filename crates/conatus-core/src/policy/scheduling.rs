@@ -8,9 +8,11 @@ use tokio::time::Instant;
 use crate::Address;
 use crate::kernel::Instance;
 
-/// The scheduling policy: a queue of the idle agents that have work due. It is the same for the whole host.
+/// The scheduling policy: a queue of the idle agents that have work due. It is the same for the
+/// whole host.
 ///
-/// The kernel pushes an agent when it gets work and pops one when a worker is free, so nothing is ever scanned.
+/// The kernel pushes an agent when it gets work and pops one when a worker is free, so nothing is
+/// ever scanned.
 pub trait Scheduling: Send + 'static {
     /// Takes an agent that is ready.
     fn push(&mut self, agent: Ready);
@@ -54,7 +56,9 @@ impl Ready {
 
     /// How hard it is working.
     pub fn load(&self) -> AgentLoad {
-        self.instance.lock().load(crate::kernel::nanos(self.epoch.elapsed()))
+        self.instance
+            .lock()
+            .load(crate::kernel::nanos(self.epoch.elapsed()))
     }
 }
 
@@ -67,7 +71,10 @@ pub struct RoundRobin {
 impl RoundRobin {
     /// Turns of up to `quantum` items, instead of 32.
     pub fn with_quantum(quantum: u32) -> Self {
-        Self { ready: VecDeque::new(), quantum }
+        Self {
+            ready: VecDeque::new(),
+            quantum,
+        }
     }
 }
 
@@ -91,14 +98,18 @@ impl Scheduling for RoundRobin {
     }
 }
 
-/// Prefers the agent that has run least of late: the lowest `0.7 × utilization% − 0.1 × queue length`.
+/// Prefers the agent that has run least of late: the lowest
+/// `0.7 × utilization% − 0.1 × queue length`.
 #[derive(Default)]
 pub struct Fairness(ByScore);
 
 impl Scheduling for Fairness {
     fn push(&mut self, agent: Ready) {
         let load = agent.load();
-        self.0.push(agent, 0.7 * load.utilization_percent - 0.1 * load.queue_length as f64);
+        self.0.push(
+            agent,
+            0.7 * load.utilization_percent - 0.1 * load.queue_length as f64,
+        );
     }
 
     fn pop(&mut self) -> Option<Ready> {
@@ -119,7 +130,11 @@ impl TimeSlice {
     /// Sets `u`, `e`, `q` and `j`, instead of 0.7, 0.5, 0.1 and 0.
     pub fn with_weights(utilization: f64, execution: f64, queue: f64, jitter: f64) -> Self {
         let weights = [utilization, execution, queue, jitter];
-        Self { ready: ByScore::default(), weights, random: fastrand::Rng::with_seed(0) }
+        Self {
+            ready: ByScore::default(),
+            weights,
+            random: fastrand::Rng::with_seed(0),
+        }
     }
 }
 
@@ -132,8 +147,20 @@ impl Default for TimeSlice {
 impl Scheduling for TimeSlice {
     fn push(&mut self, agent: Ready) {
         let load = agent.load();
-        let terms = [load.utilization_percent, load.average_ms / 100.0, -(load.queue_length as f64), self.random.f64()];
-        self.ready.push(agent, terms.iter().zip(self.weights).map(|(term, weight)| term * weight).sum());
+        let terms = [
+            load.utilization_percent,
+            load.average_ms / 100.0,
+            -(load.queue_length as f64),
+            self.random.f64(),
+        ];
+        self.ready.push(
+            agent,
+            terms
+                .iter()
+                .zip(self.weights)
+                .map(|(term, weight)| term * weight)
+                .sum(),
+        );
     }
 
     fn pop(&mut self) -> Option<Ready> {
@@ -141,7 +168,8 @@ impl Scheduling for TimeSlice {
     }
 }
 
-/// Lowest score next, with ageing: each turn that another agent takes is worth one point, so nobody starves.
+/// Lowest score next, with ageing: each turn that another agent takes is worth one point, so nobody
+/// starves.
 #[derive(Default)]
 struct ByScore {
     ready: BTreeMap<(i64, u64), Ready>,
@@ -156,7 +184,8 @@ impl ByScore {
     fn push(&mut self, agent: Ready, score: f64) {
         let score = (score.clamp(-1000.0, 1000.0) * Self::POINT as f64) as i64;
         self.pushed += 1;
-        self.ready.insert((self.turns * Self::POINT + score, self.pushed), agent);
+        self.ready
+            .insert((self.turns * Self::POINT + score, self.pushed), agent);
     }
 
     fn pop(&mut self) -> Option<Ready> {

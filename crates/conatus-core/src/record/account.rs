@@ -1,7 +1,8 @@
-//! The account: one entry for each acknowledged event and each agent that it is for, in exactly one state.
+//! The account: one entry for each acknowledged event and each agent that it is for, in exactly one
+//! state.
 //!
-//! An entry is always written in the batch that causes its change, so no crash can part the two. Entries that still
-//! need something have a table of their own, which the status reads whole.
+//! An entry is always written in the batch that causes its change, so no crash can part the two.
+//! Entries that still need something have a table of their own, which the status reads whole.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -101,14 +102,31 @@ pub struct Totals {
 impl AccountEntry {
     /// The entry of a percept that waits for its turn.
     pub(crate) fn of(percept: &Percept, agent: Option<&str>, arrival: &Arrival) -> Self {
-        Self::new(percept.id().unwrap_or(&arrival.item), percept.topic(), agent, arrival)
+        Self::new(
+            percept.id().unwrap_or(&arrival.item),
+            percept.topic(),
+            agent,
+            arrival,
+        )
     }
 
-    /// The entry of an event that a conversation has taken over. `now` stands in for the arrival that format 1 lacks.
+    /// The entry of an event that a conversation has taken over. `now` stands in for the arrival
+    /// that format 1 lacks.
     pub(crate) fn of_trigger(trigger: &Trigger, conversation: &Address, now: Timestamp) -> Self {
-        let arrival = trigger.arrival.clone().unwrap_or_else(|| Arrival::new(&trigger.delivery, now));
-        let entry = Self::new(trigger.event_id(), &trigger.topic, Some(conversation.agent()), &arrival);
-        Self { conversation: conversation.key().map(Into::into), ..entry }
+        let arrival = trigger
+            .arrival
+            .clone()
+            .unwrap_or_else(|| Arrival::new(&trigger.delivery, now));
+        let entry = Self::new(
+            trigger.event_id(),
+            &trigger.topic,
+            Some(conversation.agent()),
+            &arrival,
+        );
+        Self {
+            conversation: conversation.key().map(Into::into),
+            ..entry
+        }
     }
 
     fn new(id: &str, topic: &str, agent: Option<&str>, arrival: &Arrival) -> Self {
@@ -131,17 +149,30 @@ impl AccountEntry {
     }
 
     pub(crate) fn waiting(self, waiting_for: WaitingFor, since: Timestamp) -> Self {
-        Self { state: EventState::Waiting, waiting_for: Some(waiting_for), since, ..self }
+        Self {
+            state: EventState::Waiting,
+            waiting_for: Some(waiting_for),
+            since,
+            ..self
+        }
     }
 
     pub(crate) fn ended(self, state: EventState, at: Timestamp) -> Self {
-        Self { state, waiting_for: None, since: at, ..self }
+        Self {
+            state,
+            waiting_for: None,
+            since: at,
+            ..self
+        }
     }
 
     pub(crate) fn because(self, detail: &str) -> Self {
         let mut detail = detail.to_owned();
         redact_json(&mut detail);
-        Self { detail: Some(detail.chars().take(DETAIL).collect()), ..self }
+        Self {
+            detail: Some(detail.chars().take(DETAIL).collect()),
+            ..self
+        }
     }
 
     pub(super) fn key(&self) -> String {
@@ -153,21 +184,29 @@ impl AccountEntry {
         if matches!(self.state, EventState::Waiting | EventState::DeadLetter) {
             batch.put(OPEN, self.key(), encode(&self)?);
         } else {
-            batch.delete(OPEN, self.key()).put(CLOSED, self.key(), encode(&self)?);
+            batch
+                .delete(OPEN, self.key())
+                .put(CLOSED, self.key(), encode(&self)?);
         }
         if self.state != EventState::Waiting {
-            batch.ended.push(Ended { agent: self.agent.unwrap_or_default(), state: self.state, brakes: self.brakes });
+            batch.ended.push(Ended {
+                agent: self.agent.unwrap_or_default(),
+                state: self.state,
+                brakes: self.brakes,
+            });
         }
         Ok(())
     }
 
-    /// Adds to `batch` that it is merged into a turn that has yet to end, and so does not count yet.
+    /// Adds to `batch` that it is merged into a turn that has yet to end, and so does not count
+    /// yet.
     pub(super) fn write_provisionally(self, batch: &mut Batch) -> Result<(), StoreError> {
         batch.put(OPEN, self.key(), encode(&self)?);
         Ok(())
     }
 
-    /// Adds its removal to `batch`. This is for a failure that its sender is told of, which was never acknowledged.
+    /// Adds its removal to `batch`. This is for a failure that its sender is told of, which was
+    /// never acknowledged.
     pub(crate) fn remove(&self, batch: &mut Batch) {
         batch.delete(OPEN, self.key());
     }
@@ -194,9 +233,11 @@ impl Totals {
 }
 
 impl Records {
-    /// What has become of the event with this id: one entry for each agent, and for each time that it was taken.
+    /// What has become of the event with this id: one entry for each agent, and for each time that
+    /// it was taken.
     ///
-    /// An entry is kept while it waits or is a dead letter, and for 30 days after it has ended otherwise.
+    /// An entry is kept while it waits or is a dead letter, and for 30 days after it has ended
+    /// otherwise.
     pub async fn account(&self, id: &str) -> Result<Vec<AccountEntry>, StoreError> {
         // Entries move only from the first table to the second, so in this order none is missed.
         let mut entries = BTreeMap::new();
@@ -214,19 +255,32 @@ impl Records {
         rows.iter().map(|(_, row)| decode(row)).collect()
     }
 
-    /// Whether one of the last events whose ids begin with `start` is still waiting, or shares a turn that is open.
+    /// Whether one of the last events whose ids begin with `start` is still waiting, or shares a
+    /// turn that is open.
     pub(crate) async fn is_any_under_way(&self, start: &str) -> Result<bool, StoreError> {
         let quoted = prefix(start);
-        let scan = Scan { reverse: true, limit: 64, ..Scan::prefix(quoted.strip_suffix('"').unwrap_or(&quoted)) };
+        let scan = Scan {
+            reverse: true,
+            limit: 64,
+            ..Scan::prefix(quoted.strip_suffix('"').unwrap_or(&quoted))
+        };
         let page = self.page::<AccountEntry>(OPEN, scan).await?;
-        Ok(page.items.iter().any(|(_, entry)| entry.state != EventState::DeadLetter))
+        Ok(page
+            .items
+            .iter()
+            .any(|(_, entry)| entry.state != EventState::DeadLetter))
     }
 
     /// Hands `visit` each entry that waits or is a dead letter, a page at a time.
-    pub(crate) async fn visit_open_entries(&self, mut visit: impl FnMut(AccountEntry)) -> Result<(), StoreError> {
+    pub(crate) async fn visit_open_entries(
+        &self,
+        mut visit: impl FnMut(AccountEntry),
+    ) -> Result<(), StoreError> {
         let mut after = None;
         loop {
-            let page = self.page(OPEN, Scan::page(after.as_deref(), MAX_PAGE)).await?;
+            let page = self
+                .page(OPEN, Scan::page(after.as_deref(), MAX_PAGE))
+                .await?;
             for (_, entry) in page.items {
                 visit(entry);
             }
@@ -238,8 +292,18 @@ impl Records {
     /// Removes the closed entries whose time has run out.
     pub(crate) async fn forget_old_entries(&self) -> Result<(), StoreError> {
         // Without a store they take memory.
-        let kept = if self.is_lasting() { KEPT } else { Duration::from_hours(24) };
-        self.forget_entries(self.clock().now().checked_sub(kept).unwrap_or(Timestamp::MIN)).await
+        let kept = if self.is_lasting() {
+            KEPT
+        } else {
+            Duration::from_hours(24)
+        };
+        self.forget_entries(
+            self.clock()
+                .now()
+                .checked_sub(kept)
+                .unwrap_or(Timestamp::MIN),
+        )
+        .await
     }
 
     /// Removes the entries that were closed before `cutoff`.
@@ -250,9 +314,15 @@ impl Records {
         }
         let mut after = None;
         loop {
-            let page = self.page::<Closed>(CLOSED, Scan::page(after.as_deref(), MAX_PAGE)).await?;
+            let page = self
+                .page::<Closed>(CLOSED, Scan::page(after.as_deref(), MAX_PAGE))
+                .await?;
             let mut batch = Batch::default();
-            for (key, _) in page.items.into_iter().filter(|(_, entry)| entry.since < cutoff) {
+            for (key, _) in page
+                .items
+                .into_iter()
+                .filter(|(_, entry)| entry.since < cutoff)
+            {
                 batch.delete(CLOSED, key);
             }
             if !batch.writes.is_empty() {

@@ -1,4 +1,5 @@
-//! Raising and deciding approvals. They are rows, so waiting takes no task and outlives the process.
+//! Raising and deciding approvals. They are rows, so waiting takes no task and outlives the
+//! process.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -11,7 +12,8 @@ use crate::{Address, Approval, Decision, Refusal, Verdict};
 pub(crate) const APPROVALS: Table = Table("approvals");
 /// The ids of the undecided ones.
 const PENDING: Table = Table("pending_approvals");
-/// Refusals kept with one approval. Without a bound, anyone who can press a button could fill the disk.
+/// Refusals kept with one approval. Without a bound, anyone who can press a button could fill the
+/// disk.
 const MAX_REFUSALS: usize = 100;
 
 /// A decision was not taken.
@@ -39,11 +41,14 @@ pub enum DecideError {
 impl Approval {
     /// Adds it to `batch` as pending, with a timer that wakes `waiting` when it expires.
     pub(crate) fn raise(&self, batch: &mut Batch) -> Result<(), StoreError> {
-        batch.put(APPROVALS, &self.id, encode(self)?).put(PENDING, &self.id, "null");
+        batch
+            .put(APPROVALS, &self.id, encode(self)?)
+            .put(PENDING, &self.id, "null");
         self.wake_at(self.expires_at, batch)
     }
 
-    /// Adds to `batch` the removal of the wake that its decision set, once the decision has been taken up.
+    /// Adds to `batch` the removal of the wake that its decision set, once the decision has been
+    /// taken up.
     pub(crate) fn taken_up(&self, batch: &mut Batch) {
         batch.delete(TIMERS, Timer::key(Timestamp::UNIX_EPOCH, &self.id));
     }
@@ -60,18 +65,33 @@ impl Approval {
 
 impl Records {
     /// The approvals that wait for a decision, oldest first.
-    pub async fn pending_approvals(&self, after: Option<&str>, limit: usize) -> Result<Page<Approval>, StoreError> {
+    pub async fn pending_approvals(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Approval>, StoreError> {
         let limit = limit.clamp(1, MAX_PAGE);
         let now = self.clock().now();
-        let mut page = Page { items: Vec::new(), next: after.map(String::from) };
-        // One that has expired stays listed until a host records that, and must not take the place of another.
+        let mut page = Page {
+            items: Vec::new(),
+            next: after.map(String::from),
+        };
+        // One that has expired stays listed until a host records that, and must not take the place
+        // of another.
         loop {
-            let ids = self.page::<()>(PENDING, Scan::page(page.next.as_deref(), limit)).await?;
+            let ids = self
+                .page::<()>(PENDING, Scan::page(page.next.as_deref(), limit))
+                .await?;
             for (id, ()) in ids.items {
                 let found = self.approval(&id).await?;
-                page.items.extend(found.filter(|found| found.decision.is_none() && now < found.expires_at));
+                page.items.extend(
+                    found.filter(|found| found.decision.is_none() && now < found.expires_at),
+                );
                 if page.items.len() == limit {
-                    return Ok(Page { next: Some(id), ..page });
+                    return Ok(Page {
+                        next: Some(id),
+                        ..page
+                    });
                 }
             }
             page.next = ids.next;
@@ -86,7 +106,8 @@ impl Records {
         self.row(APPROVALS, id).await
     }
 
-    /// Stores a decision. The host that runs now, or the next one to start, then continues the work that waited.
+    /// Stores a decision. The host that runs now, or the next one to start, then continues the work
+    /// that waited.
     pub async fn decide(&self, id: &str, decision: Decision) -> Result<Approval, DecideError> {
         let by = decision.by.clone().unwrap_or_default();
         let mut outcome = Ok(());
@@ -99,7 +120,10 @@ impl Records {
                     Ok(())
                 } else {
                     if approval.refusals.len() < MAX_REFUSALS {
-                        approval.refusals.push(Refusal { by: by.clone(), at: now });
+                        approval.refusals.push(Refusal {
+                            by: by.clone(),
+                            at: now,
+                        });
                     }
                     Err(DecideError::NotAllowed(by.clone()))
                 };
@@ -110,8 +134,8 @@ impl Records {
 
     /// Stores an approval for a call that no agent of a host makes, such as an MCP client's.
     ///
-    /// It is listed and decided like any other, but nothing is woken: the caller reads it until it has ended, and
-    /// runs the call itself. Its `waiting` has an empty name.
+    /// It is listed and decided like any other, but nothing is woken: the caller reads it until it
+    /// has ended, and runs the call itself. Its `waiting` has an empty name.
     pub async fn request_approval(
         &self,
         agent: &str,
@@ -125,10 +149,17 @@ impl Records {
         self.commit(batch).await.map(|()| approval)
     }
 
-    /// A new approval for an agent's call, under the tool's rule. It is not stored until it is raised.
+    /// A new approval for an agent's call, under the tool's rule. It is not stored until it is
+    /// raised.
     pub(crate) fn approval_of(&self, agent: &str, call: &Prepared, waiting: Address) -> Approval {
         let rule = call.approval().cloned().unwrap_or_default();
-        self.new_approval(agent, call.tool().name(), call.arguments().clone(), rule, waiting)
+        self.new_approval(
+            agent,
+            call.tool().name(),
+            call.arguments().clone(),
+            rule,
+            waiting,
+        )
     }
 
     fn new_approval(
@@ -156,8 +187,8 @@ impl Records {
         }
     }
 
-    /// Withdraws an approval from [`request_approval`](Self::request_approval), unless it has ended already, and gives
-    /// it as it stands. An agent's approval is left alone, and gives `None`.
+    /// Withdraws an approval from [`request_approval`](Self::request_approval), unless it has ended
+    /// already, and gives it as it stands. An agent's approval is left alone, and gives `None`.
     pub async fn withdraw_request(&self, id: &str) -> Result<Option<Approval>, StoreError> {
         match self.approval(id).await? {
             Some(approval) if approval.waiting.agent().is_empty() => self.withdraw(id).await,
@@ -187,7 +218,9 @@ impl Records {
         mut change: impl FnMut(&mut Approval, Timestamp) + Send,
     ) -> Result<Option<Approval>, StoreError> {
         loop {
-            let Some(row) = self.store().get(APPROVALS, id).await? else { return Ok(None) };
+            let Some(row) = self.store().get(APPROVALS, id).await? else {
+                return Ok(None);
+            };
             let before: Approval = decode(&row)?;
             let mut after = before.clone();
             let now = self.clock().now();
@@ -199,9 +232,13 @@ impl Records {
                 return Ok(Some(after));
             }
             let mut batch = Batch::default();
-            batch.expect(APPROVALS, id, Some(row)).put(APPROVALS, id, encode(&after)?);
+            batch
+                .expect(APPROVALS, id, Some(row))
+                .put(APPROVALS, id, encode(&after)?);
             if after.decision.is_some() {
-                batch.delete(PENDING, id).delete(TIMERS, Timer::key(after.expires_at, id));
+                batch
+                    .delete(PENDING, id)
+                    .delete(TIMERS, Timer::key(after.expires_at, id));
             }
             after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
             match self.commit(batch).await {

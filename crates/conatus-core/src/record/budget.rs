@@ -1,7 +1,7 @@
 //! Daily budgets: tokens are reserved before a request, so that a burst cannot overspend.
 //!
-//! A request starts if what is spent and what is reserved are together below the budget. As long as no reply takes
-//! more than was reserved for it, the budget is overspent by one request at most.
+//! A request starts if what is spent and what is reserved are together below the budget. As long as
+//! no reply takes more than was reserved for it, the budget is overspent by one request at most.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -52,7 +52,8 @@ pub(crate) struct Reservation {
 }
 
 impl Records {
-    /// Reserves a request's tokens in each of `budgets`, and waits while other requests hold what is left of one.
+    /// Reserves a request's tokens in each of `budgets`, and waits while other requests hold what
+    /// is left of one.
     ///
     /// The inner error says which budget is spent.
     pub(crate) async fn reserve_tokens(
@@ -66,7 +67,11 @@ impl Records {
             let released = reserves.released.notified();
             let mut seen = Vec::new();
             for budget in budgets {
-                let released = reserves.agents.lock().get(budget.agent).map_or(0, |reserve| reserve.released);
+                let released = reserves
+                    .agents
+                    .lock()
+                    .get(budget.agent)
+                    .map_or(0, |reserve| reserve.released);
                 let spent = self.spent(budget.agent, day).await?;
                 if spent >= budget.tokens {
                     return Ok(Err(budget.spent_message(day)));
@@ -74,7 +79,11 @@ impl Records {
                 seen.push(Seen { spent, released });
             }
             if let Some(held) = reserves.hold(budgets, &seen, estimate) {
-                return Ok(Ok(Reservation { reserves: reserves.clone(), held, input: estimate.input }));
+                return Ok(Ok(Reservation {
+                    reserves: reserves.clone(),
+                    held,
+                    input: estimate.input,
+                }));
             }
             released.await;
         }
@@ -88,7 +97,12 @@ struct Seen {
 }
 
 impl Reserves {
-    fn hold(&self, budgets: &[DailyBudget<'_>], seen: &[Seen], estimate: Estimate) -> Option<Vec<(Arc<str>, u64)>> {
+    fn hold(
+        &self,
+        budgets: &[DailyBudget<'_>],
+        seen: &[Seen],
+        estimate: Estimate,
+    ) -> Option<Vec<(Arc<str>, u64)>> {
         let mut agents = self.agents.lock();
         let mut held = Vec::new();
         for (budget, seen) in budgets.iter().zip(seen) {
@@ -100,9 +114,13 @@ impl Reserves {
                 return None;
             }
             let output = estimate.output_cap.map_or(USUAL_OUTPUT, u64::from);
-            // An estimate can be far off, so until one has been checked two requests share what is left.
+            // An estimate can be far off, so until one has been checked two requests share what is
+            // left.
             let beyond_input = reserve.excess.unwrap_or(left.div_ceil(2)).max(output);
-            held.push((budget.agent.clone(), estimate.input.saturating_add(beyond_input).min(left)));
+            held.push((
+                budget.agent.clone(),
+                estimate.input.saturating_add(beyond_input).min(left),
+            ));
         }
         for (agent, tokens) in &held {
             let reserve = agents.entry(agent.clone()).or_default();
@@ -114,7 +132,10 @@ impl Reserves {
 
 impl DailyBudget<'_> {
     pub(crate) fn spent_message(&self, day: Date) -> String {
-        format!("`{}` has used up its budget of {} tokens for {day} (UTC)", self.agent, self.tokens)
+        format!(
+            "`{}` has used up its budget of {} tokens for {day} (UTC)",
+            self.agent, self.tokens
+        )
     }
 }
 

@@ -13,7 +13,8 @@ use crate::turn::Machine;
 pub(super) const CONVERSATIONS: Table = Table("conversations");
 /// Their ids, in the order in which they were made.
 const BY_AGE: Table = Table("conversations_by_age");
-/// The agent of each conversation that has work to do and waits for nobody. A specialist's is reached from its root.
+/// The agent of each conversation that has work to do and waits for nobody. A specialist's is
+/// reached from its root.
 const RUNNING: Table = Table("running_conversations");
 
 const MAX_ID: usize = 128;
@@ -75,7 +76,9 @@ impl Summary {
     /// Refuses an agent that may not send messages to this conversation.
     pub(crate) fn check_writer(&self, agent: &str) -> Result<(), String> {
         let fault = match &self.parent {
-            Some(parent) => format!("is part of the conversation {parent}, which alone can continue it"),
+            Some(parent) => {
+                format!("is part of the conversation {parent}, which alone can continue it")
+            }
             None if self.agent != agent => format!("is with `{}`", self.agent),
             None => return Ok(()),
         };
@@ -87,8 +90,14 @@ impl Summary {
         self.turns = self.turns.max(event.turn);
         match &event.kind {
             TurnStarted { input, .. } if self.title.is_empty() => {
-                let payload = input.trigger.as_ref().filter(|_| untrusted::data_of(&input.message.text()).is_some());
-                self.title = payload.map_or_else(|| title(&input.message.text()), |trigger| title(&trigger.topic));
+                let payload = input
+                    .trigger
+                    .as_ref()
+                    .filter(|_| untrusted::data_of(&input.message.text()).is_some());
+                self.title = payload.map_or_else(
+                    || title(&input.message.text()),
+                    |trigger| title(&trigger.topic),
+                );
             }
             MessageAdded { message } if self.title.is_empty() && message.role() == Role::User => {
                 self.title = title(&message.text());
@@ -98,12 +107,21 @@ impl Summary {
         }
     }
 
-    fn index(&self, before: Option<ConversationState>, batch: &mut Batch) -> Result<(), StoreError> {
+    fn index(
+        &self,
+        before: Option<ConversationState>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
         if before.is_none() {
             batch.put(BY_AGE, self.age_key(), "null");
         }
-        match (before == Some(ConversationState::Running), self.state == ConversationState::Running) {
-            (false, true) if self.parent.is_none() => batch.put(RUNNING, &self.id, encode(&self.agent)?),
+        match (
+            before == Some(ConversationState::Running),
+            self.state == ConversationState::Running,
+        ) {
+            (false, true) if self.parent.is_none() => {
+                batch.put(RUNNING, &self.id, encode(&self.agent)?)
+            }
             (true, false) if self.parent.is_none() => batch.delete(RUNNING, &self.id),
             _ => batch,
         };
@@ -111,22 +129,40 @@ impl Summary {
     }
 
     pub(super) fn delete(&self, batch: &mut Batch) {
-        batch.delete(CONVERSATIONS, &self.id).delete(BY_AGE, self.age_key()).delete(RUNNING, &self.id);
+        batch
+            .delete(CONVERSATIONS, &self.id)
+            .delete(BY_AGE, self.age_key())
+            .delete(RUNNING, &self.id);
     }
 
     fn age_key(&self) -> String {
-        format!("{:016}/{}", self.created_at.as_millisecond().max(0), self.id)
+        format!(
+            "{:016}/{}",
+            self.created_at.as_millisecond().max(0),
+            self.id
+        )
     }
 }
 
 fn title(text: &str) -> String {
     let line = text.trim_start().lines().next().unwrap_or_default();
-    line.chars().take(TITLE).map(|character| if character.is_control() { ' ' } else { character }).collect()
+    line.chars()
+        .take(TITLE)
+        .map(|character| {
+            if character.is_control() {
+                ' '
+            } else {
+                character
+            }
+        })
+        .collect()
 }
 
 /// Refuses an id that would not be harmless as a file's name or in a URL.
 pub(crate) fn check_id(id: &str) -> Result<(), String> {
-    let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
+    let plain = id
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
     if plain && (1..=MAX_ID).contains(&id.len()) && !id.starts_with('.') {
         return Ok(());
     }
@@ -147,17 +183,39 @@ impl Records {
         if self.keeps_rows() || summary.parent.is_some() {
             batch.put(CONVERSATIONS, &summary.id, encode(summary)?);
         }
-        if self.keeps_rows() { summary.index(before, batch) } else { Ok(()) }
+        if self.keeps_rows() {
+            summary.index(before, batch)
+        } else {
+            Ok(())
+        }
     }
 
     /// The conversations, newest first.
-    pub async fn conversations(&self, after: Option<&str>, limit: usize) -> Result<Page<Summary>, StoreError> {
-        let keys = self.page::<()>(BY_AGE, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
+    pub async fn conversations(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Summary>, StoreError> {
+        let keys = self
+            .page::<()>(
+                BY_AGE,
+                Scan {
+                    reverse: true,
+                    ..Scan::page(after, limit)
+                },
+            )
+            .await?;
         let mut items = Vec::new();
         for (key, ()) in &keys.items {
-            items.extend(self.conversation(key.split_once('/').unwrap_or_default().1).await?);
+            items.extend(
+                self.conversation(key.split_once('/').unwrap_or_default().1)
+                    .await?,
+            );
         }
-        Ok(Page { items, next: keys.next })
+        Ok(Page {
+            items,
+            next: keys.next,
+        })
     }
 
     /// One conversation's summary.
@@ -165,11 +223,24 @@ impl Records {
         self.row(CONVERSATIONS, id).await
     }
 
-    /// Up to `limit` events of a conversation whose sequence is above `after`. They are not redacted.
-    pub async fn events(&self, id: &str, after: u64, limit: usize) -> Result<Page<Event>, StoreError> {
+    /// Up to `limit` events of a conversation whose sequence is above `after`. They are not
+    /// redacted.
+    pub async fn events(
+        &self,
+        id: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Page<Event>, StoreError> {
         let limit = limit.clamp(1, MAX_PAGE);
-        let items = if check_id(id).is_ok() { self.store().events(id, after, limit).await? } else { Vec::new() };
-        let next = items.last().filter(|_| items.len() == limit).map(|last| last.sequence.to_string());
+        let items = if check_id(id).is_ok() {
+            self.store().events(id, after, limit).await?
+        } else {
+            Vec::new()
+        };
+        let next = items
+            .last()
+            .filter(|_| items.len() == limit)
+            .map(|last| last.sequence.to_string());
         Ok(Page { items, next })
     }
 
@@ -178,13 +249,22 @@ impl Records {
         Ok(fold(id, &self.all_events(id).await?)?.history)
     }
 
-    /// One page of (conversation, agent) for the turns that run, or were running when their process stopped.
-    pub async fn running(&self, after: Option<&str>, limit: usize) -> Result<Page<(String, String)>, StoreError> {
+    /// One page of (conversation, agent) for the turns that run, or were running when their process
+    /// stopped.
+    pub async fn running(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<(String, String)>, StoreError> {
         self.page(RUNNING, Scan::page(after, limit)).await
     }
 
     pub(super) async fn all_events(&self, id: &str) -> Result<Vec<Event>, StoreError> {
-        if check_id(id).is_ok() { self.store().events(id, 0, usize::MAX).await } else { Ok(Vec::new()) }
+        if check_id(id).is_ok() {
+            self.store().events(id, 0, usize::MAX).await
+        } else {
+            Ok(Vec::new())
+        }
     }
 }
 
@@ -192,5 +272,7 @@ pub(super) fn fold(id: &str, events: &[Event]) -> Result<Machine, StoreError> {
     if events.iter().any(Event::is_newer) {
         return Err(StoreError::Newer(format!("the conversation {id}")));
     }
-    Machine::of(events).map_err(|cause| StoreError::Invalid(format!("the conversation {id} cannot be read: {cause}")))
+    Machine::of(events).map_err(|cause| {
+        StoreError::Invalid(format!("the conversation {id} cannot be read: {cause}"))
+    })
 }

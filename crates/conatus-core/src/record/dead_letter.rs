@@ -11,7 +11,8 @@ use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
 
 pub(super) const DEAD_LETTERS: Table = Table("dead_letters");
-/// The percepts that conversations have taken over, by the ids of their items. Each stays until its event is closed.
+/// The percepts that conversations have taken over, by the ids of their items. Each stays until its
+/// event is closed.
 pub(crate) const PERCEPTS: Table = Table("percepts");
 
 const PAGE_BYTES: usize = 4 << 20;
@@ -42,13 +43,30 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     /// One that was never tried.
-    pub(crate) fn new(id: String, to: Address, percept: Percept, error: String, at: Timestamp) -> Self {
-        Self { id, to, percept, error, report: None, attempts: 0, at, arrival: None }
+    pub(crate) fn new(
+        id: String,
+        to: Address,
+        percept: Percept,
+        error: String,
+        at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            to,
+            percept,
+            error,
+            report: None,
+            attempts: 0,
+            at,
+            arrival: None,
+        }
     }
 
     /// A percept that was not in the account enters it as a dead letter.
     fn arrival(&self) -> Arrival {
-        self.arrival.clone().unwrap_or_else(|| Arrival::new(&self.id, self.at))
+        self.arrival
+            .clone()
+            .unwrap_or_else(|| Arrival::new(&self.id, self.at))
     }
 
     pub(crate) fn entry(&self) -> AccountEntry {
@@ -66,32 +84,50 @@ impl DeadLetter {
     }
 
     pub(super) fn enter(&self, entry: AccountEntry, batch: &mut Batch) -> Result<(), StoreError> {
-        let mut entry = entry.ended(EventState::DeadLetter, self.at).because(&self.error);
+        let mut entry = entry
+            .ended(EventState::DeadLetter, self.at)
+            .because(&self.error);
         entry.dead_letter = Some(self.id.clone());
         entry.write(batch)
     }
 
     /// Adds to `batch` the removal of all but its entry.
     pub(crate) fn discard(id: &str, batch: &mut Batch) {
-        batch.delete(DEAD_LETTERS, id).delete(PERCEPTS, id).delete_prefix(STEPS, format!("{id}/"));
+        batch
+            .delete(DEAD_LETTERS, id)
+            .delete(PERCEPTS, id)
+            .delete_prefix(STEPS, format!("{id}/"));
     }
 }
 
 impl Records {
     /// The dead letters, newest ahead. A page also ends once its payloads come to 4 MiB.
-    pub async fn dead_letters(&self, after: Option<&str>, limit: usize) -> Result<Page<DeadLetter>, StoreError> {
+    pub async fn dead_letters(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<DeadLetter>, StoreError> {
         let limit = limit.clamp(1, MAX_PAGE);
-        let mut page = Page { items: Vec::new(), next: after.map(String::from) };
+        let mut page = Page {
+            items: Vec::new(),
+            next: after.map(String::from),
+        };
         let mut bytes = 0;
         loop {
-            let scan = Scan { reverse: true, ..Scan::page(page.next.as_deref(), limit.min(FEW)) };
+            let scan = Scan {
+                reverse: true,
+                ..Scan::page(page.next.as_deref(), limit.min(FEW))
+            };
             let rows = self.page(DEAD_LETTERS, scan).await?;
             for (id, letter) in rows.items {
                 let letter = self.with_percept(letter).await?;
                 bytes += letter.percept.stored_size();
                 page.items.push(letter);
                 if page.items.len() == limit || bytes >= PAGE_BYTES {
-                    return Ok(Page { next: Some(id), ..page });
+                    return Ok(Page {
+                        next: Some(id),
+                        ..page
+                    });
                 }
             }
             page.next = rows.next;
@@ -123,11 +159,15 @@ impl Records {
         Ok(self.row(PERCEPTS, item).await?.map(|Kept(percept)| percept))
     }
 
-    /// Hands a dead letter to its agent again, through the host that runs now or the next one to start.
+    /// Hands a dead letter to its agent again, through the host that runs now or the next one to
+    /// start.
     ///
-    /// Steps that succeeded are not repeated, and its deadline no longer applies. Returns whether it existed.
+    /// Steps that succeeded are not repeated, and its deadline no longer applies. Returns whether
+    /// it existed.
     pub async fn retry_dead_letter(&self, id: &str) -> Result<bool, StoreError> {
-        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else { return Ok(false) };
+        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else {
+            return Ok(false);
+        };
         self.hand_back(row, &self.new_id()).await
     }
 
@@ -135,17 +175,21 @@ impl Records {
     pub async fn retry_dead_letters(&self) -> Result<u64, StoreError> {
         // One that fails again while this runs is not handed back twice.
         let mut ids = Vec::new();
-        self.visit_open_entries(|entry| ids.extend(entry.dead_letter)).await?;
+        self.visit_open_entries(|entry| ids.extend(entry.dead_letter))
+            .await?;
         ids.sort_unstable();
         let mut count = 0;
         for some in ids.chunks(FEW) {
             // The ids of their timers keep their order.
-            let retries = some.iter().map(|id| (id, self.new_id())).map(|(id, timer)| async move {
-                match self.store().get(DEAD_LETTERS, id).await? {
-                    Some(row) => self.hand_back(row, &timer).await,
-                    None => Ok(false),
-                }
-            });
+            let retries = some
+                .iter()
+                .map(|id| (id, self.new_id()))
+                .map(|(id, timer)| async move {
+                    match self.store().get(DEAD_LETTERS, id).await? {
+                        Some(row) => self.hand_back(row, &timer).await,
+                        None => Ok(false),
+                    }
+                });
             for existed in futures_util::future::join_all(retries).await {
                 count += u64::from(existed?);
             }
@@ -156,33 +200,59 @@ impl Records {
     async fn hand_back(&self, row: String, timer: &str) -> Result<bool, StoreError> {
         let letter: DeadLetter = decode(&row)?;
         let mut batch = Batch::default();
-        batch.expect(DEAD_LETTERS, &letter.id, Some(row)).delete(DEAD_LETTERS, &letter.id);
-        for (key, row) in self.store().scan(STEPS, Scan::prefix(&format!("{}/s", letter.id))).await? {
+        batch
+            .expect(DEAD_LETTERS, &letter.id, Some(row))
+            .delete(DEAD_LETTERS, &letter.id);
+        for (key, row) in self
+            .store()
+            .scan(STEPS, Scan::prefix(&format!("{}/s", letter.id)))
+            .await?
+        {
             let step: Step = decode(&row)?;
             match &step.state {
                 StepState::Failed(error) if !error.is_uncertain() => batch.delete(STEPS, key),
                 // A person is asked about it, as after a crash.
-                StepState::Failed(_) => {
-                    batch.put(STEPS, key, encode(&Step { state: StepState::Started(String::new()), ..step })?)
-                }
+                StepState::Failed(_) => batch.put(
+                    STEPS,
+                    key,
+                    encode(&Step {
+                        state: StepState::Started(String::new()),
+                        ..step
+                    })?,
+                ),
                 _ => continue,
             };
         }
-        letter.entry().waiting(WaitingFor::Turn, self.clock().now()).write(&mut batch)?;
+        letter
+            .entry()
+            .waiting(WaitingFor::Turn, self.clock().now())
+            .write(&mut batch)?;
         let arrival = Some(letter.arrival());
         let retry = Timer::sending(Timestamp::UNIX_EPOCH, letter.to, letter.percept);
-        Timer { retries: Some(letter.id), arrival, ..retry }.set(timer, &mut batch)?;
+        Timer {
+            retries: Some(letter.id),
+            arrival,
+            ..retry
+        }
+        .set(timer, &mut batch)?;
         self.commit_unless_gone(batch).await
     }
 
-    /// Removes a dead letter for good. Its event then counts as cancelled. Returns whether it existed.
+    /// Removes a dead letter for good. Its event then counts as cancelled. Returns whether it
+    /// existed.
     pub async fn discard_dead_letter(&self, id: &str) -> Result<bool, StoreError> {
-        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else { return Ok(false) };
+        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else {
+            return Ok(false);
+        };
         let letter: DeadLetter = decode(&row)?;
         let mut batch = Batch::default();
         DeadLetter::discard(id, batch.expect(DEAD_LETTERS, id, Some(row)));
-        let entry = letter.entry().ended(EventState::Cancelled, self.clock().now());
-        entry.because("its dead letter was discarded").write(&mut batch)?;
+        let entry = letter
+            .entry()
+            .ended(EventState::Cancelled, self.clock().now());
+        entry
+            .because("its dead letter was discarded")
+            .write(&mut batch)?;
         self.commit_unless_gone(batch).await
     }
 

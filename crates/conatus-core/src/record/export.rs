@@ -66,19 +66,30 @@ impl Export {
 
     pub(crate) fn empty(id: &str, agent: Option<&str>) -> Self {
         let (events, delegated) = Default::default();
-        Self { version: Self::VERSION, id: id.into(), agent: agent.map(Into::into), events, delegated, redacted: false }
+        Self {
+            version: Self::VERSION,
+            id: id.into(),
+            agent: agent.map(Into::into),
+            events,
+            delegated,
+            redacted: false,
+        }
     }
 
     /// Reads the JSON of an export, ours or Agent Kit's.
     pub fn parse(json: &str) -> Result<Self, ImportError> {
         let json = json.trim_start_matches('\u{feff}');
-        let invalid = |cause| ImportError::Invalid(format!("it is not an exported conversation: {cause}"));
+        let invalid =
+            |cause| ImportError::Invalid(format!("it is not an exported conversation: {cause}"));
         let fields: std::collections::HashMap<String, &serde_json::value::RawValue> =
             serde_json::from_str(json).map_err(invalid)?;
-        match fields.get("version").map(|version| version.get().parse::<u32>()) {
-            Some(Ok(version)) if version > Self::VERSION => {
-                Err(ImportError::Invalid(format!("the export has format {version}, from a newer version of Conatus")))
-            }
+        match fields
+            .get("version")
+            .map(|version| version.get().parse::<u32>())
+        {
+            Some(Ok(version)) if version > Self::VERSION => Err(ImportError::Invalid(format!(
+                "the export has format {version}, from a newer version of Conatus"
+            ))),
             None if !fields.contains_key("events") => {
                 agent_kit::convert(serde_json::from_str::<Value>(json).map_err(invalid)?)
             }
@@ -86,12 +97,16 @@ impl Export {
         }
     }
 
-    /// Reads a file with one export, or the conversations in a folder or `conversations.jsonl` of Agent Kit's.
+    /// Reads a file with one export, or the conversations in a folder or `conversations.jsonl` of
+    /// Agent Kit's.
     pub fn read(path: impl AsRef<Path>) -> Result<Vec<Self>, ImportError> {
         let path = path.as_ref();
         if path.is_dir() {
             agent_kit::read_folder(path)
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl")) {
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
+        {
             agent_kit::read_saves(path)
         } else {
             read_one(path).map(|export| vec![export])
@@ -108,17 +123,27 @@ impl Export {
     pub fn redacted(&self) -> Self {
         let events: Vec<_> = self.events.iter().map(Event::redacted).collect();
         let delegated: Vec<_> = self.delegated.iter().map(Self::redacted).collect();
-        let redacted = self.redacted || events != self.events || delegated.iter().any(|below| below.redacted);
-        Self { version: self.version, events, delegated, redacted, ..Self::empty(&self.id, self.agent.as_deref()) }
+        let redacted =
+            self.redacted || events != self.events || delegated.iter().any(|below| below.redacted);
+        Self {
+            version: self.version,
+            events,
+            delegated,
+            redacted,
+            ..Self::empty(&self.id, self.agent.as_deref())
+        }
     }
 }
 
 pub(super) fn read_one(path: &Path) -> Result<Export, ImportError> {
-    let in_file = |cause: &dyn std::fmt::Display| ImportError::Invalid(format!("{}: {cause}", path.display()));
+    let in_file = |cause: &dyn std::fmt::Display| {
+        ImportError::Invalid(format!("{}: {cause}", path.display()))
+    };
     if path.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
         return Err(in_file(&"an export may have at most 1 GiB"));
     }
-    Export::parse(&std::fs::read_to_string(path).map_err(|cause| in_file(&cause))?).map_err(|cause| in_file(&cause))
+    Export::parse(&std::fs::read_to_string(path).map_err(|cause| in_file(&cause))?)
+        .map_err(|cause| in_file(&cause))
 }
 
 impl Records {
@@ -138,7 +163,9 @@ impl Records {
                     }
                     EventKind::DelegationStarted { delegated_to, .. } => {
                         let specialist = self.conversation(delegated_to).await?;
-                        if specialist.is_none_or(|specialist| specialist.parent.as_deref() == Some(id)) {
+                        if specialist
+                            .is_none_or(|specialist| specialist.parent.as_deref() == Some(id))
+                        {
                             export.delegated.extend(self.export(delegated_to).await?);
                         }
                     }

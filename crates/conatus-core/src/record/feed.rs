@@ -44,7 +44,8 @@ pub enum Update {
         /// The conversation's id.
         conversation: Arc<str>,
     },
-    /// The reader was too slow, and updates were dropped here. [`Records::events`] still has the events.
+    /// The reader was too slow, and updates were dropped here. [`Records::events`] still has the
+    /// events.
     Lagged {
         /// How many.
         missed: u64,
@@ -78,22 +79,32 @@ pub(super) struct Feeds {
 }
 
 impl Records {
-    /// Follows one conversation and its specialists, or all conversations. Only this process's writes are heard.
+    /// Follows one conversation and its specialists, or all conversations. Only this process's
+    /// writes are heard.
     ///
-    /// A model's replies are streamed while someone listens. To miss nothing, subscribe first, then read the stored
-    /// events, and skip those that come twice.
+    /// A model's replies are streamed while someone listens. To miss nothing, subscribe first, then
+    /// read the stored events, and skip those that come twice.
     pub fn subscribe(&self, conversation: Option<&str>) -> Subscription {
         self.follow(conversation, Queue::default())
     }
 
-    /// Follows the events of all conversations, without their text as it is written. No reply is streamed for its sake.
+    /// Follows the events of all conversations, without their text as it is written. No reply is
+    /// streamed for its sake.
     pub fn subscribe_to_events(&self) -> Subscription {
-        self.follow(None, Queue { only_events: true, ..Queue::default() })
+        self.follow(
+            None,
+            Queue {
+                only_events: true,
+                ..Queue::default()
+            },
+        )
     }
 
-    /// Hands `observer` every event that this process's turns store from now on, with its conversation's summary.
+    /// Hands `observer` every event that this process's turns store from now on, with its
+    /// conversation's summary.
     ///
-    /// Unlike a subscription, it misses none. It is called on the turn's task, so it should be quick.
+    /// Unlike a subscription, it misses none. It is called on the turn's task, so it should be
+    /// quick.
     pub fn observe(&self, observer: impl Fn(&Summary, &Event) + Send + Sync + 'static) {
         self.0.feeds.observers.write().push(Box::new(observer));
     }
@@ -101,14 +112,26 @@ impl Records {
     fn follow(&self, conversation: Option<&str>, queue: Queue) -> Subscription {
         let conversation = conversation.map(Arc::from);
         let queue = Arc::new(Mutex::new(queue));
-        self.0.feeds.queues.write().entry(conversation.clone()).or_default().push(queue.clone());
+        self.0
+            .feeds
+            .queues
+            .write()
+            .entry(conversation.clone())
+            .or_default()
+            .push(queue.clone());
         self.0.feeds.count.fetch_add(1, Ordering::SeqCst);
-        Subscription { records: self.clone(), conversation, queue }
+        Subscription {
+            records: self.clone(),
+            conversation,
+            queue,
+        }
     }
 
     pub(crate) fn is_followed(&self, root: &Arc<str>, conversation: &Arc<str>) -> bool {
         let mut followed = false;
-        self.0.feeds.each(root, conversation, |queue| followed |= !queue.only_events);
+        self.0
+            .feeds
+            .each(root, conversation, |queue| followed |= !queue.only_events);
         followed
     }
 
@@ -119,8 +142,14 @@ impl Records {
             }
             let conversation = id.clone();
             queue.push(match delta {
-                Delta::Text(text) => Update::Text { conversation, text: text.into() },
-                Delta::Reasoning(text) => Update::Reasoning { conversation, text: text.into() },
+                Delta::Text(text) => Update::Text {
+                    conversation,
+                    text: text.into(),
+                },
+                Delta::Reasoning(text) => Update::Reasoning {
+                    conversation,
+                    text: text.into(),
+                },
                 Delta::Discard => Update::Discard { conversation },
             });
         });
@@ -136,7 +165,9 @@ impl Feeds {
                 }
             }
         }
-        self.each(root, &event.conversation, |queue| queue.push(Update::Event(event.clone())));
+        self.each(root, &event.conversation, |queue| {
+            queue.push(Update::Event(event.clone()))
+        });
     }
 
     fn each(&self, root: &Arc<str>, conversation: &Arc<str>, mut visit: impl FnMut(&mut Queue)) {
@@ -144,8 +175,9 @@ impl Feeds {
             return;
         }
         let queues = self.queues.read();
-        let keys =
-            [None, Some(root.clone())].into_iter().chain((root != conversation).then(|| Some(conversation.clone())));
+        let keys = [None, Some(root.clone())]
+            .into_iter()
+            .chain((root != conversation).then(|| Some(conversation.clone())));
         for queue in keys.filter_map(|key| queues.get(&key)).flatten() {
             visit(&mut queue.lock());
         }
@@ -156,11 +188,22 @@ impl Queue {
     fn push(&mut self, update: Update) {
         let behind = self.updates.len() >= CAPACITY / 2;
         match (self.updates.back_mut(), &update) {
-            // A reader that is behind gets longer pieces, so that one long reply does not fill its queue.
-            (Some(Update::Text { conversation, text }), Update::Text { conversation: same, text: more })
-            | (Some(Update::Reasoning { conversation, text }), Update::Reasoning { conversation: same, text: more })
-                if behind && conversation == same =>
-            {
+            // A reader that is behind gets longer pieces, so that one long reply does not fill its
+            // queue.
+            (
+                Some(Update::Text { conversation, text }),
+                Update::Text {
+                    conversation: same,
+                    text: more,
+                },
+            )
+            | (
+                Some(Update::Reasoning { conversation, text }),
+                Update::Reasoning {
+                    conversation: same,
+                    text: more,
+                },
+            ) if behind && conversation == same => {
                 text.push_str(more);
             }
             _ => self.updates.push_back(update),
@@ -189,12 +232,18 @@ impl Subscription {
     }
 
     /// Runs `work` to its end, and hands `on_update` everything that is heard until then.
-    pub async fn during<T>(&mut self, work: impl Future<Output = T>, mut on_update: impl FnMut(Update)) -> T {
+    pub async fn during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        mut on_update: impl FnMut(Update),
+    ) -> T {
         let mut work = pin!(work);
         std::future::poll_fn(|cx| {
             let output = work.as_mut().poll(cx);
             for _ in 0..=CAPACITY {
-                let Poll::Ready(Some(update)) = self.poll_next_unpin(cx) else { return output };
+                let Poll::Ready(Some(update)) = self.poll_next_unpin(cx) else {
+                    return output;
+                };
                 on_update(update);
             }
             cx.waker().wake_by_ref();
@@ -235,6 +284,8 @@ impl Drop for Subscription {
 
 impl std::fmt::Debug for Subscription {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Subscription").field("conversation", &self.conversation).finish_non_exhaustive()
+        f.debug_struct("Subscription")
+            .field("conversation", &self.conversation)
+            .finish_non_exhaustive()
     }
 }

@@ -44,14 +44,21 @@ impl Records {
             let id: Arc<str> = id.into();
             let journal = Journal::new(self.clone(), id.clone(), is_new).into();
             let (running, began) = Default::default();
-            let handle = Arc::new(Handle { records: self.clone(), id: id.clone(), journal, running, began });
+            let handle = Arc::new(Handle {
+                records: self.clone(),
+                id: id.clone(),
+                journal,
+                running,
+                began,
+            });
             handles.insert(id, Arc::downgrade(&handle));
             handle
         })
     }
 
-    /// Cancels a conversation's open turn, running or waiting, with its specialists and approvals, and says whether
-    /// there was one. It does not wait for a running turn to stop. Queued messages stay queued.
+    /// Cancels a conversation's open turn, running or waiting, with its specialists and approvals,
+    /// and says whether there was one. It does not wait for a running turn to stop. Queued messages
+    /// stay queued.
     ///
     /// A specialist's conversation is cancelled together with its coordinator's turn.
     pub async fn cancel(&self, id: &str) -> Result<bool, StoreError> {
@@ -62,26 +69,37 @@ impl Records {
         let mut handle = self.handle(id);
         while !handle.interrupt() {
             match self.conversation(&handle.id).await? {
-                Some(super::Summary { parent: Some(_), state: super::ConversationState::Idle, .. }) => {
+                Some(super::Summary {
+                    parent: Some(_),
+                    state: super::ConversationState::Idle,
+                    ..
+                }) => {
                     return Ok(false);
                 }
-                Some(super::Summary { parent: Some(parent), .. }) => handle = self.handle(&parent),
+                Some(super::Summary {
+                    parent: Some(parent),
+                    ..
+                }) => handle = self.handle(&parent),
                 _ => return handle.cancel(sinks).await,
             }
         }
         Ok(true)
     }
 
-    /// Removes a conversation and all that hangs from it from the memory of an assistant without a store.
+    /// Removes a conversation and all that hangs from it from the memory of an assistant without a
+    /// store.
     fn free(&self, id: &str, has_dependents: bool, batch: &mut Batch) {
         batch.forget(id, 0..=u64::MAX).delete(CONVERSATIONS, id);
-        let events = has_dependents.then(|| self.store().events(id, 0, usize::MAX).now_or_never()?.ok());
+        let events =
+            has_dependents.then(|| self.store().events(id, 0, usize::MAX).now_or_never()?.ok());
         for event in events.flatten().unwrap_or_default() {
             match event.kind {
                 EventKind::ApprovalRequested { approval, .. } => {
                     batch.delete(APPROVALS, approval.id);
                 }
-                EventKind::DelegationStarted { delegated_to, .. } => self.free(&delegated_to, true, batch),
+                EventKind::DelegationStarted { delegated_to, .. } => {
+                    self.free(&delegated_to, true, batch)
+                }
                 _ => {}
             }
         }
@@ -139,14 +157,18 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let mut handles = self.records.0.handles.lock();
         // Someone may have opened the id again since the last strong reference went.
-        if handles.get(&self.id).is_none_or(|entry| !std::ptr::eq(entry.as_ptr(), self)) {
+        if handles
+            .get(&self.id)
+            .is_none_or(|entry| !std::ptr::eq(entry.as_ptr(), self))
+        {
             return;
         }
         handles.remove(&self.id);
         let journal = self.journal.get_mut();
         if self.records.0.scratch && journal.is_finished_root() {
             let mut batch = Batch::default();
-            self.records.free(&self.id, journal.has_dependents, &mut batch);
+            self.records
+                .free(&self.id, journal.has_dependents, &mut batch);
             // A commit takes effect whether or not it is awaited.
             let _pending = self.records.commit(batch);
         }

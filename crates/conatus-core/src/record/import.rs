@@ -23,19 +23,30 @@ struct Import<'a> {
 impl Records {
     /// Stores conversations, all of them or none. Those that name no agent become `agent`'s.
     ///
-    /// Importing runs nothing. A turn that waited for a person waits again, with its approvals, and one that was
-    /// running is closed as cancelled. Gaps that retention left in the sequences are closed.
+    /// Importing runs nothing. A turn that waited for a person waits again, with its approvals, and
+    /// one that was running is closed as cancelled. Gaps that retention left in the sequences are
+    /// closed.
     pub async fn import(&self, exports: &[Export], agent: &str) -> Result<(), ImportError> {
-        let mut import = Import { records: self, agent, batch: Batch::default(), ids: BTreeSet::new() };
+        let mut import = Import {
+            records: self,
+            agent,
+            batch: Batch::default(),
+            ids: BTreeSet::new(),
+        };
         for export in exports {
-            import.add(export, None, &Address::keyed(export.agent.as_deref().unwrap_or(agent), &export.id))?;
+            import.add(
+                export,
+                None,
+                &Address::keyed(export.agent.as_deref().unwrap_or(agent), &export.id),
+            )?;
         }
         let handles: Vec<_> = import.ids.iter().map(|id| self.handle(id)).collect();
         let mut journals = Vec::new();
         for handle in &handles {
             let exists = || ImportError::Exists(handle.id.to_string());
             journals.push(handle.journal.try_lock().map_err(|_| exists())?);
-            if self.conversation(&handle.id).await?.is_some() || !self.events(&handle.id, 0, 1).await?.items.is_empty()
+            if self.conversation(&handle.id).await?.is_some()
+                || !self.events(&handle.id, 0, 1).await?.items.is_empty()
             {
                 return Err(exists());
             }
@@ -43,20 +54,37 @@ impl Records {
         for journal in journals.iter_mut() {
             journal.unload();
         }
-        self.commit(import.batch).await.map_err(|error| match error {
-            StoreError::Conflict => ImportError::Invalid("its id or one of its approvals is here already".into()),
-            other => other.into(),
-        })
+        self.commit(import.batch)
+            .await
+            .map_err(|error| match error {
+                StoreError::Conflict => {
+                    ImportError::Invalid("its id or one of its approvals is here already".into())
+                }
+                other => other.into(),
+            })
     }
 }
 
 impl<'a> Import<'a> {
     /// Adds one conversation and its specialists', and gives the machine that its events leave.
-    fn add(&mut self, export: &'a Export, parent: Option<&str>, root: &Address) -> Result<Machine, ImportError> {
+    fn add(
+        &mut self,
+        export: &'a Export,
+        parent: Option<&str>,
+        root: &Address,
+    ) -> Result<Machine, ImportError> {
         check_id(&export.id).map_err(ImportError::Invalid)?;
-        let invalid = |cause| ImportError::Invalid(format!("the conversation {} is not sound: {cause}", export.id));
+        let invalid = |cause| {
+            ImportError::Invalid(format!(
+                "the conversation {} is not sound: {cause}",
+                export.id
+            ))
+        };
         if export.redacted {
-            return Err(invalid("values were redacted from it, and would be lost: export it without redaction".into()));
+            return Err(invalid(
+                "values were redacted from it, and would be lost: export it without redaction"
+                    .into(),
+            ));
         }
         if !self.ids.insert(&export.id) {
             return Err(invalid("it is given twice".into()));
@@ -68,7 +96,10 @@ impl<'a> Import<'a> {
             let theirs = self.add(specialist, Some(&export.id), root)?;
             if machine.delegated() == Some(&specialist.id) {
                 waits = theirs.turn.is_some();
-                below = theirs.outcome.map(|outcome| outcome.usage).unwrap_or_default();
+                below = theirs
+                    .outcome
+                    .map(|outcome| outcome.usage)
+                    .unwrap_or_default();
             }
         }
         let (id, now): (Arc<str>, _) = (export.id.as_str().into(), self.records.clock().now());
@@ -76,18 +107,34 @@ impl<'a> Import<'a> {
         if !waits {
             for kind in machine.closing(&TurnEnd::cancelled(), below, false) {
                 let (turn, round) = machine.place(&kind);
-                let event =
-                    Event { turn, round, ..Event::new(id.clone(), machine.sequence.saturating_add(1), now, kind) };
+                let event = Event {
+                    turn,
+                    round,
+                    ..Event::new(id.clone(), machine.sequence.saturating_add(1), now, kind)
+                };
                 machine.apply(&event).map_err(invalid)?;
                 events.push(event);
             }
         }
-        let mut summary = Summary::new(&id, export.agent.as_deref().unwrap_or(self.agent), parent, now);
-        summary.state = if waits { ConversationState::AwaitingApproval } else { ConversationState::Idle };
+        let mut summary = Summary::new(
+            &id,
+            export.agent.as_deref().unwrap_or(self.agent),
+            parent,
+            now,
+        );
+        summary.state = if waits {
+            ConversationState::AwaitingApproval
+        } else {
+            ConversationState::Idle
+        };
         for (event, sequence) in events.into_iter().zip(1..) {
             summary.note(&event);
             encode(&event)?;
-            self.batch.append(Event { conversation: id.clone(), sequence, ..event });
+            self.batch.append(Event {
+                conversation: id.clone(),
+                sequence,
+                ..event
+            });
         }
         for mut approval in machine.undecided() {
             approval.waiting = root.clone();
@@ -95,21 +142,36 @@ impl<'a> Import<'a> {
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;
         }
         if parent.is_none() && waits && self.records.keeps_rows() {
-            let mut account = TurnAccount { conversation: root.clone(), now, rows: &mut self.batch };
+            let mut account = TurnAccount {
+                conversation: root.clone(),
+                now,
+                rows: &mut self.batch,
+            };
             account.adopt(&machine, WaitingFor::Person)?;
         }
-        self.records.put_summary(&summary, None, self.batch.expect(CONVERSATIONS, &export.id, None))?;
+        self.records.put_summary(
+            &summary,
+            None,
+            self.batch.expect(CONVERSATIONS, &export.id, None),
+        )?;
         Ok(machine)
     }
 }
 
 fn check(export: &Export) -> Result<Machine, String> {
     if export.version > Export::VERSION {
-        return Err(format!("it has format {}, from a newer version of Conatus", export.version));
+        return Err(format!(
+            "it has format {}, from a newer version of Conatus",
+            export.version
+        ));
     }
     let machine = Machine::of(&export.events)?;
     fn added(event: &Event) -> Option<&crate::model::Message> {
-        if let EventKind::MessageAdded { message } = &event.kind { Some(message) } else { None }
+        if let EventKind::MessageAdded { message } = &event.kind {
+            Some(message)
+        } else {
+            None
+        }
     }
     for run in export.events.split(|event| added(event).is_none()) {
         check_pairing(run.iter().filter_map(added))?;
@@ -121,7 +183,11 @@ fn check(export: &Export) -> Result<Machine, String> {
             specialists.insert(delegated_to);
         }
     }
-    match export.delegated.iter().find(|specialist| !specialists.contains(&specialist.id)) {
+    match export
+        .delegated
+        .iter()
+        .find(|specialist| !specialists.contains(&specialist.id))
+    {
         Some(stranger) => Err(format!("it never delegated to {:?}", stranger.id)),
         None => Ok(machine),
     }

@@ -1,4 +1,5 @@
-//! The rows of a stored percept, from delivery to acknowledgement. They are stored, so their serde form is a promise.
+//! The rows of a stored percept, from delivery to acknowledgement. They are stored, so their serde
+//! form is a promise.
 
 use std::ops::Not;
 use std::time::Duration;
@@ -61,7 +62,8 @@ pub(crate) struct Run {
     pub(crate) crashes: u32,
     /// Crashes since its last progress, alone or not.
     pub(crate) suspected: u32,
-    /// In a cluster: it holds up its mailbox until then. The last moment there is means until it is woken.
+    /// In a cluster: it holds up its mailbox until then. The last moment there is means until it is
+    /// woken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) held: Option<Timestamp>,
 }
@@ -104,11 +106,20 @@ pub(crate) fn encode_bounded(value: &impl Serialize) -> Result<String, StoreErro
 }
 
 impl Records {
-    /// Says whether `id` is new. If it is, `batch` remembers it for `window`, and conflicts with another that does.
-    pub(crate) async fn mark_seen(&self, id: &str, window: Duration, batch: &mut Batch) -> Result<bool, StoreError> {
+    /// Says whether `id` is new. If it is, `batch` remembers it for `window`, and conflicts with
+    /// another that does.
+    pub(crate) async fn mark_seen(
+        &self,
+        id: &str,
+        window: Duration,
+        batch: &mut Batch,
+    ) -> Result<bool, StoreError> {
         let seen = self.store().get(SEEN, id).await?;
-        let is_new = seen.as_deref().map(decode::<Timestamp>).transpose()? <= Some(self.clock().now());
-        batch.expect(SEEN, id, seen).put(SEEN, id, encode(&self.clock().after(window))?);
+        let is_new =
+            seen.as_deref().map(decode::<Timestamp>).transpose()? <= Some(self.clock().now());
+        batch
+            .expect(SEEN, id, seen)
+            .put(SEEN, id, encode(&self.clock().after(window))?);
         Ok(is_new)
     }
 
@@ -116,13 +127,18 @@ impl Records {
     pub(crate) async fn forget_seen(&self) -> Result<(), StoreError> {
         let mut after = None;
         loop {
-            let page = self.page::<Timestamp>(SEEN, Scan::page(after.as_deref(), usize::MAX)).await?;
+            let page = self
+                .page::<Timestamp>(SEEN, Scan::page(after.as_deref(), usize::MAX))
+                .await?;
             let now = self.clock().now();
             let mut batch = Batch::default();
             for (key, until) in page.items.into_iter().filter(|(_, until)| *until <= now) {
-                batch.expect(SEEN, &key, Some(encode(&until)?)).delete(SEEN, key);
+                batch
+                    .expect(SEEN, &key, Some(encode(&until)?))
+                    .delete(SEEN, key);
             }
-            // After a conflict, one of the ids is in use again. The rest of the page goes next time.
+            // After a conflict, one of the ids is in use again. The rest of the page goes next
+            // time.
             if !batch.writes.is_empty()
                 && let Err(error @ StoreError::Failed(_)) = self.commit(batch).await
             {

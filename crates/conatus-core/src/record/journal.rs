@@ -1,4 +1,5 @@
-//! The writer of one conversation. It folds each event at once, and stores them in batches with the rows they change.
+//! The writer of one conversation. It folds each event at once, and stores them in batches with the
+//! rows they change.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -11,7 +12,10 @@ use jiff::Timestamp;
 use super::conversation::fold;
 use super::turn_account::TurnAccount;
 use super::usage::Charge;
-use super::{Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer, WaitingFor};
+use super::{
+    Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer,
+    WaitingFor,
+};
 use crate::event::{Event, EventKind, Input, Sinks, StopReason};
 use crate::model::Usage;
 use crate::store::{Batch, StoreError, Write};
@@ -42,7 +46,8 @@ pub(crate) struct Journal {
     summary_due: bool,
     /// The state that it is in while it waits. Any progress ends the wait.
     paused: Option<ConversationState>,
-    /// The delivery whose handler reports a failure of its turn, so that the conversation keeps no dead letter of it.
+    /// The delivery whose handler reports a failure of its turn, so that the conversation keeps no
+    /// dead letter of it.
     pub(crate) reported: Option<String>,
     /// Whether it has had an approval or a specialist.
     pub(super) has_dependents: bool,
@@ -57,7 +62,8 @@ pub(crate) struct Journal {
     pub(crate) reservation: Option<Reservation>,
     /// Commits that have not resolved, with the events to publish once they have.
     in_flight: VecDeque<(Commit, Vec<Event>)>,
-    /// Replies and results that a failed commit held. They have happened, so the next writer records them again.
+    /// Replies and results that a failed commit held. They have happened, so the next writer
+    /// records them again.
     unsaved: Vec<Event>,
 }
 
@@ -88,7 +94,8 @@ impl Journal {
 
     /// Makes it ready to write, reading the conversation unless it is in memory.
     pub(crate) async fn load(&mut self, root: &Arc<str>, sinks: &Sinks) -> Result<(), StoreError> {
-        // The writer before may have left a commit behind. If that failed, reading shows what is true.
+        // The writer before may have left a commit behind. If that failed, reading shows what is
+        // true.
         self.settle().await.ok();
         if !self.loaded {
             Box::pin(self.read()).await?;
@@ -103,14 +110,20 @@ impl Journal {
     }
 
     async fn read(&mut self) -> Result<(), StoreError> {
-        let (summary, events) =
-            try_join(self.records.conversation(&self.id), self.records.all_events(&self.id)).await?;
+        let (summary, events) = try_join(
+            self.records.conversation(&self.id),
+            self.records.all_events(&self.id),
+        )
+        .await?;
         self.machine = fold(&self.id, &events)?;
         self.has_dependents = events.iter().any(|event| has_dependents(&event.kind));
         self.stored = summary.as_ref().map(|summary| summary.state);
-        self.paused = self
-            .stored
-            .filter(|state| matches!(state, ConversationState::AwaitingApproval | ConversationState::Waiting));
+        self.paused = self.stored.filter(|state| {
+            matches!(
+                state,
+                ConversationState::AwaitingApproval | ConversationState::Waiting
+            )
+        });
         self.summary = summary;
         self.loaded = true;
         for event in take(&mut self.unsaved) {
@@ -128,7 +141,9 @@ impl Journal {
 
     /// The summary, which is made with this agent and parent if the conversation has none.
     pub(crate) fn claim(&mut self, agent: &str, parent: Option<&str>) -> &Summary {
-        self.summary.get_or_insert_with(|| Summary::new(&self.id, agent, parent, self.records.clock().now()))
+        self.summary.get_or_insert_with(|| {
+            Summary::new(&self.id, agent, parent, self.records.clock().now())
+        })
     }
 
     /// Stores the summary with the next commit, even if nothing has happened.
@@ -169,8 +184,13 @@ impl Journal {
         }
     }
 
-    /// Has the next commit say that the queued events wait for their time, and set the timer for it.
-    pub(crate) fn hold_until(&mut self, due: Timestamp, waiting_for: WaitingFor) -> Result<(), StoreError> {
+    /// Has the next commit say that the queued events wait for their time, and set the timer for
+    /// it.
+    pub(crate) fn hold_until(
+        &mut self,
+        due: Timestamp,
+        waiting_for: WaitingFor,
+    ) -> Result<(), StoreError> {
         self.paused = Some(ConversationState::Waiting);
         if let Some(head) = self.machine.backlog.get(0).map(|head| head.input.clone()) {
             self.note_queued(&head, waiting_for)?;
@@ -180,12 +200,18 @@ impl Journal {
 
     /// Has the next commit set a timer for a host to go on with it.
     pub(crate) fn wake_at(&mut self, due: Timestamp) -> Result<(), StoreError> {
-        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else { return Ok(()) };
+        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else {
+            return Ok(());
+        };
         Timer::waking(due, Address::keyed(&summary.agent, &self.id)).set(&self.id, &mut self.rows)
     }
 
     /// Has the next commit say what a queued message waits for.
-    pub(crate) fn note_queued(&mut self, input: &Input, waiting_for: WaitingFor) -> Result<(), StoreError> {
+    pub(crate) fn note_queued(
+        &mut self,
+        input: &Input,
+        waiting_for: WaitingFor,
+    ) -> Result<(), StoreError> {
         self.account(|account, _| account.queued(input, waiting_for))
     }
 
@@ -205,9 +231,18 @@ impl Journal {
         &mut self,
         write: impl FnOnce(&mut TurnAccount<'_>, &Machine) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else { return Ok(()) };
+        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else {
+            return Ok(());
+        };
         let conversation = Address::keyed(&summary.agent, &self.id);
-        write(&mut TurnAccount { conversation, now: self.records.clock().now(), rows: &mut self.rows }, &self.machine)
+        write(
+            &mut TurnAccount {
+                conversation,
+                now: self.records.clock().now(),
+                rows: &mut self.rows,
+            },
+            &self.machine,
+        )
     }
 
     /// Applies an event, and keeps it for the next commit.
@@ -216,7 +251,10 @@ impl Journal {
     }
 
     /// Records events that happen at one moment.
-    pub(crate) fn record_all(&mut self, mut kinds: impl Iterator<Item = EventKind>) -> Result<(), StoreError> {
+    pub(crate) fn record_all(
+        &mut self,
+        mut kinds: impl Iterator<Item = EventKind>,
+    ) -> Result<(), StoreError> {
         let now = self.records.clock().now();
         self.events.reserve(kinds.size_hint().0);
         kinds.try_for_each(|kind| self.record_at(now, kind))
@@ -226,7 +264,11 @@ impl Journal {
     pub(crate) fn record_at(&mut self, now: Timestamp, kind: EventKind) -> Result<(), StoreError> {
         let (turn, round) = self.machine.place(&kind);
         let sequence = self.machine.sequence.saturating_add(1);
-        let event = Event { turn, round, ..Event::new(self.id.clone(), sequence, now, kind) };
+        let event = Event {
+            turn,
+            round,
+            ..Event::new(self.id.clone(), sequence, now, kind)
+        };
         if let Err(error) = self.apply(&event) {
             self.unload();
             return Err(error);
@@ -242,7 +284,9 @@ impl Journal {
     /// Folds an event, and adds the rows that it changes.
     fn apply(&mut self, event: &Event) -> Result<(), StoreError> {
         match &event.kind {
-            EventKind::MessageQueued(_) | EventKind::ApprovalRefused { .. } | EventKind::ModelAwaited { .. } => {}
+            EventKind::MessageQueued(_)
+            | EventKind::ApprovalRefused { .. }
+            | EventKind::ModelAwaited { .. } => {}
             EventKind::MessageAdded { .. } | EventKind::TurnStarted { .. } => {
                 self.summary_due = true;
                 self.paused = None;
@@ -251,7 +295,12 @@ impl Journal {
                 self.summary_due = true;
                 self.paused = None;
                 self.end_model_wait();
-                self.account(|account, machine| machine.turn.as_ref().map_or(Ok(()), |turn| account.ended(turn, end)))?;
+                self.account(|account, machine| {
+                    machine
+                        .turn
+                        .as_ref()
+                        .map_or(Ok(()), |turn| account.ended(turn, end))
+                })?;
             }
             EventKind::ModelResponseReceived { .. } => {
                 self.end_model_wait();
@@ -260,16 +309,35 @@ impl Journal {
             _ => self.resume()?,
         }
         self.machine.apply(event).map_err(StoreError::Invalid)?;
-        if let EventKind::TurnStarted { input: Input { trigger: Some(_), .. }, .. } = &event.kind {
-            self.account(|account, machine| machine.turn.as_ref().map_or(Ok(()), |turn| account.started(turn)))?;
+        if let EventKind::TurnStarted {
+            input: Input {
+                trigger: Some(_), ..
+            },
+            ..
+        } = &event.kind
+        {
+            self.account(|account, machine| {
+                machine
+                    .turn
+                    .as_ref()
+                    .map_or(Ok(()), |turn| account.started(turn))
+            })?;
         }
         Ok(())
     }
 
     fn end_model_wait(&mut self) {
-        let wait = self.machine.turn.as_ref().and_then(|turn| turn.model_wait.as_ref());
+        let wait = self
+            .machine
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.model_wait.as_ref());
         if let (Some(wait), Some(summary)) = (wait, &self.summary) {
-            let key = ModelWaitKey { agent: &summary.agent, since: wait.since, conversation: &self.id };
+            let key = ModelWaitKey {
+                agent: &summary.agent,
+                since: wait.since,
+                conversation: &self.id,
+            };
             key.remove(self.records.clock().now(), &mut self.rows);
         }
     }
@@ -283,7 +351,9 @@ impl Journal {
     fn submit(&mut self) -> Result<(), StoreError> {
         let mut batch = take(&mut self.rows);
         let events = take(&mut self.events);
-        batch.writes.extend(events.iter().cloned().map(Write::Append));
+        batch
+            .writes
+            .extend(events.iter().cloned().map(Write::Append));
         let state = match self.machine.is_busy() {
             true => self.paused.unwrap_or(ConversationState::Running),
             false => ConversationState::Idle,
@@ -293,10 +363,15 @@ impl Journal {
         {
             summary.state = state;
             summary.updated_at = self.records.clock().now();
-            self.records.put_summary(summary, self.stored.replace(state), &mut batch)?;
+            self.records
+                .put_summary(summary, self.stored.replace(state), &mut batch)?;
         }
         if !batch.writes.is_empty() || !self.charges.is_empty() {
-            self.in_flight.push_back((self.records.commit_charging(batch, take(&mut self.charges))?, events));
+            self.in_flight.push_back((
+                self.records
+                    .commit_charging(batch, take(&mut self.charges))?,
+                events,
+            ));
         }
         self.reservation = None;
         Ok(())
@@ -305,35 +380,66 @@ impl Journal {
     async fn settle(&mut self) -> Result<(), StoreError> {
         while let Some((commit, _)) = self.in_flight.front_mut() {
             if let Err(error) = commit.await {
-                let events = self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events);
+                let events = self
+                    .in_flight
+                    .pop_front()
+                    .into_iter()
+                    .flat_map(|(_, events)| events);
                 self.unload();
                 if matches!(error, StoreError::Failed(_)) {
-                    self.unsaved = events.take_while(|event| has_happened(&event.kind)).collect();
+                    self.unsaved = events
+                        .take_while(|event| has_happened(&event.kind))
+                        .collect();
                 }
                 return Err(error);
             }
-            for event in self.in_flight.pop_front().into_iter().flat_map(|(_, events)| events) {
+            for event in self
+                .in_flight
+                .pop_front()
+                .into_iter()
+                .flat_map(|(_, events)| events)
+            {
                 self.sinks.record(&event);
-                self.records.0.feeds.event(&self.root, self.summary.as_ref(), event);
+                self.records
+                    .0
+                    .feeds
+                    .event(&self.root, self.summary.as_ref(), event);
             }
         }
         Ok(())
     }
 
-    /// Records what has happened to an approval's row since `known` was folded, and says whether it has ended.
+    /// Records what has happened to an approval's row since `known` was folded, and says whether it
+    /// has ended.
     pub(crate) fn take_up(&mut self, known: &Approval, row: Approval) -> Result<bool, StoreError> {
         for refusal in row.refusals.into_iter().skip(known.refusals.len()) {
-            self.record(EventKind::ApprovalRefused { approval_id: row.id.clone(), by: refusal.by })?;
+            self.record(EventKind::ApprovalRefused {
+                approval_id: row.id.clone(),
+                by: refusal.by,
+            })?;
         }
-        let Some(decision) = row.decision else { return Ok(false) };
+        let Some(decision) = row.decision else {
+            return Ok(false);
+        };
         known.taken_up(&mut self.rows);
-        self.record(EventKind::ApprovalDecided { approval_id: row.id, decision }).map(|()| true)
+        self.record(EventKind::ApprovalDecided {
+            approval_id: row.id,
+            decision,
+        })
+        .map(|()| true)
     }
 
     /// Ends the open turn, giving each open call a result first.
     pub(crate) fn close(&mut self, ending: &TurnEnd) -> Result<(), StoreError> {
-        let trigger = self.machine.turn.as_ref().and_then(|turn| turn.input.trigger.as_ref());
-        let is_unanswered = !matches!(ending.stop_reason, StopReason::FinalAnswer | StopReason::Cancelled);
+        let trigger = self
+            .machine
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.input.trigger.as_ref());
+        let is_unanswered = !matches!(
+            ending.stop_reason,
+            StopReason::FinalAnswer | StopReason::Cancelled
+        );
         let dead_letter = is_unanswered
             && self.records.keeps_rows()
             && trigger.is_some_and(|trigger| self.reported.as_ref() != Some(&trigger.delivery));
@@ -346,14 +452,19 @@ impl Journal {
                 "dead letter: {why}"
             );
         }
-        let events = self.machine.closing(ending, take(&mut self.delegated), dead_letter);
+        let events = self
+            .machine
+            .closing(ending, take(&mut self.delegated), dead_letter);
         events.into_iter().try_for_each(|kind| self.record(kind))
     }
 
     /// Ends the open turn from outside: its specialist's first, and then its approvals.
     ///
     /// In this order, a crash halfway leaves a turn that finds itself cancelled when it goes on.
-    pub(crate) fn abandon<'a>(&'a mut self, ending: &'a TurnEnd) -> BoxFuture<'a, Result<(), StoreError>> {
+    pub(crate) fn abandon<'a>(
+        &'a mut self,
+        ending: &'a TurnEnd,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             if let Some(specialist) = self.machine.delegated().map(|id| self.records.handle(id)) {
                 self.delegated = abandon_specialist(&specialist, &self.root, &self.sinks).await?;
@@ -377,18 +488,24 @@ impl Journal {
 
     /// Has a host take up the queued messages, which no driver is about to.
     pub(crate) fn wake_for_backlog(&mut self) -> Result<(), StoreError> {
-        if self.machine.backlog.is_empty() { Ok(()) } else { self.wake_at(Timestamp::UNIX_EPOCH) }
+        if self.machine.backlog.is_empty() {
+            Ok(())
+        } else {
+            self.wake_at(Timestamp::UNIX_EPOCH)
+        }
     }
 
-    /// Hands all that has been recorded to the store without waiting, after ending a running turn if told how.
-    /// This is for a future that is being dropped. What must be awaited is left to a task.
+    /// Hands all that has been recorded to the store without waiting, after ending a running turn
+    /// if told how. This is for a future that is being dropped. What must be awaited is left to a
+    /// task.
     pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<TurnEnd>) {
         let mut approvals = Vec::new();
         let mut specialist = None;
         if let Some(ending) = ending.filter(|_| !self.is_paused()) {
             approvals = self.machine.undecided();
             specialist = self.machine.delegated().map(|id| self.records.handle(id));
-            // A failure unloads the journal, and the turn is then open as it would be after a crash.
+            // A failure unloads the journal, and the turn is then open as it would be after a
+            // crash.
             self.close(&ending).ok();
         }
         if self.machine.turn.is_none() && !self.is_paused() {
@@ -415,26 +532,38 @@ impl Journal {
         if rest.as_mut().now_or_never().is_none()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(
-                rest.map(|done| done.inspect_err(|error| tracing::warn!(%error, "a dropped turn is not tidied"))),
-            );
+            runtime.spawn(rest.map(|done| {
+                done.inspect_err(|error| tracing::warn!(%error, "a dropped turn is not tidied"))
+            }));
         }
     }
 
     pub(super) fn is_finished_root(&self) -> bool {
-        let is_specialist = self.summary.as_ref().is_some_and(|summary| summary.parent.is_some());
+        let is_specialist = self
+            .summary
+            .as_ref()
+            .is_some_and(|summary| summary.parent.is_some());
         self.machine.sequence > 0 && !self.machine.is_busy() && !is_specialist
     }
 }
 
 /// Cancels a specialist's turn unless it has ended, and gives its tokens.
-pub(crate) async fn abandon_specialist(handle: &Handle, root: &Arc<str>, sinks: &Sinks) -> Result<Usage, StoreError> {
+pub(crate) async fn abandon_specialist(
+    handle: &Handle,
+    root: &Arc<str>,
+    sinks: &Sinks,
+) -> Result<Usage, StoreError> {
     let mut journal = handle.journal.lock().await;
     journal.load(root, sinks).await?;
     if journal.machine.turn.is_some() {
         journal.abandon(&TurnEnd::cancelled()).await?;
     }
-    Ok(journal.machine.outcome.as_ref().map(|outcome| outcome.usage).unwrap_or_default())
+    Ok(journal
+        .machine
+        .outcome
+        .as_ref()
+        .map(|outcome| outcome.usage)
+        .unwrap_or_default())
 }
 
 /// Adds to `batch` a timer that has a host go on with a conversation.
@@ -447,5 +576,8 @@ fn has_happened(kind: &EventKind) -> bool {
 }
 
 fn has_dependents(kind: &EventKind) -> bool {
-    matches!(kind, EventKind::ApprovalRequested { .. } | EventKind::DelegationStarted { .. })
+    matches!(
+        kind,
+        EventKind::ApprovalRequested { .. } | EventKind::DelegationStarted { .. }
+    )
 }

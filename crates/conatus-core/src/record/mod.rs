@@ -1,6 +1,7 @@
 //! The record: what a store's rows and events mean, and how to read them.
 //!
-//! This module knows no kernel and no model. Hosts, assistants, the API and the command all go through it.
+//! This module knows no kernel and no model. Hosts, assistants, the API and the command all go
+//! through it.
 
 mod account;
 mod agent_kit;
@@ -82,7 +83,8 @@ struct Inner {
     clock: Clock,
     ids: Mutex<(u64, fastrand::Rng)>,
     timer_set: Notify,
-    /// Whether these are an assistant's own, which hold only the conversations that are in use, and list none.
+    /// Whether these are an assistant's own, which hold only the conversations that are in use, and
+    /// list none.
     scratch: bool,
     handles: handle::Handles,
     feeds: feed::Feeds,
@@ -136,8 +138,8 @@ impl Records {
         Self::with(Some(Box::new(store)), clock, None)
     }
 
-    /// The records of a cluster, for a program that is not one of its workers. Work that they give rise to, as by a
-    /// decision or an import, goes to the workers.
+    /// The records of a cluster, for a program that is not one of its workers. Work that they give
+    /// rise to, as by a decision or an import, goes to the workers.
     pub fn of_cluster(cluster: impl Cluster) -> Self {
         Self::shared(Arc::new(cluster), Clock::system())
     }
@@ -145,12 +147,18 @@ impl Records {
     pub(crate) fn shared(cluster: Arc<dyn Cluster>, clock: Clock) -> Self {
         let store = Box::new(shared::Shared(cluster, clock));
         let worker = uuid::Uuid::new_v4().simple().to_string();
-        Self(Arc::new(Inner { worker: Some(worker), ..Inner::new(Some(store), clock, None) }))
+        Self(Arc::new(Inner {
+            worker: Some(worker),
+            ..Inner::new(Some(store), clock, None)
+        }))
     }
 
     /// The records of an assistant for which no store was chosen.
     pub(crate) fn scratch() -> Self {
-        Self(Arc::new(Inner { scratch: true, ..Inner::new(None, Clock::system(), None) }))
+        Self(Arc::new(Inner {
+            scratch: true,
+            ..Inner::new(None, Clock::system(), None)
+        }))
     }
 
     /// Without a store, records are kept in memory. Without a seed, ids are random.
@@ -193,11 +201,16 @@ impl Records {
 
     /// What sorts below the ids that were made within `age` of now, and above those before.
     pub(crate) fn earliest_id(&self, age: std::time::Duration) -> String {
-        let millis = self.clock().now().checked_sub(age).map_or(0, |then| then.as_millisecond().max(0));
+        let millis = self
+            .clock()
+            .now()
+            .checked_sub(age)
+            .map_or(0, |then| then.as_millisecond().max(0));
         format!("{:016x}", millis << 16)
     }
 
-    /// Like [`Store::commit`]. It tells the host of any timer that the batch sets, and the status of how it went.
+    /// Like [`Store::commit`]. It tells the host of any timer that the batch sets, and the status
+    /// of how it went.
     pub(crate) fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
         let sets_timer = !batch.wakes.is_empty();
         let is_empty = batch.writes.is_empty();
@@ -221,7 +234,8 @@ impl Records {
         })
     }
 
-    /// Resolves when a timer has been set since it last resolved and can be read, or else with `false` after `limit`.
+    /// Resolves when a timer has been set since it last resolved and can be read, or else with
+    /// `false` after `limit`.
     pub(crate) async fn timer_set(&self, limit: Option<std::time::Duration>) -> bool {
         let set = self.0.timer_set.notified();
         match limit {
@@ -232,13 +246,23 @@ impl Records {
             }
             None => set.await,
         }
-        // Batches apply in order, so this one resolves after the one that set the timer. If it fails, so did that.
+        // Batches apply in order, so this one resolves after the one that set the timer. If it
+        // fails, so did that.
         self.store().commit(Batch::default()).await.ok();
         true
     }
 
-    pub(crate) async fn row<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>, StoreError> {
-        self.store().get(table, key).await?.as_deref().map(decode).transpose()
+    pub(crate) async fn row<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        key: &str,
+    ) -> Result<Option<T>, StoreError> {
+        self.store()
+            .get(table, key)
+            .await?
+            .as_deref()
+            .map(decode)
+            .transpose()
     }
 
     /// One page of (key, row).
@@ -249,8 +273,14 @@ impl Records {
     ) -> Result<Page<(String, T)>, StoreError> {
         let limit = scan.limit.clamp(1, MAX_PAGE);
         let rows = self.store().scan(table, Scan { limit, ..scan }).await?;
-        let next = rows.last().filter(|_| rows.len() == limit).map(|(key, _)| key.clone());
-        let items = rows.into_iter().map(|(key, row)| Ok((key, decode(&row)?))).collect::<Result<_, StoreError>>()?;
+        let next = rows
+            .last()
+            .filter(|_| rows.len() == limit)
+            .map(|(key, _)| key.clone());
+        let items = rows
+            .into_iter()
+            .map(|(key, row)| Ok((key, decode(&row)?)))
+            .collect::<Result<_, StoreError>>()?;
         Ok(Page { items, next })
     }
 }

@@ -1,4 +1,5 @@
-//! The rows of the turns that wait for a model. A host wakes as many of them as the model has room for.
+//! The rows of the turns that wait for a model. A host wakes as many of them as the model has room
+//! for.
 
 use std::time::Duration;
 
@@ -39,18 +40,24 @@ impl ModelWaitKey<'_> {
         prefix(self.agent) + &Timer::key(self.since, self.conversation)
     }
 
-    /// Adds the wait to `batch`, with a timer for the case that no host is looking at these rows, and for its end.
+    /// Adds the wait to `batch`, with a timer for the case that no host is looking at these rows,
+    /// and for its end.
     pub(crate) fn write(&self, row: &ModelWaitRow, batch: &mut Batch) -> Result<(), StoreError> {
         batch.put(MODEL_WAITS, self.text(), encode(row)?);
-        Timer::waking(self.next_check(row.written_at), row.root.clone()).set(self.conversation, batch)
+        Timer::waking(self.next_check(row.written_at), row.root.clone())
+            .set(self.conversation, batch)
     }
 
     pub(super) fn remove(&self, now: Timestamp, batch: &mut Batch) {
         batch.delete(MODEL_WAITS, self.text());
-        batch.delete(super::TIMERS, Timer::key(self.next_check(now), self.conversation));
+        batch.delete(
+            super::TIMERS,
+            Timer::key(self.next_check(now), self.conversation),
+        );
     }
 
-    /// The checks are at fixed times, each twice as late as the last, so that writing a wait again adds no timer.
+    /// The checks are at fixed times, each twice as late as the last, so that writing a wait again
+    /// adds no timer.
     fn next_check(&self, now: Timestamp) -> Timestamp {
         let waited = elapsed(self.since, now);
         let mut check = FIRST_CHECK;
@@ -75,7 +82,8 @@ pub(crate) enum Woken {
 impl Records {
     /// Wakes up to `most` of the turns that wait for an agent's model, oldest first from `cursor`.
     ///
-    /// The cursor moves on, so that a turn whose own request always fails does not keep the others from their try.
+    /// The cursor moves on, so that a turn whose own request always fails does not keep the others
+    /// from their try.
     pub(crate) async fn wake_model_waits(
         &self,
         agent: &str,
@@ -88,7 +96,10 @@ impl Records {
         let mut woken = 0;
         let mut any_waits = cursor.is_some();
         while woken < most {
-            let scan = Scan { prefix: &prefix, ..Scan::page(cursor.as_deref(), PAGE.min(most.max(8))) };
+            let scan = Scan {
+                prefix: &prefix,
+                ..Scan::page(cursor.as_deref(), PAGE.min(most.max(8)))
+            };
             let rows = self.store().scan(MODEL_WAITS, scan).await?;
             if rows.is_empty() {
                 *cursor = None;
@@ -98,8 +109,11 @@ impl Records {
             for (key, text) in rows {
                 let row: ModelWaitRow = decode(&text)?;
                 if row.not_before <= now || is_ahead(row.written_at, now) {
-                    batch.expect(MODEL_WAITS, &key, Some(text)).delete(MODEL_WAITS, &key);
-                    Timer::waking(Timestamp::UNIX_EPOCH, row.root).set(&self.new_id(), &mut batch)?;
+                    batch
+                        .expect(MODEL_WAITS, &key, Some(text))
+                        .delete(MODEL_WAITS, &key);
+                    Timer::waking(Timestamp::UNIX_EPOCH, row.root)
+                        .set(&self.new_id(), &mut batch)?;
                     woken += 1;
                 }
                 *cursor = Some(key);
@@ -109,7 +123,11 @@ impl Records {
             }
         }
         if woken == 0 {
-            return Ok(if any_waits { Woken::NoneDue } else { Woken::NoneWaits });
+            return Ok(if any_waits {
+                Woken::NoneDue
+            } else {
+                Woken::NoneWaits
+            });
         }
         // In a conflict, another worker or the turn itself has got there sooner.
         self.commit_unless_gone(batch).await.map(|_| Woken::Some)
@@ -120,7 +138,8 @@ impl Records {
         self.0.model_wait_stored.notify_one();
     }
 
-    /// Whether a turn has begun to wait since this was last asked. With `wait`, it resolves only once one has.
+    /// Whether a turn has begun to wait since this was last asked. With `wait`, it resolves only
+    /// once one has.
     pub(crate) async fn has_new_model_wait(&self, wait: bool) -> bool {
         let stored = self.0.model_wait_stored.notified();
         if wait {

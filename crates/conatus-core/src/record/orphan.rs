@@ -14,14 +14,28 @@ impl Records {
         self.0.assistants.lock().insert(name.clone());
     }
 
-    /// Deals with a wake for an agent that the host does not have. `timer` is the id under which it was set.
+    /// Deals with a wake for an agent that the host does not have. `timer` is the id under which it
+    /// was set.
     ///
-    /// An approval expires. The turns of a conversation fail and become dead letters, so that an approved call neither
-    /// vanishes nor runs months later, when the name happens to return.
-    pub(crate) async fn end_orphaned_wait(&self, timer: &str, to: &Address) -> Result<(), StoreError> {
+    /// An approval expires. The turns of a conversation fail and become dead letters, so that an
+    /// approved call neither vanishes nor runs months later, when the name happens to return.
+    pub(crate) async fn end_orphaned_wait(
+        &self,
+        timer: &str,
+        to: &Address,
+    ) -> Result<(), StoreError> {
         self.settle(timer).await?;
-        let Some(id) = to.key().filter(|_| !self.0.assistants.lock().contains(to.agent())) else { return Ok(()) };
-        if self.conversation(id).await?.is_none_or(|summary| summary.agent != to.agent()) {
+        let Some(id) = to
+            .key()
+            .filter(|_| !self.0.assistants.lock().contains(to.agent()))
+        else {
+            return Ok(());
+        };
+        if self
+            .conversation(id)
+            .await?
+            .is_none_or(|summary| summary.agent != to.agent())
+        {
             return Ok(());
         }
         let why = format!("there is no agent named `{}`", to.agent());
@@ -29,13 +43,19 @@ impl Records {
         let mut journal = handle.journal.lock().await;
         journal.load(&handle.id, &Sinks::default()).await?;
         // A program can run turns beside its host, and goes on with those itself after a crash.
-        let is_callers = journal.machine.turn.as_ref().is_some_and(|turn| turn.input.trigger.is_none());
+        let is_callers = journal
+            .machine
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.input.trigger.is_none());
         if is_callers && !journal.is_paused() {
             return Ok(());
         }
         loop {
             if journal.machine.turn.is_none() {
-                let Some(next) = journal.machine.backlog.get(0) else { return Ok(()) };
+                let Some(next) = journal.machine.backlog.get(0) else {
+                    return Ok(());
+                };
                 let input = next.input.clone();
                 let agent = to.agent().into();
                 journal.record(EventKind::TurnStarted {
@@ -47,12 +67,25 @@ impl Records {
                 })?;
             }
             // A turn that a caller began has no event, and its message is the dead letter.
-            let input = journal.machine.turn.as_ref().map(|turn| &turn.input).filter(|input| input.trigger.is_none());
+            let input = journal
+                .machine
+                .turn
+                .as_ref()
+                .map(|turn| &turn.input)
+                .filter(|input| input.trigger.is_none());
             if let Some(percept) = input.map(untrusted::percept_of) {
-                let letter = DeadLetter::new(self.new_id(), to.clone(), percept, why.clone(), self.clock().now());
+                let letter = DeadLetter::new(
+                    self.new_id(),
+                    to.clone(),
+                    percept,
+                    why.clone(),
+                    self.clock().now(),
+                );
                 letter.keep(&mut journal.rows)?;
             }
-            journal.abandon(&TurnEnd::new(StopReason::Failed, &why)).await?;
+            journal
+                .abandon(&TurnEnd::new(StopReason::Failed, &why))
+                .await?;
         }
     }
 }

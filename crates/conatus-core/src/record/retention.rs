@@ -24,28 +24,42 @@ pub struct Pruned {
 }
 
 impl Records {
-    /// Removes what was finished before `cutoff`: whole conversations, the early turns of those that go on,
-    /// ended approvals, and the closed entries of the account.
+    /// Removes what was finished before `cutoff`: whole conversations, the early turns of those
+    /// that go on, ended approvals, and the closed entries of the account.
     ///
-    /// It keeps all that is pending and, in a conversation that goes on, the system messages and the last event.
-    /// A conversation whose turn is running is left for the next time.
+    /// It keeps all that is pending and, in a conversation that goes on, the system messages and
+    /// the last event. A conversation whose turn is running is left for the next time.
     pub async fn prune(&self, cutoff: Timestamp) -> Result<Pruned, StoreError> {
         let mut pruned = Pruned::default();
         let mut after = None;
         loop {
-            let page = self.page::<Summary>(CONVERSATIONS, Scan::page(after.as_deref(), MAX_PAGE)).await?;
-            let old = page.items.iter().filter(|(_, summary)| summary.created_at < cutoff);
+            let page = self
+                .page::<Summary>(CONVERSATIONS, Scan::page(after.as_deref(), MAX_PAGE))
+                .await?;
+            let old = page
+                .items
+                .iter()
+                .filter(|(_, summary)| summary.created_at < cutoff);
             // Together, so that a store can group their commits.
-            let each = futures_util::future::join_all(old.map(|(id, _)| self.prune_conversation(id, cutoff)));
+            let each = futures_util::future::join_all(
+                old.map(|(id, _)| self.prune_conversation(id, cutoff)),
+            );
             for one in each.await {
-                let Pruned { conversations, turns, .. } = one?;
+                let Pruned {
+                    conversations,
+                    turns,
+                    ..
+                } = one?;
                 pruned.conversations += conversations;
                 pruned.turns += turns;
             }
             after = page.next;
             if after.is_none() {
                 self.forget_entries(cutoff).await?;
-                return Ok(Pruned { approvals: self.prune_approvals(cutoff).await?, ..pruned });
+                return Ok(Pruned {
+                    approvals: self.prune_approvals(cutoff).await?,
+                    ..pruned
+                });
             }
         }
     }
@@ -54,9 +68,13 @@ impl Records {
         let handle = self.handle(id);
         let mut pruned = Pruned::default();
         let mut batch = Batch::default();
-        let Ok(mut journal) = handle.journal.try_lock() else { return Ok(pruned) };
+        let Ok(mut journal) = handle.journal.try_lock() else {
+            return Ok(pruned);
+        };
         journal.flush().await?;
-        let Some(row) = self.store().get(CONVERSATIONS, id).await? else { return Ok(pruned) };
+        let Some(row) = self.store().get(CONVERSATIONS, id).await? else {
+            return Ok(pruned);
+        };
         let summary: Summary = decode(&row)?;
         if summary.state == ConversationState::Idle && summary.updated_at < cutoff {
             if !self.is_awaited(&summary).await? {
@@ -72,29 +90,50 @@ impl Records {
         journal.unload();
         // Another worker may have begun a turn meanwhile.
         batch.expect(CONVERSATIONS, id, Some(row));
-        Ok(if self.commit_unless_gone(batch).await? { pruned } else { Pruned::default() })
+        Ok(if self.commit_unless_gone(batch).await? {
+            pruned
+        } else {
+            Pruned::default()
+        })
     }
 
     /// Whether a coordinator may have yet to read this specialist's answer.
     async fn is_awaited(&self, summary: &Summary) -> Result<bool, StoreError> {
-        let Some(parent) = &summary.parent else { return Ok(false) };
-        Ok(self.conversation(parent).await?.is_some_and(|parent| parent.state != ConversationState::Idle))
+        let Some(parent) = &summary.parent else {
+            return Ok(false);
+        };
+        Ok(self
+            .conversation(parent)
+            .await?
+            .is_some_and(|parent| parent.state != ConversationState::Idle))
     }
 
     /// Adds to `batch` the removal of a conversation's old turns, and counts them.
-    async fn forget_turns(&self, id: &str, cutoff: Timestamp, batch: &mut Batch) -> Result<u64, StoreError> {
+    async fn forget_turns(
+        &self,
+        id: &str,
+        cutoff: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<u64, StoreError> {
         let mut cut = Cut::default();
         let mut after = 0;
         loop {
             let events = self.store().events(id, after, 64).await?;
-            let Some(last) = events.last().map(|last| last.sequence) else { break };
+            let Some(last) = events.last().map(|last| last.sequence) else {
+                break;
+            };
             if !events.iter().all(|event| cut.take(event, cutoff)) {
                 break;
             }
             after = last;
         }
         let mut from = 0;
-        for kept in cut.kept.into_iter().filter(|kept| *kept < cut.end).chain((cut.end > 0).then_some(cut.end + 1)) {
+        for kept in cut
+            .kept
+            .into_iter()
+            .filter(|kept| *kept < cut.end)
+            .chain((cut.end > 0).then_some(cut.end + 1))
+        {
             batch.forget(id, from..=kept - 1);
             from = kept + 1;
         }
@@ -105,10 +144,14 @@ impl Records {
         let mut count = 0;
         let mut after = None;
         loop {
-            let page = self.page::<Approval>(APPROVALS, Scan::page(after.as_deref(), MAX_PAGE)).await?;
+            let page = self
+                .page::<Approval>(APPROVALS, Scan::page(after.as_deref(), MAX_PAGE))
+                .await?;
             let mut batch = Batch::default();
             for (id, approval) in page.items {
-                if approval.decided_at.is_some_and(|at| at < cutoff) && self.is_taken_up(&approval).await? {
+                if approval.decided_at.is_some_and(|at| at < cutoff)
+                    && self.is_taken_up(&approval).await?
+                {
                     batch.delete(APPROVALS, id);
                     count += 1;
                 }
@@ -121,18 +164,25 @@ impl Records {
         }
     }
 
-    /// Whether the work that waited has read the decision, so that the row is no longer its only record.
+    /// Whether the work that waited has read the decision, so that the row is no longer its only
+    /// record.
     async fn is_taken_up(&self, approval: &Approval) -> Result<bool, StoreError> {
         let wake = super::Timer::key(Timestamp::UNIX_EPOCH, &approval.id);
         if self.store().get(super::TIMERS, &wake).await?.is_some() {
             return Ok(false);
         }
-        let Some(id) = &approval.conversation else { return Ok(true) };
-        Ok(self.conversation(id).await?.is_none_or(|summary| summary.state == ConversationState::Idle))
+        let Some(id) = &approval.conversation else {
+            return Ok(true);
+        };
+        Ok(self
+            .conversation(id)
+            .await?
+            .is_none_or(|summary| summary.state == ConversationState::Idle))
     }
 }
 
-/// Finds the last place where a conversation can be cut: after an old turn, with no message queued and an event to come.
+/// Finds the last place where a conversation can be cut: after an old turn, with no message queued
+/// and an event to come.
 #[derive(Default)]
 struct Cut {
     /// The last sequence to remove, and the turns up to there.
@@ -154,9 +204,15 @@ impl Cut {
         }
         match &event.kind {
             _ if event.at >= cutoff => return false,
-            EventKind::MessageAdded { message } if message.role() == Role::System => self.kept.push(event.sequence),
+            EventKind::MessageAdded { message } if message.role() == Role::System => {
+                self.kept.push(event.sequence)
+            }
             EventKind::MessageQueued(_) => self.queued += 1,
-            EventKind::TurnStarted { queued: true, takes, .. } => {
+            EventKind::TurnStarted {
+                queued: true,
+                takes,
+                ..
+            } => {
                 self.queued = self.queued.saturating_sub(takes.len().max(1) as u64);
             }
             EventKind::TurnEnded { .. } => {

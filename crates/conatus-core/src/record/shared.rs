@@ -1,4 +1,5 @@
-//! Records that the workers of a cluster share: who may write for an agent instance, and how its work is announced.
+//! Records that the workers of a cluster share: who may write for an agent instance, and how its
+//! work is announced.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use crate::{Address, BoxFuture, Cancel, Clock};
 /// For each mailbox that a worker is serving, the nonce of its [`Claim`].
 const CLAIMS: Table = Table("claims");
 
-/// A cluster need not keep time for longer. A wake request that comes before it is due sends another.
+/// A cluster need not keep time for longer. A wake request that comes before it is due sends
+/// another.
 const LONGEST_DELAY: Duration = Duration::from_hours(30 * 24);
 
 tokio::task_local! {
@@ -20,8 +22,9 @@ tokio::task_local! {
 
 /// One worker's right to write for an agent instance. The next claim ends it.
 ///
-/// A worker that was frozen or cut off does not know that its work has gone to another. Each commit that it makes
-/// expects its own claim, so none takes effect, and no further unsafe call gets its mark.
+/// A worker that was frozen or cut off does not know that its work has gone to another. Each commit
+/// that it makes expects its own claim, so none takes effect, and no further unsafe call gets its
+/// mark.
 #[derive(Clone)]
 pub(crate) struct Claim {
     mailbox: Arc<str>,
@@ -35,7 +38,11 @@ impl Claim {
         let mailbox = mailbox(address);
         let nonce = format!("\"{}\"", uuid::Uuid::new_v4().simple());
         batch.put(CLAIMS, &mailbox, &nonce);
-        Self { mailbox: mailbox.into(), nonce: nonce.into(), lost: Cancel::new() }
+        Self {
+            mailbox: mailbox.into(),
+            nonce: nonce.into(),
+            lost: Cancel::new(),
+        }
     }
 
     /// Adds to `batch` the end of whatever claim there is on an instance.
@@ -50,7 +57,10 @@ impl Claim {
 
     /// Resolves once the claim is known to have ended. It looks every second.
     pub(crate) async fn lost(&self, records: &Records) {
-        while tokio::time::timeout(Duration::from_secs(1), self.lost.cancelled()).await.is_err() {
+        while tokio::time::timeout(Duration::from_secs(1), self.lost.cancelled())
+            .await
+            .is_err()
+        {
             self.check(records.store()).await.ok();
         }
     }
@@ -64,12 +74,14 @@ impl Claim {
             return Ok(());
         }
         self.lost.cancel();
-        Err(StoreError::Failed("another worker has taken this work over".into()))
+        Err(StoreError::Failed(
+            "another worker has taken this work over".into(),
+        ))
     }
 }
 
-/// The name of an instance's mailbox, which begins the keys of its rows. It is the address as JSON, so that none
-/// begins another.
+/// The name of an instance's mailbox, which begins the keys of its rows. It is the address as JSON,
+/// so that none begins another.
 pub(crate) fn mailbox(address: &Address) -> String {
     serde_json::json!(address).to_string()
 }
@@ -79,12 +91,18 @@ pub(super) struct Shared(pub(super) Arc<dyn Cluster>, pub(super) Clock);
 
 impl Store for Shared {
     fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
-        let requests = std::mem::take(&mut batch.wakes).into_iter().map(|wake| WakeRequest {
-            mailbox: mailbox(&wake.to),
-            delay: wake.due.map(|due| self.1.until(due)).unwrap_or_default().min(LONGEST_DELAY),
-            due: wake.due,
-            row: wake.row,
-        });
+        let requests = std::mem::take(&mut batch.wakes)
+            .into_iter()
+            .map(|wake| WakeRequest {
+                mailbox: mailbox(&wake.to),
+                delay: wake
+                    .due
+                    .map(|due| self.1.until(due))
+                    .unwrap_or_default()
+                    .min(LONGEST_DELAY),
+                due: wake.due,
+                row: wake.row,
+            });
         let claim = CLAIM.try_with(Claim::clone).ok();
         if let Some(claim) = &claim {
             batch.expect(CLAIMS, &*claim.mailbox, Some(claim.nonce.to_string()));
@@ -93,21 +111,36 @@ impl Store for Shared {
         let cluster = self.0.clone();
         Box::pin(async move {
             match (committed.await, claim) {
-                (Err(StoreError::Conflict), Some(claim)) => claim.check(&*cluster).await.and(Err(StoreError::Conflict)),
+                (Err(StoreError::Conflict), Some(claim)) => {
+                    claim.check(&*cluster).await.and(Err(StoreError::Conflict))
+                }
                 (other, _) => other,
             }
         })
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         self.0.get(table, key)
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         self.0.scan(table, scan)
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         self.0.events(id, after, limit)
     }
 }

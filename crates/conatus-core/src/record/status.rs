@@ -64,13 +64,22 @@ pub struct AgentAccount {
 impl Problem {
     /// A problem that is no single agent's.
     pub fn new(kind: &str, message: impl Into<String>, since: Timestamp) -> Self {
-        Self { kind: kind.into(), agent: None, message: message.into(), since }
+        Self {
+            kind: kind.into(),
+            agent: None,
+            message: message.into(),
+            since,
+        }
     }
 
-    /// The problem of work that cannot go on for this error, and the subject under which it is reported.
+    /// The problem of work that cannot go on for this error, and the subject under which it is
+    /// reported.
     pub(crate) fn held_up(error: &StoreError, since: Timestamp) -> (&'static str, Self) {
         match error {
-            StoreError::Newer(_) => ("newer", Self::new("newer_format", format!("Work is waiting: {error}"), since)),
+            StoreError::Newer(_) => (
+                "newer",
+                Self::new("newer_format", format!("Work is waiting: {error}"), since),
+            ),
             StoreError::Failed(cause) => ("store", store_problem(cause, since)),
             _ => ("store", store_problem(&error.to_string(), since)),
         }
@@ -79,14 +88,19 @@ impl Problem {
     /// Makes it an agent's.
     #[must_use]
     pub fn of(self, agent: &str) -> Self {
-        Self { agent: Some(agent.into()), ..self }
+        Self {
+            agent: Some(agent.into()),
+            ..self
+        }
     }
 }
 
 impl Status {
     pub(crate) fn add(&mut self, mut problem: Problem) {
         redact_json(&mut problem.message);
-        let place = self.problems.partition_point(|other| other.since <= problem.since);
+        let place = self
+            .problems
+            .partition_point(|other| other.since <= problem.since);
         self.problems.insert(place, problem);
         self.ok = false;
     }
@@ -104,16 +118,30 @@ pub(super) struct Observations {
 
 impl Observations {
     pub(super) fn new(began: Timestamp) -> Self {
-        Self { began, totals: Mutex::default(), troubles: Mutex::default(), store_failing_since: Mutex::default() }
+        Self {
+            began,
+            totals: Mutex::default(),
+            troubles: Mutex::default(),
+            store_failing_since: Mutex::default(),
+        }
     }
 
     /// Takes note of how a commit went, which was to end these entries.
-    pub(super) fn note_commit(&self, result: &Result<(), StoreError>, ended: &[Ended], now: impl Fn() -> Timestamp) {
+    pub(super) fn note_commit(
+        &self,
+        result: &Result<(), StoreError>,
+        ended: &[Ended],
+        now: impl Fn() -> Timestamp,
+    ) {
         match result {
             Ok(()) => {
                 *self.store_failing_since.lock() = None;
                 for entry in ended {
-                    self.totals.lock().entry(entry.agent.clone()).or_default().add(entry);
+                    self.totals
+                        .lock()
+                        .entry(entry.agent.clone())
+                        .or_default()
+                        .add(entry);
                 }
             }
             Err(StoreError::Failed(cause)) => {
@@ -135,7 +163,11 @@ impl Observations {
 }
 
 fn store_problem(cause: &str, since: Timestamp) -> Problem {
-    Problem::new("store", format!("The store is failing, so events are refused and work waits: {cause}"), since)
+    Problem::new(
+        "store",
+        format!("The store is failing, so events are refused and work waits: {cause}"),
+        since,
+    )
 }
 
 /// The open entries of one agent that have one kind of problem.
@@ -155,12 +187,14 @@ enum Trouble {
 }
 
 impl Records {
-    /// Reports a problem that lasts while it is reported again, at least every few seconds, under the same subject.
+    /// Reports a problem that lasts while it is reported again, at least every few seconds, under
+    /// the same subject.
     pub(crate) fn note_trouble(&self, subject: &str, problem: Problem) {
         self.0.observations.note(subject, problem);
     }
 
-    /// The status as far as the records tell it. [`Host::status`](crate::Host::status) adds what a running host knows.
+    /// The status as far as the records tell it. [`Host::status`](crate::Host::status) adds what a
+    /// running host knows.
     pub async fn status(&self) -> Status {
         self.status_of_agents(|_| true).await
     }
@@ -169,8 +203,12 @@ impl Records {
     pub(crate) async fn status_of_agents(&self, exists: impl Fn(&str) -> bool) -> Status {
         let observations = &self.0.observations;
         let now = self.clock().now();
-        let mut status =
-            Status { ok: true, problems: Vec::new(), agents: BTreeMap::new(), counted_since: observations.began };
+        let mut status = Status {
+            ok: true,
+            problems: Vec::new(),
+            agents: BTreeMap::new(),
+            counted_since: observations.began,
+        };
         let mut groups: BTreeMap<(String, Trouble), Group> = BTreeMap::new();
         let read = self.visit_open_entries(|entry| {
             let agent = entry.agent.clone().unwrap_or_default();
@@ -180,8 +218,15 @@ impl Records {
                 *account.waiting.entry(waiting_for).or_default() += 1;
             }
             if let Some(trouble) = Trouble::of(&entry, exists(&agent), now) {
-                let first = || Group { count: 0, since: entry.since, latest: entry.clone() };
-                groups.entry((agent, trouble)).or_insert_with(first).add(entry);
+                let first = || Group {
+                    count: 0,
+                    since: entry.since,
+                    latest: entry.clone(),
+                };
+                groups
+                    .entry((agent, trouble))
+                    .or_insert_with(first)
+                    .add(entry);
             }
         });
         if let Err(error) = read.await {
@@ -194,7 +239,12 @@ impl Records {
         for (agent, totals) in observations.totals.lock().iter() {
             status.agents.entry(agent.clone()).or_default().totals = totals.clone();
         }
-        for (problem, _) in observations.troubles.lock().values().filter(|(_, met)| met.elapsed() < LINGER) {
+        for (problem, _) in observations
+            .troubles
+            .lock()
+            .values()
+            .filter(|(_, met)| met.elapsed() < LINGER)
+        {
             status.add(problem.clone());
         }
         status
@@ -204,9 +254,14 @@ impl Records {
     pub(crate) async fn probe_store(&self) {
         let observations = &self.0.observations;
         let mut batch = Batch::default();
-        // An empty batch costs no flush. It shows a store that is gone, but not that a full disk has room again.
+        // An empty batch costs no flush. It shows a store that is gone, but not that a full disk
+        // has room again.
         if observations.store_failing_since.lock().is_some() {
-            batch.put(PROBES, "status", self.clock().now().as_millisecond().to_string());
+            batch.put(
+                PROBES,
+                "status",
+                self.clock().now().as_millisecond().to_string(),
+            );
         }
         // The commit reports its own failure.
         let _ = self.commit(batch).await;
@@ -222,7 +277,9 @@ impl Trouble {
             _ if !agent_exists => Some(Self::AgentGone),
             WaitingFor::Model if entry.detail.is_some() => Some(Self::ModelDown),
             WaitingFor::Time => Some(Self::Slowed),
-            WaitingFor::Turn | WaitingFor::Model if elapsed(entry.since, now) >= LONG_WAIT => Some(Self::LongWait),
+            WaitingFor::Turn | WaitingFor::Model if elapsed(entry.since, now) >= LONG_WAIT => {
+                Some(Self::LongWait)
+            }
             _ => None,
         }
     }
@@ -239,20 +296,41 @@ impl Group {
 
     fn problem(&self, agent: &str, trouble: Trouble) -> Problem {
         let count = self.count;
-        let (events, are) = if count == 1 { ("event", "is") } else { ("events", "are") };
+        let (events, are) = if count == 1 {
+            ("event", "is")
+        } else {
+            ("events", "are")
+        };
         let subject = format!("{count} {events} of `{agent}`");
         let detail = self.latest.detail.as_deref().unwrap_or_default();
         let (kind, message) = match trouble {
-            Trouble::DeadLetter if count == 1 => ("dead_letters", format!("{subject} is a dead letter: {detail}")),
-            Trouble::DeadLetter => ("dead_letters", format!("{subject} are dead letters. The latest: {detail}")),
-            Trouble::ModelDown => ("model", format!("{subject} {are} waiting for a model that is failing: {detail}")),
+            Trouble::DeadLetter if count == 1 => (
+                "dead_letters",
+                format!("{subject} is a dead letter: {detail}"),
+            ),
+            Trouble::DeadLetter => (
+                "dead_letters",
+                format!("{subject} are dead letters. The latest: {detail}"),
+            ),
+            Trouble::ModelDown => (
+                "model",
+                format!("{subject} {are} waiting for a model that is failing: {detail}"),
+            ),
             Trouble::Slowed => {
                 let conversation = self.latest.conversation.as_deref().unwrap_or_default();
-                let why = format!("the conversation {conversation} keeps waking, and has had its turns for the hour");
+                let why = format!(
+                    "the conversation {conversation} keeps waking, and has had its turns for the hour"
+                );
                 ("slowed", format!("{subject} {are} being slowed: {why}"))
             }
-            Trouble::LongWait => ("backlog", format!("{subject} {are} still without an answer after 15 minutes")),
-            Trouble::AgentGone => ("agent_gone", format!("{subject} {are} waiting, and this host has no such agent")),
+            Trouble::LongWait => (
+                "backlog",
+                format!("{subject} {are} still without an answer after 15 minutes"),
+            ),
+            Trouble::AgentGone => (
+                "agent_gone",
+                format!("{subject} {are} waiting, and this host has no such agent"),
+            ),
         };
         Problem::new(kind, message, self.since).of(agent)
     }

@@ -17,7 +17,11 @@ pub(crate) struct Timer {
     pub(crate) due: Timestamp,
     pub(crate) to: Address,
     /// Without one, the agent is woken to look at the approvals that it waits for.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "stored_percept")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "stored_percept"
+    )]
     pub(crate) percept: Option<Percept>,
     /// The id of the item that this tries again, whose recorded steps it takes over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -34,17 +38,31 @@ fn stored_percept<'de, D: Deserializer<'de>>(row: D) -> Result<Option<Percept>, 
 impl Timer {
     /// A timer that has an agent look at what it waits for.
     pub(crate) fn waking(due: Timestamp, to: Address) -> Self {
-        Self { due, to, percept: None, retries: None, arrival: None }
+        Self {
+            due,
+            to,
+            percept: None,
+            retries: None,
+            arrival: None,
+        }
     }
 
     pub(crate) fn sending(due: Timestamp, to: Address, percept: Percept) -> Self {
-        Self { percept: Some(percept), ..Self::waking(due, to) }
+        Self {
+            percept: Some(percept),
+            ..Self::waking(due, to)
+        }
     }
 
-    /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of their ids.
+    /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of
+    /// their ids.
     pub(crate) fn set(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let key = Self::key(self.due, id);
-        let row = (TIMERS_BY_MAILBOX, mailbox(&self.to) + &Self::key(self.due, ""), encode(&key)?);
+        let row = (
+            TIMERS_BY_MAILBOX,
+            mailbox(&self.to) + &Self::key(self.due, ""),
+            encode(&key)?,
+        );
         batch.put(TIMERS, key, encode(self)?).wakes.push(Wake {
             to: self.to.clone(),
             due: Some(self.due),

@@ -1,5 +1,5 @@
-//! What a conversation's events do to the account. Once an assistant has recorded an event, its conversation keeps the
-//! entry, and keeps the percept for the case that it becomes a dead letter.
+//! What a conversation's events do to the account. Once an assistant has recorded an event, its
+//! conversation keeps the entry, and keeps the percept for the case that it becomes a dead letter.
 
 use jiff::Timestamp;
 
@@ -24,8 +24,14 @@ impl TurnAccount<'_> {
     }
 
     /// A message waits in the backlog.
-    pub(super) fn queued(&mut self, input: &Input, waiting_for: WaitingFor) -> Result<(), StoreError> {
-        let Some(trigger) = &input.trigger else { return Ok(()) };
+    pub(super) fn queued(
+        &mut self,
+        input: &Input,
+        waiting_for: WaitingFor,
+    ) -> Result<(), StoreError> {
+        let Some(trigger) = &input.trigger else {
+            return Ok(());
+        };
         let mut entry = self.entry(trigger);
         entry.waiting_for = Some(waiting_for);
         entry.write(self.rows)
@@ -46,7 +52,9 @@ impl TurnAccount<'_> {
         since: Timestamp,
         detail: Option<&str>,
     ) -> Result<(), StoreError> {
-        let Some(trigger) = &turn.input.trigger else { return Ok(()) };
+        let Some(trigger) = &turn.input.trigger else {
+            return Ok(());
+        };
         let mut entry = self.entry(trigger).waiting(waiting_for, since);
         entry.brakes.clone_from(&turn.brakes);
         match detail {
@@ -57,7 +65,15 @@ impl TurnAccount<'_> {
 
     /// The turn ends with the event `end`.
     pub(super) fn ended(&mut self, turn: &Turn, end: &EventKind) -> Result<(), StoreError> {
-        let EventKind::TurnEnded { stop_reason, error, dead_letter, .. } = end else { return Ok(()) };
+        let EventKind::TurnEnded {
+            stop_reason,
+            error,
+            dead_letter,
+            ..
+        } = end
+        else {
+            return Ok(());
+        };
         for (place, trigger) in turn.triggers().enumerate() {
             let is_merged = place < turn.merged.len();
             let mut entry = self.entry(trigger);
@@ -65,27 +81,45 @@ impl TurnAccount<'_> {
                 entry.brakes.clone_from(&turn.brakes);
             }
             if *dead_letter {
-                let why = error.clone().unwrap_or_else(|| format!("its turn stopped as `{stop_reason}`"));
-                self.dead_letter(trigger, why, turn.report()).keep_as(entry, self.rows)?;
+                let why = error
+                    .clone()
+                    .unwrap_or_else(|| format!("its turn stopped as `{stop_reason}`"));
+                self.dead_letter(trigger, why, turn.report())
+                    .keep_as(entry, self.rows)?;
                 continue;
             }
             self.rows.delete(PERCEPTS, &trigger.delivery);
             match stop_reason {
-                StopReason::FinalAnswer if is_merged => self.merged(trigger, turn).write(self.rows)?,
-                StopReason::FinalAnswer => entry.ended(EventState::Answered, self.now).write(self.rows)?,
-                StopReason::Cancelled => entry.ended(EventState::Cancelled, self.now).write(self.rows)?,
+                StopReason::FinalAnswer if is_merged => {
+                    self.merged(trigger, turn).write(self.rows)?
+                }
+                StopReason::FinalAnswer => entry
+                    .ended(EventState::Answered, self.now)
+                    .write(self.rows)?,
+                StopReason::Cancelled => entry
+                    .ended(EventState::Cancelled, self.now)
+                    .write(self.rows)?,
                 _ => entry.remove(self.rows),
             }
         }
         Ok(())
     }
 
-    /// Enters the events of a conversation that was not written with an account: one of format 1, or an import.
-    pub(super) fn adopt(&mut self, machine: &Machine, waiting_for: WaitingFor) -> Result<(), StoreError> {
+    /// Enters the events of a conversation that was not written with an account: one of format 1,
+    /// or an import.
+    pub(super) fn adopt(
+        &mut self,
+        machine: &Machine,
+        waiting_for: WaitingFor,
+    ) -> Result<(), StoreError> {
         let open = machine.turn.iter().map(|turn| &turn.input);
         for input in open.chain(machine.backlog.iter().map(|queued| &queued.input)) {
             if let Some(trigger) = &input.trigger {
-                self.rows.put(PERCEPTS, &trigger.delivery, encode(&untrusted::percept_of(input))?);
+                self.rows.put(
+                    PERCEPTS,
+                    &trigger.delivery,
+                    encode(&untrusted::percept_of(input))?,
+                );
             }
         }
         for queued in machine.backlog.iter() {
@@ -99,7 +133,11 @@ impl TurnAccount<'_> {
 
     fn merged(&self, trigger: &Trigger, turn: &Turn) -> AccountEntry {
         let mut entry = self.entry(trigger).ended(EventState::Merged, self.now);
-        entry.merged_into = turn.input.trigger.as_ref().map(|lead| lead.event_id().into());
+        entry.merged_into = turn
+            .input
+            .trigger
+            .as_ref()
+            .map(|lead| lead.event_id().into());
         entry
     }
 
@@ -109,7 +147,18 @@ impl TurnAccount<'_> {
         if let Some(id) = &trigger.id {
             percept = percept.with_id(id);
         }
-        let letter = DeadLetter::new(trigger.delivery.clone(), self.conversation.clone(), percept, error, self.now);
-        DeadLetter { report, attempts: 1, arrival: trigger.arrival.clone(), ..letter }
+        let letter = DeadLetter::new(
+            trigger.delivery.clone(),
+            self.conversation.clone(),
+            percept,
+            error,
+            self.now,
+        );
+        DeadLetter {
+            report,
+            attempts: 1,
+            arrival: trigger.arrival.clone(),
+            ..letter
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! From format 1 to format 2: entering the work that is waiting into the account.
 //!
-//! Each row is changed in one batch with its entry, on the condition that it is still as it was read, and the format
-//! is written last. So an upgrade that is cut short, or that two workers make at once, is simply made again.
+//! Each row is changed in one batch with its entry, on the condition that it is still as it was
+//! read, and the format is written last. So an upgrade that is cut short, or that two workers make
+//! at once, is simply made again.
 
 use super::account::{AccountEntry, WaitingFor};
 use super::conversation::{CONVERSATIONS, fold};
@@ -24,7 +25,8 @@ impl Records {
         if self.is_upgraded().await? {
             return Ok(());
         }
-        // A percept that is in the inbox and in its conversation has one key, and the conversation knows more of it.
+        // A percept that is in the inbox and in its conversation has one key, and the conversation
+        // knows more of it.
         self.upgrade_table(INBOX, FEW).await?;
         self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
         self.upgrade_table(DEAD_LETTERS, FEW).await?;
@@ -42,8 +44,13 @@ impl Records {
     async fn upgrade_table(&self, table: Table, page: usize) -> Result<(), StoreError> {
         let mut after = None;
         loop {
-            let rows = self.store().scan(table, Scan::page(after.as_deref(), page)).await?;
-            let Some((last, _)) = rows.last() else { return Ok(()) };
+            let rows = self
+                .store()
+                .scan(table, Scan::page(after.as_deref(), page))
+                .await?;
+            let Some((last, _)) = rows.last() else {
+                return Ok(());
+            };
             after = Some(last.clone());
             let mut commits = Vec::new();
             for (key, row) in rows {
@@ -57,7 +64,8 @@ impl Records {
                     Ok(()) if batch.writes.is_empty() => {}
                     Ok(()) => {
                         batch.expect(table, key, Some(row));
-                        // In a conflict, a worker of this release has dealt with the row, and so with its entry.
+                        // In a conflict, a worker of this release has dealt with the row, and so
+                        // with its entry.
                         commits.push(self.commit_unless_gone(batch));
                     }
                 }
@@ -66,7 +74,13 @@ impl Records {
         }
     }
 
-    async fn upgrade_row(&self, table: Table, key: &str, row: &str, batch: &mut Batch) -> Result<(), StoreError> {
+    async fn upgrade_row(
+        &self,
+        table: Table,
+        key: &str,
+        row: &str,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
         let now = self.clock().now();
         match table {
             INBOX => upgrade_inbox_row(key, decode(row)?, now, batch),
@@ -76,7 +90,11 @@ impl Records {
         }
     }
 
-    async fn upgrade_conversation(&self, summary: &Summary, batch: &mut Batch) -> Result<(), StoreError> {
+    async fn upgrade_conversation(
+        &self,
+        summary: &Summary,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
         let waiting_for = match summary.state {
             _ if summary.parent.is_some() => return Ok(()),
             ConversationState::Running => WaitingFor::Turn,
@@ -86,12 +104,25 @@ impl Records {
         };
         let machine = fold(&summary.id, &self.all_events(&summary.id).await?)?;
         let conversation = Address::keyed(&summary.agent, &summary.id);
-        TurnAccount { conversation, now: summary.updated_at, rows: batch }.adopt(&machine, waiting_for)
+        TurnAccount {
+            conversation,
+            now: summary.updated_at,
+            rows: batch,
+        }
+        .adopt(&machine, waiting_for)
     }
 }
 
-fn upgrade_inbox_row(key: &str, mut inbox_row: InboxRow, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
-    if inbox_row.arrival.is_none() && inbox_row.percept.kind() != Kind::Tick && inbox_row.percept.topic() != WAKE {
+fn upgrade_inbox_row(
+    key: &str,
+    mut inbox_row: InboxRow,
+    now: Timestamp,
+    batch: &mut Batch,
+) -> Result<(), StoreError> {
+    if inbox_row.arrival.is_none()
+        && inbox_row.percept.kind() != Kind::Tick
+        && inbox_row.percept.topic() != WAKE
+    {
         let arrival = inbox_row.arrival.insert(Arrival::new(&inbox_row.id, now));
         AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival).write(batch)?;
         batch.put(INBOX, key, encode(&inbox_row)?);
@@ -100,7 +131,12 @@ fn upgrade_inbox_row(key: &str, mut inbox_row: InboxRow, now: Timestamp, batch: 
 }
 
 /// Of the timers, only a dead letter that has been handed back is an event.
-fn upgrade_timer(key: &str, mut timer: Timer, now: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+fn upgrade_timer(
+    key: &str,
+    mut timer: Timer,
+    now: Timestamp,
+    batch: &mut Batch,
+) -> Result<(), StoreError> {
     if let (Some(percept), Some(item), None) = (&timer.percept, &timer.retries, &timer.arrival) {
         let arrival = timer.arrival.insert(Arrival::new(item, now));
         AccountEntry::of(percept, Some(timer.to.agent()), arrival).write(batch)?;
@@ -110,5 +146,9 @@ fn upgrade_timer(key: &str, mut timer: Timer, now: Timestamp, batch: &mut Batch)
 }
 
 fn upgrade_dead_letter(dead_letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
-    if dead_letter.arrival.is_none() { dead_letter.enter(dead_letter.entry(), batch) } else { Ok(()) }
+    if dead_letter.arrival.is_none() {
+        dead_letter.enter(dead_letter.entry(), batch)
+    } else {
+        Ok(())
+    }
 }

@@ -1,8 +1,9 @@
 //! Token use by agent and day, which daily budgets are checked against.
 //!
-//! The counts are kept in memory and written whole, in the commit of the reply that changed them. One lock covers
-//! both the sum and the call to commit, so concurrent turns never write an older count over a newer one. In a
-//! cluster each worker writes rows of its own, and readers add them up.
+//! The counts are kept in memory and written whole, in the commit of the reply that changed them.
+//! One lock covers both the sum and the call to commit, so concurrent turns never write an older
+//! count over a newer one. In a cluster each worker writes rows of its own, and readers add them
+//! up.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,8 +23,8 @@ use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 
 const USAGE: Table = Table("usage");
 
-/// How long a day's count stays in memory. It goes by the time that has passed, since the clock may jump to another day
-/// while a request is under way.
+/// How long a day's count stays in memory. It goes by the time that has passed, since the clock may
+/// jump to another day while a request is under way.
 const IN_MEMORY: Duration = Duration::from_hours(3 * 24);
 
 /// Each count, with when it was read.
@@ -48,7 +49,13 @@ pub struct DailyUsage {
 
 impl DailyUsage {
     fn none(day: Date, agent: &str) -> Self {
-        Self { day, agent: agent.into(), own: Usage::default(), delegated: Usage::default(), updated_at: None }
+        Self {
+            day,
+            agent: agent.into(),
+            own: Usage::default(),
+            delegated: Usage::default(),
+            updated_at: None,
+        }
     }
 
     fn total(&self) -> u64 {
@@ -77,20 +84,45 @@ pub(crate) struct Charge {
 
 impl Records {
     /// Token use by agent and day, the latest day first.
-    pub async fn usage(&self, after: Option<&str>, limit: usize) -> Result<Page<DailyUsage>, StoreError> {
-        let rows = self.page(USAGE, Scan { reverse: true, ..Scan::page(after, limit) }).await?;
+    pub async fn usage(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<DailyUsage>, StoreError> {
+        let rows = self
+            .page(
+                USAGE,
+                Scan {
+                    reverse: true,
+                    ..Scan::page(after, limit)
+                },
+            )
+            .await?;
         let mut items: Vec<DailyUsage> = rows.items.into_iter().map(|(_, usage)| usage).collect();
         items.dedup_by(|usage, sum| sum.absorb(usage));
-        let Some(last) = items.last_mut().filter(|_| self.is_shared() && rows.next.is_some()) else {
-            return Ok(Page { items, next: rows.next });
+        let Some(last) = items
+            .last_mut()
+            .filter(|_| self.is_shared() && rows.next.is_some())
+        else {
+            return Ok(Page {
+                items,
+                next: rows.next,
+            });
         };
         *last = self.usage_of_all_workers(&last.agent, last.day).await?;
-        Ok(Page { next: Some(key(last.day, &last.agent)), items })
+        Ok(Page {
+            next: Some(key(last.day, &last.agent)),
+            items,
+        })
     }
 
     async fn usage_of_all_workers(&self, agent: &str, day: Date) -> Result<DailyUsage, StoreError> {
         let mut sum = DailyUsage::none(day, agent);
-        for (_, row) in self.store().scan(USAGE, Scan::prefix(&(key(day, agent) + "\n"))).await? {
+        for (_, row) in self
+            .store()
+            .scan(USAGE, Scan::prefix(&(key(day, agent) + "\n")))
+            .await?
+        {
             sum.absorb(&decode(&row)?);
         }
         Ok(sum)
@@ -112,10 +144,15 @@ impl Records {
     /// The tokens that an agent has taken on `day`.
     pub(crate) async fn spent(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
         let here = self.spent_here(agent, day).await?;
-        if self.is_shared() { Ok(here.max(self.usage_of_all_workers(agent, day).await?.total())) } else { Ok(here) }
+        if self.is_shared() {
+            Ok(here.max(self.usage_of_all_workers(agent, day).await?.total()))
+        } else {
+            Ok(here)
+        }
     }
 
-    /// The part of that which this process has charged. A day is charged only after it was asked about here.
+    /// The part of that which this process has charged. A day is charged only after it was asked
+    /// about here.
     pub(crate) async fn spent_here(&self, agent: &Arc<str>, day: Date) -> Result<u64, StoreError> {
         if let Some((usage, _)) = self.0.ledger.lock().get(&(day, agent.clone())) {
             return Ok(usage.total());
@@ -124,11 +161,20 @@ impl Records {
         let mut ledger = self.0.ledger.lock();
         ledger.retain(|_, (_, read)| read.elapsed() < IN_MEMORY);
         let usage = stored.unwrap_or_else(|| DailyUsage::none(day, agent));
-        Ok(ledger.entry((day, agent.clone())).or_insert((usage, Instant::now())).0.total())
+        Ok(ledger
+            .entry((day, agent.clone()))
+            .or_insert((usage, Instant::now()))
+            .0
+            .total())
     }
 
     pub(crate) fn last_charged(&self, agent: &Arc<str>, day: Date) -> Option<Timestamp> {
-        self.0.ledger.lock().get(&(day, agent.clone()))?.0.updated_at
+        self.0
+            .ledger
+            .lock()
+            .get(&(day, agent.clone()))?
+            .0
+            .updated_at
     }
 
     /// Commits `batch` together with the rows that `charges` change.
@@ -141,9 +187,21 @@ impl Records {
             return Ok(self.commit(batch));
         }
         let mut ledger = self.0.ledger.lock();
-        for Charge { day, agent, usage, own } in charges {
-            let Some((row, _)) = ledger.get_mut(&(day, agent)) else { continue };
-            *(if own { &mut row.own } else { &mut row.delegated }) += usage;
+        for Charge {
+            day,
+            agent,
+            usage,
+            own,
+        } in charges
+        {
+            let Some((row, _)) = ledger.get_mut(&(day, agent)) else {
+                continue;
+            };
+            *(if own {
+                &mut row.own
+            } else {
+                &mut row.delegated
+            }) += usage;
             row.updated_at = Some(self.clock().now());
             if !self.0.scratch {
                 batch.put(USAGE, self.usage_key(day, &row.agent), encode(row)?);

@@ -1,4 +1,5 @@
-//! The one way to the society's rows: as recorded steps from a handler, and directly from anywhere else.
+//! The one way to the society's rows: as recorded steps from a handler, and directly from anywhere
+//! else.
 
 use std::sync::Arc;
 
@@ -31,38 +32,79 @@ pub(super) struct Scope {
 impl<'a> Access<'a> {
     pub(super) fn handler(cx: &'a mut Context) -> Self {
         let society = cx.capability::<Society>().as_deref().cloned();
-        Self { society, records: cx.records().clone(), actor: Some(cx.address().clone()), cx: Some(cx) }
+        Self {
+            society,
+            records: cx.records().clone(),
+            actor: Some(cx.address().clone()),
+            cx: Some(cx),
+        }
     }
 
     pub(super) fn host(host: &Host) -> Self {
         // A service may get here before the society's own has started.
-        let society = host.capability::<Society>().as_deref().cloned().inspect(|society| society.enrol(host));
-        Self { society, records: host.records().clone(), actor: None, cx: None }
+        let society = host
+            .capability::<Society>()
+            .as_deref()
+            .cloned()
+            .inspect(|society| society.enrol(host));
+        Self {
+            society,
+            records: host.records().clone(),
+            actor: None,
+            cx: None,
+        }
     }
 
     pub(super) fn tool(society: &Society, actor: Address) -> Result<Self> {
-        let records = society.0.records.read().clone().ok_or_else(|| Error::msg("the host is not running"))?;
-        Ok(Self { society: Some(society.clone()), records, actor: Some(actor), cx: None })
+        let records = society
+            .0
+            .records
+            .read()
+            .clone()
+            .ok_or_else(|| Error::msg("the host is not running"))?;
+        Ok(Self {
+            society: Some(society.clone()),
+            records,
+            actor: Some(actor),
+            cx: None,
+        })
     }
 
     pub(super) fn scope(&self) -> Result<Scope> {
-        let roster = self.society.as_ref().and_then(|society| society.0.roster.get()).ok_or_else(|| off("society"))?;
-        Ok(Scope { records: self.records.clone(), roster: roster.clone(), actor: self.actor.clone() })
+        let roster = self
+            .society
+            .as_ref()
+            .and_then(|society| society.0.roster.get())
+            .ok_or_else(|| off("society"))?;
+        Ok(Scope {
+            records: self.records.clone(),
+            roster: roster.clone(),
+            actor: self.actor.clone(),
+        })
     }
 
-    pub(super) async fn read<T, F>(&mut self, name: &str, input: Value, read: impl FnOnce(Scope) -> F) -> Result<T>
+    pub(super) async fn read<T, F>(
+        &mut self,
+        name: &str,
+        input: Value,
+        read: impl FnOnce(Scope) -> F,
+    ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
         let read = read(self.scope()?);
         match &mut self.cx {
-            Some(cx) => cx.step(name, input, read).await.map_err(|error| hold_up(cx, error)),
+            Some(cx) => cx
+                .step(name, input, read)
+                .await
+                .map_err(|error| hold_up(cx, error)),
             None => read.await,
         }
     }
 
-    /// Commits the batch that `change` makes for the row `key`. After a conflict `change` is called again.
+    /// Commits the batch that `change` makes for the row `key`. After a conflict `change` is called
+    /// again.
     pub(super) async fn write<T, F>(
         &mut self,
         name: &str,
@@ -75,9 +117,18 @@ impl<'a> Access<'a> {
         F: Future<Output = Result<(T, Batch)>>,
     {
         let scope = self.scope()?;
-        let _turn = self.society.as_ref().ok_or_else(|| off("society"))?.key_lock(key).lock().await;
+        let _turn = self
+            .society
+            .as_ref()
+            .ok_or_else(|| off("society"))?
+            .key_lock(key)
+            .lock()
+            .await;
         if let Some(cx) = &mut self.cx {
-            return cx.transact(name, (key, input), || change(scope.clone())).await.map_err(|error| hold_up(cx, error));
+            return cx
+                .transact(name, (key, input), || change(scope.clone()))
+                .await
+                .map_err(|error| hold_up(cx, error));
         }
         loop {
             let (value, batch) = change(scope.clone()).await?;
@@ -101,14 +152,27 @@ fn hold_up(cx: &mut Context, error: Error) -> Error {
 }
 
 impl Scope {
-    /// Stores `percept` for `to` if `batch` commits. Those of one batch, or of batches in turn, arrive in order.
+    /// Stores `percept` for `to` if `batch` commits. Those of one batch, or of batches in turn,
+    /// arrive in order.
     pub(super) fn send(&self, to: Address, percept: Percept, batch: &mut Batch) -> Result {
-        send_at(Timestamp::UNIX_EPOCH, &self.records.new_id(), to, percept, batch)
+        send_at(
+            Timestamp::UNIX_EPOCH,
+            &self.records.new_id(),
+            to,
+            percept,
+            batch,
+        )
     }
 }
 
 /// Stores `percept` for `to` at `due`, unless it is [called off](call_off) before.
-pub(super) fn send_at(due: Timestamp, id: &str, to: Address, percept: Percept, batch: &mut Batch) -> Result {
+pub(super) fn send_at(
+    due: Timestamp,
+    id: &str,
+    to: Address,
+    percept: Percept,
+    batch: &mut Batch,
+) -> Result {
     Ok(Timer::sending(due, to, percept).set(id, batch)?)
 }
 

@@ -38,13 +38,21 @@ pub struct Entry {
 impl Entry {
     /// An entry with no roles or skills.
     pub fn new(address: Address) -> Self {
-        Self { address, description: String::new(), roles: Vec::new(), skills: Vec::new() }
+        Self {
+            address,
+            description: String::new(),
+            roles: Vec::new(),
+            skills: Vec::new(),
+        }
     }
 
     /// Says what it is for.
     #[must_use]
     pub fn description(self, description: impl Into<String>) -> Self {
-        Self { description: description.into(), ..self }
+        Self {
+            description: description.into(),
+            ..self
+        }
     }
 
     /// Adds a role.
@@ -62,11 +70,16 @@ impl Entry {
     }
 
     fn labels(&self) -> impl Iterator<Item = Label> {
-        self.roles.iter().map(|role| Label::role(role)).chain(self.skills.iter().map(|skill| Label::skill(skill)))
+        self.roles
+            .iter()
+            .map(|role| Label::role(role))
+            .chain(self.skills.iter().map(|skill| Label::skill(skill)))
     }
 
     fn check(&self) -> Result {
-        let refuse = |problem: &dyn std::fmt::Display| invalid(format!("the entry of `{}`: {problem}", self.address));
+        let refuse = |problem: &dyn std::fmt::Display| {
+            invalid(format!("the entry of `{}`: {problem}", self.address))
+        };
         if self.roles.len() + self.skills.len() > MOST_LABELS {
             return Err(refuse(&"there are at most 256 roles and skills"));
         }
@@ -74,7 +87,9 @@ impl Entry {
             return Err(refuse(&"a description is at most 16 KiB"));
         }
         let mut labels = self.roles.iter().chain(&self.skills);
-        labels.try_for_each(|text| label("role or skill", text).map(drop)).map_err(|error| refuse(&error))
+        labels
+            .try_for_each(|text| label("role or skill", text).map(drop))
+            .map_err(|error| refuse(&error))
     }
 }
 
@@ -96,7 +111,8 @@ impl Label {
     }
 }
 
-/// The agents of a host, with their roles and skills. Every agent is in it from the start, as it was registered.
+/// The agents of a host, with their roles and skills. Every agent is in it from the start, as it
+/// was registered.
 ///
 /// Roles and skills ignore case. Names and keys do not, here or anywhere else.
 ///
@@ -113,16 +129,21 @@ impl Label {
 pub struct Directory<'a>(pub(super) Access<'a>);
 
 impl Directory<'_> {
-    /// Adds an entry for an agent of this host or for one of its instances, in place of any that it had.
+    /// Adds an entry for an agent of this host or for one of its instances, in place of any that it
+    /// had.
     ///
-    /// It outlasts a restart, unless the program then says something else of that agent or no longer has it.
+    /// It outlasts a restart, unless the program then says something else of that agent or no
+    /// longer has it.
     pub async fn register(&mut self, entry: Entry) -> Result {
         self.0.scope()?.roster.check(&entry.address)?;
         entry.check()?;
-        self.set("directory.register", &entry.address, Some(&entry)).await.map(drop)
+        self.set("directory.register", &entry.address, Some(&entry))
+            .await
+            .map(drop)
     }
 
-    /// Removes an entry, and says whether there was one. An agent's own entry is back at the next start.
+    /// Removes an entry, and says whether there was one. An agent's own entry is back at the next
+    /// start.
     pub async fn unregister(&mut self, address: &Address) -> Result<bool> {
         self.set("directory.unregister", address, None).await
     }
@@ -130,18 +151,25 @@ impl Directory<'_> {
     /// The entry at exactly this address.
     pub async fn find(&mut self, address: &Address) -> Result<Option<Entry>> {
         let key = &row_key(address);
-        let find = |Scope { records, roster, .. }| async move {
-            Ok(records.row::<Entry>(ENTRIES, key).await?.filter(|entry| roster.check(&entry.address).is_ok()))
+        let find = |Scope {
+                        records, roster, ..
+                    }| async move {
+            Ok(records
+                .row::<Entry>(ENTRIES, key)
+                .await?
+                .filter(|entry| roster.check(&entry.address).is_ok()))
         };
         self.0.read("directory.find", json!(key), find).await
     }
 
-    /// The entries that have a role, in the order of their addresses. More than 10,000 are an error.
+    /// The entries that have a role, in the order of their addresses. More than 10,000 are an
+    /// error.
     pub async fn with_role(&mut self, role: &str) -> Result<Vec<Entry>> {
         self.with(&Label::role(role)).await
     }
 
-    /// The entries that have a skill, in the order of their addresses. More than 10,000 are an error.
+    /// The entries that have a skill, in the order of their addresses. More than 10,000 are an
+    /// error.
     pub async fn with_skill(&mut self, skill: &str) -> Result<Vec<Entry>> {
         self.with(&Label::skill(skill)).await
     }
@@ -154,7 +182,10 @@ impl Directory<'_> {
     pub(super) async fn with(&mut self, label: &Label) -> Result<Vec<Entry>> {
         match self.page(Some(label), None, MOST_FOUND).await? {
             Page { items, next: None } => Ok(items),
-            _ => Err(invalid(format!("more than 10,000 entries have the {}: page through `list`", label.0.trim()))),
+            _ => Err(invalid(format!(
+                "more than 10,000 entries have the {}: page through `list`",
+                label.0.trim()
+            ))),
         }
     }
 
@@ -164,25 +195,41 @@ impl Directory<'_> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Page<Entry>> {
-        let read = |Scope { records, roster, .. }| async move {
+        let read = |Scope {
+                        records, roster, ..
+                    }| async move {
             let (table, prefix) = label.map_or((ENTRIES, ""), |label| (INDEX, &label.0));
             let after = after.map(|after| format!("{prefix}{after}"));
-            let mut rows =
-                records.store().scan(table, Scan { prefix, ..Scan::page(after.as_deref(), limit + 1) }).await?;
+            let mut rows = records
+                .store()
+                .scan(
+                    table,
+                    Scan {
+                        prefix,
+                        ..Scan::page(after.as_deref(), limit + 1)
+                    },
+                )
+                .await?;
             let next = (rows.len() > limit).then(|| rows[limit - 1].0[prefix.len()..].to_owned());
             rows.truncate(limit);
             let mut entries: Vec<Entry> = Vec::new();
             for (key, row) in rows {
                 entries.extend(match label {
                     // The entry may have been replaced since the index was read.
-                    Some(label) => records.row(ENTRIES, &key[prefix.len()..]).await?.filter(|entry| label.fits(entry)),
+                    Some(label) => records
+                        .row(ENTRIES, &key[prefix.len()..])
+                        .await?
+                        .filter(|entry| label.fits(entry)),
                     None => Some(decode(&row)?),
                 });
             }
             entries.retain(|entry| roster.check(&entry.address).is_ok());
             Ok((entries, next))
         };
-        let (items, next) = self.0.read("directory.list", json!([label, after, limit]), read).await?;
+        let (items, next) = self
+            .0
+            .read("directory.list", json!([label, after, limit]), read)
+            .await?;
         Ok(Page { items, next })
     }
 
@@ -200,7 +247,13 @@ impl Directory<'_> {
 }
 
 fn replace(key: &str, before: Option<String>, entry: Option<&Entry>, batch: &mut Batch) -> Result {
-    for Label(prefix) in before.as_deref().map(decode::<Entry>).transpose()?.iter().flat_map(Entry::labels) {
+    for Label(prefix) in before
+        .as_deref()
+        .map(decode::<Entry>)
+        .transpose()?
+        .iter()
+        .flat_map(Entry::labels)
+    {
         batch.delete(INDEX, prefix + key);
     }
     for Label(prefix) in entry.into_iter().flat_map(Entry::labels) {
@@ -214,20 +267,41 @@ fn replace(key: &str, before: Option<String>, entry: Option<&Entry>, batch: &mut
     Ok(())
 }
 
-/// Enters the agents that are missing or declared anew, and removes those that nothing could be sent to any more.
+/// Enters the agents that are missing or declared anew, and removes those that nothing could be
+/// sent to any more.
 pub(super) async fn fill(records: &Records, agents: &[AgentInfo]) -> Result {
     // In a conflict, another worker is starting too.
-    while !records.commit_unless_gone(changes(records, agents).await?).await? {}
+    while !records
+        .commit_unless_gone(changes(records, agents).await?)
+        .await?
+    {}
     Ok(())
 }
 
 async fn changes(records: &Records, agents: &[AgentInfo]) -> Result<Batch> {
     let store = records.store();
     let mut batch = Batch::default();
-    let mut earlier: BTreeMap<_, _> = store.scan(DECLARED, Scan::prefix("")).await?.into_iter().collect();
+    let mut earlier: BTreeMap<_, _> = store
+        .scan(DECLARED, Scan::prefix(""))
+        .await?
+        .into_iter()
+        .collect();
     let mut gone = Vec::new();
-    for AgentInfo { name, keyed, description, roles, skills, .. } in agents.iter().cloned() {
-        let entry = Entry { address: Address::new(&name), description, roles, skills };
+    for AgentInfo {
+        name,
+        keyed,
+        description,
+        roles,
+        skills,
+        ..
+    } in agents.iter().cloned()
+    {
+        let entry = Entry {
+            address: Address::new(&name),
+            description,
+            roles,
+            skills,
+        };
         entry.check()?;
         let key = row_key(&entry.address);
         let declared = encode(&(keyed, &entry))?;

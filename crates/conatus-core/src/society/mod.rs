@@ -1,7 +1,8 @@
-//! How agents find each other and work together: a [`Directory`], a [`Blackboard`], and Contract Net on top of them.
+//! How agents find each other and work together: a [`Directory`], a [`Blackboard`], and Contract
+//! Net on top of them.
 //!
-//! Society is a [`Capability`], switched on with [`HostBuilder::society`]. Its state is rows in the host's store, and
-//! the kernel knows nothing of it.
+//! Society is a [`Capability`], switched on with [`HostBuilder::society`]. Its state is rows in the
+//! host's store, and the kernel knows nothing of it.
 //!
 //! ```
 //! use conatus_core::{Host, Result};
@@ -35,7 +36,8 @@ use roster::Roster;
 
 use crate::{Capability, Context, Error, Host, HostBuilder, Records, Result, Service};
 
-/// Writers of one key take turns. Without that, each of them would try again after every other one's commit.
+/// Writers of one key take turns. Without that, each of them would try again after every other
+/// one's commit.
 const KEY_LOCKS: usize = 256;
 
 /// The capability behind [`Context::blackboard`] and [`Context::directory`]. Clones share it.
@@ -44,13 +46,15 @@ pub struct Society(Arc<Inner>);
 
 struct Inner {
     roster: OnceLock<Arc<Roster>>,
-    /// For tools, which have neither a context nor a host. They may outlive the host, and its store must not.
+    /// For tools, which have neither a context nor a host. They may outlive the host, and its store
+    /// must not.
     records: RwLock<Option<Records>>,
     key_locks: [tokio::sync::Mutex<()>; KEY_LOCKS],
     contract_net: AtomicBool,
 }
 
-/// A request that the society refuses, and would refuse again. An [`Error`] that holds one is permanent.
+/// A request that the society refuses, and would refuse again. An [`Error`] that holds one is
+/// permanent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SocietyError {
@@ -111,19 +115,22 @@ impl Service for DirectoryFiller {
 }
 
 impl HostBuilder {
-    /// Adds the directory and the blackboard. Each call returns the same society, which has [tools](Society::tools).
+    /// Adds the directory and the blackboard. Each call returns the same society, which has
+    /// [tools](Society::tools).
     pub fn society(&mut self) -> Society {
         if let Some(society) = self.capabilities.get::<Society>() {
             return Society::clone(&society);
         }
         let society = Society::new();
-        self.capability(society.clone()).service(DirectoryFiller(society.clone()));
+        self.capability(society.clone())
+            .service(DirectoryFiller(society.clone()));
         society
     }
 }
 
 impl Context {
-    /// The blackboard. Each operation is a recorded [step](Self::step), made in this instance's name.
+    /// The blackboard. Each operation is a recorded [step](Self::step), made in this instance's
+    /// name.
     pub fn blackboard(&mut self) -> Blackboard<'_> {
         Blackboard(Access::handler(self))
     }
@@ -154,9 +161,13 @@ fn off(switch: &'static str) -> Error {
     Error::from(SocietyError::Off(switch)).permanent()
 }
 
-/// The form in which texts that ignore case are compared. It goes letter by letter, so that a prefix stays a prefix.
+/// The form in which texts that ignore case are compared. It goes letter by letter, so that a
+/// prefix stays a prefix.
 fn fold(text: &str) -> String {
-    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    text.chars()
+        .flat_map(char::to_uppercase)
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// Checks a key, pattern, role or skill, and returns it [folded](fold).
@@ -165,10 +176,15 @@ fn label(what: &str, text: &str) -> Result<String> {
     if text.trim().is_empty() {
         return Err(invalid(format!("a {what} cannot be blank")));
     }
-    let folded = Some(text).filter(|text| text.len() <= LONGEST).map(fold).filter(|folded| folded.len() <= LONGEST);
+    let folded = Some(text)
+        .filter(|text| text.len() <= LONGEST)
+        .map(fold)
+        .filter(|folded| folded.len() <= LONGEST);
     let folded = folded.ok_or_else(|| invalid(format!("a {what} is at most {LONGEST} bytes")))?;
     if text.contains(char::is_control) {
-        return Err(invalid(format!("the {what} {text:?} has a control character")));
+        return Err(invalid(format!(
+            "the {what} {text:?} has a control character"
+        )));
     }
     Ok(folded)
 }

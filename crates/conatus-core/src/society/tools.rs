@@ -18,25 +18,77 @@ const PAGE: usize = 50;
 const LONGEST_LISTED: usize = 1000;
 
 impl Society {
-    /// Tools that read and write the blackboard and search the directory. They work while the host runs.
+    /// Tools that read and write the blackboard and search the directory. They work while the host
+    /// runs.
     ///
     /// Each call acts in the name of its caller: the agent and, for an assistant, the conversation.
     pub fn tools(&self) -> Vec<Tool> {
         use Effect::{Idempotent, Pure, Write};
         vec![
-            self.tool("directory_find", "Find agents by role or skill, or list them all.", Pure, find),
-            self.tool("blackboard_read", "Read a fact on the blackboard that all agents share.", Pure, read),
-            self.tool("blackboard_list", "List the facts on the blackboard.", Pure, list),
-            self.tool("blackboard_post", "Post a fact to the blackboard, replacing any under its key.", Write, post),
-            self.tool("blackboard_remove", "Remove a fact from the blackboard.", Write, remove),
-            self.tool("blackboard_claim", "Claim a fact, such as a task, so that nobody else takes it.", Write, claim),
-            self.tool("blackboard_renew", "Make your claim on a fact last longer.", Idempotent, renew),
-            self.tool("blackboard_release", "End your claim on a fact.", Write, release),
-            self.tool("blackboard_watch", "Start or stop getting a message when facts change.", Idempotent, watch),
+            self.tool(
+                "directory_find",
+                "Find agents by role or skill, or list them all.",
+                Pure,
+                find,
+            ),
+            self.tool(
+                "blackboard_read",
+                "Read a fact on the blackboard that all agents share.",
+                Pure,
+                read,
+            ),
+            self.tool(
+                "blackboard_list",
+                "List the facts on the blackboard.",
+                Pure,
+                list,
+            ),
+            self.tool(
+                "blackboard_post",
+                "Post a fact to the blackboard, replacing any under its key.",
+                Write,
+                post,
+            ),
+            self.tool(
+                "blackboard_remove",
+                "Remove a fact from the blackboard.",
+                Write,
+                remove,
+            ),
+            self.tool(
+                "blackboard_claim",
+                "Claim a fact, such as a task, so that nobody else takes it.",
+                Write,
+                claim,
+            ),
+            self.tool(
+                "blackboard_renew",
+                "Make your claim on a fact last longer.",
+                Idempotent,
+                renew,
+            ),
+            self.tool(
+                "blackboard_release",
+                "End your claim on a fact.",
+                Write,
+                release,
+            ),
+            self.tool(
+                "blackboard_watch",
+                "Start or stop getting a message when facts change.",
+                Idempotent,
+                watch,
+            ),
         ]
     }
 
-    fn tool<A, F>(&self, name: &str, description: &str, effect: Effect, run: fn(Access<'static>, A) -> F) -> Tool
+    fn tool<A, F>(
+        &self,
+        name: &str,
+        description: &str,
+        effect: Effect,
+        run: fn(Access<'static>, A) -> F,
+    ) -> Tool
     where
         A: DeserializeOwned + JsonSchema + Send + 'static,
         F: Future<Output = Result<Value>> + Send + 'static,
@@ -44,14 +96,21 @@ impl Society {
         let society = self.clone();
         let function = move |arguments, call: Invocation| {
             let access = Access::tool(&society, caller(&call));
-            async move { async { run(access?, arguments).await }.await.map_err(tool_error) }
+            async move {
+                async { run(access?, arguments).await }
+                    .await
+                    .map_err(tool_error)
+            }
         };
         Tool::with_invocation(name, description, function).effect(effect)
     }
 }
 
 fn caller(call: &Invocation) -> Address {
-    call.conversation_id.as_ref().map_or_else(|| Address::new(&call.agent), |id| Address::keyed(&call.agent, id))
+    call.conversation_id.as_ref().map_or_else(
+        || Address::new(&call.agent),
+        |id| Address::keyed(&call.agent, id),
+    )
 }
 
 fn tool_error(error: crate::Error) -> ToolError {
@@ -74,8 +133,11 @@ struct Find {
 async fn find(access: Access<'static>, Find { role, skill, after }: Find) -> Result<Value> {
     let role = given(&role).map(Label::role);
     let skill = given(&skill).map(Label::skill);
-    let mut page = Directory(access).page(skill.as_ref().or(role.as_ref()), given(&after), PAGE).await?;
-    page.items.retain(|entry| role.as_ref().is_none_or(|role| role.fits(entry)));
+    let mut page = Directory(access)
+        .page(skill.as_ref().or(role.as_ref()), given(&after), PAGE)
+        .await?;
+    page.items
+        .retain(|entry| role.as_ref().is_none_or(|role| role.fits(entry)));
     Ok(json!({"agents": page.items, "next": page.next}))
 }
 
@@ -96,10 +158,16 @@ async fn read(access: Access<'static>, Key { key }: Key) -> Result<Value> {
 
 /// Other conversations' ids, which are the keys of their addresses, are left out.
 fn shown(fact: Fact, longest: usize) -> Value {
-    let agent = |address: &Option<Address>| address.as_ref().map(|address| address.agent().to_owned());
-    let claim = fact.lease.map(|lease| json!({"by": agent(&lease.holder), "until": lease.until}));
+    let agent =
+        |address: &Option<Address>| address.as_ref().map(|address| address.agent().to_owned());
+    let claim = fact
+        .lease
+        .map(|lease| json!({"by": agent(&lease.holder), "until": lease.until}));
     let (field, value) = match fact.value.to_string().len() {
-        bytes if bytes > longest => ("value_omitted", json!(format!("{bytes} bytes: use blackboard_read"))),
+        bytes if bytes > longest => (
+            "value_omitted",
+            json!(format!("{bytes} bytes: use blackboard_read")),
+        ),
         _ => ("value", fact.value),
     };
     json!({"key": fact.key, field: value, "version": fact.version, "author": agent(&fact.author), "claim": claim})
@@ -114,8 +182,14 @@ struct List {
 }
 
 async fn list(access: Access<'static>, List { prefix, after }: List) -> Result<Value> {
-    let page = Blackboard(access).list(&prefix.unwrap_or_default(), given(&after), PAGE).await?;
-    let facts: Vec<_> = page.items.into_iter().map(|fact| shown(fact, LONGEST_LISTED)).collect();
+    let page = Blackboard(access)
+        .list(&prefix.unwrap_or_default(), given(&after), PAGE)
+        .await?;
+    let facts: Vec<_> = page
+        .items
+        .into_iter()
+        .map(|fact| shown(fact, LONGEST_LISTED))
+        .collect();
     Ok(json!({"facts": facts, "next": page.next}))
 }
 
@@ -125,16 +199,28 @@ struct Post {
     key: String,
     /// Any JSON value.
     value: Value,
-    /// Post only if the fact still has this version, or with `absent` only if there is no such fact.
+    /// Post only if the fact still has this version, or with `absent` only if there is no such
+    /// fact.
     if_version: Option<String>,
 }
 
-async fn post(access: Access<'static>, Post { key, value, if_version }: Post) -> Result<Value> {
+async fn post(
+    access: Access<'static>,
+    Post {
+        key,
+        value,
+        if_version,
+    }: Post,
+) -> Result<Value> {
     let mut board = Blackboard(access);
     let version = match given(&if_version) {
         None => Some(board.post(&key, value).await?),
         Some("absent") => board.compare_and_set(&key, None, value).await?,
-        Some(version) => board.compare_and_set(&key, Some(&Version(version.into())), value).await?,
+        Some(version) => {
+            board
+                .compare_and_set(&key, Some(&Version(version.into())), value)
+                .await?
+        }
     };
     Ok(match version {
         Some(version) => json!({"posted": true, "version": version}),
@@ -156,16 +242,26 @@ struct Claim {
 }
 
 async fn claim(access: Access<'static>, Claim { key, seconds }: Claim) -> Result<Value> {
-    Ok(match Blackboard(access).claim::<Value>(&key, Duration::from_secs(seconds.into())).await? {
-        Some((value, lease)) => json!({"claimed": true, "value": value, "until": lease.until}),
-        None => json!({"claimed": false, "reason": "the fact is claimed already, or is not there"}),
-    })
+    Ok(
+        match Blackboard(access)
+            .claim::<Value>(&key, Duration::from_secs(seconds.into()))
+            .await?
+        {
+            Some((value, lease)) => json!({"claimed": true, "value": value, "until": lease.until}),
+            None => {
+                json!({"claimed": false, "reason": "the fact is claimed already, or is not there"})
+            }
+        },
+    )
 }
 
 async fn renew(access: Access<'static>, Claim { key, seconds }: Claim) -> Result<Value> {
     let mut board = Blackboard(access);
     let lease = own_lease(&mut board, &key).await?;
-    let renewed = board.renew(&lease, Duration::from_secs(seconds.into())).await?.ok_or_else(|| not_held(&key))?;
+    let renewed = board
+        .renew(&lease, Duration::from_secs(seconds.into()))
+        .await?
+        .ok_or_else(|| not_held(&key))?;
     Ok(json!({"until": renewed.until}))
 }
 
@@ -180,13 +276,20 @@ struct Release {
 async fn release(access: Access<'static>, Release { key, done }: Release) -> Result<Value> {
     let mut board = Blackboard(access);
     let lease = own_lease(&mut board, &key).await?;
-    let held = if done { board.complete(&lease).await? } else { board.release(&lease).await? };
-    held.then(|| json!({"released": true})).ok_or_else(|| not_held(&key))
+    let held = if done {
+        board.complete(&lease).await?
+    } else {
+        board.release(&lease).await?
+    };
+    held.then(|| json!({"released": true}))
+        .ok_or_else(|| not_held(&key))
 }
 
 async fn own_lease(board: &mut Blackboard<'static>, key: &str) -> Result<Lease> {
     let lease = board.get(key).await?.and_then(|fact| fact.lease);
-    lease.filter(|lease| lease.holder == board.0.actor).ok_or_else(|| not_held(key))
+    lease
+        .filter(|lease| lease.holder == board.0.actor)
+        .ok_or_else(|| not_held(key))
 }
 
 fn not_held(key: &str) -> crate::Error {
@@ -203,6 +306,10 @@ struct Watch {
 
 async fn watch(access: Access<'static>, Watch { pattern, watching }: Watch) -> Result<Value> {
     let mut board = Blackboard(access);
-    if watching { board.watch(&pattern).await } else { board.unwatch(&pattern).await }?;
+    if watching {
+        board.watch(&pattern).await
+    } else {
+        board.unwatch(&pattern).await
+    }?;
     Ok(json!({"watching": watching}))
 }

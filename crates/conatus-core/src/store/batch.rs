@@ -19,8 +19,8 @@ pub struct Batch {
     pub(crate) ended: Vec<Ended>,
 }
 
-/// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes a
-/// [`WakeRequest`](super::WakeRequest) of it.
+/// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes
+/// a [`WakeRequest`](super::WakeRequest) of it.
 #[derive(Clone, Debug)]
 pub(crate) struct Wake {
     pub(crate) to: Address,
@@ -33,19 +33,31 @@ pub(crate) struct Wake {
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Write {
-    /// Adds an event to its conversation. It is a conflict unless its sequence is one above the highest that was
-    /// there before the batch, or that the batch has appended.
+    /// Adds an event to its conversation. It is a conflict unless its sequence is one above the
+    /// highest that was there before the batch, or that the batch has appended.
     Append(Event),
     /// Removes those events of a conversation whose sequences are in a range.
-    Forget { conversation: String, sequences: RangeInclusive<u64> },
+    Forget {
+        conversation: String,
+        sequences: RangeInclusive<u64>,
+    },
     /// Inserts or replaces a row. The value is JSON.
-    Put { table: Table, key: String, value: String },
+    Put {
+        table: Table,
+        key: String,
+        value: String,
+    },
     /// Removes a row, if it is there.
     Delete { table: Table, key: String },
     /// Removes every row whose key begins with a prefix.
     DeletePrefix { table: Table, prefix: String },
-    /// Is a conflict unless, before the batch, the row has exactly this value, or is absent for `None`.
-    Expect { table: Table, key: String, value: Option<String> },
+    /// Is a conflict unless, before the batch, the row has exactly this value, or is absent for
+    /// `None`.
+    Expect {
+        table: Table,
+        key: String,
+        value: Option<String>,
+    },
 }
 
 impl Batch {
@@ -55,33 +67,65 @@ impl Batch {
     }
 
     /// Adds a [`Write::Forget`].
-    pub fn forget(&mut self, conversation: impl Into<String>, sequences: RangeInclusive<u64>) -> &mut Self {
-        self.push(Write::Forget { conversation: conversation.into(), sequences })
+    pub fn forget(
+        &mut self,
+        conversation: impl Into<String>,
+        sequences: RangeInclusive<u64>,
+    ) -> &mut Self {
+        self.push(Write::Forget {
+            conversation: conversation.into(),
+            sequences,
+        })
     }
 
     /// Adds a [`Write::Put`].
-    pub fn put(&mut self, table: Table, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
-        self.push(Write::Put { table, key: key.into(), value: value.into() })
+    pub fn put(
+        &mut self,
+        table: Table,
+        key: impl Into<String>,
+        value: impl Into<String>,
+    ) -> &mut Self {
+        self.push(Write::Put {
+            table,
+            key: key.into(),
+            value: value.into(),
+        })
     }
 
     /// Adds a [`Write::Delete`].
     pub fn delete(&mut self, table: Table, key: impl Into<String>) -> &mut Self {
-        self.push(Write::Delete { table, key: key.into() })
+        self.push(Write::Delete {
+            table,
+            key: key.into(),
+        })
     }
 
     /// Adds a [`Write::DeletePrefix`].
     pub fn delete_prefix(&mut self, table: Table, prefix: impl Into<String>) -> &mut Self {
-        self.push(Write::DeletePrefix { table, prefix: prefix.into() })
+        self.push(Write::DeletePrefix {
+            table,
+            prefix: prefix.into(),
+        })
     }
 
     /// Adds a [`Write::Expect`].
-    pub fn expect(&mut self, table: Table, key: impl Into<String>, value: Option<String>) -> &mut Self {
-        self.push(Write::Expect { table, key: key.into(), value })
+    pub fn expect(
+        &mut self,
+        table: Table,
+        key: impl Into<String>,
+        value: Option<String>,
+    ) -> &mut Self {
+        self.push(Write::Expect {
+            table,
+            key: key.into(),
+            value,
+        })
     }
 
     /// Whether the batch is free of conflicts, for those who write a store.
     ///
-    /// `row` gives the value of a row, and `last` the highest sequence in a conversation or 0, before the batch.
+    /// `row` gives the value of a row, and `last` the highest sequence in a conversation or 0,
+    /// before the batch.
     pub fn holds<'a, E>(
         &'a self,
         mut row: impl FnMut(Table, &'a str) -> Result<Option<String>, E>,

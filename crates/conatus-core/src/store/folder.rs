@@ -50,16 +50,23 @@ pub enum OpenError {
 impl OpenError {
     /// An [`OpenError::Failed`].
     pub fn failed(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
-        Self::Failed { path: path.into(), cause: cause.to_string() }
+        Self::Failed {
+            path: path.into(),
+            cause: cause.to_string(),
+        }
     }
 
     /// An [`OpenError::Damaged`].
     pub fn damaged(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
-        Self::Damaged { path: path.into(), cause: cause.to_string() }
+        Self::Damaged {
+            path: path.into(),
+            cause: cause.to_string(),
+        }
     }
 }
 
-/// The ownership of a folder, for those who write a store. It ends when this is dropped or the process dies.
+/// The ownership of a folder, for those who write a store. It ends when this is dropped or the
+/// process dies.
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
@@ -69,7 +76,8 @@ pub struct Folder {
 impl Folder {
     /// Takes the folder, and creates it if need be.
     ///
-    /// A new or empty folder is made private. One that holds other things, such as a home folder, keeps its mode.
+    /// A new or empty folder is made private. One that holds other things, such as a home folder,
+    /// keeps its mode.
     pub fn own(path: &Path) -> Result<Self, OpenError> {
         let failed = |cause| OpenError::failed(path, cause);
         let absolute = std::path::absolute(path).map_err(failed)?;
@@ -77,11 +85,16 @@ impl Folder {
         let lock = if cfg!(unix) {
             File::open(&absolute)
         } else {
-            Self::private_file().create(true).open(absolute.join("lock"))
+            Self::private_file()
+                .create(true)
+                .open(absolute.join("lock"))
         };
         let lock = lock.map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: absolute, lock }),
+            Ok(()) => Ok(Self {
+                path: absolute,
+                lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(OpenError::InUse(path.into())),
             Err(TryLockError::Error(cause)) => Err(failed(cause)),
         }
@@ -101,7 +114,8 @@ impl Folder {
         options
     }
 
-    /// Takes from a file or folder whatever rights others have. What is absent, or is not ours to change, is left.
+    /// Takes from a file or folder whatever rights others have. What is absent, or is not ours to
+    /// change, is left.
     pub fn make_private(path: &Path) {
         #[cfg(unix)]
         if let Ok(metadata) = fs::metadata(path) {
@@ -110,7 +124,8 @@ impl Folder {
             let mode = metadata.permissions().mode();
             if mode & 0o077 != 0
                 && mode & STICKY == 0
-                && let Err(cause) = fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700))
+                && let Err(cause) =
+                    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700))
             {
                 tracing::warn!(path = %path.display(), %cause, "other users keep their access");
             }
@@ -119,7 +134,11 @@ impl Folder {
 
     /// Makes the creation, renaming and removal of its files outlast a power cut.
     pub fn sync(&self) -> io::Result<()> {
-        if cfg!(unix) { self.lock.sync_all() } else { Ok(()) }
+        if cfg!(unix) {
+            self.lock.sync_all()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -132,8 +151,8 @@ impl Drop for Folder {
 
 /// A file that a store keeps open, for those who write a store.
 ///
-/// The system lets a process go on writing to a file that has been deleted, and all of that is lost when the process
-/// ends. So a store checks before each flush that the file still has its name.
+/// The system lets a process go on writing to a file that has been deleted, and all of that is lost
+/// when the process ends. So a store checks before each flush that the file still has its name.
 #[derive(Clone, Debug)]
 pub struct HeldFile {
     path: PathBuf,
@@ -141,7 +160,8 @@ pub struct HeldFile {
 }
 
 impl HeldFile {
-    /// Notes which file is at `path` now. It must stay open, or another file could be given its number.
+    /// Notes which file is at `path` now. It must stay open, or another file could be given its
+    /// number.
     pub fn at(path: PathBuf) -> Result<Self, OpenError> {
         let identity = identity(&path).map_err(|cause| OpenError::failed(&path, cause))?;
         Ok(Self { path, identity })
@@ -154,16 +174,25 @@ impl HeldFile {
             Ok(identity) if identity == self.identity => return Ok(()),
             Ok(_) => format!("`{}` was replaced", self.path.display()),
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                return Err(StoreError::Failed(format!("`{}` cannot be reached: {cause}", self.path.display())));
+                return Err(StoreError::Failed(format!(
+                    "`{}` cannot be reached: {cause}",
+                    self.path.display()
+                )));
             }
             Err(_) if folder.exists() => format!("`{}` was deleted or moved", self.path.display()),
-            Err(_) => format!("the data folder `{}` was deleted or moved", folder.display()),
+            Err(_) => format!(
+                "the data folder `{}` was deleted or moved",
+                folder.display()
+            ),
         };
-        Err(StoreError::Failed(format!("{what} while in use, so nothing more can be stored: put it back, or restart")))
+        Err(StoreError::Failed(format!(
+            "{what} while in use, so nothing more can be stored: put it back, or restart"
+        )))
     }
 }
 
-/// The file's device and number. Windows does not let an open file be replaced, so there it is enough that it exists.
+/// The file's device and number. Windows does not let an open file be replaced, so there it is
+/// enough that it exists.
 fn identity(path: &Path) -> io::Result<(u64, u64)> {
     #[cfg(unix)]
     {
@@ -177,7 +206,10 @@ fn identity(path: &Path) -> io::Result<(u64, u64)> {
 }
 
 fn create(path: &Path) -> io::Result<()> {
-    let new = path.ancestors().take_while(|folder| !folder.exists()).count();
+    let new = path
+        .ancestors()
+        .take_while(|folder| !folder.exists())
+        .count();
     fs::create_dir_all(path)?;
     if fs::read_dir(path)?.next().is_none() {
         Folder::make_private(path);

@@ -13,7 +13,8 @@ use super::{Batch, Scan, Store, StoreError, Table, Write};
 use crate::BoxFuture;
 use crate::event::Event;
 
-/// Keeps everything in memory. Clones share it, so a test can start a second host on what the one before left.
+/// Keeps everything in memory. Clones share it, so a test can start a second host on what the one
+/// before left.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStore(Arc<Mutex<Contents>>);
 
@@ -36,8 +37,16 @@ impl Contents {
     }
 
     fn allows(&self, batch: &Batch) -> bool {
-        let last = |id| self.logs.get(id).and_then(|log| log.last()).map_or(0, |last| last.sequence);
-        batch.holds::<Infallible>(|table, key| Ok(self.row(table, key).cloned()), |id| Ok(last(id))) == Ok(true)
+        let last = |id| {
+            self.logs
+                .get(id)
+                .and_then(|log| log.last())
+                .map_or(0, |last| last.sequence)
+        };
+        batch.holds::<Infallible>(
+            |table, key| Ok(self.row(table, key).cloned()),
+            |id| Ok(last(id)),
+        ) == Ok(true)
     }
 
     /// Applies `write`, and with an event those in `rest` that follow it in its log.
@@ -49,12 +58,21 @@ impl Contents {
                 let log = self.logs.entry(event.conversation.clone()).or_default();
                 log.reserve(1 + count);
                 log.push(event);
-                log.extend(
-                    rest.take(count).filter_map(|w| if let Write::Append(next) = w { Some(next) } else { None }),
-                );
+                log.extend(rest.take(count).filter_map(|w| {
+                    if let Write::Append(next) = w {
+                        Some(next)
+                    } else {
+                        None
+                    }
+                }));
             }
-            Write::Forget { conversation, sequences } => {
-                let Some(log) = self.logs.get_mut(&*conversation) else { return };
+            Write::Forget {
+                conversation,
+                sequences,
+            } => {
+                let Some(log) = self.logs.get_mut(&*conversation) else {
+                    return;
+                };
                 log.retain(|event| !sequences.contains(&event.sequence));
                 if log.is_empty() {
                     self.logs.remove(&*conversation);
@@ -68,8 +86,10 @@ impl Contents {
             }
             Write::DeletePrefix { table, prefix } => {
                 let rows = self.tables.entry(table).or_default();
-                let keys: Vec<_> =
-                    select(rows, Scan::prefix(&prefix)).into_iter().map(|(key, _)| key.clone()).collect();
+                let keys: Vec<_> = select(rows, Scan::prefix(&prefix))
+                    .into_iter()
+                    .map(|(key, _)| key.clone())
+                    .collect();
                 for key in keys {
                     rows.remove(&key);
                 }
@@ -83,15 +103,30 @@ fn select<'a>(rows: &'a BTreeMap<String, String>, scan: Scan<'_>) -> Vec<(&'a St
     let matches = |(key, _): &(&String, &String)| key.starts_with(scan.prefix);
     let from_prefix = Bound::Included(scan.prefix);
     if !scan.reverse {
-        let start = scan.after.filter(|after| *after >= scan.prefix).map_or(from_prefix, Bound::Excluded);
-        return rows.range::<str, _>((start, Bound::Unbounded)).take_while(matches).take(scan.limit).collect();
+        let start = scan
+            .after
+            .filter(|after| *after >= scan.prefix)
+            .map_or(from_prefix, Bound::Excluded);
+        return rows
+            .range::<str, _>((start, Bound::Unbounded))
+            .take_while(matches)
+            .take(scan.limit)
+            .collect();
     }
     if scan.after.is_some_and(|after| after <= scan.prefix) {
         return Vec::new();
     }
     let beyond = beyond(scan.prefix);
-    let end = scan.after.into_iter().chain(beyond.as_deref()).min().map_or(Bound::Unbounded, Bound::Excluded);
-    rows.range::<str, _>((from_prefix, end)).rev().take(scan.limit).collect()
+    let end = scan
+        .after
+        .into_iter()
+        .chain(beyond.as_deref())
+        .min()
+        .map_or(Bound::Unbounded, Bound::Excluded);
+    rows.range::<str, _>((from_prefix, end))
+        .rev()
+        .take(scan.limit)
+        .collect()
 }
 
 /// The lowest key above all that begin with `prefix`, if there is one.
@@ -115,14 +150,29 @@ impl Store for MemoryStore {
         Box::pin(ready(Ok(())))
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         Box::pin(ready(Ok(self.0.lock().row(table, key).cloned())))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         let contents = self.0.lock();
-        let rows = contents.tables.get(&table).map(|rows| select(rows, scan)).unwrap_or_default();
-        Box::pin(ready(Ok(rows.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect())))
+        let rows = contents
+            .tables
+            .get(&table)
+            .map(|rows| select(rows, scan))
+            .unwrap_or_default();
+        Box::pin(ready(Ok(rows
+            .into_iter()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect())))
     }
 
     fn events<'a>(
@@ -132,8 +182,16 @@ impl Store for MemoryStore {
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         let contents = self.0.lock();
-        let log = contents.logs.get(conversation).map(Vec::as_slice).unwrap_or_default();
+        let log = contents
+            .logs
+            .get(conversation)
+            .map(Vec::as_slice)
+            .unwrap_or_default();
         let start = log.partition_point(|event| event.sequence <= after);
-        Box::pin(ready(Ok(log[start..].iter().take(limit).cloned().collect())))
+        Box::pin(ready(Ok(log[start..]
+            .iter()
+            .take(limit)
+            .cloned()
+            .collect())))
     }
 }

@@ -1,6 +1,7 @@
 //! The seam to storage: logs of events, and tables of rows, changed by atomic batches.
 //!
-//! A store knows nothing of what the rows mean. Inbox, timers, approvals and the rest are written once, on top of it.
+//! A store knows nothing of what the rows mean. Inbox, timers, approvals and the rest are written
+//! once, on top of it.
 
 mod batch;
 mod cluster;
@@ -38,15 +39,23 @@ use crate::event::Event;
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `batch` or none of it, and resolves once it would survive a crash.
     ///
-    /// Batches take effect in the order of the calls, whether or not their futures are polled. A read sees every
-    /// batch that has resolved.
+    /// Batches take effect in the order of the calls, whether or not their futures are polled. A
+    /// read sees every batch that has resolved.
     fn commit(&self, batch: Batch) -> BoxFuture<'static, Result<(), StoreError>>;
 
     /// The value of one row.
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>>;
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>>;
 
     /// Rows as (key, value), in the byte order of their keys.
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>>;
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>>;
 
     /// Up to `limit` events of a conversation whose sequence is above `after`, in order.
     fn events<'a>(
@@ -56,7 +65,8 @@ pub trait Store: Send + Sync + 'static {
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>>;
 
-    /// Whether this is a [`Cluster`], whose rows belong to all of its workers. A host refuses one as its own store.
+    /// Whether this is a [`Cluster`], whose rows belong to all of its workers. A host refuses one
+    /// as its own store.
     fn is_cluster(&self) -> bool {
         false
     }
@@ -67,11 +77,19 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         S::commit(self, batch)
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         S::get(self, table, key)
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         S::scan(self, table, scan)
     }
 
@@ -89,7 +107,8 @@ impl<S: Store + ?Sized> Store for Arc<S> {
     }
 }
 
-/// The name of a set of rows: lowercase letters and `_`. A table exists once something is put in it.
+/// The name of a set of rows: lowercase letters and `_`. A table exists once something is put in
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Table(pub &'static str);
 
@@ -109,12 +128,22 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     /// Every row whose key begins with `prefix`.
     pub fn prefix(prefix: &'a str) -> Self {
-        Self { prefix, after: None, limit: usize::MAX, reverse: false }
+        Self {
+            prefix,
+            after: None,
+            limit: usize::MAX,
+            reverse: false,
+        }
     }
 
     /// One page of a whole table.
     pub fn page(after: Option<&'a str>, limit: usize) -> Self {
-        Self { prefix: "", after, limit, reverse: false }
+        Self {
+            prefix: "",
+            after,
+            limit,
+            reverse: false,
+        }
     }
 }
 
@@ -140,7 +169,9 @@ const MAX_DEPTH: usize = 127;
 
 /// The JSON of a value, for a row or an event. It refuses what [`decode`] could not read back.
 pub fn encode(value: &impl Serialize) -> Result<String, StoreError> {
-    let refuse = |cause: &dyn std::fmt::Display| StoreError::Invalid(format!("the value cannot be stored: {cause}"));
+    let refuse = |cause: &dyn std::fmt::Display| {
+        StoreError::Invalid(format!("the value cannot be stored: {cause}"))
+    };
     let json = serde_json::to_string(value).map_err(|cause| refuse(&cause))?;
     if nests_deeper(json.as_bytes(), MAX_DEPTH) {
         return Err(refuse(&"it is nested too deeply"));
@@ -150,24 +181,33 @@ pub fn encode(value: &impl Serialize) -> Result<String, StoreError> {
 
 /// The value of a row or an event, from its JSON.
 pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, StoreError> {
-    serde_json::from_str(json).map_err(|cause| StoreError::Invalid(format!("a stored record cannot be read: {cause}")))
+    serde_json::from_str(json)
+        .map_err(|cause| StoreError::Invalid(format!("a stored record cannot be read: {cause}")))
 }
 
-/// An event from its JSON. One that cannot be read and names a later format is [`StoreError::Newer`].
+/// An event from its JSON. One that cannot be read and names a later format is
+/// [`StoreError::Newer`].
 pub fn decode_event(json: &str) -> Result<Event, StoreError> {
     #[derive(serde::Deserialize)]
     struct Head {
         version: u32,
     }
     decode(json).map_err(|error| match decode(json) {
-        Ok(Head { version }) if version > Event::VERSION => StoreError::Newer(format!("an event of format {version}")),
+        Ok(Head { version }) if version > Event::VERSION => {
+            StoreError::Newer(format!("an event of format {version}"))
+        }
         _ => error,
     })
 }
 
 /// Whether JSON nests more than `levels` deep. It does not parse the text, and takes no memory.
 pub fn nests_deeper(json: &[u8], levels: usize) -> bool {
-    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= levels {
+    if json
+        .iter()
+        .filter(|byte| matches!(byte, b'[' | b'{'))
+        .count()
+        <= levels
+    {
         return false;
     }
     let mut depth = 0_usize;

@@ -33,17 +33,28 @@ pub(super) fn key(settings: &Cache, call: &Invocation) -> Key {
 
 impl Results {
     pub(super) fn get(&self, settings: &Cache, key: &Key) -> Option<Value> {
-        self.by_key.get(key).filter(|kept| kept.at.elapsed() < settings.ttl).map(|kept| kept.value.clone())
+        self.by_key
+            .get(key)
+            .filter(|kept| kept.at.elapsed() < settings.ttl)
+            .map(|kept| kept.value.clone())
     }
 
     pub(super) fn put(&mut self, settings: &Cache, key: Key, value: Value) {
         self.stored += 1;
-        if let Some(replaced) = self.by_key.insert(key, Kept { value, at: Instant::now(), serial: self.stored }) {
+        if let Some(replaced) = self.by_key.insert(
+            key,
+            Kept {
+                value,
+                at: Instant::now(),
+                serial: self.stored,
+            },
+        ) {
             self.by_age.remove(&replaced.serial);
         }
         self.by_age.insert(self.stored, key);
         while let Some(oldest) = self.by_age.first_entry()
-            && (self.by_key.len() > settings.entries || self.by_key[oldest.get()].at.elapsed() >= settings.ttl)
+            && (self.by_key.len() > settings.entries
+                || self.by_key[oldest.get()].at.elapsed() >= settings.ttl)
         {
             self.by_key.remove(&oldest.remove());
         }

@@ -20,8 +20,8 @@ use super::limits::after;
 use super::program::Started;
 use super::room::Place;
 use super::{
-    ApprovalRule, CircuitState, CountStore, Effect, Origin, Policies, Tool, ToolError, ToolEvent, ToolEventKind,
-    middleware, redact,
+    ApprovalRule, CircuitState, CountStore, Effect, Origin, Policies, Tool, ToolError, ToolEvent,
+    ToolEventKind, middleware, redact,
 };
 
 tokio::task_local! {
@@ -34,7 +34,8 @@ tokio::task_local! {
 pub struct CallOptions {
     /// The same for every repetition of this call. Without one, an idempotent tool is not retried.
     pub idempotency_key: Option<String>,
-    /// Ties related calls together. By default it is that of the tool making this call, or else a new one.
+    /// Ties related calls together. By default it is that of the tool making this call, or else a
+    /// new one.
     pub correlation_id: Option<String>,
     /// The event or call that led to this one.
     pub causation_id: Option<String>,
@@ -102,8 +103,8 @@ pub struct Outcome {
 
 /// A call that is resolved, validated and authorized, and has not run.
 ///
-/// It is the caller's duty to obtain the [`approval`](Self::approval), if one is needed, before it calls
-/// [`run`](Self::run).
+/// It is the caller's duty to obtain the [`approval`](Self::approval), if one is needed, before it
+/// calls [`run`](Self::run).
 #[must_use]
 pub struct Prepared {
     pub(super) bound: Arc<Bound>,
@@ -115,7 +116,12 @@ pub struct Prepared {
 /// A clone is another call, so it waits for room of its own.
 impl Clone for Prepared {
     fn clone(&self) -> Self {
-        Self { bound: self.bound.clone(), arguments: self.arguments.clone(), place: None, counts: self.counts.clone() }
+        Self {
+            bound: self.bound.clone(),
+            arguments: self.arguments.clone(),
+            place: None,
+            counts: self.counts.clone(),
+        }
     }
 }
 
@@ -145,11 +151,15 @@ impl Prepared {
         self.tool().approval_rule()
     }
 
-    /// Runs the call under its middleware and policies, and checks the output. Dropping the future cancels it.
+    /// Runs the call under its middleware and policies, and checks the output. Dropping the future
+    /// cancels it.
     pub fn run(self, options: CallOptions) -> BoxFuture<'static, Outcome> {
         Box::pin(async move {
             let (run, call) = Run::begin(self, options);
-            let mut ending = CallGuard { run: &run, reported: false };
+            let mut ending = CallGuard {
+                run: &run,
+                reported: false,
+            };
             let secrets = redact::secrets_in(&call.arguments, run.tool().redacted_paths());
             let work = async {
                 if run.bound.binding.middleware.is_empty() {
@@ -161,7 +171,9 @@ impl Prepared {
             let mut result = work.instrument(run.span.clone()).await;
             redact::finish(&mut result, run.tool(), secrets);
             ending.report(result.as_ref().err());
-            let Progress { attempts, cached, .. } = *run.progress.lock();
+            let Progress {
+                attempts, cached, ..
+            } = *run.progress.lock();
             Outcome {
                 result,
                 attempts,
@@ -179,7 +191,11 @@ impl Prepared {
 
 impl fmt::Debug for Prepared {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Prepared").field("tool", self.tool()).field("agent", &self.agent()).finish()
+        formatter
+            .debug_struct("Prepared")
+            .field("tool", self.tool())
+            .field("agent", &self.agent())
+            .finish()
     }
 }
 
@@ -220,7 +236,15 @@ pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
 }
 
 impl Run {
-    fn begin(Prepared { bound, arguments, place, counts }: Prepared, options: CallOptions) -> (Arc<Self>, Invocation) {
+    fn begin(
+        Prepared {
+            bound,
+            arguments,
+            place,
+            counts,
+        }: Prepared,
+        options: CallOptions,
+    ) -> (Arc<Self>, Invocation) {
         let tool = &bound.entry.tool;
         let call = Invocation {
             tool: tool.0.name.clone(),
@@ -255,7 +279,12 @@ impl Run {
                 Effect::Idempotent => call.idempotency_key.is_some(),
                 effect => effect.is_safe_to_repeat(),
             },
-            progress: Mutex::new(Progress { attempts: 1, cached: false, executing: None, in_middleware: None }),
+            progress: Mutex::new(Progress {
+                attempts: 1,
+                cached: false,
+                executing: None,
+                in_middleware: None,
+            }),
             correlation_id: call.correlation_id.clone(),
             place: Mutex::new(place),
             counts,
@@ -265,7 +294,9 @@ impl Run {
         run.bound.binding.counters.lock().invoked(Some(&call.tool));
         run.bound.counters.lock().invoked += 1;
         run.emit(ToolEventKind::Invoked);
-        run.emit(ToolEventKind::PolicyApplied { policies: &run.bound.guards.policies });
+        run.emit(ToolEventKind::PolicyApplied {
+            policies: &run.bound.guards.policies,
+        });
         (Arc::new(run), call)
     }
 
@@ -278,20 +309,32 @@ impl Run {
         let tool = self.tool();
         let agent = &*binding.agent;
         let correlation_id = &*self.correlation_id;
-        binding.tools.emit(&ToolEvent { name: tool.name(), tool: Some(tool), agent, correlation_id, kind });
+        binding.tools.emit(&ToolEvent {
+            name: tool.name(),
+            tool: Some(tool),
+            agent,
+            correlation_id,
+            kind,
+        });
     }
 
-    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call small.
+    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call
+    /// small.
     pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
         let guards = &self.bound.guards;
         match &self.tool().0.body {
-            Body::Function(handler) if guards.is_plain() => self.execute(Launched::Function(handler), call).await,
+            Body::Function(handler) if guards.is_plain() => {
+                self.execute(Launched::Function(handler), call).await
+            }
             _ => Box::pin(guards.enforce(self, call)).await,
         }
     }
 
     /// The place that a program needs for one attempt.
-    pub(super) async fn take_place(&self, deadline: Option<Instant>) -> Result<Option<Place>, ToolError> {
+    pub(super) async fn take_place(
+        &self,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Place>, ToolError> {
         let taken = self.place.lock().take();
         if taken.is_some() || !self.tool().is_program() {
             return Ok(taken);
@@ -299,18 +342,23 @@ impl Run {
         within(deadline, self.bound.binding.tools.room().take(1)).await
     }
 
-    /// Starts the tool's program, if it has one. That may mean waiting, which the tool's timeout does not cover.
+    /// Starts the tool's program, if it has one. That may mean waiting, which the tool's timeout
+    /// does not cover.
     pub(super) async fn launch(&self, call: &Invocation) -> Result<Launched<'_>, ToolError> {
         match &self.tool().0.body {
             Body::Function(handler) => Ok(Launched::Function(handler)),
-            Body::Program(program) => {
-                Ok(Launched::Program(Box::new(within(call.deadline, program.start(call)).await??)))
-            }
+            Body::Program(program) => Ok(Launched::Program(Box::new(
+                within(call.deadline, program.start(call)).await??,
+            ))),
         }
     }
 
     /// Runs the tool once, within its time limit, and checks what it returns.
-    pub(super) async fn execute(&self, launched: Launched<'_>, mut call: Invocation) -> Result<Value, ToolError> {
+    pub(super) async fn execute(
+        &self,
+        launched: Launched<'_>,
+        mut call: Invocation,
+    ) -> Result<Value, ToolError> {
         let left = match launched {
             Launched::Function(_) => time_left(call.deadline)?,
             // A program has begun, so its error must not say that it could not.
@@ -354,14 +402,24 @@ impl CallGuard<'_> {
         let run = self.run;
         let duration = run.started.elapsed();
         let progress = *run.progress.lock();
-        let Progress { attempts, cached, .. } = progress;
+        let Progress {
+            attempts, cached, ..
+        } = progress;
         run.bound.counters.lock().ended(error, duration, &progress);
         match error {
-            None => run.emit(ToolEventKind::Succeeded { duration, attempts, cached }),
+            None => run.emit(ToolEventKind::Succeeded {
+                duration,
+                attempts,
+                cached,
+            }),
             Some(error) => {
                 run.span.record("error.type", field::display(error.code));
                 run.bound.binding.counters.lock().errors += 1;
-                run.emit(ToolEventKind::Failed { error, duration, attempts });
+                run.emit(ToolEventKind::Failed {
+                    error,
+                    duration,
+                    attempts,
+                });
             }
         }
     }

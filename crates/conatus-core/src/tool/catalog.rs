@@ -1,4 +1,5 @@
-//! A toolbox at one moment, and the checks that come before a call runs: resolve, validate, authorize.
+//! A toolbox at one moment, and the checks that come before a call runs: resolve, validate,
+//! authorize.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -19,8 +20,8 @@ use super::version::Selector;
 use super::{ErrorCode, Prepared, Tool, ToolError, ToolEvent, ToolEventKind, ToolStats, redact};
 use crate::model::ToolSpec;
 
-/// The tools that a [`Toolbox`](super::Toolbox) had at one moment. It never changes, so a turn that holds one keeps
-/// its tools through a reload. Clones share it.
+/// The tools that a [`Toolbox`](super::Toolbox) had at one moment. It never changes, so a turn that
+/// holds one keeps its tools through a reload. Clones share it.
 ///
 /// ```
 /// use conatus_core::tool::{CallOptions, Tool, ToolError, Tools};
@@ -67,7 +68,10 @@ impl Catalog {
     pub(super) fn new(binding: &Arc<Binding>) -> Self {
         let registry = &binding.tools.0;
         let published = registry.published.read();
-        let shared = published.versions.iter().filter(|(name, _)| binding.allows(name));
+        let shared = published
+            .versions
+            .iter()
+            .filter(|(name, _)| binding.allows(name));
         let mut visible = BTreeMap::new();
         visible.extend(shared.chain(&binding.private.versions));
         visible.retain(|name, _| binding.mistake.is_none() && !binding.denies(name));
@@ -75,30 +79,64 @@ impl Catalog {
         let bind = |entry: &Arc<Entry>| {
             let tool = &entry.tool;
             let defaults = &published.defaults;
-            let guards = Guards::new(tool, &binding.agent, &binding.policies, defaults, &registry.limiters);
+            let guards = Guards::new(
+                tool,
+                &binding.agent,
+                &binding.policies,
+                defaults,
+                &registry.limiters,
+            );
             let counters = registry.tool_counters.of(&tool.0.name);
-            Arc::new(Bound { binding: binding.clone(), entry: entry.clone(), guards, counters })
+            Arc::new(Bound {
+                binding: binding.clone(),
+                entry: entry.clone(),
+                guards,
+                counters,
+            })
         };
         let mut by_name = HashMap::new();
         let mut listed = Vec::new();
         let mut specs = Vec::new();
         for (&name, entries) in &visible {
-            let Some(model_name) = entries.first().map(|entry| &entry.spec.name) else { continue };
-            if model_name != name && (visible.contains_key(model_name) || by_name.contains_key(model_name)) {
-                tracing::warn!(tool = &**name, "left out, because models could not tell it from `{model_name}`");
+            let Some(model_name) = entries.first().map(|entry| &entry.spec.name) else {
+                continue;
+            };
+            if model_name != name
+                && (visible.contains_key(model_name) || by_name.contains_key(model_name))
+            {
+                tracing::warn!(
+                    tool = &**name,
+                    "left out, because models could not tell it from `{model_name}`"
+                );
                 continue;
             }
             let all: Vec<_> = entries.iter().rev().map(bind).collect();
             let pinned = binding.selectors.get(&**name).cloned();
             let selector = pinned.as_ref().unwrap_or(&Selector::Any);
-            let preferred = all.iter().find(|bound| selector.accepts(&bound.entry.version)).cloned();
+            let preferred = all
+                .iter()
+                .find(|bound| selector.accepts(&bound.entry.version))
+                .cloned();
             listed.extend(preferred.iter().map(|bound| bound.entry.tool.clone()));
             specs.extend(preferred.iter().map(|bound| bound.entry.spec.clone()));
-            let versions = Arc::new(Versions { all, pinned, preferred });
-            by_name.extend([(model_name.clone(), versions.clone()), (name.clone(), versions)]);
+            let versions = Arc::new(Versions {
+                all,
+                pinned,
+                preferred,
+            });
+            by_name.extend([
+                (model_name.clone(), versions.clone()),
+                (name.clone(), versions),
+            ]);
         }
         let generation = registry.generation.load(Ordering::Acquire);
-        Self(Arc::new(Snapshot { binding: binding.clone(), generation, by_name, listed, specs }))
+        Self(Arc::new(Snapshot {
+            binding: binding.clone(),
+            generation,
+            by_name,
+            listed,
+            specs,
+        }))
     }
 
     pub(super) fn generation(&self) -> u64 {
@@ -120,20 +158,39 @@ impl Catalog {
         Some(&self.0.by_name.get(name)?.preferred.as_ref()?.entry.tool)
     }
 
-    /// Resolves a full or model-facing name, validates the arguments after lossless coercion, and authorizes the call.
+    /// Resolves a full or model-facing name, validates the arguments after lossless coercion, and
+    /// authorizes the call.
     ///
-    /// A string in place of the object is taken to be text from a model that was not valid JSON. A refusal is counted
-    /// as a failed call; a call that passes is counted when it runs.
+    /// A string in place of the object is taken to be text from a model that was not valid JSON. A
+    /// refusal is counted as a failed call; a call that passes is counted when it runs.
     pub fn prepare(&self, name: &str, arguments: &Value) -> Result<Prepared, ToolError> {
         self.prepare_version(name, "", arguments)
     }
 
-    /// Like [`prepare`](Self::prepare), for the highest version that both `selector` and the toolbox accept.
-    pub fn prepare_version(&self, name: &str, selector: &str, arguments: &Value) -> Result<Prepared, ToolError> {
+    /// Like [`prepare`](Self::prepare), for the highest version that both `selector` and the
+    /// toolbox accept.
+    pub fn prepare_version(
+        &self,
+        name: &str,
+        selector: &str,
+        arguments: &Value,
+    ) -> Result<Prepared, ToolError> {
         let binding = &self.0.binding;
-        let bound = self.resolve(name, selector).map_err(|error| refused(binding, name, None, error))?;
-        let mut call = Prepared { bound: bound.clone(), arguments: arguments.clone(), place: None, counts: None };
-        match bound.entry.arguments.check(&mut call.arguments).and_then(|()| authorize(binding, &call)) {
+        let bound = self
+            .resolve(name, selector)
+            .map_err(|error| refused(binding, name, None, error))?;
+        let mut call = Prepared {
+            bound: bound.clone(),
+            arguments: arguments.clone(),
+            place: None,
+            counts: None,
+        };
+        match bound
+            .entry
+            .arguments
+            .check(&mut call.arguments)
+            .and_then(|()| authorize(binding, &call))
+        {
             Ok(()) => Ok(call),
             Err(error) => Err(call.refuse(error)),
         }
@@ -145,38 +202,69 @@ impl Catalog {
         let found = match Selector::parse(selector).map_err(unmatched)? {
             Selector::Any => versions.preferred.as_ref(),
             asked => versions.all.iter().find(|bound| {
-                versions.pinned.iter().chain([&asked]).all(|selector| selector.accepts(&bound.entry.version))
+                versions
+                    .pinned
+                    .iter()
+                    .chain([&asked])
+                    .all(|selector| selector.accepts(&bound.entry.version))
             }),
         };
         found.ok_or_else(|| {
-            let known: Vec<_> = versions.all.iter().map(|bound| bound.entry.tool.version_label()).collect();
-            unmatched(format!("no version of `{name}` is accepted by the selector; there is {}", known.join(", ")))
+            let known: Vec<_> = versions
+                .all
+                .iter()
+                .map(|bound| bound.entry.tool.version_label())
+                .collect();
+            unmatched(format!(
+                "no version of `{name}` is accepted by the selector; there is {}",
+                known.join(", ")
+            ))
         })
     }
 
     fn unknown(&self, name: &str) -> ToolError {
         if let Some(mistake) = &self.0.binding.mistake {
-            return ToolError::new(ErrorCode::Unhandled, format!("the tools are set up wrongly: {mistake}"));
+            return ToolError::new(
+                ErrorCode::Unhandled,
+                format!("the tools are set up wrongly: {mistake}"),
+            );
         }
         let hint = nearest(name, self.specs().iter().map(|spec| &*spec.name));
-        let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-        ToolError::new(ErrorCode::ToolNotFound, format!("{} is not an available tool{hint}", quoted(name)))
+        let hint = hint
+            .map(|name| format!("; did you mean `{name}`?"))
+            .unwrap_or_default();
+        ToolError::new(
+            ErrorCode::ToolNotFound,
+            format!("{} is not an available tool{hint}", quoted(name)),
+        )
     }
 }
 
 fn authorize(binding: &Binding, call: &Prepared) -> Result<(), ToolError> {
     binding.authorizers.iter().try_for_each(|authorizer| {
         catch_unwind(AssertUnwindSafe(|| authorizer(call)))
-            .unwrap_or_else(|_| Err("the tool policy failed, so the call was not allowed".to_owned()))
+            .unwrap_or_else(|_| {
+                Err("the tool policy failed, so the call was not allowed".to_owned())
+            })
             .map_err(ToolError::denied)
     })
 }
 
 impl Prepared {
-    /// Ends the call without running it, as when its approval is denied. It is counted and observed as failed.
+    /// Ends the call without running it, as when its approval is denied. It is counted and observed
+    /// as failed.
     pub fn refuse(self, mut error: ToolError) -> ToolError {
-        redact::sanitize(&mut error, self.tool(), redact::secrets_in(&self.arguments, self.tool().redacted_paths()));
-        refused(&self.bound.binding, self.tool().name(), Some(&self.bound), error)
+        redact::sanitize(
+            &mut error,
+            self.tool(),
+            redact::secrets_in(&self.arguments, self.tool().redacted_paths()),
+        );
+        refused(
+            &self.bound.binding,
+            self.tool().name(),
+            Some(&self.bound),
+            error,
+        )
     }
 }
 
@@ -202,9 +290,21 @@ fn refused(binding: &Binding, name: &str, bound: Option<&Bound>, error: ToolErro
         "error.type" = %error.code,
     )
     .entered();
-    for kind in [ToolEventKind::Invoked, ToolEventKind::Failed { error: &error, duration: Duration::ZERO, attempts: 1 }]
-    {
-        binding.tools.emit(&ToolEvent { name, tool, agent, correlation_id, kind });
+    for kind in [
+        ToolEventKind::Invoked,
+        ToolEventKind::Failed {
+            error: &error,
+            duration: Duration::ZERO,
+            attempts: 1,
+        },
+    ] {
+        binding.tools.emit(&ToolEvent {
+            name,
+            tool,
+            agent,
+            correlation_id,
+            kind,
+        });
     }
     error
 }

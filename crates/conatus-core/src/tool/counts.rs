@@ -1,7 +1,8 @@
-//! Rate limits and budgets as stored rows, so that they outlast a restart and hold for all the workers of a cluster.
+//! Rate limits and budgets as stored rows, so that they outlast a restart and hold for all the
+//! workers of a cluster.
 //!
-//! The counts in memory are asked first. They follow a clock that never jumps, so a running process gives no extra
-//! calls when the time of day leaps ahead.
+//! The counts in memory are asked first. They follow a clock that never jumps, so a running process
+//! gives no extra calls when the time of day leaps ahead.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::BoxFuture;
 /// A count whose period is no longer than this is stored only for tools that are unsafe to repeat.
 pub(super) const SHORT_PERIOD: Duration = Duration::from_mins(1);
 
-/// How far the clocks of two workers may differ. A count from further in the future means that the clock was set back.
+/// How far the clocks of two workers may differ. A count from further in the future means that the
+/// clock was set back.
 const SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// Each conflict means that another worker was counted, so only a broken store reaches this.
@@ -29,8 +31,8 @@ pub trait CountStore: Send + Sync + 'static {
     /// The JSON that is stored under `key`.
     fn read<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<String>, BoxError>>;
 
-    /// Makes all of the changes so that they survive a crash, or gives `false` and makes none if a count is no longer
-    /// as it was read.
+    /// Makes all of the changes so that they survive a crash, or gives `false` and makes none if a
+    /// count is no longer as it was read.
     fn replace(&self, changes: Vec<CountChange>) -> BoxFuture<'_, Result<bool, BoxError>>;
 }
 
@@ -47,10 +49,12 @@ pub struct CountChange {
 }
 
 impl Prepared {
-    /// Has the call counted in `store` before it runs, if it has a rate limit or a budget and either the tool is unsafe
-    /// to repeat or the period is longer than a minute. If the store fails, the call does not run.
+    /// Has the call counted in `store` before it runs, if it has a rate limit or a budget and
+    /// either the tool is unsafe to repeat or the period is longer than a minute. If the store
+    /// fails, the call does not run.
     ///
-    /// Agents and assistants do this with their own records. Any other call is counted in memory alone.
+    /// Agents and assistants do this with their own records. Any other call is counted in memory
+    /// alone.
     pub fn count_in(mut self, store: Arc<dyn CountStore>) -> Self {
         self.counts = Some(store);
         self
@@ -72,7 +76,8 @@ pub(super) enum Demand<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Answer {
     pub(super) is_granted: bool,
-    /// For a budget, the time until it is renewed. For a rate limit that refuses, the time until it has a token.
+    /// For a budget, the time until it is renewed. For a rate limit that refuses, the time until it
+    /// has a token.
     pub(super) wait: Duration,
 }
 
@@ -85,8 +90,12 @@ struct Count {
     used: f64,
 }
 
-/// Stores all of `demands`, each under its key, or none of them if one is refused. It answers them in order.
-pub(super) async fn charge(store: &dyn CountStore, demands: &[(&str, Demand<'_>)]) -> Result<Vec<Answer>, BoxError> {
+/// Stores all of `demands`, each under its key, or none of them if one is refused. It answers them
+/// in order.
+pub(super) async fn charge(
+    store: &dyn CountStore,
+    demands: &[(&str, Demand<'_>)],
+) -> Result<Vec<Answer>, BoxError> {
     for conflicts in 0..MOST_CONFLICTS {
         let mut answers = Vec::new();
         let mut charges = Vec::new();
@@ -95,22 +104,36 @@ pub(super) async fn charge(store: &dyn CountStore, demands: &[(&str, Demand<'_>)
             let before = store.read(key).await?;
             let now = store.now();
             let change = |count: &Count| {
-                serde_json::to_string(count).map(|after| CountChange { key: key.into(), before: before.clone(), after })
+                serde_json::to_string(count).map(|after| CountChange {
+                    key: key.into(),
+                    before: before.clone(),
+                    after,
+                })
             };
-            let mut count = before.as_deref().map_or(Ok(Count { at: now, used: 0.0 }), serde_json::from_str)?;
+            let mut count = before
+                .as_deref()
+                .map_or(Ok(Count { at: now, used: 0.0 }), serde_json::from_str)?;
             if count.at.duration_since(now) > SKEW {
-                // What was used stays used, and time counts from now. Otherwise the tool would wait out the jump.
+                // What was used stays used, and time counts from now. Otherwise the tool would wait
+                // out the jump.
                 count.at = now;
                 corrections.push(change(&count)?);
             }
             answers.push(count.meet(demand, now));
             charges.push(change(&count)?);
         }
-        let changes = if answers.iter().all(|answer| answer.is_granted) { charges } else { corrections };
+        let changes = if answers.iter().all(|answer| answer.is_granted) {
+            charges
+        } else {
+            corrections
+        };
         if changes.is_empty() || store.replace(changes).await? {
             return Ok(answers);
         }
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=conflicts.min(50).into()))).await;
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(
+            0..=conflicts.min(50).into(),
+        )))
+        .await;
     }
     Err("other writers keep changing the count".into())
 }
@@ -130,7 +153,10 @@ impl Count {
             Demand::Owe(budget, price) => {
                 let wait = self.renew(budget, now);
                 self.used += price;
-                Answer { is_granted: true, wait }
+                Answer {
+                    is_granted: true,
+                    wait,
+                }
             }
         }
     }
@@ -141,9 +167,13 @@ impl Count {
         let refilled = now.duration_since(self.at).as_secs_f64() / seconds_per_call;
         self.used = (self.used.min(calls) - refilled).max(0.0) + 1.0;
         self.at = now;
-        let wait = Duration::try_from_secs_f64((self.used - calls).max(0.0) * seconds_per_call).unwrap_or(rate.per);
+        let wait = Duration::try_from_secs_f64((self.used - calls).max(0.0) * seconds_per_call)
+            .unwrap_or(rate.per);
         // The clock tells whole milliseconds, so less than one is no reason to refuse.
-        Answer { is_granted: wait < Duration::from_millis(1), wait }
+        Answer {
+            is_granted: wait < Duration::from_millis(1),
+            wait,
+        }
     }
 
     /// Begins a new period if one is due, and gives what is left of the period.
@@ -151,6 +181,8 @@ impl Count {
         if now.duration_since(self.at).unsigned_abs() >= budget.per {
             *self = Self { at: now, used: 0.0 };
         }
-        budget.per.saturating_sub(now.duration_since(self.at).unsigned_abs())
+        budget
+            .per
+            .saturating_sub(now.duration_since(self.at).unsigned_abs())
     }
 }

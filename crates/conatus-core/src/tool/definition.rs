@@ -15,9 +15,13 @@ use serde_json::Value;
 use super::policy::duration;
 use super::schema::{self, Input};
 use super::secrets::{Concealer, spellings};
-use super::{BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError, names};
+use super::{
+    BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError,
+    names,
+};
 
-pub(super) type Handler = Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
+pub(super) type Handler =
+    Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
 
 /// What a call runs.
 #[derive(Clone)]
@@ -69,10 +73,13 @@ pub(super) struct Contract {
     metadata: BTreeMap<String, String>,
 }
 
-/// What running a tool does to the world. It decides retry, caching, approval and recovery after a crash.
+/// What running a tool does to the world. It decides retry, caching, approval and recovery after a
+/// crash.
 ///
 /// The levels are ordered from the safest to the least safe.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Reads only.
@@ -82,7 +89,8 @@ pub enum Effect {
     /// A write that is duplicated when it is repeated.
     #[default]
     Write,
-    /// Reaches the real world or cannot be undone, as mail and payments do. Needs approval unless that is removed.
+    /// Reaches the real world or cannot be undone, as mail and payments do. Needs approval unless
+    /// that is removed.
     External,
 }
 
@@ -110,7 +118,10 @@ pub struct ApprovalRule {
     pub expires: Duration,
 }
 
-static ANYONE: ApprovalRule = ApprovalRule { approvers: Vec::new(), expires: Duration::from_secs(7 * 24 * 60 * 60) };
+static ANYONE: ApprovalRule = ApprovalRule {
+    approvers: Vec::new(),
+    expires: Duration::from_secs(7 * 24 * 60 * 60),
+};
 
 impl Default for ApprovalRule {
     fn default() -> Self {
@@ -119,10 +130,16 @@ impl Default for ApprovalRule {
 }
 
 impl Tool {
-    /// A tool from an async function. The schema and the arguments' descriptions come from the type `A`.
+    /// A tool from an async function. The schema and the arguments' descriptions come from the type
+    /// `A`.
     ///
-    /// The function may fail with any error, a [`BoxError`] or a string. A [`ToolError`] keeps its code.
-    pub fn new<A, R, E, Fut>(name: &str, description: &str, function: impl Fn(A) -> Fut + Send + Sync + 'static) -> Self
+    /// The function may fail with any error, a [`BoxError`] or a string. A [`ToolError`] keeps its
+    /// code.
+    pub fn new<A, R, E, Fut>(
+        name: &str,
+        description: &str,
+        function: impl Fn(A) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         A: DeserializeOwned + JsonSchema,
         R: Serialize + 'static,
@@ -132,7 +149,8 @@ impl Tool {
         Self::with_invocation(name, description, move |arguments, _| function(arguments))
     }
 
-    /// Like [`new`](Self::new), for a function that also wants the caller's name, the idempotency key or the deadline.
+    /// Like [`new`](Self::new), for a function that also wants the caller's name, the idempotency
+    /// key or the deadline.
     pub fn with_invocation<A, R, E, Fut>(
         name: &str,
         description: &str,
@@ -145,16 +163,22 @@ impl Tool {
         Fut: Future<Output = Result<R, E>> + Send + 'static,
     {
         let (schema, is_unit) = schema::of::<A>();
-        let handler = move |call: Invocation| match A::deserialize(if is_unit { &Value::Null } else { &call.arguments })
-        {
+        let handler = move |call: Invocation| match A::deserialize(if is_unit {
+            &Value::Null
+        } else {
+            &call.arguments
+        }) {
             Ok(arguments) => function(arguments, call).map(into_json).boxed(),
-            Err(error) => std::future::ready(Err(ToolError::invalid(format!("invalid arguments: {error}")))).boxed(),
+            Err(error) => std::future::ready(Err(ToolError::invalid(format!(
+                "invalid arguments: {error}"
+            ))))
+            .boxed(),
         };
         Self::assemble(name, description, schema, Body::Function(Arc::new(handler)))
     }
 
-    /// A tool from a function that blocks or computes for long. It runs on a thread of its own, so the timeout ends
-    /// the call on time, although nothing can stop the function itself.
+    /// A tool from a function that blocks or computes for long. It runs on a thread of its own, so
+    /// the timeout ends the call on time, although nothing can stop the function itself.
     pub fn blocking<A, R, E>(
         name: &str,
         description: &str,
@@ -187,14 +211,22 @@ impl Tool {
     where
         Fut: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        Self::assemble(name, description, schema, Body::Function(Arc::new(move |call| function(call).boxed())))
+        Self::assemble(
+            name,
+            description,
+            schema,
+            Body::Function(Arc::new(move |call| function(call).boxed())),
+        )
     }
 
-    /// A tool that its caller carries out in some other way, as a turn does a delegation. Calls to it are validated
-    /// and authorized like any other, and running one fails.
+    /// A tool that its caller carries out in some other way, as a turn does a delegation. Calls to
+    /// it are validated and authorized like any other, and running one fails.
     pub fn declared(name: &str, description: &str, schema: Value) -> Self {
         Self::dynamic(name, description, schema, |call| async move {
-            Err(ToolError::new(ErrorCode::NotImplemented, format!("`{}` cannot be run from here", call.tool)))
+            Err(ToolError::new(
+                ErrorCode::NotImplemented,
+                format!("`{}` cannot be run from here", call.tool),
+            ))
         })
     }
 
@@ -258,13 +290,14 @@ impl Tool {
         self.edit(|tool| tool.output = Some(schema))
     }
 
-    /// Marks a field of the arguments or the result, such as `card.number`, for [`redact`](super::redact).
+    /// Marks a field of the arguments or the result, such as `card.number`, for
+    /// [`redact`](super::redact).
     pub fn redact(self, path: impl Into<String>) -> Self {
         self.edit(|tool| tool.redacted.push(path.into()))
     }
 
-    /// Names a credential that the tool holds. It is removed from every result and error before anyone sees them,
-    /// and as a [`Secret`] from those of all other tools.
+    /// Names a credential that the tool holds. It is removed from every result and error before
+    /// anyone sees them, and as a [`Secret`] from those of all other tools.
     pub fn conceal(self, secret: impl Into<String>) -> Self {
         let secret = secret.into();
         self.edit(|tool| {
@@ -283,7 +316,8 @@ impl Tool {
         &self.0.name
     }
 
-    /// The name that models use: at most 64 letters, digits, `_` and `-`. It depends on the full name alone.
+    /// The name that models use: at most 64 letters, digits, `_` and `-`. It depends on the full
+    /// name alone.
     pub fn model_name(&self) -> String {
         names::for_model(self.name())
     }
@@ -358,12 +392,21 @@ impl Tool {
 
 fn into_json<R: Serialize, E: Into<BoxError>>(result: Result<R, E>) -> Result<Value, ToolError> {
     serde_json::to_value(result.map_err(|error| ToolError::from(error.into()))?).map_err(|error| {
-        ToolError::new(ErrorCode::Unhandled, format!("the tool ran, but its result is not JSON: {error}"))
+        ToolError::new(
+            ErrorCode::Unhandled,
+            format!("the tool ran, but its result is not JSON: {error}"),
+        )
     })
 }
 
 impl fmt::Debug for Tool {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Tool({} {}, {})", self.name(), self.version_label(), self.effect_level())
+        write!(
+            formatter,
+            "Tool({} {}, {})",
+            self.name(),
+            self.version_label(),
+            self.effect_level()
+        )
     }
 }

@@ -7,12 +7,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// Any error. In a tool that returns one, `?` works on every ordinary error, and a [`ToolError`] keeps its code.
+/// Any error. In a tool that returns one, `?` works on every ordinary error, and a [`ToolError`]
+/// keeps its code.
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 const UNCERTAIN: &str = "it may or may not have happened, so check before trying it again";
 
-/// Why a call gave no result. It is data: it is stored with the call, and a model reads [`for_model`](Self::for_model).
+/// Why a call gave no result. It is data: it is stored with the call, and a model reads
+/// [`for_model`](Self::for_model).
 ///
 /// ```
 /// use conatus_core::tool::ToolError;
@@ -99,9 +101,12 @@ impl ErrorCode {
     pub fn class(self) -> ErrorClass {
         use ErrorCode::*;
         match self {
-            ToolNotFound | VersionNotFound | ValidationFailed | OutputInvalid => ErrorClass::Contract,
+            ToolNotFound | VersionNotFound | ValidationFailed | OutputInvalid => {
+                ErrorClass::Contract
+            }
             NotAuthorized | ApprovalRequired | ApprovalExpired | BadCredentials => ErrorClass::Auth,
-            Timeout | RateLimited | CircuitOpen | ConcurrencyLimited | BudgetExceeded | Cancelled => ErrorClass::Policy,
+            Timeout | RateLimited | CircuitOpen | ConcurrencyLimited | BudgetExceeded
+            | Cancelled => ErrorClass::Policy,
             Failed | NotImplemented | OutcomeUnknown => ErrorClass::Execution,
             Unhandled => ErrorClass::System,
         }
@@ -118,7 +123,12 @@ impl std::fmt::Display for ErrorCode {
 impl ToolError {
     /// An error that is not retryable and has no details.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), retryable: false, details: None }
+        Self {
+            code,
+            message: message.into(),
+            retryable: false,
+            details: None,
+        }
     }
 
     /// The tool or its backend failed.
@@ -136,27 +146,42 @@ impl ToolError {
         Self::new(ErrorCode::NotAuthorized, reason)
     }
 
-    /// The caller gave up. If a tool that is unsafe to repeat had begun, add [`uncertain`](Self::uncertain).
+    /// The caller gave up. If a tool that is unsafe to repeat had begun, add
+    /// [`uncertain`](Self::uncertain).
     pub fn cancelled() -> Self {
-        Self::new(ErrorCode::Cancelled, "the call was interrupted because it was cancelled")
+        Self::new(
+            ErrorCode::Cancelled,
+            "the call was interrupted because it was cancelled",
+        )
     }
 
     /// The call began, and no result was recorded.
     pub fn outcome_unknown() -> Self {
-        Self::new(ErrorCode::OutcomeUnknown, "the call was interrupted and its outcome is unknown").uncertain()
+        Self::new(
+            ErrorCode::OutcomeUnknown,
+            "the call was interrupted and its outcome is unknown",
+        )
+        .uncertain()
     }
 
     /// The tool needs approval, and the caller has no way to ask.
     pub fn approval_required(tool: &str) -> Self {
-        Self::new(ErrorCode::ApprovalRequired, format!("`{tool}` needs a person's approval, and nobody can be asked"))
+        Self::new(
+            ErrorCode::ApprovalRequired,
+            format!("`{tool}` needs a person's approval, and nobody can be asked"),
+        )
     }
 
     /// Nobody decided on the approval in time.
     pub fn approval_expired() -> Self {
-        Self::new(ErrorCode::ApprovalExpired, "the request for approval expired, so the tool did not run")
+        Self::new(
+            ErrorCode::ApprovalExpired,
+            "the request for approval expired, so the tool did not run",
+        )
     }
 
-    /// Says that trying again may work. The pipeline withdraws this from a tool that is unsafe to repeat.
+    /// Says that trying again may work. The pipeline withdraws this from a tool that is unsafe to
+    /// repeat.
     #[must_use]
     pub fn retryable(mut self) -> Self {
         self.retryable = true;
@@ -186,7 +211,11 @@ impl ToolError {
     /// Adds one fact to the details.
     #[must_use]
     pub fn detail(mut self, key: &str, value: impl Into<Value>) -> Self {
-        let mut details = self.details.take().filter(|details| details.is_object()).unwrap_or_else(|| json!({}).into());
+        let mut details = self
+            .details
+            .take()
+            .filter(|details| details.is_object())
+            .unwrap_or_else(|| json!({}).into());
         details[key] = value.into();
         self.details = Some(details);
         self
@@ -194,7 +223,11 @@ impl ToolError {
 
     /// How long the error asks the caller to wait.
     pub fn retry_delay(&self) -> Option<Duration> {
-        self.details.as_ref()?.get("retry_after_ms")?.as_u64().map(Duration::from_millis)
+        self.details
+            .as_ref()?
+            .get("retry_after_ms")?
+            .as_u64()
+            .map(Duration::from_millis)
     }
 
     /// The text that a model reads in place of a result.
@@ -208,21 +241,33 @@ impl ToolError {
     }
 
     pub(super) fn timed_out(limit: Duration, elapsed: Duration, safe_to_repeat: bool) -> Self {
-        let error = Self::new(ErrorCode::Timeout, format!("the call timed out after {}", readable(limit)))
-            .detail("limit_ms", millis(limit))
-            .detail("elapsed_ms", millis(elapsed));
-        if safe_to_repeat { error.retryable() } else { error.uncertain() }
+        let error = Self::new(
+            ErrorCode::Timeout,
+            format!("the call timed out after {}", readable(limit)),
+        )
+        .detail("limit_ms", millis(limit))
+        .detail("elapsed_ms", millis(elapsed));
+        if safe_to_repeat {
+            error.retryable()
+        } else {
+            error.uncertain()
+        }
     }
 
     pub(super) fn panicked(what: &str, panic: &(dyn Any + Send)) -> Self {
-        Self::new(ErrorCode::Unhandled, format!("{what} {}", crate::Error::from_panic(panic)))
+        Self::new(
+            ErrorCode::Unhandled,
+            format!("{what} {}", crate::Error::from_panic(panic)),
+        )
     }
 }
 
 impl From<BoxError> for ToolError {
     fn from(error: BoxError) -> Self {
         let mut message = String::new();
-        for cause in std::iter::successors(Some(&*error as &dyn Error), |&cause| cause.source()).take(8) {
+        for cause in
+            std::iter::successors(Some(&*error as &dyn Error), |&cause| cause.source()).take(8)
+        {
             let text = cause.to_string();
             if message.is_empty() {
                 message = text;
@@ -230,7 +275,10 @@ impl From<BoxError> for ToolError {
                 message = format!("{message}: {text}");
             }
             if let Some(inner) = cause.downcast_ref::<Self>() {
-                return Self { message, ..inner.clone() };
+                return Self {
+                    message,
+                    ..inner.clone()
+                };
             }
         }
         Self::failed(message)
@@ -247,7 +295,14 @@ macro_rules! failures_from {
     )*};
 }
 
-failures_from!(&str, String, std::io::Error, serde_json::Error, std::num::ParseIntError, std::num::ParseFloatError);
+failures_from!(
+    &str,
+    String,
+    std::io::Error,
+    serde_json::Error,
+    std::num::ParseIntError,
+    std::num::ParseFloatError
+);
 
 /// A mistake in a tool's declaration or in a toolbox's settings.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -262,7 +317,10 @@ pub struct SetupError {
 impl SetupError {
     /// Describes a mistake.
     pub fn new(subject: &str, problem: impl Into<String>) -> Self {
-        Self { subject: subject.escape_debug().to_string(), problem: problem.into() }
+        Self {
+            subject: subject.escape_debug().to_string(),
+            problem: problem.into(),
+        }
     }
 }
 
@@ -273,5 +331,8 @@ fn millis(duration: Duration) -> u64 {
 
 /// A duration as people write it, such as `2m` or `1s 500ms`.
 pub(super) fn readable(duration: Duration) -> String {
-    format!("{:#}", jiff::SignedDuration::from_millis(i64::try_from(millis(duration)).unwrap_or(i64::MAX)))
+    format!(
+        "{:#}",
+        jiff::SignedDuration::from_millis(i64::try_from(millis(duration)).unwrap_or(i64::MAX))
+    )
 }

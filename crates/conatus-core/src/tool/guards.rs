@@ -1,5 +1,5 @@
-//! Enforces the policies: the cache, then for each attempt the breaker, budget, rate limit, slot, room for a
-//! program, stored counts and timeout.
+//! Enforces the policies: the cache, then for each attempt the breaker, budget, rate limit, slot,
+//! room for a program, stored counts and timeout.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use super::limits::{Account, Breaker, Bucket, after};
 use super::policy::DEFAULT_TIMEOUT;
 use super::slots::{Claim, Slots};
 use super::{
-    Budget, Charge, CircuitBreaker, CircuitState, Concurrency, CountStore, ErrorClass, ErrorCode, Invocation,
-    LimiterStats, Policies, RateLimit, Tool, ToolError, ToolEventKind, cache,
+    Budget, Charge, CircuitBreaker, CircuitState, Concurrency, CountStore, ErrorClass, ErrorCode,
+    Invocation, LimiterStats, Policies, RateLimit, Tool, ToolError, ToolEventKind, cache,
 };
 
 /// Everything that is counted under one id or one tool's name.
@@ -32,7 +32,8 @@ pub(super) struct Limiter {
     slots: Slots,
     stored_bucket: StoredCount,
     stored_account: StoredCount,
-    /// Whether a tool that is unsafe to repeat counts here. All the tools that share its limit then store their counts.
+    /// Whether a tool that is unsafe to repeat counts here. All the tools that share its limit then
+    /// store their counts.
     has_unsafe_tool: AtomicBool,
 }
 
@@ -40,7 +41,8 @@ pub(super) struct Limiter {
 #[derive(Default)]
 struct StoredCount {
     key: String,
-    /// The calls of one process change the row in turn, so that only other workers can cause a conflict.
+    /// The calls of one process change the row in turn, so that only other workers can cause a
+    /// conflict.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -48,8 +50,12 @@ impl Limiter {
     fn new(scope: &Scope) -> Self {
         let (agent, name, is_id) = scope;
         let stored = |policy: &str| {
-            let key = serde_json::json!([policy, agent, if *is_id { "id" } else { "tool" }, name]).to_string();
-            StoredCount { key, ..StoredCount::default() }
+            let key = serde_json::json!([policy, agent, if *is_id { "id" } else { "tool" }, name])
+                .to_string();
+            StoredCount {
+                key,
+                ..StoredCount::default()
+            }
         };
         Self {
             id: name.clone(),
@@ -75,8 +81,15 @@ impl Limiters {
     fn get(&self, agent: Option<&Arc<str>>, id: Option<&str>, tool: &Tool) -> Arc<Limiter> {
         let name = id.unwrap_or(tool.name());
         let scope = (agent.cloned(), name.to_owned(), id.is_some());
-        let limiter = self.0.lock().entry(scope).or_insert_with_key(|scope| Arc::new(Limiter::new(scope))).clone();
-        limiter.has_unsafe_tool.fetch_or(!tool.effect_level().is_safe_to_repeat(), Ordering::Relaxed);
+        let limiter = self
+            .0
+            .lock()
+            .entry(scope)
+            .or_insert_with_key(|scope| Arc::new(Limiter::new(scope)))
+            .clone();
+        limiter
+            .has_unsafe_tool
+            .fetch_or(!tool.effect_level().is_safe_to_repeat(), Ordering::Relaxed);
         limiter
     }
 
@@ -86,7 +99,11 @@ impl Limiters {
             LimiterStats {
                 id: limiter.id.clone(),
                 agent: agent.clone(),
-                saturation: limiter.bucket.lock().saturation(Instant::now()).unwrap_or(0.0),
+                saturation: limiter
+                    .bucket
+                    .lock()
+                    .saturation(Instant::now())
+                    .unwrap_or(0.0),
                 in_use,
                 waiting,
                 circuit: limiter.breaker.lock().state,
@@ -107,26 +124,53 @@ pub(super) struct Guards {
 
 impl Guards {
     /// A limit that comes from the agent's own settings counts that agent's calls alone.
-    pub(super) fn new(tool: &Tool, agent: &Arc<str>, agents: &Policies, defaults: &Policies, all: &Limiters) -> Self {
+    pub(super) fn new(
+        tool: &Tool,
+        agent: &Arc<str>,
+        agents: &Policies,
+        defaults: &Policies,
+        all: &Limiters,
+    ) -> Self {
         let own = tool.own_policies();
-        let mut policies = own.clone().or(agents).or(defaults).permitted_for(tool.effect_level());
+        let mut policies = own
+            .clone()
+            .or(agents)
+            .or(defaults)
+            .permitted_for(tool.effect_level());
         policies.timeout.get_or_insert(DEFAULT_TIMEOUT);
-        let scope = |is_set: fn(&Policies) -> bool| (is_set(agents) && !is_set(own)).then_some(agent);
+        let scope =
+            |is_set: fn(&Policies) -> bool| (is_set(agents) && !is_set(own)).then_some(agent);
         Self {
             breaker: policies.circuit_breaker.clone().map(|breaker| {
-                let limiter = all.get(scope(|layer| layer.circuit_breaker.is_some()), breaker.id.as_deref(), tool);
+                let limiter = all.get(
+                    scope(|layer| layer.circuit_breaker.is_some()),
+                    breaker.id.as_deref(),
+                    tool,
+                );
                 (breaker, limiter)
             }),
             budget: policies.budget.clone().map(|budget| {
-                let limiter = all.get((!budget.shared).then_some(agent), budget.id.as_deref(), tool);
+                let limiter = all.get(
+                    (!budget.shared).then_some(agent),
+                    budget.id.as_deref(),
+                    tool,
+                );
                 (budget, limiter)
             }),
             rate: policies.rate_limit.clone().map(|rate| {
-                let limiter = all.get(scope(|layer| layer.rate_limit.is_some()), rate.id.as_deref(), tool);
+                let limiter = all.get(
+                    scope(|layer| layer.rate_limit.is_some()),
+                    rate.id.as_deref(),
+                    tool,
+                );
                 (rate, limiter)
             }),
             slots: policies.concurrency.clone().map(|slots| {
-                let limiter = all.get(scope(|layer| layer.concurrency.is_some()), slots.id.as_deref(), tool);
+                let limiter = all.get(
+                    scope(|layer| layer.concurrency.is_some()),
+                    slots.id.as_deref(),
+                    tool,
+                );
                 (slots, limiter)
             }),
             policies: Arc::new(policies),
@@ -138,16 +182,24 @@ impl Guards {
     }
 
     pub(super) fn circuit(&self) -> Option<CircuitState> {
-        self.breaker.as_ref().map(|(_, limiter)| limiter.breaker.lock().state)
+        self.breaker
+            .as_ref()
+            .map(|(_, limiter)| limiter.breaker.lock().state)
     }
 
     /// Whether the timeout is all there is to enforce.
     pub(super) fn is_plain(&self) -> bool {
-        *self.policies == Policies { timeout: self.policies.timeout, ..Policies::default() }
+        *self.policies
+            == Policies {
+                timeout: self.policies.timeout,
+                ..Policies::default()
+            }
     }
 
     pub(super) async fn enforce(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
-        let Some(settings) = &self.policies.cache else { return self.retry(run, call).await };
+        let Some(settings) = &self.policies.cache else {
+            return self.retry(run, call).await;
+        };
         let results = &run.bound.entry.results;
         let key = cache::key(settings, &call);
         if let Some(value) = results.lock().get(settings, &key) {
@@ -164,13 +216,17 @@ impl Guards {
             return self.attempt(run, call).await;
         };
         let last_start = after(run.started, retry.within);
-        let last_start = call.deadline.map_or(last_start, |deadline| deadline.min(last_start));
+        let last_start = call
+            .deadline
+            .map_or(last_start, |deadline| deadline.min(last_start));
         loop {
             let error = match self.attempt(run, call.clone()).await {
                 Err(error) if error.retryable && call.attempt <= retry.retries => error,
                 finished => return finished,
             };
-            let wait = retry.backoff(call.attempt).max(error.retry_delay().unwrap_or_default());
+            let wait = retry
+                .backoff(call.attempt)
+                .max(error.retry_delay().unwrap_or_default());
             if after(Instant::now(), wait) >= last_start {
                 return Err(error);
             }
@@ -182,7 +238,14 @@ impl Guards {
 
     async fn attempt(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
         let deadline = call.deadline;
-        let mut pass = Pass { guards: self, run, era: None, paid: None, began: None, healthy: None };
+        let mut pass = Pass {
+            guards: self,
+            run,
+            era: None,
+            paid: None,
+            began: None,
+            healthy: None,
+        };
         time_left(deadline)?;
         pass.pass_breaker()?;
         pass.pay()?;
@@ -191,7 +254,9 @@ impl Guards {
         let _place = run.take_place(deadline).await?;
         if let Some(store) = &run.counts {
             // This comes last, so that a stored count never has to be given back.
-            let stored = within(deadline, self.store_counts(run, &**store)).await.flatten();
+            let stored = within(deadline, self.store_counts(run, &**store))
+                .await
+                .flatten();
             stored.inspect_err(|_| self.refund_token())?;
         }
         time_left(deadline)?;
@@ -203,13 +268,17 @@ impl Guards {
             Ok(launched) => run.execute(launched, call).await,
             Err(error) => Err(error),
         };
-        let slow = self.breaker.as_ref().and_then(|(settings, _)| settings.slow);
+        let slow = self
+            .breaker
+            .as_ref()
+            .and_then(|(settings, _)| settings.slow);
         pass.healthy = match &result {
             Ok(_) => Some(slow.is_none_or(|slow| began.elapsed() <= slow)),
             Err(error) => match error.code {
                 ErrorCode::Timeout => (!hurried).then_some(false),
                 ErrorCode::OutputInvalid | ErrorCode::BadCredentials => Some(false),
-                code => matches!(code.class(), ErrorClass::Execution | ErrorClass::System).then_some(false),
+                code => matches!(code.class(), ErrorClass::Execution | ErrorClass::System)
+                    .then_some(false),
             },
         };
         if let Some(storing) = pass.charge_seconds() {
@@ -222,11 +291,22 @@ impl Guards {
     /// Stores the attempt in the budget and the rate limit, or refuses it and stores it in neither.
     async fn store_counts(&self, run: &Run, store: &dyn CountStore) -> Result<(), ToolError> {
         let mut counted = Vec::new();
-        if let Some((budget, limiter)) = self.budget.as_ref().filter(|(budget, limiter)| limiter.is_stored(budget.per))
+        if let Some((budget, limiter)) = self
+            .budget
+            .as_ref()
+            .filter(|(budget, limiter)| limiter.is_stored(budget.per))
         {
-            counted.push((limiter, &limiter.stored_account, Demand::Pay(budget, price_ahead(budget))));
+            counted.push((
+                limiter,
+                &limiter.stored_account,
+                Demand::Pay(budget, price_ahead(budget)),
+            ));
         }
-        if let Some((rate, limiter)) = self.rate.as_ref().filter(|(rate, limiter)| limiter.is_stored(rate.per)) {
+        if let Some((rate, limiter)) = self
+            .rate
+            .as_ref()
+            .filter(|(rate, limiter)| limiter.is_stored(rate.per))
+        {
             counted.push((limiter, &limiter.stored_bucket, Demand::Token(rate)));
         }
         let mut turns = Vec::new();
@@ -236,15 +316,22 @@ impl Guards {
             demands.push((stored.key.as_str(), demand));
         }
         let answers = counts::charge(store, &demands).await.map_err(|cause| {
-            ToolError::failed(format!("the tool did not run, because the call could not be counted: {cause}"))
-                .retryable()
+            ToolError::failed(format!(
+                "the tool did not run, because the call could not be counted: {cause}"
+            ))
+            .retryable()
         })?;
         for ((limiter, _, demand), answer) in counted.into_iter().zip(answers) {
             match demand {
-                Demand::Token(rate) if !answer.is_granted => return Err(rate_refusal(run, rate, limiter, answer.wait)),
+                Demand::Token(rate) if !answer.is_granted => {
+                    return Err(rate_refusal(run, rate, limiter, answer.wait));
+                }
                 Demand::Token(_) => {}
                 Demand::Pay(budget, _) | Demand::Owe(budget, _) => {
-                    limiter.account.lock().renew_by(after(Instant::now(), answer.wait));
+                    limiter
+                        .account
+                        .lock()
+                        .renew_by(after(Instant::now(), answer.wait));
                     if !answer.is_granted {
                         return Err(budget_refusal(budget, limiter, answer.wait));
                     }
@@ -255,8 +342,12 @@ impl Guards {
     }
 
     fn take_token(&self, run: &Run) -> Result<(), ToolError> {
-        let Some((rate, limiter)) = &self.rate else { return Ok(()) };
-        let Err(wait) = limiter.bucket.lock().take(rate, Instant::now()) else { return Ok(()) };
+        let Some((rate, limiter)) = &self.rate else {
+            return Ok(());
+        };
+        let Err(wait) = limiter.bucket.lock().take(rate, Instant::now()) else {
+            return Ok(());
+        };
         Err(rate_refusal(run, rate, limiter, wait))
     }
 
@@ -272,18 +363,28 @@ impl Guards {
         agent: &Arc<str>,
         deadline: Option<Instant>,
     ) -> Result<Option<Claim<'_>>, ToolError> {
-        let Some((settings, limiter)) = &self.slots else { return Ok(None) };
+        let Some((settings, limiter)) = &self.slots else {
+            return Ok(None);
+        };
         let busy = |why: &str| {
-            let message = format!("the tool is busy with its limit of {} calls at once, and {why}", settings.limit);
+            let message = format!(
+                "the tool is busy with its limit of {} calls at once, and {why}",
+                settings.limit
+            );
             refusal(ErrorCode::ConcurrencyLimited, message, limiter).retryable()
         };
-        let mut claim = limiter.slots.claim(settings, agent).ok_or_else(|| busy("the queue is full"))?;
+        let mut claim = limiter
+            .slots
+            .claim(settings, agent)
+            .ok_or_else(|| busy("the queue is full"))?;
         if claim.is_queued() {
             // A queue for one tool must not hold the places that all programs share.
             *run.place.lock() = None;
         }
         let until = after(Instant::now(), settings.wait.min(time_left(deadline)?));
-        timeout_at(until, claim.granted()).await.map_err(|_| busy("none ended in time"))?;
+        timeout_at(until, claim.granted())
+            .await
+            .map_err(|_| busy("none ended in time"))?;
         Ok(Some(claim))
     }
 }
@@ -296,8 +397,12 @@ pub(super) fn time_left(deadline: Option<Instant>) -> Result<Duration, ToolError
     }
 }
 
-/// Waits for something that comes before the tool starts, unless the caller's deadline passes first.
-pub(super) async fn within<T>(deadline: Option<Instant>, wait: impl Future<Output = T>) -> Result<T, ToolError> {
+/// Waits for something that comes before the tool starts, unless the caller's deadline passes
+/// first.
+pub(super) async fn within<T>(
+    deadline: Option<Instant>,
+    wait: impl Future<Output = T>,
+) -> Result<T, ToolError> {
     match deadline {
         Some(deadline) => timeout_at(deadline, wait).await.map_err(|_| too_late()),
         None => Ok(wait.await),
@@ -305,24 +410,40 @@ pub(super) async fn within<T>(deadline: Option<Instant>, wait: impl Future<Outpu
 }
 
 fn too_late() -> ToolError {
-    ToolError::new(ErrorCode::Timeout, "the call timed out before the tool could start")
+    ToolError::new(
+        ErrorCode::Timeout,
+        "the call timed out before the tool could start",
+    )
 }
 
 /// What an attempt pays before it runs.
 fn price_ahead(budget: &Budget) -> f64 {
-    if budget.charge == Charge::Call { budget.cost as f64 } else { 0.0 }
+    if budget.charge == Charge::Call {
+        budget.cost as f64
+    } else {
+        0.0
+    }
 }
 
 fn rate_refusal(run: &Run, rate: &RateLimit, limiter: &Limiter, wait: Duration) -> ToolError {
-    run.emit(ToolEventKind::RateLimited { limiter: &limiter.id, retry_after: wait });
+    run.emit(ToolEventKind::RateLimited {
+        limiter: &limiter.id,
+        retry_after: wait,
+    });
     let limit = format!("{} calls in {}", rate.calls, readable(rate.per));
-    let message = format!("the limit of {limit} is reached; try again in {}", readable(wait));
+    let message = format!(
+        "the limit of {limit} is reached; try again in {}",
+        readable(wait)
+    );
     refusal(ErrorCode::RateLimited, message, limiter).retry_after(wait)
 }
 
 fn budget_refusal(budget: &Budget, limiter: &Limiter, wait: Duration) -> ToolError {
     let allowance = format!("{} units in {}", budget.units, readable(budget.per));
-    let message = format!("the budget of {allowance} is spent; it is renewed in {}", readable(wait));
+    let message = format!(
+        "the budget of {allowance} is spent; it is renewed in {}",
+        readable(wait)
+    );
     refusal(ErrorCode::BudgetExceeded, message, limiter)
 }
 
@@ -330,7 +451,8 @@ fn refusal(code: ErrorCode, message: String, limiter: &Limiter) -> ToolError {
     ToolError::new(code, message).detail("limiter", limiter.id.as_str())
 }
 
-/// One attempt's dealings with the breaker and the budget, which are settled however the attempt ends.
+/// One attempt's dealings with the breaker and the budget, which are settled however the attempt
+/// ends.
 struct Pass<'a> {
     guards: &'a Guards,
     run: &'a Run,
@@ -342,17 +464,22 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn pass_breaker(&mut self) -> Result<(), ToolError> {
-        let Some((settings, limiter)) = &self.guards.breaker else { return Ok(()) };
-        let admitted = self.with_breaker(limiter, |breaker| breaker.admit(settings, Instant::now()));
+        let Some((settings, limiter)) = &self.guards.breaker else {
+            return Ok(());
+        };
+        let admitted =
+            self.with_breaker(limiter, |breaker| breaker.admit(settings, Instant::now()));
         self.era = Some(admitted.map_err(|cooldown| {
             let refused = |message| refusal(ErrorCode::CircuitOpen, message, limiter).retryable();
             match cooldown {
-                Some(wait) => refused(format!("the tool keeps failing, and is paused for {}", readable(wait)))
-                    .detail("circuit_state", "open")
-                    .retry_after(wait),
-                None => {
-                    refused("the tool kept failing, and is being tested".into()).detail("circuit_state", "half_open")
-                }
+                Some(wait) => refused(format!(
+                    "the tool keeps failing, and is paused for {}",
+                    readable(wait)
+                ))
+                .detail("circuit_state", "open")
+                .retry_after(wait),
+                None => refused("the tool kept failing, and is being tested".into())
+                    .detail("circuit_state", "half_open"),
             }
         })?);
         Ok(())
@@ -365,13 +492,18 @@ impl Pass<'_> {
         let state = breaker.state;
         drop(breaker);
         if state != before {
-            self.run.emit(ToolEventKind::CircuitChanged { limiter: &limiter.id, state });
+            self.run.emit(ToolEventKind::CircuitChanged {
+                limiter: &limiter.id,
+                state,
+            });
         }
         outcome
     }
 
     fn pay(&mut self) -> Result<(), ToolError> {
-        let Some((budget, limiter)) = &self.guards.budget else { return Ok(()) };
+        let Some((budget, limiter)) = &self.guards.budget else {
+            return Ok(());
+        };
         let price = price_ahead(budget);
         let paid = limiter.account.lock().pay(budget, price, Instant::now());
         let period = paid.map_err(|wait| budget_refusal(budget, limiter, wait))?;
@@ -379,15 +511,24 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Charges a budget of seconds for the attempt, once. A task stores the cost, so a cancelled call pays too.
+    /// Charges a budget of seconds for the attempt, once. A task stores the cost, so a cancelled
+    /// call pays too.
     fn charge_seconds(&mut self) -> Option<JoinHandle<()>> {
-        let (budget, limiter) = self.guards.budget.as_ref().filter(|(budget, _)| budget.charge == Charge::Second)?;
+        let (budget, limiter) = self
+            .guards
+            .budget
+            .as_ref()
+            .filter(|(budget, _)| budget.charge == Charge::Second)?;
         let began = self.began?;
         self.paid.take()?;
         let price = began.elapsed().as_secs_f64() * budget.cost as f64;
         limiter.account.lock().owe(budget, price, Instant::now());
 
-        let store = self.run.counts.clone().filter(|_| limiter.is_stored(budget.per))?;
+        let store = self
+            .run
+            .counts
+            .clone()
+            .filter(|_| limiter.is_stored(budget.per))?;
         let budget = budget.clone();
         let limiter = limiter.clone();
         Some(tokio::runtime::Handle::try_current().ok()?.spawn(async move {
@@ -404,11 +545,15 @@ impl Drop for Pass<'_> {
     fn drop(&mut self) {
         let now = Instant::now();
         self.charge_seconds();
-        if let (Some((_, limiter)), Some((period, price)), None) = (&self.guards.budget, self.paid, self.began) {
+        if let (Some((_, limiter)), Some((period, price)), None) =
+            (&self.guards.budget, self.paid, self.began)
+        {
             limiter.account.lock().refund(period, price);
         }
         if let (Some((settings, limiter)), Some(era)) = (&self.guards.breaker, self.era) {
-            self.with_breaker(limiter, |breaker| breaker.settle(settings, era, self.healthy, now));
+            self.with_breaker(limiter, |breaker| {
+                breaker.settle(settings, era, self.healthy, now)
+            });
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The state of rate limits, budgets and circuit breakers. They are told the time and their settings, so a reload
-//! that changes a setting keeps what has been counted.
+//! The state of rate limits, budgets and circuit breakers. They are told the time and their
+//! settings, so a reload that changes a setting keeps what has been counted.
 
 use std::time::Duration;
 
@@ -24,7 +24,10 @@ impl Bucket {
     /// Takes a token, or says how long until there is one.
     pub(super) fn take(&mut self, rate: &RateLimit, now: Instant) -> Result<(), Duration> {
         self.period = rate.per;
-        let full_at = after(self.full_at.map_or(now, |at| at.max(now)), rate.per / rate.calls);
+        let full_at = after(
+            self.full_at.map_or(now, |at| at.max(now)),
+            rate.per / rate.calls,
+        );
         let wait = (full_at - now).saturating_sub(rate.per);
         if !wait.is_zero() {
             return Err(wait);
@@ -35,11 +38,14 @@ impl Bucket {
 
     /// Gives back a token that [`take`](Self::take) gave.
     pub(super) fn refund(&mut self, rate: &RateLimit) {
-        self.full_at = self.full_at.and_then(|at| at.checked_sub(rate.per / rate.calls));
+        self.full_at = self
+            .full_at
+            .and_then(|at| at.checked_sub(rate.per / rate.calls));
     }
 
     pub(super) fn saturation(&self, now: Instant) -> Option<f64> {
-        self.full_at.map(|at| (at - now).div_duration_f64(self.period).min(1.0))
+        self.full_at
+            .map(|at| (at - now).div_duration_f64(self.period).min(1.0))
     }
 }
 
@@ -54,7 +60,12 @@ pub(super) struct Account {
 
 impl Account {
     /// Pays `price` and names the period, or says how long until the next one.
-    pub(super) fn pay(&mut self, budget: &Budget, price: f64, now: Instant) -> Result<u64, Duration> {
+    pub(super) fn pay(
+        &mut self,
+        budget: &Budget,
+        price: f64,
+        now: Instant,
+    ) -> Result<u64, Duration> {
         let renews_at = self.renew(budget, now);
         let units = budget.units as f64;
         if self.spent >= units || self.spent + price > units {
@@ -75,14 +86,18 @@ impl Account {
         self.spent += price;
     }
 
-    /// Ends the period no later than `moment`, as when the stored one began before this process did.
+    /// Ends the period no later than `moment`, as when the stored one began before this process
+    /// did.
     pub(super) fn renew_by(&mut self, moment: Instant) {
         self.renews_at = self.renews_at.map(|at| at.min(moment));
     }
 
     fn renew(&mut self, budget: &Budget, now: Instant) -> Instant {
         if self.renews_at.is_some_and(|at| at <= now) {
-            *self = Self { period: self.period + 1, ..Self::default() };
+            *self = Self {
+                period: self.period + 1,
+                ..Self::default()
+            };
         }
         *self.renews_at.get_or_insert_with(|| after(now, budget.per))
     }
@@ -113,7 +128,11 @@ pub(super) struct Breaker {
 
 impl Breaker {
     /// Admits a call in the present era, or refuses it with what is left of the cooldown.
-    pub(super) fn admit(&mut self, settings: &CircuitBreaker, now: Instant) -> Result<u64, Option<Duration>> {
+    pub(super) fn admit(
+        &mut self,
+        settings: &CircuitBreaker,
+        now: Instant,
+    ) -> Result<u64, Option<Duration>> {
         match self.open_until {
             Some(until) if now < until => return Err(Some(until - now)),
             Some(_) => self.enter(CircuitState::HalfOpen),
@@ -129,7 +148,13 @@ impl Breaker {
     }
 
     /// Ends an admitted call. `healthy` is `None` if it showed nothing about the tool.
-    pub(super) fn settle(&mut self, settings: &CircuitBreaker, era: u64, healthy: Option<bool>, now: Instant) {
+    pub(super) fn settle(
+        &mut self,
+        settings: &CircuitBreaker,
+        era: u64,
+        healthy: Option<bool>,
+        now: Instant,
+    ) {
         if era != self.era {
             return;
         }
@@ -147,6 +172,10 @@ impl Breaker {
     }
 
     fn enter(&mut self, state: CircuitState) {
-        *self = Self { state, era: self.era + 1, ..Self::default() };
+        *self = Self {
+            state,
+            era: self.era + 1,
+            ..Self::default()
+        };
     }
 }

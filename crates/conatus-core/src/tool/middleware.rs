@@ -17,7 +17,8 @@ use super::{Invocation, ToolError};
 pub(super) type Middleware =
     Arc<dyn Fn(Invocation, Next) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
 
-/// The rest of the pipeline, as a middleware sees it: later middleware, the policies and the tool. It runs at most once.
+/// The rest of the pipeline, as a middleware sees it: later middleware, the policies and the tool.
+/// It runs at most once.
 pub struct Next {
     run: Arc<Run>,
     position: usize,
@@ -28,7 +29,14 @@ impl Next {
     pub async fn run(self, call: Invocation) -> Result<Value, ToolError> {
         let Self { run, position } = self;
         if let Some(middleware) = run.bound.binding.middleware.get(position).cloned() {
-            return middleware(call, Self { run, position: position + 1 }).await;
+            return middleware(
+                call,
+                Self {
+                    run,
+                    position: position + 1,
+                },
+            )
+            .await;
         }
         let _inside = Inside::enter(&run);
         let mut result = run.enforce(call).await;
@@ -63,15 +71,32 @@ pub(super) async fn run(run: &Arc<Run>, call: Invocation) -> Result<Value, ToolE
     let limit = run.bound.guards.timeout();
     let deadline = call.deadline;
     time_left(deadline)?;
-    let end_from = |start| deadline.map_or(after(start, limit), |deadline| deadline.min(after(start, limit)));
+    let end_from = |start| {
+        deadline.map_or(after(start, limit), |deadline| {
+            deadline.min(after(start, limit))
+        })
+    };
     run.progress.lock().in_middleware = Some(run.started);
-    let mut chain = pin!(AssertUnwindSafe(Next { run: run.clone(), position: 0 }.run(call)).catch_unwind());
+    let mut chain = pin!(
+        AssertUnwindSafe(
+            Next {
+                run: run.clone(),
+                position: 0
+            }
+            .run(call)
+        )
+        .catch_unwind()
+    );
     let mut until = end_from(run.started);
     loop {
         if let Ok(ended) = timeout_at(until, &mut chain).await {
-            let result = ended.unwrap_or_else(|panic| Err(ToolError::panicked("a middleware", &*panic)));
+            let result =
+                ended.unwrap_or_else(|panic| Err(ToolError::panicked("a middleware", &*panic)));
             let repeatable = run.may_repeat || run.progress.lock().executing.is_none();
-            return result.map_err(|error| ToolError { retryable: error.retryable && repeatable, ..error });
+            return result.map_err(|error| ToolError {
+                retryable: error.retryable && repeatable,
+                ..error
+            });
         }
         let now = Instant::now();
         let progress = *run.progress.lock();
@@ -79,7 +104,11 @@ pub(super) async fn run(run: &Arc<Run>, call: Invocation) -> Result<Value, ToolE
         until = end_from(since);
         if until <= now {
             let repeatable = run.may_repeat || progress.executing.is_none();
-            return Err(ToolError::timed_out(limit.min(until - run.started), now - since, repeatable));
+            return Err(ToolError::timed_out(
+                limit.min(until - run.started),
+                now - since,
+                repeatable,
+            ));
         }
     }
 }

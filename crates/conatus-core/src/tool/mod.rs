@@ -1,9 +1,10 @@
 //! Tools, and the one pipeline that every call takes, whoever makes it and wherever the tool lives.
 //!
-//! A [`Tool`] is published in [`Tools`], the shared registry. An agent sees the registry through its [`Toolbox`], and
-//! takes a [`Catalog`] of it for the length of a turn. [`Catalog::prepare`] resolves, validates and authorizes a call.
-//! [`Prepared::run`] applies the policies, executes it and checks the output. Between the two the caller may store an
-//! approval: nothing here waits for a person, knows a store or calls a model.
+//! A [`Tool`] is published in [`Tools`], the shared registry. An agent sees the registry through
+//! its [`Toolbox`], and takes a [`Catalog`] of it for the length of a turn. [`Catalog::prepare`]
+//! resolves, validates and authorizes a call. [`Prepared::run`] applies the policies, executes it
+//! and checks the output. Between the two the caller may store an approval: nothing here waits for
+//! a person, knows a store or calls a model.
 //!
 //! ```
 //! use conatus_core::tool::{Effect, Tool, ToolError, Tools};

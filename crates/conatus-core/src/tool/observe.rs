@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::call::Progress;
 use super::{CircuitState, ErrorCode, Policies, Tool, ToolError};
 
-/// Something that happened to a call, for [`Tools::observe`](super::Tools::observe). It holds no arguments or results.
+/// Something that happened to a call, for [`Tools::observe`](super::Tools::observe). It holds no
+/// arguments or results.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ToolEvent<'a> {
@@ -114,7 +115,12 @@ impl ToolStats {
         *self.errors.entry(error.code).or_default() += 1;
     }
 
-    pub(super) fn ended(&mut self, error: Option<&ToolError>, duration: Duration, progress: &Progress) {
+    pub(super) fn ended(
+        &mut self,
+        error: Option<&ToolError>,
+        duration: Duration,
+        progress: &Progress,
+    ) {
         if let Some(error) = error {
             self.failed(error);
         }
@@ -140,7 +146,9 @@ pub struct Latency {
 
 impl Latency {
     /// The upper bounds of the buckets, in seconds.
-    pub const BOUNDS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
+    pub const BOUNDS: [f64; 14] = [
+        0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0,
+    ];
 
     fn record(&mut self, duration: Duration) {
         let seconds = duration.as_secs_f64();

@@ -8,7 +8,8 @@ use super::{Effect, SetupError};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Limits on calls. They can be set on a registry, a toolbox and a tool, and for each the most specific setting wins.
+/// Limits on calls. They can be set on a registry, a toolbox and a tool, and for each the most
+/// specific setting wins.
 ///
 /// ```
 /// use conatus_core::tool::{Policies, RateLimit, Retry};
@@ -43,7 +44,8 @@ pub struct Policies {
     pub cache: Option<Cache>,
 }
 
-/// Retry `n` waits `delay × multiplier^(n−1) × (1 ± jitter)`, or as long as the error asks if that is longer.
+/// Retry `n` waits `delay × multiplier^(n−1) × (1 ± jitter)`, or as long as the error asks if that
+/// is longer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
@@ -82,7 +84,8 @@ impl Retry {
     pub(super) fn backoff(&self, retry: u32) -> Duration {
         let spread = 1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0);
         let growth = self.multiplier.powf(f64::from(retry - 1)).min(1e18);
-        Duration::try_from_secs_f64(self.delay.as_secs_f64() * growth * spread).unwrap_or(Duration::MAX)
+        Duration::try_from_secs_f64(self.delay.as_secs_f64() * growth * spread)
+            .unwrap_or(Duration::MAX)
     }
 }
 
@@ -101,7 +104,11 @@ pub struct RateLimit {
 
 impl Default for RateLimit {
     fn default() -> Self {
-        Self { calls: 10, per: Duration::from_secs(1), id: None }
+        Self {
+            calls: 10,
+            per: Duration::from_secs(1),
+            id: None,
+        }
     }
 }
 
@@ -122,7 +129,12 @@ pub struct Concurrency {
 
 impl Default for Concurrency {
     fn default() -> Self {
-        Self { limit: 1, queue: 1024, wait: DEFAULT_TIMEOUT, id: None }
+        Self {
+            limit: 1,
+            queue: 1024,
+            wait: DEFAULT_TIMEOUT,
+            id: None,
+        }
     }
 }
 
@@ -147,7 +159,14 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { units: 100, per: Duration::from_hours(1), charge: Charge::Call, cost: 1, shared: false, id: None }
+        Self {
+            units: 100,
+            per: Duration::from_hours(1),
+            charge: Charge::Call,
+            cost: 1,
+            shared: false,
+            id: None,
+        }
     }
 }
 
@@ -161,7 +180,8 @@ pub enum Charge {
     Second,
 }
 
-/// Opens after a run of failures, refuses calls for the cooldown, then lets a few through to test the tool.
+/// Opens after a run of failures, refuses calls for the cooldown, then lets a few through to test
+/// the tool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CircuitBreaker {
@@ -181,7 +201,13 @@ pub struct CircuitBreaker {
 
 impl Default for CircuitBreaker {
     fn default() -> Self {
-        Self { failures: 5, cooldown: Duration::from_secs(60), probes: 1, slow: None, id: None }
+        Self {
+            failures: 5,
+            cooldown: Duration::from_secs(60),
+            probes: 1,
+            slow: None,
+            id: None,
+        }
     }
 }
 
@@ -200,7 +226,11 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { ttl: Duration::from_secs(60), entries: 256, shared: false }
+        Self {
+            ttl: Duration::from_secs(60),
+            entries: 256,
+            shared: false,
+        }
     }
 }
 
@@ -230,11 +260,20 @@ impl Policies {
 
     /// Finds a setting that cannot work, such as a limit of zero.
     pub fn check(&self) -> Result<(), SetupError> {
-        let positive = |setting: &str, holds: bool| require(setting, holds, "must be more than zero");
+        let positive =
+            |setting: &str, holds: bool| require(setting, holds, "must be more than zero");
         positive("timeout", self.timeout != Some(Duration::ZERO))?;
         if let Some(retry) = &self.retry {
-            require("retry.multiplier", retry.multiplier >= 1.0, "must be at least 1")?;
-            require("retry.jitter", (0.0..=1.0).contains(&retry.jitter), "must be from 0 to 1")?;
+            require(
+                "retry.multiplier",
+                retry.multiplier >= 1.0,
+                "must be at least 1",
+            )?;
+            require(
+                "retry.jitter",
+                (0.0..=1.0).contains(&retry.jitter),
+                "must be from 0 to 1",
+            )?;
             positive("retry.within", !retry.within.is_zero())?;
         }
         if let Some(rate) = &self.rate_limit {
@@ -263,14 +302,26 @@ impl Policies {
     /// Also refuses what a tool asks for and its effect level rules out.
     pub(super) fn check_for(&self, effect: Effect) -> Result<(), SetupError> {
         let retries = self.retry.as_ref().is_some_and(|retry| retry.retries > 0);
-        require("retry", !retries || effect.is_safe_to_repeat(), "needs the effect `pure` or `idempotent`")?;
-        require("cache", self.cache.is_none() || effect == Effect::Pure, "needs the effect `pure`")?;
+        require(
+            "retry",
+            !retries || effect.is_safe_to_repeat(),
+            "needs the effect `pure` or `idempotent`",
+        )?;
+        require(
+            "cache",
+            self.cache.is_none() || effect == Effect::Pure,
+            "needs the effect `pure`",
+        )?;
         self.check()
     }
 }
 
 fn require(setting: &str, holds: bool, rule: &str) -> Result<(), SetupError> {
-    if holds { Ok(()) } else { Err(SetupError::new(setting, rule)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(SetupError::new(setting, rule))
+    }
 }
 
 /// Durations written like `500ms`, `90s`, `24h` or `7d`.
@@ -280,18 +331,26 @@ pub(super) mod duration {
     use jiff::{Span, SpanRelativeTo};
     use serde::{Deserialize, Deserializer, Serializer, de};
 
-    pub(crate) fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(
+        duration: &Duration,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&crate::tool::error::readable(*duration))
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Duration, D::Error> {
         let text = String::deserialize(deserializer)?;
         (text.trim().to_ascii_lowercase().parse::<Span>())
             .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
             .ok()
             .and_then(|signed| Duration::try_from(signed).ok())
             .ok_or_else(|| {
-                de::Error::invalid_value(de::Unexpected::Str(&text), &"a duration such as 500ms, 90s or 24h")
+                de::Error::invalid_value(
+                    de::Unexpected::Str(&text),
+                    &"a duration such as 500ms, 90s or 24h",
+                )
             })
     }
 }
@@ -305,11 +364,16 @@ mod optional_duration {
     #[serde(transparent)]
     struct Written(#[serde(with = "super::duration")] Duration);
 
-    pub(super) fn serialize<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        duration: &Option<Duration>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         duration.map(Written).serialize(serializer)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Duration>, D::Error> {
         Ok(Option::<Written>::deserialize(deserializer)?.map(|written| written.0))
     }
 }

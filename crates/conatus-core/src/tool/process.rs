@@ -11,20 +11,30 @@ use super::watcher::Watch;
 /// Starts `command` in a process group of its own, with all three standard streams piped.
 #[cfg(unix)]
 pub(super) fn spawn(mut command: Command) -> io::Result<(Child, ProcessGroup)> {
-    // All that can fail comes before the start, so that an error means that the program never began.
+    // All that can fail comes before the start, so that an error means that the program never
+    // began.
     let (input, feed) = io::pipe()?;
     let feed = tokio::process::ChildStdin::from_std(std::os::fd::OwnedFd::from(feed).into())?;
     let _starting = Watch::starting(&input)?;
-    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(input)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.kill_on_drop(true).process_group(0).spawn()?;
-    let group = ProcessGroup { leader: child.id(), _watch: child.id().map(Watch::group) };
+    let group = ProcessGroup {
+        leader: child.id(),
+        _watch: child.id().map(Watch::group),
+    };
     child.stdin = Some(feed);
     Ok((child, group))
 }
 
 #[cfg(not(unix))]
 pub(super) fn spawn(mut command: Command) -> io::Result<(Child, ProcessGroup)> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let child = command.kill_on_drop(true).spawn()?;
     let group = ProcessGroup { leader: child.id() };
     Ok((child, group))
@@ -35,7 +45,10 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
     #[cfg(unix)]
     {
         use rustix::io::Errno;
-        matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM))
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+        )
     }
     #[cfg(not(unix))]
     {
@@ -43,8 +56,8 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
     }
 }
 
-/// A started [`Program`](super::Program) and every process that it starts. On Unix, they are all killed when this is
-/// dropped, and when this process dies in any way.
+/// A started [`Program`](super::Program) and every process that it starts. On Unix, they are all
+/// killed when this is dropped, and when this process dies in any way.
 #[derive(Debug)]
 pub struct ProcessGroup {
     leader: Option<u32>,
@@ -73,7 +86,9 @@ impl ProcessGroup {
     /// Whether they have all ended and been reaped.
     pub fn is_empty(&self) -> bool {
         #[cfg(unix)]
-        return self.leader().is_none_or(|leader| rustix::process::test_kill_process_group(leader).is_err());
+        return self
+            .leader()
+            .is_none_or(|leader| rustix::process::test_kill_process_group(leader).is_err());
         #[cfg(not(unix))]
         true
     }
@@ -86,7 +101,9 @@ impl ProcessGroup {
     #[cfg(unix)]
     fn signal(&self, signal: rustix::process::Signal) {
         // This fails only if they have all gone.
-        let _ = self.leader().map(|leader| rustix::process::kill_process_group(leader, signal));
+        let _ = self
+            .leader()
+            .map(|leader| rustix::process::kill_process_group(leader, signal));
     }
 }
 

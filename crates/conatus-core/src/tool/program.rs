@@ -1,4 +1,5 @@
-//! Programs as tools: JSON on standard input, the result on standard output, failure by exit status.
+//! Programs as tools: JSON on standard input, the result on standard output, failure by exit
+//! status.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -14,8 +15,19 @@ use tokio::process::{Child, Command};
 use super::secrets::blot_out;
 use super::{Invocation, ProcessGroup, Secret, Tool, ToolError, process, redact};
 
-/// The variables that a program gets from this process: enough to find other programs and to read text.
-const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "TEMP"];
+/// The variables that a program gets from this process: enough to find other programs and to read
+/// text.
+const INHERITED: [&str; 9] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "SYSTEMROOT",
+    "TEMP",
+];
 
 const KEPT_OF_STDERR: usize = 8 * 1024;
 
@@ -48,10 +60,18 @@ pub struct Program {
 }
 
 impl Program {
-    /// The program and its arguments. A name with no `/` is looked for on `PATH`; any other starts from the folder.
+    /// The program and its arguments. A name with no `/` is looked for on `PATH`; any other starts
+    /// from the folder.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let words = command.into_iter().map(Into::into).collect();
-        Self { words, dir: None, env: Vec::new(), secrets: Vec::new(), held: Vec::new(), max_output: 16 << 20 }
+        Self {
+            words,
+            dir: None,
+            env: Vec::new(),
+            secrets: Vec::new(),
+            held: Vec::new(),
+            max_output: 16 << 20,
+        }
     }
 
     /// Sets the working folder.
@@ -60,22 +80,25 @@ impl Program {
         self
     }
 
-    /// Sets a variable. Otherwise the program gets only `PATH`, `HOME`, `USER`, `LANG`, `LC_ALL`, `TZ` and `TMPDIR`.
+    /// Sets a variable. Otherwise the program gets only `PATH`, `HOME`, `USER`, `LANG`, `LC_ALL`,
+    /// `TZ` and `TMPDIR`.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
     }
 
-    /// Sets a variable whose value is removed from whatever the program prints and, as a [`Secret`], from what other
-    /// tools give.
+    /// Sets a variable whose value is removed from whatever the program prints and, as a
+    /// [`Secret`], from what other tools give.
     pub fn secret(mut self, name: impl Into<OsString>, value: impl Into<String>) -> Self {
         let value = value.into();
-        self.secrets.extend(Some(value.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        self.secrets
+            .extend(Some(value.trim().to_owned()).filter(|secret| !secret.is_empty()));
         self.held.push(Secret::new(&value));
         self.env(name, value)
     }
 
-    /// Sets how many bytes of output a call may have, 16 MiB by default. Past that the program is killed.
+    /// Sets how many bytes of output a call may have, 16 MiB by default. Past that the program is
+    /// killed.
     pub fn max_output(mut self, bytes: usize) -> Self {
         self.max_output = bytes;
         self
@@ -91,7 +114,8 @@ impl Program {
         process::spawn(self.command(&[])?).map_err(|error| self.cannot_start(&error))
     }
 
-    /// Like [`spawn`](Self::spawn), but waits for as long as the system is out of open files, processes or memory.
+    /// Like [`spawn`](Self::spawn), but waits for as long as the system is out of open files,
+    /// processes or memory.
     pub async fn spawn_when_possible(&self) -> io::Result<(Child, ProcessGroup)> {
         self.spawn_with(&[]).await
     }
@@ -104,7 +128,10 @@ impl Program {
                 started => return started.map_err(|error| self.cannot_start(&error)),
             };
             if pause == FIRST_PAUSE {
-                tracing::warn!("{}; it waits until the system has room", self.cannot_start(&shortage));
+                tracing::warn!(
+                    "{}; it waits until the system has room",
+                    self.cannot_start(&shortage)
+                );
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
@@ -112,23 +139,49 @@ impl Program {
     }
 
     fn folder(&self) -> &Path {
-        self.dir.as_deref().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.dir
+            .as_deref()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."))
     }
 
     fn command(&self, env: &[(&str, &str)]) -> io::Result<Command> {
-        let (name, arguments) = self.words.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+        let (name, arguments) = self
+            .words
+            .split_first()
+            .ok_or_else(|| io::Error::other("the command is empty"))?;
         let folder = self.folder();
         let is_path = Path::new(name).components().count() > 1;
-        let mut command = Command::new(if is_path { std::path::absolute(folder.join(name))? } else { name.into() });
+        let mut command = Command::new(if is_path {
+            std::path::absolute(folder.join(name))?
+        } else {
+            name.into()
+        });
         command.args(arguments).current_dir(folder).env_clear();
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(self.env.iter().cloned()).envs(env.iter().copied());
+        command.envs(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        command
+            .envs(self.env.iter().cloned())
+            .envs(env.iter().copied());
         Ok(command)
     }
 
     fn cannot_start(&self, cause: &io::Error) -> io::Error {
-        let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
-        io::Error::new(cause.kind(), format!("cannot start `{name}` in `{}`: {cause}", self.folder().display()))
+        let name = self
+            .words
+            .first()
+            .map(|name| name.to_string_lossy())
+            .unwrap_or_default();
+        io::Error::new(
+            cause.kind(),
+            format!(
+                "cannot start `{name}` in `{}`: {cause}",
+                self.folder().display()
+            ),
+        )
     }
 
     /// Starts the program for a call.
@@ -142,11 +195,16 @@ impl Program {
             about.push(("CONATUS_IDEMPOTENCY_KEY", key));
         }
         let (child, group) = self.spawn_with(&about).await?;
-        Ok(Started { group, child, max_output: self.max_output })
+        Ok(Started {
+            group,
+            child,
+            max_output: self.max_output,
+        })
     }
 }
 
-/// A program that has been started for a call, and has yet to get its arguments. Dropping it kills its group.
+/// A program that has been started for a call, and has yet to get its arguments. Dropping it kills
+/// its group.
 pub(super) struct Started {
     group: ProcessGroup,
     child: Child,
@@ -154,13 +212,24 @@ pub(super) struct Started {
 }
 
 impl Started {
-    pub(super) async fn finish(mut self, tool: &Tool, call: Invocation) -> Result<Value, ToolError> {
+    pub(super) async fn finish(
+        mut self,
+        tool: &Tool,
+        call: Invocation,
+    ) -> Result<Value, ToolError> {
         // A secret is found only if it is whole, so more is kept than will be shown.
         let kept = KEPT_OF_STDERR + tool.concealer().longest().max(KEPT_OF_STDERR);
         let exchanged = self.exchange(format!("{}\n", call.arguments), kept).await;
-        let interrupted = |error: ToolError| if call.effect.is_safe_to_repeat() { error } else { error.uncertain() };
+        let interrupted = |error: ToolError| {
+            if call.effect.is_safe_to_repeat() {
+                error
+            } else {
+                error.uncertain()
+            }
+        };
         let (status, stdout, stderr) = exchanged.map_err(|error| interrupted(error.into()))?;
-        // What a program leaves running on purpose, such as a service that it restarted, is not ours to end.
+        // What a program leaves running on purpose, such as a service that it restarted, is not
+        // ours to end.
         self.group.release();
         if status.success() {
             let mut printed = String::from_utf8_lossy(&stdout).into_owned();
@@ -170,7 +239,11 @@ impl Started {
             blot_out(&mut printed, structured);
             return Ok(parse(&printed));
         }
-        let said = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { &stdout } else { &stderr });
+        let said = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() {
+            &stdout
+        } else {
+            &stderr
+        });
         let said = redact::last_bytes(&said, KEPT_OF_STDERR, tool, &call.arguments);
         let said = said.trim();
         let error = ToolError::failed(format!(
@@ -184,10 +257,14 @@ impl Started {
         })
     }
 
-    /// Feeds and reads the program at once, until it exits. A process that it started may hold the pipes open for
-    /// ever, so after the exit only what is already in them is read. Of standard error, at least the last `kept`
-    /// bytes are given.
-    async fn exchange(&mut self, input: String, kept: usize) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
+    /// Feeds and reads the program at once, until it exits. A process that it started may hold the
+    /// pipes open for ever, so after the exit only what is already in them is read. Of standard
+    /// error, at least the last `kept` bytes are given.
+    async fn exchange(
+        &mut self,
+        input: String,
+        kept: usize,
+    ) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
         let child = &mut self.child;
         let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -204,7 +281,10 @@ impl Started {
         let mut status = None;
         loop {
             if output.len() > self.max_output {
-                return Err(io::Error::other(format!("the program printed more than {} bytes", self.max_output)));
+                return Err(io::Error::other(format!(
+                    "the program printed more than {} bytes",
+                    self.max_output
+                )));
             }
             if let Some(status) = status {
                 return Ok((status, output, errors));
@@ -227,7 +307,10 @@ impl Started {
 }
 
 #[cfg(unix)]
-async fn read_rest(pipe: &mut (impl AsyncRead + std::os::fd::AsFd + Unpin), into: &mut Vec<u8>) -> io::Result<usize> {
+async fn read_rest(
+    pipe: &mut (impl AsyncRead + std::os::fd::AsFd + Unpin),
+    into: &mut Vec<u8>,
+) -> io::Result<usize> {
     let waiting = rustix::io::ioctl_fionread(&*pipe)?;
     pipe.take(waiting).read_to_end(into).await
 }
@@ -237,9 +320,12 @@ async fn read_rest(pipe: &mut (impl AsyncRead + Unpin), into: &mut Vec<u8>) -> i
     pipe.read_to_end(into).await
 }
 
-/// JSON is the value that it spells, and anything else is text. So is a number, like `1.10`, that JSON would respell.
+/// JSON is the value that it spells, and anything else is text. So is a number, like `1.10`, that
+/// JSON would respell.
 fn parse(output: &str) -> Value {
-    let text = output.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    let text = output
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
     match serde_json::from_str::<Value>(text) {
         Ok(Value::Number(number)) if number.to_string() != text.trim() => text.into(),
         Ok(value) if !is_rounded(&value) => value,
@@ -250,7 +336,12 @@ fn parse(output: &str) -> Value {
 /// Whether it holds a number too large to have been read exactly.
 fn is_rounded(value: &Value) -> bool {
     match value {
-        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(|float| float.abs() >= 2_f64.powi(53)),
+        Value::Number(number) => {
+            number.is_f64()
+                && number
+                    .as_f64()
+                    .is_some_and(|float| float.abs() >= 2_f64.powi(53))
+        }
         Value::Array(items) => items.iter().any(is_rounded),
         Value::Object(fields) => fields.values().any(is_rounded),
         _ => false,
@@ -260,6 +351,9 @@ fn is_rounded(value: &Value) -> bool {
 impl fmt::Debug for Program {
     /// Shows the program's name alone: arguments and variables may hold credentials.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Program").field("name", &self.words.first()).finish_non_exhaustive()
+        formatter
+            .debug_struct("Program")
+            .field("name", &self.words.first())
+            .finish_non_exhaustive()
     }
 }

@@ -12,7 +12,8 @@ pub const REDACTED: &str = "[redacted]";
 
 const LONGEST_MESSAGE: usize = 16 * 1024;
 
-/// A shorter argument is not looked for in messages, where it would match ordinary words and numbers.
+/// A shorter argument is not looked for in messages, where it would match ordinary words and
+/// numbers.
 const SHORTEST_SECRET: usize = 4;
 
 /// JSON that is quoted within JSON more often than this is removed unread.
@@ -66,12 +67,14 @@ const INNOCENT_TOKENS: &[&str] = &[
     "bos",
 ];
 
-/// Replaces the secrets in JSON that is about to leave the process, and returns a JSON Pointer to each.
+/// Replaces the secrets in JSON that is about to leave the process, and returns a JSON Pointer to
+/// each.
 ///
-/// A secret is the value of a key such as `password`, `api_key` or `accessToken`, or of one of `paths`, usually
-/// [`Tool::redacted_paths`]. A path such as `card.number` matches at any depth, through arrays and in any letter case;
-/// `*` stands for any one key. JSON that is held in a string is searched too, even if it is cut off, comes in lines or
-/// lies among other text. There the last key of a path is enough to match, and the pointer is that of the string.
+/// A secret is the value of a key such as `password`, `api_key` or `accessToken`, or of one of
+/// `paths`, usually [`Tool::redacted_paths`]. A path such as `card.number` matches at any depth,
+/// through arrays and in any letter case; `*` stands for any one key. JSON that is held in a string
+/// is searched too, even if it is cut off, comes in lines or lies among other text. There the last
+/// key of a path is enough to match, and the pointer is that of the string.
 ///
 /// ```
 /// use conatus_core::tool::redact;
@@ -82,7 +85,12 @@ const INNOCENT_TOKENS: &[&str] = &[
 /// assert_eq!(event["next_token"], "p2");
 /// ```
 pub fn redact(value: &mut Value, paths: &[String]) -> Vec<String> {
-    let mut search = Search { paths, keys: Vec::new(), pointer: String::new(), removed: Vec::new() };
+    let mut search = Search {
+        paths,
+        keys: Vec::new(),
+        pointer: String::new(),
+        removed: Vec::new(),
+    };
     search.redact(value, 0);
     search.removed
 }
@@ -102,7 +110,8 @@ impl Search<'_> {
             Value::Object(fields) => {
                 for (key, field) in fields {
                     self.keys.push(key.clone());
-                    self.pointer.push_str(&format!("/{}", key.replace('~', "~0").replace('/', "~1")));
+                    self.pointer
+                        .push_str(&format!("/{}", key.replace('~', "~0").replace('/', "~1")));
                     if is_secret(&self.keys, field, self.paths) {
                         self.remove(field);
                     } else {
@@ -132,7 +141,8 @@ impl Search<'_> {
                         *text = inner.to_string();
                         return;
                     }
-                    // The paths have been followed exactly. What is left to find is under a key that is given twice.
+                    // The paths have been followed exactly. What is left to find is under a key
+                    // that is given twice.
                     paths = &[];
                 }
                 if redact_fragments(text, paths) {
@@ -152,9 +162,13 @@ impl Search<'_> {
 /// Where the secrets are in text that need not parse.
 fn secret_fragments(text: &str, paths: &[String]) -> Vec<Range<usize>> {
     let ends = |path: &str, key: &str| {
-        path.rsplit('.').find(|step| *step != "*").is_none_or(|step| step.eq_ignore_ascii_case(key))
+        path.rsplit('.')
+            .find(|step| *step != "*")
+            .is_none_or(|step| step.eq_ignore_ascii_case(key))
     };
-    let mut found = fragments::values_of(text, |key| is_secret_key(key) || paths.iter().any(|path| ends(path, key)));
+    let mut found = fragments::values_of(text, |key| {
+        is_secret_key(key) || paths.iter().any(|path| ends(path, key))
+    });
     found.retain(|value| text[value.clone()] != *REDACTED);
     found
 }
@@ -170,17 +184,29 @@ fn redact_fragments(text: &mut String, paths: &[String]) -> bool {
 fn is_secret(keys: &[impl AsRef<str>], value: &Value, paths: &[String]) -> bool {
     let ends_the_keys = |path: &String| {
         let mut keys = keys.iter().rev();
-        path.rsplit('.')
-            .all(|step| keys.next().is_some_and(|key| step == "*" || step.eq_ignore_ascii_case(key.as_ref())))
+        path.rsplit('.').all(|step| {
+            keys.next()
+                .is_some_and(|key| step == "*" || step.eq_ignore_ascii_case(key.as_ref()))
+        })
     };
     paths.iter().any(ends_the_keys)
-        || (!value.is_null() && !value.is_boolean() && keys.last().is_some_and(|key| is_secret_key(key.as_ref())))
+        || (!value.is_null()
+            && !value.is_boolean()
+            && keys.last().is_some_and(|key| is_secret_key(key.as_ref())))
 }
 
 fn is_secret_key(key: &str) -> bool {
     let ends_with = |first: &str, last: &str| {
-        let mut letters = key.bytes().rev().filter(u8::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase());
-        first.bytes().chain(last.bytes()).rev().all(|wanted| letters.next() == Some(wanted))
+        let mut letters = key
+            .bytes()
+            .rev()
+            .filter(u8::is_ascii_alphabetic)
+            .map(|letter| letter.to_ascii_lowercase());
+        first
+            .bytes()
+            .chain(last.bytes())
+            .rev()
+            .all(|wanted| letters.next() == Some(wanted))
     };
     SECRET_ENDINGS.iter().any(|ending| ends_with("", ending))
         && !INNOCENT_TOKENS.iter().any(|kind| ends_with(kind, "token"))
@@ -189,16 +215,30 @@ fn is_secret_key(key: &str) -> bool {
 
 /// The secrets among a call's arguments, which its error must not repeat.
 pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
-    fn gather<'a>(value: &'a Value, secret: bool, paths: &[String], keys: &mut Vec<&'a str>, found: &mut Vec<String>) {
+    fn gather<'a>(
+        value: &'a Value,
+        secret: bool,
+        paths: &[String],
+        keys: &mut Vec<&'a str>,
+        found: &mut Vec<String>,
+    ) {
         match value {
             Value::Object(fields) => {
                 for (key, field) in fields {
                     keys.push(key);
-                    gather(field, secret || is_secret(keys, field, paths), paths, keys, found);
+                    gather(
+                        field,
+                        secret || is_secret(keys, field, paths),
+                        paths,
+                        keys,
+                        found,
+                    );
                     keys.pop();
                 }
             }
-            Value::Array(items) => items.iter().for_each(|item| gather(item, secret, paths, keys, found)),
+            Value::Array(items) => items
+                .iter()
+                .for_each(|item| gather(item, secret, paths, keys, found)),
             Value::String(text) if secret => found.push(text.clone()),
             Value::Number(number) if secret => found.push(number.to_string()),
             _ => {}
@@ -210,8 +250,8 @@ pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
     found
 }
 
-/// The last step of a call. A result loses only credentials that the process holds, since a model must be able to
-/// read the rest.
+/// The last step of a call. A result loses only credentials that the process holds, since a model
+/// must be able to read the rest.
 pub(super) fn finish(result: &mut Result<Value, ToolError>, tool: &Tool, secrets: Vec<String>) {
     match result {
         Ok(output) => tool.concealer().json(output),
@@ -257,7 +297,10 @@ pub(super) fn last_bytes(text: &str, bytes: usize, tool: &Tool, arguments: &Valu
         found.extend(secret_fragments(text, tool.redacted_paths()));
     }
     found.retain(|part| part.end > start);
-    let found = found.into_iter().map(|part| part.start.saturating_sub(start)..part.end - start).collect();
+    let found = found
+        .into_iter()
+        .map(|part| part.start.saturating_sub(start)..part.end - start)
+        .collect();
     let mut end = text[start..].to_owned();
     blot_out(&mut end, found);
     end

@@ -16,13 +16,15 @@ use super::room::Room;
 use super::schema::{Arguments, Output};
 use super::version::Version;
 use super::{
-    AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats, Toolbox, names,
+    AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats,
+    Toolbox, names,
 };
 use crate::model::ToolSpec;
 
 type Observer = Arc<dyn Fn(&ToolEvent<'_>) + Send + Sync>;
 
-/// The tools that agents can be given, with the limits and counters that they share. Clones share it.
+/// The tools that agents can be given, with the limits and counters that they share. Clones share
+/// it.
 ///
 /// ```
 /// use conatus_core::tool::{Tool, ToolError, Tools};
@@ -77,39 +79,84 @@ impl Entry {
         let refused = |problem: String| SetupError::new(tool.name(), problem);
         names::check(tool.name()).map_err(refused)?;
         let version = Version::parse(tool.version_label()).map_err(refused)?;
-        tool.own_policies().check_for(tool.effect_level()).map_err(|error| refused(error.to_string()))?;
-        let arguments = tool.0.input.compiled().map_err(|problem| refused(format!("bad input schema: {problem}")))?;
+        tool.own_policies()
+            .check_for(tool.effect_level())
+            .map_err(|error| refused(error.to_string()))?;
+        let arguments = tool
+            .0
+            .input
+            .compiled()
+            .map_err(|problem| refused(format!("bad input schema: {problem}")))?;
         let output = tool.result_schema().map(Output::new).transpose();
         let output = output.map_err(|problem| refused(format!("bad output schema: {problem}")))?;
-        let spec = ToolSpec::new(&tool.model_name(), &tool.0.description, arguments.for_model.clone());
-        Ok(Arc::new(Self { tool, version, spec, arguments, results: Mutex::default(), output, group }))
+        let spec = ToolSpec::new(
+            &tool.model_name(),
+            &tool.0.description,
+            arguments.for_model.clone(),
+        );
+        Ok(Arc::new(Self {
+            tool,
+            version,
+            spec,
+            arguments,
+            results: Mutex::default(),
+            output,
+            group,
+        }))
     }
 
     pub(super) fn check_output(&self, mut output: Value) -> Result<Value, ToolError> {
-        let Some(schema) = &self.output else { return Ok(output) };
-        let Err(error) = schema.check(&output) else { return Ok(output) };
-        // The error may quote the start of a value, and a part of a secret could not be found in it.
+        let Some(schema) = &self.output else {
+            return Ok(output);
+        };
+        let Err(error) = schema.check(&output) else {
+            return Ok(output);
+        };
+        // The error may quote the start of a value, and a part of a secret could not be found in
+        // it.
         self.tool.concealer().json(&mut output);
         schema.check(&output)?;
-        Err(ToolError::new(error.code, "a secret in the tool's result does not fit the output schema"))
+        Err(ToolError::new(
+            error.code,
+            "a secret in the tool's result does not fit the output schema",
+        ))
     }
 }
 
 impl Published {
     pub(super) fn insert(&mut self, entry: Arc<Entry>) -> Result<(), SetupError> {
         let name = &entry.tool.0.name;
-        if let Some(other) = self.versions.get(name).and_then(|versions| versions.first())
+        if let Some(other) = self
+            .versions
+            .get(name)
+            .and_then(|versions| versions.first())
             && other.group != entry.group
         {
-            let owner = other.group.as_ref().map_or("another tool".to_owned(), |group| format!("a tool of `{group}`"));
+            let owner = other
+                .group
+                .as_ref()
+                .map_or("another tool".to_owned(), |group| {
+                    format!("a tool of `{group}`")
+                });
             return Err(SetupError::new(name, format!("{owner} has this name")));
         }
-        let as_full_name = self.versions.get_key_value(&entry.spec.name).map(|(other, _)| other);
-        let rivals = [self.by_model_name.get(&entry.spec.name), self.by_model_name.get(name), as_full_name];
+        let as_full_name = self
+            .versions
+            .get_key_value(&entry.spec.name)
+            .map(|(other, _)| other);
+        let rivals = [
+            self.by_model_name.get(&entry.spec.name),
+            self.by_model_name.get(name),
+            as_full_name,
+        ];
         if let Some(rival) = rivals.into_iter().flatten().find(|rival| *rival != name) {
-            return Err(SetupError::new(name, format!("models could not tell it from `{rival}`")));
+            return Err(SetupError::new(
+                name,
+                format!("models could not tell it from `{rival}`"),
+            ));
         }
-        self.by_model_name.insert(entry.spec.name.clone(), name.clone());
+        self.by_model_name
+            .insert(entry.spec.name.clone(), name.clone());
         let versions = self.versions.entry(name.clone()).or_default();
         match versions.binary_search_by(|other| other.version.cmp(&entry.version)) {
             Ok(place) => versions[place] = entry,
@@ -125,7 +172,8 @@ impl Published {
             removed |= versions.extract_if(.., |entry| unwanted(entry)).count() > 0;
             !versions.is_empty()
         });
-        self.by_model_name.retain(|_, name| self.versions.contains_key(name));
+        self.by_model_name
+            .retain(|_, name| self.versions.contains_key(name));
         removed
     }
 }
@@ -150,7 +198,8 @@ impl Tools {
         Self::default()
     }
 
-    /// Adds a tool, or replaces the one of the same name and version. A bad name, schema or policy fails here.
+    /// Adds a tool, or replaces the one of the same name and version. A bad name, schema or policy
+    /// fails here.
     pub fn publish(&self, tool: Tool) -> Result<(), SetupError> {
         let entry = Entry::new(tool, None)?;
         self.change(|published| published.insert(entry))
@@ -159,36 +208,55 @@ impl Tools {
     /// Removes one version of a tool, and says whether it was there.
     pub fn unpublish(&self, name: &str, version: &str) -> bool {
         let version = Version::parse(version);
-        let unwanted = |entry: &Entry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
-        self.change(|published| published.remove(unwanted).then_some(()).ok_or(())).is_ok()
+        let unwanted =
+            |entry: &Entry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
+        self.change(|published| published.remove(unwanted).then_some(()).ok_or(()))
+            .is_ok()
     }
 
-    /// Replaces all the tools of a group, such as an MCP server's or a script project's, in one step.
+    /// Replaces all the tools of a group, such as an MCP server's or a script project's, in one
+    /// step.
     ///
-    /// If any tool is bad, is given twice or has the name of one outside the group, nothing changes.
-    pub fn replace_group(&self, group: &str, tools: impl IntoIterator<Item = Tool>) -> Result<(), SetupError> {
+    /// If any tool is bad, is given twice or has the name of one outside the group, nothing
+    /// changes.
+    pub fn replace_group(
+        &self,
+        group: &str,
+        tools: impl IntoIterator<Item = Tool>,
+    ) -> Result<(), SetupError> {
         let group = Some(Arc::from(group));
         let mut entries = BTreeMap::new();
         for tool in tools {
             let entry = Entry::new(tool, group.clone())?;
-            if let Some(twin) = entries.insert((entry.tool.0.name.clone(), entry.version.clone()), entry) {
-                return Err(SetupError::new(twin.tool.name(), "two tools have this name and version"));
+            if let Some(twin) =
+                entries.insert((entry.tool.0.name.clone(), entry.version.clone()), entry)
+            {
+                return Err(SetupError::new(
+                    twin.tool.name(),
+                    "two tools have this name and version",
+                ));
             }
         }
         self.change(|published| {
             let mut next = published.clone();
             next.remove(|entry| entry.group == group);
-            entries.into_values().try_for_each(|entry| next.insert(entry))?;
+            entries
+                .into_values()
+                .try_for_each(|entry| next.insert(entry))?;
             Ok(std::mem::replace(published, next))
         })
         .map(drop)
     }
 
-    /// Reserves a group's name until [`remove_group`](Self::remove_group), so that two owners do not replace each
-    /// other's tools. It fails if the name is reserved already.
+    /// Reserves a group's name until [`remove_group`](Self::remove_group), so that two owners do
+    /// not replace each other's tools. It fails if the name is reserved already.
     pub fn reserve_group(&self, group: &str) -> Result<(), SetupError> {
         let is_new = self.0.reserved_groups.lock().insert(group.to_owned());
-        if is_new { Ok(()) } else { Err(SetupError::new(group, "this name is already in use")) }
+        if is_new {
+            Ok(())
+        } else {
+            Err(SetupError::new(group, "this name is already in use"))
+        }
     }
 
     /// Removes all the tools of a group, and frees its name.
@@ -213,10 +281,18 @@ impl Tools {
 
     /// Every version of every tool, by name and then by version.
     pub fn list(&self) -> Vec<Tool> {
-        self.0.published.read().versions.values().flatten().map(|entry| entry.tool.clone()).collect()
+        self.0
+            .published
+            .read()
+            .versions
+            .values()
+            .flatten()
+            .map(|entry| entry.tool.clone())
+            .collect()
     }
 
-    /// An agent's view of this registry. Every tool is visible until the toolbox is given an allow list.
+    /// An agent's view of this registry. Every tool is visible until the toolbox is given an allow
+    /// list.
     pub fn bind(&self, agent: &str) -> Toolbox {
         let agent = Arc::from(agent);
         Toolbox::new(self.clone(), self.0.agent_counters.of(&agent), agent)
@@ -227,7 +303,8 @@ impl Tools {
         self.0.changes.subscribe()
     }
 
-    /// Adds a function that sees the events of every call. It should be quick. If it panics, the call goes on.
+    /// Adds a function that sees the events of every call. It should be quick. If it panics, the
+    /// call goes on.
     pub fn observe(&self, observer: impl Fn(&ToolEvent<'_>) + Send + Sync + 'static) {
         let mut observers = self.0.observers.write();
         let earlier = observers.iter().flat_map(|earlier| earlier.iter().cloned());
@@ -235,7 +312,9 @@ impl Tools {
     }
 
     pub(super) fn emit(&self, event: &ToolEvent<'_>) {
-        let Some(observers) = self.0.observers.read().clone() else { return };
+        let Some(observers) = self.0.observers.read().clone() else {
+            return;
+        };
         for observer in &*observers {
             if catch_unwind(AssertUnwindSafe(|| observer(event))).is_err() {
                 tracing::error!("an observer of tool calls panicked");
@@ -245,13 +324,21 @@ impl Tools {
 
     /// One agent's counters.
     pub fn agent_stats(&self, agent: &str) -> AgentToolStats {
-        self.0.agent_counters.0.lock().get(agent).map(|counters| counters.lock().clone()).unwrap_or_default()
+        self.0
+            .agent_counters
+            .0
+            .lock()
+            .get(agent)
+            .map(|counters| counters.lock().clone())
+            .unwrap_or_default()
     }
 
     /// The totals of each tool that has been called, by full name.
     pub fn tool_stats(&self) -> BTreeMap<Arc<str>, ToolStats> {
         let counters = self.0.tool_counters.0.lock();
-        let totals = counters.iter().map(|(name, totals)| (name.clone(), totals.lock().clone()));
+        let totals = counters
+            .iter()
+            .map(|(name, totals)| (name.clone(), totals.lock().clone()));
         totals.filter(|(_, totals)| totals.invoked > 0).collect()
     }
 

@@ -16,15 +16,29 @@ use super::redact::secrets_in;
 /// Anything shorter turns up in results by chance.
 const SHORTEST: usize = 8;
 
-/// Letters of one case that are fewer than this are taken for a word, such as `postgres` or `changeme`.
+/// Letters of one case that are fewer than this are taken for a word, such as `postgres` or
+/// `changeme`.
 const SHORTEST_WORD: usize = 12;
 
 /// What the manuals of local model servers give as a key, where that is neither short nor one word.
-const PLACEHOLDERS: [&str; 5] = ["lm-studio", "not-needed", "not-required", "no-key-required", "sk-no-key-required"];
+const PLACEHOLDERS: [&str; 5] = [
+    "lm-studio",
+    "not-needed",
+    "not-required",
+    "no-key-required",
+    "sk-no-key-required",
+];
 
-const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
-static KNOWN: RwLock<Known> = RwLock::new(Known { holders: BTreeMap::new(), search: None });
+static KNOWN: RwLock<Known> = RwLock::new(Known {
+    holders: BTreeMap::new(),
+    search: None,
+});
 
 struct Known {
     /// For each spelling, how many secrets have it.
@@ -33,11 +47,13 @@ struct Known {
     search: Option<Arc<Search>>,
 }
 
-/// Keeps a credential out of the results and errors of every tool in this process, until its last clone is dropped.
+/// Keeps a credential out of the results and errors of every tool in this process, until its last
+/// clone is dropped.
 ///
-/// Providers, tokens, webhooks, Slack apps, MCP clients, [`Program::secret`](super::Program::secret) and
-/// [`Tool::conceal`](super::Tool::conceal) hold one for each of their credentials. Make one for any other that a tool
-/// might come across. What would match ordinary text is ignored: fewer than 8 bytes, or one word of up to 11 letters.
+/// Providers, tokens, webhooks, Slack apps, MCP clients,
+/// [`Program::secret`](super::Program::secret) and [`Tool::conceal`](super::Tool::conceal) hold one
+/// for each of their credentials. Make one for any other that a tool might come across. What would
+/// match ordinary text is ignored: fewer than 8 bytes, or one word of up to 11 letters.
 ///
 /// ```
 /// use conatus_core::tool::Secret;
@@ -52,7 +68,8 @@ pub struct Secret(Arc<Held>);
 struct Held(Vec<String>);
 
 impl Secret {
-    /// Begins to conceal `text`: as it is, as JSON and URLs escape it and, if it is JSON, the secrets within it.
+    /// Begins to conceal `text`: as it is, as JSON and URLs escape it and, if it is JSON, the
+    /// secrets within it.
     pub fn new(text: &str) -> Self {
         let mut forms = spellings(text.trim());
         forms.retain(|form| !is_placeholder(text.trim()) && !is_placeholder(form));
@@ -67,8 +84,8 @@ impl Secret {
         Self(Arc::new(Held(forms)))
     }
 
-    /// `text` without any secret of this process. A tool that shortens text itself calls this first, since a part of
-    /// a secret is not found.
+    /// `text` without any secret of this process. A tool that shortens text itself calls this
+    /// first, since a part of a secret is not found.
     pub fn conceal_all(text: &str) -> String {
         let mut text = text.to_owned();
         Concealer::new(&[]).text(&mut text);
@@ -93,7 +110,9 @@ impl Drop for Held {
     fn drop(&mut self) {
         let mut known = KNOWN.write();
         for form in &self.0 {
-            let Some(holders) = known.holders.get_mut(form) else { continue };
+            let Some(holders) = known.holders.get_mut(form) else {
+                continue;
+            };
             *holders -= 1;
             if *holders == 0 {
                 known.holders.remove(form);
@@ -104,15 +123,17 @@ impl Drop for Held {
 }
 
 fn is_placeholder(text: &str) -> bool {
-    let is_word =
-        text.bytes().all(|byte| byte.is_ascii_lowercase()) || text.bytes().all(|byte| byte.is_ascii_uppercase());
+    let is_word = text.bytes().all(|byte| byte.is_ascii_lowercase())
+        || text.bytes().all(|byte| byte.is_ascii_uppercase());
     text.len() < SHORTEST || (is_word && text.len() < SHORTEST_WORD) || PLACEHOLDERS.contains(&text)
 }
 
-/// The forms in which a credential may be printed: itself, the secrets within it if it is JSON, and each of those as
-/// JSON and URLs escape it.
+/// The forms in which a credential may be printed: itself, the secrets within it if it is JSON, and
+/// each of those as JSON and URLs escape it.
 pub(super) fn spellings(secret: &str) -> Vec<String> {
-    let mut plain = serde_json::from_str::<Value>(secret).map(|json| secrets_in(&json, &[])).unwrap_or_default();
+    let mut plain = serde_json::from_str::<Value>(secret)
+        .map(|json| secrets_in(&json, &[]))
+        .unwrap_or_default();
     plain.push(secret.to_owned());
     let mut forms = Vec::new();
     for form in plain.into_iter().filter(|form| !form.is_empty()) {
@@ -165,7 +186,10 @@ pub(super) struct Concealer<'a> {
 
 impl<'a> Concealer<'a> {
     pub(super) fn new(own: &'a [String]) -> Self {
-        Self { known: Search::current(), own }
+        Self {
+            known: Search::current(),
+            own,
+        }
     }
 
     /// The length in bytes of the longest secret.
@@ -179,12 +203,17 @@ impl<'a> Concealer<'a> {
         let mut found = Vec::new();
         let mut one_by_one: &[String] = &[];
         match self.known.as_ref().map(|known| &known.automaton) {
-            Some(Ok(automaton)) => found.extend(automaton.find_overlapping_iter(text).map(|hit| hit.range())),
+            Some(Ok(automaton)) => {
+                found.extend(automaton.find_overlapping_iter(text).map(|hit| hit.range()))
+            }
             Some(Err(forms)) => one_by_one = forms,
             None => {}
         }
         for secret in self.own.iter().chain(one_by_one) {
-            found.extend(text.match_indices(secret).map(|(start, _)| start..start + secret.len()));
+            found.extend(
+                text.match_indices(secret)
+                    .map(|(start, _)| start..start + secret.len()),
+            );
         }
         found
     }
@@ -198,15 +227,17 @@ impl<'a> Concealer<'a> {
         if self.known.is_none() && self.own.is_empty() {
             return;
         }
-        let has_number =
-            self.known.as_ref().is_some_and(|known| known.has_number) || self.own.iter().any(|own| is_number(own));
+        let has_number = self.known.as_ref().is_some_and(|known| known.has_number)
+            || self.own.iter().any(|own| is_number(own));
         self.walk(value, has_number);
     }
 
     fn walk(&self, value: &mut Value, has_number: bool) {
         match value {
             Value::String(text) => self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, has_number)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.walk(item, has_number)),
             Value::Object(fields) => {
                 for field in fields.values_mut() {
                     self.walk(field, has_number);
@@ -229,7 +260,8 @@ impl<'a> Concealer<'a> {
     }
 }
 
-/// Puts [`REDACTED`] in place of each part of `text`. Parts that overlap go as one, so that nothing of either is left.
+/// Puts [`REDACTED`] in place of each part of `text`. Parts that overlap go as one, so that nothing
+/// of either is left.
 pub(super) fn blot_out(text: &mut String, mut parts: Vec<Range<usize>>) {
     if parts.is_empty() {
         return;

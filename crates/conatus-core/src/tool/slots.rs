@@ -38,7 +38,10 @@ impl Slots {
         let mut state = self.0.lock();
         if state.waiting == 0 && state.in_use < settings.limit {
             state.in_use += 1;
-            return Some(Claim { slots: self, queued: None });
+            return Some(Claim {
+                slots: self,
+                queued: None,
+            });
         }
         if state.waiting >= settings.queue {
             return None;
@@ -47,12 +50,19 @@ impl Slots {
         state.tickets += 1;
         let ticket = state.tickets;
         let (wake, woken) = oneshot::channel();
-        let waiter = Waiter { ticket, limit: settings.limit, wake };
+        let waiter = Waiter {
+            ticket,
+            limit: settings.limit,
+            wake,
+        };
         match state.lines.iter_mut().find(|(owner, _)| owner == agent) {
             Some((_, line)) => line.push_back(waiter),
             None => state.lines.push_back((agent.clone(), [waiter].into())),
         }
-        Some(Claim { slots: self, queued: Some((ticket, woken)) })
+        Some(Claim {
+            slots: self,
+            queued: Some((ticket, woken)),
+        })
     }
 
     /// The calls that run and those that wait.
@@ -106,7 +116,11 @@ impl Claim<'_> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let mut state = self.slots.0.lock();
-        match self.queued.as_mut().and_then(|(ticket, woken)| woken.try_recv().is_err().then_some(*ticket)) {
+        match self
+            .queued
+            .as_mut()
+            .and_then(|(ticket, woken)| woken.try_recv().is_err().then_some(*ticket))
+        {
             Some(ticket) => state.leave(ticket),
             None => state.in_use -= 1,
         }

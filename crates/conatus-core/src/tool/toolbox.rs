@@ -14,16 +14,17 @@ use super::middleware::Middleware;
 use super::registry::{Entry, Published};
 use super::version::Selector;
 use super::{
-    AgentToolStats, CallOptions, Catalog, Invocation, Next, Patterns, Policies, Prepared, SetupError, Tool, ToolError,
-    Tools,
+    AgentToolStats, CallOptions, Catalog, Invocation, Next, Patterns, Policies, Prepared,
+    SetupError, Tool, ToolError, Tools,
 };
 
 type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 
-/// The tools that one agent may call, and the rules for its calls. Clones are cheap, and changing one leaves the others.
+/// The tools that one agent may call, and the rules for its calls. Clones are cheap, and changing
+/// one leaves the others.
 ///
-/// The builder methods do not fail. A mistake in one is kept for [`check`](Self::check), and until it is mended the
-/// toolbox offers nothing and refuses every call with that mistake as the cause.
+/// The builder methods do not fail. A mistake in one is kept for [`check`](Self::check), and until
+/// it is mended the toolbox offers nothing and refuses every call with that mistake as the cause.
 ///
 /// ```
 /// use conatus_core::tool::{Invocation, Next, Tools};
@@ -63,7 +64,9 @@ pub(super) struct Binding {
 
 impl Binding {
     pub(super) fn allows(&self, name: &str) -> bool {
-        self.allow.as_ref().is_none_or(|allow| allow.iter().any(|patterns| patterns.matches(name)))
+        self.allow
+            .as_ref()
+            .is_none_or(|allow| allow.iter().any(|patterns| patterns.matches(name)))
     }
 
     pub(super) fn denies(&self, name: &str) -> bool {
@@ -86,7 +89,10 @@ impl Toolbox {
             allow: None,
             deny: Vec::new(),
         };
-        Self { binding: Arc::new(binding), latest: Arc::default() }
+        Self {
+            binding: Arc::new(binding),
+            latest: Arc::default(),
+        }
     }
 
     fn edit(self, change: impl FnOnce(&mut Binding)) -> Self {
@@ -94,7 +100,10 @@ impl Toolbox {
         drop(latest);
         let mut binding = Arc::unwrap_or_clone(binding);
         change(&mut binding);
-        Self { binding: Arc::new(binding), latest: Arc::default() }
+        Self {
+            binding: Arc::new(binding),
+            latest: Arc::default(),
+        }
     }
 
     fn try_edit(self, change: impl FnOnce(&mut Binding) -> Result<(), SetupError>) -> Self {
@@ -106,10 +115,12 @@ impl Toolbox {
         })
     }
 
-    /// Adds to the allow list: full names or globs. Once there is a list, even an empty one, the registry's other
-    /// tools are neither listed nor resolved.
+    /// Adds to the allow list: full names or globs. Once there is a list, even an empty one, the
+    /// registry's other tools are neither listed nor resolved.
     pub fn allow(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.try_edit(|binding| Patterns::new(patterns).map(|set| binding.allow.get_or_insert_default().push(set)))
+        self.try_edit(|binding| {
+            Patterns::new(patterns).map(|set| binding.allow.get_or_insert_default().push(set))
+        })
     }
 
     /// Hides the tools that match, whatever allows them.
@@ -117,42 +128,64 @@ impl Toolbox {
         self.try_edit(|binding| Patterns::new(patterns).map(|set| binding.deny.push(set)))
     }
 
-    /// Keeps a tool to the versions that a selector such as `1.2.0`, `1.2`, `1.*` or `^1.2` accepts.
+    /// Keeps a tool to the versions that a selector such as `1.2.0`, `1.2`, `1.*` or `^1.2`
+    /// accepts.
     pub fn version(self, name: &str, selector: &str) -> Self {
         self.try_edit(|binding| {
-            let selector = Selector::parse(selector).map_err(|problem| SetupError::new(name, problem))?;
+            let selector =
+                Selector::parse(selector).map_err(|problem| SetupError::new(name, problem))?;
             binding.selectors.insert(name.to_owned(), selector);
             Ok(())
         })
     }
 
-    /// Adds a tool that only this toolbox has. It needs no place on the allow list, and it hides a tool of the same
-    /// name in the registry.
+    /// Adds a tool that only this toolbox has. It needs no place on the allow list, and it hides a
+    /// tool of the same name in the registry.
     pub fn with(self, tool: Tool) -> Self {
         self.try_edit(|binding| binding.private.insert(Entry::new(tool, None)?))
     }
 
-    /// Adds a function that allows each valid call or denies it with a reason. All must allow, and a panic denies.
-    pub fn authorize(self, authorizer: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static) -> Self {
+    /// Adds a function that allows each valid call or denies it with a reason. All must allow, and
+    /// a panic denies.
+    pub fn authorize(
+        self,
+        authorizer: impl Fn(&Prepared) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
         self.edit(|binding| binding.authorizers.push(Arc::new(authorizer)))
     }
 
-    /// Wraps each call, once, outside the cache and the retries. The first middleware added is the outermost.
-    pub fn middleware<Fut>(self, middleware: impl Fn(Invocation, Next) -> Fut + Send + Sync + 'static) -> Self
+    /// Wraps each call, once, outside the cache and the retries. The first middleware added is the
+    /// outermost.
+    pub fn middleware<Fut>(
+        self,
+        middleware: impl Fn(Invocation, Next) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        self.edit(|binding| binding.middleware.push(Arc::new(move |call, next| middleware(call, next).boxed())))
+        self.edit(|binding| {
+            binding
+                .middleware
+                .push(Arc::new(move |call, next| middleware(call, next).boxed()))
+        })
     }
 
     /// Limits each attempt of a tool that has no timeout of its own. The default is 2 minutes.
     pub fn timeout(self, limit: Duration) -> Self {
-        self.policies(Policies { timeout: Some(limit), ..Policies::default() })
+        self.policies(Policies {
+            timeout: Some(limit),
+            ..Policies::default()
+        })
     }
 
-    /// Sets the policies that `policies` names, for tools without their own. They count this agent's calls alone.
+    /// Sets the policies that `policies` names, for tools without their own. They count this
+    /// agent's calls alone.
     pub fn policies(self, policies: Policies) -> Self {
-        self.try_edit(|binding| policies.check().map(|()| binding.policies = policies.or(&binding.policies)))
+        self.try_edit(|binding| {
+            policies
+                .check()
+                .map(|()| binding.policies = policies.or(&binding.policies))
+        })
     }
 
     /// The same settings and private tools, for another agent or on another registry.
@@ -165,7 +198,8 @@ impl Toolbox {
         })
     }
 
-    /// The first mistake made in building this toolbox: a bad glob, selector, policy or private tool.
+    /// The first mistake made in building this toolbox: a bad glob, selector, policy or private
+    /// tool.
     pub fn check(&self) -> Result<(), SetupError> {
         self.binding.mistake.clone().map_or(Ok(()), Err)
     }
@@ -190,7 +224,8 @@ impl Toolbox {
         }
     }
 
-    /// Makes one call through the whole pipeline. A tool that needs approval is refused, since nobody can be asked.
+    /// Makes one call through the whole pipeline. A tool that needs approval is refused, since
+    /// nobody can be asked.
     pub async fn call(&self, name: &str, arguments: Value) -> Result<Value, ToolError> {
         let call = self.catalog().prepare(name, &arguments)?;
         if call.approval().is_some() {
@@ -203,6 +238,10 @@ impl Toolbox {
 
 impl fmt::Debug for Toolbox {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Toolbox").field("agent", &self.agent()).field("tools", &self.catalog()).finish()
+        formatter
+            .debug_struct("Toolbox")
+            .field("agent", &self.agent())
+            .field("tools", &self.catalog())
+            .finish()
     }
 }

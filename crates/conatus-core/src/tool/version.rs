@@ -15,11 +15,16 @@ impl Version {
         if let Ok(version) = lower.parse() {
             return Ok(Self::Numbered(version));
         }
-        let is_label = !lower.is_empty() && lower.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
+        let is_label = !lower.is_empty()
+            && lower
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
         if is_label && !is_numeric_prefix(&lower) {
             return Ok(Self::Label(lower));
         }
-        Err(format!("{text:?} is neither a version such as 1.2.0 nor a label such as nightly"))
+        Err(format!(
+            "{text:?} is neither a version such as 1.2.0 nor a label such as nightly"
+        ))
     }
 }
 
@@ -38,14 +43,19 @@ pub(super) enum Selector {
 
 impl Selector {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let refused = || format!("{text:?} is not a version selector such as 1.2.0, 1.2, 1.* or ^1.2");
+        let refused =
+            || format!("{text:?} is not a version selector such as 1.2.0, 1.2, 1.* or ^1.2");
         let text = text.trim();
         let prefix = text.trim_end_matches(".*");
         let range = match text {
             "" | "*" => return Ok(Self::Any),
             _ if text.starts_with('^') => text.to_ascii_lowercase(),
             _ if is_numeric_prefix(prefix) => format!("{prefix}.*"),
-            _ => return Version::parse(text).map(Self::Exactly).map_err(|_| refused()),
+            _ => {
+                return Version::parse(text)
+                    .map(Self::Exactly)
+                    .map_err(|_| refused());
+            }
         };
         range.parse().map(Self::Range).map_err(|_| refused())
     }

@@ -1,4 +1,5 @@
-//! The messages that wait for a turn: which go next, which go together, and which must wait for their time.
+//! The messages that wait for a turn: which go next, which go together, and which must wait for
+//! their time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -62,13 +63,25 @@ impl Backlog {
         if !places.is_sorted_by(|a, b| a < b) || *places.last()? >= self.len() {
             return None;
         }
-        places.iter().enumerate().map(|(taken, place)| self.queued.remove(place - taken)).collect()
+        places
+            .iter()
+            .enumerate()
+            .map(|(taken, place)| self.queued.remove(place - taken))
+            .collect()
     }
 
     pub(super) fn note_start(&mut self, input: &Input, at: Timestamp) {
         if is_paced(input) {
-            while self.starts.pop_back_if(|start| is_ahead(*start, at)).is_some() {}
-            while self.starts.pop_front_if(|start| later(*start, HOUR) <= at).is_some() {}
+            while self
+                .starts
+                .pop_back_if(|start| is_ahead(*start, at))
+                .is_some()
+            {}
+            while self
+                .starts
+                .pop_front_if(|start| later(*start, HOUR) <= at)
+                .is_some()
+            {}
             self.starts.push_back(at);
         }
     }
@@ -78,19 +91,29 @@ impl Backlog {
             return Some(NextTurn::Start(vec![0]));
         }
         let places = self.batch_at_head();
-        let wait = match (self.gathers_until(&places, now), self.slowed_until(now, turns_per_hour)) {
+        let wait = match (
+            self.gathers_until(&places, now),
+            self.slowed_until(now, turns_per_hour),
+        ) {
             (Some(until), _) => NextTurn::Gather(until),
             (None, Some(until)) => NextTurn::Slow(until),
             (None, None) => return Some(NextTurn::Start(places)),
         };
         // A person does not wait for the time of an event.
-        let person = self.queued.iter().position(|queued| !is_paced(&queued.input));
+        let person = self
+            .queued
+            .iter()
+            .position(|queued| !is_paced(&queued.input));
         Some(person.map_or(wait, |place| NextTurn::Start(vec![place])))
     }
 
     /// Whether events have begun as many turns in the last hour as they may.
     pub(crate) fn is_at_limit(&self, now: Timestamp, turns_per_hour: u32) -> bool {
-        let first = self.starts.len().checked_sub(turns_per_hour as usize).and_then(|place| self.starts.get(place));
+        let first = self
+            .starts
+            .len()
+            .checked_sub(turns_per_hour as usize)
+            .and_then(|place| self.starts.get(place));
         first.is_some_and(|first| now < later(*first, HOUR))
     }
 
@@ -104,10 +127,20 @@ impl Backlog {
     /// The head and those of its group behind it, up to an event that keeps its own turn.
     fn batch_at_head(&self) -> Vec<usize> {
         let group_of = |queued: &'_ Queued| Some(trigger(queued)?.batch.as_ref()?.group.clone());
-        let Some(group) = self.queued.front().and_then(group_of) else { return vec![0] };
-        let events = self.queued.iter().enumerate().filter(|(_, queued)| is_paced(&queued.input));
+        let Some(group) = self.queued.front().and_then(group_of) else {
+            return vec![0];
+        };
+        let events = self
+            .queued
+            .iter()
+            .enumerate()
+            .filter(|(_, queued)| is_paced(&queued.input));
         let groups = events.map_while(|(place, queued)| Some((place, group_of(queued)?)));
-        groups.filter(|(_, other)| *other == group).map(|(place, _)| place).take(LARGEST_BATCH).collect()
+        groups
+            .filter(|(_, other)| *other == group)
+            .map(|(place, _)| place)
+            .take(LARGEST_BATCH)
+            .collect()
     }
 
     fn gathers_until(&self, places: &[usize], now: Timestamp) -> Option<Timestamp> {
@@ -115,14 +148,18 @@ impl Backlog {
         let last = trigger(self.get(*places.last()?)?)?;
         let batching = first.batch.as_ref()?;
         let opened = first.arrival.as_ref()?.at;
-        let until = later(last.arrival.as_ref()?.at, batching.quiet).min(later(opened, batching.max));
+        let until =
+            later(last.arrival.as_ref()?.at, batching.quiet).min(later(opened, batching.max));
         (now < until && places.len() < LARGEST_BATCH && !is_ahead(opened, now)).then_some(until)
     }
 }
 
 /// Whether it is an event that nobody is waiting for. Those can be batched and slowed.
 pub(crate) fn is_paced(input: &Input) -> bool {
-    input.trigger.as_ref().is_some_and(|trigger| trigger.is_event() && !trigger.person)
+    input
+        .trigger
+        .as_ref()
+        .is_some_and(|trigger| trigger.is_event() && !trigger.person)
 }
 
 fn trigger(queued: &Queued) -> Option<&Trigger> {

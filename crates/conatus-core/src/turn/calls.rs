@@ -79,7 +79,9 @@ pub(crate) struct Delegation {
 impl Calls {
     pub(super) fn of(reply: &Message, event: &Event) -> Result<Self, String> {
         let mut ids = HashSet::new();
-        if reply.tool_calls().nth(1).is_some() && !reply.tool_calls().all(|call| ids.insert(&call.id)) {
+        if reply.tool_calls().nth(1).is_some()
+            && !reply.tool_calls().all(|call| ids.insert(&call.id))
+        {
             return Err("has two calls with one id".into());
         }
         let fresh = |call: &ToolCall| Call {
@@ -93,7 +95,12 @@ impl Calls {
         };
         let mut calls = Vec::with_capacity(reply.parts().len());
         calls.extend(reply.tool_calls().map(fresh));
-        Ok(Self { message: reply.clone(), calls, reply: (event.sequence, event.at), begun: false })
+        Ok(Self {
+            message: reply.clone(),
+            calls,
+            reply: (event.sequence, event.at),
+            begun: false,
+        })
     }
 
     pub(super) fn fold(&mut self, kind: &EventKind, repeats: &mut Repeats) -> Result<(), String> {
@@ -104,13 +111,19 @@ impl Calls {
                 call.doubtful |= nonce.is_some();
                 call.mark = Some(nonce.clone());
             }
-            EventKind::DelegationStarted { call_id, agent, delegated_to } => {
+            EventKind::DelegationStarted {
+                call_id,
+                agent,
+                delegated_to,
+            } => {
                 self.open_mut(call_id)?.delegation = Some((agent.clone(), delegated_to.clone()));
             }
             EventKind::ApprovalRequested { approval, .. } if approval.decision.is_some() => {
                 return Err("asks for an approval that is decided already".into());
             }
-            EventKind::ApprovalRequested { call_id, approval, .. } => {
+            EventKind::ApprovalRequested {
+                call_id, approval, ..
+            } => {
                 let call = self.open_mut(call_id)?;
                 call.doubtful |= approval.outcome_unknown;
                 call.approval = Some(approval.clone());
@@ -118,9 +131,15 @@ impl Calls {
             }
             EventKind::ApprovalRefused { approval_id, by } => {
                 let approval = self.undecided_mut(approval_id)?;
-                approval.refusals.push(crate::Refusal { by: by.clone(), at: approval.requested_at });
+                approval.refusals.push(crate::Refusal {
+                    by: by.clone(),
+                    at: approval.requested_at,
+                });
             }
-            EventKind::ApprovalDecided { approval_id, decision } => {
+            EventKind::ApprovalDecided {
+                approval_id,
+                decision,
+            } => {
                 self.undecided_mut(approval_id)?.decision = Some(decision.clone());
             }
             other => {
@@ -130,7 +149,10 @@ impl Calls {
                 let call = self.open_mut(&result.call_id)?;
                 call.result = Some(message);
                 if call.doubtful
-                    && let Some(made) = self.message.tool_calls().find(|made| made.id == result.call_id)
+                    && let Some(made) = self
+                        .message
+                        .tool_calls()
+                        .find(|made| made.id == result.call_id)
                 {
                     repeats.count(made);
                 }
@@ -139,7 +161,8 @@ impl Calls {
         Ok(())
     }
 
-    /// Once every call has its result, adds them to `history` in the order of the calls and says so.
+    /// Once every call has its result, adds them to `history` in the order of the calls and says
+    /// so.
     pub(super) fn finish_into(&mut self, history: &mut Vec<Message>) -> bool {
         let finished = self.open().next().is_none();
         if finished {
@@ -155,7 +178,9 @@ impl Calls {
         let tool = |call: &Call| rules.catalog.get(&call.name);
         let plan = |(index, call): (usize, &Call)| self.plan_at(index, call, rules, repeats);
         let only_reads = |call: &Call| {
-            tool(call).is_none_or(|tool| tool.effect_level() == Effect::Pure && tool.approval_rule().is_none())
+            tool(call).is_none_or(|tool| {
+                tool.effect_level() == Effect::Pure && tool.approval_rule().is_none()
+            })
         };
         let mut open = self.open();
         if !self.begun && self.calls.iter().all(only_reads) {
@@ -164,7 +189,8 @@ impl Calls {
         let mut plans: Vec<_> = open.next().map(plan).into_iter().collect();
         if let [Plan::Raise(_)] = plans[..] {
             let will_ask = |(_, call): &(usize, &Call)| {
-                call.approval.is_none() && tool(call).is_some_and(|tool| tool.approval_rule().is_some())
+                call.approval.is_none()
+                    && tool(call).is_some_and(|tool| tool.approval_rule().is_some())
             };
             plans.extend(open.filter(will_ask).map(plan));
         }
@@ -174,7 +200,8 @@ impl Calls {
     pub(super) fn over_limit(&self, rules: &Rules<'_>) -> Option<TurnEnd> {
         let count = self.calls.len();
         let limit = rules.limits.calls_per_round;
-        let error = || format!("the model made {count} calls in one reply, and the limit is {limit}");
+        let error =
+            || format!("the model made {count} calls in one reply, and the limit is {limit}");
         (!self.begun && count > limit).then(|| TurnEnd::new(StopReason::ToolCallLimit, error()))
     }
 
@@ -195,16 +222,35 @@ impl Calls {
     pub(super) fn closing(&self, ending: &TurnEnd, delegated: Usage) -> Vec<EventKind> {
         let withdrawn = self.undecided().map(|approval| EventKind::ApprovalDecided {
             approval_id: approval.id.clone(),
-            decision: Decision { verdict: Verdict::Withdrawn, by: None, reason: None },
+            decision: Decision {
+                verdict: Verdict::Withdrawn,
+                by: None,
+                reason: None,
+            },
         });
         let why = ending.error.as_deref().unwrap_or("the turn was cancelled");
         let interrupted = self.open().map(|(_, call)| {
             let began = call.mark.is_some() || call.doubtful || call.delegation.is_some();
-            let when = if began { "before it gave a result" } else { "before it ran" };
-            let error = ToolError::new(ErrorCode::Cancelled, format!("the call was interrupted {when}: {why}"));
-            let error = if call.doubtful || call.delegation.is_some() { error.uncertain() } else { error };
+            let when = if began {
+                "before it gave a result"
+            } else {
+                "before it ran"
+            };
+            let error = ToolError::new(
+                ErrorCode::Cancelled,
+                format!("the call was interrupted {when}: {why}"),
+            );
+            let error = if call.doubtful || call.delegation.is_some() {
+                error.uncertain()
+            } else {
+                error
+            };
             let usage = call.delegation.as_ref().map(|_| delegated);
-            CallEnd { usage, ..call_end(&call.id, &call.name, Err(error), usize::MAX) }.into_event()
+            CallEnd {
+                usage,
+                ..call_end(&call.id, &call.name, Err(error), usize::MAX)
+            }
+            .into_event()
         });
         withdrawn.chain(interrupted).collect()
     }
@@ -214,17 +260,24 @@ impl Calls {
     }
 
     pub(super) fn delegated(&self) -> Option<&str> {
-        self.open().find_map(|(_, call)| call.delegation.as_ref()).map(|(_, conversation)| &**conversation)
+        self.open()
+            .find_map(|(_, call)| call.delegation.as_ref())
+            .map(|(_, conversation)| &**conversation)
     }
 
     pub(super) fn waits(&self) -> bool {
-        self.open().next().is_some_and(|(_, call)| call.undecided().is_some())
+        self.open()
+            .next()
+            .is_some_and(|(_, call)| call.undecided().is_some())
     }
 
     /// The nonce in the mark of a call that has started: none if it is safe to repeat.
     pub(super) fn mark(&self, call_id: &str) -> Option<Option<&str>> {
         let (_, call) = self.open().find(|(_, call)| call.id == call_id)?;
-        call.mark.as_ref().map(Option::as_deref).or(call.delegation.as_ref().map(|_| None))
+        call.mark
+            .as_ref()
+            .map(Option::as_deref)
+            .or(call.delegation.as_ref().map(|_| None))
     }
 
     pub(super) fn first_open(&self) -> String {
@@ -233,16 +286,25 @@ impl Calls {
     }
 
     fn open(&self) -> impl Iterator<Item = (usize, &Call)> {
-        self.calls.iter().enumerate().filter(|(_, call)| call.result.is_none())
+        self.calls
+            .iter()
+            .enumerate()
+            .filter(|(_, call)| call.result.is_none())
     }
 
     fn open_mut(&mut self, id: &str) -> Result<&mut Call, String> {
-        let found = self.calls.iter_mut().find(|call| call.id == id && call.result.is_none());
+        let found = self
+            .calls
+            .iter_mut()
+            .find(|call| call.id == id && call.result.is_none());
         found.ok_or_else(|| format!("is about the call `{id}`, which is not open"))
     }
 
     fn undecided_mut(&mut self, id: &str) -> Result<&mut Approval, String> {
-        let mut approvals = self.calls.iter_mut().filter_map(|call| call.approval.as_deref_mut());
+        let mut approvals = self
+            .calls
+            .iter_mut()
+            .filter_map(|call| call.approval.as_deref_mut());
         let found = approvals.find(|approval| approval.id == id && approval.decision.is_none());
         found.ok_or_else(|| format!("is about the approval `{id}`, which is not open"))
     }
@@ -250,11 +312,19 @@ impl Calls {
 
 impl Call {
     fn undecided(&self) -> Option<&Approval> {
-        self.approval.as_deref().filter(|approval| approval.decision.is_none())
+        self.approval
+            .as_deref()
+            .filter(|approval| approval.decision.is_none())
     }
 
     /// `runs` is how often in a row this very call has run.
-    fn plan(&self, arguments: &Value, runs: u32, rules: &Rules<'_>, key: (u64, Timestamp, usize)) -> Plan {
+    fn plan(
+        &self,
+        arguments: &Value,
+        runs: u32,
+        rules: &Rules<'_>,
+        key: (u64, Timestamp, usize),
+    ) -> Plan {
         let Self { id, name, .. } = self;
         if let Some((agent, conversation)) = &self.delegation {
             return self.delegate(agent, arguments, Some(conversation.clone()));
@@ -264,14 +334,23 @@ impl Call {
             started: self.mark.is_some(),
             may_have_happened: self.doubtful,
         };
-        let end = |error: ToolError| call_end(id, name, Err(record.with_doubt(error)), rules.limits.result_chars);
+        let end = |error: ToolError| {
+            call_end(
+                id,
+                name,
+                Err(record.with_doubt(error)),
+                rules.limits.result_chars,
+            )
+        };
         let refuse = |error: ToolError| Plan::Refuse(end(error).into_event());
         let prepared = match gate::decide(record, || rules.catalog.prepare(name, arguments)) {
             Action::Wait => return Plan::Wait,
             Action::Withdrawn => return Plan::Cancel,
             Action::Declined(error) | Action::Refused(error) => return refuse(error),
             Action::Run(call) | Action::Ask { call, .. }
-                if runs >= rules.limits.repeats && !self.doubtful && !call.effect().is_safe_to_repeat() =>
+                if runs >= rules.limits.repeats
+                    && !self.doubtful
+                    && !call.effect().is_safe_to_repeat() =>
             {
                 let mut end = end(call.refuse(ToolError::denied(format!(
                     "this call has run {runs} times in a row with the same arguments, and is not run again: \
@@ -280,16 +359,32 @@ impl Call {
                 end.brakes = [Brake::RepeatedCall].into();
                 return Plan::Refuse(end.into_event());
             }
-            Action::Ask { call, outcome_unknown } => {
-                return Plan::Raise(Request { call_id: id.clone(), prepared: call, outcome_unknown });
+            Action::Ask {
+                call,
+                outcome_unknown,
+            } => {
+                return Plan::Raise(Request {
+                    call_id: id.clone(),
+                    prepared: call,
+                    outcome_unknown,
+                });
             }
             Action::Run(call) => call,
         };
-        match rules.specialists.iter().find(|agent| prepared.tool().name().strip_prefix("ask_") == Some(agent)) {
-            None => Plan::Run(Ready { call_id: id.clone(), name: name.clone(), prepared, key }),
-            Some(_) if !rules.may_delegate => refuse(
-                prepared.refuse(ToolError::denied("delegation has reached its greatest depth: answer it yourself")),
-            ),
+        match rules
+            .specialists
+            .iter()
+            .find(|agent| prepared.tool().name().strip_prefix("ask_") == Some(agent))
+        {
+            None => Plan::Run(Ready {
+                call_id: id.clone(),
+                name: name.clone(),
+                prepared,
+                key,
+            }),
+            Some(_) if !rules.may_delegate => refuse(prepared.refuse(ToolError::denied(
+                "delegation has reached its greatest depth: answer it yourself",
+            ))),
             Some(_) if request(arguments).trim().is_empty() => {
                 refuse(prepared.refuse(ToolError::invalid("`request` is empty")))
             }
@@ -300,7 +395,13 @@ impl Call {
     fn delegate(&self, agent: &str, arguments: &Value, conversation: Option<String>) -> Plan {
         let call_id = self.id.clone();
         let name = self.name.clone();
-        Plan::Delegate(Delegation { call_id, name, agent: agent.into(), request: request(arguments), conversation })
+        Plan::Delegate(Delegation {
+            call_id,
+            name,
+            agent: agent.into(),
+            request: request(arguments),
+            conversation,
+        })
     }
 }
 
@@ -318,16 +419,39 @@ pub(crate) fn uncut(content: &str) -> &str {
 }
 
 /// How a call ended. What the model reads is cut to `limit` characters, and then says so.
-pub(crate) fn call_end(call_id: &str, name: &str, result: Result<Value, ToolError>, limit: usize) -> CallEnd {
+pub(crate) fn call_end(
+    call_id: &str,
+    name: &str,
+    result: Result<Value, ToolError>,
+    limit: usize,
+) -> CallEnd {
     let (mut content, code) = match result {
         Ok(Value::String(text)) => (text, None),
         Ok(other) => (other.to_string(), None),
         Err(error) => (error.for_model(), Some(error.code)),
     };
-    if let Some((end, _)) = (content.len() > limit).then(|| content.char_indices().nth(limit)).flatten() {
+    if let Some((end, _)) = (content.len() > limit)
+        .then(|| content.char_indices().nth(limit))
+        .flatten()
+    {
         let total = content.chars().count();
-        content = format!("{}{CUT}these are the first {limit} of {total} characters.]", &content[..end]);
+        content = format!(
+            "{}{CUT}these are the first {limit} of {total} characters.]",
+            &content[..end]
+        );
     }
-    let result = ToolResult { call_id: call_id.into(), name: name.into(), content, is_error: code.is_some() };
-    CallEnd { result, code, duration_ms: None, usage: None, requests: None, brakes: Box::default() }
+    let result = ToolResult {
+        call_id: call_id.into(),
+        name: name.into(),
+        content,
+        is_error: code.is_some(),
+    };
+    CallEnd {
+        result,
+        code,
+        duration_ms: None,
+        usage: None,
+        requests: None,
+        brakes: Box::default(),
+    }
 }

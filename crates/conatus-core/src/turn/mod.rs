@@ -1,6 +1,8 @@
-//! The turn as a state machine: a fold of a conversation's events, and the step that is due after them.
+//! The turn as a state machine: a fold of a conversation's events, and the step that is due after
+//! them.
 //!
-//! Nothing here awaits, reads a clock or touches a store. Running, recovering, importing and replaying all use it.
+//! Nothing here awaits, reads a clock or touches a store. Running, recovering, importing and
+//! replaying all use it.
 
 mod backlog;
 mod calls;
@@ -22,7 +24,8 @@ use crate::clock::is_ahead;
 use crate::event::{Brake, Event, EventKind, Input, Setup, StopReason, Trigger};
 use crate::model::{Finish, Message, Part, Role, Usage};
 
-/// How many ended turns are remembered by their delivery. One that is handled again is always among the latest.
+/// How many ended turns are remembered by their delivery. One that is handled again is always among
+/// the latest.
 const DELIVERIES: usize = 128;
 
 /// A conversation, as its events leave it.
@@ -109,14 +112,18 @@ impl Machine {
 
     /// Takes one more event. It refuses, with the reason, one that could not have happened here.
     pub(crate) fn apply(&mut self, event: &Event) -> Result<(), String> {
-        self.fold(event).map_err(|cause| format!("event {} ({}) {cause}", event.sequence, event.kind.name()))?;
+        self.fold(event)
+            .map_err(|cause| format!("event {} ({}) {cause}", event.sequence, event.kind.name()))?;
         self.sequence = event.sequence;
         Ok(())
     }
 
     fn fold(&mut self, event: &Event) -> Result<(), String> {
         if event.is_newer() {
-            return Err(format!("has format {}, from a newer version of Conatus", event.version));
+            return Err(format!(
+                "has format {}, from a newer version of Conatus",
+                event.version
+            ));
         }
         if event.sequence <= self.sequence {
             return Err("is out of order".into());
@@ -127,14 +134,28 @@ impl Machine {
                 self.backlog.push(event.sequence, input.clone());
             }
             (EventKind::MessageAdded { message }, None) => self.history.push(message.clone()),
-            (EventKind::TurnStarted { input, queued, takes, slowed, .. }, None) => {
+            (
+                EventKind::TurnStarted {
+                    input,
+                    queued,
+                    takes,
+                    slowed,
+                    ..
+                },
+                None,
+            ) => {
                 check_input(&input.message)?;
                 let mut turn = Turn::new(input.clone(), event.sequence);
                 if *queued {
-                    let taken = self.backlog.take(if takes.is_empty() { &[0] } else { takes });
+                    let taken = self
+                        .backlog
+                        .take(if takes.is_empty() { &[0] } else { takes });
                     let mut taken = taken.ok_or("takes up a message that was never queued")?;
                     turn.origin = taken.pop().map_or(event.sequence, |last| last.sequence);
-                    turn.merged = taken.into_iter().filter_map(|queued| queued.input.trigger).collect();
+                    turn.merged = taken
+                        .into_iter()
+                        .filter_map(|queued| queued.input.trigger)
+                        .collect();
                 }
                 if *slowed {
                     turn.brakes.push(Brake::Slowed);
@@ -145,13 +166,25 @@ impl Machine {
                 self.turn = Some(turn);
             }
             (_, None) => return Err("is outside a turn".into()),
-            (EventKind::TurnEnded { stop_reason, error, usage, dead_letter }, Some(turn)) => {
+            (
+                EventKind::TurnEnded {
+                    stop_reason,
+                    error,
+                    usage,
+                    dead_letter,
+                },
+                Some(turn),
+            ) => {
                 let answer = match (&turn.phase, stop_reason) {
                     (Phase::Calling(calls), _) => {
                         return Err(format!("leaves {} without a result", calls.first_open()));
                     }
-                    (Phase::Replied { message, .. }, StopReason::FinalAnswer) => Some(message.clone()),
-                    (_, StopReason::FinalAnswer | StopReason::AwaitingApproval) => return Err("has no answer".into()),
+                    (Phase::Replied { message, .. }, StopReason::FinalAnswer) => {
+                        Some(message.clone())
+                    }
+                    (_, StopReason::FinalAnswer | StopReason::AwaitingApproval) => {
+                        return Err("has no answer".into());
+                    }
                     _ => None,
                 };
                 let outcome = Outcome {
@@ -175,7 +208,10 @@ impl Machine {
             }
             (kind, Some(turn)) => {
                 turn.fold(event, &mut self.history)?;
-                if let EventKind::ModelRequestStarted { setup: Some(setup), .. } = kind {
+                if let EventKind::ModelRequestStarted {
+                    setup: Some(setup), ..
+                } = kind
+                {
                     self.setup = Some(setup.clone());
                 }
             }
@@ -188,9 +224,14 @@ impl Machine {
         match (kind, &self.turn) {
             (EventKind::TurnStarted { .. }, _) => (self.turns.saturating_add(1), 0),
             (EventKind::MessageQueued(_), _) | (_, None) => (0, 0),
-            (EventKind::ModelRequestStarted { .. }, Some(Turn { phase: Phase::Due, round, .. })) => {
-                (self.turns, round.saturating_add(1))
-            }
+            (
+                EventKind::ModelRequestStarted { .. },
+                Some(Turn {
+                    phase: Phase::Due,
+                    round,
+                    ..
+                }),
+            ) => (self.turns, round.saturating_add(1)),
             (_, Some(turn)) => (self.turns, turn.round),
         }
     }
@@ -202,7 +243,9 @@ impl Machine {
 
     /// The approvals whose decisions have not been recorded.
     pub(crate) fn undecided(&self) -> Vec<Approval> {
-        self.calls().map(|calls| calls.undecided().cloned().collect()).unwrap_or_default()
+        self.calls()
+            .map(|calls| calls.undecided().cloned().collect())
+            .unwrap_or_default()
     }
 
     /// The conversation of the specialist that is at work.
@@ -217,7 +260,9 @@ impl Machine {
 
     /// How the turn of a delivery ended, if it has.
     pub(crate) fn outcome_of(&self, delivery: &str) -> Option<&(Arc<Trigger>, Outcome)> {
-        self.delivered.iter().find(|(trigger, _)| trigger.delivery == delivery)
+        self.delivered
+            .iter()
+            .find(|(trigger, _)| trigger.delivery == delivery)
     }
 
     /// The sequence of the event that brought a delivery, if its turn is open or still to come.
@@ -227,8 +272,16 @@ impl Machine {
         {
             return Some(turn.origin);
         }
-        let is_its = |input: &Input| input.trigger.as_ref().is_some_and(|trigger| trigger.delivery == delivery);
-        self.backlog.iter().find(|queued| is_its(&queued.input)).map(|queued| queued.sequence)
+        let is_its = |input: &Input| {
+            input
+                .trigger
+                .as_ref()
+                .is_some_and(|trigger| trigger.delivery == delivery)
+        };
+        self.backlog
+            .iter()
+            .find(|queued| is_its(&queued.input))
+            .map(|queued| queued.sequence)
     }
 
     fn calls(&self) -> Option<&Calls> {
@@ -263,7 +316,10 @@ impl Turn {
 
     /// Whether something that happened began it, and not a message to the conversation.
     pub(crate) fn is_for_event(&self) -> bool {
-        self.input.trigger.as_ref().is_some_and(|trigger| trigger.is_event())
+        self.input
+            .trigger
+            .as_ref()
+            .is_some_and(|trigger| trigger.is_event())
     }
 
     /// Its requests so far, with those of the delegations that have ended.
@@ -274,7 +330,9 @@ impl Turn {
     /// What the model has said of its work, once a limit was reached.
     pub(crate) fn report(&self) -> Option<String> {
         match &self.phase {
-            Phase::Replied { message, .. } if self.limit_reached.is_some() && !is_blank(message) => {
+            Phase::Replied { message, .. }
+                if self.limit_reached.is_some() && !is_blank(message) =>
+            {
                 Some(message.text())
             }
             _ => None,
@@ -297,11 +355,23 @@ impl Turn {
             }
             (EventKind::ModelAwaited { error, usage }, Phase::Due | Phase::Asking) => {
                 let since = self.model_wait.as_ref().map(|wait| wait.since);
-                let since = since.filter(|since| !is_ahead(*since, event.at)).unwrap_or(event.at);
-                self.model_wait = Some(ModelWait { since, error: error.clone() });
+                let since = since
+                    .filter(|since| !is_ahead(*since, event.at))
+                    .unwrap_or(event.at);
+                self.model_wait = Some(ModelWait {
+                    since,
+                    error: error.clone(),
+                });
                 self.usage += *usage;
             }
-            (EventKind::ReportRequested { message, error, brake }, Phase::Due | Phase::Replied { .. }) => {
+            (
+                EventKind::ReportRequested {
+                    message,
+                    error,
+                    brake,
+                },
+                Phase::Due | Phase::Replied { .. },
+            ) => {
                 check_input(message)?;
                 history.push(message.clone());
                 self.limit_reached = Some(error.clone());
@@ -309,7 +379,16 @@ impl Turn {
                 // The report belongs to the last round.
                 self.phase = Phase::Asking;
             }
-            (EventKind::ModelResponseReceived { message, finish, usage, cut_call, .. }, Phase::Asking) => {
+            (
+                EventKind::ModelResponseReceived {
+                    message,
+                    finish,
+                    usage,
+                    cut_call,
+                    ..
+                },
+                Phase::Asking,
+            ) => {
                 self.model_wait = None;
                 if message.role() != Role::Assistant || message.tool_results().next().is_some() {
                     return Err("does not hold a model's reply".into());
@@ -320,7 +399,11 @@ impl Turn {
                     self.repeats.keep_those_in(message);
                     Phase::Calling(Calls::of(message, event)?)
                 } else {
-                    Phase::Replied { message: message.clone(), finish: *finish, cut_call: *cut_call }
+                    Phase::Replied {
+                        message: message.clone(),
+                        finish: *finish,
+                        cut_call: *cut_call,
+                    }
                 };
                 if calls || whole && !is_blank(message) {
                     history.push(message.clone());
@@ -339,7 +422,9 @@ impl Turn {
                 }
                 if let Some(end) = kind.call_end() {
                     self.usage += end.usage.unwrap_or_default();
-                    self.delegated_requests = self.delegated_requests.saturating_add(end.requests.unwrap_or(0));
+                    self.delegated_requests = self
+                        .delegated_requests
+                        .saturating_add(end.requests.unwrap_or(0));
                     self.note_brakes(&end.brakes);
                 }
             }
@@ -350,26 +435,46 @@ impl Turn {
 }
 
 pub(crate) fn is_blank(message: &Message) -> bool {
-    !message.parts().iter().any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
+    !message
+        .parts()
+        .iter()
+        .any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
 }
 
 fn check_input(message: &Message) -> Result<(), String> {
-    let has_tool_parts = message.tool_calls().next().is_some() || message.tool_results().next().is_some();
-    if message.role() != Role::User || has_tool_parts { Err("does not hold a user's message".into()) } else { Ok(()) }
+    let has_tool_parts =
+        message.tool_calls().next().is_some() || message.tool_results().next().is_some();
+    if message.role() != Role::User || has_tool_parts {
+        Err("does not hold a user's message".into())
+    } else {
+        Ok(())
+    }
 }
 
 /// Refuses a message that cannot start a turn.
 pub(crate) fn check_message(message: &Message) -> Result<(), String> {
     check_input(message).map_err(|_| "only a user's message can start a turn")?;
-    let has_image = message.parts().iter().any(|part| matches!(part, Part::Image(_)));
-    if is_blank(message) && !has_image { Err("the message is empty".into()) } else { Ok(()) }
+    let has_image = message
+        .parts()
+        .iter()
+        .any(|part| matches!(part, Part::Image(_)));
+    if is_blank(message) && !has_image {
+        Err("the message is empty".into())
+    } else {
+        Ok(())
+    }
 }
 
-/// Checks that each call in `messages` is followed at once by exactly one result, as providers demand.
-pub(crate) fn check_pairing<'a>(messages: impl IntoIterator<Item = &'a Message>) -> Result<(), String> {
+/// Checks that each call in `messages` is followed at once by exactly one result, as providers
+/// demand.
+pub(crate) fn check_pairing<'a>(
+    messages: impl IntoIterator<Item = &'a Message>,
+) -> Result<(), String> {
     let mut open = BTreeMap::new();
     let all_answered = |open: &BTreeMap<&str, (&str, usize)>| match open.first_key_value() {
-        Some((id, (tool, number))) => Err(format!("the call `{id}` to `{tool}` in message {number} has no result")),
+        Some((id, (tool, number))) => Err(format!(
+            "the call `{id}` to `{tool}` in message {number} has no result"
+        )),
         None => Ok(()),
     };
     for (message, number) in messages.into_iter().zip(1..) {
@@ -378,15 +483,22 @@ pub(crate) fn check_pairing<'a>(messages: impl IntoIterator<Item = &'a Message>)
         }
         for result in message.tool_results() {
             if open.remove(&*result.call_id).is_none() {
-                return Err(format!("message {number} has a result for `{}`, which no open call has", result.call_id));
+                return Err(format!(
+                    "message {number} has a result for `{}`, which no open call has",
+                    result.call_id
+                ));
             }
         }
         for call in message.tool_calls() {
             if message.role() != Role::Assistant {
-                return Err(format!("message {number} makes a call, but is not the model's"));
+                return Err(format!(
+                    "message {number} makes a call, but is not the model's"
+                ));
             }
             if call.id.is_empty() || open.insert(&*call.id, (&*call.name, number)).is_some() {
-                return Err(format!("message {number} has a call without an id of its own"));
+                return Err(format!(
+                    "message {number} has a call without an id of its own"
+                ));
             }
         }
     }

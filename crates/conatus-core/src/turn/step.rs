@@ -74,7 +74,8 @@ pub(crate) enum Step {
     Ask,
     /// Record this event, which tells the model something about its reply or about a limit.
     Tell(EventKind),
-    /// Carry out these plans together. Only refusals, requests for approval and calls that read come in company.
+    /// Carry out these plans together. Only refusals, requests for approval and calls that read
+    /// come in company.
     Calls(Vec<Plan>),
     End(TurnEnd),
 }
@@ -88,11 +89,17 @@ impl TurnEnd {
     pub(crate) const TURN_BUDGET: &str = "the turn's token budget is used up";
 
     pub(crate) fn new(stop_reason: StopReason, error: impl Into<String>) -> Self {
-        Self { stop_reason, error: Some(error.into()) }
+        Self {
+            stop_reason,
+            error: Some(error.into()),
+        }
     }
 
     pub(crate) fn cancelled() -> Self {
-        Self { stop_reason: StopReason::Cancelled, error: None }
+        Self {
+            stop_reason: StopReason::Cancelled,
+            error: None,
+        }
     }
 }
 
@@ -100,10 +107,17 @@ impl Machine {
     /// What is due in the open turn, if there is one.
     pub(crate) fn next(&self, rules: &Rules<'_>) -> Option<Step> {
         let turn = self.turn.as_ref()?;
-        let is_spent = rules.allowance.tokens.is_some_and(|tokens| turn.usage.total() >= tokens);
+        let is_spent = rules
+            .allowance
+            .tokens
+            .is_some_and(|tokens| turn.usage.total() >= tokens);
         if let Some(limit) = &turn.limit_reached {
             let is_due = matches!(turn.phase, Phase::Asking) && !is_spent;
-            return Some(if is_due { Step::Ask } else { Step::End(TurnEnd::new(StopReason::MaxRounds, limit)) });
+            return Some(if is_due {
+                Step::Ask
+            } else {
+                Step::End(TurnEnd::new(StopReason::MaxRounds, limit))
+            });
         }
         if matches!(turn.phase, Phase::Due)
             && let Some(step) = turn.at_limit(rules, "the model had not answered")
@@ -111,26 +125,48 @@ impl Machine {
             return Some(step);
         }
         Some(match &turn.phase {
-            Phase::Due | Phase::Asking if is_spent => Step::End(TurnEnd::new(StopReason::Budget, TurnEnd::TURN_BUDGET)),
+            Phase::Due | Phase::Asking if is_spent => {
+                Step::End(TurnEnd::new(StopReason::Budget, TurnEnd::TURN_BUDGET))
+            }
             Phase::Due | Phase::Asking => Step::Ask,
-            Phase::Replied { message, finish, cut_call } => turn.judge(message, *finish, *cut_call, rules),
+            Phase::Replied {
+                message,
+                finish,
+                cut_call,
+            } => turn.judge(message, *finish, *cut_call, rules),
             Phase::Calling(calls) => calls.next(rules, &turn.repeats),
         })
     }
 
     /// What the open turn has left for a specialist.
     pub(crate) fn left_over(&self, rules: &Rules<'_>) -> Allowance {
-        let Some(turn) = &self.turn else { return rules.allowance };
+        let Some(turn) = &self.turn else {
+            return rules.allowance;
+        };
         Allowance {
-            tokens: rules.allowance.tokens.map(|tokens| tokens.saturating_sub(turn.usage.total())),
+            tokens: rules
+                .allowance
+                .tokens
+                .map(|tokens| tokens.saturating_sub(turn.usage.total())),
             requests: Some(turn.requests_left(rules)),
         }
     }
 
-    /// The events that end the open turn here. `delegated` is what the specialist at work has taken.
-    pub(crate) fn closing(&self, ending: &TurnEnd, delegated: Usage, dead_letter: bool) -> Vec<EventKind> {
-        let Some(turn) = &self.turn else { return Vec::new() };
-        let mut events = self.calls().map(|calls| calls.closing(ending, delegated)).unwrap_or_default();
+    /// The events that end the open turn here. `delegated` is what the specialist at work has
+    /// taken.
+    pub(crate) fn closing(
+        &self,
+        ending: &TurnEnd,
+        delegated: Usage,
+        dead_letter: bool,
+    ) -> Vec<EventKind> {
+        let Some(turn) = &self.turn else {
+            return Vec::new();
+        };
+        let mut events = self
+            .calls()
+            .map(|calls| calls.closing(ending, delegated))
+            .unwrap_or_default();
         let mut usage = turn.usage;
         for more in events.iter().filter_map(|kind| kind.call_end()?.usage) {
             usage += more;
@@ -146,7 +182,8 @@ impl Machine {
 
     /// What `rules` do with one open call.
     pub(crate) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
-        self.calls()?.plan(call_id, rules, &self.turn.as_ref()?.repeats)
+        self.calls()?
+            .plan(call_id, rules, &self.turn.as_ref()?.repeats)
     }
 
     /// How the turn ends if the open reply has too many calls.
@@ -164,38 +201,61 @@ impl Turn {
     fn judge(&self, reply: &Message, finish: Finish, cut_call: bool, rules: &Rules<'_>) -> Step {
         let fail = |error: String| Step::End(TurnEnd::new(StopReason::Failed, error));
         let again = |message, fault: &str| {
-            self.at_limit(rules, fault).unwrap_or(Step::Tell(EventKind::ReplyRejected { message }))
+            self.at_limit(rules, fault)
+                .unwrap_or(Step::Tell(EventKind::ReplyRejected { message }))
         };
         let cut = || match rules.output_cap {
-            Some(tokens) => format!("the reply was cut off by the output cap of {tokens} tokens (`max_output_tokens`)"),
-            None => "the reply was cut off by the model's output cap (`max_output_tokens`)".to_owned(),
+            Some(tokens) => format!(
+                "the reply was cut off by the output cap of {tokens} tokens (`max_output_tokens`)"
+            ),
+            None => {
+                "the reply was cut off by the model's output cap (`max_output_tokens`)".to_owned()
+            }
         };
         match finish {
             Finish::ContentFilter => fail("the provider's content filter cut the reply off".into()),
-            _ if cut_call || reply.tool_calls().next().is_some() => again(Message::user(CUT_CALL), &cut()),
+            _ if cut_call || reply.tool_calls().next().is_some() => {
+                again(Message::user(CUT_CALL), &cut())
+            }
             Finish::Length => fail(cut()),
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
-            _ => match rules.form.map(|form| (form.check)(&form.schema, &reply.text())) {
+            _ => match rules
+                .form
+                .map(|form| (form.check)(&form.schema, &reply.text()))
+            {
                 Some(Err(mismatch)) => again(mismatch.re_ask(), &mismatch.to_string()),
-                _ => Step::End(TurnEnd { stop_reason: StopReason::FinalAnswer, error: None }),
+                _ => Step::End(TurnEnd {
+                    stop_reason: StopReason::FinalAnswer,
+                    error: None,
+                }),
             },
         }
     }
 
     fn round_limit(&self, rules: &Rules<'_>) -> u32 {
-        rules.limits.rounds.unwrap_or(if self.is_for_event() { ROUNDS_FOR_EVENT } else { ROUNDS })
+        rules.limits.rounds.unwrap_or(if self.is_for_event() {
+            ROUNDS_FOR_EVENT
+        } else {
+            ROUNDS
+        })
     }
 
     /// The default does not cut short a turn that was given more rounds than that.
     fn request_limit(&self, rules: &Rules<'_>) -> u32 {
-        rules.limits.requests.unwrap_or_else(|| REQUESTS.max(self.round_limit(rules).saturating_add(1)))
+        rules
+            .limits
+            .requests
+            .unwrap_or_else(|| REQUESTS.max(self.round_limit(rules).saturating_add(1)))
     }
 
     /// An event's turn keeps one back for its report.
     fn requests_left(&self, rules: &Rules<'_>) -> u32 {
         let allowed = match rules.allowance.requests {
             Some(given) => given.min(rules.limits.requests.unwrap_or(u32::MAX)),
-            None => self.request_limit(rules).saturating_sub(self.is_for_event().into()).max(1),
+            None => self
+                .request_limit(rules)
+                .saturating_sub(self.is_for_event().into())
+                .max(1),
         };
         allowed.saturating_sub(self.requests())
     }
@@ -208,11 +268,18 @@ impl Turn {
             (None, _) => format!("the limit of {rounds} rounds"),
             _ if self.requests_left(rules) > 0 => return None,
             (_, Some(_)) => "the limit on the requests of this whole task".to_owned(),
-            (_, None) => format!("the limit of {} requests for a turn and its specialists", self.request_limit(rules)),
+            (_, None) => format!(
+                "the limit of {} requests for a turn and its specialists",
+                self.request_limit(rules)
+            ),
         };
         let error = format!("{limit} is reached: {fault}");
         Some(match self.is_for_event() {
-            true => Step::Tell(EventKind::ReportRequested { message: Message::user(REPORT), error, brake }),
+            true => Step::Tell(EventKind::ReportRequested {
+                message: Message::user(REPORT),
+                error,
+                brake,
+            }),
             false => Step::End(TurnEnd::new(StopReason::MaxRounds, error)),
         })
     }

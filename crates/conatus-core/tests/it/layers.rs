@@ -2,17 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-/// From the bottom up. A handler's context and the scheduler are the kernel's other side, so the three are one layer.
+/// From the bottom up. A handler's context and the scheduler are the kernel's other side, so the
+/// three are one layer.
 const LAYERS: &str = "cancel clock digest error percept model tool approval event gate store turn record kernel+agent+policy \
                       engine assistant host society testing";
 
 fn sources(path: &Path) -> Vec<PathBuf> {
-    path.read_dir()
-        .map_or_else(|_| vec![path.into()], |folder| folder.flat_map(|entry| sources(&entry.unwrap().path())).collect())
+    path.read_dir().map_or_else(
+        |_| vec![path.into()],
+        |folder| {
+            folder
+                .flat_map(|entry| sources(&entry.unwrap().path()))
+                .collect()
+        },
+    )
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
+    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+        .filter(|word| !word.is_empty())
 }
 
 #[test]
@@ -20,15 +28,33 @@ fn no_module_uses_one_above_it() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let exports = std::fs::read_to_string(root.join("lib.rs")).unwrap();
     let layer = |name: &str| {
-        let exported = exports.split("pub use ").skip(1).find(|export| words(export).any(|word| word == name));
-        let module = exported.and_then(|export| words(export).next()).unwrap_or(name);
-        LAYERS.split(' ').position(|layer| words(layer).any(|word| word == module))
+        let exported = exports
+            .split("pub use ")
+            .skip(1)
+            .find(|export| words(export).any(|word| word == name));
+        let module = exported
+            .and_then(|export| words(export).next())
+            .unwrap_or(name);
+        LAYERS
+            .split(' ')
+            .position(|layer| words(layer).any(|word| word == module))
     };
-    for file in sources(&root).iter().filter(|file| !file.ends_with("lib.rs")) {
-        let own = layer(words(file.strip_prefix(&root).unwrap().to_str().unwrap()).next().unwrap()).unwrap();
+    for file in sources(&root)
+        .iter()
+        .filter(|file| !file.ends_with("lib.rs"))
+    {
+        let own = layer(
+            words(file.strip_prefix(&root).unwrap().to_str().unwrap())
+                .next()
+                .unwrap(),
+        )
+        .unwrap();
         let text = std::fs::read_to_string(file).unwrap();
-        let code: String =
-            text.lines().take_while(|line| *line != "#[cfg(test)]").filter(|line| !line.contains("//")).collect();
+        let code: String = text
+            .lines()
+            .take_while(|line| *line != "#[cfg(test)]")
+            .filter(|line| !line.contains("//"))
+            .collect();
         for path in code.split("crate::").skip(1) {
             let names = if path.starts_with('{') { usize::MAX } else { 1 };
             for name in words(path.split(';').next().unwrap()).take(names) {

@@ -2,8 +2,8 @@
 
 use conatus_core::BoxFuture;
 use conatus_core::model::{
-    Chat, ChatError, Delta, Fallback, Finish, Image, Message, Model, ModelError, OnDelta, Output, OutputSchema, Reply,
-    Request, Scripted, ToolSpec, Usage,
+    Chat, ChatError, Delta, Fallback, Finish, Image, Message, Model, ModelError, OnDelta, Output,
+    OutputSchema, Reply, Request, Scripted, ToolSpec, Usage,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,60 +17,103 @@ struct City {
 
 #[tokio::test]
 async fn the_caller_runs_the_tools_and_usage_adds_up() {
-    let model =
-        Scripted::new().calls("add", json!({"a": 17, "b": 25})).then(|all| Scripted::last_result(all).to_owned());
+    let model = Scripted::new()
+        .calls("add", json!({"a": 17, "b": 25}))
+        .then(|all| Scripted::last_result(all).to_owned());
     let mut chat = Chat::new(model);
-    chat.tools.push(ToolSpec::new("add", "Adds.", json!({"type": "object"})));
+    chat.tools
+        .push(ToolSpec::new("add", "Adds.", json!({"type": "object"})));
     let first = chat.send("Add 17 and 25.").await.unwrap();
-    chat.messages.extend(first.message.tool_calls().map(|call| Message::tool_result(call, "42")));
+    chat.messages.extend(
+        first
+            .message
+            .tool_calls()
+            .map(|call| Message::tool_result(call, "42")),
+    );
     let second = chat.prompt().await.unwrap();
     assert_eq!(first.finish, Finish::ToolCalls);
     assert_eq!(&*second.message.text(), "42");
     assert_eq!(chat.messages.len(), 3);
     assert!(second.usage.input_tokens > first.usage.input_tokens);
     assert!(first.usage.output_tokens > 0);
-    assert_eq!(chat.usage().total(), first.usage.total() + second.usage.total());
+    assert_eq!(
+        chat.usage().total(),
+        first.usage.total() + second.usage.total()
+    );
 }
 
 #[tokio::test]
 async fn a_reply_is_streamed_and_the_model_can_be_swapped() {
     let mut chat = Chat::new(Scripted::new().says("One by one."));
     let mut pieces = Vec::new();
-    chat.send_streamed("Count.", |delta| pieces.push(format!("{delta:?}"))).await.unwrap();
-    assert_eq!(pieces, [r#"Text("One ")"#, r#"Text("by ")"#, r#"Text("one.")"#]);
+    chat.send_streamed("Count.", |delta| pieces.push(format!("{delta:?}")))
+        .await
+        .unwrap();
+    assert_eq!(
+        pieces,
+        [r#"Text("One ")"#, r#"Text("by ")"#, r#"Text("one.")"#]
+    );
     chat.set_model(Scripted::new().says("unused").says("Two."));
     assert_eq!(chat.send("Again.").await.unwrap().message.text(), "Two.");
 }
 
 #[tokio::test]
 async fn a_cut_reply_is_an_error_that_changes_nothing_but_the_usage() {
-    for (finish, cause) in [(Finish::Length, "output cap"), (Finish::ContentFilter, "content filter")] {
+    for (finish, cause) in [
+        (Finish::Length, "output cap"),
+        (Finish::ContentFilter, "content filter"),
+    ] {
         let usage = Usage::new(3, 4);
-        let mut chat = Chat::new(Scripted::new().replies(Reply::new(Message::assistant("It is 10"), finish, usage)));
+        let mut chat = Chat::new(Scripted::new().replies(Reply::new(
+            Message::assistant("It is 10"),
+            finish,
+            usage,
+        )));
         let error = chat.send("How much?").await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert!(matches!(error, ChatError::CutOff(reply) if reply.message.text() == "It is 10"));
         assert_eq!(chat.messages.len(), 0);
         assert_eq!(chat.usage(), usage);
-        assert!(chat.prompt().await.unwrap_err().to_string().contains("no messages"));
+        assert!(
+            chat.prompt()
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("no messages")
+        );
     }
 }
 
 #[tokio::test]
 async fn a_type_is_asked_for_again_with_the_mistake() {
-    let model = Scripted::new().says("Oslo").says(r#"{"name": "Oslo", "people": "many"}"#).recording();
+    let model = Scripted::new()
+        .says("Oslo")
+        .says(r#"{"name": "Oslo", "people": "many"}"#)
+        .recording();
     let model = model.says("```json\n{\"name\": \"Oslo\", \"people\": 700000}\n```");
     let mut chat = Chat::new(model.clone());
-    assert_eq!(chat.extract::<City>("A city?").await.unwrap(), City { name: "Oslo".into(), people: 700_000 });
+    assert_eq!(
+        chat.extract::<City>("A city?").await.unwrap(),
+        City {
+            name: "Oslo".into(),
+            people: 700_000
+        }
+    );
     let last = model.requests().pop().unwrap();
     assert!(last.messages[2].text().contains("not JSON"));
     assert!(last.messages[4].text().contains("at /people"));
-    assert_eq!(last.settings.output, Some(Output::Schema(OutputSchema::of::<City>().unwrap())));
+    assert_eq!(
+        last.settings.output,
+        Some(Output::Schema(OutputSchema::of::<City>().unwrap()))
+    );
     assert_eq!(chat.messages.len(), 2);
 
     let mut chat = Chat::new(model);
     chat.re_asks = 1;
-    assert!(matches!(chat.extract::<City>("A city?").await, Err(ChatError::Mismatch(_))));
+    assert!(matches!(
+        chat.extract::<City>("A city?").await,
+        Err(ChatError::Mismatch(_))
+    ));
     assert!(chat.messages.is_empty());
 }
 
@@ -83,8 +126,15 @@ fn a_type_that_is_no_object_is_wrapped_even_if_it_contains_itself() {
     }
     let schema = OutputSchema::of::<Sum>().unwrap();
     assert_eq!(schema.as_json()["type"], "object");
-    assert_eq!(schema.parse(r#"{"value": {"Of": [{"Number": 1}]}}"#), Ok(Sum::Of(vec![Sum::Number(1)])));
-    assert!(schema.check(r#"{"value": {"Of": [{"value": {"Number": 1}}]}}"#).is_err());
+    assert_eq!(
+        schema.parse(r#"{"value": {"Of": [{"Number": 1}]}}"#),
+        Ok(Sum::Of(vec![Sum::Number(1)]))
+    );
+    assert!(
+        schema
+            .check(r#"{"value": {"Of": [{"value": {"Number": 1}}]}}"#)
+            .is_err()
+    );
 }
 
 struct Stumbling;
@@ -94,7 +144,11 @@ impl Model for Stumbling {
         "test:stumbling"
     }
 
-    fn reply<'a>(&'a self, _: Request<'a>, on_delta: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+    fn reply<'a>(
+        &'a self,
+        _: Request<'a>,
+        on_delta: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         if let Some(on_delta) = on_delta {
             on_delta(Delta::Text("Wrong"));
         }
@@ -105,15 +159,28 @@ impl Model for Stumbling {
 #[tokio::test]
 async fn a_fallback_takes_over_and_the_reader_is_told() {
     let spare = Scripted::new().recording();
-    let mut chat = Chat::new(Fallback::new(Stumbling).or(Scripted::new().says("Right")).or(spare.clone()));
+    let mut chat = Chat::new(
+        Fallback::new(Stumbling)
+            .or(Scripted::new().says("Right"))
+            .or(spare.clone()),
+    );
     let mut pieces = Vec::new();
-    chat.send_streamed("Hi", |delta| pieces.push(format!("{delta:?}"))).await.unwrap();
+    chat.send_streamed("Hi", |delta| pieces.push(format!("{delta:?}")))
+        .await
+        .unwrap();
     assert_eq!(pieces, [r#"Text("Wrong")"#, "Discard", r#"Text("Right")"#]);
     assert!(spare.requests().is_empty());
 
-    let Err(ChatError::Model(error)) = chat.send("More").await else { panic!("every model should fail") };
+    let Err(ChatError::Model(error)) = chat.send("More").await else {
+        panic!("every model should fail")
+    };
     assert!(error.retryable, "{error}");
-    assert!(error.message.contains("dropped; then the script has run out"), "{error}");
+    assert!(
+        error
+            .message
+            .contains("dropped; then the script has run out"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -128,8 +195,19 @@ fn messages_keep_their_stored_form() {
         {"role": "assistant", "parts": [{"type": "reasoning", "provider": "p", "text": "Hm", "opaque": {"s": 1}}]},
     ]);
     let messages: Vec<Message> = serde_json::from_value(stored.clone()).unwrap();
-    let images = [Image::from_bytes("image/png", b"PNG"), Image::Url { url: "https://example.com/a.png".into() }];
-    assert_eq!(messages[..2], [Message::user_with_images("Look", images), Message::follow_up("Again")]);
+    let images = [
+        Image::from_bytes("image/png", b"PNG"),
+        Image::Url {
+            url: "https://example.com/a.png".into(),
+        },
+    ];
+    assert_eq!(
+        messages[..2],
+        [
+            Message::user_with_images("Look", images),
+            Message::follow_up("Again")
+        ]
+    );
     assert_eq!(json!(messages), stored);
 }
 
@@ -143,9 +221,18 @@ fn a_small_message_is_encoded_once_for_one_format() {
                 count += 1;
                 serde_json::to_writer(body, &(format, message.text()))
             };
-            message.clone().encode_once(format, &mut body, encode).unwrap();
+            message
+                .clone()
+                .encode_once(format, &mut body, encode)
+                .unwrap();
         }
-        assert_eq!(body, formats.map(|format| json!([format, message.text()]).to_string()).concat().as_bytes());
+        assert_eq!(
+            body,
+            formats
+                .map(|format| json!([format, message.text()]).to_string())
+                .concat()
+                .as_bytes()
+        );
         count
     };
     assert_eq!(encodings(&Message::user("Hi"), [1, 1, 1]), 1);

@@ -9,7 +9,11 @@ use serde_json::json;
 fn turn(number: usize, results: &[usize]) -> Vec<Message> {
     let mut messages = vec![Message::user(format!("question {number}"))];
     for (round, &length) in results.iter().enumerate() {
-        let call = ToolCall { id: format!("{number}.{round}"), name: "read".into(), arguments: json!({}) };
+        let call = ToolCall {
+            id: format!("{number}.{round}"),
+            name: "read".into(),
+            arguments: json!({}),
+        };
         let asking = Message::new(Role::Assistant, vec![Part::ToolCall(call.clone())]);
         messages.extend([asking, Message::tool_result(&call, "é".repeat(length))]);
     }
@@ -17,7 +21,11 @@ fn turn(number: usize, results: &[usize]) -> Vec<Message> {
 }
 
 fn in_window(messages: &[Message], window: usize) -> Vec<Message> {
-    Request::new(messages).settings(&Settings::new().window(window)).fit(None).unwrap().into_owned()
+    Request::new(messages)
+        .settings(&Settings::new().window(window))
+        .fit(None)
+        .unwrap()
+        .into_owned()
 }
 
 #[test]
@@ -25,16 +33,31 @@ fn a_window_keeps_whole_turns_and_the_system_message() {
     let system = || vec![Message::system("Be brief.")];
     let messages = [system(), turn(1, &[1]), turn(2, &[1]), turn(3, &[1])].concat();
     assert_eq!(in_window(&messages, 9), messages);
-    assert_eq!(in_window(&messages, 8), [system(), turn(2, &[1]), turn(3, &[1])].concat());
+    assert_eq!(
+        in_window(&messages, 8),
+        [system(), turn(2, &[1]), turn(3, &[1])].concat()
+    );
     assert_eq!(in_window(&messages, 6), in_window(&messages, 8));
     assert_eq!(in_window(&messages, 1), [system(), turn(3, &[1])].concat());
-    assert!(Request::new(&messages).settings(&Settings::new().window(0)).fit(None).is_err());
+    assert!(
+        Request::new(&messages)
+            .settings(&Settings::new().window(0))
+            .fit(None)
+            .is_err()
+    );
 }
 
 #[test]
 fn a_follow_up_does_not_displace_the_question() {
-    let current = vec![Message::user("A city?"), Message::assistant("Oslo"), Message::follow_up("As JSON.")];
-    assert_eq!(in_window(&[turn(1, &[]), current.clone()].concat(), 1), current);
+    let current = vec![
+        Message::user("A city?"),
+        Message::assistant("Oslo"),
+        Message::follow_up("As JSON."),
+    ];
+    assert_eq!(
+        in_window(&[turn(1, &[]), current.clone()].concat(), 1),
+        current
+    );
 }
 
 #[test]
@@ -44,14 +67,22 @@ fn only_the_longest_results_are_shortened_and_they_say_so() {
     assert_eq!(fitted[..4], messages[..4]);
     let content = &fitted[4].tool_results().next().unwrap().content;
     assert!(content.len() > 4_000, "{content}");
-    assert!(content.ends_with("does not fit the context window.]"), "{content}");
+    assert!(
+        content.ends_with("does not fit the context window.]"),
+        "{content}"
+    );
 }
 
 #[test]
 fn a_question_that_cannot_fit_is_an_error() {
     let messages = [Message::user("x".repeat(9_000))];
     let error = Request::new(&messages).fit(Some(1_000)).unwrap_err();
-    assert!(error.message.contains("do not fit the context window of 1000"), "{error}");
+    assert!(
+        error
+            .message
+            .contains("do not fit the context window of 1000"),
+        "{error}"
+    );
     assert!(Request::new(&messages).shrink(10).is_none());
 }
 

@@ -6,7 +6,10 @@ use conatus_core::model::{
 use serde_json::{Value, json};
 
 async fn say(model: &impl Model, messages: &[Message]) -> String {
-    model.reply(Request::new(messages), None).await.map_or_else(|error| error.message, |reply| reply.message.text())
+    model
+        .reply(Request::new(messages), None)
+        .await
+        .map_or_else(|error| error.message, |reply| reply.message.text())
 }
 
 #[tokio::test]
@@ -16,13 +19,20 @@ async fn the_transcript_picks_the_step() {
     assert_eq!(say(&model, &later).await, "two");
     assert_eq!(say(&model, &later[..1]).await, "one");
     assert_eq!(say(&model, &later).await, "two");
-    assert!(say(&model, &[&later[..], &later[1..]].concat()).await.contains("has no reply 3"));
+    assert!(
+        say(&model, &[&later[..], &later[1..]].concat())
+            .await
+            .contains("has no reply 3")
+    );
 }
 
 #[tokio::test]
 async fn a_step_that_leaves_no_message_is_played_once_in_each_conversation() {
     let cut = Reply::new(Message::assistant("cu"), Finish::Length, Usage::default());
-    let model = Scripted::new().replies(ModelError::retryable("busy")).replies(cut).says("whole");
+    let model = Scripted::new()
+        .replies(ModelError::retryable("busy"))
+        .replies(cut)
+        .says("whole");
     let a = ["a".into(), Message::follow_up("Shorter.")];
     let b = ["b".into()];
     let mut said = Vec::new();
@@ -35,9 +45,25 @@ async fn a_step_that_leaves_no_message_is_played_once_in_each_conversation() {
 #[tokio::test]
 async fn a_tool_that_was_not_offered_is_called_only_on_purpose() {
     let messages = ["a".into()];
-    assert!(say(&Scripted::new().calls("add", json!({})), &messages).await.contains("`add`, which was not offered"));
-    let reply = Scripted::new().calls_unchecked("add", json!("{oops")).reply(Request::new(&messages), None).await;
-    assert_eq!(reply.unwrap().message.tool_calls().next().unwrap().arguments, "{oops");
+    assert!(
+        say(&Scripted::new().calls("add", json!({})), &messages)
+            .await
+            .contains("`add`, which was not offered")
+    );
+    let reply = Scripted::new()
+        .calls_unchecked("add", json!("{oops"))
+        .reply(Request::new(&messages), None)
+        .await;
+    assert_eq!(
+        reply
+            .unwrap()
+            .message
+            .tool_calls()
+            .next()
+            .unwrap()
+            .arguments,
+        "{oops"
+    );
 }
 
 #[tokio::test]
@@ -69,30 +95,56 @@ const OPS: &str = r#"{"scripts": [
 
 fn ops(text: &str) -> Chat {
     let mut chat = Chat::new(ScriptFile::parse("ops.json", text).unwrap());
-    chat.tools = ["status", "owners", "restart"].map(|name| ToolSpec::new(name, "", json!({}))).into();
+    chat.tools = ["status", "owners", "restart"]
+        .map(|name| ToolSpec::new(name, "", json!({})))
+        .into();
     chat
 }
 
 /// Runs a turn in which the calls get `results`, and gives their arguments and the answer.
 async fn turn(chat: &mut Chat, message: &str, results: &[Result<&str, &str>]) -> (Value, String) {
     let reply = chat.send(message).await.unwrap().message;
-    chat.messages.extend(reply.tool_calls().zip(results).map(|(call, result)| match result {
-        Ok(result) => Message::tool_result(call, *result),
-        Err(error) => Message::tool_error(call, *error),
-    }));
-    let answer = chat.prompt().await.map_or_else(|error| error.to_string(), |reply| reply.message.text());
+    chat.messages.extend(
+        reply
+            .tool_calls()
+            .zip(results)
+            .map(|(call, result)| match result {
+                Ok(result) => Message::tool_result(call, *result),
+                Err(error) => Message::tool_error(call, *error),
+            }),
+    );
+    let answer = chat
+        .prompt()
+        .await
+        .map_or_else(|error| error.to_string(), |reply| reply.message.text());
     chat.messages.push(Message::assistant(&answer));
-    (reply.tool_calls().map(|call| call.arguments.clone()).collect(), answer)
+    (
+        reply
+            .tool_calls()
+            .map(|call| call.arguments.clone())
+            .collect(),
+        answer,
+    )
 }
 
 #[tokio::test]
 async fn a_file_builds_its_replies_from_the_message_and_the_results() {
     let mut chat = ops(&format!("\u{feff}{}", OPS.replace('\n', "\r\n")));
     let alert = r#"Event {alerts/x}: {"alerts": [{"service": "cart", "p95": 1850}]} (end)"#;
-    let (arguments, answer) = turn(&mut chat, alert, &[Ok(r#"{"load": 1.0}"#), Ok(r#"["web", "data"]"#)]).await;
+    let (arguments, answer) = turn(
+        &mut chat,
+        alert,
+        &[Ok(r#"{"load": 1.0}"#), Ok(r#"["web", "data"]"#)],
+    )
+    .await;
     assert_eq!(arguments, json!([{"service": "cart", "p95": 1850}, {}]));
     assert_eq!(&*answer, "Wake web, data.");
-    assert_eq!(turn(&mut chat, alert, &[Ok(r#"{"load": 0.2}"#), Ok("[]")]).await.1, "Load 0.2.");
+    assert_eq!(
+        turn(&mut chat, alert, &[Ok(r#"{"load": 0.2}"#), Ok("[]")])
+            .await
+            .1,
+        "Load 0.2."
+    );
 
     for (result, expected) in [
         (Ok(r#"{"state": "up"}"#), "It is up."),
@@ -108,33 +160,71 @@ async fn a_file_builds_its_replies_from_the_message_and_the_results() {
             (json!([{"service": "cart"}]), expected.into())
         );
     }
-    let (_, misspelt) = turn(&mut chat, "restart cart", &[Ok(r#"{"status": "up", "since": 3}"#)]).await;
-    assert!(misspelt.ends_with("in this turn: `result` has status, since"), "{misspelt}");
+    let (_, misspelt) = turn(
+        &mut chat,
+        "restart cart",
+        &[Ok(r#"{"status": "up", "since": 3}"#)],
+    )
+    .await;
+    assert!(
+        misspelt.ends_with("in this turn: `result` has status, since"),
+        "{misspelt}"
+    );
 }
 
 #[tokio::test]
 async fn each_agent_can_have_its_own_default() {
     let mut chat = ops(OPS);
-    assert_eq!(chat.send("Hi").await.unwrap().message.text(), "You said: Hi");
-    assert!(chat.prompt().await.unwrap_err().to_string().ends_with("the default script has no reply 2"));
-    chat.messages.insert(0, Message::system("You look after the database."));
-    assert_eq!(chat.send("Hi").await.unwrap().message.text(), "The database is fine.");
+    assert_eq!(
+        chat.send("Hi").await.unwrap().message.text(),
+        "You said: Hi"
+    );
+    assert!(
+        chat.prompt()
+            .await
+            .unwrap_err()
+            .to_string()
+            .ends_with("the default script has no reply 2")
+    );
+    chat.messages
+        .insert(0, Message::system("You look after the database."));
+    assert_eq!(
+        chat.send("Hi").await.unwrap().message.text(),
+        "The database is fine."
+    );
 }
 
 #[test]
 fn a_mistake_in_a_file_gives_its_line_and_cause() {
     for (script, cause) in [
-        (r#"{"replies": [{"says": "Hi"}]}"#, "unknown field `says`, expected one of `say`"),
-        (r#"{"replies": ["Hi"]}"#, "expected a reply: an object with `say`"),
+        (
+            r#"{"replies": [{"says": "Hi"}]}"#,
+            "unknown field `says`, expected one of `say`",
+        ),
+        (
+            r#"{"replies": ["Hi"]}"#,
+            "expected a reply: an object with `say`",
+        ),
         (r#"{"replies": [{}]}"#, "a reply needs"),
-        (r#"{"replies": [{"say": "Hi", "arguments": {}}]}"#, "`arguments` needs a `call`"),
-        (r#"{"replies": [{"say": "{{mesage}}"}]}"#, "unknown placeholder `mesage`"),
+        (
+            r#"{"replies": [{"say": "Hi", "arguments": {}}]}"#,
+            "`arguments` needs a `call`",
+        ),
+        (
+            r#"{"replies": [{"say": "{{mesage}}"}]}"#,
+            "unknown placeholder `mesage`",
+        ),
         (r#"{"replies": [{"say": "{{message"}]}"#, "no closing"),
-        (r#"{"replies": [{"say": "Hi", "if": {"failed": true}}]}"#, "`if` and `else` go together"),
+        (
+            r#"{"replies": [{"say": "Hi", "if": {"failed": true}}]}"#,
+            "`if` and `else` go together",
+        ),
         (r#"{"when": "(", "replies": []}"#, "unclosed group"),
         (r#"{"replies": [],}"#, "trailing comma"),
     ] {
-        let error = ScriptFile::parse("r.json", &format!("{{\"scripts\": [\n{script}\n]}}")).unwrap_err().message;
+        let error = ScriptFile::parse("r.json", &format!("{{\"scripts\": [\n{script}\n]}}"))
+            .unwrap_err()
+            .message;
         assert!(error.starts_with("r.json: "), "{error}");
         assert!(error.contains(cause), "{error}");
         assert!(error.contains("line 2"), "{error}");

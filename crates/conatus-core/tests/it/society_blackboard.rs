@@ -20,7 +20,10 @@ async fn keys_ignore_case() -> Result {
     let mut board = start(|_| {}).await.blackboard();
     board.post("ΟΔΟΣ/Plan", [1, 2]).await?;
     assert_eq!(board.read::<Vec<u8>>("οδος/plan").await?, Some(vec![1, 2]));
-    assert_eq!(board.list("Οδος", None, 10).await?.items[0].key, "ΟΔΟΣ/Plan");
+    assert_eq!(
+        board.list("Οδος", None, 10).await?.items[0].key,
+        "ΟΔΟΣ/Plan"
+    );
     assert!(board.remove("οδοσ/PLAN").await?);
     assert!(!board.remove("οδοσ/PLAN").await?);
     assert_eq!(board.read::<Vec<u8>>("ΟΔΟΣ/Plan").await?, None);
@@ -32,7 +35,12 @@ async fn a_value_of_another_type_is_an_error_and_stays_unclaimed() -> Result {
     let mut board = start(|_| {}).await.blackboard();
     board.post("plan", "text").await?;
     let error = board.read::<u32>("plan").await.unwrap_err();
-    assert!(error.to_string().starts_with("the value of `plan` is not a `u32`"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .starts_with("the value of `plan` is not a `u32`"),
+        "{error}"
+    );
     assert!(board.claim::<u32>("plan", SECOND).await.is_err());
     assert!(board.claim::<String>("plan", SECOND).await?.is_some());
     Ok(())
@@ -48,7 +56,11 @@ async fn what_is_past_a_limit_is_refused_for_good_and_changes_nothing() -> Resul
         ("a\nb".into(), json!(1), "control character"),
         ("a/".repeat(32), json!(1), "at most 32 segments"),
         ("Contracts/1".into(), json!(1), "Contract Net alone"),
-        ("big".into(), json!("x".repeat(1 << 20)), "the limit is 1 MiB"),
+        (
+            "big".into(),
+            json!("x".repeat(1 << 20)),
+            "the limit is 1 MiB",
+        ),
         ("deep".into(), nested(65), "at most 64 levels"),
     ] {
         let error = board.post(&key, value).await.unwrap_err();
@@ -76,7 +88,9 @@ async fn pages_cover_a_prefix_once_and_are_bounded_in_bytes() -> Result {
         board.post(&format!("Tasks/{number:02}"), number).await?;
     }
     for number in 0..6 {
-        board.post(&format!("work/{number}"), "x".repeat(1_000_000)).await?;
+        board
+            .post(&format!("work/{number}"), "x".repeat(1_000_000))
+            .await?;
     }
     for limit in [1, 31, 32, 48, 96, usize::MAX] {
         let mut seen = Vec::new();
@@ -123,14 +137,25 @@ async fn overlapping_writers_lose_no_update_and_one_of_them_claims() -> Result {
         loop {
             let fact = board.get("count").await.unwrap().unwrap();
             let count = fact.read::<u32>().unwrap() + 1;
-            if board.compare_and_set("count", Some(&fact.version), count).await.unwrap().is_some() {
+            if board
+                .compare_and_set("count", Some(&fact.version), count)
+                .await
+                .unwrap()
+                .is_some()
+            {
                 break;
             }
         }
     }))
     .await;
-    let claims = join_all(writers().map(async |mut board| board.claim::<u32>("count", SECOND).await.unwrap())).await;
-    assert_eq!(Vec::from_iter(claims.into_iter().flatten().map(|(count, _)| count)), [12]);
+    let claims = join_all(
+        writers().map(async |mut board| board.claim::<u32>("count", SECOND).await.unwrap()),
+    )
+    .await;
+    assert_eq!(
+        Vec::from_iter(claims.into_iter().flatten().map(|(count, _)| count)),
+        [12]
+    );
     Ok(())
 }
 
@@ -157,9 +182,17 @@ const COUNTS: Does = Does(|_, cx| {
     Box::pin(async move {
         let count = cx.blackboard().read::<u32>("count").await?.unwrap_or(0);
         cx.blackboard().post("count", count + 1).await?;
-        let claimed = cx.blackboard().claim::<u32>("count", SECOND * 60).await?.is_some();
+        let claimed = cx
+            .blackboard()
+            .claim::<u32>("count", SECOND * 60)
+            .await?
+            .is_some();
         cx.reply(claimed);
-        if cx.attempt() < 3 { Err(Error::msg("not yet")) } else { Ok(()) }
+        if cx.attempt() < 3 {
+            Err(Error::msg("not yet"))
+        } else {
+            Ok(())
+        }
     })
 });
 
@@ -171,9 +204,16 @@ async fn a_retried_handler_gets_its_results_back_and_writes_once() -> Result {
         host.agent("watcher", log.watcher()).on("blackboard/count");
     })
     .await;
-    assert!(host.agent("counter")?.ask::<bool>(Percept::signal("go")).await?);
+    assert!(
+        host.agent("counter")?
+            .ask::<bool>(Percept::signal("go"))
+            .await?
+    );
     assert_eq!(log.take().await, ["watcher: Posted count 1"]);
-    assert_eq!(host.blackboard().get("count").await?.unwrap().author, Some(Address::new("counter")));
+    assert_eq!(
+        host.blackboard().get("count").await?.unwrap().author,
+        Some(Address::new("counter"))
+    );
     Ok(())
 }
 
@@ -182,13 +222,28 @@ async fn a_crash_at_any_write_neither_loses_nor_repeats_a_post() -> Result {
     // The start itself takes two.
     for batches in 2.. {
         let store = SlowStore::dying_after(batches);
-        let host = start(|host| _ = host.store(store.clone()).drain(SECOND).agent("counter", || COUNTS)).await;
-        let delivered = host.agent("counter")?.deliver(Percept::signal("go")).await.is_ok();
+        let host = start(|host| {
+            _ = host
+                .store(store.clone())
+                .drain(SECOND)
+                .agent("counter", || COUNTS)
+        })
+        .await;
+        let delivered = host
+            .agent("counter")?
+            .deliver(Percept::signal("go"))
+            .await
+            .is_ok();
         sleep(SECOND * 5).await;
         host.stop().await;
-        let host = start(|host| _ = host.store(store.rows.clone()).agent("counter", || COUNTS)).await;
+        let host =
+            start(|host| _ = host.store(store.rows.clone()).agent("counter", || COUNTS)).await;
         sleep(SECOND * 5).await;
-        assert_eq!(host.blackboard().read("count").await?, delivered.then_some(1), "after {batches} batches");
+        assert_eq!(
+            host.blackboard().read("count").await?,
+            delivered.then_some(1),
+            "after {batches} batches"
+        );
         if !store.is_cut() {
             assert!(batches > 5);
             break;
@@ -219,7 +274,9 @@ async fn a_stopped_host_lets_go_of_its_store_though_its_tools_are_kept() {
     let mut tools = Vec::new();
     let host = start(|host| {
         tools = host.society().tools();
-        host.store(store.clone()).tool(tools[0].clone()).contract_net();
+        host.store(store.clone())
+            .tool(tools[0].clone())
+            .contract_net();
     })
     .await;
     host.stop().await;

@@ -53,12 +53,17 @@ impl Agent for Watcher {
                 cx.blackboard().watch(&percept.payload::<String>()?).await?;
             }
             "unwatch" => {
-                cx.blackboard().unwatch(&percept.payload::<String>()?).await?;
+                cx.blackboard()
+                    .unwatch(&percept.payload::<String>()?)
+                    .await?;
             }
             topic => {
-                let Change { kind, key, value, .. } = percept.payload()?;
+                let Change {
+                    kind, key, value, ..
+                } = percept.payload()?;
                 assert_eq!(topic, format!("blackboard/{key}"));
-                self.0.note(format!("{}: {kind:?} {key} {value}", cx.address()));
+                self.0
+                    .note(format!("{}: {kind:?} {key} {value}", cx.address()));
             }
         }
         Ok(())
@@ -67,7 +72,9 @@ impl Agent for Watcher {
 
 /// An agent that is one function.
 #[derive(Clone, Copy)]
-pub(crate) struct Does(pub(crate) for<'a> fn(&'a Percept, &'a mut Context) -> BoxFuture<'a, Result>);
+pub(crate) struct Does(
+    pub(crate) for<'a> fn(&'a Percept, &'a mut Context) -> BoxFuture<'a, Result>,
+);
 
 impl Agent for Does {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
@@ -75,7 +82,8 @@ impl Agent for Does {
     }
 }
 
-/// A store whose reads take a millisecond to come back, so that writers overlap, and which can be cut off.
+/// A store whose reads take a millisecond to come back, so that writers overlap, and which can be
+/// cut off.
 #[derive(Clone, Default)]
 pub(crate) struct SlowStore {
     pub(crate) rows: MemoryStore,
@@ -86,7 +94,10 @@ pub(crate) struct SlowStore {
 
 impl SlowStore {
     pub(crate) fn dying_after(batches: usize) -> Self {
-        Self { lifetime: Arc::new(Mutex::new(Some(batches))), ..Self::default() }
+        Self {
+            lifetime: Arc::new(Mutex::new(Some(batches))),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn cut(&self, cut: bool) {
@@ -104,7 +115,11 @@ impl SlowStore {
         let cut = self.is_cut();
         Box::pin(async move {
             tokio::time::sleep(Duration::from_millis(1)).await;
-            if cut { Err(StoreError::Failed("cut off".into())) } else { read.await }
+            if cut {
+                Err(StoreError::Failed("cut off".into()))
+            } else {
+                read.await
+            }
         })
     }
 }
@@ -122,19 +137,37 @@ impl Store for SlowStore {
         self.rows.commit(batch)
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         self.late(self.rows.get(table, key))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         self.late(self.rows.scan(table, scan))
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         self.rows.events(id, after, limit)
     }
 }
 
 pub(crate) async fn count_rows(host: &Host, table: &'static str) -> usize {
-    host.records().store().scan(Table(table), Scan::prefix("")).await.unwrap().len()
+    host.records()
+        .store()
+        .scan(Table(table), Scan::prefix(""))
+        .await
+        .unwrap()
+        .len()
 }

@@ -13,7 +13,9 @@ use crate::society_support::{Log, SECOND, SlowStore, count_rows, start};
 async fn a_watcher_hears_each_matching_change_once_and_in_order() -> Result {
     let log = Log::default();
     let host = start(|host| _ = host.agent("w", log.watcher()).on("blackboard/Tasks/*")).await;
-    host.agent("w")?.ask::<()>(Percept::new("watch", "tasks/#")).await?;
+    host.agent("w")?
+        .ask::<()>(Percept::new("watch", "tasks/#"))
+        .await?;
     let mut board = host.blackboard();
     let mut expected = Vec::new();
     for number in 0..300 {
@@ -25,7 +27,10 @@ async fn a_watcher_hears_each_matching_change_once_and_in_order() -> Result {
     board.compare_and_set("tasks/a", None, 0).await?;
     board.remove("tasks/a").await?;
     board.post("tasks/a/b", 0).await?;
-    expected.extend(["w: Removed TASKS/a null".into(), "w: Posted tasks/a/b 0".into()]);
+    expected.extend([
+        "w: Removed TASKS/a null".into(),
+        "w: Posted tasks/a/b 0".into(),
+    ]);
     assert_eq!(log.take().await, expected);
     Ok(())
 }
@@ -39,7 +44,10 @@ async fn an_agent_is_not_told_of_its_own_writes() -> Result {
         host.agent("everything-else", log.watcher()).on("*");
     })
     .await;
-    host.blackboard().acting_as(Address::new("a")).post("key", 1).await?;
+    host.blackboard()
+        .acting_as(Address::new("a"))
+        .post("key", 1)
+        .await?;
     assert_eq!(log.take().await, ["b: Posted key 1"]);
     Ok(())
 }
@@ -48,10 +56,21 @@ async fn an_agent_is_not_told_of_its_own_writes() -> Result {
 async fn a_keyed_agent_that_declares_a_watch_has_an_instance_for_each_fact() -> Result {
     let log = Log::default();
     let watcher = log.watcher();
-    let host = start(|host| _ = host.keyed("w", move |_| watcher()).on("blackboard/orders/*")).await;
+    let host = start(|host| {
+        _ = host
+            .keyed("w", move |_| watcher())
+            .on("blackboard/orders/*")
+    })
+    .await;
     host.blackboard().post("Orders/7", 1).await?;
     host.blackboard().post("orders/7", 2).await?;
-    assert_eq!(log.take().await, ["w/orders/7: Posted Orders/7 1", "w/orders/7: Posted orders/7 2"]);
+    assert_eq!(
+        log.take().await,
+        [
+            "w/orders/7: Posted Orders/7 1",
+            "w/orders/7: Posted orders/7 2"
+        ]
+    );
     Ok(())
 }
 
@@ -64,7 +83,10 @@ async fn an_instances_watch_outlasts_restarts_until_it_is_ended() -> Result {
         host.store(store.clone()).keyed("w", move |_| watcher());
     };
     let host = start(add).await;
-    host.agent("w")?.key("Seven")?.ask::<()>(Percept::new("watch", "*")).await?;
+    host.agent("w")?
+        .key("Seven")?
+        .ask::<()>(Percept::new("watch", "*"))
+        .await?;
     host.stop().await;
     host.blackboard().post("while/stopped", 1).await?;
 
@@ -85,10 +107,16 @@ async fn an_instances_watch_outlasts_restarts_until_it_is_ended() -> Result {
 
     let host = start(add).await;
     assert_eq!(log.take().await, ["w/Seven: Posted while/stopped 4"]);
-    host.agent("w")?.key("Seven")?.ask::<()>(Percept::new("unwatch", "*")).await?;
+    host.agent("w")?
+        .key("Seven")?
+        .ask::<()>(Percept::new("unwatch", "*"))
+        .await?;
     host.blackboard().post("running", 5).await?;
     assert!(log.take().await.is_empty());
-    assert_eq!(count_rows(&host, "watchers").await + count_rows(&host, "watched_patterns").await, 0);
+    assert_eq!(
+        count_rows(&host, "watchers").await + count_rows(&host, "watched_patterns").await,
+        0
+    );
     Ok(())
 }
 
@@ -96,7 +124,8 @@ async fn an_instances_watch_outlasts_restarts_until_it_is_ended() -> Result {
 async fn watching_and_then_reading_misses_no_write() -> Result {
     for delay in 0..16 {
         let log = Log::default();
-        let host = start(|host| _ = host.store(SlowStore::default()).agent("w", log.watcher())).await;
+        let host =
+            start(|host| _ = host.store(SlowStore::default()).agent("w", log.watcher())).await;
         let mut writer = host.blackboard();
         let mut watcher = host.blackboard().acting_as(Address::new("w"));
         let writes = async {
@@ -109,7 +138,10 @@ async fn watching_and_then_reading_misses_no_write() -> Result {
             watcher.get("a/b/c/d/e").await
         };
         let (_, seen) = tokio::try_join!(writes, looks)?;
-        assert!(seen.is_some() || !log.take().await.is_empty(), "after {delay} ms");
+        assert!(
+            seen.is_some() || !log.take().await.is_empty(),
+            "after {delay} ms"
+        );
     }
     Ok(())
 }
@@ -126,7 +158,14 @@ async fn watchers_hear_when_a_fact_can_be_claimed_again() -> Result {
     board.renew(&lease, SECOND * 20).await?;
     board.post("task", 2).await?;
     sleep(SECOND * 18).await;
-    assert_eq!(log.take().await, ["w: Posted task 1", "w: Released task null", "w: Posted task 2"]);
+    assert_eq!(
+        log.take().await,
+        [
+            "w: Posted task 1",
+            "w: Released task null",
+            "w: Posted task 2"
+        ]
+    );
     sleep(SECOND).await;
     assert_eq!(log.take().await, ["w: Expired task null"]);
 
@@ -153,13 +192,37 @@ async fn watches_and_their_copies_are_checked() -> Result {
     let watcher = Log::default().watcher();
     let host = start(|host| _ = host.keyed("w", move |_| watcher())).await;
     assert!(host.blackboard().watch("*").await.is_err());
-    assert!(host.blackboard().acting_as(Address::new("W")).watch("*").await.is_err());
+    assert!(
+        host.blackboard()
+            .acting_as(Address::new("W"))
+            .watch("*")
+            .await
+            .is_err()
+    );
     for key in 0..70 {
-        assert!(host.blackboard().acting_as(Address::keyed("w", &key.to_string())).watch("big").await?);
+        assert!(
+            host.blackboard()
+                .acting_as(Address::keyed("w", &key.to_string()))
+                .watch("big")
+                .await?
+        );
     }
-    assert!(!host.blackboard().acting_as(Address::keyed("w", "0")).watch("BIG").await?);
-    let error = host.blackboard().post("big", "x".repeat(1_000_000)).await.unwrap_err();
-    assert!(error.to_string().contains("too large for its 70 watchers"), "{error}");
+    assert!(
+        !host
+            .blackboard()
+            .acting_as(Address::keyed("w", "0"))
+            .watch("BIG")
+            .await?
+    );
+    let error = host
+        .blackboard()
+        .post("big", "x".repeat(1_000_000))
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("too large for its 70 watchers"),
+        "{error}"
+    );
     assert_eq!(host.blackboard().get("big").await?, None);
     Ok(())
 }

@@ -13,7 +13,12 @@ fn named(name: &str) -> Tool {
 }
 
 fn listed(toolbox: &Toolbox) -> Vec<String> {
-    toolbox.catalog().tools().iter().map(|tool| tool.name().to_owned()).collect()
+    toolbox
+        .catalog()
+        .tools()
+        .iter()
+        .map(|tool| tool.name().to_owned())
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -39,12 +44,30 @@ async fn the_highest_accepted_version_is_the_one_that_runs() {
         ("^2.0.0", "1.0.0", None),
         (">= 1", "1.0.0", None),
     ] {
-        let catalog = registry(versions.split(' ').map(|version| worker("t").0.version(version))).bind("ops").catalog();
+        let catalog = registry(
+            versions
+                .split(' ')
+                .map(|version| worker("t").0.version(version)),
+        )
+        .bind("ops")
+        .catalog();
         match catalog.prepare_version("t", selector, &json!({})) {
             Ok(call) => {
-                assert_eq!(call.run(CallOptions::default()).await.result.unwrap().as_str(), expected, "{selector}")
+                assert_eq!(
+                    call.run(CallOptions::default())
+                        .await
+                        .result
+                        .unwrap()
+                        .as_str(),
+                    expected,
+                    "{selector}"
+                )
             }
-            Err(error) => assert_eq!((error.code, expected), (ErrorCode::VersionNotFound, None), "{selector}"),
+            Err(error) => assert_eq!(
+                (error.code, expected),
+                (ErrorCode::VersionNotFound, None),
+                "{selector}"
+            ),
         }
     }
 }
@@ -55,14 +78,27 @@ async fn a_toolbox_keeps_to_its_selector_and_a_miss_has_the_usual_events() {
     let pinned = tools.bind("ops").version("t", "^1");
     assert_eq!(pinned.call("t", json!({})).await.unwrap(), "1.0.0");
     let seen = events(&tools);
-    assert!(pinned.catalog().prepare_version("t", "2", &json!({})).is_err());
+    assert!(
+        pinned
+            .catalog()
+            .prepare_version("t", "2", &json!({}))
+            .is_err()
+    );
     assert_eq!(*seen.lock(), ["ops calls t", "version_not_found"]);
 }
 
 #[test]
 fn publishing_replaces_and_listing_is_ordered() {
-    let tools = registry([named("b"), named("a").version("2.0.0"), named("a"), named("a").effect(Effect::Pure)]);
-    assert_eq!(format!("{tools:?}"), "[Tool(a 1.0.0, pure), Tool(a 2.0.0, write), Tool(b 1.0.0, write)]");
+    let tools = registry([
+        named("b"),
+        named("a").version("2.0.0"),
+        named("a"),
+        named("a").effect(Effect::Pure),
+    ]);
+    assert_eq!(
+        format!("{tools:?}"),
+        "[Tool(a 1.0.0, pure), Tool(a 2.0.0, write), Tool(b 1.0.0, write)]"
+    );
     assert!(tools.unpublish("a", "2.0.0"));
     assert!(!tools.unpublish("a", "2.0.0"));
     assert!(!tools.unpublish("B", "1.0.0"));
@@ -97,11 +133,26 @@ async fn a_hidden_tool_is_neither_listed_nor_called_nor_hinted_at() {
     assert_eq!(listed(&tools.bind("all")).len(), 4);
     assert!(listed(&tools.bind("none").allow([""; 0])).is_empty());
 
-    let narrow = tools.bind("ops").allow(["FS.*"]).allow(["mcp::files::*"]).deny(["*write"]);
+    let narrow = tools
+        .bind("ops")
+        .allow(["FS.*"])
+        .allow(["mcp::files::*"])
+        .deny(["*write"]);
     assert_eq!(listed(&narrow), ["fs.read", "mcp::files::list"]);
-    for name in ["fs.write", &named("fs.write").model_name(), "restart", "restartt", "FS.READ"] {
+    for name in [
+        "fs.write",
+        &named("fs.write").model_name(),
+        "restart",
+        "restartt",
+        "FS.READ",
+    ] {
         let error = narrow.call(name, json!({})).await.unwrap_err();
-        assert!(error.for_model().starts_with(&format!("Unknown tool: `{name}`")), "{error}");
+        assert!(
+            error
+                .for_model()
+                .starts_with(&format!("Unknown tool: `{name}`")),
+            "{error}"
+        );
         assert!(!error.message.contains("mean `restart"), "{error}");
         assert!(!error.message.contains("mean `fs_write"), "{error}");
     }
@@ -111,20 +162,45 @@ async fn a_hidden_tool_is_neither_listed_nor_called_nor_hinted_at() {
 #[tokio::test]
 async fn private_tools_need_no_allowance_and_stay_private() {
     let tools = registry([named("shared").version("9.0.0")]);
-    let own = tools.bind("ops").allow(["shared"]).with(named("ask_dba")).with(named("shared"));
+    let own = tools
+        .bind("ops")
+        .allow(["shared"])
+        .with(named("ask_dba"))
+        .with(named("shared"));
     assert_eq!(listed(&own), ["ask_dba", "shared"]);
-    assert_eq!(own.catalog().get("shared").unwrap().version_label(), "1.0.0");
+    assert_eq!(
+        own.catalog().get("shared").unwrap().version_label(),
+        "1.0.0"
+    );
     assert_eq!(listed(&tools.bind("ops")), ["shared"]);
     assert_eq!(listed(&own.clone().deny(["ask_*"])), ["shared"]);
-    assert_eq!(own.rebind(&Tools::new(), "other").catalog().prepare("ask_dba", &json!({})).unwrap().agent(), "other");
+    assert_eq!(
+        own.rebind(&Tools::new(), "other")
+            .catalog()
+            .prepare("ask_dba", &json!({}))
+            .unwrap()
+            .agent(),
+        "other"
+    );
 }
 
 #[tokio::test]
 async fn a_mistake_in_a_toolbox_closes_it_and_is_named() {
     let open = toolbox(named("t"));
-    for broken in [open.clone().deny(["t["]), open.clone().version("t", "~>1"), open.clone().with(named("a b"))] {
+    for broken in [
+        open.clone().deny(["t["]),
+        open.clone().version("t", "~>1"),
+        open.clone().with(named("a b")),
+    ] {
         let mistake = broken.check().unwrap_err().to_string();
-        assert!(broken.call("t", json!({})).await.unwrap_err().message.ends_with(&mistake));
+        assert!(
+            broken
+                .call("t", json!({}))
+                .await
+                .unwrap_err()
+                .message
+                .ends_with(&mistake)
+        );
     }
     assert_eq!(code(&open, "t", json!({})).await, None);
 }
@@ -135,17 +211,34 @@ async fn a_group_is_replaced_whole_or_not_at_all_and_a_catalog_keeps_its_tools()
     let toolbox = tools.bind("ops");
     tools.replace_group("rules", ["a", "b"].map(named)).unwrap();
     let before = toolbox.catalog();
-    assert!(std::ptr::eq(before.specs(), toolbox.catalog().specs()), "an unchanged catalog is not built again");
+    assert!(
+        std::ptr::eq(before.specs(), toolbox.catalog().specs()),
+        "an unchanged catalog is not built again"
+    );
 
     for bad in ["native", "c", "no good"] {
-        assert_eq!(tools.replace_group("rules", ["c", bad].map(named)).unwrap_err().subject, bad);
+        assert_eq!(
+            tools
+                .replace_group("rules", ["c", bad].map(named))
+                .unwrap_err()
+                .subject,
+            bad
+        );
     }
     assert!(tools.publish(named("a")).is_err());
     assert_eq!(listed(&toolbox), ["a", "b", "native"]);
 
     tools.replace_group("rules", [named("c")]).unwrap();
     assert_eq!(listed(&toolbox), ["c", "native"]);
-    assert!(before.prepare("a", &json!({})).unwrap().run(CallOptions::default()).await.result.is_ok());
+    assert!(
+        before
+            .prepare("a", &json!({}))
+            .unwrap()
+            .run(CallOptions::default())
+            .await
+            .result
+            .is_ok()
+    );
     tools.remove_group("rules");
     assert_eq!(listed(&toolbox), ["native"]);
 }
@@ -156,7 +249,9 @@ fn readers_never_see_half_a_replacement() {
     let sets = [["a", "b"].map(named), ["c", "d"].map(named)];
     let toolbox = tools.bind("ops");
     std::thread::scope(|threads| {
-        let writer = threads.spawn(|| (0..500).for_each(|n| tools.replace_group("g", sets[n % 2].clone()).unwrap()));
+        let writer = threads.spawn(|| {
+            (0..500).for_each(|n| tools.replace_group("g", sets[n % 2].clone()).unwrap())
+        });
         while !writer.is_finished() {
             assert!(["", "ab", "cd"].contains(&&*listed(&toolbox).concat()));
         }

@@ -1,4 +1,5 @@
-//! The bound on programs that run at once. Real processes take real time, so the clock is not paused.
+//! The bound on programs that run at once. Real processes take real time, so the clock is not
+//! paused.
 #![cfg(unix)]
 
 use std::num::NonZeroU16;
@@ -33,13 +34,17 @@ fn has_room(call: &mut Prepared) -> bool {
 #[tokio::test]
 async fn a_burst_runs_a_few_at_a_time_and_all_in_the_end() {
     let folder = tempfile::tempdir().unwrap();
-    let script = Program::new(["sh", "-c", "echo + >> log; sleep 0.05; echo - >> log"]).dir(folder.path());
+    let script =
+        Program::new(["sh", "-c", "echo + >> log; sleep 0.05; echo - >> log"]).dir(folder.path());
     let toolbox = bounded(3, [program("t", script)]);
     for result in join_all((0..20).map(|_| toolbox.call("t", json!({})))).await {
         result.unwrap();
     }
     let mut running = 0;
-    for line in std::fs::read_to_string(folder.path().join("log")).unwrap().lines() {
+    for line in std::fs::read_to_string(folder.path().join("log"))
+        .unwrap()
+        .lines()
+    {
         running += if line == "+" { 1 } else { -1 };
         assert!(running <= 3, "{running} programs ran at once");
     }
@@ -47,17 +52,35 @@ async fn a_burst_runs_a_few_at_a_time_and_all_in_the_end() {
 
 #[tokio::test]
 async fn the_wait_uses_up_the_callers_deadline_and_not_the_tools_timeout() {
-    let toolbox = bounded(1, [program("t", Program::new(["echo", "ran"])).timeout(Duration::from_secs(30))]);
+    let toolbox = bounded(
+        1,
+        [program("t", Program::new(["echo", "ran"])).timeout(Duration::from_secs(30))],
+    );
     let mut holder = prepare(&toolbox, "t");
     holder.wait_for_room().await;
     tokio::time::pause();
-    let hurried = CallOptions { deadline: Some(Instant::now() + Duration::from_secs(5)), ..CallOptions::default() };
-    let error = prepare(&toolbox, "t").run(hurried).await.result.unwrap_err();
+    let hurried = CallOptions {
+        deadline: Some(Instant::now() + Duration::from_secs(5)),
+        ..CallOptions::default()
+    };
+    let error = prepare(&toolbox, "t")
+        .run(hurried)
+        .await
+        .result
+        .unwrap_err();
     assert_eq!(error.code, ErrorCode::Timeout);
-    assert!(!error.is_uncertain(), "a call that never began is in no doubt: {error}");
+    assert!(
+        !error.is_uncertain(),
+        "a call that never began is in no doubt: {error}"
+    );
 
     let mut patient = prepare(&toolbox, "t").run(CallOptions::default());
-    assert!(timeout(Duration::from_hours(1), &mut patient).await.is_err(), "it should still wait");
+    assert!(
+        timeout(Duration::from_hours(1), &mut patient)
+            .await
+            .is_err(),
+        "it should still wait"
+    );
     tokio::time::resume();
     holder.run(CallOptions::default()).await.result.unwrap();
     assert_eq!(patient.await.result.unwrap(), "ran");
@@ -65,7 +88,13 @@ async fn the_wait_uses_up_the_callers_deadline_and_not_the_tools_timeout() {
 
 #[tokio::test]
 async fn a_place_is_taken_once_and_given_up_with_the_call() {
-    let toolbox = bounded(1, [program("t", Program::new(["true"])), echo("rust", json!({}))]);
+    let toolbox = bounded(
+        1,
+        [
+            program("t", Program::new(["true"])),
+            echo("rust", json!({})),
+        ],
+    );
     let mut second = prepare(&toolbox, "t");
     {
         let mut first = prepare(&toolbox, "t");
@@ -73,9 +102,15 @@ async fn a_place_is_taken_once_and_given_up_with_the_call() {
         assert!(has_room(&mut first), "it has its place already");
         assert!(!has_room(&mut first.clone()), "a clone is another call");
         assert!(!has_room(&mut second), "the room is full");
-        assert!(has_room(&mut prepare(&toolbox, "rust")), "only programs wait");
+        assert!(
+            has_room(&mut prepare(&toolbox, "rust")),
+            "only programs wait"
+        );
     }
-    assert!(has_room(&mut second), "neither a dropped call nor a dropped wait keeps a place");
+    assert!(
+        has_room(&mut second),
+        "neither a dropped call nor a dropped wait keeps a place"
+    );
 }
 
 #[tokio::test]
@@ -84,16 +119,28 @@ async fn rounds_that_wait_together_never_block_each_other() {
     let round = async |size: usize| {
         let mut calls: Vec<_> = (0..size).map(|_| prepare(&toolbox, "t")).collect();
         Prepared::wait_for_room_together(calls.iter_mut().collect()).await;
-        for outcome in join_all(calls.into_iter().map(|call| call.run(CallOptions::default()))).await {
+        for outcome in join_all(
+            calls
+                .into_iter()
+                .map(|call| call.run(CallOptions::default())),
+        )
+        .await
+        {
             outcome.result.unwrap();
         }
     };
-    timeout(Duration::from_secs(60), join_all([2, 2, 5, 2, 3, 2].map(round))).await.unwrap();
+    timeout(
+        Duration::from_secs(60),
+        join_all([2, 2, 5, 2, 3, 2].map(round)),
+    )
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
 async fn the_queue_of_one_tool_leaves_the_room_to_the_others() {
-    let serial = program("serial", Program::new(["sleep", "60"])).policies(policies(json!({"concurrency": {}})));
+    let serial = program("serial", Program::new(["sleep", "60"]))
+        .policies(policies(json!({"concurrency": {}})));
     let toolbox = bounded(2, [serial, program("t", Program::new(["true"]))]);
     let mut waiting = Vec::new();
     for _ in 0..5 {

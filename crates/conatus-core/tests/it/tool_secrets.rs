@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::tool_support::toolbox;
 
 fn giving(result: Result<Value, ToolError>) -> Tool {
-    Tool::dynamic("t", "Give.", json!({}), move |_| std::future::ready(result.clone()))
+    Tool::dynamic("t", "Give.", json!({}), move |_| {
+        std::future::ready(result.clone())
+    })
 }
 
 async fn through(result: Result<Value, ToolError>) -> Result<Value, ToolError> {
@@ -30,8 +32,7 @@ async fn one_tools_secret_leaves_every_other_tools_results_and_errors() {
     let _pin = Secret::new("4100410041");
     let result = json!({"elsewhere/\"41\"": ["a elsewhere/\"41\" b", r#"elsewhere/\"41\""#, "elsewhere%2F%2241%22"],
         "pin": 4_100_410_041_u64, "kept": 41});
-    let expected =
-        json!({"[redacted]": ["a [redacted] b", "[redacted]", "[redacted]"], "pin": "[redacted]", "kept": 41});
+    let expected = json!({"[redacted]": ["a [redacted] b", "[redacted]", "[redacted]"], "pin": "[redacted]", "kept": 41});
     assert_eq!(through(Ok(result)).await.unwrap(), expected);
 
     let error = ToolError::failed("4100410041, 4\u{0}100410041").detail("sent", "pin=4100410041");
@@ -42,7 +43,17 @@ async fn one_tools_secret_leaves_every_other_tools_results_and_errors() {
 
 #[test]
 fn placeholders_are_left_alone() {
-    for placeholder in ["", "x", "ollama", "EMPTY", "postgres", "placeholder", "lm-studio", "sk-1234", "a b&c"] {
+    for placeholder in [
+        "",
+        "x",
+        "ollama",
+        "EMPTY",
+        "postgres",
+        "placeholder",
+        "lm-studio",
+        "sk-1234",
+        "a b&c",
+    ] {
         let _secret = Secret::new(placeholder);
         let text = format!("runs {placeholder} at a%20b%26c");
         assert_eq!(Secret::conceal_all(&text), text);
@@ -64,7 +75,10 @@ fn a_secret_is_concealed_while_anyone_holds_it() {
 #[test]
 fn nothing_is_left_of_secrets_that_overlap() {
     let _secrets = ["left-half-middle-1", "middle-1-right-half", "half-middle"].map(Secret::new);
-    assert_eq!(Secret::conceal_all("é left-half-middle-1-right-half é"), "é [redacted] é");
+    assert_eq!(
+        Secret::conceal_all("é left-half-middle-1-right-half é"),
+        "é [redacted] é"
+    );
 }
 
 #[tokio::test]
@@ -74,8 +88,18 @@ async fn a_secret_goes_before_a_middleware_or_an_errors_limit_cuts_it() {
     let cutting = toolbox(giving(Ok(json!("ZZZZ-before-the-cut-ZZZZ")))).middleware(cut);
     assert_eq!(cutting.call("t", json!({})).await.unwrap(), "[redac");
 
-    let long = format!("{}ZZZZ-before-the-cut-ZZZZ{}", "a".repeat(8185), "b".repeat(20_000));
-    assert!(!through(Err(ToolError::failed(long))).await.unwrap_err().message.contains("ZZ"));
+    let long = format!(
+        "{}ZZZZ-before-the-cut-ZZZZ{}",
+        "a".repeat(8185),
+        "b".repeat(20_000)
+    );
+    assert!(
+        !through(Err(ToolError::failed(long)))
+            .await
+            .unwrap_err()
+            .message
+            .contains("ZZ")
+    );
 }
 
 #[cfg(unix)]
@@ -83,9 +107,20 @@ async fn a_secret_goes_before_a_middleware_or_an_errors_limit_cuts_it() {
 async fn no_end_of_a_secret_survives_the_cuts_of_standard_error() {
     let secret = format!("9{}9", "Q".repeat(3000));
     let _secret = Secret::new(&secret);
-    for printed in [secret.repeat(40), format!(r#"{{"password": "{}", "said": "no"}}"#, "Q ".repeat(5000))] {
-        let program = conatus_core::tool::Program::new(["sh", "-c", r#"printf %s "$0" >&2; exit 1"#, &printed]);
-        let error = toolbox(Tool::program("t", "Run.", json!({}), program)).call("t", json!({})).await.unwrap_err();
+    for printed in [
+        secret.repeat(40),
+        format!(r#"{{"password": "{}", "said": "no"}}"#, "Q ".repeat(5000)),
+    ] {
+        let program = conatus_core::tool::Program::new([
+            "sh",
+            "-c",
+            r#"printf %s "$0" >&2; exit 1"#,
+            &printed,
+        ]);
+        let error = toolbox(Tool::program("t", "Run.", json!({}), program))
+            .call("t", json!({}))
+            .await
+            .unwrap_err();
         assert!(error.message.contains("[redacted]"), "{error}");
         assert!(!error.message.contains('Q'), "{error}");
     }
@@ -94,22 +129,50 @@ async fn no_end_of_a_secret_survives_the_cuts_of_standard_error() {
 #[test]
 fn json_that_does_not_parse_is_redacted_and_keeps_the_rest() {
     for (text, expected) in [
-        (r#"{"password": "S", "rows": [1, 2"#, r#"{"password": "[redacted]", "rows": [1, 2"#),
-        (r#"{"a": 1, "api_key": "S\"S"#, r#"{"a": 1, "api_key": "[redacted]"#),
+        (
+            r#"{"password": "S", "rows": [1, 2"#,
+            r#"{"password": "[redacted]", "rows": [1, 2"#,
+        ),
+        (
+            r#"{"a": 1, "api_key": "S\"S"#,
+            r#"{"a": 1, "api_key": "[redacted]"#,
+        ),
         (
             "{\"token\":\"S\\\\\"}\n{\"secret\" :\n 123, \"n\": 4}",
             "{\"token\":\"[redacted]\"}\n{\"secret\" :\n [redacted], \"n\": 4}",
         ),
-        (r#"5" disk: {"credentials": {"a": ["}S"]}, "n": 4}"#, r#"5" disk: {"credentials": [redacted], "n": 4}"#),
+        (
+            r#"5" disk: {"credentials": {"a": ["}S"]}, "n": 4}"#,
+            r#"5" disk: {"credentials": [redacted], "n": 4}"#,
+        ),
         (r#"x {"cookies": ["S", {"S"#, r#"x {"cookies": [redacted]"#),
-        (r#"{"body": "{\"password\":\n\"S\\\"S\", \"n\": 4"#, r#"{"body": "{\"password\":\n\"[redacted]\", \"n\": 4"#),
-        (r#"failed: {"pass\u0077ord": "S"}"#, r#"failed: {"pass\u0077ord": "[redacted]"}"#),
-        ("KeyError in {'password': 'S', 'n': 4}", "KeyError in {'password': '[redacted]', 'n': 4}"),
-        (r#"{"card": {"Number": 4111, "n"#, r#"{"card": {"Number": [redacted], "n"#),
-        (r#"{"a": {"token": "S"}, "a": 1}"#, r#"{"a": {"token": "[redacted]"}, "a": 1}"#),
+        (
+            r#"{"body": "{\"password\":\n\"S\\\"S\", \"n\": 4"#,
+            r#"{"body": "{\"password\":\n\"[redacted]\", \"n\": 4"#,
+        ),
+        (
+            r#"failed: {"pass\u0077ord": "S"}"#,
+            r#"failed: {"pass\u0077ord": "[redacted]"}"#,
+        ),
+        (
+            "KeyError in {'password': 'S', 'n': 4}",
+            "KeyError in {'password': '[redacted]', 'n': 4}",
+        ),
+        (
+            r#"{"card": {"Number": 4111, "n"#,
+            r#"{"card": {"Number": [redacted], "n"#,
+        ),
+        (
+            r#"{"a": {"token": "S"}, "a": 1}"#,
+            r#"{"a": {"token": "[redacted]"}, "a": 1}"#,
+        ),
     ] {
         assert_eq!(redacted(text), expected);
-        assert_eq!(redacted(expected), expected, "a second pass changes nothing");
+        assert_eq!(
+            redacted(expected),
+            expected,
+            "a second pass changes nothing"
+        );
     }
     let innocent = r#"the password: ask Bo. {"next_token": "p2", "input_tokens": 7, "secret": null, "password":"#;
     assert_eq!(redacted(innocent), innocent);
@@ -118,13 +181,23 @@ fn json_that_does_not_parse_is_redacted_and_keeps_the_rest() {
 #[tokio::test]
 async fn a_result_that_was_cut_and_an_error_are_redacted_in_the_export() {
     let large = json!({"password": "S3CRET", "rows": "x".repeat(200_000)});
-    for result in [Ok(large), Err(ToolError::failed(r#"status 400: {"password": "S3CRET"}"#))] {
+    for result in [
+        Ok(large),
+        Err(ToolError::failed(r#"status 400: {"password": "S3CRET"}"#)),
+    ] {
         let model = Scripted::new().calls("t", json!({})).says("Done.");
         let chat = Assistant::new(model).tool(giving(result)).conversation();
         chat.send("Go.").await.unwrap();
         let export = chat.export().await.unwrap();
-        assert!(serde_json::to_string(&export).unwrap().contains("S3CRET"), "the stored event stays true");
-        assert!(!serde_json::to_string(&export.redacted()).unwrap().contains("S3CRET"));
+        assert!(
+            serde_json::to_string(&export).unwrap().contains("S3CRET"),
+            "the stored event stays true"
+        );
+        assert!(
+            !serde_json::to_string(&export.redacted())
+                .unwrap()
+                .contains("S3CRET")
+        );
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::tool::{CallOptions, ErrorCode, Outcome, Policies, Tool, ToolError, ToolEventKind, Toolbox, Tools};
+use conatus_core::tool::{
+    CallOptions, ErrorCode, Outcome, Policies, Tool, ToolError, ToolEventKind, Toolbox, Tools,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -15,22 +17,29 @@ pub(crate) fn echo(name: &str, schema: Value) -> Tool {
     Tool::dynamic(name, "Echo.", schema, |call| async { Ok(call.arguments) })
 }
 
-/// A tool that takes `ms` milliseconds, then fails if `fail` is the attempt's number or more. It logs who started it,
-/// and how many milliseconds after it was made.
+/// A tool that takes `ms` milliseconds, then fails if `fail` is the attempt's number or more. It
+/// logs who started it, and how many milliseconds after it was made.
 pub(crate) fn worker(name: &str) -> (Tool, Log<(String, u128)>) {
     let log = Log::default();
     let made = Instant::now();
     let starts = log.clone();
-    let tool = Tool::dynamic(name, "Work.", json!({"additionalProperties": true}), move |call| {
-        starts.lock().push((call.agent.to_string(), made.elapsed().as_millis()));
-        async move {
-            pass(call.arguments["ms"].as_u64().unwrap_or(0)).await;
-            if call.arguments["fail"].as_u64() >= Some(call.attempt.into()) {
-                return Err(ToolError::failed("busy").retryable());
+    let tool = Tool::dynamic(
+        name,
+        "Work.",
+        json!({"additionalProperties": true}),
+        move |call| {
+            starts
+                .lock()
+                .push((call.agent.to_string(), made.elapsed().as_millis()));
+            async move {
+                pass(call.arguments["ms"].as_u64().unwrap_or(0)).await;
+                if call.arguments["fail"].as_u64() >= Some(call.attempt.into()) {
+                    return Err(ToolError::failed("busy").retryable());
+                }
+                Ok(json!(&*call.version))
             }
-            Ok(json!(&*call.version))
-        }
-    });
+        },
+    );
     (tool, log)
 }
 
@@ -55,12 +64,24 @@ pub(crate) fn toolbox(tool: Tool) -> Toolbox {
 }
 
 /// Runs the tool `t`.
-pub(crate) fn run(toolbox: &Toolbox, arguments: Value, options: CallOptions) -> impl Future<Output = Outcome> + use<> {
-    toolbox.catalog().prepare("t", &arguments).unwrap().run(options)
+pub(crate) fn run(
+    toolbox: &Toolbox,
+    arguments: Value,
+    options: CallOptions,
+) -> impl Future<Output = Outcome> + use<> {
+    toolbox
+        .catalog()
+        .prepare("t", &arguments)
+        .unwrap()
+        .run(options)
 }
 
 pub(crate) async fn code(toolbox: &Toolbox, name: &str, arguments: Value) -> Option<ErrorCode> {
-    toolbox.call(name, arguments).await.err().map(|error| error.code)
+    toolbox
+        .call(name, arguments)
+        .await
+        .err()
+        .map(|error| error.code)
 }
 
 pub(crate) fn events(tools: &Tools) -> Log<String> {
@@ -72,7 +93,10 @@ pub(crate) fn events(tools: &Tools) -> Log<String> {
             ToolEventKind::Succeeded { .. } => "ok".to_owned(),
             ToolEventKind::Failed { error, .. } => error.code.to_string(),
             ToolEventKind::CircuitChanged { state, .. } => format!("{state:?}"),
-            ToolEventKind::RateLimited { limiter, retry_after } => format!("{limiter} for {retry_after:?}"),
+            ToolEventKind::RateLimited {
+                limiter,
+                retry_after,
+            } => format!("{limiter} for {retry_after:?}"),
             _ => return,
         });
     });

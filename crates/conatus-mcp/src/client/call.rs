@@ -8,8 +8,8 @@ use std::time::Duration;
 use conatus_core::tool::{ErrorCode, Invocation, ToolError};
 use rmcp::ServiceError;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorCode as RpcCode, RequestMetaObject,
-    ResourceContents,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorCode as RpcCode,
+    RequestMetaObject, ResourceContents,
 };
 use rmcp::transport::DynamicTransportError;
 use serde_json::Value;
@@ -19,7 +19,11 @@ use super::http::HttpError;
 use crate::{CORRELATION_ID, IDEMPOTENCY_KEY};
 
 /// Sends the call once. Dropping the future tells the server that the call is cancelled.
-pub(super) async fn run(shared: Arc<Shared>, name: Cow<'static, str>, call: Invocation) -> Result<Value, ToolError> {
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    name: Cow<'static, str>,
+    call: Invocation,
+) -> Result<Value, ToolError> {
     let link = shared.link().await?;
     let mut meta = RequestMetaObject::new();
     meta.insert(CORRELATION_ID.to_owned(), (*call.correlation_id).into());
@@ -41,26 +45,48 @@ pub(super) async fn run(shared: Arc<Shared>, name: Cow<'static, str>, call: Invo
         () = link.closed.cancelled() => ServiceError::TransportClosed,
     };
     let mut fault = fault(&error);
-    fault.message = shared.client.printable(&format!("the server `{}` failed: {fault}", shared.client.name));
+    fault.message = shared.client.printable(&format!(
+        "the server `{}` failed: {fault}",
+        shared.client.name
+    ));
     if matches!(error, ServiceError::McpError(_)) {
         return Err(fault);
     }
     if matches!(error, ServiceError::TransportClosed) {
         link.closed.cancel();
     }
-    let status = fault.details.as_ref().and_then(|details| details["status"].as_u64());
+    let status = fault
+        .details
+        .as_ref()
+        .and_then(|details| details["status"].as_u64());
     if status.is_none() {
         link.refresh.notify_one();
     }
-    let turned_away = fault.code == ErrorCode::BadCredentials || status == Some(429) || never_connected(&error);
-    Err(if turned_away || call.effect.is_safe_to_repeat() { fault } else { fault.uncertain() })
+    let turned_away =
+        fault.code == ErrorCode::BadCredentials || status == Some(429) || never_connected(&error);
+    Err(if turned_away || call.effect.is_safe_to_repeat() {
+        fault
+    } else {
+        fault.uncertain()
+    })
 }
 
 fn into_value(result: CallToolResult) -> Result<Value, ToolError> {
-    let text = || result.content.iter().map(as_text).collect::<Vec<_>>().join("\n");
+    let text = || {
+        result
+            .content
+            .iter()
+            .map(as_text)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     match (&result.structured_content, result.is_error == Some(true)) {
-        (Some(structured), true) if result.content.is_empty() => Err(ToolError::failed(structured.to_string())),
-        (None, true) if result.content.is_empty() => Err(ToolError::failed("the tool failed, and gave no reason")),
+        (Some(structured), true) if result.content.is_empty() => {
+            Err(ToolError::failed(structured.to_string()))
+        }
+        (None, true) if result.content.is_empty() => {
+            Err(ToolError::failed("the tool failed, and gave no reason"))
+        }
         (_, true) => Err(ToolError::failed(text())),
         (None | Some(Value::Null), false) => Ok(text().into()),
         (Some(_), false) => Ok(result.structured_content.unwrap_or_default()),
@@ -72,11 +98,17 @@ fn as_text(block: &ContentBlock) -> Cow<'_, str> {
     match block {
         ContentBlock::Text(text) => text.text.as_str().into(),
         ContentBlock::Image(image) => format!("[an image ({}), not shown]", image.mime_type).into(),
-        ContentBlock::Audio(audio) => format!("[a recording ({}), not shown]", audio.mime_type).into(),
-        ContentBlock::ResourceLink(link) => format!("[a link to {}: {}]", link.name, link.uri).into(),
+        ContentBlock::Audio(audio) => {
+            format!("[a recording ({}), not shown]", audio.mime_type).into()
+        }
+        ContentBlock::ResourceLink(link) => {
+            format!("[a link to {}: {}]", link.name, link.uri).into()
+        }
         ContentBlock::Resource(embedded) => match &embedded.resource {
             ResourceContents::TextResourceContents { text, .. } => text.as_str().into(),
-            ResourceContents::BlobResourceContents { uri, .. } => format!("[the file {uri}, not shown]").into(),
+            ResourceContents::BlobResourceContents { uri, .. } => {
+                format!("[the file {uri}, not shown]").into()
+            }
             _ => "[a resource, not shown]".into(),
         },
         _ => "[content of an unknown kind, not shown]".into(),
@@ -85,8 +117,12 @@ fn as_text(block: &ContentBlock) -> Cow<'_, str> {
 
 pub(super) fn fault(error: &ServiceError) -> ToolError {
     match error {
-        ServiceError::McpError(error) if error.code == RpcCode::INVALID_PARAMS => ToolError::invalid(&*error.message),
-        ServiceError::McpError(error) => ToolError::failed(&*error.message).detail("rpc_code", error.code.0),
+        ServiceError::McpError(error) if error.code == RpcCode::INVALID_PARAMS => {
+            ToolError::invalid(&*error.message)
+        }
+        ServiceError::McpError(error) => {
+            ToolError::failed(&*error.message).detail("rpc_code", error.code.0)
+        }
         ServiceError::TransportSend(error) => transport_fault(error),
         ServiceError::TransportClosed => ToolError::failed("the connection was closed").retryable(),
         ServiceError::ResponseTooLarge { max_line_length } => {
@@ -101,13 +137,19 @@ fn over_http(error: &DynamicTransportError) -> Option<&HttpError> {
 }
 
 fn never_connected(error: &ServiceError) -> bool {
-    let ServiceError::TransportSend(error) = error else { return false };
+    let ServiceError::TransportSend(error) = error else {
+        return false;
+    };
     matches!(over_http(error), Some(HttpError::Client(error)) if error.is_connect())
 }
 
 pub(super) fn transport_fault(error: &DynamicTransportError) -> ToolError {
-    let refused =
-        || ToolError::new(ErrorCode::BadCredentials, "it refused the credentials; check the token and its scope");
+    let refused = || {
+        ToolError::new(
+            ErrorCode::BadCredentials,
+            "it refused the credentials; check the token and its scope",
+        )
+    };
     match over_http(error) {
         Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => refused(),
         Some(HttpError::UnexpectedServerResponse(text))
@@ -117,7 +159,11 @@ pub(super) fn transport_fault(error: &DynamicTransportError) -> ToolError {
         }
         Some(HttpError::HttpStatus(error)) => {
             let fault = ToolError::failed(format!("it answered with HTTP status {}", error.status));
-            match error.retry_after.as_ref().and_then(|seconds| seconds.trim().parse().ok()) {
+            match error
+                .retry_after
+                .as_ref()
+                .and_then(|seconds| seconds.trim().parse().ok())
+            {
                 Some(seconds) => fault.retry_after(Duration::from_secs(seconds)),
                 None => fault.retryable(),
             }
@@ -125,7 +171,13 @@ pub(super) fn transport_fault(error: &DynamicTransportError) -> ToolError {
         }
         Some(HttpError::Client(error)) => {
             let causes = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
-            ToolError::failed(causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")).retryable()
+            ToolError::failed(
+                causes
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(": "),
+            )
+            .retryable()
         }
         _ => ToolError::failed(error.error.to_string()).retryable(),
     }

@@ -1,4 +1,5 @@
-//! Keeps one server connected: starts it, follows its list of tools, and starts it again when it is lost.
+//! Keeps one server connected: starts it, follows its list of tools, and starts it again when it is
+//! lost.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -27,7 +28,8 @@ const HTTP_REFRESH: Duration = Duration::from_secs(30);
 /// How long a call waits for a server that is being restarted.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A running [`Client`]. Dropping it stops the server in the background; [`stop`](Self::stop) also waits for that.
+/// A running [`Client`]. Dropping it stops the server in the background; [`stop`](Self::stop) also
+/// waits for that.
 #[must_use = "dropping a connection stops the server"]
 pub struct Connection {
     shared: Arc<Shared>,
@@ -87,11 +89,22 @@ struct Latest {
 
 impl Connection {
     pub(super) fn open(client: Client, tools: Tools) -> Self {
-        let shared = Arc::new(Shared { client, latest: watch::Sender::default() });
+        let shared = Arc::new(Shared {
+            client,
+            latest: watch::Sender::default(),
+        });
         let stop = CancellationToken::new();
-        let keeper = Keeper { shared: shared.clone(), tools, listed: None };
+        let keeper = Keeper {
+            shared: shared.clone(),
+            tools,
+            listed: None,
+        };
         tokio::spawn(keeper.run(stop.clone()));
-        Self { shared, _stop_on_drop: stop.clone().drop_guard(), stop }
+        Self {
+            shared,
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
+        }
     }
 
     /// The server's name.
@@ -109,22 +122,31 @@ impl Connection {
         self.until(|state| state != State::Connecting).await
     }
 
-    /// Removes the tools and ends the server with every process that it started. It is first asked by the end of its
-    /// input, then by `SIGTERM`, and then killed.
+    /// Removes the tools and ends the server with every process that it started. It is first asked
+    /// by the end of its input, then by `SIGTERM`, and then killed.
     pub async fn stop(&self) {
         self.stop.cancel();
         self.until(|state| state == State::Stopped).await;
     }
 
     async fn until(&self, reached: impl Fn(State) -> bool) -> Status {
-        let _ = self.shared.latest.subscribe().wait_for(|latest| reached(latest.status.state)).await;
+        let _ = self
+            .shared
+            .latest
+            .subscribe()
+            .wait_for(|latest| reached(latest.status.state))
+            .await;
         self.status()
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Connection").field("name", &self.name()).field("status", &self.status()).finish()
+        formatter
+            .debug_struct("Connection")
+            .field("name", &self.name())
+            .field("status", &self.status())
+            .finish()
     }
 }
 
@@ -132,17 +154,27 @@ impl Shared {
     /// The way to the server, once it is up.
     pub(super) async fn link(&self) -> Result<Link, ToolError> {
         let working = |latest: &Latest| latest.link.clone().filter(Link::is_open);
-        let settled =
-            |latest: &Latest| working(latest).is_some() || matches!(latest.status.state, State::Down | State::Stopped);
+        let settled = |latest: &Latest| {
+            working(latest).is_some() || matches!(latest.status.state, State::Down | State::Stopped)
+        };
         let _ = timeout(PATIENCE, self.latest.subscribe().wait_for(settled)).await;
         let latest = self.latest.borrow();
         working(&latest).ok_or_else(|| {
             let name = &self.client.name;
             let code = latest.code.unwrap_or(ErrorCode::Failed);
-            let cause = latest.status.error.as_deref().unwrap_or("it is not running");
-            let error =
-                ToolError::new(code, format!("the call was not sent, because the server `{name}` is down: {cause}"));
-            ToolError { retryable: code == ErrorCode::Failed && latest.status.state != State::Stopped, ..error }
+            let cause = latest
+                .status
+                .error
+                .as_deref()
+                .unwrap_or("it is not running");
+            let error = ToolError::new(
+                code,
+                format!("the call was not sent, because the server `{name}` is down: {cause}"),
+            );
+            ToolError {
+                retryable: code == ErrorCode::Failed && latest.status.state != State::Stopped,
+                ..error
+            }
         })
     }
 }
@@ -177,11 +209,19 @@ impl Keeper {
                 }
                 status.restarts += u64::from(was_up);
                 status.failures += u64::from(!was_up);
-                status.state = if was_up { State::Connecting } else { State::Down };
+                status.state = if was_up {
+                    State::Connecting
+                } else {
+                    State::Down
+                };
                 status.error = Some(error);
                 *code = Some(fault.code);
             });
-            if stop.run_until_cancelled(sleep(backoff.mul_f64(1.0 + 0.2 * fastrand::f64()))).await.is_none() {
+            if stop
+                .run_until_cancelled(sleep(backoff.mul_f64(1.0 + 0.2 * fastrand::f64())))
+                .await
+                .is_none()
+            {
                 return;
             }
             backoff = LONGEST_BACKOFF.min(backoff * 2);
@@ -192,8 +232,15 @@ impl Keeper {
     async fn serve(&mut self, session: &mut Session) -> Result<Infallible, ToolError> {
         let shared = self.shared.clone();
         let client = &shared.client;
-        let late = |what| ToolError::failed(format!("it did not {what} within {:?}", client.startup_timeout));
-        let link = timeout(client.startup_timeout, session.open(client)).await.map_err(|_| late("start"))??;
+        let late = |what| {
+            ToolError::failed(format!(
+                "it did not {what} within {:?}",
+                client.startup_timeout
+            ))
+        };
+        let link = timeout(client.startup_timeout, session.open(client))
+            .await
+            .map_err(|_| late("start"))??;
         let is_http = matches!(client.endpoint, Some(Endpoint::Http(..)));
         let follow = async {
             loop {
@@ -202,7 +249,10 @@ impl Keeper {
                     Ok(Err(fault)) => return Err(fault),
                     // Starting a busy server again would cut its calls short.
                     Err(_) if self.shared.latest.borrow().link.is_some() => {
-                        tracing::warn!(server = client.name, "an MCP server did not list its tools in time");
+                        tracing::warn!(
+                            server = client.name,
+                            "an MCP server did not list its tools in time"
+                        );
                     }
                     Err(_) => return Err(late("list its tools")),
                 }
@@ -223,15 +273,23 @@ impl Keeper {
         let mut changed = None;
         if self.listed.as_ref() != Some(&listed) {
             let offer = listing::choose(&self.shared, listed.0.as_deref(), &listed.1);
-            (self.tools.replace_group(&self.shared.client.group(), offer.tools.iter().cloned()))
-                .map_err(|error| ToolError::failed(format!("its tools cannot be published: {error}")))?;
+            (self
+                .tools
+                .replace_group(&self.shared.client.group(), offer.tools.iter().cloned()))
+            .map_err(|error| {
+                ToolError::failed(format!("its tools cannot be published: {error}"))
+            })?;
             changed = Some(offer);
             self.listed = Some(listed);
         }
         self.shared.latest.send_modify(|latest| {
             let status = &mut latest.status;
             if let Some(offer) = changed {
-                status.tools = offer.tools.iter().map(|tool| tool.name().to_owned()).collect();
+                status.tools = offer
+                    .tools
+                    .iter()
+                    .map(|tool| tool.name().to_owned())
+                    .collect();
                 status.hidden = offer.hidden;
                 status.refused = offer.refused;
                 status.version = link.version();

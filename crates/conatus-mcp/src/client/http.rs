@@ -12,24 +12,35 @@ use rmcp::model::ClientJsonRpcMessage;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::{BoxedSseResponse, ExponentialBackoff};
 use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
+    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
+    StreamableHttpPostResponse,
 };
 
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
 
-pub(super) fn transport(url: &Url, headers: &HeaderMap) -> reqwest::Result<StreamableHttpClientTransport<Discreet>> {
+pub(super) fn transport(
+    url: &Url,
+    headers: &HeaderMap,
+) -> reqwest::Result<StreamableHttpClientTransport<Discreet>> {
     let mut resumption = ExponentialBackoff::default();
     resumption.max_times = Some(3);
     resumption.base_duration = Duration::from_millis(200);
-    let mut config = StreamableHttpClientTransportConfig::with_uri(url.origin().ascii_serialization());
+    let mut config =
+        StreamableHttpClientTransportConfig::with_uri(url.origin().ascii_serialization());
     config.retry_config = Arc::new(resumption);
-    let client = Discreet { http: client(url, headers)?, url: url.as_str().into() };
+    let client = Discreet {
+        http: client(url, headers)?,
+        url: url.as_str().into(),
+    };
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
 fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
-    #[allow(deprecated, reason = "ring needs only a C compiler, and a provider that was installed earlier stays")]
+    #[allow(
+        deprecated,
+        reason = "ring needs only a C compiler, and a provider that was installed earlier stays"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let origin = url.origin();
     // Any other redirect would lose the request's body or show its headers to another host.
@@ -51,13 +62,18 @@ fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
         builder = builder.tls_certs_only([]);
     }
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+    {
         builder = builder.no_proxy();
     }
     builder.build()
 }
 
-/// Keeps the URL from the protocol library, which logs its errors: a path or a query may hold a key.
+/// Keeps the URL from the protocol library, which logs its errors: a path or a query may hold a
+/// key.
 #[derive(Clone)]
 pub(super) struct Discreet {
     http: reqwest::Client,
@@ -82,7 +98,9 @@ impl StreamableHttpClient for Discreet {
         token: Option<String>,
         headers: Headers,
     ) -> impl Future<Output = Result<StreamableHttpPostResponse, HttpError>> + Send + '_ {
-        self.http.post_message(self.url.clone(), message, session, token, headers).map_err(without_url)
+        self.http
+            .post_message(self.url.clone(), message, session, token, headers)
+            .map_err(without_url)
     }
 
     fn delete_session(
@@ -92,7 +110,9 @@ impl StreamableHttpClient for Discreet {
         token: Option<String>,
         headers: Headers,
     ) -> impl Future<Output = Result<(), HttpError>> + Send + '_ {
-        self.http.delete_session(self.url.clone(), session, token, headers).map_err(without_url)
+        self.http
+            .delete_session(self.url.clone(), session, token, headers)
+            .map_err(without_url)
     }
 
     fn get_stream(
@@ -103,6 +123,8 @@ impl StreamableHttpClient for Discreet {
         token: Option<String>,
         headers: Headers,
     ) -> impl Future<Output = Result<BoxedSseResponse, HttpError>> + Send + '_ {
-        self.http.get_stream(self.url.clone(), session, last_event, token, headers).map_err(without_url)
+        self.http
+            .get_stream(self.url.clone(), session, last_event, token, headers)
+            .map_err(without_url)
     }
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use conatus_core::tool::{Concurrency, Effect, Patterns, Policies, Tool, ToolError};
-use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams, ServerResult, Tool as Remote};
+use rmcp::model::{
+    ClientRequest, ListToolsRequest, PaginatedRequestParams, ServerResult, Tool as Remote,
+};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -15,29 +17,45 @@ use super::{Client, call};
 const MOST_TOOLS: usize = 10_000;
 const CALLS_AT_ONCE: usize = 16;
 
-/// Reads every page, past the protocol library's cache, which could answer for a server that has gone.
+/// Reads every page, past the protocol library's cache, which could answer for a server that has
+/// gone.
 pub(super) async fn fetch(link: &Link) -> Result<Vec<Remote>, ToolError> {
-    if link.peer.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
+    if link
+        .peer
+        .peer_info()
+        .is_some_and(|server| server.capabilities.tools.is_none())
+    {
         return Ok(Vec::new());
     }
     let mut tools = Vec::new();
     let mut cursor = None;
     let mut seen = HashSet::new();
     loop {
-        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-        let reply = link.peer.send_request(ClientRequest::ListToolsRequest(request)).await;
-        let ServerResult::ListToolsResult(page) = reply.map_err(|error| call::fault(&error))? else {
+        let request =
+            ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let reply = link
+            .peer
+            .send_request(ClientRequest::ListToolsRequest(request))
+            .await;
+        let ServerResult::ListToolsResult(page) = reply.map_err(|error| call::fault(&error))?
+        else {
             return Err(ToolError::failed("its list of tools is malformed"));
         };
         tools.extend(page.tools);
         if tools.len().max(seen.len()) > MOST_TOOLS {
-            return Err(ToolError::failed(format!("it lists more than {MOST_TOOLS} tools or pages")));
+            return Err(ToolError::failed(format!(
+                "it lists more than {MOST_TOOLS} tools or pages"
+            )));
         }
         cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
         match &cursor {
             None => return Ok(tools),
             Some(cursor) if seen.insert(Sha256::digest(cursor)) => {}
-            Some(_) => return Err(ToolError::failed("its list of tools goes round in a circle")),
+            Some(_) => {
+                return Err(ToolError::failed(
+                    "its list of tools goes round in a circle",
+                ));
+            }
         }
     }
 }
@@ -72,7 +90,12 @@ pub(super) fn choose(shared: &Arc<Shared>, version: Option<&str>, listed: &[Remo
             Err(error) => client.printable(&error.problem),
         };
         let name = client.printable(&remote.name);
-        tracing::warn!(server = client.name, tool = name, problem, "an MCP tool is left out");
+        tracing::warn!(
+            server = client.name,
+            tool = name,
+            problem,
+            "an MCP tool is left out"
+        );
         offer.refused.insert(name, problem);
     }
     offer
@@ -86,9 +109,17 @@ fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
     let client = &shared.client;
     let hash = hash(remote);
     let effect = effect(client, remote);
-    let unpinned = client.pins.get(&*remote.name).is_some_and(|pinned| *pinned != hash);
+    let unpinned = client
+        .pins
+        .get(&*remote.name)
+        .is_some_and(|pinned| *pinned != hash);
     if unpinned {
-        tracing::warn!(server = client.name, tool = &*remote.name, hash, "a pinned MCP tool has changed");
+        tracing::warn!(
+            server = client.name,
+            tool = &*remote.name,
+            hash,
+            "a pinned MCP tool has changed"
+        );
     }
     let run = {
         let shared = shared.clone();
@@ -96,7 +127,11 @@ fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
         move |invocation| call::run(shared.clone(), name.clone(), invocation)
     };
     let name = format!("{}::{}", client.group(), remote.name);
-    let description = remote.description.as_deref().or(remote.title.as_deref()).unwrap_or_default();
+    let description = remote
+        .description
+        .as_deref()
+        .or(remote.title.as_deref())
+        .unwrap_or_default();
     let mut schema = remote.schema_as_json_value();
     // A server that describes no fields takes any.
     if schema == serde_json::json!({"type": "object"}) {
@@ -114,24 +149,36 @@ fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
 }
 
 fn effect(client: &Client, remote: &Remote) -> Effect {
-    let declared = client.effects.iter().filter(|(patterns, _)| patterns.matches(&remote.name));
+    let declared = client
+        .effects
+        .iter()
+        .filter(|(patterns, _)| patterns.matches(&remote.name));
     let hints = remote.annotations.as_ref().filter(|_| client.trusted);
-    declared.map(|(_, effect)| *effect).max().unwrap_or(match hints {
-        Some(hints) if hints.read_only_hint == Some(true) => Effect::Pure,
-        Some(hints) if hints.idempotent_hint == Some(true) => Effect::Idempotent,
-        Some(hints) if hints.open_world_hint == Some(false) => Effect::Write,
-        _ => Effect::External,
-    })
+    declared
+        .map(|(_, effect)| *effect)
+        .max()
+        .unwrap_or(match hints {
+            Some(hints) if hints.read_only_hint == Some(true) => Effect::Pure,
+            Some(hints) if hints.idempotent_hint == Some(true) => Effect::Idempotent,
+            Some(hints) if hints.open_world_hint == Some(false) => Effect::Write,
+            _ => Effect::External,
+        })
 }
 
 fn policies(client: &Client) -> Policies {
     let mut policies = client.policies.clone();
-    let default = || Concurrency { limit: CALLS_AT_ONCE, ..Default::default() };
+    let default = || Concurrency {
+        limit: CALLS_AT_ONCE,
+        ..Default::default()
+    };
     let ids = [
         Some(&mut policies.concurrency.get_or_insert_with(default).id),
         policies.rate_limit.as_mut().map(|rate| &mut rate.id),
         policies.budget.as_mut().map(|budget| &mut budget.id),
-        policies.circuit_breaker.as_mut().map(|breaker| &mut breaker.id),
+        policies
+            .circuit_breaker
+            .as_mut()
+            .map(|breaker| &mut breaker.id),
     ];
     for id in ids.into_iter().flatten() {
         id.get_or_insert_with(|| client.group());
@@ -141,8 +188,23 @@ fn policies(client: &Client) -> Policies {
 
 /// Covers all that a model reads of a tool, and its hints.
 fn hash(remote: &Remote) -> String {
-    let Remote { name, title, description, input_schema, output_schema, annotations, .. } = remote;
-    let mut definition = json!([name, title, description, input_schema, output_schema, annotations]);
+    let Remote {
+        name,
+        title,
+        description,
+        input_schema,
+        output_schema,
+        annotations,
+        ..
+    } = remote;
+    let mut definition = json!([
+        name,
+        title,
+        description,
+        input_schema,
+        output_schema,
+        annotations
+    ]);
     definition.sort_all_objects();
     hex::encode(&Sha256::digest(definition.to_string())[..16])
 }

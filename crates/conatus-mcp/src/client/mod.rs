@@ -10,14 +10,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use conatus_core::tool::{ApprovalRule, Effect, Patterns, Policies, Program, REDACTED, Secret, SetupError, Tools};
+use conatus_core::tool::{
+    ApprovalRule, Effect, Patterns, Policies, Program, REDACTED, Secret, SetupError, Tools,
+};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 pub use self::connection::{Connection, State, Status};
 
-/// The settings for one MCP server. None of its tools exists until [`allow`](Self::allow) or [`ask`](Self::ask) names
-/// it; those that do are called `mcp::<server>::<tool>`.
+/// The settings for one MCP server. None of its tools exists until [`allow`](Self::allow) or
+/// [`ask`](Self::ask) names it; those that do are called `mcp::<server>::<tool>`.
 ///
 /// ```no_run
 /// use conatus_core::tool::{Program, Tools};
@@ -61,7 +63,11 @@ enum Endpoint {
 impl Client {
     /// A server that is started as a child, and spoken to over its standard input and output.
     pub fn program(name: &str, program: Program) -> Self {
-        Self { secrets: program.secrets().to_vec(), endpoint: Some(Endpoint::Program(program)), ..Self::named(name) }
+        Self {
+            secrets: program.secrets().to_vec(),
+            endpoint: Some(Endpoint::Program(program)),
+            ..Self::named(name)
+        }
     }
 
     /// A server that is reached over streamable HTTP.
@@ -78,8 +84,10 @@ impl Client {
     }
 
     fn named(name: &str) -> Self {
-        let valid =
-            (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let valid = (1..=64).contains(&name.len())
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         Self {
             name: name.to_owned(),
             endpoint: None,
@@ -93,7 +101,8 @@ impl Client {
             policies: Policies::default(),
             trusted: false,
             startup_timeout: Duration::from_secs(60),
-            mistake: (!valid).then(|| "a server's name is 1 to 64 letters, digits and any of `_-.`".to_owned()),
+            mistake: (!valid)
+                .then(|| "a server's name is 1 to 64 letters, digits and any of `_-.`".to_owned()),
         }
     }
 
@@ -106,14 +115,20 @@ impl Client {
 
     /// Sends `Authorization: Bearer <token>`. The token is removed from every result and error.
     pub fn bearer(self, token: &str) -> Self {
-        self.secret_header("authorization", &format!("Bearer {}", token.trim())).conceal(token)
+        self.secret_header("authorization", &format!("Bearer {}", token.trim()))
+            .conceal(token)
     }
 
     /// Sends a header whose value is removed from every result and error.
     pub fn secret_header(self, name: &str, value: &str) -> Self {
         let mut client = self.header(name, value).conceal(value);
         // A file holds the credential without the scheme that a header puts before it.
-        client.held.extend(value.trim().split_once(' ').map(|(_, credential)| Secret::new(credential)));
+        client.held.extend(
+            value
+                .trim()
+                .split_once(' ')
+                .map(|(_, credential)| Secret::new(credential)),
+        );
         client
     }
 
@@ -123,9 +138,11 @@ impl Client {
             let Some(Endpoint::Http(_, headers)) = &mut client.endpoint else {
                 return Err("only a server with a URL takes headers".to_owned());
             };
-            let key = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not the name of a header"))?;
-            let mut value = HeaderValue::try_from(value.trim())
-                .map_err(|_| format!("the value of {name:?} has a character that a header cannot hold"))?;
+            let key = HeaderName::try_from(name)
+                .map_err(|_| format!("{name:?} is not the name of a header"))?;
+            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
+                format!("the value of {name:?} has a character that a header cannot hold")
+            })?;
             value.set_sensitive(true);
             headers.insert(key, value);
             Ok(())
@@ -133,7 +150,8 @@ impl Client {
     }
 
     fn conceal(mut self, secret: &str) -> Self {
-        self.secrets.extend(Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        self.secrets
+            .extend(Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty()));
         self.held.push(Secret::new(secret));
         self
     }
@@ -153,24 +171,34 @@ impl Client {
         Self { approval, ..self }
     }
 
-    /// Declares the effect level of some tools. Of several matches the least safe holds. A tool with no declared level
-    /// is [`Effect::External`], so it is never repeated.
-    pub fn effect(self, patterns: impl IntoIterator<Item = impl AsRef<str>>, effect: Effect) -> Self {
-        self.edit(|client| compile(patterns).map(|patterns| client.effects.push((patterns, effect))))
+    /// Declares the effect level of some tools. Of several matches the least safe holds. A tool
+    /// with no declared level is [`Effect::External`], so it is never repeated.
+    pub fn effect(
+        self,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+        effect: Effect,
+    ) -> Self {
+        self.edit(|client| {
+            compile(patterns).map(|patterns| client.effects.push((patterns, effect)))
+        })
     }
 
-    /// Sets whether to believe the server's hints that a tool only reads or is idempotent. By default they are ignored.
+    /// Sets whether to believe the server's hints that a tool only reads or is idempotent. By
+    /// default they are ignored.
     pub fn trusted(self, trusted: bool) -> Self {
         Self { trusted, ..self }
     }
 
-    /// Makes a tool need approval whenever its definition differs from the one with this `hash` in its metadata.
+    /// Makes a tool need approval whenever its definition differs from the one with this `hash` in
+    /// its metadata.
     pub fn pin(mut self, tool: &str, hash: &str) -> Self {
-        self.pins.insert(tool.to_owned(), hash.trim().to_ascii_lowercase());
+        self.pins
+            .insert(tool.to_owned(), hash.trim().to_ascii_lowercase());
         self
     }
 
-    /// Sets the policies of the server's tools. A limit with no id is shared by them all. Unless set, 16 calls run at once.
+    /// Sets the policies of the server's tools. A limit with no id is shared by them all. Unless
+    /// set, 16 calls run at once.
     pub fn policies(self, policies: Policies) -> Self {
         self.edit(|client| {
             policies.check().map_err(|error| error.to_string())?;
@@ -179,19 +207,25 @@ impl Client {
         })
     }
 
-    /// Sets how long the server may take to start, and to list its tools. The default is 60 seconds.
+    /// Sets how long the server may take to start, and to list its tools. The default is 60
+    /// seconds.
     pub fn startup_timeout(self, startup_timeout: Duration) -> Self {
-        Self { startup_timeout, ..self }
+        Self {
+            startup_timeout,
+            ..self
+        }
     }
 
     /// Finds a mistake in these settings, without starting or contacting anything.
     pub fn check(&self) -> Result<(), SetupError> {
-        self.mistake.as_ref().map_or(Ok(()), |mistake| Err(SetupError::new(&self.group(), mistake)))
+        self.mistake.as_ref().map_or(Ok(()), |mistake| {
+            Err(SetupError::new(&self.group(), mistake))
+        })
     }
 
-    /// Connects in the background, on the current tokio runtime, and keeps the server's tools in `tools` until the
-    /// connection is stopped or dropped. Only a mistake in the settings or a name in use fails:
-    /// a server that is down is tried again.
+    /// Connects in the background, on the current tokio runtime, and keeps the server's tools in
+    /// `tools` until the connection is stopped or dropped. Only a mistake in the settings or a name
+    /// in use fails: a server that is down is tried again.
     pub fn start(self, tools: &Tools) -> Result<Connection, SetupError> {
         self.check()?;
         tools.reserve_group(&self.group())?;
@@ -202,12 +236,27 @@ impl Client {
         format!("mcp::{}", self.name)
     }
 
-    /// Text from the server or the transport, made fit for a log. An error page may repeat the URL's query.
+    /// Text from the server or the transport, made fit for a log. An error page may repeat the
+    /// URL's query.
     fn printable(&self, text: &str) -> String {
-        let query = if let Some(Endpoint::Http(url, _)) = &self.endpoint { url.query() } else { None };
-        let secrets = self.secrets.iter().map(String::as_str).chain(query.filter(|query| !query.is_empty()));
-        let text = secrets.fold(Secret::conceal_all(text), |text, secret| text.replace(secret, REDACTED));
-        text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(2000).collect()
+        let query = if let Some(Endpoint::Http(url, _)) = &self.endpoint {
+            url.query()
+        } else {
+            None
+        };
+        let secrets = self
+            .secrets
+            .iter()
+            .map(String::as_str)
+            .chain(query.filter(|query| !query.is_empty()));
+        let text = secrets.fold(Secret::conceal_all(text), |text, secret| {
+            text.replace(secret, REDACTED)
+        });
+        text.trim()
+            .chars()
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .take(2000)
+            .collect()
     }
 }
 
@@ -217,6 +266,9 @@ fn compile(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Patter
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Client").field("name", &self.name).finish_non_exhaustive()
+        formatter
+            .debug_struct("Client")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use conatus_core::tool::{ProcessGroup, Program, ToolError};
 use parking_lot::Mutex;
 use rmcp::model::{ClientCapabilities, ClientConfig, ProtocolVersion, SubscriptionFilter};
-use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
+};
 use rmcp::{ClientHandler, Peer, RoleClient};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr};
@@ -68,25 +70,37 @@ pub(super) struct Session {
 }
 
 impl Session {
-    /// Tries the `initialize` handshake, which most servers speak, and then the discovery that replaced it.
+    /// Tries the `initialize` handshake, which most servers speak, and then the discovery that
+    /// replaced it.
     pub(super) async fn open(&mut self, client: &Client) -> Result<Link, ToolError> {
-        let refusal = match self.connect(client, ClientLifecycleMode::Initialize).await? {
+        let refusal = match self
+            .connect(client, ClientLifecycleMode::Initialize)
+            .await?
+        {
             Ok(link) => return Ok(link),
             Err(refusal) => refusal,
         };
         let is_refusal = matches!(refusal, ClientInitializeError::JsonRpcError(_));
         let fault = match &refusal {
             ClientInitializeError::TransportError { error, .. } => transport_fault(error),
-            ClientInitializeError::ConnectionClosed(_) => ToolError::failed("the connection was closed"),
+            ClientInitializeError::ConnectionClosed(_) => {
+                ToolError::failed("the connection was closed")
+            }
             other => ToolError::failed(other.to_string()),
         };
         if !is_refusal {
             return Err(fault);
         }
         std::mem::take(self).close().await;
-        let discovery = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        let discovery = ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+        };
         let link = self.connect(client, discovery).await?.map_err(|_| fault)?;
-        if let Ok(mut changes) = link.peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
+        if let Ok(mut changes) = link
+            .peer
+            .listen(SubscriptionFilter::builder().tools_list_changed().build())
+            .await
+        {
             let refresh = link.refresh.clone();
             self.tasks.spawn(async move {
                 while let Ok(Some(_)) = changes.next().await {
@@ -106,7 +120,9 @@ impl Session {
         let listener = Listener(refresh.clone());
         let started = match &client.endpoint {
             Some(Endpoint::Program(program)) => {
-                listener.serve_with_lifecycle(self.spawn(client, program).await?, lifecycle).await
+                listener
+                    .serve_with_lifecycle(self.spawn(client, program).await?, lifecycle)
+                    .await
             }
             Some(Endpoint::Http(url, headers)) => {
                 let transport = http::transport(url, headers).map_err(|error| error.to_string())?;
@@ -115,7 +131,11 @@ impl Session {
             None => return Err(ToolError::failed("it has no command and no URL")),
         };
         Ok(started.map(|service| {
-            let link = Link { peer: service.peer().clone(), refresh, closed: self.closed.clone() };
+            let link = Link {
+                peer: service.peer().clone(),
+                refresh,
+                closed: self.closed.clone(),
+            };
             let end = CancellationToken::new();
             let closed = self.closed.clone().drop_guard();
             self.service = Some(end.clone().drop_guard());
@@ -138,18 +158,28 @@ impl Session {
         program: &Program,
     ) -> Result<(tokio::process::ChildStdout, tokio::process::ChildStdin), ToolError> {
         let (child, _) = self.process.insert(program.spawn_when_possible().await?);
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(ToolError::failed("the program has no pipes"));
         };
-        self.tasks.spawn(log(client.clone(), stderr, self.last_lines.clone()));
+        self.tasks
+            .spawn(log(client.clone(), stderr, self.last_lines.clone()));
         Ok((stdout, stdin))
     }
 
-    /// Waits until the connection closes or the program exits, since something else may keep its pipes open.
+    /// Waits until the connection closes or the program exits, since something else may keep its
+    /// pipes open.
     pub(super) async fn lost(&mut self) {
-        let Some((child, _)) = &mut self.process else { return self.closed.cancelled().await };
-        if self.closed.run_until_cancelled(child.wait()).await.is_some() {
+        let Some((child, _)) = &mut self.process else {
+            return self.closed.cancelled().await;
+        };
+        if self
+            .closed
+            .run_until_cancelled(child.wait())
+            .await
+            .is_some()
+        {
             // Its last replies may not have been read yet.
             if let Some((_, group)) = &self.process {
                 group.terminate();
@@ -158,7 +188,8 @@ impl Session {
         }
     }
 
-    /// Ends the session, and returns what the program had to say for itself, as the end of a sentence.
+    /// Ends the session, and returns what the program had to say for itself, as the end of a
+    /// sentence.
     pub(super) async fn close(mut self) -> String {
         drop(self.service.take());
         let mut account = String::new();
@@ -173,9 +204,15 @@ impl Session {
                 ends(&mut child, &group).await;
             }
         }
-        let _ = timeout(GRACE, async { while self.tasks.join_next().await.is_some() {} }).await;
+        let _ = timeout(GRACE, async {
+            while self.tasks.join_next().await.is_some() {}
+        })
+        .await;
         self.closed.cancel();
-        self.last_lines.lock().iter().fold(account, |account, line| format!("{account}; {line}"))
+        self.last_lines
+            .lock()
+            .iter()
+            .fold(account, |account, line| format!("{account}; {line}"))
     }
 }
 
@@ -194,7 +231,12 @@ async fn ends(child: &mut Child, group: &ProcessGroup) -> bool {
 async fn log(client: Client, stderr: ChildStderr, last_lines: Arc<Mutex<VecDeque<String>>>) {
     let mut stderr = BufReader::new(stderr);
     let mut bytes = Vec::new();
-    while (&mut stderr).take(64 * 1024).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
+    while (&mut stderr)
+        .take(64 * 1024)
+        .read_until(b'\n', &mut bytes)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
         let line = client.printable(&String::from_utf8_lossy(&bytes));
         bytes.clear();
         tracing::debug!(server = client.name, "{line}");

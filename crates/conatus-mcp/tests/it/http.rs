@@ -23,13 +23,23 @@ async fn serve() -> (String, Calls) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let calls = Calls::default();
     let url = format!("http://{}/mcp?tenant=7", listener.local_addr().unwrap());
-    let routes = Router::new().route("/mcp", routing::post(answer)).with_state(calls.clone());
+    let routes = Router::new()
+        .route("/mcp", routing::post(answer))
+        .with_state(calls.clone());
     tokio::spawn(async { axum::serve(listener, routes).await });
     (url, calls)
 }
 
-async fn answer(Shared(calls): Shared<Calls>, uri: Uri, headers: HeaderMap, Json(message): Json<Value>) -> Response {
-    let authorization = headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+async fn answer(
+    Shared(calls): Shared<Calls>,
+    uri: Uri,
+    headers: HeaderMap,
+    Json(message): Json<Value>,
+) -> Response {
+    let authorization = headers
+        .get("authorization")
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     if authorization != format!("Bearer {TOKEN}") || uri.query() != Some("tenant=7") {
         return (StatusCode::UNAUTHORIZED, format!("not {authorization}")).into_response();
     }
@@ -46,7 +56,9 @@ async fn answer(Shared(calls): Shared<Calls>, uri: Uri, headers: HeaderMap, Json
             json!({"tools": names.map(|name| json!({"name": name, "inputSchema": {"type": "object"}}))})
         }
         Some("whoami") => json!({"content": [{"type": "text", "text": authorization}]}),
-        Some("busy") => return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "7")]).into_response(),
+        Some("busy") => {
+            return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "7")]).into_response();
+        }
         Some("broken") => return StatusCode::BAD_GATEWAY.into_response(),
         Some("forbidden") => return StatusCode::FORBIDDEN.into_response(),
         _ => return StatusCode::ACCEPTED.into_response(),
@@ -57,23 +69,44 @@ async fn answer(Shared(calls): Shared<Calls>, uri: Uri, headers: HeaderMap, Json
 #[tokio::test]
 async fn the_token_is_sent_and_never_comes_back() {
     let (url, _) = serve().await;
-    let (_connection, toolbox) = connect(Client::url("web", &url).bearer(&format!("{TOKEN}\n")).allow(["*"])).await;
-    assert_eq!(toolbox.call("mcp::web::whoami", json!({})).await.unwrap(), "[redacted]");
+    let (_connection, toolbox) = connect(
+        Client::url("web", &url)
+            .bearer(&format!("{TOKEN}\n"))
+            .allow(["*"]),
+    )
+    .await;
+    assert_eq!(
+        toolbox.call("mcp::web::whoami", json!({})).await.unwrap(),
+        "[redacted]"
+    );
 }
 
 #[tokio::test]
 async fn statuses_become_errors_and_no_call_is_sent_twice() {
     let (url, calls) = serve().await;
-    let client = Client::url("web", &url).bearer(TOKEN).allow(["*"]).effect(["busy"], Effect::Pure);
+    let client = Client::url("web", &url)
+        .bearer(TOKEN)
+        .allow(["*"])
+        .effect(["busy"], Effect::Pure);
     let (_connection, toolbox) = connect(client).await;
-    let fail = async |name| toolbox.call(&format!("mcp::web::{name}"), json!({})).await.unwrap_err();
+    let fail = async |name| {
+        toolbox
+            .call(&format!("mcp::web::{name}"), json!({}))
+            .await
+            .unwrap_err()
+    };
 
     let busy = fail("busy").await;
     assert!(busy.retryable);
     assert_eq!(busy.retry_delay(), Some(Duration::from_secs(7)));
     let broken = fail("broken").await;
     assert!(!broken.retryable, "{broken}");
-    assert!(broken.message.contains("502; it may or may not have happened"), "{broken}");
+    assert!(
+        broken
+            .message
+            .contains("502; it may or may not have happened"),
+        "{broken}"
+    );
     assert_eq!(fail("forbidden").await.code, ErrorCode::BadCredentials);
     assert_eq!(*calls.lock(), ["busy", "broken", "forbidden"]);
 }
@@ -81,9 +114,21 @@ async fn statuses_become_errors_and_no_call_is_sent_twice() {
 #[tokio::test]
 async fn a_wrong_token_is_named_as_the_cause() {
     let (url, _) = serve().await;
-    let status = Client::url("web", &url).bearer("wrong").start(&Tools::new()).unwrap().ready().await;
+    let status = Client::url("web", &url)
+        .bearer("wrong")
+        .start(&Tools::new())
+        .unwrap()
+        .ready()
+        .await;
     assert_eq!(status.state, State::Down);
-    assert!(status.error.as_ref().unwrap().contains("refused the credentials"), "{status:?}");
+    assert!(
+        status
+            .error
+            .as_ref()
+            .unwrap()
+            .contains("refused the credentials"),
+        "{status:?}"
+    );
 }
 
 #[tokio::test]
@@ -93,7 +138,10 @@ async fn a_key_in_the_url_or_a_header_is_in_no_error_or_log() {
     // A second subscriber keeps other threads, which have none, from turning these events off.
     let _second = tracing::Dispatch::new(Log::default());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://user:{TOKEN}@{}/{TOKEN}/mcp?key={TOKEN}", listener.local_addr().unwrap());
+    let url = format!(
+        "http://user:{TOKEN}@{}/{TOKEN}/mcp?key={TOKEN}",
+        listener.local_addr().unwrap()
+    );
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
 
     let client = Client::url("web", &url).header("x-key", TOKEN);
@@ -109,7 +157,9 @@ struct Log(Arc<Mutex<String>>);
 
 impl Log {
     fn writer(&self) -> impl tracing::field::Visit {
-        |_: &tracing::field::Field, value: &dyn Debug| self.0.lock().push_str(&format!("{value:?} "))
+        |_: &tracing::field::Field, value: &dyn Debug| {
+            self.0.lock().push_str(&format!("{value:?} "))
+        }
     }
 }
 

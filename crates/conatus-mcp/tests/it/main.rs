@@ -38,12 +38,19 @@ impl Faulty {
 
     /// A server started by a shell script, in which `$0` is the fixture.
     fn wrapped(&self, script: &str) -> Client {
-        Client::program("faulty", Program::new(["sh", "-c", script, FIXTURE]).dir(self.0.path())).allow(["*"])
+        Client::program(
+            "faulty",
+            Program::new(["sh", "-c", script, FIXTURE]).dir(self.0.path()),
+        )
+        .allow(["*"])
     }
 
     fn logged(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
         let log = std::fs::read_to_string(self.path("log")).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).filter(wanted).collect()
+        log.lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .filter(wanted)
+            .collect()
     }
 
     fn calls(&self, tool: &str) -> Vec<Value> {

@@ -1,4 +1,5 @@
-//! Against the protocol's reference servers and TypeScript client. `scripts/test-mcp` installs them and runs these.
+//! Against the protocol's reference servers and TypeScript client. `scripts/test-mcp` installs them
+//! and runs these.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -15,12 +16,16 @@ use crate::{FIXTURE, connect, eventually};
 const SLOW: &str = "mcp::all::trigger-long-running-operation";
 
 fn installed(file: &str) -> String {
-    let folder = PathBuf::from(std::env::var_os("CONATUS_MCP_DIR").expect("run this through scripts/test-mcp"));
+    let folder = PathBuf::from(
+        std::env::var_os("CONATUS_MCP_DIR").expect("run this through scripts/test-mcp"),
+    );
     folder.join(file).to_str().unwrap().to_owned()
 }
 
 fn reference(server: &str) -> String {
-    installed(&format!("node_modules/@modelcontextprotocol/server-{server}/dist/index.js"))
+    installed(&format!(
+        "node_modules/@modelcontextprotocol/server-{server}/dist/index.js"
+    ))
 }
 
 async fn exercise_everything(connection: &Connection, toolbox: &Toolbox) {
@@ -28,17 +33,54 @@ async fn exercise_everything(connection: &Connection, toolbox: &Toolbox) {
     assert!(status.tools.len() >= 10, "{status:?}");
     assert!(status.refused.is_empty(), "{status:?}");
     let call = async |name, arguments| toolbox.call(&format!("mcp::all::{name}"), arguments).await;
-    assert_eq!(call("echo", json!({"message": "héllo\n🙂"})).await.unwrap(), "Echo: héllo\n🙂");
-    assert_eq!(call("get-sum", json!({"a": "17", "b": 25})).await.unwrap(), "The sum of 17 and 25 is 42.");
-    assert_eq!(call("get-sum", json!({"a": 1})).await.unwrap_err().code, ErrorCode::ValidationFailed);
-    assert!(call("get-structured-content", json!({"location": "Chicago"})).await.unwrap()["temperature"].is_number());
-    assert!(call("get-tiny-image", json!({})).await.unwrap().to_string().contains("[an image (image/png), not shown]"));
-    assert!(call("get-resource-links", json!({"count": 2})).await.unwrap().to_string().contains("[a link to"));
+    assert_eq!(
+        call("echo", json!({"message": "héllo\n🙂"})).await.unwrap(),
+        "Echo: héllo\n🙂"
+    );
+    assert_eq!(
+        call("get-sum", json!({"a": "17", "b": 25})).await.unwrap(),
+        "The sum of 17 and 25 is 42."
+    );
+    assert_eq!(
+        call("get-sum", json!({"a": 1})).await.unwrap_err().code,
+        ErrorCode::ValidationFailed
+    );
+    assert!(
+        call("get-structured-content", json!({"location": "Chicago"}))
+            .await
+            .unwrap()["temperature"]
+            .is_number()
+    );
+    assert!(
+        call("get-tiny-image", json!({}))
+            .await
+            .unwrap()
+            .to_string()
+            .contains("[an image (image/png), not shown]")
+    );
+    assert!(
+        call("get-resource-links", json!({"count": 2}))
+            .await
+            .unwrap()
+            .to_string()
+            .contains("[a link to")
+    );
 
     let hurried = toolbox.clone().timeout(Duration::from_millis(200));
-    assert_eq!(hurried.call(SLOW, json!({"duration": 60, "steps": 1})).await.unwrap_err().code, ErrorCode::Timeout);
+    assert_eq!(
+        hurried
+            .call(SLOW, json!({"duration": 60, "steps": 1}))
+            .await
+            .unwrap_err()
+            .code,
+        ErrorCode::Timeout
+    );
     let echoes = (0..50).map(|n| call("echo", json!({"message": n})));
-    for (n, echo) in futures_util::future::join_all(echoes).await.into_iter().enumerate() {
+    for (n, echo) in futures_util::future::join_all(echoes)
+        .await
+        .into_iter()
+        .enumerate()
+    {
         assert_eq!(echo.unwrap(), format!("Echo: {n}"));
     }
 }
@@ -49,7 +91,11 @@ async fn everything_over_stdio() {
     let program = Program::new(["node", &reference("everything"), "stdio"]).env("REGION", "eu");
     let (connection, toolbox) = connect(Client::program("all", program).allow(["*"])).await;
     exercise_everything(&connection, &toolbox).await;
-    let variables = toolbox.call("mcp::all::get-env", json!({})).await.unwrap().to_string();
+    let variables = toolbox
+        .call("mcp::all::get-env", json!({}))
+        .await
+        .unwrap()
+        .to_string();
     assert!(variables.contains("REGION"));
     assert!(!variables.contains("CONATUS_MCP_DIR"));
     connection.stop().await;
@@ -58,12 +104,30 @@ async fn everything_over_stdio() {
 /// Starts the server on a port of the loopback address, or on any free one for 0.
 async fn listen(port: &str) -> (Child, String) {
     let mut node = Command::new("node");
-    node.args(["--import", &installed("loopback.mjs"), &reference("everything"), "streamableHttp"]);
-    node.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("PORT", port);
-    let mut child = node.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    node.args([
+        "--import",
+        &installed("loopback.mjs"),
+        &reference("everything"),
+        "streamableHttp",
+    ]);
+    node.env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("PORT", port);
+    let mut child = node
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
     loop {
-        if let Some(port) = lines.next_line().await.unwrap().unwrap().strip_prefix("bound to ") {
+        if let Some(port) = lines
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap()
+            .strip_prefix("bound to ")
+        {
             tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
             return (child, port.to_owned());
         }
@@ -74,12 +138,19 @@ async fn listen(port: &str) -> (Child, String) {
 #[ignore = "needs scripts/test-mcp"]
 async fn everything_over_http_through_a_restart() {
     let (mut server, port) = listen("0").await;
-    let (connection, toolbox) = connect(Client::url("all", &format!("http://127.0.0.1:{port}/mcp")).allow(["*"])).await;
+    let (connection, toolbox) =
+        connect(Client::url("all", &format!("http://127.0.0.1:{port}/mcp")).allow(["*"])).await;
     exercise_everything(&connection, &toolbox).await;
 
-    let slow = toolbox.catalog().prepare(SLOW, &json!({"duration": 600, "steps": 1})).unwrap();
+    let slow = toolbox
+        .catalog()
+        .prepare(SLOW, &json!({"duration": 600, "steps": 1}))
+        .unwrap();
     let running = tokio::spawn(slow.run(CallOptions::default()));
-    toolbox.call("mcp::all::echo", json!({"message": "after the slow call"})).await.unwrap();
+    toolbox
+        .call("mcp::all::echo", json!({"message": "after the slow call"}))
+        .await
+        .unwrap();
     server.kill().await.unwrap();
     let error = running.await.unwrap().result.unwrap_err();
     assert!(error.code == ErrorCode::Failed, "{error:?}");
@@ -87,7 +158,13 @@ async fn everything_over_http_through_a_restart() {
 
     let _server = listen(&port).await;
     eventually(|| connection.status().restarts > 0 && connection.status().state == State::Up).await;
-    assert_eq!(toolbox.call("mcp::all::echo", json!({"message": "back"})).await.unwrap(), "Echo: back");
+    assert_eq!(
+        toolbox
+            .call("mcp::all::echo", json!({"message": "back"}))
+            .await
+            .unwrap(),
+        "Echo: back"
+    );
     connection.stop().await;
 }
 
@@ -99,30 +176,57 @@ async fn filesystem_over_stdio() {
     std::fs::create_dir(&root).unwrap();
     std::fs::write(folder.path().join("outside.txt"), "private").unwrap();
     let program = Program::new(["node", &reference("filesystem"), "."]).dir(&root);
-    let client = Client::program("files", program).allow(["read_*", "list_*"]).ask(["write_file", "edit_file"]);
+    let client = Client::program("files", program)
+        .allow(["read_*", "list_*"])
+        .ask(["write_file", "edit_file"]);
     let (connection, toolbox) = connect(client).await;
     assert!(connection.status().refused.is_empty());
     assert!(connection.status().hidden.contains(&"move_file".to_owned()));
 
     let note = json!({"path": "note.txt", "content": "kept"});
     assert_eq!(
-        toolbox.call("mcp::files::write_file", note.clone()).await.unwrap_err().code,
+        toolbox
+            .call("mcp::files::write_file", note.clone())
+            .await
+            .unwrap_err()
+            .code,
         ErrorCode::ApprovalRequired
     );
     assert!(!root.join("note.txt").exists());
-    let approved = toolbox.catalog().prepare("mcp__files__write_file", &note).unwrap();
+    let approved = toolbox
+        .catalog()
+        .prepare("mcp__files__write_file", &note)
+        .unwrap();
     approved.run(CallOptions::default()).await.result.unwrap();
 
-    let read = async |path| toolbox.call("mcp::files::read_text_file", json!({"path": path})).await;
+    let read = async |path| {
+        toolbox
+            .call("mcp::files::read_text_file", json!({"path": path}))
+            .await
+    };
     assert_eq!(read("note.txt").await.unwrap(), json!({"content": "kept"}));
-    assert!(read("../outside.txt").await.unwrap_err().message.contains("Access denied"));
+    assert!(
+        read("../outside.txt")
+            .await
+            .unwrap_err()
+            .message
+            .contains("Access denied")
+    );
     connection.stop().await;
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/test-mcp"]
 async fn the_typescript_client_uses_our_server() {
-    let output = Command::new("node").args([&installed("client.mjs"), FIXTURE, "conatus"]).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new("node")
+        .args([&installed("client.mjs"), FIXTURE, "conatus"])
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     assert_eq!(output.stdout, b"passed\n");
 }

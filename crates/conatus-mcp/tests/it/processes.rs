@@ -9,21 +9,33 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{FIXTURE, Faulty, connect, eventually};
 
-/// A wrapper that records its own id and that of a child which pays no heed to the end of its input.
+/// A wrapper that records its own id and that of a child which pays no heed to the end of its
+/// input.
 const WRAPPER: &str = "echo $$ >> pids; sleep 600 & echo $! >> pids";
 
 fn pids(faulty: &Faulty) -> Vec<String> {
-    std::fs::read_to_string(faulty.path("pids")).unwrap_or_default().lines().map(str::to_owned).collect()
+    std::fs::read_to_string(faulty.path("pids"))
+        .unwrap_or_default()
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 fn exists(pid: &str) -> bool {
     let mut probe = std::process::Command::new("sh");
-    probe.args(["-c", r#"kill -0 "$0""#, pid]).stderr(Stdio::null()).status().unwrap().success()
+    probe
+        .args(["-c", r#"kill -0 "$0""#, pid])
+        .stderr(Stdio::null())
+        .status()
+        .unwrap()
+        .success()
 }
 
 /// An orphan is reaped by the first process of the machine, which in a container may never do so.
 fn runs(pid: &str) -> bool {
-    exists(pid) && !std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "))
+    exists(pid)
+        && !std::fs::read_to_string(format!("/proc/{pid}/stat"))
+            .is_ok_and(|stat| stat.contains(") Z "))
 }
 
 async fn stop_leaves_nothing(script: &str, once_running: bool) {
@@ -56,19 +68,42 @@ async fn stopping_when_running_ends_the_wrapper_and_its_child() {
 
 #[tokio::test]
 async fn a_server_that_ignores_every_request_to_stop_is_killed() {
-    stop_leaves_nothing(&format!(r#"trap "" TERM; {WRAPPER}; "$0" faulty log; wait"#), true).await;
+    stop_leaves_nothing(
+        &format!(r#"trap "" TERM; {WRAPPER}; "$0" faulty log; wait"#),
+        true,
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn dropping_the_connection_stops_the_server_and_fails_its_calls() {
     let faulty = Faulty::new();
-    let (connection, toolbox) = connect(faulty.wrapped(&format!(r#"{WRAPPER}; "$0" faulty log"#))).await;
-    let hang = toolbox.catalog().prepare("mcp::faulty::hang", &json!({})).unwrap();
+    let (connection, toolbox) =
+        connect(faulty.wrapped(&format!(r#"{WRAPPER}; "$0" faulty log"#))).await;
+    let hang = toolbox
+        .catalog()
+        .prepare("mcp::faulty::hang", &json!({}))
+        .unwrap();
     let running = tokio::spawn(hang.clone().run(CallOptions::default()));
     eventually(|| !faulty.calls("hang").is_empty()).await;
     drop(connection);
-    assert!(running.await.unwrap().result.unwrap_err().message.contains("may or may not have happened"));
-    assert!(hang.run(CallOptions::default()).await.result.unwrap_err().message.contains("was not sent"));
+    assert!(
+        running
+            .await
+            .unwrap()
+            .result
+            .unwrap_err()
+            .message
+            .contains("may or may not have happened")
+    );
+    assert!(
+        hang.run(CallOptions::default())
+            .await
+            .result
+            .unwrap_err()
+            .message
+            .contains("was not sent")
+    );
     eventually(|| !pids(&faulty).iter().any(|pid| runs(pid))).await;
 }
 
@@ -76,8 +111,22 @@ async fn dropping_the_connection_stops_the_server_and_fails_its_calls() {
 async fn a_killed_host_leaves_no_server_behind() {
     let faulty = Faulty::new();
     let mut host = tokio::process::Command::new(FIXTURE);
-    let mut host = host.arg("host").arg(faulty.path("log")).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    assert_eq!(BufReader::new(host.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap(), "Up");
+    let mut host = host
+        .arg("host")
+        .arg(faulty.path("log"))
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    assert_eq!(
+        BufReader::new(host.stdout.take().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap(),
+        "Up"
+    );
     let server = faulty.logged(|entry| entry["started"].is_u64())[0]["started"].to_string();
     assert!(runs(&server));
     host.kill().await.unwrap();

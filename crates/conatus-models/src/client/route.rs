@@ -84,7 +84,9 @@ impl Service<Uri> for Connector {
     fn call(&mut self, server: Uri) -> Self::Future {
         match &*self.0 {
             Route::Direct(dialer) => Stream::open(dialer.clone().call(server), false),
-            Route::Forwarded(dialer, proxy) => Stream::open(dialer.clone().call(proxy.clone()), true),
+            Route::Forwarded(dialer, proxy) => {
+                Stream::open(dialer.clone().call(proxy.clone()), true)
+            }
             Route::Tunnelled(tunnel) => Stream::open(tunnel.clone().call(server), false),
         }
     }
@@ -108,7 +110,10 @@ impl Stream {
         Box::pin(async move {
             let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
             let io = connected.map_err(|_| format!("timed out after {CONNECT_TIMEOUT:?}"))??;
-            Ok(Self { io: Box::new(io), is_forwarded })
+            Ok(Self {
+                io: Box::new(io),
+                is_forwarded,
+            })
         })
     }
 }
@@ -117,18 +122,30 @@ impl Connection for Stream {
     fn connected(&self) -> Connected {
         // Made anew, because the socket's own would have its addresses copied into every response.
         let connected = Connected::new().proxy(self.is_forwarded);
-        if self.io.connected().is_negotiated_h2() { connected.negotiated_h2() } else { connected }
+        if self.io.connected().is_negotiated_h2() {
+            connected.negotiated_h2()
+        } else {
+            connected
+        }
     }
 }
 
 impl Read for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, into: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        into: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.io).poll_read(cx, into)
     }
 }
 
 impl Write for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.io).poll_write(cx, bytes)
     }
 

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use conatus_core::model::{Effort, Finish, Image, Message, Output, Part, Request, Role, ToolChoice, ToolSpec};
+use conatus_core::model::{
+    Effort, Finish, Image, Message, Output, Part, Request, Role, ToolChoice, ToolSpec,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -27,15 +29,32 @@ pub(super) struct Anthropic;
 
 impl Codec for Anthropic {
     fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure> {
-        // Servers of this format can refuse a history with calls unless their tools are declared. So a request that
-        // offers none declares those, and forbids them.
-        let used = if request.tools.is_empty() { tools_used(request.messages) } else { Vec::new() };
-        let forbidding = (!used.is_empty()).then(|| request.settings.clone().tool_choice(ToolChoice::None));
-        let request = forbidding.as_ref().map_or(request, |settings| request.tools(&used).settings(settings));
+        // Servers of this format can refuse a history with calls unless their tools are declared.
+        // So a request that offers none declares those, and forbids them.
+        let used = if request.tools.is_empty() {
+            tools_used(request.messages)
+        } else {
+            Vec::new()
+        };
+        let forbidding =
+            (!used.is_empty()).then(|| request.settings.clone().tool_choice(ToolChoice::None));
+        let request = forbidding
+            .as_ref()
+            .map_or(request, |settings| request.tools(&used).settings(settings));
         let mut body = Body::open(target, request, &head(target, request, stream), "messages")?;
-        let openings = [r#"{"role":"user","content":["#, r#"{"role":"assistant","content":["#];
-        body.alternating(request.messages, openings, |message, items| encode(target, message, items))?;
-        if target.prompt_caching && request.messages.last().is_some_and(|last| last.role() != Role::Assistant) {
+        let openings = [
+            r#"{"role":"user","content":["#,
+            r#"{"role":"assistant","content":["#,
+        ];
+        body.alternating(request.messages, openings, |message, items| {
+            encode(target, message, items)
+        })?;
+        if target.prompt_caching
+            && request
+                .messages
+                .last()
+                .is_some_and(|last| last.role() != Role::Assistant)
+        {
             body.extend_last_part(r#""cache_control":{"type":"ephemeral"}"#);
         }
         Ok(body.close())
@@ -53,7 +72,10 @@ impl Codec for Anthropic {
         if let Some(block) = event.content_block {
             start(block, event.index, draft)?;
         }
-        if let Some(tokens) = event.usage.or(event.message.and_then(|message| message.usage)) {
+        if let Some(tokens) = event
+            .usage
+            .or(event.message.and_then(|message| message.usage))
+        {
             count(&tokens, draft);
         }
         if let Some(mut delta) = event.delta {
@@ -61,10 +83,14 @@ impl Codec for Anthropic {
             extend(delta, event.index, draft)?;
             return reason.map_or(Ok(()), |reason| stop(&reason, draft));
         }
-        let Some(reason) = event.stop_reason else { return Ok(()) };
+        let Some(reason) = event.stop_reason else {
+            return Ok(());
+        };
         stop(&reason, draft)?;
         // In a whole reply, a call that was cut off has the arguments so far, as if they were all.
-        if let (Some(Finish::Length), Some(Piece::Call(call))) = (draft.finish, draft.pieces.last_mut()) {
+        if let (Some(Finish::Length), Some(Piece::Call(call))) =
+            (draft.finish, draft.pieces.last_mut())
+        {
             call.arguments.clear();
         }
         Ok(())
@@ -113,12 +139,29 @@ struct Ephemeral {}
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Written<'a> {
-    Text { text: &'a str },
-    Image { source: Source<'a> },
-    Thinking { thinking: &'a str, signature: &'a str },
-    RedactedThinking { data: &'a str },
-    ToolUse { id: Cow<'a, str>, name: Cow<'a, str>, input: Cow<'a, Value> },
-    ToolResult { tool_use_id: Cow<'a, str>, content: &'a str, is_error: bool },
+    Text {
+        text: &'a str,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    Thinking {
+        thinking: &'a str,
+        signature: &'a str,
+    },
+    RedactedThinking {
+        data: &'a str,
+    },
+    ToolUse {
+        id: Cow<'a, str>,
+        name: Cow<'a, str>,
+        input: Cow<'a, Value>,
+    },
+    ToolResult {
+        tool_use_id: Cow<'a, str>,
+        content: &'a str,
+        is_error: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -143,7 +186,9 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         Some(Effort::High) => 16_384,
     };
     let max_tokens = settings.max_output_tokens.unwrap_or(OUTPUT_TOKENS + budget);
-    let is_budgeted = BUDGETED_MODELS.iter().any(|mark| target.model.contains(mark));
+    let is_budgeted = BUDGETED_MODELS
+        .iter()
+        .any(|mark| target.model.contains(mark));
     let thinking = settings.reasoning.map(|effort| {
         if effort == Effort::None || is_budgeted && continues_without_thinking(target, request.messages) {
             json!({"type": "disabled"})
@@ -157,7 +202,10 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
     let tools = request.tools.iter().map(|tool| Tool {
         name: &tool.name,
         description: &tool.description,
-        input_schema: schema::Parameters { tool, allow_references: true },
+        input_schema: schema::Parameters {
+            tool,
+            allow_references: true,
+        },
     });
     let cache_control = target.prompt_caching.then_some(Ephemeral {});
     Head {
@@ -167,26 +215,43 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         temperature: settings.temperature,
         thinking,
         output_config,
-        tool_choice: settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty()).map(|choice| match choice {
-            ToolChoice::Required => json!({"type": "any"}),
-            ToolChoice::Tool(name) => json!({"type": "tool", "name": name}),
-            choice => json!({ "type": choice }),
-        }),
+        tool_choice: settings
+            .tool_choice
+            .as_ref()
+            .filter(|_| !request.tools.is_empty())
+            .map(|choice| match choice {
+                ToolChoice::Required => json!({"type": "any"}),
+                ToolChoice::Tool(name) => json!({"type": "tool", "name": name}),
+                choice => json!({ "type": choice }),
+            }),
         tools: tools.collect(),
-        system: history::system(request, true).0.map(|text| [System { text, cache_control }]),
+        system: history::system(request, true).0.map(|text| {
+            [System {
+                text,
+                cache_control,
+            }]
+        }),
     }
 }
 
 fn tools_used(messages: &[Message]) -> Vec<ToolSpec> {
     let calls = messages.iter().flat_map(Message::tool_calls);
     let names: BTreeSet<_> = calls.map(|call| Naming::Plain.name(&call.name)).collect();
-    names.iter().map(|name| ToolSpec::new(name, "It cannot be called now.", json!({"type": "object"}))).collect()
+    names
+        .iter()
+        .map(|name| ToolSpec::new(name, "It cannot be called now.", json!({"type": "object"})))
+        .collect()
 }
 
 /// Budgeted thinking cannot start in the middle of a turn, such as one that another provider began.
 fn continues_without_thinking(target: &Target, messages: &[Message]) -> bool {
-    let turn = messages.iter().rev().take_while(|message| message.role() != Role::User);
-    let first_reply = turn.filter(|message| message.role() == Role::Assistant).last();
+    let turn = messages
+        .iter()
+        .rev()
+        .take_while(|message| message.role() != Role::User);
+    let first_reply = turn
+        .filter(|message| message.role() == Role::Assistant)
+        .last();
     first_reply.is_some_and(|reply| reply.parts().iter().all(|part| target.own(part).is_none()))
 }
 
@@ -194,10 +259,15 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     const NAMING: Naming = Naming::Plain;
     let blocks = message.parts().iter().filter_map(|part| match part {
         Part::Text { text } => (!text.trim().is_empty()).then_some(Written::Text { text }),
-        Part::Image(Image::Url { url }) => Some(Written::Image { source: Source::Url { url } }),
-        Part::Image(Image::Data { media_type, base64 }) => {
-            Some(Written::Image { source: Source::Base64 { media_type, data: base64 } })
-        }
+        Part::Image(Image::Url { url }) => Some(Written::Image {
+            source: Source::Url { url },
+        }),
+        Part::Image(Image::Data { media_type, base64 }) => Some(Written::Image {
+            source: Source::Base64 {
+                media_type,
+                data: base64,
+            },
+        }),
         Part::ToolCall(call) => Some(Written::ToolUse {
             id: NAMING.id(&call.id),
             name: NAMING.name(&call.name),
@@ -205,14 +275,27 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         }),
         Part::ToolResult(result) => Some(Written::ToolResult {
             tool_use_id: NAMING.id(&result.call_id),
-            content: if result.is_error && result.content.is_empty() { "Error" } else { &result.content },
+            content: if result.is_error && result.content.is_empty() {
+                "Error"
+            } else {
+                &result.content
+            },
             is_error: result.is_error,
         }),
         part => {
             let own = target.own(part)?;
-            let signed = own.opaque["signature"].as_str().filter(|signature| !signature.is_empty());
-            (signed.map(|signature| Written::Thinking { thinking: &own.text, signature }))
-                .or_else(|| Some(Written::RedactedThinking { data: own.opaque["redacted"].as_str()? }))
+            let signed = own.opaque["signature"]
+                .as_str()
+                .filter(|signature| !signature.is_empty());
+            (signed.map(|signature| Written::Thinking {
+                thinking: &own.text,
+                signature,
+            }))
+            .or_else(|| {
+                Some(Written::RedactedThinking {
+                    data: own.opaque["redacted"].as_str()?,
+                })
+            })
         }
     });
     blocks.into_iter().try_for_each(|block| items.push(&block))
@@ -266,10 +349,18 @@ fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> R
     match block.r#type.as_deref() {
         Some("tool_use") => {
             // A streamed call opens with an empty object, and its arguments follow.
-            let input = block.input.map(RawValue::get).filter(|input| index.is_none() || *input != "{}");
+            let input = block
+                .input
+                .map(RawValue::get)
+                .filter(|input| index.is_none() || *input != "{}");
             let id = block.id.unwrap_or_default();
             let name = block.name.unwrap_or_default();
-            draft.push(Piece::Call(Call { index, id, name, arguments: input.unwrap_or_default().to_owned() }))
+            draft.push(Piece::Call(Call {
+                index,
+                id,
+                name,
+                arguments: input.unwrap_or_default().to_owned(),
+            }))
         }
         Some("redacted_thinking") => draft.keep(json!({"redacted": block.data})),
         Some("thinking") => {
@@ -281,15 +372,26 @@ fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> R
     }
 }
 
-fn extend(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-    draft.think(block.thinking.unwrap_or_default(), || json!({"signature": ""}))?;
+fn extend(
+    block: Block<'_>,
+    index: Option<usize>,
+    draft: &mut Draft<'_, '_>,
+) -> Result<(), Failure> {
+    draft.think(
+        block.thinking.unwrap_or_default(),
+        || json!({"signature": ""}),
+    )?;
     draft.say(block.text.unwrap_or_default())?;
     for piece in draft.pieces.iter_mut().rev() {
         match (piece, &block.signature, &block.partial_json) {
             (Piece::Thought(Thought { opaque, .. }), Some(more), _) => {
-                opaque["signature"] = [opaque["signature"].as_str().unwrap_or_default(), more].concat().into();
+                opaque["signature"] = [opaque["signature"].as_str().unwrap_or_default(), more]
+                    .concat()
+                    .into();
             }
-            (Piece::Call(call), _, Some(more)) if call.index == index => call.arguments.push_str(more),
+            (Piece::Call(call), _, Some(more)) if call.index == index => {
+                call.arguments.push_str(more)
+            }
             (_, None, None) => {}
             _ => continue,
         }
@@ -299,11 +401,22 @@ fn extend(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> 
 }
 
 fn count(tokens: &Tokens, draft: &mut Draft<'_, '_>) {
-    let input = [tokens.input_tokens, tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens];
+    let input = [
+        tokens.input_tokens,
+        tokens.cache_read_input_tokens,
+        tokens.cache_creation_input_tokens,
+    ];
     let input = input.into_iter().flatten().fold(0, u64::saturating_add);
     // The closing counts replace the opening ones, but may leave out the cached tokens.
-    draft.count(Some(input.max(draft.usage.unwrap_or_default().input_tokens)), tokens.output_tokens, None);
-    draft.count_cached(tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens);
+    draft.count(
+        Some(input.max(draft.usage.unwrap_or_default().input_tokens)),
+        tokens.output_tokens,
+        None,
+    );
+    draft.count_cached(
+        tokens.cache_read_input_tokens,
+        tokens.cache_creation_input_tokens,
+    );
 }
 
 fn stop(reason: &str, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
@@ -311,7 +424,9 @@ fn stop(reason: &str, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
         "max_tokens" | "model_context_window_exceeded" => Finish::Length,
         "refusal" => Finish::ContentFilter,
         "pause_turn" => {
-            return Err(Failure::lasting("the reply paused for a server-side tool, which is not supported"));
+            return Err(Failure::lasting(
+                "the reply paused for a server-side tool, which is not supported",
+            ));
         }
         _ => Finish::Stop,
     });

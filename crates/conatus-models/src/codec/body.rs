@@ -1,4 +1,5 @@
-//! A request's body, written straight to bytes: a small head, and then the list that holds the conversation.
+//! A request's body, written straight to bytes: a small head, and then the list that holds the
+//! conversation.
 
 use bytes::Bytes;
 use conatus_core::model::{Message, Request, Role};
@@ -13,7 +14,8 @@ pub(super) struct Body {
     format: u64,
 }
 
-/// Takes the items of a JSON list. Each is written with a comma after it, and closing the list drops the last.
+/// Takes the items of a JSON list. Each is written with a comma after it, and closing the list
+/// drops the last.
 pub(super) struct Items<'a>(&'a mut Vec<u8>);
 
 impl Items<'_> {
@@ -46,25 +48,33 @@ impl Body {
         for text in [comma, "\"", list, "\":["] {
             bytes.extend_from_slice(text.as_bytes());
         }
-        Ok(Self { bytes, format: target.format })
+        Ok(Self {
+            bytes,
+            format: target.format,
+        })
     }
 
     pub(super) fn push(&mut self, item: &impl Serialize) -> Result<(), Failure> {
         Items(&mut self.bytes).push(item)
     }
 
-    /// Appends a message's items. `encode` runs once for each message, so it must not depend on the others.
+    /// Appends a message's items. `encode` runs once for each message, so it must not depend on the
+    /// others.
     pub(super) fn message(
         &mut self,
         message: &Message,
         encode: impl FnOnce(&mut Items<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        message.encode_once(self.format, &mut self.bytes, |bytes| encode(&mut Items(bytes)))
+        message.encode_once(self.format, &mut self.bytes, |bytes| {
+            encode(&mut Items(bytes))
+        })
     }
 
-    /// Appends messages for an API in which two sides take turns, so that neighbours of one side become one item.
+    /// Appends messages for an API in which two sides take turns, so that neighbours of one side
+    /// become one item.
     ///
-    /// `openings` start the user's and the model's items, up to their list of parts. System messages are left out.
+    /// `openings` start the user's and the model's items, up to their list of parts. System
+    /// messages are left out.
     pub(super) fn alternating(
         &mut self,
         messages: &[Message],
@@ -73,9 +83,14 @@ impl Body {
     ) -> Result<(), Failure> {
         let mut open = None;
         let mut parts = Vec::new();
-        for message in messages.iter().filter(|message| message.role() != Role::System) {
+        for message in messages
+            .iter()
+            .filter(|message| message.role() != Role::System)
+        {
             parts.clear();
-            message.encode_once(self.format, &mut parts, |bytes| encode(message, &mut Items(bytes)))?;
+            message.encode_once(self.format, &mut parts, |bytes| {
+                encode(message, &mut Items(bytes))
+            })?;
             let side = usize::from(message.role() == Role::Assistant);
             if !parts.is_empty()
                 && let earlier = open.replace(side)
@@ -99,7 +114,8 @@ impl Body {
         const END: &[u8] = b"}]},";
         if self.bytes.ends_with(END) {
             let at = self.bytes.len() - END.len();
-            self.bytes.splice(at..at, b",".iter().chain(field.as_bytes()).copied());
+            self.bytes
+                .splice(at..at, b",".iter().chain(field.as_bytes()).copied());
         }
     }
 

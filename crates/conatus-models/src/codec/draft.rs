@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use conatus_core::model::{Delta, Finish, Message, OnDelta, Part, Reasoning, Reply, Request, Role, ToolCall, Usage};
+use conatus_core::model::{
+    Delta, Finish, Message, OnDelta, Part, Reasoning, Reply, Request, Role, ToolCall, Usage,
+};
 use serde_json::{Map, Value};
 
 use super::Target;
@@ -20,7 +22,10 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(on_delta: Option<OnDelta<'a>>) -> Self {
-        Self { on_delta, has_seen: false }
+        Self {
+            on_delta,
+            has_seen: false,
+        }
     }
 
     pub(crate) fn is_streamed(&self) -> bool {
@@ -47,7 +52,8 @@ impl<'a> Reader<'a> {
 pub(crate) struct Draft<'r, 'a> {
     pub(super) reader: &'r mut Reader<'a>,
     pub(super) pieces: Vec<Piece>,
-    /// Why the model stopped. `Stop` also stands for tool calls, which are detected by their presence.
+    /// Why the model stopped. `Stop` also stands for tool calls, which are detected by their
+    /// presence.
     pub(super) finish: Option<Finish>,
     pub(super) usage: Option<Usage>,
     /// How many items have been read, for an API whose last event lists them all again.
@@ -80,7 +86,14 @@ pub(super) struct Call {
 
 impl<'r, 'a> Draft<'r, 'a> {
     pub(crate) fn new(reader: &'r mut Reader<'a>) -> Self {
-        Self { reader, pieces: Vec::new(), finish: None, usage: None, position: 0, closed: false }
+        Self {
+            reader,
+            pieces: Vec::new(),
+            finish: None,
+            usage: None,
+            position: 0,
+            closed: false,
+        }
     }
 
     pub(crate) fn is_streamed(&self) -> bool {
@@ -89,7 +102,9 @@ impl<'r, 'a> Draft<'r, 'a> {
 
     pub(super) fn push(&mut self, piece: Piece) -> Result<(), Failure> {
         if self.pieces.len() == MOST_PIECES {
-            return Err(Failure::lasting(format!("the reply has more than {MOST_PIECES} parts")));
+            return Err(Failure::lasting(format!(
+                "the reply has more than {MOST_PIECES} parts"
+            )));
         }
         self.pieces.push(piece);
         Ok(())
@@ -106,40 +121,66 @@ impl<'r, 'a> Draft<'r, 'a> {
         Ok(())
     }
 
-    /// Adds reasoning to the thought that is being written, or starts one with `opaque`, and shows it.
-    pub(super) fn think(&mut self, text: String, opaque: impl FnOnce() -> Value) -> Result<(), Failure> {
+    /// Adds reasoning to the thought that is being written, or starts one with `opaque`, and shows
+    /// it.
+    pub(super) fn think(
+        &mut self,
+        text: String,
+        opaque: impl FnOnce() -> Value,
+    ) -> Result<(), Failure> {
         self.reader.show(Delta::Reasoning(&text));
         match self.pieces.last_mut() {
             _ if text.is_empty() => {}
             Some(Piece::Thought(thought)) => thought.text.push_str(&text),
-            _ => self.push(Piece::Thought(Thought { text, opaque: opaque() }))?,
+            _ => self.push(Piece::Thought(Thought {
+                text,
+                opaque: opaque(),
+            }))?,
         }
         Ok(())
     }
 
     /// Keeps something that cannot be read, but must be sent back.
     pub(super) fn keep(&mut self, opaque: Value) -> Result<(), Failure> {
-        self.push(Piece::Thought(Thought { text: String::new(), opaque }))
+        self.push(Piece::Thought(Thought {
+            text: String::new(),
+            opaque,
+        }))
     }
 
     /// Adds a call that arrived in one piece.
-    pub(super) fn call(&mut self, id: Option<String>, name: Option<String>, arguments: &str) -> Result<(), Failure> {
+    pub(super) fn call(
+        &mut self,
+        id: Option<String>,
+        name: Option<String>,
+        arguments: &str,
+    ) -> Result<(), Failure> {
         let id = id.unwrap_or_default();
         let name = name.unwrap_or_default();
-        self.push(Piece::Call(Call { index: None, id, name, arguments: arguments.to_owned() }))
+        self.push(Piece::Call(Call {
+            index: None,
+            id,
+            name,
+            arguments: arguments.to_owned(),
+        }))
     }
 
-    /// Notes why the model stopped. Once it is known to have been cut off, a later reason does not undo that.
+    /// Notes why the model stopped. Once it is known to have been cut off, a later reason does not
+    /// undo that.
     pub(super) fn stop(&mut self, finish: Finish) {
         if matches!(self.finish, None | Some(Finish::Stop)) {
             self.finish = Some(finish);
         }
     }
 
-    /// Takes a reply that spent the whole of `cap` as cut off, for servers that call every reply complete.
+    /// Takes a reply that spent the whole of `cap` as cut off, for servers that call every reply
+    /// complete.
     pub(crate) fn suspect_cap(&mut self, cap: Option<u32>) {
         if self.finish.is_some()
-            && self.usage.zip(cap).is_some_and(|(usage, cap)| usage.output_tokens == u64::from(cap))
+            && self
+                .usage
+                .zip(cap)
+                .is_some_and(|(usage, cap)| usage.output_tokens == u64::from(cap))
         {
             self.stop(Finish::Length);
         }
@@ -156,7 +197,8 @@ impl<'r, 'a> Draft<'r, 'a> {
         usage.output_tokens = output.unwrap_or(usage.output_tokens).max(rest);
     }
 
-    /// Says how many of the counted input tokens were read from the cache, and how many were written to it.
+    /// Says how many of the counted input tokens were read from the cache, and how many were
+    /// written to it.
     pub(super) fn count_cached(&mut self, read: Option<u64>, written: Option<u64>) {
         if let Some(usage) = &mut self.usage {
             usage.cached_input_tokens = usage.cached_input_tokens.max(read.unwrap_or(0));
@@ -164,25 +206,47 @@ impl<'r, 'a> Draft<'r, 'a> {
         }
     }
 
-    pub(crate) fn into_reply(self, target: &Target, request: Request<'_>) -> Result<Reply, Failure> {
-        let finish = self.finish.ok_or_else(|| Failure::passing("the reply ended before it was complete"))?;
+    pub(crate) fn into_reply(
+        self,
+        target: &Target,
+        request: Request<'_>,
+    ) -> Result<Reply, Failure> {
+        let finish = self
+            .finish
+            .ok_or_else(|| Failure::passing("the reply ended before it was complete"))?;
         let is_cut = finish != Finish::Stop;
-        let last_call = self.pieces.iter().rposition(|piece| matches!(piece, Piece::Call(_)));
+        let last_call = self
+            .pieces
+            .iter()
+            .rposition(|piece| matches!(piece, Piece::Call(_)));
         let mut parts = Vec::with_capacity(self.pieces.len());
         let mut lost_a_call = false;
         for (at, piece) in self.pieces.into_iter().enumerate() {
             match piece {
                 Piece::Text(text) => parts.push(Part::Text { text }),
                 Piece::Thought(Thought { text, opaque }) => {
-                    parts.push(Part::Reasoning(Reasoning { provider: target.maker.clone(), text, opaque }));
+                    parts.push(Part::Reasoning(Reasoning {
+                        provider: target.maker.clone(),
+                        text,
+                        opaque,
+                    }));
                 }
-                Piece::Call(Call { id, name, arguments, .. }) => match read_arguments(arguments) {
+                Piece::Call(Call {
+                    id,
+                    name,
+                    arguments,
+                    ..
+                }) => match read_arguments(arguments) {
                     // The last call's arguments may be empty only because the cut came first.
                     None if is_cut && Some(at) == last_call => lost_a_call = true,
                     Some(Value::String(_)) if is_cut => lost_a_call = true,
                     arguments => {
                         let arguments = arguments.unwrap_or_else(|| Map::new().into());
-                        parts.push(Part::ToolCall(ToolCall { id, name, arguments }));
+                        parts.push(Part::ToolCall(ToolCall {
+                            id,
+                            name,
+                            arguments,
+                        }));
                     }
                 },
             }
@@ -191,9 +255,18 @@ impl<'r, 'a> Draft<'r, 'a> {
             give_unique_ids(&mut parts, request.messages);
         }
         let message = Message::new(Role::Assistant, parts);
-        let usage = self.usage.unwrap_or_else(|| Usage::new(request.estimated_tokens(), message.estimated_tokens()));
-        let mut reply =
-            Reply::new(message, if !is_cut && last_call.is_some() { Finish::ToolCalls } else { finish }, usage);
+        let usage = self
+            .usage
+            .unwrap_or_else(|| Usage::new(request.estimated_tokens(), message.estimated_tokens()));
+        let mut reply = Reply::new(
+            message,
+            if !is_cut && last_call.is_some() {
+                Finish::ToolCalls
+            } else {
+                finish
+            },
+            usage,
+        );
         reply.cut_call = lost_a_call && finish == Finish::Length;
         Ok(reply)
     }
@@ -209,14 +282,23 @@ fn read_arguments(written: String) -> Option<Value> {
     }
 }
 
-/// Some servers give no ids, and some start again from `call_0` in every reply, which others then refuse.
+/// Some servers give no ids, and some start again from `call_0` in every reply, which others then
+/// refuse.
 fn give_unique_ids(parts: &mut [Part], history: &[Message]) {
-    let is_old = |id: &str| history.iter().flat_map(Message::tool_calls).any(|call| call.id == id);
+    let is_old = |id: &str| {
+        history
+            .iter()
+            .flat_map(Message::tool_calls)
+            .any(|call| call.id == id)
+    };
     let mut taken: BTreeSet<&str> = BTreeSet::new();
     for part in parts {
         if let Part::ToolCall(ToolCall { id, .. }) = part {
             if id.is_empty() || taken.contains(&**id) || is_old(id) {
-                *id = MINTED.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(16)).collect();
+                *id = MINTED
+                    .chars()
+                    .chain(std::iter::repeat_with(fastrand::alphanumeric).take(16))
+                    .collect();
             }
             taken.insert(id);
         }

@@ -21,8 +21,13 @@ pub(super) struct Gemini;
 impl Codec for Gemini {
     fn write(&self, target: &Target, request: Request<'_>, _: bool) -> Result<Bytes, Failure> {
         let mut body = Body::open(target, request, &head(target, request), "contents")?;
-        let openings = [r#"{"role":"user","parts":["#, r#"{"role":"model","parts":["#];
-        body.alternating(request.messages, openings, |message, items| encode(target, message, items))?;
+        let openings = [
+            r#"{"role":"user","parts":["#,
+            r#"{"role":"model","parts":["#,
+        ];
+        body.alternating(request.messages, openings, |message, items| {
+            encode(target, message, items)
+        })?;
         Ok(body.close())
     }
 
@@ -32,17 +37,36 @@ impl Codec for Gemini {
             return Err(Failure::reported(&error));
         }
         if let Some(tokens) = response.usage_metadata {
-            let output = [tokens.candidates_token_count, tokens.thoughts_token_count].into_iter().flatten();
-            draft.count(tokens.prompt_token_count, output.reduce(u64::saturating_add), None);
+            let output = [tokens.candidates_token_count, tokens.thoughts_token_count]
+                .into_iter()
+                .flatten();
+            draft.count(
+                tokens.prompt_token_count,
+                output.reduce(u64::saturating_add),
+                None,
+            );
             draft.count_cached(tokens.cached_content_token_count, None);
         }
-        if response.prompt_feedback.is_some_and(|feedback| feedback.block_reason.is_some()) {
+        if response
+            .prompt_feedback
+            .is_some_and(|feedback| feedback.block_reason.is_some())
+        {
             draft.stop(Finish::ContentFilter);
         }
-        let Some(candidate) = response.candidates.into_iter().flatten().find(|c| c.index.unwrap_or(0) == 0) else {
+        let Some(candidate) = response
+            .candidates
+            .into_iter()
+            .flatten()
+            .find(|c| c.index.unwrap_or(0) == 0)
+        else {
             return Ok(());
         };
-        for part in candidate.content.and_then(|content| content.parts).into_iter().flatten() {
+        for part in candidate
+            .content
+            .and_then(|content| content.parts)
+            .into_iter()
+            .flatten()
+        {
             take(part, draft)?;
         }
         match candidate.finish_reason.as_deref() {
@@ -50,13 +74,16 @@ impl Codec for Gemini {
             Some("STOP") => draft.stop(Finish::Stop),
             Some("MAX_TOKENS") => draft.stop(Finish::Length),
             Some(
-                "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "IMAGE_SAFETY" | "LANGUAGE",
+                "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII"
+                | "IMAGE_SAFETY" | "LANGUAGE",
             ) => {
                 draft.stop(Finish::ContentFilter);
             }
             Some(reason) => {
                 let detail = candidate.finish_message.unwrap_or_default();
-                return Err(Failure::passing(format!("the server stopped the reply: {reason} {detail}")));
+                return Err(Failure::passing(format!(
+                    "the server stopped the reply: {reason} {detail}"
+                )));
             }
         }
         Ok(())
@@ -153,33 +180,53 @@ fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
             Effort::Medium => (8_192, "medium"),
             Effort::High => (24_576, "high"),
         };
-        let mut thinking =
-            if is_before_3 { json!({"thinkingBudget": budget}) } else { json!({"thinkingLevel": level}) };
+        let mut thinking = if is_before_3 {
+            json!({"thinkingBudget": budget})
+        } else {
+            json!({"thinkingLevel": level})
+        };
         thinking["includeThoughts"] = (effort != Effort::None).into();
         config["thinkingConfig"] = thinking;
     }
-    if let Some(output) = settings.output.as_ref().filter(|_| !(is_before_3 && has_tools)) {
+    if let Some(output) = settings
+        .output
+        .as_ref()
+        .filter(|_| !(is_before_3 && has_tools))
+    {
         config["responseMimeType"] = "application/json".into();
         if let Output::Schema(schema) = output {
             config["responseJsonSchema"] = schema.as_json().clone();
         }
     }
-    let choice = settings.tool_choice.as_ref().filter(|_| has_tools).map(|choice| match choice {
-        ToolChoice::Auto => json!({"mode": "AUTO"}),
-        ToolChoice::None => json!({"mode": "NONE"}),
-        ToolChoice::Required => json!({"mode": "ANY"}),
-        ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [name]}),
-    });
+    let choice = settings
+        .tool_choice
+        .as_ref()
+        .filter(|_| has_tools)
+        .map(|choice| match choice {
+            ToolChoice::Auto => json!({"mode": "AUTO"}),
+            ToolChoice::None => json!({"mode": "NONE"}),
+            ToolChoice::Required => json!({"mode": "ANY"}),
+            ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [name]}),
+        });
     let declarations = request.tools.iter().map(|tool| Declaration {
         name: &tool.name,
         description: &tool.description,
-        parameters_json_schema: schema::Parameters { tool, allow_references: false },
+        parameters_json_schema: schema::Parameters {
+            tool,
+            allow_references: false,
+        },
     });
     Head {
         generation_config: config,
         tool_config: choice.map(|choice| json!({ "functionCallingConfig": choice })),
-        tools: has_tools.then(|| [Tools { function_declarations: declarations.collect() }]),
-        system_instruction: history::system(request, true).0.map(|text| json!({"parts": [{ "text": text }]})),
+        tools: has_tools.then(|| {
+            [Tools {
+                function_declarations: declarations.collect(),
+            }]
+        }),
+        system_instruction: history::system(request, true)
+            .0
+            .map(|text| json!({"parts": [{ "text": text }]})),
     }
 }
 
@@ -190,9 +237,10 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     for part in message.parts() {
         let data = match part {
             Part::Text { text } if !text.is_empty() => Payload::Text(text),
-            Part::Image(Image::Data { media_type, base64 }) => {
-                Payload::InlineData { mime_type: media_type, data: base64 }
-            }
+            Part::Image(Image::Data { media_type, base64 }) => Payload::InlineData {
+                mime_type: media_type,
+                data: base64,
+            },
             Part::Image(Image::Url { url }) => Payload::FileData { file_uri: url },
             Part::ToolCall(call) => {
                 signature = signature.or(std::mem::take(&mut is_first_call).then_some(UNSIGNED));
@@ -212,17 +260,33 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
                 },
             },
             part => {
-                let Some(next) = target.own(part).and_then(|own| own.opaque["signature"].as_str()) else { continue };
+                let Some(next) = target
+                    .own(part)
+                    .and_then(|own| own.opaque["signature"].as_str())
+                else {
+                    continue;
+                };
                 if let earlier @ Some(_) = signature.replace(next) {
-                    items.push(&Written { data: Payload::Text(""), thought_signature: earlier })?;
+                    items.push(&Written {
+                        data: Payload::Text(""),
+                        thought_signature: earlier,
+                    })?;
                 }
                 continue;
             }
         };
-        items.push(&Written { data, thought_signature: signature.take() })?;
+        items.push(&Written {
+            data,
+            thought_signature: signature.take(),
+        })?;
     }
     // A stream's last part may be empty text that carries only a signature.
-    signature.map_or(Ok(()), |_| items.push(&Written { data: Payload::Text(""), thought_signature: signature }))
+    signature.map_or(Ok(()), |_| {
+        items.push(&Written {
+            data: Payload::Text(""),
+            thought_signature: signature,
+        })
+    })
 }
 
 #[derive(Deserialize)]

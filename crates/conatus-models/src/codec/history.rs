@@ -30,10 +30,13 @@ impl Naming {
         if is_accepted {
             return Cow::Borrowed(id);
         }
-        // FNV-1a: the stand-in must not change between builds, or the provider's prompt cache would miss.
+        // FNV-1a: the stand-in must not change between builds, or the provider's prompt cache would
+        // miss.
         let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         let hash = id.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
-        (0..9).map(|place| char::from(DIGITS[(hash / 62_u64.pow(place) % 62) as usize])).collect()
+        (0..9)
+            .map(|place| char::from(DIGITS[(hash / 62_u64.pow(place) % 62) as usize]))
+            .collect()
     }
 
     /// A model can call a name that no tool could have, and that call stays in the conversation.
@@ -43,7 +46,10 @@ impl Naming {
         } else if self == Self::Free || name.len() <= 64 && name.chars().all(is_plain) {
             Cow::Borrowed(name)
         } else {
-            name.chars().take(64).map(|c| if is_plain(c) { c } else { '_' }).collect()
+            name.chars()
+                .take(64)
+                .map(|c| if is_plain(c) { c } else { '_' })
+                .collect()
         }
     }
 }
@@ -64,7 +70,9 @@ pub(super) fn arguments(call: &ToolCall) -> Cow<'_, Value> {
 pub(super) fn flagged(result: &ToolResult) -> Cow<'_, str> {
     let is_plainly_bad = || {
         let opening = result.content[..result.content.floor_char_boundary(24)].to_lowercase();
-        ["error", "tool", "denied"].iter().any(|word| opening.contains(word))
+        ["error", "tool", "denied"]
+            .iter()
+            .any(|word| opening.contains(word))
     };
     if result.is_error && !is_plainly_bad() {
         format!("Error: {}", result.content).into()
@@ -81,7 +89,13 @@ pub(super) fn text(message: &Message) -> Cow<'_, str> {
 }
 
 pub(super) fn images(message: &Message) -> impl Iterator<Item = &Image> {
-    message.parts().iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    message.parts().iter().filter_map(|part| {
+        if let Part::Image(image) = part {
+            Some(image)
+        } else {
+            None
+        }
+    })
 }
 
 pub(super) fn image_url(image: &Image) -> Cow<'_, str> {
@@ -91,15 +105,36 @@ pub(super) fn image_url(image: &Image) -> Cow<'_, str> {
     }
 }
 
-/// The instructions and the system messages as one text, and the messages that follow those at the start.
+/// The instructions and the system messages as one text, and the messages that follow those at the
+/// start.
 ///
-/// Many chat templates allow only one system message. With `all`, those later in the conversation are taken too.
+/// Many chat templates allow only one system message. With `all`, those later in the conversation
+/// are taken too.
 pub(super) fn system<'a>(request: Request<'a>, all: bool) -> (Option<Cow<'a, str>>, &'a [Message]) {
-    let leading = request.messages.iter().take_while(|message| message.role() == Role::System).count();
-    let taken = if all { request.messages } else { &request.messages[..leading] };
-    let texts = taken.iter().filter(|message| message.role() == Role::System).map(text);
-    let texts = request.instructions.map(Cow::Borrowed).into_iter().chain(texts).filter(|text| !text.trim().is_empty());
-    (texts.reduce(|joined, text| format!("{joined}\n\n{text}").into()), &request.messages[leading..])
+    let leading = request
+        .messages
+        .iter()
+        .take_while(|message| message.role() == Role::System)
+        .count();
+    let taken = if all {
+        request.messages
+    } else {
+        &request.messages[..leading]
+    };
+    let texts = taken
+        .iter()
+        .filter(|message| message.role() == Role::System)
+        .map(text);
+    let texts = request
+        .instructions
+        .map(Cow::Borrowed)
+        .into_iter()
+        .chain(texts)
+        .filter(|text| !text.trim().is_empty());
+    (
+        texts.reduce(|joined, text| format!("{joined}\n\n{text}").into()),
+        &request.messages[leading..],
+    )
 }
 
 pub(super) fn role_name(role: Role) -> &'static str {

@@ -1,4 +1,5 @@
-//! The codecs: each turns a request into one API's bytes, and that API's bytes into a reply. None does I/O.
+//! The codecs: each turns a request into one API's bytes, and that API's bytes into a reply. None
+//! does I/O.
 
 mod anthropic;
 mod body;

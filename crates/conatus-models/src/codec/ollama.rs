@@ -20,7 +20,11 @@ impl Codec for Ollama {
         let mut body = Body::open(target, request, &head(target, request, stream)?, "messages")?;
         let (system, messages) = history::system(request, false);
         if let Some(content) = system {
-            body.push(&Item { role: "system", content, ..Item::default() })?;
+            body.push(&Item {
+                role: "system",
+                content,
+                ..Item::default()
+            })?;
         }
         for message in messages {
             body.message(message, |items| encode(target, message, items))?;
@@ -37,12 +41,20 @@ impl Codec for Ollama {
             draft.think(said.thinking.unwrap_or_default(), Value::default)?;
             draft.say(said.content.unwrap_or_default())?;
             for Called { id, function } in said.tool_calls.into_iter().flatten() {
-                draft.call(id, function.name, function.arguments.map_or("{}", RawValue::get))?;
+                draft.call(
+                    id,
+                    function.name,
+                    function.arguments.map_or("{}", RawValue::get),
+                )?;
             }
         }
         if line.done == Some(true) {
             draft.count(line.prompt_eval_count, line.eval_count, None);
-            draft.stop(if line.done_reason.as_deref() == Some("length") { Finish::Length } else { Finish::Stop });
+            draft.stop(if line.done_reason.as_deref() == Some("length") {
+                Finish::Length
+            } else {
+                Finish::Stop
+            });
             draft.closed = true;
         }
         Ok(())
@@ -112,7 +124,11 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<He
     let tools = match settings.tool_choice {
         None | Some(ToolChoice::Auto) => request.tools,
         Some(ToolChoice::None) => &[],
-        Some(_) => return Err(Failure::lasting("Ollama cannot require a tool call: leave the tool choice unset")),
+        Some(_) => {
+            return Err(Failure::lasting(
+                "Ollama cannot require a tool call: leave the tool choice unset",
+            ));
+        }
     };
     Ok(Head {
         model: &target.model,
@@ -130,11 +146,18 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<He
             _ => json!(true),
         }),
         // A format is enforced with a grammar, which leaves the model no way to call a tool.
-        format: settings.output.as_ref().filter(|_| tools.is_empty()).map(|output| match output {
-            Output::Json => json!("json"),
-            Output::Schema(schema) => schema.as_json().clone(),
-        }),
-        tools: tools.iter().map(|tool| schema::Declaration::new(tool, false)).collect(),
+        format: settings
+            .output
+            .as_ref()
+            .filter(|_| tools.is_empty())
+            .map(|output| match output {
+                Output::Json => json!("json"),
+                Output::Schema(schema) => schema.as_json().clone(),
+            }),
+        tools: tools
+            .iter()
+            .map(|tool| schema::Declaration::new(tool, false))
+            .collect(),
     })
 }
 
@@ -150,21 +173,32 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     }
     let images = history::images(message).map(|image| match image {
         Image::Data { base64, .. } => Ok(&**base64),
-        Image::Url { .. } => Err(Failure::lasting("Ollama cannot fetch an image: give its bytes")),
+        Image::Url { .. } => Err(Failure::lasting(
+            "Ollama cannot fetch an image: give its bytes",
+        )),
     });
     let calls = message.tool_calls().map(|call| Call {
         id: &call.id,
-        function: Function { name: Naming::Free.name(&call.name), arguments: history::arguments(call) },
+        function: Function {
+            name: Naming::Free.name(&call.name),
+            arguments: history::arguments(call),
+        },
     });
     let item = Item {
         role: history::role_name(message.role()),
         content: history::text(message),
-        thinking: message.parts().iter().filter_map(|part| target.own(part)).map(|own| &*own.text).collect(),
+        thinking: message
+            .parts()
+            .iter()
+            .filter_map(|part| target.own(part))
+            .map(|own| &*own.text)
+            .collect(),
         images: images.collect::<Result<_, _>>()?,
         tool_calls: calls.collect(),
         ..Item::default()
     };
-    if item.content.is_empty() && item.images.is_empty() && message.tool_results().next().is_some() {
+    if item.content.is_empty() && item.images.is_empty() && message.tool_results().next().is_some()
+    {
         return Ok(());
     }
     items.push(&item)

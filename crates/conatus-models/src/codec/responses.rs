@@ -20,10 +20,14 @@ pub(super) struct Responses;
 impl Codec for Responses {
     fn write(&self, target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure> {
         let mut body = Body::open(target, request, &head(target, request, stream), "input")?;
-        // JSON mode needs to be asked for in the input, so the instructions go there and not in their own field.
+        // JSON mode needs to be asked for in the input, so the instructions go there and not in
+        // their own field.
         let (system, messages) = history::system(request, false);
         if let Some(content) = system {
-            body.push(&Written::Message { role: "system", content: Content::Text(content) })?;
+            body.push(&Written::Message {
+                role: "system",
+                content: Content::Text(content),
+            })?;
         }
         for message in messages {
             body.message(message, |items| encode(target, message, items))?;
@@ -33,18 +37,40 @@ impl Codec for Responses {
 
     fn read_event(&self, bytes: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
         let event: Event<'_> = serde_json::from_slice(bytes)?;
-        let delta = event.delta.as_ref().and_then(Value::as_str).unwrap_or_default();
-        match (event.r#type.as_deref().unwrap_or_default(), event.item, event.response) {
+        let delta = event
+            .delta
+            .as_ref()
+            .and_then(Value::as_str)
+            .unwrap_or_default();
+        match (
+            event.r#type.as_deref().unwrap_or_default(),
+            event.item,
+            event.response,
+        ) {
             (kind, ..) if kind == "error" || event.error.is_some() => {
-                return Err(Failure::reported(&event.error.map_or_else(|| serde_json::from_slice(bytes), Ok)?));
+                return Err(Failure::reported(
+                    &event
+                        .error
+                        .map_or_else(|| serde_json::from_slice(bytes), Ok)?,
+                ));
             }
-            ("response.output_text.delta" | "response.refusal.delta", ..) => draft.reader.show(Delta::Text(delta)),
+            ("response.output_text.delta" | "response.refusal.delta", ..) => {
+                draft.reader.show(Delta::Text(delta))
+            }
             ("response.reasoning_summary_text.delta" | "response.reasoning_text.delta", ..) => {
                 draft.reader.show(Delta::Reasoning(delta));
             }
             ("response.output_item.done", Some(item), _) => take(item, draft)?,
-            (kind @ ("response.completed" | "response.incomplete" | "response.failed"), _, Some(response)) => {
-                finish(response.get().as_bytes(), kind.trim_start_matches("response."), draft)?;
+            (
+                kind @ ("response.completed" | "response.incomplete" | "response.failed"),
+                _,
+                Some(response),
+            ) => {
+                finish(
+                    response.get().as_bytes(),
+                    kind.trim_start_matches("response."),
+                    draft,
+                )?;
                 draft.closed = true;
             }
             _ => {}
@@ -122,7 +148,10 @@ enum Content<'a> {
 
 fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
     let settings = request.settings;
-    let format = settings.output.as_ref().filter(|_| target.is_openai() || request.tools.is_empty());
+    let format = settings
+        .output
+        .as_ref()
+        .filter(|_| target.is_openai() || request.tools.is_empty());
     let format = format.map(|output| match output {
         Output::Json => json!({"type": "json_object"}),
         Output::Schema(own) => {
@@ -142,16 +171,31 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         max_output_tokens: settings.max_output_tokens,
         reasoning: settings.reasoning.map(|effort| json!({ "effort": effort })),
         text: format.map(|format| json!({ "format": format })),
-        tool_choice: settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty()).map(|choice| match choice {
-            ToolChoice::Tool(name) => json!({"type": "function", "name": name}),
-            choice => json!(choice),
-        }),
-        tools: request.tools.iter().map(|tool| Tool { function: declare(tool), strict: false }).collect(),
+        tool_choice: settings
+            .tool_choice
+            .as_ref()
+            .filter(|_| !request.tools.is_empty())
+            .map(|choice| match choice {
+                ToolChoice::Tool(name) => json!({"type": "function", "name": name}),
+                choice => json!(choice),
+            }),
+        tools: request
+            .tools
+            .iter()
+            .map(|tool| Tool {
+                function: declare(tool),
+                strict: false,
+            })
+            .collect(),
     }
 }
 
 fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
-    let naming = if target.is_openai() { Naming::Plain } else { Naming::Free };
+    let naming = if target.is_openai() {
+        Naming::Plain
+    } else {
+        Naming::Free
+    };
     if message.role() == Role::Assistant {
         return replay(target, naming, message, items);
     }
@@ -164,28 +208,47 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     let role = history::role_name(message.role());
     let text = history::text(message);
     let images = history::images(message).map(history::image_url);
-    let mut parts: Vec<_> =
-        images.map(|url| json!({"type": "input_image", "image_url": url, "detail": "auto"})).collect();
+    let mut parts: Vec<_> = images
+        .map(|url| json!({"type": "input_image", "image_url": url, "detail": "auto"}))
+        .collect();
     if !parts.is_empty() {
         parts.extend((!text.is_empty()).then(|| json!({"type": "input_text", "text": text})));
-        items.push(&Written::Message { role, content: Content::Parts(parts) })
+        items.push(&Written::Message {
+            role,
+            content: Content::Parts(parts),
+        })
     } else if text.is_empty() && message.tool_results().next().is_some() {
         Ok(())
     } else {
-        items.push(&Written::Message { role, content: Content::Text(text) })
+        items.push(&Written::Message {
+            role,
+            content: Content::Text(text),
+        })
     }
 }
 
-/// A reasoning item is kept whole. The id and phase of any other are kept as a `label` just before its part.
-fn replay(target: &Target, naming: Naming, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
+/// A reasoning item is kept whole. The id and phase of any other are kept as a `label` just before
+/// its part.
+fn replay(
+    target: &Target,
+    naming: Naming,
+    message: &Message,
+    items: &mut Items<'_>,
+) -> Result<(), Failure> {
     let parts = message.parts();
     // Reasoning without the item that followed it is refused.
-    let end = parts.iter().rposition(|part| !matches!(part, Part::Reasoning(_))).map_or(0, |last| last + 1);
+    let end = parts
+        .iter()
+        .rposition(|part| !matches!(part, Part::Reasoning(_)))
+        .map_or(0, |last| last + 1);
     let mut label: Option<&Value> = None;
     for part in &parts[..end] {
         match (part, label.take()) {
             (Part::Text { text }, label) => {
-                let mut item = label.filter(|label| label.is_object()).cloned().unwrap_or_else(|| json!({}));
+                let mut item = label
+                    .filter(|label| label.is_object())
+                    .cloned()
+                    .unwrap_or_else(|| json!({}));
                 item["type"] = "message".into();
                 item["role"] = "assistant".into();
                 item["content"] = json!([{"type": "output_text", "text": text, "annotations": []}]);
@@ -198,9 +261,13 @@ fn replay(target: &Target, naming: Naming, message: &Message, items: &mut Items<
                 arguments: serde_json::to_string(&history::arguments(call))?,
             })?,
             (part, _) => {
-                let Some(own) = target.own(part) else { continue };
+                let Some(own) = target.own(part) else {
+                    continue;
+                };
                 label = own.opaque.get("label");
-                own.opaque.get("item").map_or(Ok(()), |item| items.push(item))?;
+                own.opaque
+                    .get("item")
+                    .map_or(Ok(()), |item| items.push(item))?;
             }
         }
     }
@@ -260,35 +327,58 @@ struct Words {
 }
 
 fn words(parts: Option<Vec<Words>>) -> String {
-    parts.into_iter().flatten().filter_map(|part| part.text.or(part.refusal)).collect()
+    parts
+        .into_iter()
+        .flatten()
+        .filter_map(|part| part.text.or(part.refusal))
+        .collect()
 }
 
 fn take(raw: &RawValue, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
     draft.position += 1;
     let item: Item = serde_json::from_str(raw.get())?;
-    let follows_reasoning =
-        draft.pieces.iter().any(|p| matches!(p, Piece::Thought(t) if t.opaque.get("item").is_some()));
+    let follows_reasoning = draft
+        .pieces
+        .iter()
+        .any(|p| matches!(p, Piece::Thought(t) if t.opaque.get("item").is_some()));
     let mut label = Value::Null;
-    for (key, value) in [("id", item.id.filter(|_| follows_reasoning)), ("phase", item.phase)] {
+    for (key, value) in [
+        ("id", item.id.filter(|_| follows_reasoning)),
+        ("phase", item.phase),
+    ] {
         if let Some(value) = value {
             label[key] = value.into();
         }
     }
-    let labelled =
-        |draft: &mut Draft<'_, '_>| if label.is_null() { Ok(()) } else { draft.keep(json!({ "label": label })) };
+    let labelled = |draft: &mut Draft<'_, '_>| {
+        if label.is_null() {
+            Ok(())
+        } else {
+            draft.keep(json!({ "label": label }))
+        }
+    };
     let text = words(item.content);
     match item.r#type.as_deref() {
         Some("reasoning") => {
             // An item that has only an id refers to state which the server was told not to keep.
             let stands_alone = item.encrypted_content.is_some() || !text.is_empty();
-            let opaque =
-                if stands_alone { json!({ "item": serde_json::from_str::<Value>(raw.get())? }) } else { Value::Null };
+            let opaque = if stands_alone {
+                json!({ "item": serde_json::from_str::<Value>(raw.get())? })
+            } else {
+                Value::Null
+            };
             draft.push(Piece::Thought(Thought {
-                text: if text.is_empty() { words(item.summary) } else { text },
+                text: if text.is_empty() {
+                    words(item.summary)
+                } else {
+                    text
+                },
                 opaque,
             }))
         }
-        Some("message") if !text.is_empty() => labelled(draft).and_then(|()| draft.push(Piece::Text(text))),
+        Some("message") if !text.is_empty() => {
+            labelled(draft).and_then(|()| draft.push(Piece::Text(text)))
+        }
         Some("function_call") => {
             labelled(draft)?;
             match item.arguments.unwrap_or_default() {
@@ -309,18 +399,38 @@ fn finish(bytes: &[u8], announced: &str, draft: &mut Draft<'_, '_>) -> Result<()
     if response.status.is_none() && response.output.is_none() && draft.position == 0 {
         return Err(Failure::reported(&serde_json::from_slice(bytes)?));
     }
-    response.output.into_iter().flatten().skip(draft.position).try_for_each(|item| take(item, draft))?;
+    response
+        .output
+        .into_iter()
+        .flatten()
+        .skip(draft.position)
+        .try_for_each(|item| take(item, draft))?;
     if let Some(tokens) = response.usage {
-        draft.count(tokens.input_tokens, tokens.output_tokens, tokens.total_tokens);
+        draft.count(
+            tokens.input_tokens,
+            tokens.output_tokens,
+            tokens.total_tokens,
+        );
         let cached = tokens.input_tokens_details.unwrap_or_default();
         draft.count_cached(cached.cached_tokens, cached.cache_write_tokens);
     }
-    let reason = response.incomplete_details.and_then(|details| details.reason);
-    draft.stop(match (response.status.as_deref().unwrap_or(announced), reason.as_deref()) {
-        (_, Some("content_filter")) => Finish::ContentFilter,
-        ("incomplete", _) | (_, Some("max_output_tokens")) => Finish::Length,
-        ("completed", _) => Finish::Stop,
-        (status, _) => return Err(Failure::passing(format!("the server stopped the reply: {status}"))),
-    });
+    let reason = response
+        .incomplete_details
+        .and_then(|details| details.reason);
+    draft.stop(
+        match (
+            response.status.as_deref().unwrap_or(announced),
+            reason.as_deref(),
+        ) {
+            (_, Some("content_filter")) => Finish::ContentFilter,
+            ("incomplete", _) | (_, Some("max_output_tokens")) => Finish::Length,
+            ("completed", _) => Finish::Stop,
+            (status, _) => {
+                return Err(Failure::passing(format!(
+                    "the server stopped the reply: {status}"
+                )));
+            }
+        },
+    );
     Ok(())
 }

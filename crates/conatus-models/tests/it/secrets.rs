@@ -24,7 +24,9 @@ impl Subscriber for Log {
     }
     fn event(&self, event: &Event<'_>) {
         let mut log = self.0.lock().unwrap();
-        event.record(&mut |name: &tracing::field::Field, value: &dyn Debug| writeln!(log, "{name}={value:?}").unwrap());
+        event.record(&mut |name: &tracing::field::Field, value: &dyn Debug| {
+            writeln!(log, "{name}={value:?}").unwrap()
+        });
     }
     fn record(&self, _: &Id, _: &Record<'_>) {}
     fn record_follows_from(&self, _: &Id, _: &Id) {}
@@ -43,19 +45,29 @@ fn every_way_to_give_a_key(name: &str, address: &str) -> [Builder; 8] {
         at(format!("http://user:{KEY}@{address}")),
         at(format!("http://{KEY}@{address}")),
         at(format!("http://{address}/?key={KEY}")),
-        at(format!("http://{address}/?a=b&token={}", KEY.replace('M', "%4D"))),
+        at(format!(
+            "http://{address}/?a=b&token={}",
+            KEY.replace('M', "%4D")
+        )),
     ]
 }
 
 fn assert_clean(text: &str) {
-    assert!(!["MARKER", "sk-MA", "9f3b7c1d", "QZXW"].iter().any(|part| text.contains(part)), "{text}");
+    assert!(
+        !["MARKER", "sk-MA", "9f3b7c1d", "QZXW"]
+            .iter()
+            .any(|part| text.contains(part)),
+        "{text}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_key_shows_nowhere_when_a_request_fails() {
     let log = Log::default();
     tracing::subscriber::set_global_default(log.clone()).unwrap();
-    let echo = format!("Bad key {KEY}, or 'sk-MA***QZXW'. It has 9f3b7c1d5e, ends in QZXW. See sk-MA... or ...QZXW");
+    let echo = format!(
+        "Bad key {KEY}, or 'sk-MA***QZXW'. It has 9f3b7c1d5e, ends in QZXW. See sk-MA... or ...QZXW"
+    );
     let refusing = Server::giving([Answer::error(503, &echo)]).await;
     let failing = Server::giving([Answer::json(json!({"error": echo}))]).await;
     let garbling = Server::giving([Answer::json(
@@ -80,7 +92,11 @@ async fn a_key_shows_nowhere_when_a_request_fails() {
 
 #[test]
 fn a_key_shows_nowhere_when_the_options_are_wrong() {
-    let builder = || Provider::builder("openai:m").variables(|_| None).base_url("http://127.0.0.1:1");
+    let builder = || {
+        Provider::builder("openai:m")
+            .variables(|_| None)
+            .base_url("http://127.0.0.1:1")
+    };
     for builder in [
         builder().api_key(format!("{KEY}\nmore")),
         builder().header("x-token", format!("{KEY}\0")),
@@ -96,11 +112,20 @@ fn a_key_shows_nowhere_when_the_options_are_wrong() {
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
     let elsewhere = Server::giving([Answer::saying("Hi.")]).await;
-    let server =
-        Server::giving([Answer::raw(307, "").header("location", &format!("{}/v2?key={KEY}", elsewhere.url))]).await;
+    let server = Server::giving([
+        Answer::raw(307, "").header("location", &format!("{}/v2?key={KEY}", elsewhere.url))
+    ])
+    .await;
     for name in APIS {
-        let error = hello(&server.builder(name).api_key(KEY).build().unwrap(), false).await.unwrap_err();
-        assert!(error.message.contains(&format!("redirected to {}/v2:", elsewhere.url)), "{error}");
+        let error = hello(&server.builder(name).api_key(KEY).build().unwrap(), false)
+            .await
+            .unwrap_err();
+        assert!(
+            error
+                .message
+                .contains(&format!("redirected to {}/v2:", elsewhere.url)),
+            "{error}"
+        );
         assert_clean(&error.message);
     }
     assert!(elsewhere.received().is_empty());
@@ -108,8 +133,15 @@ async fn a_redirect_is_not_followed() {
 
 #[tokio::test]
 async fn what_a_server_says_stays_one_bounded_line_of_text() {
-    let server = Server::giving([Answer::error(400, &format!("\u{1b}[2Jbad\r\nnews {}", "é ".repeat(9_000)))]).await;
-    let message = hello(&server.model("openai:m"), false).await.unwrap_err().message;
+    let server = Server::giving([Answer::error(
+        400,
+        &format!("\u{1b}[2Jbad\r\nnews {}", "é ".repeat(9_000)),
+    )])
+    .await;
+    let message = hello(&server.model("openai:m"), false)
+        .await
+        .unwrap_err()
+        .message;
     assert!(message.contains("bad  news"), "{message}");
     assert!(!message.contains(char::is_control), "{message}");
     assert!(message.len() < 2_200, "{message}");
@@ -120,17 +152,44 @@ async fn a_providers_credentials_are_kept_from_tools_and_its_other_settings_are_
     use conatus_core::tool::Secret;
 
     let server = Server::giving([Answer::saying("Hi.")]).await;
-    let keyed = server.builder("openai:m").api_key("sk-kept-from-tools-1").header("x-auth", "Key in-a-header-2");
-    let _keyed = keyed.header("HTTP-Referer", "https://shop.example").build().unwrap();
-    let _fixed = server.builder("azure:m").bearer_token("a-fixed-token-3").build().unwrap();
-    let shown = Secret::conceal_all("sk-kept-from-tools-1 in-a-header-2 a-fixed-token-3 https://shop.example");
-    assert_eq!(shown, "[redacted] [redacted] [redacted] https://shop.example");
+    let keyed = server
+        .builder("openai:m")
+        .api_key("sk-kept-from-tools-1")
+        .header("x-auth", "Key in-a-header-2");
+    let _keyed = keyed
+        .header("HTTP-Referer", "https://shop.example")
+        .build()
+        .unwrap();
+    let _fixed = server
+        .builder("azure:m")
+        .bearer_token("a-fixed-token-3")
+        .build()
+        .unwrap();
+    let shown = Secret::conceal_all(
+        "sk-kept-from-tools-1 in-a-header-2 a-fixed-token-3 https://shop.example",
+    );
+    assert_eq!(
+        shown,
+        "[redacted] [redacted] [redacted] https://shop.example"
+    );
 
     let issued = std::sync::atomic::AtomicU32::new(0);
-    let next = move || format!("rotating-{:02}", issued.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-    let model = server.builder("azure:m").bearer_token_from(move || std::future::ready(Ok(next()))).build().unwrap();
+    let next = move || {
+        format!(
+            "rotating-{:02}",
+            issued.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        )
+    };
+    let model = server
+        .builder("azure:m")
+        .bearer_token_from(move || std::future::ready(Ok(next())))
+        .build()
+        .unwrap();
     for _ in 0..17 {
         hello(&model, false).await.unwrap();
     }
-    assert_eq!(Secret::conceal_all("rotating-00 rotating-01 rotating-16"), "rotating-00 [redacted] [redacted]");
+    assert_eq!(
+        Secret::conceal_all("rotating-00 rotating-01 rotating-16"),
+        "rotating-00 [redacted] [redacted]"
+    );
 }

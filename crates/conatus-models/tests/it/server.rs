@@ -12,7 +12,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};
 
 /// A model of each API.
-pub(crate) const APIS: [&str; 5] = ["openai:m", "openai-responses:m", "ollama:m", "anthropic:m", "gemini:m"];
+pub(crate) const APIS: [&str; 5] = [
+    "openai:m",
+    "openai-responses:m",
+    "ollama:m",
+    "anthropic:m",
+    "gemini:m",
+];
 
 #[derive(Clone)]
 pub(crate) struct Received {
@@ -41,7 +47,13 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) fn raw(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Vec::new(), pieces: vec![body.into()], pause: Duration::ZERO, ending: Ending::Clean }
+        Self {
+            status,
+            headers: Vec::new(),
+            pieces: vec![body.into()],
+            pause: Duration::ZERO,
+            ending: Ending::Clean,
+        }
     }
 
     pub(crate) fn json(body: Value) -> Self {
@@ -53,18 +65,35 @@ impl Answer {
     }
 
     pub(crate) fn events(events: impl IntoIterator<Item = Value>) -> Self {
-        let pieces = events.into_iter().map(|event| format!("data: {event}\n\n").into()).collect();
-        Self { pieces, ..Self::raw(200, "") }.header("content-type", "text/event-stream")
+        let pieces = events
+            .into_iter()
+            .map(|event| format!("data: {event}\n\n").into())
+            .collect();
+        Self {
+            pieces,
+            ..Self::raw(200, "")
+        }
+        .header("content-type", "text/event-stream")
     }
 
     pub(crate) fn lines(lines: impl IntoIterator<Item = Value>) -> Self {
-        Self { pieces: lines.into_iter().map(|line| format!("{line}\n").into()).collect(), ..Self::raw(200, "") }
+        Self {
+            pieces: lines
+                .into_iter()
+                .map(|line| format!("{line}\n").into())
+                .collect(),
+            ..Self::raw(200, "")
+        }
     }
 
     /// A stream of Chat Completions deltas, and then the finish reason if there is one.
     pub(crate) fn deltas(deltas: impl IntoIterator<Item = Value>, finish: Option<&str>) -> Self {
-        let chunks = deltas.into_iter().map(|delta| json!({"choices": [{"index": 0, "delta": delta}]}));
-        Self::events(chunks.chain(finish.map(|finish| json!({"choices": [{"delta": {}, "finish_reason": finish}]}))))
+        let chunks = deltas
+            .into_iter()
+            .map(|delta| json!({"choices": [{"index": 0, "delta": delta}]}));
+        Self::events(chunks.chain(
+            finish.map(|finish| json!({"choices": [{"delta": {}, "finish_reason": finish}]})),
+        ))
     }
 
     /// A whole reply that every API reads as `text`.
@@ -87,7 +116,8 @@ impl Answer {
         Self { ending, ..self }
     }
 
-    /// Sends the body in chunks of the sizes that `size` gives, each of which reaches the client on its own.
+    /// Sends the body in chunks of the sizes that `size` gives, each of which reaches the client on
+    /// its own.
     pub(crate) fn split(self, mut size: impl FnMut() -> usize) -> Self {
         let body = self.pieces.concat();
         let mut pieces = Vec::new();
@@ -116,9 +146,14 @@ impl Server {
         Self::start(move |number, _| answers[number.min(answers.len() - 1)].clone()).await
     }
 
-    pub(crate) async fn start(respond: impl Fn(usize, &Received) -> Answer + Send + Sync + 'static) -> Self {
+    pub(crate) async fn start(
+        respond: impl Fn(usize, &Received) -> Answer + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            received: Arc::default(),
+        };
         let accepting = server.clone();
         let respond = Arc::new(respond);
         tokio::spawn(async move {
@@ -127,7 +162,8 @@ impl Server {
                 tokio::spawn(accepting.clone().serve(socket, connection, respond.clone()));
             }
         });
-        // A paused clock jumps to the next timer whenever a task waits on a socket. This keeps the jumps small.
+        // A paused clock jumps to the next timer whenever a task waits on a socket. This keeps the
+        // jumps small.
         tokio::spawn(async {
             loop {
                 sleep(Duration::from_millis(5)).await;
@@ -137,7 +173,9 @@ impl Server {
     }
 
     pub(crate) fn builder(&self, name: &str) -> Builder {
-        Provider::builder(name).base_url(&self.url).variables(|_| None)
+        Provider::builder(name)
+            .base_url(&self.url)
+            .variables(|_| None)
     }
 
     pub(crate) fn model(&self, name: &str) -> Provider {
@@ -152,7 +190,12 @@ impl Server {
         self.received.lock().unwrap().last().unwrap().clone()
     }
 
-    async fn serve(self, socket: TcpStream, connection: usize, respond: Arc<Respond>) -> Option<()> {
+    async fn serve(
+        self,
+        socket: TcpStream,
+        connection: usize,
+        respond: Arc<Respond>,
+    ) -> Option<()> {
         socket.set_nodelay(true).ok()?;
         let mut socket = BufReader::new(socket);
         loop {
@@ -163,8 +206,15 @@ impl Server {
                 received.len() - 1
             };
             let answer = respond(number, &request);
-            let headers: String = answer.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-            let head = format!("HTTP/1.1 {} X\r\n{headers}transfer-encoding: chunked\r\n\r\n", answer.status);
+            let headers: String = answer
+                .headers
+                .iter()
+                .map(|(name, value)| format!("{name}: {value}\r\n"))
+                .collect();
+            let head = format!(
+                "HTTP/1.1 {} X\r\n{headers}transfer-encoding: chunked\r\n\r\n",
+                answer.status
+            );
             let mut out = head.into_bytes();
             for piece in answer.pieces.iter().filter(|piece| !piece.is_empty()) {
                 if !answer.pause.is_zero() {
@@ -173,7 +223,11 @@ impl Server {
                 }
                 out.extend([format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat());
             }
-            out.extend(if answer.ending == Ending::Clean { &b"0\r\n\r\n"[..] } else { b"" });
+            out.extend(if answer.ending == Ending::Clean {
+                &b"0\r\n\r\n"[..]
+            } else {
+                b""
+            });
             socket.write_all(&out).await.ok()?;
             match answer.ending {
                 Ending::Clean => {}
@@ -187,14 +241,26 @@ impl Server {
 async fn read_request(socket: &mut BufReader<TcpStream>, connection: usize) -> Option<Received> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
-        socket.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
+        socket
+            .read_line(&mut head)
+            .await
+            .ok()
+            .filter(|&read| read > 0)?;
     }
     let headers = head.lines().filter_map(|line| line.split_once(": "));
-    let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let headers: HashMap<_, _> = headers
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect();
     let mut body = vec![0; headers["content-length"].parse().unwrap()];
     socket.read_exact(&mut body).await.ok()?;
     let body = serde_json::from_slice(&body).expect("the request should be JSON");
-    Some(Received { target: head.split(' ').nth(1)?.to_owned(), headers, body, at: Instant::now(), connection })
+    Some(Received {
+        target: head.split(' ').nth(1)?.to_owned(),
+        headers,
+        body,
+        at: Instant::now(),
+        connection,
+    })
 }
 
 /// The address of a port that we hold and do not listen on, so that connecting to it is refused.
@@ -206,7 +272,11 @@ pub(crate) fn closed_port() -> (tokio::net::TcpSocket, String) {
 }
 
 /// Asks for a reply. If it is streamed, checks that a reader is left with exactly its text.
-pub(crate) async fn ask(model: &impl Model, request: Request<'_>, stream: bool) -> Result<Reply, ModelError> {
+pub(crate) async fn ask(
+    model: &impl Model,
+    request: Request<'_>,
+    stream: bool,
+) -> Result<Reply, ModelError> {
     if !stream {
         return model.reply(request, None).await;
     }
@@ -227,5 +297,9 @@ pub(crate) async fn hello(model: &impl Model, stream: bool) -> Result<Reply, Mod
 
 /// A reply's calls, as `[[name, arguments]]`.
 pub(crate) fn calls(reply: &Reply) -> Value {
-    reply.message.tool_calls().map(|call| json!([call.name, call.arguments])).collect()
+    reply
+        .message
+        .tool_calls()
+        .map(|call| json!([call.name, call.arguments]))
+        .collect()
 }

@@ -1,5 +1,5 @@
-//! The same rule and loops in ProtoScript and in Rhai. The two take turns, and each turn is timed in CPU time, so other
-//! work on the machine affects both alike.
+//! The same rule and loops in ProtoScript and in Rhai. The two take turns, and each turn is timed
+//! in CPU time, so other work on the machine affects both alike.
 
 use std::hint::black_box;
 use std::path::Path;

@@ -18,8 +18,8 @@ pub fn write(name: &str, contents: &[u8]) -> PathBuf {
     path
 }
 
-/// There is no time limit to hide behind: steps and memory alone must end every script. The heap is so small that
-/// garbage is collected often.
+/// There is no time limit to hide behind: steps and memory alone must end every script. The heap is
+/// so small that garbage is collected often.
 pub fn loader() -> Loader {
     let limits = Limits { steps: 20_000, depth: 200, memory_bytes: 48 << 10, time: Duration::MAX, ..Limits::default() };
     Loader::new().limits(limits).function("Host.Echo", |value: serde_json::Value| Ok::<_, String>(value))

@@ -1,4 +1,5 @@
-//! Well-typed programs made from the input's bytes, so that nearly every input gets past the checker and runs.
+//! Well-typed programs made from the input's bytes, so that nearly every input gets past the
+//! checker and runs.
 
 #![no_main]
 
@@ -9,8 +10,8 @@ use serde_json::json;
 const MANIFEST: &str = r#"{"schemaVersion": 1, "projectFile": "Project.pts", "exports": [
     {"name": "run", "method": "Run"}, {"name": "method", "prototype": "C", "method": "M"}]}"#;
 
-/// The forms of each kind of phrase, with `|` between them. `$x` stands for a phrase of kind `x`; the first form has no
-/// phrase of its own kind, so that every program ends.
+/// The forms of each kind of phrase, with `|` between them. `$x` stands for a phrase of kind `x`;
+/// the first form has no phrase of its own kind, so that every program ends.
 const GRAMMAR: &[(char, &str)] = &[
     (
         'P',
@@ -85,7 +86,8 @@ fn expand(kind: char, depth: usize, choices: &mut impl Iterator<Item = u8>, out:
     let mut pieces = forms[usize::from(choice) % forms.len()].split('$');
     out.extend(pieces.next());
     for piece in pieces {
-        // A value of another kind is made a `JsonValue` or a `Prototype`, as the phrase around it expects.
+        // A value of another kind is made a `JsonValue` or a `Prototype`, as the phrase around it
+        // expects.
         let inner = char::from(piece.as_bytes()[0]);
         let (open, close) = match inner {
             'j' => ("(", " as JsonValue)"),
@@ -104,7 +106,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     common::write("Project.pts", source.as_bytes());
     let project = match common::loader().load(common::write("agentkit.json", MANIFEST.as_bytes())) {
         Ok(project) => project,
-        // A setter may fail as it runs, and a program may be too large. Anything else is the checker's fault.
+        // A setter may fail as it runs, and a program may be too large. Anything else is the
+        // checker's fault.
         Err(error) => return assert!(error.diagnostics[0].message.contains("loading"), "{error}\n{source}"),
     };
     for (export, i) in [("run", 3), ("method", 0), ("run", -1)] {

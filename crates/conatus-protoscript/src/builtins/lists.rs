@@ -1,4 +1,5 @@
-//! `Collection`, and what `JsonArray` shares with it. The members that take a lambda are loops that the checker writes.
+//! `Collection`, and what `JsonArray` shares with it. The members that take a lambda are loops that
+//! the checker writes.
 
 use super::{Builtin, GET_ITEM, SET_ITEM, constructor, method, property};
 use crate::eval::heap::ITEM_BYTES;
@@ -29,7 +30,9 @@ pub(super) static COLLECTION: &[Builtin] = &[
         *w.items_mut(a[0])? = Vec::new();
         Ok(Value::Null)
     }),
-    method("IsEmpty", &[], Bool, |w, a| Ok(Value::Bool(w.items(a[0])?.is_empty()))),
+    method("IsEmpty", &[], Bool, |w, a| {
+        Ok(Value::Bool(w.items(a[0])?.is_empty()))
+    }),
     method("First", &[], Any, |w, a| present(w.items(a[0])?.first())),
     method("Last", &[], Any, |w, a| present(w.items(a[0])?.last())),
     method("GetRange", &[Int, Int], List, |w, a| {
@@ -53,7 +56,10 @@ pub(super) fn set(world: &mut World, list: Value, index: Value, item: Value) -> 
 }
 
 fn present(item: Option<&Value>) -> Outcome {
-    item.map_or_else(|| throw(ExceptionKind::InvalidOperation, "the collection is empty"), |&item| Ok(item))
+    item.map_or_else(
+        || throw(ExceptionKind::InvalidOperation, "the collection is empty"),
+        |&item| Ok(item),
+    )
 }
 
 fn extend(world: &mut World, list: Value, more: Value) -> Outcome {

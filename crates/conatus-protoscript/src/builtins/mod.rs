@@ -1,4 +1,5 @@
-//! The built-in members. Each is declared once, with the signature that the checker reads and the code that runs.
+//! The built-in members. Each is declared once, with the signature that the checker reads and the
+//! code that runs.
 
 mod json;
 mod lists;
@@ -38,16 +39,37 @@ pub(crate) struct Builtin {
 }
 
 impl Builtin {
-    const fn new(form: Form, name: &'static str, parameters: &'static [Type], returns: Type, run: Run) -> Self {
-        Self { form, name, parameters, required: parameters.len(), returns, run }
+    const fn new(
+        form: Form,
+        name: &'static str,
+        parameters: &'static [Type],
+        returns: Type,
+        run: Run,
+    ) -> Self {
+        Self {
+            form,
+            name,
+            parameters,
+            required: parameters.len(),
+            returns,
+            run,
+        }
     }
 
     const fn last_optional(self) -> Self {
-        Self { required: self.required - 1, ..self }
+        Self {
+            required: self.required - 1,
+            ..self
+        }
     }
 }
 
-const fn method(name: &'static str, parameters: &'static [Type], returns: Type, run: Run) -> Builtin {
+const fn method(
+    name: &'static str,
+    parameters: &'static [Type],
+    returns: Type,
+    run: Run,
+) -> Builtin {
     Builtin::new(Form::Method, name, parameters, returns, run)
 }
 
@@ -55,7 +77,12 @@ const fn property(name: &'static str, returns: Type, run: Run) -> Builtin {
     Builtin::new(Form::Property, name, &[], returns, run)
 }
 
-const fn function(name: &'static str, parameters: &'static [Type], returns: Type, run: Run) -> Builtin {
+const fn function(
+    name: &'static str,
+    parameters: &'static [Type],
+    returns: Type,
+    run: Run,
+) -> Builtin {
     Builtin::new(Form::Static, name, parameters, returns, run)
 }
 
@@ -91,5 +118,8 @@ pub(crate) static CLASSES: [(&str, &[Builtin]); 6] = [
 ];
 
 pub(crate) fn of_class(name: &str) -> &'static [Builtin] {
-    CLASSES.iter().find(|(known, _)| *known == name).map_or(&[], |(_, functions)| functions)
+    CLASSES
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map_or(&[], |(_, functions)| functions)
 }

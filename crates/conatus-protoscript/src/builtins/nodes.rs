@@ -14,20 +14,31 @@ pub(super) static NODE: &[Builtin] = &[
         Some(prototype) => w.is(a[0], Node(prototype)).map(Value::Bool),
         None => w.node(a[1]).map(|_| Value::Bool(a[0] == a[1])),
     }),
-    method("IsInstance", &[], Bool, |w, a| w.node(a[0]).map(|_| Value::Bool(named(w, a[0]).is_none()))),
-    method("GetBaseType", &[], Any, |w, a| Ok(Value::Node(w.node(a[0])?.base))),
+    method("IsInstance", &[], Bool, |w, a| {
+        w.node(a[0]).map(|_| Value::Bool(named(w, a[0]).is_none()))
+    }),
+    method("GetBaseType", &[], Any, |w, a| {
+        Ok(Value::Node(w.node(a[0])?.base))
+    }),
     method("GetParents", &[], List, |w, a| list(w, parents(w, a[0])?)),
     method("GetAllParents", &[], List, |w, a| {
-        list(w, w.lineage(a[0])?[usize::from(named(w, a[0]).is_some())..].to_vec())
+        list(
+            w,
+            w.lineage(a[0])?[usize::from(named(w, a[0]).is_some())..].to_vec(),
+        )
     }),
     method("GetDescendants", &[], List, |w, a| {
         w.node(a[0])?;
-        list(w, named(w, a[0]).map_or_else(Vec::new, |id| w.graph[id].children.clone()))
+        list(
+            w,
+            named(w, a[0]).map_or_else(Vec::new, |id| w.graph[id].children.clone()),
+        )
     }),
     method("GetAllDescendants", &[], List, |w, a| {
         w.node(a[0])?;
         let below = named(w, a[0]).map_or_else(Vec::new, |id| w.graph.family(id).split_off(1));
-        w.meter.spend(below.iter().map(|&id| w.graph[id].parents.len()).sum())?;
+        w.meter
+            .spend(below.iter().map(|&id| w.graph[id].parents.len()).sum())?;
         list(w, below)
     }),
     method("Clone", &[], Any, |w, a| {
@@ -35,7 +46,9 @@ pub(super) static NODE: &[Builtin] = &[
         w.meter.spend(copy.slots.len())?;
         w.heap.add(Object::Node(copy)).map(Value::Node)
     }),
-    method("InsertTypeOf", &[Any], Void, |w, a| insert_parent(w, a[0], a[1]).map(|()| Value::Null)),
+    method("InsertTypeOf", &[Any], Void, |w, a| {
+        insert_parent(w, a[0], a[1]).map(|()| Value::Null)
+    }),
 ];
 
 pub(super) static EXCEPTION: &[Builtin] = &[property("Message", Text, |_, a| match a[0] {
@@ -45,8 +58,19 @@ pub(super) static EXCEPTION: &[Builtin] = &[property("Message", Text, |_, a| mat
 
 /// Gets a constant exception of the kind to make, and then the message.
 pub(crate) static NEW_EXCEPTION: Builtin = constructor(&[Text], Any, |w, a| {
-    let Value::Exception { kind, message: default, .. } = a[0] else { return a[0].mismatch("an exception") };
-    let message = a.get(1).copied().filter(|message| !message.is_null()).unwrap_or(Value::Text(default));
+    let Value::Exception {
+        kind,
+        message: default,
+        ..
+    } = a[0]
+    else {
+        return a[0].mismatch("an exception");
+    };
+    let message = a
+        .get(1)
+        .copied()
+        .filter(|message| !message.is_null())
+        .unwrap_or(Value::Text(default));
     w.new_exception(kind, w.text(message)?.to_owned())
 })
 .last_optional();
@@ -71,7 +95,9 @@ fn name(world: &mut World, arguments: &[Value]) -> Outcome {
 pub(super) fn to_string(world: &mut World, arguments: &[Value]) -> Outcome {
     match arguments[0] {
         Value::Node(_) => name(world, arguments),
-        Value::JsonObject(_) | Value::JsonArray(_) | Value::JsonNull => super::json::to_json(world, arguments),
+        Value::JsonObject(_) | Value::JsonArray(_) | Value::JsonNull => {
+            super::json::to_json(world, arguments)
+        }
         Value::Builder(_) => world.new_text(world.builder(arguments[0])?.clone()),
         _ => world.concat(arguments),
     }
@@ -87,7 +113,10 @@ fn parents(world: &World, value: Value) -> Outcome<Vec<ProtoId>> {
 
 fn insert_parent(world: &mut World, node: Value, parent: Value) -> Outcome<()> {
     let Some(parent) = named(world, parent) else {
-        return throw(ExceptionKind::Argument, "only a named prototype can become a parent");
+        return throw(
+            ExceptionKind::Argument,
+            "only a named prototype can become a parent",
+        );
     };
     let mut all = parents(world, node)?;
     if all.contains(&parent) {
@@ -107,7 +136,10 @@ fn insert_parent(world: &mut World, node: Value, parent: Value) -> Outcome<()> {
 
 /// How many ancestors `parent` would add to a search order.
 fn check_ancestors(world: &World, lineage: &[ProtoId], parent: ProtoId) -> Outcome<usize> {
-    let length = world.graph.extend_lineage(lineage.to_vec(), &[parent]).len();
+    let length = world
+        .graph
+        .extend_lineage(lineage.to_vec(), &[parent])
+        .len();
     world.meter.spend(length)?;
     if length > MAX_ANCESTORS + 1 {
         return throw(
@@ -129,7 +161,13 @@ fn adopt(world: &mut World, id: ProtoId, parent: ProtoId) -> Outcome<()> {
     let mut added = 2;
     for &member in &family {
         added += check_ancestors(world, &graph[member].lineage, parent)?;
-        world.meter.spend(graph[member].parents.iter().map(|&parent| graph[parent].lineage.len()).sum())?;
+        world.meter.spend(
+            graph[member]
+                .parents
+                .iter()
+                .map(|&parent| graph[parent].lineage.len())
+                .sum(),
+        )?;
     }
     world.heap.pin(added * size_of::<ProtoId>())?;
     let graph = &mut world.graph;

@@ -8,16 +8,29 @@ use crate::types::Type::{Any, Bool, Builder, Int, List, Text};
 
 pub(super) static STRING: &[Builtin] = &[
     property("Length", Int, |w, a| Value::count(w.measured(a[0])?.1)),
-    method("Contains", &[Text], Bool, |w, a| Ok(Value::Bool(w.text(a[0])?.contains(w.text(a[1])?)))),
-    method("StartsWith", &[Text], Bool, |w, a| Ok(Value::Bool(w.measured(a[0])?.0.starts_with(w.text(a[1])?)))),
-    method("EndsWith", &[Text], Bool, |w, a| Ok(Value::Bool(w.measured(a[0])?.0.ends_with(w.text(a[1])?)))),
-    method("Equals", &[Text], Bool, |w, a| w.equal(a[0], a[1]).map(Value::Bool)),
+    method("Contains", &[Text], Bool, |w, a| {
+        Ok(Value::Bool(w.text(a[0])?.contains(w.text(a[1])?)))
+    }),
+    method("StartsWith", &[Text], Bool, |w, a| {
+        Ok(Value::Bool(w.measured(a[0])?.0.starts_with(w.text(a[1])?)))
+    }),
+    method("EndsWith", &[Text], Bool, |w, a| {
+        Ok(Value::Bool(w.measured(a[0])?.0.ends_with(w.text(a[1])?)))
+    }),
+    method("Equals", &[Text], Bool, |w, a| {
+        w.equal(a[0], a[1]).map(Value::Bool)
+    }),
     method("IndexOf", &[Text, Int], Int, index_of).last_optional(),
     method("LastIndexOf", &[Text], Int, |w, a| {
         let text = w.text(a[0])?;
-        text.rfind(w.text(a[1])?).map_or(Ok(Value::Int(-1)), |at| Value::count(text[..at].chars().count()))
+        text.rfind(w.text(a[1])?).map_or(Ok(Value::Int(-1)), |at| {
+            Value::count(text[..at].chars().count())
+        })
     }),
-    method("Substring", &[Int, Int], Text, |w, a| w.new_text(cut(w, a)?[1].to_owned())).last_optional(),
+    method("Substring", &[Int, Int], Text, |w, a| {
+        w.new_text(cut(w, a)?[1].to_owned())
+    })
+    .last_optional(),
     method("Remove", &[Int, Int], Text, |w, a| {
         let [before, _, after] = cut(w, a)?;
         w.new_text([before, after].concat())
@@ -28,22 +41,46 @@ pub(super) static STRING: &[Builtin] = &[
         w.new_text([before, w.text(a[2])?, after].concat())
     }),
     method("Replace", &[Text, Text], Text, replace),
-    method("Trim", &[Text], Text, |w, a| trim(w, a, |text, unwanted| text.trim_matches(unwanted))).last_optional(),
-    method("TrimStart", &[Text], Text, |w, a| trim(w, a, |text, it| text.trim_start_matches(it))).last_optional(),
-    method("TrimEnd", &[Text], Text, |w, a| trim(w, a, |text, it| text.trim_end_matches(it))).last_optional(),
-    method("ToUpper", &[], Text, |w, a| w.new_text(recase(w, a[0], upper)?)),
-    method("ToUpperInvariant", &[], Text, |w, a| w.new_text(recase(w, a[0], upper)?)),
-    method("ToLower", &[], Text, |w, a| w.new_text(recase(w, a[0], lower)?)),
-    method("ToLowerInvariant", &[], Text, |w, a| w.new_text(recase(w, a[0], lower)?)),
-    method("PadLeft", &[Int, Text], Text, |w, a| w.new_text(padding(w, a)? + w.text(a[0])?)).last_optional(),
-    method("PadRight", &[Int, Text], Text, |w, a| w.new_text([w.text(a[0])?, &padding(w, a)?].concat()))
-        .last_optional(),
+    method("Trim", &[Text], Text, |w, a| {
+        trim(w, a, |text, unwanted| text.trim_matches(unwanted))
+    })
+    .last_optional(),
+    method("TrimStart", &[Text], Text, |w, a| {
+        trim(w, a, |text, it| text.trim_start_matches(it))
+    })
+    .last_optional(),
+    method("TrimEnd", &[Text], Text, |w, a| {
+        trim(w, a, |text, it| text.trim_end_matches(it))
+    })
+    .last_optional(),
+    method("ToUpper", &[], Text, |w, a| {
+        w.new_text(recase(w, a[0], upper)?)
+    }),
+    method("ToUpperInvariant", &[], Text, |w, a| {
+        w.new_text(recase(w, a[0], upper)?)
+    }),
+    method("ToLower", &[], Text, |w, a| {
+        w.new_text(recase(w, a[0], lower)?)
+    }),
+    method("ToLowerInvariant", &[], Text, |w, a| {
+        w.new_text(recase(w, a[0], lower)?)
+    }),
+    method("PadLeft", &[Int, Text], Text, |w, a| {
+        w.new_text(padding(w, a)? + w.text(a[0])?)
+    })
+    .last_optional(),
+    method("PadRight", &[Int, Text], Text, |w, a| {
+        w.new_text([w.text(a[0])?, &padding(w, a)?].concat())
+    })
+    .last_optional(),
     method("Split", &[Text], List, split),
     method("ToString", &[], Text, |_, a| Ok(a[0])),
 ];
 
 pub(super) static STRING_CLASS: &[Builtin] = &[
-    function("IsNullOrEmpty", &[Text], Bool, |w, a| Ok(Value::Bool(a[0].is_null() || w.measured(a[0])?.1 == 0))),
+    function("IsNullOrEmpty", &[Text], Bool, |w, a| {
+        Ok(Value::Bool(a[0].is_null() || w.measured(a[0])?.1 == 0))
+    }),
     function("IsNullOrWhiteSpace", &[Text], Bool, is_blank),
     function("Join", &[List, Text], Text, join),
     function("Format", &[Text, List], Text, format),
@@ -52,13 +89,27 @@ pub(super) static STRING_CLASS: &[Builtin] = &[
 pub(super) static STRING_UTIL: &[Builtin] = &[
     function("IsEmpty", &[Text], Bool, is_blank),
     function("EqualNoCase", &[Text, Text], Bool, |w, a| {
-        if a[0].is_null() && a[1].is_null() { Ok(Value::Bool(true)) } else { caseless(w, a, |a, b| a == b) }
+        if a[0].is_null() && a[1].is_null() {
+            Ok(Value::Bool(true))
+        } else {
+            caseless(w, a, |a, b| a == b)
+        }
     }),
-    function("InString", &[Text, Text], Bool, |w, a| caseless(w, a, |text, part| text.contains(part))),
-    function("StartsWith", &[Text, Text], Bool, |w, a| caseless(w, a, |text, part| text.starts_with(part))),
-    function("EndsWith", &[Text, Text], Bool, |w, a| caseless(w, a, |text, part| text.ends_with(part))),
-    function("LeftOfFirst", &[Text, Text], Text, |w, a| side(w, a, |s, mark| s.split_once(mark).unwrap_or((s, "")).0)),
-    function("LeftOfLast", &[Text, Text], Text, |w, a| side(w, a, |s, mark| s.rsplit_once(mark).unwrap_or((s, "")).0)),
+    function("InString", &[Text, Text], Bool, |w, a| {
+        caseless(w, a, |text, part| text.contains(part))
+    }),
+    function("StartsWith", &[Text, Text], Bool, |w, a| {
+        caseless(w, a, |text, part| text.starts_with(part))
+    }),
+    function("EndsWith", &[Text, Text], Bool, |w, a| {
+        caseless(w, a, |text, part| text.ends_with(part))
+    }),
+    function("LeftOfFirst", &[Text, Text], Text, |w, a| {
+        side(w, a, |s, mark| s.split_once(mark).unwrap_or((s, "")).0)
+    }),
+    function("LeftOfLast", &[Text, Text], Text, |w, a| {
+        side(w, a, |s, mark| s.rsplit_once(mark).unwrap_or((s, "")).0)
+    }),
     function("RightOfFirst", &[Text, Text], Text, |w, a| {
         side(w, a, |s, mark| s.split_once(mark).unwrap_or_default().1)
     }),
@@ -68,10 +119,16 @@ pub(super) static STRING_UTIL: &[Builtin] = &[
 ];
 
 pub(super) static BUILDER: &[Builtin] = &[
-    constructor(&[], Builder, |w, _| w.heap.add(Object::Builder(String::new())).map(Value::Builder)),
+    constructor(&[], Builder, |w, _| {
+        w.heap
+            .add(Object::Builder(String::new()))
+            .map(Value::Builder)
+    }),
     method("Append", &[Any], Builder, |w, a| append(w, a, "")),
     method("AppendLine", &[Any], Builder, |w, a| append(w, a, "\n")).last_optional(),
-    method("ToString", &[], Text, |w, a| w.new_text(w.builder(a[0])?.clone())),
+    method("ToString", &[], Text, |w, a| {
+        w.new_text(w.builder(a[0])?.clone())
+    }),
 ];
 
 /// The receiver in three parts, the middle one given by a start and an optional length.
@@ -131,27 +188,42 @@ fn split(world: &mut World, arguments: &[Value]) -> Outcome {
     let (text, separator, count) = occurrences(world, arguments)?;
     world.heap.has_room(text.len() + count * ITEM_BYTES)?;
     let pieces: Vec<Box<str>> = text.split(separator).map(Box::from).collect();
-    let items = pieces.into_iter().map(|piece| world.new_text(piece)).collect::<Outcome<_>>()?;
+    let items = pieces
+        .into_iter()
+        .map(|piece| world.new_text(piece))
+        .collect::<Outcome<_>>()?;
     world.new_list(items)
 }
 
 fn character(world: &World, value: Value) -> Outcome<char> {
     let text = world.text(value)?;
-    text.parse().or_else(|_| fail(format!("expected one character, found {}", excerpt(text))))
+    text.parse()
+        .or_else(|_| fail(format!("expected one character, found {}", excerpt(text))))
 }
 
 type Trimmer = for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str;
 
 fn trim(world: &mut World, arguments: &[Value], trimmer: Trimmer) -> Outcome {
-    let given = arguments.get(1).map(|&given| character(world, given)).transpose()?;
-    let trimmed = trimmer(world.text(arguments[0])?, &|c| given.map_or(c.is_whitespace(), |given| c == given));
+    let given = arguments
+        .get(1)
+        .map(|&given| character(world, given))
+        .transpose()?;
+    let trimmed = trimmer(world.text(arguments[0])?, &|c| {
+        given.map_or(c.is_whitespace(), |given| c == given)
+    });
     world.new_text(trimmed.to_owned())
 }
 
 fn padding(world: &World, arguments: &[Value]) -> Outcome<String> {
-    let missing = arguments[1].up_to(i32::MAX as usize)?.saturating_sub(world.measured(arguments[0])?.1);
-    let filler = arguments.get(2).map_or(Ok(' '), |&given| character(world, given))?;
-    world.heap.has_room(missing.saturating_mul(filler.len_utf8()))?;
+    let missing = arguments[1]
+        .up_to(i32::MAX as usize)?
+        .saturating_sub(world.measured(arguments[0])?.1);
+    let filler = arguments
+        .get(2)
+        .map_or(Ok(' '), |&given| character(world, given))?;
+    world
+        .heap
+        .has_room(missing.saturating_mul(filler.len_utf8()))?;
     Ok(filler.to_string().repeat(missing))
 }
 
@@ -164,7 +236,11 @@ fn lower(c: char) -> char {
 }
 
 fn sole(mut mapped: impl ExactSizeIterator<Item = char>) -> Option<char> {
-    if mapped.len() == 1 { mapped.next() } else { None }
+    if mapped.len() == 1 {
+        mapped.next()
+    } else {
+        None
+    }
 }
 
 fn recase(world: &World, text: Value, map: fn(char) -> char) -> Outcome<String> {
@@ -176,16 +252,25 @@ fn recase(world: &World, text: Value, map: fn(char) -> char) -> Outcome<String> 
 /// Null contains nothing, and is in nothing.
 fn caseless(world: &World, arguments: &[Value], test: fn(&str, &str) -> bool) -> Outcome {
     let holds = !arguments.iter().any(|text| text.is_null())
-        && test(&recase(world, arguments[0], upper)?, &recase(world, arguments[1], upper)?);
+        && test(
+            &recase(world, arguments[0], upper)?,
+            &recase(world, arguments[1], upper)?,
+        );
     Ok(Value::Bool(holds))
 }
 
-fn side(world: &mut World, arguments: &[Value], pick: for<'t> fn(&'t str, &str) -> &'t str) -> Outcome {
+fn side(
+    world: &mut World,
+    arguments: &[Value],
+    pick: for<'t> fn(&'t str, &str) -> &'t str,
+) -> Outcome {
     world.new_text(pick(world.text(arguments[0])?, world.text(arguments[1])?).to_owned())
 }
 
 fn is_blank(world: &mut World, arguments: &[Value]) -> Outcome {
-    Ok(Value::Bool(arguments[0].is_null() || world.text(arguments[0])?.trim().is_empty()))
+    Ok(Value::Bool(
+        arguments[0].is_null() || world.text(arguments[0])?.trim().is_empty(),
+    ))
 }
 
 fn join(world: &mut World, arguments: &[Value]) -> Outcome {
@@ -217,7 +302,11 @@ fn format(world: &mut World, arguments: &[Value]) -> Outcome {
         let Some((&item, after)) =
             hole.and_then(|(index, after)| Some((items.get(index.parse::<usize>().ok()?)?, after)))
         else {
-            let message = format!("expected the index of one of {} values in braces at {}", items.len(), excerpt(rest));
+            let message = format!(
+                "expected the index of one of {} values in braces at {}",
+                items.len(),
+                excerpt(rest)
+            );
             return throw(ExceptionKind::Format, message);
         };
         world.write(&mut text, item)?;

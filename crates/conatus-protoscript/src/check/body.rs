@@ -23,8 +23,9 @@ pub(super) struct Scope {
 
 /// A value that is in a register.
 ///
-/// An expression leaves its value in a local's own register, or else in the first register that was free before it, with
-/// all above that free again. So arguments checked in turn end up side by side.
+/// An expression leaves its value in a local's own register, or else in the first register that was
+/// free before it, with all above that free again. So arguments checked in turn end up side by
+/// side.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
     pub register: Register,
@@ -35,7 +36,11 @@ pub(super) struct Operand {
 
 impl Operand {
     pub(super) fn new(register: Register, ty: Type) -> Self {
-        Self { register, ty, exact: false }
+        Self {
+            register,
+            ty,
+            exact: false,
+        }
     }
 }
 
@@ -54,11 +59,9 @@ pub(super) enum Enclosing {
     },
     /// A `try` whose handler is in force.
     Handler,
-    /// The same, with a `finally`. `link` is followed by a register that keeps the value to return or throw.
-    Finally {
-        link: Register,
-        calls: Vec<Address>,
-    },
+    /// The same, with a `finally`. `link` is followed by a register that keeps the value to return
+    /// or throw.
+    Finally { link: Register, calls: Vec<Address> },
 }
 
 #[derive(Default)]
@@ -84,8 +87,16 @@ pub(super) struct Body<'a> {
 
 impl<'a> Checker<'a> {
     /// Writes the code of a function. `this` is its first register if it is a member.
-    pub(super) fn write_function(&mut self, id: FunctionId, scope: &Scope, write: impl FnOnce(&mut Self)) {
-        self.body = Body { scope: scope.clone(), ..Body::default() };
+    pub(super) fn write_function(
+        &mut self,
+        id: FunctionId,
+        scope: &Scope,
+        write: impl FnOnce(&mut Self),
+    ) {
+        self.body = Body {
+            scope: scope.clone(),
+            ..Body::default()
+        };
         let entry = self.here();
         if let Some(&owner) = scope.prototypes.last() {
             let this = self.result(0, Type::Node(owner));
@@ -113,10 +124,20 @@ impl<'a> Checker<'a> {
 
     pub(super) fn declare_local(&mut self, name: &'a Name, operand: Operand, constant: bool) {
         let depth = self.body.depth;
-        if self.local(&name.text).is_some_and(|earlier| earlier.depth == depth) {
-            self.error(name.span, format!("`{}` is already declared in this block", name.text));
+        if self
+            .local(&name.text)
+            .is_some_and(|earlier| earlier.depth == depth)
+        {
+            self.error(
+                name.span,
+                format!("`{}` is already declared in this block", name.text),
+            );
         }
-        self.body.locals.entry(&name.text).or_default().push(Local { operand, constant, depth });
+        self.body.locals.entry(&name.text).or_default().push(Local {
+            operand,
+            constant,
+            depth,
+        });
         self.body.declared.push(&name.text);
     }
 
@@ -139,7 +160,13 @@ impl<'a> Checker<'a> {
     /// Puts a value in `to`, unless it is there, and frees all above.
     pub(super) fn move_to(&mut self, to: Register, operand: Operand, span: Span) -> Operand {
         if operand.register != to {
-            self.emit(Op::Move { to, from: operand.register }, span);
+            self.emit(
+                Op::Move {
+                    to,
+                    from: operand.register,
+                },
+                span,
+            );
         }
         self.result(to, operand.ty)
     }
@@ -147,7 +174,13 @@ impl<'a> Checker<'a> {
     /// Puts a constant in the first free register.
     pub(super) fn constant(&mut self, value: Value, ty: Type, span: Span) -> Operand {
         let operand = self.result(self.body.top, ty);
-        self.emit(Op::Constant { to: operand.register, index: self.program.constants.len() as u32 }, span);
+        self.emit(
+            Op::Constant {
+                to: operand.register,
+                index: self.program.constants.len() as u32,
+            },
+            span,
+        );
         self.program.constants.push(value);
         operand
     }

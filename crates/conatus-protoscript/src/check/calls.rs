@@ -21,13 +21,23 @@ pub(super) struct Arguments<'a> {
 
 impl<'a> From<&'a Vec<Expr>> for Arguments<'a> {
     fn from(written: &'a Vec<Expr>) -> Self {
-        Self { target: None, written }
+        Self {
+            target: None,
+            written,
+        }
     }
 }
 
 impl<'a> Checker<'a> {
-    /// Puts the arguments in the next registers, and gives the type in which those for `Number` parameters meet.
-    fn arguments(&mut self, name: &Name, arguments: Arguments<'a>, parameters: &[Type], required: usize) -> Type {
+    /// Puts the arguments in the next registers, and gives the type in which those for `Number`
+    /// parameters meet.
+    fn arguments(
+        &mut self,
+        name: &Name,
+        arguments: Arguments<'a>,
+        parameters: &[Type],
+        required: usize,
+    ) -> Type {
         let given = arguments.written.len() + usize::from(arguments.target.is_some());
         if !(required..=parameters.len()).contains(&given) {
             let wanted = match parameters.len() {
@@ -35,15 +45,26 @@ impl<'a> Checker<'a> {
                 most if most == required => format!("{most} arguments"),
                 most => format!("{required} or {most} arguments"),
             };
-            let help = arguments.target.map(|_| "an annotation's first argument is the thing that it is on");
-            self.advise(name.span, format!("`{}` takes {wanted}, not {given}", name.text), help);
+            let help = arguments
+                .target
+                .map(|_| "an annotation's first argument is the thing that it is on");
+            self.advise(
+                name.span,
+                format!("`{}` takes {wanted}, not {given}", name.text),
+                help,
+            );
             self.unchecked(arguments, self.body.top);
             return Type::Unknown;
         }
         let mut parameters = parameters.iter().copied();
         if let Some((target, found)) = arguments.target {
             let operand = self.constant(target, found, name.span);
-            self.coerce(operand, parameters.next().unwrap_or(found), operand.register, name.span);
+            self.coerce(
+                operand,
+                parameters.next().unwrap_or(found),
+                operand.register,
+                name.span,
+            );
         }
         let mut number = Type::Int;
         for (argument, ty) in arguments.written.iter().zip(parameters) {
@@ -57,7 +78,11 @@ impl<'a> Checker<'a> {
 
     /// Looks for errors in the arguments of a call that is itself wrong.
     fn unchecked(&mut self, arguments: Arguments<'a>, to: Register) -> Operand {
-        for argument in arguments.written.iter().filter(|it| !matches!(*it.kind, ExprKind::Lambda(..))) {
+        for argument in arguments
+            .written
+            .iter()
+            .filter(|it| !matches!(*it.kind, ExprKind::Lambda(..)))
+        {
             self.value(argument);
         }
         self.unknown(to)
@@ -66,21 +91,39 @@ impl<'a> Checker<'a> {
     pub(super) fn call_by_name(&mut self, name: &Name, arguments: Arguments<'a>) -> Operand {
         let text = name.text.as_str();
         let base = self.body.top;
-        if let Some(receiver) = self.receiver_with(|checker, owner| checker.method(owner, text).is_some(), name.span) {
+        if let Some(receiver) = self.receiver_with(
+            |checker, owner| checker.method(owner, text).is_some(),
+            name.span,
+        ) {
             return self.call_member(Place::Value(receiver), name, arguments, base);
         }
         if let Some(function) = self.global_function(text) {
-            return self.call_function(function, Op::Call { function, base }, name, arguments, base);
+            return self.call_function(
+                function,
+                Op::Call { function, base },
+                name,
+                arguments,
+                base,
+            );
         }
         if let Some(host) = self.loader.hosts.get(text) {
             return self.call_host(host, name, arguments, base);
         }
         match self.body.receivers.last() {
-            Some(&this) if this.ty == Type::Unknown || builtin(this.ty, Form::Method, text).is_some() => {
+            Some(&this)
+                if this.ty == Type::Unknown || builtin(this.ty, Form::Method, text).is_some() =>
+            {
                 self.call_member(Place::Value(this), name, arguments, base)
             }
             _ => {
-                self.unknown_name(if arguments.target.is_some() { "annotation" } else { "function" }, name);
+                self.unknown_name(
+                    if arguments.target.is_some() {
+                        "annotation"
+                    } else {
+                        "function"
+                    },
+                    name,
+                );
                 self.unchecked(arguments, base)
             }
         }
@@ -98,7 +141,10 @@ impl<'a> Checker<'a> {
             if let Some(host) = self.loader.hosts.get(&format!("{class}.{text}")) {
                 return self.call_host(host, name, arguments, base);
             }
-            let Some(builtin) = builtins::of_class(class).iter().find(|builtin| builtin.name == text) else {
+            let Some(builtin) = builtins::of_class(class)
+                .iter()
+                .find(|builtin| builtin.name == text)
+            else {
                 self.no_such_function(class, name);
                 return self.unchecked(arguments, base);
             };
@@ -109,7 +155,11 @@ impl<'a> Checker<'a> {
         if let Type::Node(owner) = receiver.ty
             && let Some(function) = self.method(owner, text)
         {
-            let op = Op::Invoke { function, base, dispatch: !receiver.exact };
+            let op = Op::Invoke {
+                function,
+                base,
+                dispatch: !receiver.exact,
+            };
             return self.call_function(function, op, name, arguments, base);
         }
         if receiver.ty == Type::List && matches!(text, "Where" | "Any" | "FirstOrDefault") {
@@ -144,31 +194,78 @@ impl<'a> Checker<'a> {
         base: Register,
     ) -> Operand {
         let number = self.arguments(name, arguments, builtin.parameters, builtin.required);
-        self.emit(Op::Builtin { builtin, base, count: self.body.top - base }, name.span);
-        self.result(base, if builtin.returns == Type::Number { number } else { builtin.returns })
+        self.emit(
+            Op::Builtin {
+                builtin,
+                base,
+                count: self.body.top - base,
+            },
+            name.span,
+        );
+        self.result(
+            base,
+            if builtin.returns == Type::Number {
+                number
+            } else {
+                builtin.returns
+            },
+        )
     }
 
-    fn call_host(&mut self, host: &Host, name: &Name, arguments: Arguments<'a>, base: Register) -> Operand {
+    fn call_host(
+        &mut self,
+        host: &Host,
+        name: &Name,
+        arguments: Arguments<'a>,
+        base: Register,
+    ) -> Operand {
         let mut resolve = |ty: &str| {
             Type::named(ty).unwrap_or_else(|| {
-                self.error(name.span, format!("the host function `{}` has the unknown type `{ty}`", name.text));
+                self.error(
+                    name.span,
+                    format!(
+                        "the host function `{}` has the unknown type `{ty}`",
+                        name.text
+                    ),
+                );
                 Type::Unknown
             })
         };
         let parameters: Vec<Type> = host.parameters.iter().map(|ty| resolve(ty)).collect();
         let returns = resolve(host.returns);
         self.arguments(name, arguments, &parameters, parameters.len());
-        self.emit(Op::Host { index: self.program.hosts.len() as u32, base }, name.span);
-        self.program.hosts.push(Linked { host: host.clone(), parameters, returns });
+        self.emit(
+            Op::Host {
+                index: self.program.hosts.len() as u32,
+                base,
+            },
+            name.span,
+        );
+        self.program.hosts.push(Linked {
+            host: host.clone(),
+            parameters,
+            returns,
+        });
         self.result(base, returns)
     }
 
-    /// `Where`, `Any` or `FirstOrDefault` on the list in `base`, as a loop with the lambda's body inside it.
+    /// `Where`, `Any` or `FirstOrDefault` on the list in `base`, as a loop with the lambda's body
+    /// inside it.
     fn search(&mut self, name: &Name, arguments: Arguments<'a>, base: Register) -> Operand {
         let span = name.span;
-        let lambda = arguments.written.first().filter(|_| arguments.written.len() == 1).map(|only| &*only.kind);
+        let lambda = arguments
+            .written
+            .first()
+            .filter(|_| arguments.written.len() == 1)
+            .map(|only| &*only.kind);
         let Some(ExprKind::Lambda(parameter, test)) = lambda else {
-            self.error(span, format!("`{0}` takes one lambda, as in `items.{0}(x => x typeof Order)`", name.text));
+            self.error(
+                span,
+                format!(
+                    "`{0}` takes one lambda, as in `items.{0}(x => x typeof Order)`",
+                    name.text
+                ),
+            );
             return self.unknown(base);
         };
         // The result is built in `base`, so the list moves up.
@@ -188,20 +285,49 @@ impl<'a> Checker<'a> {
             checker.declare_local(parameter, item, true);
             checker.typed(test, Type::Bool).register
         });
-        self.emit(Op::JumpIf { test, is: false, target: next }, span);
+        self.emit(
+            Op::JumpIf {
+                test,
+                is: false,
+                target: next,
+            },
+            span,
+        );
         if result.ty == Type::List {
             let call = self.move_to(item.register + 1, result, span).register;
             self.move_to(call + 1, item, span);
-            self.emit(Op::Builtin { builtin: &ADD, base: call, count: 2 }, span);
+            self.emit(
+                Op::Builtin {
+                    builtin: &ADD,
+                    base: call,
+                    count: 2,
+                },
+                span,
+            );
             self.emit(Op::Jump { target: next }, span);
         } else {
-            self.emit(Op::Move { to: base, from: if result.ty == Type::Bool { test } else { item.register } }, span);
+            self.emit(
+                Op::Move {
+                    to: base,
+                    from: if result.ty == Type::Bool {
+                        test
+                    } else {
+                        item.register
+                    },
+                },
+                span,
+            );
         }
         self.land([next]);
         self.result(base, result.ty)
     }
 
-    pub(super) fn construct(&mut self, name: &Name, arguments: &'a Vec<Expr>, fields: &'a [(Name, Expr)]) -> Operand {
+    pub(super) fn construct(
+        &mut self,
+        name: &Name,
+        arguments: &'a Vec<Expr>,
+        fields: &'a [(Name, Expr)],
+    ) -> Operand {
         let base = self.body.top;
         let arguments = Arguments::from(arguments);
         let ty = self.value_type(name);
@@ -213,13 +339,24 @@ impl<'a> Checker<'a> {
         }
         if let Type::Exception(kind) = ty {
             let message = self.allocate(Object::text(ty.name()), name.span);
-            self.constant(Value::Exception { kind, message, thrown_at: None }, ty, name.span);
+            self.constant(
+                Value::Exception {
+                    kind,
+                    message,
+                    thrown_at: None,
+                },
+                ty,
+                name.span,
+            );
             self.call_builtin(&NEW_EXCEPTION, name, arguments, base);
             return self.result(base, ty);
         }
         let Some(constructor) = builtin(ty, Form::Constructor, "new") else {
             if ty != Type::Unknown {
-                self.error(name.span, format!("`{}` cannot be made with `new`", name.text));
+                self.error(
+                    name.span,
+                    format!("`{}` cannot be made with `new`", name.text),
+                );
             }
             return self.unchecked(arguments, base);
         };
@@ -234,7 +371,13 @@ impl<'a> Checker<'a> {
         fields: &'a [(Name, Expr)],
     ) -> Operand {
         let node = self.result(self.body.top, Type::Node(id));
-        self.emit(Op::New { to: node.register, prototype: id }, name.span);
+        self.emit(
+            Op::New {
+                to: node.register,
+                prototype: id,
+            },
+            name.span,
+        );
         let prototype = &self.world.graph[id];
         let constructor = [last_segment(&prototype.name), "that"]
             .into_iter()
@@ -250,7 +393,14 @@ impl<'a> Checker<'a> {
             self.body.top = node.register + 1;
             let (field, ty) = self.field_to_set(id, name).unwrap_or((0, Type::Unknown));
             let from = self.typed(value, ty).register;
-            self.emit(Op::SetField { node: node.register, field, from }, name.span);
+            self.emit(
+                Op::SetField {
+                    node: node.register,
+                    field,
+                    from,
+                },
+                name.span,
+            );
         }
         self.result(node.register, node.ty)
     }

@@ -1,4 +1,5 @@
-//! The first pass: finds everything that the files declare, so that it can be used before it appears.
+//! The first pass: finds everything that the files declare, so that it can be used before it
+//! appears.
 
 use std::collections::{HashMap, HashSet};
 
@@ -76,19 +77,42 @@ impl<'a> Checker<'a> {
         }
         for item in files.iter().flatten() {
             if let Item::Import { library, ty, alias } = item {
-                self.import(libraries.get(&library.text).copied().unwrap_or(&library.text), ty, alias.as_ref());
+                self.import(
+                    libraries
+                        .get(&library.text)
+                        .copied()
+                        .unwrap_or(&library.text),
+                    ty,
+                    alias.as_ref(),
+                );
             }
         }
     }
 
-    fn outline(&mut self, outline: &mut Outline<'a>, file: usize, items: &'a [Item], scope: &Scope) {
+    fn outline(
+        &mut self,
+        outline: &mut Outline<'a>,
+        file: usize,
+        items: &'a [Item],
+        scope: &Scope,
+    ) {
         for item in items {
             match item {
                 Item::Namespace(name, items) => {
                     let prefix = self.full_name(scope, name).into();
-                    self.outline(outline, file, items, &Scope { prefix, ..Scope::default() });
+                    self.outline(
+                        outline,
+                        file,
+                        items,
+                        &Scope {
+                            prefix,
+                            ..Scope::default()
+                        },
+                    );
                 }
-                Item::Prototype(prototype) => self.add_part(outline, (file, scope.prefix.is_empty()), prototype, scope),
+                Item::Prototype(prototype) => {
+                    self.add_part(outline, (file, scope.prefix.is_empty()), prototype, scope)
+                }
                 Item::Function(function) => outline.functions.push((0, function, scope.clone())),
                 Item::Statement(statement) => outline.statements.push((statement, scope.clone())),
                 Item::Include(_) | Item::Reference { .. } | Item::Import { .. } => {}
@@ -98,7 +122,10 @@ impl<'a> Checker<'a> {
 
     fn full_name(&mut self, scope: &Scope, name: &Name) -> String {
         if scope.prefix.len() + name.text.len() >= MAX_NAME && !scope.prefix.is_empty() {
-            self.error(name.span, format!("a full name can have at most {MAX_NAME} bytes"));
+            self.error(
+                name.span,
+                format!("a full name can have at most {MAX_NAME} bytes"),
+            );
         } else if !scope.prefix.is_empty() {
             return format!("{}.{}", scope.prefix, name.text);
         }
@@ -118,22 +145,39 @@ impl<'a> Checker<'a> {
             Some(&id) => {
                 if !(syntax.partial && outline.first[id as usize].partial) {
                     let help = "to declare a prototype in several parts, mark each `partial`";
-                    self.advise(span, format!("the prototype `{name}` is already declared"), Some(help));
+                    self.advise(
+                        span,
+                        format!("the prototype `{name}` is already declared"),
+                        Some(help),
+                    );
                 }
                 id
             }
             None => {
-                // Prototypes are the heap's first objects, so each has the same index there as in the graph.
+                // Prototypes are the heap's first objects, so each has the same index there as in
+                // the graph.
                 let id = outline.first.len() as ProtoId;
                 self.allocate(Object::Node(Node::new(id)), span);
-                self.world.graph.prototypes.push(Prototype { name: name.clone(), ..Prototype::default() });
+                self.world.graph.prototypes.push(Prototype {
+                    name: name.clone(),
+                    ..Prototype::default()
+                });
                 self.prototypes.insert(name.clone(), id);
                 outline.first.push(syntax);
                 id
             }
         };
-        let scope = Scope { prefix: name.into(), prototypes: outer.prototypes.iter().copied().chain([id]).collect() };
-        outline.parts.push(Part { id, syntax, scope: scope.clone(), order, methods: Vec::new() });
+        let scope = Scope {
+            prefix: name.into(),
+            prototypes: outer.prototypes.iter().copied().chain([id]).collect(),
+        };
+        outline.parts.push(Part {
+            id,
+            syntax,
+            scope: scope.clone(),
+            order,
+            methods: Vec::new(),
+        });
         for member in &syntax.members {
             if let Member::Prototype(inner) = member {
                 self.add_part(outline, order, inner, &scope);
@@ -144,11 +188,19 @@ impl<'a> Checker<'a> {
     fn link_parents(&mut self, outline: &Outline<'a>) {
         let mut links = HashSet::new();
         let mut spans = vec![Vec::new(); outline.first.len()];
-        for Part { id, syntax, scope, .. } in &outline.parts {
-            let outside = scope.prefix.strip_suffix(&syntax.name.text).unwrap_or_default();
+        for Part {
+            id, syntax, scope, ..
+        } in &outline.parts
+        {
+            let outside = scope
+                .prefix
+                .strip_suffix(&syntax.name.text)
+                .unwrap_or_default();
             self.body.scope.prefix = outside.trim_end_matches('.').into();
             for name in &syntax.parents {
-                if self.must_stop(name.span) || (name.text == "Prototype" && self.prototype(&name.text).is_none()) {
+                if self.must_stop(name.span)
+                    || (name.text == "Prototype" && self.prototype(&name.text).is_none())
+                {
                     continue;
                 }
                 match self.prototype_type(name) {
@@ -163,7 +215,8 @@ impl<'a> Checker<'a> {
         self.trace_lineages(outline, &mut spans);
     }
 
-    /// Works out every search order, parents first, with a stack of its own since a chain of parents can be long.
+    /// Works out every search order, parents first, with a stack of its own since a chain of
+    /// parents can be long.
     fn trace_lineages(&mut self, outline: &Outline<'a>, spans: &mut [Vec<Span>]) {
         let mut entered = vec![false; spans.len()];
         for root in 0..spans.len() as ProtoId {
@@ -173,7 +226,9 @@ impl<'a> Checker<'a> {
                 let graph = &mut self.world.graph;
                 match graph[id].parents.get(next) {
                     None => self.trace_lineage(id, outline.first[id as usize].name.span),
-                    Some(&parent) if !entered[parent as usize] => path.extend([(id, next + 1), (parent, 0)]),
+                    Some(&parent) if !entered[parent as usize] => {
+                        path.extend([(id, next + 1), (parent, 0)])
+                    }
                     Some(&parent) => {
                         if graph[parent].lineage.is_empty() {
                             let message = format!("`{}` would be its own ancestor", graph[id].name);
@@ -197,11 +252,19 @@ impl<'a> Checker<'a> {
         }
         self.world.graph.trace_lineage(id);
         if self.world.graph[id].lineage.len() > MAX_ANCESTORS + 1 {
-            self.error(span, format!("a prototype can have at most {MAX_ANCESTORS} ancestors"));
+            self.error(
+                span,
+                format!("a prototype can have at most {MAX_ANCESTORS} ancestors"),
+            );
             self.report.incomplete = true;
             self.world.graph[id].lineage = vec![id];
         }
-        if self.world.heap.pin(size_of_val(&*self.world.graph[id].lineage)).is_err() {
+        if self
+            .world
+            .heap
+            .pin(size_of_val(&*self.world.graph[id].lineage))
+            .is_err()
+        {
             self.stop(span, Limit::Memory);
         }
     }
@@ -212,14 +275,28 @@ impl<'a> Checker<'a> {
                 Member::Field(field) => {
                     let symbol = self.symbol(&field.name.text);
                     let ty = self.value_type(&field.ty);
-                    if self.world.graph[part.id].fields.insert(symbol, ty).is_some() {
-                        self.error(field.name.span, format!("the field `{}` is already declared", field.name.text));
+                    if self.world.graph[part.id]
+                        .fields
+                        .insert(symbol, ty)
+                        .is_some()
+                    {
+                        self.error(
+                            field.name.span,
+                            format!("the field `{}` is already declared", field.name.text),
+                        );
                     }
                 }
                 Member::Function(function) => {
-                    let id = self.declare_function(function, format!("{}.{}", part.scope.prefix, function.name.text));
+                    let id = self.declare_function(
+                        function,
+                        format!("{}.{}", part.scope.prefix, function.name.text),
+                    );
                     part.methods.push(id);
-                    if self.world.graph[part.id].methods.insert(self.program.function(id).symbol, id).is_some() {
+                    if self.world.graph[part.id]
+                        .methods
+                        .insert(self.program.function(id).symbol, id)
+                        .is_some()
+                    {
                         self.repeated_function(&function.name);
                     }
                 }
@@ -230,7 +307,11 @@ impl<'a> Checker<'a> {
 
     fn repeated_function(&mut self, name: &Name) {
         let help = "ProtoScript has no overloads: give each function a name of its own";
-        self.advise(name.span, format!("the function `{}` is already declared", name.text), Some(help));
+        self.advise(
+            name.span,
+            format!("the function `{}` is already declared", name.text),
+            Some(help),
+        );
     }
 
     fn declare_function(&mut self, syntax: &'a syntax::Function, name: String) -> FunctionId {
@@ -238,8 +319,16 @@ impl<'a> Checker<'a> {
         let function = Function {
             name,
             symbol: self.symbol(&syntax.name.text),
-            parameter_names: syntax.parameters.iter().map(|parameter| parameter.name.text.clone()).collect(),
-            parameters: syntax.parameters.iter().map(|parameter| self.value_type(&parameter.ty)).collect(),
+            parameter_names: syntax
+                .parameters
+                .iter()
+                .map(|parameter| parameter.name.text.clone())
+                .collect(),
+            parameters: syntax
+                .parameters
+                .iter()
+                .map(|parameter| self.value_type(&parameter.ty))
+                .collect(),
             returns: self.return_type(&syntax.returns),
             has_body: syntax.body.is_some(),
             ..Function::default()
@@ -253,13 +342,29 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn declare_global(&mut self, variable: &'a Variable, ty: Type) {
-        let Variable { constant, external, name, value, .. } = variable;
-        if self.globals.insert(&name.text, self.program.globals.len() as u32).is_some() {
+        let Variable {
+            constant,
+            external,
+            name,
+            value,
+            ..
+        } = variable;
+        if self
+            .globals
+            .insert(&name.text, self.program.globals.len() as u32)
+            .is_some()
+        {
             self.error(name.span, format!("`{}` is already declared", name.text));
         }
         let constant = *constant;
         let external = *external;
         let has_initializer = value.is_some();
-        self.program.globals.push(Global { name: name.text.clone(), ty, constant, external, has_initializer });
+        self.program.globals.push(Global {
+            name: name.text.clone(),
+            ty,
+            constant,
+            external,
+            has_initializer,
+        });
     }
 }

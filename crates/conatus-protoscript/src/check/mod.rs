@@ -1,5 +1,5 @@
-//! The static checks. One walk over the tree resolves each name, checks each type and writes the operations to run, so
-//! what runs is what was checked.
+//! The static checks. One walk over the tree resolves each name, checks each type and writes the
+//! operations to run, so what runs is what was checked.
 
 mod body;
 mod calls;
@@ -38,9 +38,11 @@ pub(crate) struct Checker<'a> {
     functions: HashMap<&'a str, FunctionId>,
     globals: HashMap<&'a str, u32>,
     symbols: HashMap<&'a str, Symbol>,
-    /// The built-in or host type that each imported alias stands for, or `None` if the import was refused.
+    /// The built-in or host type that each imported alias stands for, or `None` if the import was
+    /// refused.
     aliases: HashMap<&'a str, Option<&'a str>>,
-    /// The names under which host functions are registered, such as `Accounts` for `Accounts.Balance`.
+    /// The names under which host functions are registered, such as `Accounts` for
+    /// `Accounts.Balance`.
     host_types: HashSet<&'a str>,
     body: body::Body<'a>,
 }
@@ -70,7 +72,11 @@ pub(crate) fn check<'a>(
         globals: HashMap::new(),
         symbols: HashMap::new(),
         aliases: HashMap::new(),
-        host_types: loader.hosts.keys().filter_map(|name| Some(name.rsplit_once('.')?.0)).collect(),
+        host_types: loader
+            .hosts
+            .keys()
+            .filter_map(|name| Some(name.rsplit_once('.')?.0))
+            .collect(),
         body: body::Body::default(),
     };
     let outline = checker.declare(files);
@@ -93,7 +99,8 @@ impl Checker<'_> {
 
     fn stop(&mut self, span: Span, limit: Limit) {
         if !std::mem::replace(&mut self.stopped, true) {
-            self.report.error(span, format!("loading passed the limit on {limit}"));
+            self.report
+                .error(span, format!("loading passed the limit on {limit}"));
             self.report.incomplete = true;
         }
     }

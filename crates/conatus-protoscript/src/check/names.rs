@@ -17,7 +17,8 @@ impl<'a> Checker<'a> {
         })
     }
 
-    /// Tries the enclosing prototypes and namespaces from the inside out, unless the name starts with a dot.
+    /// Tries the enclosing prototypes and namespaces from the inside out, unless the name starts
+    /// with a dot.
     pub(crate) fn prototype(&self, name: &str) -> Option<ProtoId> {
         if let Some(full) = name.strip_prefix('.') {
             return self.prototypes.get(full).copied();
@@ -37,22 +38,38 @@ impl<'a> Checker<'a> {
     }
 
     pub(crate) fn method(&self, owner: ProtoId, name: &str) -> Option<FunctionId> {
-        self.world.graph.method(&self.world.graph[owner].lineage, *self.symbols.get(name)?)
+        self.world
+            .graph
+            .method(&self.world.graph[owner].lineage, *self.symbols.get(name)?)
     }
 
     pub(super) fn field(&self, owner: ProtoId, name: &str) -> Option<(Symbol, Type)> {
         let graph = &self.world.graph;
         let symbol = *self.symbols.get(name)?;
-        graph.nearest(&graph[owner].lineage, |prototype| Some((symbol, *prototype.fields.get(&symbol)?)))
+        graph.nearest(&graph[owner].lineage, |prototype| {
+            Some((symbol, *prototype.fields.get(&symbol)?))
+        })
     }
 
-    /// The node that a bare member name refers to: a `this`, or else a prototype that the present one is nested in.
-    pub(super) fn receiver_with(&mut self, has: impl Fn(&Self, ProtoId) -> bool, span: Span) -> Option<Operand> {
-        let fits = |receiver: &&Operand| matches!(receiver.ty, Type::Node(owner) if has(self, owner));
+    /// The node that a bare member name refers to: a `this`, or else a prototype that the present
+    /// one is nested in.
+    pub(super) fn receiver_with(
+        &mut self,
+        has: impl Fn(&Self, ProtoId) -> bool,
+        span: Span,
+    ) -> Option<Operand> {
+        let fits =
+            |receiver: &&Operand| matches!(receiver.ty, Type::Node(owner) if has(self, owner));
         if let Some(&receiver) = self.body.receivers.iter().rev().find(fits) {
             return Some(receiver);
         }
-        let outer = *self.body.scope.prototypes.iter().rev().find(|&&outer| has(self, outer))?;
+        let outer = *self
+            .body
+            .scope
+            .prototypes
+            .iter()
+            .rev()
+            .find(|&&outer| has(self, outer))?;
         Some(self.constant(Value::Node(outer), Type::Node(outer), span))
     }
 
@@ -68,9 +85,15 @@ impl<'a> Checker<'a> {
         if let Some(id) = self.prototype(&name.text) {
             return Type::Node(id);
         }
-        let Some(target) = self.unaliased(&name.text) else { return Type::Unknown };
+        let Some(target) = self.unaliased(&name.text) else {
+            return Type::Unknown;
+        };
         Type::named(target).unwrap_or_else(|| {
-            let candidates = self.prototypes.keys().map(String::as_str).chain(NAMES.iter().map(|(name, _)| *name));
+            let candidates = self
+                .prototypes
+                .keys()
+                .map(String::as_str)
+                .chain(NAMES.iter().map(|(name, _)| *name));
             let shown = name.text.trim_start_matches('.');
             let help = self.help_for(shown, candidates);
             self.not_found(name.span, format!("unknown type `{shown}`"), help);
@@ -92,20 +115,33 @@ impl<'a> Checker<'a> {
         match self.value_type(name) {
             Type::Node(id) => return Some(id),
             Type::Unknown => {}
-            _ => self.error(name.span, format!("`{}` is not a declared prototype", name.text)),
+            _ => self.error(
+                name.span,
+                format!("`{}` is not a declared prototype", name.text),
+            ),
         }
         None
     }
 
-    pub(super) fn help_for<'c>(&self, name: &str, candidates: impl Iterator<Item = &'c str>) -> Option<String> {
-        if is_familiar_from_dotnet(name) { Some(WAY_FORWARD.to_owned()) } else { self.report.suggest(name, candidates) }
+    pub(super) fn help_for<'c>(
+        &self,
+        name: &str,
+        candidates: impl Iterator<Item = &'c str>,
+    ) -> Option<String> {
+        if is_familiar_from_dotnet(name) {
+            Some(WAY_FORWARD.to_owned())
+        } else {
+            self.report.suggest(name, candidates)
+        }
     }
 
     /// The fields and methods of a prototype, inherited ones included.
     pub(super) fn member_names(&self, owner: ProtoId) -> impl Iterator<Item = &str> {
         let graph = &self.world.graph;
-        let symbols =
-            graph[owner].lineage.iter().flat_map(|&id| graph[id].fields.keys().chain(graph[id].methods.keys()));
+        let symbols = graph[owner]
+            .lineage
+            .iter()
+            .flat_map(|&id| graph[id].fields.keys().chain(graph[id].methods.keys()));
         symbols.map(|&symbol| self.program.symbols[symbol as usize].as_str())
     }
 
@@ -118,21 +154,42 @@ impl<'a> Checker<'a> {
     }
 
     pub(crate) fn suggest_prototype(&self, name: &str) -> Option<String> {
-        self.report.suggest(name, self.prototypes.keys().map(String::as_str))
+        self.report
+            .suggest(name, self.prototypes.keys().map(String::as_str))
     }
 
     pub(super) fn unknown_name(&mut self, what: &str, name: &Name) {
-        self.not_found(name.span, format!("unknown {what} `{}`", name.text), self.help_for_name(&name.text));
+        self.not_found(
+            name.span,
+            format!("unknown {what} `{}`", name.text),
+            self.help_for_name(&name.text),
+        );
     }
 
     fn help_for_name(&self, name: &str) -> Option<String> {
-        let locals = self.body.locals.iter().filter(|(_, declared)| !declared.is_empty()).map(|(name, _)| *name);
-        let members = self.body.scope.prototypes.iter().flat_map(|&owner| self.member_names(owner));
+        let locals = self
+            .body
+            .locals
+            .iter()
+            .filter(|(_, declared)| !declared.is_empty())
+            .map(|(name, _)| *name);
+        let members = self
+            .body
+            .scope
+            .prototypes
+            .iter()
+            .flat_map(|&owner| self.member_names(owner));
         let globals = self.globals.keys().chain(self.functions.keys()).copied();
-        let others = self.prototypes.keys().chain(self.loader.hosts.keys()).map(String::as_str);
+        let others = self
+            .prototypes
+            .keys()
+            .chain(self.loader.hosts.keys())
+            .map(String::as_str);
         match name {
             "base" => Some("call a parent's version as `(this cast Parent).Method()`".to_owned()),
-            text if self.functions.contains_key(text) => Some(format!("to call the function, write `{text}(...)`")),
+            text if self.functions.contains_key(text) => {
+                Some(format!("to call the function, write `{text}(...)`"))
+            }
             text => self.help_for(text, locals.chain(members).chain(globals).chain(others)),
         }
     }
@@ -142,25 +199,59 @@ impl<'a> Checker<'a> {
     }
 
     /// Makes a value one of type `ty`, using register `to` if it has to be widened or checked.
-    pub(super) fn coerce(&mut self, operand: Operand, ty: Type, to: Register, span: Span) -> Operand {
+    pub(super) fn coerce(
+        &mut self,
+        operand: Operand,
+        ty: Type,
+        to: Register,
+        span: Span,
+    ) -> Operand {
         let graph = &self.world.graph;
         let found = operand.ty;
-        if graph.is_subtype(found, ty) || (ty == Type::Number && (found.is_number() || found == Type::Any)) {
-            return Operand::new(operand.register, if ty == Type::Number { found } else { ty });
+        if graph.is_subtype(found, ty)
+            || (ty == Type::Number && (found.is_number() || found == Type::Any))
+        {
+            return Operand::new(
+                operand.register,
+                if ty == Type::Number { found } else { ty },
+            );
         }
         let narrows = found != Type::JsonValue && graph.is_subtype(ty, found);
         if !narrows && !found.widens_to(ty) {
             let help = match (found, ty) {
-                (Type::Double, Type::Decimal) => Some("write a decimal literal with `M`, as in `1.5M`"),
+                (Type::Double, Type::Decimal) => {
+                    Some("write a decimal literal with `M`, as in `1.5M`")
+                }
                 (Type::Double, Type::Float) => Some("write a float literal with `F`, as in `1.5F`"),
-                _ if found.is_number() && ty.is_number() => Some("convert it with `Convert.ToInt32` or one of its kin"),
-                (Type::JsonValue, _) => Some("convert it with `ToString()`, `ToInteger()` or one of their kin"),
-                (Type::Node(_), Type::Node(_)) => Some("if a node can be both, convert it with `as`"),
+                _ if found.is_number() && ty.is_number() => {
+                    Some("convert it with `Convert.ToInt32` or one of its kin")
+                }
+                (Type::JsonValue, _) => {
+                    Some("convert it with `ToString()`, `ToInteger()` or one of their kin")
+                }
+                (Type::Node(_), Type::Node(_)) => {
+                    Some("if a node can be both, convert it with `as`")
+                }
                 _ => None,
             };
-            self.advise(span, format!("expected {}, found {}", self.type_name(ty), self.type_name(found)), help);
+            self.advise(
+                span,
+                format!(
+                    "expected {}, found {}",
+                    self.type_name(ty),
+                    self.type_name(found)
+                ),
+                help,
+            );
         }
-        self.emit(Op::Convert { to, from: operand.register, ty }, span);
+        self.emit(
+            Op::Convert {
+                to,
+                from: operand.register,
+                ty,
+            },
+            span,
+        );
         self.result(to, ty)
     }
 
@@ -171,14 +262,29 @@ impl<'a> Checker<'a> {
             (Type::Unknown, _) | (_, Type::Unknown) => Type::Unknown,
             _ if graph.is_subtype(left, right) || left.widens_to(right) => right,
             _ if graph.is_subtype(right, left) || right.widens_to(left) => left,
-            (Type::Exception(_), Type::Exception(_)) => Type::Exception(crate::types::ExceptionKind::Plain),
+            (Type::Exception(_), Type::Exception(_)) => {
+                Type::Exception(crate::types::ExceptionKind::Plain)
+            }
             (Type::Node(left), Type::Node(right)) => {
-                let shared: Vec<_> =
-                    graph[left].lineage.iter().copied().filter(|&id| graph.inherits(right, id)).collect();
-                graph.nearest(&shared, |prototype| prototype.lineage.first().copied()).map_or(Type::Any, Type::Node)
+                let shared: Vec<_> = graph[left]
+                    .lineage
+                    .iter()
+                    .copied()
+                    .filter(|&id| graph.inherits(right, id))
+                    .collect();
+                graph
+                    .nearest(&shared, |prototype| prototype.lineage.first().copied())
+                    .map_or(Type::Any, Type::Node)
             }
             _ => {
-                self.error(span, format!("{} and {} have no common type", self.type_name(left), self.type_name(right)));
+                self.error(
+                    span,
+                    format!(
+                        "{} and {} have no common type",
+                        self.type_name(left),
+                        self.type_name(right)
+                    ),
+                );
                 Type::Unknown
             }
         }

@@ -1,4 +1,5 @@
-//! Checks names, member accesses and indexing: the expressions that can be read and perhaps assigned.
+//! Checks names, member accesses and indexing: the expressions that can be read and perhaps
+//! assigned.
 
 use super::Checker;
 use super::body::{Local, Operand};
@@ -34,7 +35,9 @@ pub(super) enum Place<'a> {
 }
 
 pub(super) fn builtin(ty: Type, form: Form, name: &str) -> Option<&'static Builtin> {
-    builtins::of_type(ty).iter().find(|builtin| builtin.form == form && builtin.name == name)
+    builtins::of_type(ty)
+        .iter()
+        .find(|builtin| builtin.form == form && builtin.name == name)
 }
 
 impl<'a> Checker<'a> {
@@ -54,15 +57,29 @@ impl<'a> Checker<'a> {
             if self.must_stop(expr.span) {
                 break;
             }
-            if let Step::Member { optional: true, name, .. } = step {
+            if let Step::Member {
+                optional: true,
+                name,
+                ..
+            } = step
+            {
                 let receiver = self.read(place, to, head.span);
-                when_null.push(self.emit(Op::JumpIfNull { test: receiver.register, is: true, target: 0 }, name.span));
+                when_null.push(self.emit(
+                    Op::JumpIfNull {
+                        test: receiver.register,
+                        is: true,
+                        target: 0,
+                    },
+                    name.span,
+                ));
                 place = Place::Value(receiver);
             }
             place = match step {
-                Step::Member { name, arguments: Some(arguments), .. } => {
-                    Place::Value(self.call_member(place, name, arguments.into(), to))
-                }
+                Step::Member {
+                    name,
+                    arguments: Some(arguments),
+                    ..
+                } => Place::Value(self.call_member(place, name, arguments.into(), to)),
                 Step::Member { name, .. } => self.member(place, name, to),
                 Step::Index(key) => self.item(place, key, to),
             };
@@ -79,7 +96,8 @@ impl<'a> Checker<'a> {
         Place::Value(self.result(to, value.ty))
     }
 
-    /// What the first name of a path means. The steps that are part of a prototype's name are taken off `steps`.
+    /// What the first name of a path means. The steps that are part of a prototype's name are taken
+    /// off `steps`.
     fn head(&mut self, name: &'a Name, steps: &mut &'a [Step]) -> Place<'a> {
         let text = name.text.as_str();
         let span = name.span;
@@ -91,7 +109,14 @@ impl<'a> Checker<'a> {
         let mut longest = None;
         let mut class = self.class(text).map(|it| (it, 0));
         for (at, step) in steps.iter().enumerate() {
-            let Step::Member { name, arguments: None, optional: false } = step else { break };
+            let Step::Member {
+                name,
+                arguments: None,
+                optional: false,
+            } = step
+            else {
+                break;
+            };
             dotted = format!("{dotted}.{}", name.text);
             if dotted.len() > MAX_NAME {
                 break;
@@ -100,7 +125,9 @@ impl<'a> Checker<'a> {
             class = self.class(&dotted).map(|class| (class, at + 1)).or(class);
         }
         if longest.is_none() {
-            if let Some(receiver) = self.receiver_with(|checker, owner| checker.field(owner, text).is_some(), span) {
+            if let Some(receiver) =
+                self.receiver_with(|checker, owner| checker.field(owner, text).is_some(), span)
+            {
                 return self.member(Place::Value(receiver), name, to);
             }
             longest = self.prototype(text).map(|id| (id, 0));
@@ -117,7 +144,9 @@ impl<'a> Checker<'a> {
             return class;
         }
         match self.body.receivers.last() {
-            Some(&this) if this.ty == Type::Unknown || builtin(this.ty, Form::Property, text).is_some() => {
+            Some(&this)
+                if this.ty == Type::Unknown || builtin(this.ty, Form::Property, text).is_some() =>
+            {
                 self.member(Place::Value(this), name, to)
             }
             _ => {
@@ -130,9 +159,14 @@ impl<'a> Checker<'a> {
     /// The built-in or host type of that name or alias.
     pub(super) fn class(&self, name: &str) -> Option<Place<'a>> {
         let known = |name: &str| {
-            let built_in =
-                builtins::CLASSES.iter().map(|(name, _)| name).chain(crate::types::NAMES.iter().map(|it| &it.0));
-            self.host_types.get(name).or_else(|| built_in.into_iter().find(|known| **known == name)).copied()
+            let built_in = builtins::CLASSES
+                .iter()
+                .map(|(name, _)| name)
+                .chain(crate::types::NAMES.iter().map(|it| &it.0));
+            self.host_types
+                .get(name)
+                .or_else(|| built_in.into_iter().find(|known| **known == name))
+                .copied()
         };
         match self.unaliased(name) {
             Some(target) => known(target).map(Place::Class),
@@ -148,7 +182,12 @@ impl<'a> Checker<'a> {
                 self.emit(Op::GetGlobal { to, global }, span);
                 self.program.globals[global as usize].ty
             }
-            Place::Field { node, field, ty, span } => {
+            Place::Field {
+                node,
+                field,
+                ty,
+                span,
+            } => {
                 self.emit(Op::GetField { to, node, field }, span);
                 ty
             }
@@ -157,7 +196,14 @@ impl<'a> Checker<'a> {
                 for offset in 0..2 {
                     self.move_to(to + offset, Operand::new(base + offset, Type::Any), span);
                 }
-                self.emit(Op::Builtin { builtin: get, base: to, count: 2 }, span);
+                self.emit(
+                    Op::Builtin {
+                        builtin: get,
+                        base: to,
+                        count: 2,
+                    },
+                    span,
+                );
                 get.returns
             }
             Place::Class(name) => {
@@ -171,12 +217,23 @@ impl<'a> Checker<'a> {
     pub(super) fn write(&mut self, place: Place<'a>, value: Operand, span: Span) {
         let from = value.register;
         let op = match place {
-            Place::Local(local) => Op::Move { to: local.operand.register, from },
+            Place::Local(local) => Op::Move {
+                to: local.operand.register,
+                from,
+            },
             Place::Global(global) => Op::SetGlobal { global, from },
             Place::Field { node, field, .. } => Op::SetField { node, field, from },
-            Place::Item { base, set: Some(builtin), .. } => {
+            Place::Item {
+                base,
+                set: Some(builtin),
+                ..
+            } => {
                 self.move_to(base + 2, value, span);
-                Op::Builtin { builtin, base, count: 3 }
+                Op::Builtin {
+                    builtin,
+                    base,
+                    count: 3,
+                }
             }
             _ => return,
         };
@@ -197,14 +254,26 @@ impl<'a> Checker<'a> {
         if let Type::Node(owner) = receiver.ty
             && let Some((field, ty)) = self.field(owner, &name.text)
         {
-            return Place::Field { node: receiver.register, field, ty, span: name.span };
+            return Place::Field {
+                node: receiver.register,
+                field,
+                ty,
+                span: name.span,
+            };
         }
         let Some(builtin) = builtin(receiver.ty, Form::Property, &name.text) else {
             self.no_such_member(receiver.ty, "field", name);
             return Place::Value(self.unknown(to));
         };
         self.move_to(to, receiver, name.span);
-        self.emit(Op::Builtin { builtin, base: to, count: 1 }, name.span);
+        self.emit(
+            Op::Builtin {
+                builtin,
+                base: to,
+                count: 1,
+            },
+            name.span,
+        );
         Place::Value(self.result(to, builtin.returns))
     }
 
@@ -221,13 +290,21 @@ impl<'a> Checker<'a> {
         let Some(get) = builtin(ty, Form::Method, GET_ITEM) else {
             if ty != Type::Unknown {
                 let help = (ty == Type::Text).then_some("use `Substring(index, 1)`");
-                self.advise(key.span, format!("{} cannot be indexed", self.type_name(ty)), help);
+                self.advise(
+                    key.span,
+                    format!("{} cannot be indexed", self.type_name(ty)),
+                    help,
+                );
             }
             self.value(key);
             return Place::Value(self.unknown(base));
         };
         self.push(key, get.parameters[0]);
-        Place::Item { base, get, set: builtin(ty, Form::Method, SET_ITEM) }
+        Place::Item {
+            base,
+            get,
+            set: builtin(ty, Form::Method, SET_ITEM),
+        }
     }
 
     /// The field that a setter or the braces of `new` name.
@@ -243,31 +320,59 @@ impl<'a> Checker<'a> {
         let text = name.text.as_str();
         let message = format!("{} has no {what} `{text}`", self.type_name(ty));
         let built_in = || builtins::of_type(ty).iter().map(|builtin| builtin.name);
-        let other_form =
-            if what == "field" { "it is a method: call it with `()`" } else { "it is not a method: leave out `()`" };
+        let other_form = if what == "field" {
+            "it is a method: call it with `()`"
+        } else {
+            "it is not a method: leave out `()`"
+        };
         match ty {
             Type::Unknown => {}
-            _ if built_in().any(|known| known == text) => self.advise(name.span, message, Some(other_form)),
+            _ if built_in().any(|known| known == text) => {
+                self.advise(name.span, message, Some(other_form))
+            }
             Type::Node(owner) => {
-                let help = self.member_names(owner).any(|known| known == text).then(|| other_form.to_owned());
-                let help = help.or_else(|| self.report.suggest(text, self.member_names(owner).chain(built_in())));
+                let help = self
+                    .member_names(owner)
+                    .any(|known| known == text)
+                    .then(|| other_form.to_owned());
+                let help = help.or_else(|| {
+                    self.report
+                        .suggest(text, self.member_names(owner).chain(built_in()))
+                });
                 self.not_found(name.span, message, help);
             }
-            Type::Any => self.advise(name.span, message, Some("say what it is first, as in `(x as Order).Total`")),
-            _ => self.advise(name.span, message, Some(self.beyond_built_ins(text, built_in()))),
+            Type::Any => self.advise(
+                name.span,
+                message,
+                Some("say what it is first, as in `(x as Order).Total`"),
+            ),
+            _ => self.advise(
+                name.span,
+                message,
+                Some(self.beyond_built_ins(text, built_in())),
+            ),
         }
     }
 
     pub(super) fn no_such_function(&mut self, class: &str, name: &Name) {
         let built_in = builtins::of_class(class).iter().map(|builtin| builtin.name);
-        let hosted = self.loader.hosts.keys().filter_map(|full| full.strip_prefix(class)?.strip_prefix('.'));
+        let hosted = self
+            .loader
+            .hosts
+            .keys()
+            .filter_map(|full| full.strip_prefix(class)?.strip_prefix('.'));
         let help = self.beyond_built_ins(&name.text, built_in.chain(hosted));
-        self.advise(name.span, format!("`{class}.{}` is not available", name.text), Some(help));
+        self.advise(
+            name.span,
+            format!("`{class}.{}` is not available", name.text),
+            Some(help),
+        );
     }
 
     fn beyond_built_ins<'c>(&self, name: &str, known: impl Iterator<Item = &'c str>) -> String {
-        self.report
-            .suggest(name, known)
-            .map_or_else(|| WAY_FORWARD.to_owned(), |near| format!("{near} Otherwise: {WAY_FORWARD}"))
+        self.report.suggest(name, known).map_or_else(
+            || WAY_FORWARD.to_owned(),
+            |near| format!("{near} Otherwise: {WAY_FORWARD}"),
+        )
     }
 }

@@ -33,10 +33,24 @@ impl<'a> Checker<'a> {
                 self.emit(Op::Throw { from }, span);
             }
             StatementKind::If { arms, otherwise } => self.if_statement(arms, otherwise.as_deref()),
-            StatementKind::Loop(parts) => self.scoped(|checker| checker.loop_statement(parts, span)),
-            StatementKind::Foreach { variable, list, body } => self.scoped(|it| it.foreach(variable, list, body)),
-            StatementKind::Try { body, catches, finally: None } => self.try_catch(body, catches, span),
-            StatementKind::Try { body, catches, finally: Some(last) } => self.try_finally(body, catches, last, span),
+            StatementKind::Loop(parts) => {
+                self.scoped(|checker| checker.loop_statement(parts, span))
+            }
+            StatementKind::Foreach {
+                variable,
+                list,
+                body,
+            } => self.scoped(|it| it.foreach(variable, list, body)),
+            StatementKind::Try {
+                body,
+                catches,
+                finally: None,
+            } => self.try_catch(body, catches, span),
+            StatementKind::Try {
+                body,
+                catches,
+                finally: Some(last),
+            } => self.try_finally(body, catches, last, span),
             StatementKind::Break => self.leave_loop(true, span),
             StatementKind::Continue => self.leave_loop(false, span),
             StatementKind::Broken => self.body.incomplete = true,
@@ -45,7 +59,11 @@ impl<'a> Checker<'a> {
     }
 
     fn block(&mut self, statements: &'a [Statement]) {
-        self.scoped(|checker| statements.iter().for_each(|statement| checker.statement(statement)));
+        self.scoped(|checker| {
+            statements
+                .iter()
+                .for_each(|statement| checker.statement(statement))
+        });
     }
 
     fn substatement(&mut self, statement: &'a Statement) {
@@ -57,7 +75,10 @@ impl<'a> Checker<'a> {
         let register = self.body.top;
         if variable.external {
             if !self.globals.contains_key(name.text.as_str()) || variable.value.is_some() {
-                self.error(name.span, format!("declare `extern` `{}` at file level", name.text));
+                self.error(
+                    name.span,
+                    format!("declare `extern` `{}` at file level", name.text),
+                );
             }
             return;
         }
@@ -68,7 +89,11 @@ impl<'a> Checker<'a> {
     }
 
     /// `declared` is `None` for `var`.
-    pub(super) fn initial_value(&mut self, variable: &'a Variable, declared: Option<Type>) -> Operand {
+    pub(super) fn initial_value(
+        &mut self,
+        variable: &'a Variable,
+        declared: Option<Type>,
+    ) -> Operand {
         let Variable { name, constant, .. } = variable;
         let operand = match (&variable.value, declared) {
             (Some(value), Some(ty)) => return self.typed(value, ty),
@@ -76,16 +101,29 @@ impl<'a> Checker<'a> {
             (None, _) => self.constant(Value::Null, declared.unwrap_or(Type::Null), name.span),
         };
         if operand.ty == Type::Null {
-            self.error(name.span, format!("`var` needs a value that tells the type of `{}`", name.text));
+            self.error(
+                name.span,
+                format!("`var` needs a value that tells the type of `{}`", name.text),
+            );
             return Operand::new(operand.register, Type::Unknown);
         }
         if *constant && variable.value.is_none() {
-            self.error(name.span, format!("the constant `{}` needs a value", name.text));
+            self.error(
+                name.span,
+                format!("the constant `{}` needs a value", name.text),
+            );
         }
         operand
     }
 
-    fn assignment(&mut self, Assignment { target, operator, value }: &'a Assignment) {
+    fn assignment(
+        &mut self,
+        Assignment {
+            target,
+            operator,
+            value,
+        }: &'a Assignment,
+    ) {
         let place = self.place(target);
         let spare = self.body.top;
         let span = target.span.to(value.span);
@@ -106,33 +144,70 @@ impl<'a> Checker<'a> {
         self.body.leaves = true;
         let mut from = match (self.body.returns, value) {
             (None, _) => return self.error(span, "`return` is outside a function"),
-            (Some(Type::Void), Some(value)) => return self.error(value.span, "a `void` function returns no value"),
-            (Some(Type::Void | Type::Unknown), None) => self.constant(Value::Null, Type::Null, span).register,
-            (Some(ty), None) => return self.error(span, format!("`return` needs a {} here", self.type_name(ty))),
+            (Some(Type::Void), Some(value)) => {
+                return self.error(value.span, "a `void` function returns no value");
+            }
+            (Some(Type::Void | Type::Unknown), None) => {
+                self.constant(Value::Null, Type::Null, span).register
+            }
+            (Some(ty), None) => {
+                return self.error(
+                    span,
+                    format!("`return` needs a {} here", self.type_name(ty)),
+                );
+            }
             (Some(ty), Some(value)) => self.typed(value, ty).register,
         };
         self.leave(0, Some(&mut from), span);
         self.emit(Op::Return { from }, span);
     }
 
-    /// Leaves the enclosing statements down to `depth`, running their `finally` blocks and keeping `kept` from them.
+    /// Leaves the enclosing statements down to `depth`, running their `finally` blocks and keeping
+    /// `kept` from them.
     fn leave(&mut self, depth: usize, mut kept: Option<&mut Register>, span: Span) {
         let mut left = self.body.enclosing.split_off(depth);
-        for enclosing in left.iter_mut().rev().filter(|enclosing| !matches!(enclosing, Enclosing::Loop { .. })) {
+        for enclosing in left
+            .iter_mut()
+            .rev()
+            .filter(|enclosing| !matches!(enclosing, Enclosing::Loop { .. }))
+        {
             self.emit(Op::EndTry, span);
             if let Enclosing::Finally { link, calls } = enclosing {
                 if let Some(kept) = kept.as_deref_mut() {
-                    self.emit(Op::Move { to: *link + 1, from: std::mem::replace(kept, *link + 1) }, span);
+                    self.emit(
+                        Op::Move {
+                            to: *link + 1,
+                            from: std::mem::replace(kept, *link + 1),
+                        },
+                        span,
+                    );
                 }
-                calls.push(self.emit(Op::Finally { link: *link, target: 0 }, span));
+                calls.push(self.emit(
+                    Op::Finally {
+                        link: *link,
+                        target: 0,
+                    },
+                    span,
+                ));
             }
         }
         self.body.enclosing.append(&mut left);
     }
 
     fn leave_loop(&mut self, is_break: bool, span: Span) {
-        let Some(depth) = self.body.enclosing.iter().rposition(|it| matches!(it, Enclosing::Loop { .. })) else {
-            return self.error(span, format!("`{}` is outside a loop", if is_break { "break" } else { "continue" }));
+        let Some(depth) = self
+            .body
+            .enclosing
+            .iter()
+            .rposition(|it| matches!(it, Enclosing::Loop { .. }))
+        else {
+            return self.error(
+                span,
+                format!(
+                    "`{}` is outside a loop",
+                    if is_break { "break" } else { "continue" }
+                ),
+            );
         };
         self.leave(depth, None, span);
         let jump = self.jump(span);
@@ -159,15 +234,30 @@ impl<'a> Checker<'a> {
 
     /// Lands the body's `continue`s after it, and gives its `break`s.
     fn loop_body(&mut self, body: &'a Statement) -> Vec<Address> {
-        self.body.enclosing.push(Enclosing::Loop { breaks: Vec::new(), continues: Vec::new() });
+        self.body.enclosing.push(Enclosing::Loop {
+            breaks: Vec::new(),
+            continues: Vec::new(),
+        });
         self.substatement(body);
-        let Some(Enclosing::Loop { breaks, continues }) = self.body.enclosing.pop() else { return Vec::new() };
+        let Some(Enclosing::Loop { breaks, continues }) = self.body.enclosing.pop() else {
+            return Vec::new();
+        };
         self.land(continues);
         breaks
     }
 
     /// The test stands after the body, so that each pass takes one jump.
-    fn loop_statement(&mut self, Loop { start, test, test_first, step, body }: &'a Loop, span: Span) {
+    fn loop_statement(
+        &mut self,
+        Loop {
+            start,
+            test,
+            test_first,
+            step,
+            body,
+        }: &'a Loop,
+        span: Span,
+    ) {
         if let Some(start) = start {
             self.statement(start);
         }
@@ -181,17 +271,33 @@ impl<'a> Checker<'a> {
         match test {
             Some(expr) => {
                 let test = self.typed(expr, Type::Bool).register;
-                self.emit(Op::JumpIf { test, is: true, target }, expr.span)
+                self.emit(
+                    Op::JumpIf {
+                        test,
+                        is: true,
+                        target,
+                    },
+                    expr.span,
+                )
             }
             None => self.emit(Op::Jump { target }, span),
         };
         self.land(breaks);
     }
 
-    /// Starts a loop over the list in `base`. Gives the operation to go back to, which is also the jump out, and the item.
-    pub(super) fn start_iteration(&mut self, base: Register, item: Type, span: Span) -> (Address, Operand) {
+    /// Starts a loop over the list in `base`. Gives the operation to go back to, which is also the
+    /// jump out, and the item.
+    pub(super) fn start_iteration(
+        &mut self,
+        base: Register,
+        item: Type,
+        span: Span,
+    ) -> (Address, Operand) {
         self.constant(Value::Int(0), Type::Int, span);
-        (self.emit(Op::Next { base, target: 0 }, span), self.result(base + 2, item))
+        (
+            self.emit(Op::Next { base, target: 0 }, span),
+            self.result(base + 2, item),
+        )
     }
 
     fn foreach(&mut self, variable: &'a Variable, list: &'a Expr, body: &'a Statement) {
@@ -205,11 +311,30 @@ impl<'a> Checker<'a> {
         self.move_to(base, operand, list.span);
         let found = if is_json { Type::JsonValue } else { Type::Any };
         let (next, item) = self.start_iteration(base, found, list.span);
-        let ty = if variable.ty.text == "var" { found } else { self.value_type(&variable.ty) };
-        if let Some(builtin) = FROM_JSON.iter().find(|builtin| is_json && builtin.returns == ty) {
-            self.emit(Op::Builtin { builtin, base: item.register, count: 1 }, span);
+        let ty = if variable.ty.text == "var" {
+            found
+        } else {
+            self.value_type(&variable.ty)
+        };
+        if let Some(builtin) = FROM_JSON
+            .iter()
+            .find(|builtin| is_json && builtin.returns == ty)
+        {
+            self.emit(
+                Op::Builtin {
+                    builtin,
+                    base: item.register,
+                    count: 1,
+                },
+                span,
+            );
         } else if ty != found {
-            self.coerce(Operand::new(item.register, Type::Any), ty, item.register, span);
+            self.coerce(
+                Operand::new(item.register, Type::Any),
+                ty,
+                item.register,
+                span,
+            );
         }
         self.declare_local(&variable.name, Operand::new(item.register, ty), false);
         let breaks = self.loop_body(body);
@@ -230,13 +355,37 @@ impl<'a> Checker<'a> {
         let mut exits = vec![self.jump(span)];
         self.land([handler]);
         for catch in catches {
-            let ty = catch.ty.as_ref().map_or(EXCEPTION, |name| self.value_type(name));
-            if let Some(name) = catch.ty.as_ref().filter(|_| !self.world.graph.is_subtype(ty, EXCEPTION)) {
-                self.error(name.span, format!("`{}` is not an exception type", name.text));
+            let ty = catch
+                .ty
+                .as_ref()
+                .map_or(EXCEPTION, |name| self.value_type(name));
+            if let Some(name) = catch
+                .ty
+                .as_ref()
+                .filter(|_| !self.world.graph.is_subtype(ty, EXCEPTION))
+            {
+                self.error(
+                    name.span,
+                    format!("`{}` is not an exception type", name.text),
+                );
             }
             let test = self.result(caught + 1, Type::Bool).register;
-            self.emit(Op::Is { to: test, from: caught, ty }, span);
-            let skip = self.emit(Op::JumpIf { test, is: false, target: 0 }, span);
+            self.emit(
+                Op::Is {
+                    to: test,
+                    from: caught,
+                    ty,
+                },
+                span,
+            );
+            let skip = self.emit(
+                Op::JumpIf {
+                    test,
+                    is: false,
+                    target: 0,
+                },
+                span,
+            );
             self.scoped(|checker| {
                 if let Some(name) = &catch.name {
                     checker.declare_local(name, Operand::new(caught, ty), false);
@@ -253,15 +402,26 @@ impl<'a> Checker<'a> {
     }
 
     /// The `finally` block is written once, and every way out of the `try` calls it.
-    fn try_finally(&mut self, body: &'a [Statement], catches: &'a [Catch], finally: &'a [Statement], span: Span) {
+    fn try_finally(
+        &mut self,
+        body: &'a [Statement],
+        catches: &'a [Catch],
+        finally: &'a [Statement],
+        span: Span,
+    ) {
         let link = self.body.top;
         let caught = self.result(link + 1, EXCEPTION).register;
         let handler = self.emit(Op::Try { caught, target: 0 }, span);
-        self.body.enclosing.push(Enclosing::Finally { link, calls: Vec::new() });
+        self.body.enclosing.push(Enclosing::Finally {
+            link,
+            calls: Vec::new(),
+        });
         self.try_catch(body, catches, span);
         self.leave(self.body.enclosing.len() - 1, None, span);
         let exit = self.jump(span);
-        let Some(Enclosing::Finally { mut calls, .. }) = self.body.enclosing.pop() else { return };
+        let Some(Enclosing::Finally { mut calls, .. }) = self.body.enclosing.pop() else {
+            return;
+        };
         self.land([handler]);
         calls.push(self.emit(Op::Finally { link, target: 0 }, span));
         self.emit(Op::Throw { from: caught }, span);
@@ -279,9 +439,13 @@ impl<'a> Checker<'a> {
                 return self.program.globals[global as usize].ty;
             }
             Place::Field { ty, .. } => return ty,
-            Place::Item { get, set: Some(_), .. } => return get.returns,
+            Place::Item {
+                get, set: Some(_), ..
+            } => return get.returns,
             Place::Local(_) | Place::Global(_) => self.error(span, "a constant cannot be assigned"),
-            Place::Value(Operand { ty: Type::Unknown, .. }) => {}
+            Place::Value(Operand {
+                ty: Type::Unknown, ..
+            }) => {}
             _ => self.error(span, "only a variable, a field or an item can be assigned"),
         }
         Type::Unknown

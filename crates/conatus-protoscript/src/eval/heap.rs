@@ -1,7 +1,8 @@
 //! A project's objects, in one table with a mark-and-sweep collector.
 //!
-//! Objects refer to each other by index. So cycles are freed like anything else, and neither collecting nor dropping a
-//! long chain recurses. Collection happens only between operations, when every live value is in a root.
+//! Objects refer to each other by index. So cycles are freed like anything else, and neither
+//! collecting nor dropping a long chain recurses. Collection happens only between operations, when
+//! every live value is in a root.
 
 use indexmap::IndexMap;
 
@@ -12,7 +13,8 @@ use crate::types::{ProtoId, Symbol};
 pub(crate) type Ref = u32;
 pub(crate) type Entries = IndexMap<Box<str>, Value>;
 
-/// What an object costs before its contents: its place in a table that doubles, and the allocator's header.
+/// What an object costs before its contents: its place in a table that doubles, and the allocator's
+/// header.
 const OBJECT_BYTES: usize = 2 * size_of::<Object>() + 16;
 /// What one more item or field costs in a vector that doubles.
 pub(crate) const ITEM_BYTES: usize = 2 * size_of::<(Symbol, Value)>();
@@ -43,7 +45,11 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(base: ProtoId) -> Self {
-        Self { base, later_parents: Box::default(), slots: Vec::new() }
+        Self {
+            base,
+            later_parents: Box::default(),
+            slots: Vec::new(),
+        }
     }
 
     pub(crate) fn find(&self, field: Symbol) -> Result<usize, usize> {
@@ -70,9 +76,12 @@ impl Object {
                 Object::Builder(text) => text.capacity(),
                 Object::Items(items) => items.capacity() * size_of::<Value>(),
                 Object::Entries(entries) => {
-                    entries.capacity() * ENTRY_BYTES / 2 + entries.keys().map(|key| key.len() + 16).sum::<usize>()
+                    entries.capacity() * ENTRY_BYTES / 2
+                        + entries.keys().map(|key| key.len() + 16).sum::<usize>()
                 }
-                Object::Node(node) => node.slots.capacity() * ITEM_BYTES / 2 + size_of_val(&*node.later_parents),
+                Object::Node(node) => {
+                    node.slots.capacity() * ITEM_BYTES / 2 + size_of_val(&*node.later_parents)
+                }
             }
     }
 }
@@ -109,7 +118,15 @@ impl Heap {
         // Keeps every index within a `Ref`, and every sum of sizes within a `usize`.
         let limit = limit.min((Ref::MAX as usize).saturating_mul(OBJECT_BYTES) / 4);
         let collect_at = LEAST_GARBAGE.min(limit / 4);
-        Self { objects: Vec::new(), free: Vec::new(), limit, live: 0, used: 0, collect_at, pinned: 0 }
+        Self {
+            objects: Vec::new(),
+            free: Vec::new(),
+            limit,
+            live: 0,
+            used: 0,
+            collect_at,
+            pinned: 0,
+        }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -118,7 +135,11 @@ impl Heap {
 
     /// Checks, before something of this size is built, that it could be kept.
     pub(crate) fn has_room(&self, bytes: usize) -> Outcome<()> {
-        if self.used.saturating_add(bytes) > self.limit + self.limit / 2 { stop(Limit::Memory) } else { Ok(()) }
+        if self.used.saturating_add(bytes) > self.limit + self.limit / 2 {
+            stop(Limit::Memory)
+        } else {
+            Ok(())
+        }
     }
 
     /// Counts bytes that are about to be added to an object.
@@ -153,11 +174,14 @@ impl Heap {
         self.used > self.collect_at
     }
 
-    /// Frees all that cannot be reached from `roots`. Fails if the rest is over the limit and still growing: calls that
-    /// keep nothing go on working after another has filled the heap.
+    /// Frees all that cannot be reached from `roots`. Fails if the rest is over the limit and still
+    /// growing: calls that keep nothing go on working after another has filled the heap.
     pub(super) fn collect(&mut self, roots: impl Iterator<Item = Value>) -> Outcome<()> {
         let reached = self.mark(roots);
-        let kept = reached.iter().rposition(|&reached| reached).map_or(0, |last| last + 1);
+        let kept = reached
+            .iter()
+            .rposition(|&reached| reached)
+            .map_or(0, |last| last + 1);
         self.objects.truncate(kept);
         self.free.clear();
         let mut live = self.pinned;
@@ -172,10 +196,17 @@ impl Heap {
         let overflowing = live > self.limit && live > self.live + self.limit / 64;
         // Enough garbage to pay for the next sweep, but not so much as to pass the limit by far.
         let wanted = live.max(LEAST_GARBAGE).max(kept * 16);
-        self.collect_at = live + wanted.min(self.limit.saturating_sub(live)).max(self.limit.min(live * 2) / 16);
+        self.collect_at = live
+            + wanted
+                .min(self.limit.saturating_sub(live))
+                .max(self.limit.min(live * 2) / 16);
         self.live = live;
         self.used = live;
-        if overflowing { stop(Limit::Memory) } else { Ok(()) }
+        if overflowing {
+            stop(Limit::Memory)
+        } else {
+            Ok(())
+        }
     }
 
     fn mark(&self, roots: impl Iterator<Item = Value>) -> Vec<bool> {
@@ -194,8 +225,13 @@ impl Heap {
         while let Some(at) = unvisited.pop() {
             match &self[at] {
                 Object::Items(items) => items.iter().for_each(|&item| reach(item, &mut unvisited)),
-                Object::Entries(entries) => entries.values().for_each(|&item| reach(item, &mut unvisited)),
-                Object::Node(node) => node.slots.iter().for_each(|&(_, item)| reach(item, &mut unvisited)),
+                Object::Entries(entries) => entries
+                    .values()
+                    .for_each(|&item| reach(item, &mut unvisited)),
+                Object::Node(node) => node
+                    .slots
+                    .iter()
+                    .for_each(|&(_, item)| reach(item, &mut unvisited)),
                 Object::Free | Object::Text(..) | Object::Builder(_) => {}
             }
         }

@@ -1,5 +1,6 @@
-//! Values to and from JSON, as text and as `serde_json` values. Nesting, size and work are bounded in every direction,
-//! since a script can make a container hold itself, or hold another many times over.
+//! Values to and from JSON, as text and as `serde_json` values. Nesting, size and work are bounded
+//! in every direction, since a script can make a container hold itself, or hold another many times
+//! over.
 
 use std::fmt;
 
@@ -16,8 +17,9 @@ use crate::types::Type;
 /// From here on, a double does not tell neighbouring integers apart.
 const EXACT_IN_DOUBLE: f64 = (1_u64 << 53) as f64;
 
-/// Gives `each` the keys and the unparsed members of an object or array, until it returns false. Leaving members as
-/// text keeps every digit of a number, and tells where each member is in the source.
+/// Gives `each` the keys and the unparsed members of an object or array, until it returns false.
+/// Leaving members as text keeps every digit of a number, and tells where each member is in the
+/// source.
 pub(crate) fn members<'a>(
     container: &'a RawValue,
     each: impl FnMut(String, &'a RawValue) -> bool,
@@ -33,14 +35,18 @@ pub(crate) fn members<'a>(
 
         fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
             while let Some((key, member)) = map.next_entry()? {
-                self.0(key, member).then_some(()).ok_or_else(|| A::Error::custom("stopped"))?;
+                self.0(key, member)
+                    .then_some(())
+                    .ok_or_else(|| A::Error::custom("stopped"))?;
             }
             Ok(())
         }
 
         fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
             while let Some(item) = items.next_element()? {
-                self.0(String::new(), item).then_some(()).ok_or_else(|| A::Error::custom("stopped"))?;
+                self.0(String::new(), item)
+                    .then_some(())
+                    .ok_or_else(|| A::Error::custom("stopped"))?;
             }
             Ok(())
         }
@@ -51,18 +57,26 @@ pub(crate) fn members<'a>(
 
 /// Whether this has so many digits that reading it as a double may have changed it.
 fn may_be_rounded(number: &serde_json::Number) -> bool {
-    number.as_f64().filter(|_| number.is_f64()).is_some_and(|number| {
-        let digits =
-            format!("{number:e}").chars().take_while(|letter| *letter != 'e').filter(char::is_ascii_digit).count();
-        number.abs() >= EXACT_IN_DOUBLE || digits > f64::DIGITS as usize
-    })
+    number
+        .as_f64()
+        .filter(|_| number.is_f64())
+        .is_some_and(|number| {
+            let digits = format!("{number:e}")
+                .chars()
+                .take_while(|letter| *letter != 'e')
+                .filter(char::is_ascii_digit)
+                .count();
+            number.abs() >= EXACT_IN_DOUBLE || digits > f64::DIGITS as usize
+        })
 }
 
 fn deeper(depth: usize) -> Outcome<usize> {
     if depth < MAX_NESTING {
         Ok(depth + 1)
     } else {
-        fail(format!("JSON nests deeper than {MAX_NESTING} levels, or contains itself"))
+        fail(format!(
+            "JSON nests deeper than {MAX_NESTING} levels, or contains itself"
+        ))
     }
 }
 
@@ -74,8 +88,13 @@ fn malformed<T>(error: serde_json::Error) -> Outcome<T> {
 fn read_number(text: &str) -> Outcome {
     let types = [Type::Int, Type::Long, Type::Decimal, Type::Double];
     let skipped = if text.contains(['.', 'e', 'E']) { 2 } else { 0 };
-    let number = types[skipped..].iter().find_map(|&ty| number::parse(text, ty));
-    number.map_or_else(|| fail(format!("the number {} is out of range", excerpt(text))), Ok)
+    let number = types[skipped..]
+        .iter()
+        .find_map(|&ty| number::parse(text, ty));
+    number.map_or_else(
+        || fail(format!("the number {} is out of range", excerpt(text))),
+        Ok,
+    )
 }
 
 /// A number as JSON, or its digits as a string if a JSON number would lose some.
@@ -89,7 +108,9 @@ fn write_number(value: Value) -> Json {
     }
     let near: f64 = text.parse().unwrap_or_default();
     match value {
-        Value::Decimal(_) if number::parse(&near.to_string(), Type::Decimal) != Some(value) => text.into(),
+        Value::Decimal(_) if number::parse(&near.to_string(), Type::Decimal) != Some(value) => {
+            text.into()
+        }
         _ => near.into(),
     }
 }
@@ -97,8 +118,14 @@ fn write_number(value: Value) -> Json {
 impl World {
     pub(crate) fn new_container(&mut self, ty: Type) -> Outcome {
         match ty {
-            Type::JsonObject => self.heap.add(Object::Entries(Box::default())).map(Value::JsonObject),
-            _ => self.heap.add(Object::Items(Vec::new())).map(Value::JsonArray),
+            Type::JsonObject => self
+                .heap
+                .add(Object::Entries(Box::default()))
+                .map(Value::JsonObject),
+            _ => self
+                .heap
+                .add(Object::Items(Vec::new()))
+                .map(Value::JsonArray),
         }
     }
 
@@ -119,7 +146,9 @@ impl World {
         let ty = match text.as_bytes().first() {
             Some(b'{') => Type::JsonObject,
             Some(b'[') => Type::JsonArray,
-            Some(b'"') => return self.new_text(serde_json::from_str::<String>(text).or_else(malformed)?),
+            Some(b'"') => {
+                return self.new_text(serde_json::from_str::<String>(text).or_else(malformed)?);
+            }
             Some(b'n') => return Ok(Value::JsonNull),
             Some(b't' | b'f') => return Ok(Value::Bool(text == "true")),
             _ => return read_number(text),
@@ -173,8 +202,15 @@ impl World {
             | (Json::Object(_), Type::JsonObject)
             | (Json::Array(_), Type::JsonArray)
             | (_, Type::JsonValue | Type::Any) => return self.read_value(json, 0),
-            (Json::Number(_) | Json::Bool(_), Type::Text) => return self.new_text(json.to_string()),
-            (Json::String(text), Type::Bool) => text.trim().to_ascii_lowercase().parse().ok().map(Value::Bool),
+            (Json::Number(_) | Json::Bool(_), Type::Text) => {
+                return self.new_text(json.to_string());
+            }
+            (Json::String(text), Type::Bool) => text
+                .trim()
+                .to_ascii_lowercase()
+                .parse()
+                .ok()
+                .map(Value::Bool),
             (Json::String(text), _) if ty.is_number() => number::parse(text.trim(), ty),
             (Json::Number(number), _) if ty.is_number() => match number.as_i64() {
                 Some(whole) => number::whole(whole, ty),
@@ -204,7 +240,9 @@ impl World {
 
     fn write_value(&self, value: Value, depth: usize, room: &mut usize) -> Outcome<Json> {
         let take = |room: &mut usize, bytes: usize| {
-            *room = room.checked_sub(bytes).map_or_else(|| stop(Limit::Memory), Ok)?;
+            *room = room
+                .checked_sub(bytes)
+                .map_or_else(|| stop(Limit::Memory), Ok)?;
             self.meter.spend_on_bytes(bytes)
         };
         take(room, size_of::<Json>())?;
@@ -219,7 +257,10 @@ impl World {
             }
             Value::JsonArray(_) => {
                 let depth = deeper(depth)?;
-                self.items(value)?.iter().map(|&item| self.write_value(item, depth, room)).collect::<Outcome<_>>()?
+                self.items(value)?
+                    .iter()
+                    .map(|&item| self.write_value(item, depth, room))
+                    .collect::<Outcome<_>>()?
             }
             Value::JsonObject(_) => {
                 let depth = deeper(depth)?;
@@ -266,7 +307,10 @@ impl World {
 
     fn write_quoted(&self, out: &mut String, text: &str) -> Outcome<()> {
         self.meter.spend(text.len() / 8)?;
-        let escapes = text.bytes().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
+        let escapes = text
+            .bytes()
+            .filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))
+            .count();
         self.heap.has_room(out.len() + text.len() + 5 * escapes)?;
         self.append(out, &serde_json::to_string(text).or_else(malformed)?)
     }

@@ -52,19 +52,34 @@ struct Handler {
 
 impl Machine {
     pub(crate) fn new(program: &Program, world: World, max_depth: usize) -> Outcome<Self> {
-        let globals = program.globals.iter().map(|global| (!global.has_initializer).then_some(Value::Null)).collect();
-        let mut machine =
-            Self { world, globals, registers: Vec::new(), callers: Vec::new(), handlers: Vec::new(), max_depth };
+        let globals = program
+            .globals
+            .iter()
+            .map(|global| (!global.has_initializer).then_some(Value::Null))
+            .collect();
+        let mut machine = Self {
+            world,
+            globals,
+            registers: Vec::new(),
+            callers: Vec::new(),
+            handlers: Vec::new(),
+            max_depth,
+        };
         for &(target, value) in &program.externs {
             match target {
                 Extern::Global(global) => machine.globals[global as usize] = Some(value),
-                Extern::Field(prototype, field) => machine.world.set_field(Value::Node(prototype), field, value)?,
+                Extern::Field(prototype, field) => {
+                    machine
+                        .world
+                        .set_field(Value::Node(prototype), field, value)?
+                }
             }
         }
         Ok(machine)
     }
 
-    /// Frees what earlier runs left behind, if that is worth it or `now` is set. Only lasting state survives this.
+    /// Frees what earlier runs left behind, if that is worth it or `now` is set. Only lasting state
+    /// survives this.
     pub(crate) fn tidy(&mut self, program: &Program, now: bool) {
         if now || self.world.heap.wants_collection() {
             // State over the limit stops the next call that adds to it, and no other.
@@ -72,9 +87,19 @@ impl Machine {
         }
     }
 
-    pub(crate) fn run(&mut self, program: &Program, id: FunctionId, arguments: &[Value]) -> Result<Value, Failure> {
+    pub(crate) fn run(
+        &mut self,
+        program: &Program,
+        id: FunctionId,
+        arguments: &[Value],
+    ) -> Result<Value, Failure> {
         let function = program.function(id);
-        let mut frame = Frame { next: function.entry, base: 0, top: function.registers as usize, result: 0 };
+        let mut frame = Frame {
+            next: function.entry,
+            base: 0,
+            top: function.registers as usize,
+            result: 0,
+        };
         self.callers.clear();
         self.handlers.clear();
         self.registers.clear();
@@ -86,13 +111,22 @@ impl Machine {
                 Err(fault) => *fault,
             };
             let at = frame.next - 1;
-            frame = self.unwind(program, fault, at).map_err(|fault| self.failure(*fault, at))?;
+            frame = self
+                .unwind(program, fault, at)
+                .map_err(|fault| self.failure(*fault, at))?;
         }
     }
 
     /// Hands an exception to the innermost handler, and gives the frame to go on in.
     fn unwind(&mut self, program: &Program, fault: Fault, at: Address) -> Outcome<Frame> {
-        let Some(Handler { frame, callers, caught }) = self.handlers.pop() else { return Err(fault.into()) };
+        let Some(Handler {
+            frame,
+            callers,
+            caught,
+        }) = self.handlers.pop()
+        else {
+            return Err(fault.into());
+        };
         let mut exception = match fault {
             Fault::Limit(limit) => return stop(limit),
             Fault::Error(kind, message) => self.world.new_exception(kind, message)?,
@@ -108,13 +142,26 @@ impl Machine {
     }
 
     fn failure(&self, fault: Fault, at: Address) -> Failure {
-        let Fault::Thrown(Value::Exception { kind, message, thrown_at }) = fault else { return Failure { fault, at } };
-        let message = self.world.measured(Value::Text(message)).map_or("", |(text, _)| text);
-        Failure { fault: Fault::Error(kind, message.to_owned()), at: thrown_at.unwrap_or(at) }
+        let Fault::Thrown(Value::Exception {
+            kind,
+            message,
+            thrown_at,
+        }) = fault
+        else {
+            return Failure { fault, at };
+        };
+        let message = self
+            .world
+            .measured(Value::Text(message))
+            .map_or("", |(text, _)| text);
+        Failure {
+            fault: Fault::Error(kind, message.to_owned()),
+            at: thrown_at.unwrap_or(at),
+        }
     }
 
-    /// Runs until the first function returns or an operation fails. The operations that matter to the speed of loops
-    /// and calls are here, and those that may allocate are in [`Self::operate`].
+    /// Runs until the first function returns or an operation fails. The operations that matter to
+    /// the speed of loops and calls are here, and those that may allocate are in [`Self::operate`].
     fn execute(&mut self, program: &Program, frame: &mut Frame) -> Outcome {
         loop {
             let op = &program.code[frame.next as usize];
@@ -122,23 +169,37 @@ impl Machine {
             self.world.meter.spend(1)?;
             let registers = &mut self.registers[frame.base..];
             match *op {
-                Op::Constant { to, index } => registers[to as usize] = program.constants[index as usize],
+                Op::Constant { to, index } => {
+                    registers[to as usize] = program.constants[index as usize]
+                }
                 Op::Move { to, from } => registers[to as usize] = registers[from as usize],
-                Op::Arithmetic { operator, to, left, right }
-                    if let (&Value::Int(a), &Value::Int(b)) =
-                        (&registers[left as usize], &registers[right as usize])
-                        && let Some(Ok(result)) = number::integer(operator, a.into(), b.into()).map(i32::try_from) =>
+                Op::Arithmetic {
+                    operator,
+                    to,
+                    left,
+                    right,
+                } if let (&Value::Int(a), &Value::Int(b)) =
+                    (&registers[left as usize], &registers[right as usize])
+                    && let Some(Ok(result)) =
+                        number::integer(operator, a.into(), b.into()).map(i32::try_from) =>
                 {
                     registers[to as usize] = Value::Int(result);
                 }
-                Op::Compare { operator, to, left, right } => {
+                Op::Compare {
+                    operator,
+                    to,
+                    left,
+                    right,
+                } => {
                     let holds = match (&registers[left as usize], &registers[right as usize]) {
                         (Value::Int(a), Value::Int(b)) => operator.holds(a.cmp(b)),
                         (&left, &right) => compare(&self.world, operator, left, right)?,
                     };
                     registers[to as usize] = Value::Bool(holds);
                 }
-                Op::Not { to, from } => registers[to as usize] = Value::Bool(!registers[from as usize].bool()?),
+                Op::Not { to, from } => {
+                    registers[to as usize] = Value::Bool(!registers[from as usize].bool()?)
+                }
                 Op::Jump { target } => frame.next = target,
                 Op::JumpIf { test, is, target } => match registers[test as usize] {
                     Value::Bool(value) if value == is => frame.next = target,
@@ -150,10 +211,14 @@ impl Machine {
                         frame.next = target;
                     }
                 }
-                Op::Call { function, base } => self.enter(program, frame, function, frame.slot(base))?,
+                Op::Call { function, base } => {
+                    self.enter(program, frame, function, frame.slot(base))?
+                }
                 Op::Return { from } => {
                     let value = registers[from as usize];
-                    let Some(caller) = self.callers.pop() else { return Ok(value) };
+                    let Some(caller) = self.callers.pop() else {
+                        return Ok(value);
+                    };
                     self.registers[frame.result] = value;
                     *frame = caller;
                 }
@@ -171,13 +236,16 @@ impl Machine {
         let registers = &mut self.registers[frame.base..];
         let get = |register: Register| registers[register as usize];
         let window = |base: Register, count: u32| &registers[base as usize..][..count as usize];
-        let holder = |node: Register, field: Symbol| non_null(get(node), &program.symbols[field as usize]);
+        let holder =
+            |node: Register, field: Symbol| non_null(get(node), &program.symbols[field as usize]);
         let (to, value) = match op {
             Op::GetGlobal { to, global } => match self.globals[global as usize] {
                 Some(value) => (to, value),
                 None => {
                     let name = &program.globals[global as usize].name;
-                    return fail(format!("`{name}` is read before its declaration has given it a value"));
+                    return fail(format!(
+                        "`{name}` is read before its declaration has given it a value"
+                    ));
                 }
             },
             Op::GetField { to, node, field } => {
@@ -191,9 +259,19 @@ impl Machine {
                 let held = world.node(holder(node, field)?)?.get(field);
                 (to, Value::Bool(held.is_some_and(|value| !value.is_null())))
             }
-            Op::New { to, prototype } => (to, Value::Node(world.heap.add(Object::Node(Node::new(prototype)))?)),
-            Op::Arithmetic { operator, to, left, right } => match [get(left), get(right)] {
-                pieces @ ([Value::Text(_), _] | [_, Value::Text(_)]) if operator == Arithmetic::Add => {
+            Op::New { to, prototype } => (
+                to,
+                Value::Node(world.heap.add(Object::Node(Node::new(prototype)))?),
+            ),
+            Op::Arithmetic {
+                operator,
+                to,
+                left,
+                right,
+            } => match [get(left), get(right)] {
+                pieces @ ([Value::Text(_), _] | [_, Value::Text(_)])
+                    if operator == Arithmetic::Add =>
+                {
                     (to, world.concat(&pieces)?)
                 }
                 [left, right] => (to, number::arithmetic(operator, left, right)?),
@@ -203,11 +281,30 @@ impl Machine {
             Op::List { base, count } => (base, world.new_list(window(base, count).to_vec())?),
             Op::Convert { to, from, ty } => (to, world.convert(get(from), ty)?),
             Op::Is { to, from, ty } => (to, Value::Bool(world.is(get(from), ty)?)),
-            Op::As { to, from, ty } => (to, if world.is(get(from), ty)? { get(from) } else { Value::Null }),
-            Op::Builtin { builtin, base, count } => (base, call_builtin(world, builtin, window(base, count))?),
+            Op::As { to, from, ty } => (
+                to,
+                if world.is(get(from), ty)? {
+                    get(from)
+                } else {
+                    Value::Null
+                },
+            ),
+            Op::Builtin {
+                builtin,
+                base,
+                count,
+            } => (base, call_builtin(world, builtin, window(base, count))?),
             Op::Host { index, base } => {
                 let linked = &program.hosts[index as usize];
-                (base, call_host(world, program, linked, window(base, linked.parameters.len() as u32))?)
+                (
+                    base,
+                    call_host(
+                        world,
+                        program,
+                        linked,
+                        window(base, linked.parameters.len() as u32),
+                    )?,
+                )
             }
             Op::Next { base, target } => {
                 let position = get(base + 1).int()? as usize;
@@ -218,8 +315,13 @@ impl Machine {
                 registers[base as usize + 1] = Value::count(position + 1)?;
                 (base + 2, item)
             }
-            Op::Finally { link, target } => (link, Value::Long(std::mem::replace(&mut frame.next, target).into())),
-            Op::SetField { node, field, from } => return world.set_field(holder(node, field)?, field, get(from)),
+            Op::Finally { link, target } => (
+                link,
+                Value::Long(std::mem::replace(&mut frame.next, target).into()),
+            ),
+            Op::SetField { node, field, from } => {
+                return world.set_field(holder(node, field)?, field, get(from));
+            }
             _ => return self.control(program, frame, op),
         };
         registers[to as usize] = value;
@@ -229,22 +331,39 @@ impl Machine {
     /// The remaining operations, which leave no value in a register.
     fn control(&mut self, program: &Program, frame: &mut Frame, op: Op) -> Outcome<()> {
         match op {
-            Op::SetGlobal { global, from } => self.globals[global as usize] = Some(self.registers[frame.slot(from)]),
-            Op::Invoke { function, base, dispatch } => {
+            Op::SetGlobal { global, from } => {
+                self.globals[global as usize] = Some(self.registers[frame.slot(from)])
+            }
+            Op::Invoke {
+                function,
+                base,
+                dispatch,
+            } => {
                 let base = frame.slot(base);
                 non_null(self.registers[base], &program.function(function).name)?;
-                let function = if dispatch { self.dispatch(program, function, base)? } else { function };
+                let function = if dispatch {
+                    self.dispatch(program, function, base)?
+                } else {
+                    function
+                };
                 self.enter(program, frame, function, base)?;
             }
             Op::NoResult { function } => {
                 let function = program.function(function);
-                let problem = if function.has_body { "ended without returning a value" } else { "has no body" };
+                let problem = if function.has_body {
+                    "ended without returning a value"
+                } else {
+                    "has no body"
+                };
                 return fail(format!("`{}` {problem}", function.name));
             }
             Op::Try { caught, target } => {
                 self.world.heap.has_room(self.stack_bytes(frame.top))?;
                 self.handlers.push(Handler {
-                    frame: Frame { next: target, ..*frame },
+                    frame: Frame {
+                        next: target,
+                        ..*frame
+                    },
                     callers: self.callers.len(),
                     caught,
                 });
@@ -273,7 +392,13 @@ impl Machine {
 
     /// Starts a function whose arguments are in the registers from `base`.
     #[inline]
-    fn enter(&mut self, program: &Program, frame: &mut Frame, id: FunctionId, base: usize) -> Outcome<()> {
+    fn enter(
+        &mut self,
+        program: &Program,
+        frame: &mut Frame,
+        id: FunctionId,
+        base: usize,
+    ) -> Outcome<()> {
         if self.callers.len() + 1 >= self.max_depth {
             return stop(Limit::Depth);
         }
@@ -281,13 +406,23 @@ impl Machine {
         let top = base + function.registers as usize;
         if top > self.registers.len() || self.callers.len() == self.callers.capacity() {
             self.world.heap.has_room(self.stack_bytes(top))?;
-            self.registers.resize(top.max(self.registers.len()), Value::Null);
+            self.registers
+                .resize(top.max(self.registers.len()), Value::Null);
         }
-        self.callers.push(std::mem::replace(frame, Frame { next: function.entry, base, top, result: base }));
+        self.callers.push(std::mem::replace(
+            frame,
+            Frame {
+                next: function.entry,
+                base,
+                top,
+                result: base,
+            },
+        ));
         Ok(())
     }
 
-    /// Starts the nearest initializer of a field, which stores its result on the node and returns it.
+    /// Starts the nearest initializer of a field, which stores its result on the node and returns
+    /// it.
     fn initialize(
         &mut self,
         program: &Program,
@@ -297,7 +432,9 @@ impl Machine {
         to: Register,
     ) -> Outcome<()> {
         let result = frame.slot(to);
-        let found = self.world.graph.nearest(&self.world.lineage(node)?, |it| it.initializers.get(&field).copied());
+        let found = self.world.graph.nearest(&self.world.lineage(node)?, |it| {
+            it.initializers.get(&field).copied()
+        });
         let Some(initializer) = found else {
             self.registers[result] = Value::Null;
             return Ok(());
@@ -309,16 +446,28 @@ impl Machine {
     }
 
     /// The receiver's version of the method that the call was checked against.
-    fn dispatch(&mut self, program: &Program, checked: FunctionId, base: usize) -> Outcome<FunctionId> {
+    fn dispatch(
+        &mut self,
+        program: &Program,
+        checked: FunctionId,
+        base: usize,
+    ) -> Outcome<FunctionId> {
         let world = &self.world;
         let expected = program.function(checked);
-        let Some(id) = world.graph.method(&world.lineage(self.registers[base])?, expected.symbol) else {
+        let Some(id) = world
+            .graph
+            .method(&world.lineage(self.registers[base])?, expected.symbol)
+        else {
             return fail(format!("the receiver has no method `{}`", expected.name));
         };
         let found = program.function(id);
-        let result_fits = expected.returns == Type::Void || world.graph.is_subtype(found.returns, expected.returns);
+        let result_fits = expected.returns == Type::Void
+            || world.graph.is_subtype(found.returns, expected.returns);
         if !result_fits || found.parameters.len() != expected.parameters.len() {
-            return fail(format!("`{}` hides `{}` but has another signature", found.name, expected.name));
+            return fail(format!(
+                "`{}` hides `{}` but has another signature",
+                found.name, expected.name
+            ));
         }
         if found.parameters != expected.parameters {
             for (argument, &ty) in self.registers[base + 1..].iter_mut().zip(&found.parameters) {
@@ -329,14 +478,22 @@ impl Machine {
     }
 
     fn collect_if_wanted(&mut self, program: &Program, top: usize) -> Outcome<()> {
-        if self.world.heap.wants_collection() { self.collect(program, top) } else { Ok(()) }
+        if self.world.heap.wants_collection() {
+            self.collect(program, top)
+        } else {
+            Ok(())
+        }
     }
 
     fn collect(&mut self, program: &Program, top: usize) -> Outcome<()> {
-        // Registers above the running frame are dead. They are cleared so that none is left pointing at a freed object.
+        // Registers above the running frame are dead. They are cleared so that none is left
+        // pointing at a freed object.
         self.registers[top..].fill(Value::Null);
         let prototypes = (0..self.world.graph.prototypes.len() as u32).map(Value::Node);
-        let held = self.registers[..top].iter().chain(&program.constants).chain(self.globals.iter().flatten());
+        let held = self.registers[..top]
+            .iter()
+            .chain(&program.constants)
+            .chain(self.globals.iter().flatten());
         self.world.heap.collect(prototypes.chain(held.copied()))?;
         self.world.meter.check_clock()
     }
@@ -364,7 +521,11 @@ fn compare(world: &World, operator: Comparison, left: Value, right: Value) -> Ou
 }
 
 fn non_null(receiver: Value, member: &str) -> Outcome {
-    if let Value::Null = receiver { fail(format!("cannot use `{member}` of null")) } else { Ok(receiver) }
+    if let Value::Null = receiver {
+        fail(format!("cannot use `{member}` of null"))
+    } else {
+        Ok(receiver)
+    }
 }
 
 fn call_builtin(world: &mut World, builtin: &Builtin, arguments: &[Value]) -> Outcome {
@@ -374,7 +535,12 @@ fn call_builtin(world: &mut World, builtin: &Builtin, arguments: &[Value]) -> Ou
     (builtin.run)(world, arguments)
 }
 
-fn call_host(world: &mut World, program: &Program, linked: &Linked, arguments: &[Value]) -> Outcome {
+fn call_host(
+    world: &mut World,
+    program: &Program,
+    linked: &Linked,
+    arguments: &[Value],
+) -> Outcome {
     let export = |&argument: &Value| match argument {
         Value::Node(_) => Ok(world.graph[world.node(argument)?.base].name.as_str().into()),
         Value::Function(id) => Ok(program.function(id).name.as_str().into()),

@@ -21,13 +21,22 @@ pub(crate) struct Meter {
 impl Meter {
     pub(crate) fn new(steps: u64, deadline: Deadline) -> Self {
         let fuel = steps.min(STEPS_BETWEEN_CHECKS);
-        Self { fuel: Cell::new(fuel as i64), reserve: Cell::new(steps - fuel), deadline }
+        Self {
+            fuel: Cell::new(fuel as i64),
+            reserve: Cell::new(steps - fuel),
+            deadline,
+        }
     }
 
     #[inline]
     pub(crate) fn spend(&self, steps: usize) -> Outcome<()> {
-        self.fuel.set(self.fuel.get().saturating_sub_unsigned(steps as u64));
-        if self.fuel.get() < 0 { self.refuel() } else { Ok(()) }
+        self.fuel
+            .set(self.fuel.get().saturating_sub_unsigned(steps as u64));
+        if self.fuel.get() < 0 {
+            self.refuel()
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn spend_on_bytes(&self, bytes: usize) -> Outcome<()> {
@@ -36,12 +45,18 @@ impl Meter {
 
     /// For after work of unknown length.
     pub(crate) fn check_clock(&self) -> Outcome<()> {
-        if self.deadline.has_passed() { stop(Limit::Time) } else { Ok(()) }
+        if self.deadline.has_passed() {
+            stop(Limit::Time)
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn refuel(&self) -> Outcome<()> {
-        let Some(left) = self.reserve.get().checked_add_signed(self.fuel.get()) else { return stop(Limit::Steps) };
+        let Some(left) = self.reserve.get().checked_add_signed(self.fuel.get()) else {
+            return stop(Limit::Steps);
+        };
         let fuel = left.min(STEPS_BETWEEN_CHECKS);
         self.fuel.set(fuel as i64);
         self.reserve.set(left - fuel);

@@ -1,6 +1,8 @@
-//! The evaluator: a register machine that runs checked code. It knows nothing of source text, threads or tools.
+//! The evaluator: a register machine that runs checked code. It knows nothing of source text,
+//! threads or tools.
 //!
-//! Script calls are frames in a vector and never native calls, so no script can overflow the native stack.
+//! Script calls are frames in a vector and never native calls, so no script can overflow the native
+//! stack.
 
 pub(crate) mod heap;
 pub(crate) mod json;

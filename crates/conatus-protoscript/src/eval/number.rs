@@ -1,4 +1,5 @@
-//! Arithmetic, conversion and text for the five kinds of number. No result wraps around or is infinite.
+//! Arithmetic, conversion and text for the five kinds of number. No result wraps around or is
+//! infinite.
 
 use std::cmp::Ordering;
 use std::fmt::Write;
@@ -44,11 +45,15 @@ fn decimal(operator: Arithmetic, left: Decimal, right: Decimal) -> Option<Decima
 
 pub(crate) fn arithmetic(operator: Arithmetic, left: Value, right: Value) -> Outcome {
     let (left, right) = widen(left, right)?;
-    if matches!(operator, Arithmetic::Divide | Arithmetic::Remainder) && compare(right, Value::Int(0))?.is_eq() {
+    if matches!(operator, Arithmetic::Divide | Arithmetic::Remainder)
+        && compare(right, Value::Int(0))?.is_eq()
+    {
         return throw(ExceptionKind::DivideByZero, "division by zero");
     }
     let result = match (left, right) {
-        (Value::Int(a), Value::Int(b)) => integer(operator, a.into(), b.into()).and_then(|n| whole(n, Type::Int)),
+        (Value::Int(a), Value::Int(b)) => {
+            integer(operator, a.into(), b.into()).and_then(|n| whole(n, Type::Int))
+        }
         (Value::Long(a), Value::Long(b)) => integer(operator, a, b).map(Value::Long),
         (Value::Decimal(a), Value::Decimal(b)) => decimal(operator, a, b).map(Value::Decimal),
         _ => finite(binary(operator, to_f64(left)?, to_f64(right)?), left.ty()),
@@ -61,23 +66,36 @@ pub(crate) fn negate(value: Value) -> Outcome {
 }
 
 fn overflow<T>(ty: Type) -> Outcome<T> {
-    throw(ExceptionKind::Overflow, format!("the result does not fit in {}", ty.name()))
+    throw(
+        ExceptionKind::Overflow,
+        format!("the result does not fit in {}", ty.name()),
+    )
 }
 
 /// Both numbers in the type of the wider.
 pub(crate) fn widen(left: Value, right: Value) -> Outcome<(Value, Value)> {
     match left.ty().wider(right.ty()) {
         Some(ty) => Ok((convert(left, ty)?, convert(right, ty)?)),
-        None => fail(format!("cannot calculate with {} and {}", left.ty().name(), right.ty().name())),
+        None => fail(format!(
+            "cannot calculate with {} and {}",
+            left.ty().name(),
+            right.ty().name()
+        )),
     }
 }
 
 pub(crate) fn compare(left: Value, right: Value) -> Outcome<Ordering> {
-    let (left, right) = if left.ty().wider(right.ty()).is_some() { widen(left, right)? } else { (left, right) };
+    let (left, right) = if left.ty().wider(right.ty()).is_some() {
+        widen(left, right)?
+    } else {
+        (left, right)
+    };
     Ok(match (left, right) {
         (Value::Long(a), Value::Long(b)) => a.cmp(&b),
         (Value::Decimal(a), Value::Decimal(b)) => a.cmp(&b),
-        _ => to_f64(left)?.partial_cmp(&to_f64(right)?).unwrap_or(Ordering::Equal),
+        _ => to_f64(left)?
+            .partial_cmp(&to_f64(right)?)
+            .unwrap_or(Ordering::Equal),
     })
 }
 
@@ -95,7 +113,9 @@ fn to_f64(value: Value) -> Outcome<f64> {
 
 fn finite(number: f64, ty: Type) -> Option<Value> {
     match ty {
-        Type::Float => (number as f32).is_finite().then_some(Value::Float(number as f32)),
+        Type::Float => (number as f32)
+            .is_finite()
+            .then_some(Value::Float(number as f32)),
         _ => number.is_finite().then_some(Value::Double(number)),
     }
 }
@@ -115,8 +135,13 @@ pub(crate) fn convert(value: Value, ty: Type) -> Outcome {
         _ if value.ty() == ty => Some(value),
         (Value::Int(n), _) => whole(n.into(), ty),
         (Value::Long(n), _) => whole(n, ty),
-        (Value::Decimal(n), Type::Int | Type::Long) => n.round().to_i64().and_then(|n| whole(n, ty)),
-        (_, Type::Int | Type::Long) => to_f64(value)?.round_ties_even().to_i64().and_then(|n| whole(n, ty)),
+        (Value::Decimal(n), Type::Int | Type::Long) => {
+            n.round().to_i64().and_then(|n| whole(n, ty))
+        }
+        (_, Type::Int | Type::Long) => to_f64(value)?
+            .round_ties_even()
+            .to_i64()
+            .and_then(|n| whole(n, ty)),
         (Value::Float(_) | Value::Double(_), Type::Decimal) => {
             let near = || Decimal::from_f64_retain(to_f64(value).ok()?).map(Value::Decimal);
             parse(&text(value), ty).or_else(near)
@@ -144,7 +169,9 @@ fn exact(text: &str) -> Option<Decimal> {
     // No decimal needs more, and the library's parser recurses on each.
     let digits = Decimal::from_str_exact(Some(digits).filter(|digits| digits.len() <= 64)?).ok()?;
     let scale = i64::from(digits.scale()) - i64::from(exponent.parse::<i32>().ok()?);
-    let mantissa = digits.mantissa().checked_mul(10_i128.checked_pow(u32::try_from(-scale.min(0)).ok()?)?)?;
+    let mantissa = digits
+        .mantissa()
+        .checked_mul(10_i128.checked_pow(u32::try_from(-scale.min(0)).ok()?)?)?;
     Decimal::try_from_i128_with_scale(mantissa, u32::try_from(scale.max(0)).ok()?).ok()
 }
 

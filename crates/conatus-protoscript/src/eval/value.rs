@@ -74,11 +74,19 @@ impl Value {
     }
 
     pub(crate) fn bool(self) -> Outcome<bool> {
-        if let Value::Bool(value) = self { Ok(value) } else { self.mismatch("bool") }
+        if let Value::Bool(value) = self {
+            Ok(value)
+        } else {
+            self.mismatch("bool")
+        }
     }
 
     pub(crate) fn int(self) -> Outcome<i32> {
-        if let Value::Int(value) = self { Ok(value) } else { self.mismatch("int") }
+        if let Value::Int(value) = self {
+            Ok(value)
+        } else {
+            self.mismatch("int")
+        }
     }
 
     /// The value as a position or a length, of at most `most`.

@@ -1,4 +1,5 @@
-//! What operations and built-ins work on: the heap, the graph and the meter, with checked and metered access to them.
+//! What operations and built-ins work on: the heap, the graph and the meter, with checked and
+//! metered access to them.
 
 use std::borrow::Cow;
 
@@ -37,8 +38,12 @@ impl World {
 
     /// A string and its length in characters, for work that does not read all of it.
     pub(crate) fn measured(&self, value: Value) -> Outcome<(&str, usize)> {
-        let Value::Text(at) = value else { return value.mismatch("string") };
-        let Object::Text(text, length) = &self.heap[at] else { unreachable!("a value outlived its object") };
+        let Value::Text(at) = value else {
+            return value.mismatch("string");
+        };
+        let Object::Text(text, length) = &self.heap[at] else {
+            unreachable!("a value outlived its object")
+        };
         Ok((text, *length))
     }
 
@@ -61,7 +66,11 @@ impl World {
     }
 
     pub(crate) fn new_exception(&mut self, kind: ExceptionKind, message: String) -> Outcome {
-        Ok(Value::Exception { kind, message: self.heap.add(Object::text(message))?, thrown_at: None })
+        Ok(Value::Exception {
+            kind,
+            message: self.heap.add(Object::text(message))?,
+            thrown_at: None,
+        })
     }
 
     pub(crate) fn push(&mut self, list: Value, item: Value) -> Outcome {
@@ -84,14 +93,25 @@ impl World {
 
     /// The named prototypes in a node's search order.
     pub(crate) fn lineage(&self, node: Value) -> Outcome<Cow<'_, [ProtoId]>> {
-        let Node { base, later_parents, .. } = self.node(node)?;
+        let Node {
+            base,
+            later_parents,
+            ..
+        } = self.node(node)?;
         let inherited = &self.graph[*base].lineage;
         self.meter.spend(inherited.len())?;
         if later_parents.is_empty() {
             return Ok(Cow::Borrowed(inherited));
         }
-        self.meter.spend(later_parents.iter().map(|&parent| self.graph[parent].lineage.len()).sum())?;
-        Ok(Cow::Owned(self.graph.extend_lineage(inherited.clone(), later_parents)))
+        self.meter.spend(
+            later_parents
+                .iter()
+                .map(|&parent| self.graph[parent].lineage.len())
+                .sum(),
+        )?;
+        Ok(Cow::Owned(
+            self.graph.extend_lineage(inherited.clone(), later_parents),
+        ))
     }
 
     /// Null is of no type.
@@ -111,8 +131,14 @@ impl World {
         if value.ty().widens_to(ty) {
             return number::convert(value, ty);
         }
-        let found = self.node(value).map_or(value.ty(), |node| Type::Node(node.base));
-        fail(format!("expected {}, found {}", self.graph.type_name(ty), self.graph.type_name(found)))
+        let found = self
+            .node(value)
+            .map_or(value.ty(), |node| Type::Node(node.base));
+        fail(format!(
+            "expected {}, found {}",
+            self.graph.type_name(ty),
+            self.graph.type_name(found)
+        ))
     }
 
     pub(crate) fn equal(&self, left: Value, right: Value) -> Outcome<bool> {
@@ -121,8 +147,12 @@ impl World {
                 let (text, _) = self.measured(left)?;
                 text.len() == self.measured(right)?.0.len() && text == self.text(right)?
             }
-            (Value::Exception { message: left, .. }, Value::Exception { message: right, .. }) => left == right,
-            _ if left.ty().is_number() && right.ty().is_number() => number::compare(left, right)?.is_eq(),
+            (Value::Exception { message: left, .. }, Value::Exception { message: right, .. }) => {
+                left == right
+            }
+            _ if left.ty().is_number() && right.ty().is_number() => {
+                number::compare(left, right)?.is_eq()
+            }
             _ => left == right || (left.is_null() && right.is_null()),
         })
     }
@@ -146,12 +176,19 @@ impl World {
     }
 
     pub(crate) fn concat(&mut self, pieces: &[Value]) -> Outcome {
-        let bytes =
-            pieces.iter().map(|&piece| if let Value::Text(_) = piece { self.text(piece).map(str::len) } else { Ok(8) });
+        let bytes = pieces.iter().map(|&piece| {
+            if let Value::Text(_) = piece {
+                self.text(piece).map(str::len)
+            } else {
+                Ok(8)
+            }
+        });
         let bytes = bytes.sum::<Outcome<usize>>()?;
         self.heap.has_room(bytes)?;
         let mut text = String::with_capacity(bytes);
-        pieces.iter().try_for_each(|&piece| self.write(&mut text, piece))?;
+        pieces
+            .iter()
+            .try_for_each(|&piece| self.write(&mut text, piece))?;
         self.heap.add(Object::text(text)).map(Value::Text)
     }
 }

@@ -32,7 +32,10 @@ fn binary_operator(symbol: &str) -> Option<(u8, Binary)> {
 
 impl Parser<'_> {
     fn finish(&self, start: Span, kind: ExprKind) -> Expr {
-        Expr { kind: Box::new(kind), span: self.since(start) }
+        Expr {
+            kind: Box::new(kind),
+            span: self.since(start),
+        }
     }
 
     pub(super) fn expression(&mut self) -> Parsed<Expr> {
@@ -48,7 +51,17 @@ impl Parser<'_> {
             self.expect(":")?;
             last = self.chain(0)?;
         }
-        Ok(if arms.is_empty() { last } else { self.finish(start, ExprKind::Conditional { arms, otherwise: last }) })
+        Ok(if arms.is_empty() {
+            last
+        } else {
+            self.finish(
+                start,
+                ExprKind::Conditional {
+                    arms,
+                    otherwise: last,
+                },
+            )
+        })
     }
 
     /// An operand, and the operators after it whose precedence is at least `lowest`.
@@ -59,7 +72,11 @@ impl Parser<'_> {
         while let Some(link) = self.link(lowest)? {
             links.push(link);
         }
-        Ok(if links.is_empty() { first } else { self.finish(start, ExprKind::Chain(first, links)) })
+        Ok(if links.is_empty() {
+            first
+        } else {
+            self.finish(start, ExprKind::Chain(first, links))
+        })
     }
 
     fn link(&mut self, lowest: u8) -> Parsed<Option<Link>> {
@@ -69,7 +86,10 @@ impl Parser<'_> {
         match binary_operator(self.peek(0)) {
             Some((precedence, operator)) if precedence >= lowest => {
                 self.advance();
-                Ok(Some(Link::Binary(operator, self.nested(|parser| parser.chain(precedence + 1))?)))
+                Ok(Some(Link::Binary(
+                    operator,
+                    self.nested(|parser| parser.chain(precedence + 1))?,
+                )))
             }
             None if lowest <= RELATION => self.type_test(),
             _ => Ok(None),
@@ -90,7 +110,10 @@ impl Parser<'_> {
                 self.advance();
                 let target = self.target()?;
                 self.expect("{")?;
-                return Ok(Some(Link::Categorize(target, self.separated("}", Self::expression)?)));
+                return Ok(Some(Link::Categorize(
+                    target,
+                    self.separated("}", Self::expression)?,
+                )));
             }
             _ => return Ok(None),
         };
@@ -100,8 +123,13 @@ impl Parser<'_> {
 
     /// A leading dot marks a name as full, so that no enclosing namespace is tried.
     fn target(&mut self) -> Parsed<Name> {
-        let Kind::Prototype(name) = &self.token(0).kind else { return self.name() };
-        let name = Name { text: format!(".{name}"), span: self.span() };
+        let Kind::Prototype(name) = &self.token(0).kind else {
+            return self.name();
+        };
+        let name = Name {
+            text: format!(".{name}"),
+            span: self.span(),
+        };
         self.advance();
         Ok(name)
     }
@@ -116,7 +144,10 @@ impl Parser<'_> {
         };
         self.advance();
         // The sign is read with the digits so that the least `int` and `long` can be written.
-        let kind = if operator == Unary::Minus && self.token(0).kind == Kind::Number && self.peek(1) != "." {
+        let kind = if operator == Unary::Minus
+            && self.token(0).kind == Kind::Number
+            && self.peek(1) != "."
+        {
             self.number("-")
         } else {
             ExprKind::Unary(operator, self.nested(Self::unary)?)
@@ -136,13 +167,21 @@ impl Parser<'_> {
         while let Some(step) = self.step()? {
             steps.push(step);
         }
-        Ok(if steps.is_empty() { head } else { self.finish(start, ExprKind::Path(head, steps)) })
+        Ok(if steps.is_empty() {
+            head
+        } else {
+            self.finish(start, ExprKind::Path(head, steps))
+        })
     }
 
     fn step(&mut self) -> Parsed<Option<Step>> {
         let optional = self.eat("?.");
         if optional || self.eat(".") {
-            Ok(Some(Step::Member { name: self.word()?, arguments: self.arguments()?, optional }))
+            Ok(Some(Step::Member {
+                name: self.word()?,
+                arguments: self.arguments()?,
+                optional,
+            }))
         } else if self.eat("[") {
             let index = self.expression()?;
             self.expect("]")?;
@@ -160,7 +199,10 @@ impl Parser<'_> {
             _ => self.peek(close + 1) == "(",
         };
         if close > 1 && self.peek(close) == ")" && operand_follows {
-            return self.unsupported("`(T)x` casts", "write `x as T`, or for numbers `Convert.ToInt32(x)`");
+            return self.unsupported(
+                "`(T)x` casts",
+                "write `x as T`, or for numbers `Convert.ToInt32(x)`",
+            );
         }
         self.advance();
         let inner = self.expression()?;
@@ -170,7 +212,9 @@ impl Parser<'_> {
 
     /// The arguments in parentheses, if there are parentheses.
     pub(super) fn arguments(&mut self) -> Parsed<Option<Vec<Expr>>> {
-        self.eat("(").then(|| self.separated(")", Self::argument)).transpose()
+        self.eat("(")
+            .then(|| self.separated(")", Self::argument))
+            .transpose()
     }
 
     fn argument(&mut self) -> Parsed<Expr> {
@@ -227,8 +271,16 @@ impl Parser<'_> {
     fn construction(&mut self) -> Parsed<ExprKind> {
         let ty = self.type_name()?;
         let arguments = self.arguments()?.unwrap_or_default();
-        let fields = if self.eat("{") { self.separated("}", Self::field_value)? } else { Vec::new() };
-        Ok(ExprKind::New { ty, arguments, fields })
+        let fields = if self.eat("{") {
+            self.separated("}", Self::field_value)?
+        } else {
+            Vec::new()
+        };
+        Ok(ExprKind::New {
+            ty,
+            arguments,
+            fields,
+        })
     }
 
     fn interpolation(&mut self) -> Parsed<ExprKind> {
@@ -238,7 +290,10 @@ impl Parser<'_> {
             let (Kind::Text(text), span) = (self.token(0).kind.clone(), self.span()) else {
                 return self.expected("the rest of the string");
             };
-            pieces.push(Expr { kind: Box::new(ExprKind::Text(text)), span });
+            pieces.push(Expr {
+                kind: Box::new(ExprKind::Text(text)),
+                span,
+            });
             self.advance();
             if !self.eat("{") {
                 self.advance();
@@ -246,7 +301,10 @@ impl Parser<'_> {
             }
             pieces.push(self.expression()?);
             if self.peek(0) == ":" {
-                return self.unsupported("formats in interpolated strings", r#"write `{x.ToString("F2")}`"#);
+                return self.unsupported(
+                    "formats in interpolated strings",
+                    r#"write `{x.ToString("F2")}`"#,
+                );
             }
             self.expect("}")?;
         }
@@ -265,7 +323,10 @@ impl Parser<'_> {
         };
         let value = types.iter().find_map(|&ty| number::parse(digits, ty));
         if value.is_none() {
-            self.report.error(self.span(), format!("`{text}` is not a number, or is out of range"));
+            self.report.error(
+                self.span(),
+                format!("`{text}` is not a number, or is out of range"),
+            );
         }
         self.advance();
         ExprKind::Literal(value.unwrap_or(Value::Int(0)))

@@ -5,8 +5,17 @@ use super::parser::{Parsed, Parser, Reported};
 use super::{Annotation, Expr, Function, Include, Item, Member, Name, Prototype, Variable};
 use crate::limits::MAX_PARAMETERS;
 
-const MODIFIERS: [&str; 9] =
-    ["public", "private", "protected", "internal", "static", "virtual", "override", "abstract", "readonly"];
+const MODIFIERS: [&str; 9] = [
+    "public",
+    "private",
+    "protected",
+    "internal",
+    "static",
+    "virtual",
+    "override",
+    "abstract",
+    "readonly",
+];
 
 impl Parser<'_> {
     pub(super) fn file(&mut self) -> Vec<Item> {
@@ -45,11 +54,21 @@ impl Parser<'_> {
         let item = if takes_operand && self.eat("include") {
             let recursive = self.eat("recursive");
             self.eat("lazy");
-            Item::Include(Include { path: self.name_or_text()?, recursive })
+            Item::Include(Include {
+                path: self.name_or_text()?,
+                recursive,
+            })
         } else if takes_operand && self.eat("reference") {
-            Item::Reference { library: self.name_or_text()?, alias: self.alias()? }
+            Item::Reference {
+                library: self.name_or_text()?,
+                alias: self.alias()?,
+            }
         } else if takes_operand && self.eat("import") {
-            Item::Import { library: self.name()?, ty: self.name()?, alias: self.alias()? }
+            Item::Import {
+                library: self.name()?,
+                ty: self.name()?,
+                alias: self.alias()?,
+            }
         } else {
             return self.item();
         };
@@ -59,11 +78,15 @@ impl Parser<'_> {
 
     fn alias(&mut self) -> Parsed<Option<Name>> {
         let length = self.name_length(0);
-        (length > 0 && self.peek(length) == ";").then(|| self.name()).transpose()
+        (length > 0 && self.peek(length) == ";")
+            .then(|| self.name())
+            .transpose()
     }
 
     fn name_or_text(&mut self) -> Parsed<Name> {
-        let Kind::Text(text) = self.token(0).kind.clone() else { return self.name() };
+        let Kind::Text(text) = self.token(0).kind.clone() else {
+            return self.name();
+        };
         let span = self.span();
         self.advance();
         Ok(Name { text, span })
@@ -71,7 +94,10 @@ impl Parser<'_> {
 
     fn item(&mut self) -> Parsed<Item> {
         if self.is_word(1) && self.eat("namespace") {
-            return Ok(Item::Namespace(self.name()?, self.declarations(Self::item)?));
+            return Ok(Item::Namespace(
+                self.name()?,
+                self.declarations(Self::item)?,
+            ));
         }
         let annotations = self.annotations()?;
         self.modifiers()?;
@@ -105,7 +131,10 @@ impl Parser<'_> {
     fn annotations(&mut self) -> Parsed<Vec<Annotation>> {
         let mut annotations = Vec::new();
         while self.eat("[") {
-            annotations.push(Annotation { name: self.name()?, arguments: self.arguments()?.unwrap_or_default() });
+            annotations.push(Annotation {
+                name: self.name()?,
+                arguments: self.arguments()?.unwrap_or_default(),
+            });
             self.expect("]")?;
         }
         Ok(annotations)
@@ -124,12 +153,22 @@ impl Parser<'_> {
             }
         }
         let members = if self.peek(0) == "{" {
-            self.declarations(Self::members)?.into_iter().flatten().collect()
+            self.declarations(Self::members)?
+                .into_iter()
+                .flatten()
+                .collect()
         } else {
             self.semicolon()?;
             Vec::new()
         };
-        Ok(Prototype { annotations, partial, external, name, parents, members })
+        Ok(Prototype {
+            annotations,
+            partial,
+            external,
+            name,
+            parents,
+            members,
+        })
     }
 
     /// One member, or all those of an `init` block.
@@ -168,11 +207,17 @@ impl Parser<'_> {
         let mut field = self.typed_name()?;
         if self.eat("(") {
             let parameters = self.separated(")", Self::parameter)?;
-            return self.function_body(annotations, field.name, parameters, field.ty).map(Member::Function);
+            return self
+                .function_body(annotations, field.name, parameters, field.ty)
+                .map(Member::Function);
         }
         if let Some(annotation) = annotations.first() {
             let help = "annotate the prototype, and pass the field's name as an argument";
-            self.report.advise(annotation.name.span, "annotations on fields are not supported", Some(help));
+            self.report.advise(
+                annotation.name.span,
+                "annotations on fields are not supported",
+                Some(help),
+            );
         }
         field.value = self.eat("=").then(|| self.expression()).transpose()?;
         self.semicolon()?;
@@ -184,7 +229,8 @@ impl Parser<'_> {
         self.modifiers()?;
         let name = self.type_name()?;
         if name.text.contains('.') {
-            self.report.error(name.span, "a function's name cannot contain a dot");
+            self.report
+                .error(name.span, "a function's name cannot contain a dot");
         }
         self.expect("(")?;
         let parameters = self.separated(")", Self::parameter)?;
@@ -203,22 +249,44 @@ impl Parser<'_> {
         returns: Name,
     ) -> Parsed<Function> {
         if parameters.len() > MAX_PARAMETERS {
-            self.report.error(name.span, format!("a function can have at most {MAX_PARAMETERS} parameters"));
+            self.report.error(
+                name.span,
+                format!("a function can have at most {MAX_PARAMETERS} parameters"),
+            );
             return Err(Reported);
         }
-        let body = if self.eat(";") { None } else { Some(self.block()?) };
-        Ok(Function { annotations, name, parameters, returns, body })
+        let body = if self.eat(";") {
+            None
+        } else {
+            Some(self.block()?)
+        };
+        Ok(Function {
+            annotations,
+            name,
+            parameters,
+            returns,
+            body,
+        })
     }
 
     fn parameter(&mut self) -> Parsed<Variable> {
         let parameter = self.typed_name()?;
         if self.peek(0) == "=" {
-            return self.unsupported("default parameter values", "pass every argument, or write a second function");
+            return self.unsupported(
+                "default parameter values",
+                "pass every argument, or write a second function",
+            );
         }
         Ok(parameter)
     }
 
     pub(super) fn typed_name(&mut self) -> Parsed<Variable> {
-        Ok(Variable { constant: false, external: false, ty: self.type_name()?, name: self.word()?, value: None })
+        Ok(Variable {
+            constant: false,
+            external: false,
+            ty: self.type_name()?,
+            name: self.word()?,
+            value: None,
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Source text to tokens. Keywords are plain words here: the parser reserves one only where the grammar needs it.
+//! Source text to tokens. Keywords are plain words here: the parser reserves one only where the
+//! grammar needs it.
 
 use crate::diagnostic::{Report, Span};
 
@@ -7,7 +8,8 @@ pub(super) enum Kind {
     Word,
     Number,
     Symbol,
-    /// A string, a character, a piece of an interpolated string or a bare include path, with its escapes decoded.
+    /// A string, a character, a piece of an interpolated string or a bare include path, with its
+    /// escapes decoded.
     Text(String),
     /// `$$"Name"`.
     Prototype(String),
@@ -24,24 +26,44 @@ pub(super) struct Token {
     pub span: Span,
 }
 
-const PAIRS: [&str; 18] =
-    ["==", "!=", "<=", ">=", "&&", "||", "??", "?.", "->", "=>", "+=", "-=", "*=", "/=", "%=", "++", "--", "<<"];
+const PAIRS: [&str; 18] = [
+    "==", "!=", "<=", ">=", "&&", "||", "??", "?.", "->", "=>", "+=", "-=", "*=", "/=", "%=", "++",
+    "--", "<<",
+];
 
-/// The last token is always [`Kind::End`]. A file with more than `most` others is reported, and has only that one.
+/// The last token is always [`Kind::End`]. A file with more than `most` others is reported, and has
+/// only that one.
 pub(super) fn tokenize(file: u32, text: &str, most: usize, report: &mut Report) -> Vec<Token> {
-    let mut lexer = Lexer { file, text, at: 0, tokens: Vec::new(), holes: Vec::new(), report };
+    let mut lexer = Lexer {
+        file,
+        text,
+        at: 0,
+        tokens: Vec::new(),
+        holes: Vec::new(),
+        report,
+    };
     while lexer.skip_blanks() {
         let start = lexer.at;
         lexer.token();
         if lexer.tokens.len() > most {
-            lexer.report.error(lexer.span(start), "the project's scripts pass the limit on tokens here");
+            lexer.report.error(
+                lexer.span(start),
+                "the project's scripts pass the limit on tokens here",
+            );
             lexer.report.incomplete = true;
             lexer.tokens.clear();
             break;
         }
     }
     let end = text.trim_end().len() as u32;
-    lexer.tokens.push(Token { kind: Kind::End, span: Span { file, start: end, end } });
+    lexer.tokens.push(Token {
+        kind: Kind::End,
+        span: Span {
+            file,
+            start: end,
+            end,
+        },
+    });
     lexer.tokens
 }
 
@@ -67,7 +89,10 @@ impl<'a> Lexer<'a> {
     }
 
     fn next(&mut self) -> Option<char> {
-        self.rest().chars().next().inspect(|c| self.at += c.len_utf8())
+        self.rest()
+            .chars()
+            .next()
+            .inspect(|c| self.at += c.len_utf8())
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
@@ -78,11 +103,18 @@ impl<'a> Lexer<'a> {
     }
 
     fn span(&self, start: usize) -> Span {
-        Span { file: self.file, start: start as u32, end: self.at as u32 }
+        Span {
+            file: self.file,
+            start: start as u32,
+            end: self.at as u32,
+        }
     }
 
     fn push(&mut self, kind: Kind, start: usize) {
-        self.tokens.push(Token { kind, span: self.span(start) });
+        self.tokens.push(Token {
+            kind,
+            span: self.span(start),
+        });
     }
 
     fn invalid(&mut self, start: usize, message: impl Into<String>) {
@@ -137,14 +169,19 @@ impl<'a> Lexer<'a> {
                 }
             }
             c => {
-                let pair = PAIRS.iter().find(|pair| self.text[start..].starts_with(**pair));
+                let pair = PAIRS
+                    .iter()
+                    .find(|pair| self.text[start..].starts_with(**pair));
                 self.at += usize::from(pair.is_some());
                 if pair == Some(&"<<") || (pair.is_none() && "&|^~".contains(c)) {
                     self.invalid(start, "bit operators are not part of ProtoScript; for conditions use `&&` and `||`");
                 } else if pair.is_some() || "()[];,.:?=<>!+-*/%".contains(c) {
                     self.push(Kind::Symbol, start);
                 } else {
-                    self.invalid(start, format!("unexpected character `{c}` (U+{:04X})", u32::from(c)));
+                    self.invalid(
+                        start,
+                        format!("unexpected character `{c}` (U+{:04X})", u32::from(c)),
+                    );
                 }
             }
         }
@@ -181,20 +218,33 @@ impl<'a> Lexer<'a> {
 
     /// A path without quotes is read whole, since `lib/*.pts` would otherwise open a comment.
     fn include_path(&mut self) {
-        let before = self.tokens.iter().rev().nth(1).map(|token| &self.text[token.span.start as usize..]);
-        if !before.is_none_or(|text| text.starts_with([';', '}'])) || !self.rest().starts_with(char::is_whitespace) {
+        let before = self
+            .tokens
+            .iter()
+            .rev()
+            .nth(1)
+            .map(|token| &self.text[token.span.start as usize..]);
+        if !before.is_none_or(|text| text.starts_with([';', '}']))
+            || !self.rest().starts_with(char::is_whitespace)
+        {
             return;
         }
         self.skip_blanks();
         let start = self.at;
-        if (self.eat("recursive") || self.eat("lazy")) && self.rest().starts_with([' ', '\t', '\n', '"']) {
+        if (self.eat("recursive") || self.eat("lazy"))
+            && self.rest().starts_with([' ', '\t', '\n', '"'])
+        {
             self.push(Kind::Word, start);
             self.skip_blanks();
         } else {
             self.at = start;
         }
-        if self.rest().starts_with(|c: char| c.is_alphanumeric() || "_./\\*".contains(c))
-            && !["*=", "/="].iter().any(|assignment| self.rest().starts_with(assignment))
+        if self
+            .rest()
+            .starts_with(|c: char| c.is_alphanumeric() || "_./\\*".contains(c))
+            && !["*=", "/="]
+                .iter()
+                .any(|assignment| self.rest().starts_with(assignment))
         {
             let start = self.at;
             let path = self.take_while(|c| c != ';' && c != '\n');
@@ -208,13 +258,18 @@ impl<'a> Lexer<'a> {
             match self.next() {
                 Some(c) if c == quote => break,
                 Some('\\') => self.escape(&mut text, quote),
-                None | Some('\n') if quote == '\'' => return self.invalid(start, "this character is never closed"),
+                None | Some('\n') if quote == '\'' => {
+                    return self.invalid(start, "this character is never closed");
+                }
                 Some(c) => text.push(c),
                 None => return self.unclosed(start, "string"),
             }
         }
         if quote == '\'' && text.chars().count() != 1 {
-            self.report.error(self.span(start), "single quotes hold one character; use double quotes for a string");
+            self.report.error(
+                self.span(start),
+                "single quotes hold one character; use double quotes for a string",
+            );
         }
         self.push(kind(text), start);
     }
@@ -241,7 +296,10 @@ impl<'a> Lexer<'a> {
             match self.next() {
                 Some('{') if self.eat("{") => text.push('{'),
                 Some('}') if self.eat("}") => text.push('}'),
-                Some('}') => self.report.error(self.span(at), "write `}}` for a brace in an interpolated string"),
+                Some('}') => self.report.error(
+                    self.span(at),
+                    "write `}}` for a brace in an interpolated string",
+                ),
                 Some('{') => {
                     self.push(Kind::Text(text), start);
                     self.holes.push(0);
@@ -280,12 +338,21 @@ impl<'a> Lexer<'a> {
 
     fn unicode(&mut self) -> Option<char> {
         let first = self.code_unit()?;
-        let second = if (0xD800..0xDC00).contains(&first) && self.eat("\\u") { self.code_unit() } else { None };
-        char::decode_utf16([first].into_iter().chain(second)).next()?.ok()
+        let second = if (0xD800..0xDC00).contains(&first) && self.eat("\\u") {
+            self.code_unit()
+        } else {
+            None
+        };
+        char::decode_utf16([first].into_iter().chain(second))
+            .next()?
+            .ok()
     }
 
     fn code_unit(&mut self) -> Option<u16> {
-        let digits = self.rest().get(..4).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+        let digits = self
+            .rest()
+            .get(..4)
+            .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
         self.at += 4;
         u16::from_str_radix(digits, 16).ok()
     }

@@ -1,7 +1,8 @@
 //! Source text to a tree. It knows nothing of names or types.
 //!
-//! Runs of operators, member accesses and `else if` arms are lists, so the depth of a tree is bounded by the nesting
-//! limit however long the source is, and walking or dropping one cannot overflow the stack.
+//! Runs of operators, member accesses and `else if` arms are lists, so the depth of a tree is
+//! bounded by the nesting limit however long the source is, and walking or dropping one cannot
+//! overflow the stack.
 
 mod expressions;
 mod items;
@@ -22,8 +23,15 @@ pub(crate) struct Name {
 
 pub(crate) enum Item {
     Include(Include),
-    Reference { library: Name, alias: Option<Name> },
-    Import { library: Name, ty: Name, alias: Option<Name> },
+    Reference {
+        library: Name,
+        alias: Option<Name>,
+    },
+    Import {
+        library: Name,
+        ty: Name,
+        alias: Option<Name>,
+    },
     Namespace(Name, Vec<Item>),
     Prototype(Prototype),
     Function(Function),
@@ -167,7 +175,11 @@ pub(crate) enum Link {
 }
 
 pub(crate) enum Step {
-    Member { name: Name, arguments: Option<Vec<Expr>>, optional: bool },
+    Member {
+        name: Name,
+        arguments: Option<Vec<Expr>>,
+        optional: bool,
+    },
     Index(Expr),
 }
 

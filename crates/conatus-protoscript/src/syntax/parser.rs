@@ -6,10 +6,22 @@ use crate::diagnostic::{Report, Span};
 use crate::limits::{MAX_NAME, MAX_NESTING};
 
 /// Parses as much of a file as makes sense, and reports the rest.
-pub(crate) fn parse(file: u32, text: &str, tokens_left: &mut usize, report: &mut Report) -> Vec<Item> {
+pub(crate) fn parse(
+    file: u32,
+    text: &str,
+    tokens_left: &mut usize,
+    report: &mut Report,
+) -> Vec<Item> {
     let tokens = tokenize(file, text, *tokens_left, report);
     *tokens_left -= tokens.len() - 1;
-    Parser { text, tokens, at: 0, depth: 0, report }.file()
+    Parser {
+        text,
+        tokens,
+        at: 0,
+        depth: 0,
+        report,
+    }
+    .file()
 }
 
 /// A syntax error that is already in the report.
@@ -29,11 +41,14 @@ impl<'a> Parser<'a> {
         &self.tokens[(self.at + ahead).min(self.tokens.len() - 1)]
     }
 
-    /// The text of a word, number or symbol. It is empty for other tokens, so a string is never taken for a keyword.
+    /// The text of a word, number or symbol. It is empty for other tokens, so a string is never
+    /// taken for a keyword.
     pub(super) fn peek(&self, ahead: usize) -> &'a str {
         let Token { kind, span } = self.token(ahead);
         match kind {
-            Kind::Word | Kind::Number | Kind::Symbol => &self.text[span.start as usize..span.end as usize],
+            Kind::Word | Kind::Number | Kind::Symbol => {
+                &self.text[span.start as usize..span.end as usize]
+            }
             _ => "",
         }
     }
@@ -66,7 +81,11 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expect(&mut self, text: &str) -> Parsed<()> {
-        if self.eat(text) { Ok(()) } else { self.expected(&format!("`{text}`")) }
+        if self.eat(text) {
+            Ok(())
+        } else {
+            self.expected(&format!("`{text}`"))
+        }
     }
 
     /// A `;` missing at the end of a line or block is reported, and then taken as read.
@@ -75,9 +94,18 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         let last = self.tokens[self.at.saturating_sub(1)].span;
-        let gap = self.text.get(last.end as usize..self.span().start as usize).unwrap_or_default();
+        let gap = self
+            .text
+            .get(last.end as usize..self.span().start as usize)
+            .unwrap_or_default();
         if gap.contains('\n') || self.peek(0) == "}" || self.at_end() {
-            self.report.error(Span { start: last.end, ..last }, "expected `;`");
+            self.report.error(
+                Span {
+                    start: last.end,
+                    ..last
+                },
+                "expected `;`",
+            );
             return Ok(());
         }
         self.expected("`;`")
@@ -86,17 +114,24 @@ impl<'a> Parser<'a> {
     pub(super) fn expected<T>(&mut self, wanted: &str) -> Parsed<T> {
         let found = match self.token(0).kind {
             Kind::Invalid => return Err(Reported),
-            Kind::End if self.at > 0 && self.tokens[self.at - 1].kind == Kind::Invalid => return Err(Reported),
+            Kind::End if self.at > 0 && self.tokens[self.at - 1].kind == Kind::Invalid => {
+                return Err(Reported);
+            }
             Kind::End => "the end of the file".to_owned(),
             Kind::Word | Kind::Number | Kind::Symbol => format!("`{}`", self.peek(0)),
             _ => "a string".to_owned(),
         };
-        self.report.error(self.span(), format!("expected {wanted}, found {found}"));
+        self.report
+            .error(self.span(), format!("expected {wanted}, found {found}"));
         Err(Reported)
     }
 
     pub(super) fn unsupported<T>(&mut self, feature: &str, instead: &str) -> Parsed<T> {
-        self.report.advise(self.span(), format!("ProtoScript has no {feature}"), Some(instead));
+        self.report.advise(
+            self.span(),
+            format!("ProtoScript has no {feature}"),
+            Some(instead),
+        );
         Err(Reported)
     }
 
@@ -104,10 +139,16 @@ impl<'a> Parser<'a> {
     pub(super) fn refuse_foreign_keyword(&mut self) -> Parsed<()> {
         let instead = match self.peek(0) {
             "switch" if self.peek(1) == "(" => "use `if` and `else if`",
-            "using" if self.is_word(1) || self.peek(1) == "(" => "the built-in types need no import",
+            "using" if self.is_word(1) || self.peek(1) == "(" => {
+                "the built-in types need no import"
+            }
             "class" | "struct" | "interface" if self.is_word(1) => "declare a `prototype`",
-            "enum" if self.is_word(1) => "declare a prototype for each member: `prototype Colour#Red : Colour;`",
-            "async" | "await" if self.is_word(1) => "every call runs to its end before the next statement",
+            "enum" if self.is_word(1) => {
+                "declare a prototype for each member: `prototype Colour#Red : Colour;`"
+            }
+            "async" | "await" if self.is_word(1) => {
+                "every call runs to its end before the next statement"
+            }
             _ => return Ok(()),
         };
         self.unsupported(&format!("`{}`", self.peek(0)), instead)
@@ -117,7 +158,10 @@ impl<'a> Parser<'a> {
         if !self.is_word(0) {
             return self.expected("a name");
         }
-        let name = Name { text: self.peek(0).to_owned(), span: self.span() };
+        let name = Name {
+            text: self.peek(0).to_owned(),
+            span: self.span(),
+        };
         self.advance();
         self.bounded(name)
     }
@@ -126,14 +170,20 @@ impl<'a> Parser<'a> {
         let mut name = self.word()?;
         while self.eat(".") {
             let next = self.word()?;
-            name = self.bounded(Name { text: name.text + "." + &next.text, span: name.span.to(next.span) })?;
+            name = self.bounded(Name {
+                text: name.text + "." + &next.text,
+                span: name.span.to(next.span),
+            })?;
         }
         Ok(name)
     }
 
     fn bounded(&mut self, name: Name) -> Parsed<Name> {
         if name.text.len() > MAX_NAME {
-            self.report.error(name.span, format!("a name can have at most {MAX_NAME} bytes"));
+            self.report.error(
+                name.span,
+                format!("a name can have at most {MAX_NAME} bytes"),
+            );
             return Err(Reported);
         }
         Ok(name)
@@ -142,9 +192,10 @@ impl<'a> Parser<'a> {
     pub(super) fn type_name(&mut self) -> Parsed<Name> {
         let name = self.name()?;
         match self.peek(0) {
-            "<" => {
-                self.unsupported("generics", "a `Collection` holds anything, and a `JsonObject` maps keys to values")
-            }
+            "<" => self.unsupported(
+                "generics",
+                "a `Collection` holds anything, and a `JsonObject` maps keys to values",
+            ),
             "[" => self.unsupported("array types", "use a `Collection`, written `[a, b]`"),
             _ => Ok(name),
         }
@@ -160,7 +211,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Items with commas between them, up to and including `close`.
-    pub(super) fn separated<T>(&mut self, close: &str, item: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub(super) fn separated<T>(
+        &mut self,
+        close: &str,
+        item: fn(&mut Self) -> Parsed<T>,
+    ) -> Parsed<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             items.push(item(self)?);
@@ -174,7 +229,10 @@ impl<'a> Parser<'a> {
     /// Every cycle of the grammar passes through here.
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == MAX_NESTING {
-            self.report.error(self.span(), format!("nesting is limited to {MAX_NESTING} levels"));
+            self.report.error(
+                self.span(),
+                format!("nesting is limited to {MAX_NESTING} levels"),
+            );
             return Err(Reported);
         }
         self.depth += 1;
@@ -184,7 +242,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Parses one statement or declaration, or else passes over it.
-    pub(super) fn recovering<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Option<T> {
+    pub(super) fn recovering<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> Parsed<T>,
+    ) -> Option<T> {
         let start = self.at;
         let parsed = parse(self).ok();
         if parsed.is_none() {
@@ -213,8 +274,10 @@ impl<'a> Parser<'a> {
                 ";" => {}
                 _ => continue,
             }
-            let goes_on = matches!(self.peek(0), "else" | "catch" | "finally" | ";" | ")" | "," | "]" | ".")
-                || matches!(self.token(0).kind, Kind::Text(_));
+            let goes_on = matches!(
+                self.peek(0),
+                "else" | "catch" | "finally" | ";" | ")" | "," | "]" | "."
+            ) || matches!(self.token(0).kind, Kind::Text(_));
             if braces == 0 && self.at > failed_at && !goes_on {
                 return;
             }

@@ -10,7 +10,10 @@ impl Parser<'_> {
         let mut statements = Vec::new();
         while !self.eat("}") {
             let span = self.span();
-            let broken = Statement { kind: StatementKind::Broken, span };
+            let broken = Statement {
+                kind: StatementKind::Broken,
+                span,
+            };
             if self.at_end() || self.at_function() || self.at_prototype() {
                 self.report.incomplete |= self.expect("}").is_err();
                 statements.push(broken);
@@ -34,14 +37,20 @@ impl Parser<'_> {
             "try" => Self::try_statement,
             _ => Self::terminated,
         };
-        Ok(Statement { kind: self.nested(parse)?, span })
+        Ok(Statement {
+            kind: self.nested(parse)?,
+            span,
+        })
     }
 
     /// The body of an `if` or a loop. Its braces are not a further level of nesting.
     fn body(&mut self) -> Parsed<Statement> {
         let span = self.span();
         match self.peek(0) {
-            "{" => Ok(Statement { kind: StatementKind::Block(self.block()?), span }),
+            "{" => Ok(Statement {
+                kind: StatementKind::Block(self.block()?),
+                span,
+            }),
             ";" => self.expected("a statement"),
             _ => self.statement(),
         }
@@ -51,7 +60,11 @@ impl Parser<'_> {
         let kind = if self.peek(0) == ";" {
             StatementKind::Block(Vec::new())
         } else if self.eat("return") {
-            StatementKind::Return((!matches!(self.peek(0), ";" | "}")).then(|| self.expression()).transpose()?)
+            StatementKind::Return(
+                (!matches!(self.peek(0), ";" | "}"))
+                    .then(|| self.expression())
+                    .transpose()?,
+            )
         } else if self.eat("throw") {
             StatementKind::Throw(self.expression()?)
         } else if self.eat("break") {
@@ -75,7 +88,10 @@ impl Parser<'_> {
         match self.peek(after) {
             "typeof" | "as" | "cast" | "is" => matches!(self.peek(after + 1), "=" | ";"),
             "[" => self.peek(after + 1) == "]",
-            "<" => matches!(self.peek(after + 1 + self.name_length(after + 1)), ">" | "," | "<"),
+            "<" => matches!(
+                self.peek(after + 1 + self.name_length(after + 1)),
+                ">" | "," | "<"
+            ),
             _ => self.is_word(after),
         }
     }
@@ -83,7 +99,11 @@ impl Parser<'_> {
     /// A declaration, an assignment or an expression, without its `;`.
     fn simple(&mut self) -> Parsed<Statement> {
         let span = self.span();
-        let kind = if self.at_variable() { self.variable()? } else { self.assignment()? };
+        let kind = if self.at_variable() {
+            self.variable()?
+        } else {
+            self.assignment()?
+        };
         Ok(Statement { kind, span })
     }
 
@@ -116,10 +136,17 @@ impl Parser<'_> {
         };
         self.advance();
         let value = match symbol {
-            "++" | "--" => Expr { kind: Box::new(ExprKind::Literal(Value::Int(1))), span },
+            "++" | "--" => Expr {
+                kind: Box::new(ExprKind::Literal(Value::Int(1))),
+                span,
+            },
             _ => self.expression()?,
         };
-        Ok(StatementKind::Assign(Box::new(Assignment { target, operator, value })))
+        Ok(StatementKind::Assign(Box::new(Assignment {
+            target,
+            operator,
+            value,
+        })))
     }
 
     fn condition(&mut self, keyword: &str) -> Parsed<Expr> {
@@ -135,17 +162,29 @@ impl Parser<'_> {
         loop {
             arms.push((self.condition("if")?, self.body()?));
             if !self.eat("else") {
-                return Ok(StatementKind::If { arms, otherwise: None });
+                return Ok(StatementKind::If {
+                    arms,
+                    otherwise: None,
+                });
             }
             if self.peek(0) != "if" {
-                return Ok(StatementKind::If { arms, otherwise: Some(Box::new(self.body()?)) });
+                return Ok(StatementKind::If {
+                    arms,
+                    otherwise: Some(Box::new(self.body()?)),
+                });
             }
         }
     }
 
     fn while_loop(&mut self) -> Parsed<StatementKind> {
         let test = Some(self.condition("while")?);
-        Ok(StatementKind::Loop(Box::new(Loop { start: None, test, test_first: true, step: None, body: self.body()? })))
+        Ok(StatementKind::Loop(Box::new(Loop {
+            start: None,
+            test,
+            test_first: true,
+            step: None,
+            body: self.body()?,
+        })))
     }
 
     fn do_loop(&mut self) -> Parsed<StatementKind> {
@@ -153,7 +192,13 @@ impl Parser<'_> {
         let body = self.body()?;
         let test = Some(self.condition("while")?);
         self.semicolon()?;
-        Ok(StatementKind::Loop(Box::new(Loop { start: None, test, test_first: false, step: None, body })))
+        Ok(StatementKind::Loop(Box::new(Loop {
+            start: None,
+            test,
+            test_first: false,
+            step: None,
+            body,
+        })))
     }
 
     fn for_loop(&mut self) -> Parsed<StatementKind> {
@@ -161,11 +206,19 @@ impl Parser<'_> {
         self.expect("(")?;
         let start = (self.peek(0) != ";").then(|| self.simple()).transpose()?;
         self.expect(";")?;
-        let test = (self.peek(0) != ";").then(|| self.expression()).transpose()?;
+        let test = (self.peek(0) != ";")
+            .then(|| self.expression())
+            .transpose()?;
         self.expect(";")?;
         let step = (self.peek(0) != ")").then(|| self.simple()).transpose()?;
         self.expect(")")?;
-        Ok(StatementKind::Loop(Box::new(Loop { start, test, test_first: true, step, body: self.body()? })))
+        Ok(StatementKind::Loop(Box::new(Loop {
+            start,
+            test,
+            test_first: true,
+            step,
+            body: self.body()?,
+        })))
     }
 
     fn foreach_loop(&mut self) -> Parsed<StatementKind> {
@@ -175,7 +228,11 @@ impl Parser<'_> {
         self.expect("in")?;
         let list = self.expression()?;
         self.expect(")")?;
-        Ok(StatementKind::Foreach { variable, list, body: Box::new(self.body()?) })
+        Ok(StatementKind::Foreach {
+            variable,
+            list,
+            body: Box::new(self.body()?),
+        })
     }
 
     fn try_statement(&mut self) -> Parsed<StatementKind> {
@@ -190,9 +247,17 @@ impl Parser<'_> {
                 name = self.is_word(0).then(|| self.word()).transpose()?;
                 self.expect(")")?;
             }
-            catches.push(Catch { ty, name, body: self.block()? });
+            catches.push(Catch {
+                ty,
+                name,
+                body: self.block()?,
+            });
         }
         let finally = self.eat("finally").then(|| self.block()).transpose()?;
-        Ok(StatementKind::Try { body, catches, finally })
+        Ok(StatementKind::Try {
+            body,
+            catches,
+            finally,
+        })
     }
 }

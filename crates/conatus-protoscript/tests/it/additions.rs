@@ -7,13 +7,25 @@ use crate::support::{Folder, call, check, load, loaded, refused, run};
 
 #[test]
 fn an_unknown_argument_is_an_error() {
-    let error = load("function Run(int n): int { return n; }").call_blocking("run", &json!({ "m": 1 }));
-    assert_eq!(error, Err(CallError::Arguments(r#"`n` is missing; "m" is not a parameter"#.into())));
+    let error =
+        load("function Run(int n): int { return n; }").call_blocking("run", &json!({ "m": 1 }));
+    assert_eq!(
+        error,
+        Err(CallError::Arguments(
+            r#"`n` is missing; "m" is not a parameter"#.into()
+        ))
+    );
 }
 
 #[test]
 fn suffixes_and_size_give_a_literal_its_type() {
-    let typed = ["1L typeof long", "1.5F typeof float", "1.5M typeof decimal", "2147483648 typeof long", "010 == 10"];
+    let typed = [
+        "1L typeof long",
+        "1.5F typeof float",
+        "1.5M typeof decimal",
+        "2147483648 typeof long",
+        "010 == 10",
+    ];
     check("", &typed.map(|expression| (expression, "True")));
     refused("", "long n = 9223372036854775808;", "out of range");
     refused("", "int n = 12kg;", "not a number");
@@ -24,8 +36,14 @@ fn strings_interpolate() {
     check(
         "prototype A { Int N; }",
         &[
-            (r#"$"a {1 + 1} {{b}} {true} {2.50M}\n""#, "a 2 {b} True 2.5\n"),
-            (r#"$"{$"<{"}"}>"}{new A { N = 3 }.N}{(true ? 1 : 2)}""#, "<}>31"),
+            (
+                r#"$"a {1 + 1} {{b}} {true} {2.50M}\n""#,
+                "a 2 {b} True 2.5\n",
+            ),
+            (
+                r#"$"{$"<{"}"}>"}{new A { N = 3 }.N}{(true ? 1 : 2)}""#,
+                "<}>31",
+            ),
         ],
     );
 }
@@ -42,7 +60,13 @@ fn for_break_and_continue() {
 
 #[test]
 fn var_takes_the_type_of_its_value() {
-    assert_eq!(run("var greeting = \"hi\";", "var n = 2; var s = greeting + n; return s;"), "hi2");
+    assert_eq!(
+        run(
+            "var greeting = \"hi\";",
+            "var n = 2; var s = greeting + n; return s;"
+        ),
+        "hi2"
+    );
     refused("", r#"var n = 2; n = "two";"#, "expected `int`");
     refused("", "var n = null;", "needs a value");
 }
@@ -50,20 +74,35 @@ fn var_takes_the_type_of_its_value() {
 #[test]
 fn a_lazy_include_is_a_plain_one() {
     let folder = Folder::new(r#"include lazy "More.pts"; function Run(): int { return More(); }"#);
-    assert_eq!(folder.write("More.pts", "function More(): int { return 2; }").run(), 2);
+    assert_eq!(
+        folder
+            .write("More.pts", "function More(): int { return 2; }")
+            .run(),
+        2
+    );
 }
 
 #[test]
 fn file_level_variables_are_global_and_last() {
     let project = load("function Run(): int { calls++; return calls; } int calls = 10;");
-    assert_eq!([call(&project), call(&project)], [Ok(json!(11)), Ok(json!(12))]);
+    assert_eq!(
+        [call(&project), call(&project)],
+        [Ok(json!(11)), Ok(json!(12))]
+    );
 }
 
 #[test]
 fn constants_are_ready_for_setters_and_other_globals_say_that_they_are_not() {
     let prototypes = "prototype A { Int N; } prototype B : A { N = most; }";
-    check(&format!("{prototypes} const int most = 5;"), &[("B.N", "5")]);
-    refused(&format!("{prototypes} int most = 5;"), "", "`most` is read before its declaration");
+    check(
+        &format!("{prototypes} const int most = 5;"),
+        &[("B.N", "5")],
+    );
+    refused(
+        &format!("{prototypes} int most = 5;"),
+        "",
+        "`most` is read before its declaration",
+    );
 }
 
 #[test]
@@ -80,7 +119,10 @@ fn wide_numbers_have_arithmetic_and_decimals_are_exact() {
             ("(true ? 1 : 2.5) / 2", "0.5"),
             ("Math.Max(1, 2.5)", "2.5"),
             ("Math.Round(2.345M, 2)", "2.34"),
-            (r#"2.345M.ToString("F2") + " " + 7.ToString("F1")"#, "2.35 7.0"),
+            (
+                r#"2.345M.ToString("F2") + " " + 7.ToString("F1")"#,
+                "2.35 7.0",
+            ),
             ("Convert.ToInt32(2.5) + Convert.ToDecimal(0.1)", "2.1"),
             ("1.0 / 0", "DivideByZeroException"),
             ("1M % 0", "DivideByZeroException"),
@@ -92,17 +134,37 @@ fn wide_numbers_have_arithmetic_and_decimals_are_exact() {
 
 #[test]
 fn remainder_takes_the_sign_of_the_dividend() {
-    check("int n = 3;", &[("-7 % 3", "-1"), ("7 % -3", "1"), ("5.5M % 2", "1.5"), ("-n", "-3"), ("-(n - 5)", "2")]);
+    check(
+        "int n = 3;",
+        &[
+            ("-7 % 3", "-1"),
+            ("7 % -3", "1"),
+            ("5.5M % 2", "1.5"),
+            ("-n", "-3"),
+            ("-(n - 5)", "2"),
+        ],
+    );
 }
 
 #[test]
 fn numbers_print_in_their_shortest_form() {
-    check("", &[("2.50", "2.5"), ("3.0", "3"), ("3.00M", "3"), ("0.1F", "0.1"), ("1e300", "1e300"), ("0.0 * -1", "0")]);
+    check(
+        "",
+        &[
+            ("2.50", "2.5"),
+            ("3.0", "3"),
+            ("3.00M", "3"),
+            ("0.1F", "0.1"),
+            ("1e300", "1e300"),
+            ("0.0 * -1", "0"),
+        ],
+    );
 }
 
 #[test]
 fn compound_assignment_evaluates_its_target_once() {
-    let source = "prototype A { Int N = 10; } int calls = 0; function Get(): A { calls++; return A; }";
+    let source =
+        "prototype A { Int N = 10; } int calls = 0; function Get(): A { calls++; return A; }";
     let body = r#"Get().N += 5; Get().N -= 1; Get().N *= 3; Get().N /= 4; Get().N %= 6; Get().N++; Get().N--;
         return A.N + " after " + calls;"#;
     assert_eq!(run(source, body), "4 after 7");
@@ -110,8 +172,20 @@ fn compound_assignment_evaluates_its_target_once() {
 
 #[test]
 fn strings_split_and_have_lower_case_statics() {
-    check("", &[(r#"string.Join("a,,b".Split(','), "|")"#, "a||b"), ("string.IsNullOrEmpty(null)", "True")]);
-    check("", &[(r#""a".Split("").Count"#, "ArgumentException"), (r#""ß".ToUpper()"#, "ß")]);
+    check(
+        "",
+        &[
+            (r#"string.Join("a,,b".Split(','), "|")"#, "a||b"),
+            ("string.IsNullOrEmpty(null)", "True"),
+        ],
+    );
+    check(
+        "",
+        &[
+            (r#""a".Split("").Count"#, "ArgumentException"),
+            (r#""ß".ToUpper()"#, "ß"),
+        ],
+    );
 }
 
 #[test]
@@ -124,7 +198,10 @@ fn json_is_indexed() {
             (r#"o["absent"] == null && o["a"][2] == null"#, "True"),
             (r#"o["a"][2].ToString()"#, "null"),
             (r#"o["a"][3]"#, "Exception: 3 is out of range"),
-            (r#"o.GetDecimalOrDefault("price", 0)"#, "19.990000000000000001"),
+            (
+                r#"o.GetDecimalOrDefault("price", 0)"#,
+                "19.990000000000000001",
+            ),
             (r#"o.GetIntOrDefault("price", 0)"#, "FormatException"),
         ],
     );
@@ -142,10 +219,17 @@ fn a_new_parent_reaches_descendants_and_exports() {
     );
     folder.export(json!([{ "name": "run", "method": "Run" }, { "name": "f", "prototype": "B", "method": "F" }]));
     let project = loaded(folder.load());
-    let results = ["f", "run", "f"].map(|export| project.call_blocking(export, &json!({})).unwrap());
+    let results =
+        ["f", "run", "f"].map(|export| project.call_blocking(export, &json!({})).unwrap());
     assert_eq!(results, [json!("root"), json!(true), json!("better")]);
-    let cycle = run("prototype A; prototype B : A;", "A.InsertTypeOf(B); return null;");
-    assert_eq!(cycle, "InvalidOperationException: `A` would be its own ancestor");
+    let cycle = run(
+        "prototype A; prototype B : A;",
+        "A.InsertTypeOf(B); return null;",
+    );
+    assert_eq!(
+        cycle,
+        "InvalidOperationException: `A` would be its own ancestor"
+    );
 }
 
 #[test]

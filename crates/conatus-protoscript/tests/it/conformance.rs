@@ -26,9 +26,16 @@ fn run(case: &Path) -> Result<(), String> {
 
 #[test]
 fn every_case_gives_the_reference_result() {
-    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance")).unwrap();
-    let cases: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    let entries =
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance")).unwrap();
+    let cases: Vec<_> = entries
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect();
     assert_eq!(cases.len(), 68);
-    let failures: Vec<_> = cases.iter().filter_map(|case| Some(format!("{case:?}: {}", run(case).err()?))).collect();
+    let failures: Vec<_> = cases
+        .iter()
+        .filter_map(|case| Some(format!("{case:?}: {}", run(case).err()?)))
+        .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -6,7 +6,8 @@ use crate::support::{Folder, call, load, refused};
 
 #[test]
 fn an_error_shows_its_line_with_a_marker() {
-    let folder = Folder::new("function Run(): string {\n\tint total = 1;\n\treturn \"世\" + totl;\n}");
+    let folder =
+        Folder::new("function Run(): string {\n\tint total = 1;\n\treturn \"世\" + totl;\n}");
     let expected = format!(
         r#"error: unknown name `totl`
  --> {}:3:15
@@ -34,10 +35,14 @@ fn errors_of_every_stage_and_file_come_at_once_and_none_follows_from_another() {
     folder.write("More.pts", "prototype A : Missing { string S = \"\\q\"; }");
     folder.export(serde_json::json!([{ "name": "run", "method": "Rum", "colour": 1 }]));
     let error = folder.load().unwrap_err();
-    let listed = error
-        .diagnostics
-        .iter()
-        .map(|it| format!("{}:{} {}", it.file.file_name().unwrap().display(), it.line, it.message));
+    let listed = error.diagnostics.iter().map(|it| {
+        format!(
+            "{}:{} {}",
+            it.file.file_name().unwrap().display(),
+            it.line,
+            it.message
+        )
+    });
     let expected = [
         "agentkit.json:7 there is no global function `Rum`",
         "agentkit.json:8 unknown key `colour`",
@@ -71,8 +76,14 @@ fn what_c_sharp_has_and_we_lack_is_named() {
         ("public class A { int n; }", "no `class`"),
         ("enum A { B, C }", "no `enum`"),
         ("async function F(): void { }", "no `async`"),
-        ("function F(): void { } function F(int n): void { }", "no overloads"),
-        ("function F(int n = 1): void { }", "no default parameter values"),
+        (
+            "function F(): void { } function F(int n): void { }",
+            "no overloads",
+        ),
+        (
+            "function F(int n = 1): void { }",
+            "no default parameter values",
+        ),
         ("prototype A { [Note] int N; }", "annotations on fields"),
     ];
     for (source, expected) in declarations {
@@ -84,7 +95,11 @@ fn what_c_sharp_has_and_we_lack_is_named() {
 fn interop_is_refused_by_name_with_the_way_forward() {
     let cases = [
         ("reference Acme.Ledger;", "", "`Acme.Ledger`"),
-        ("import mscorlib System.IO.File File;", r#"File.ReadAllText("x");"#, "`System.IO.File`"),
+        (
+            "import mscorlib System.IO.File File;",
+            r#"File.ReadAllText("x");"#,
+            "`System.IO.File`",
+        ),
         ("", "Math.Sqrt(4);", "`Math.Sqrt`"),
         ("", r#""a".Normalize();"#, "`Normalize`"),
         ("", "var now = DateTime.Now;", "`DateTime`"),
@@ -102,30 +117,56 @@ fn interop_is_refused_by_name_with_the_way_forward() {
 #[test]
 fn static_mistakes_have_one_clear_error() {
     refused("", "int n = 1; int n = 2;", "already declared");
-    refused("function F(int n): void { int n = 1; }", "", "already declared");
+    refused(
+        "function F(int n): void { int n = 1; }",
+        "",
+        "already declared",
+    );
     refused("function F(): int { }", "", "has no `return`");
     refused("function F(): void { }", "int n = F();", "returns nothing");
     refused("prototype A;", r#"string s = "" + A;"#, "cannot be joined");
     refused("", r#"bool b = "a" < "b";"#, "expected two numbers");
     refused("", r#"var x = true ? 1 : "a";"#, "no common type");
     refused("[Nope] prototype A;", "", "unknown annotation `Nope`");
-    refused("prototype A { Int Size; }", "int n = A.size;", "did you mean `Size`?");
-    refused("function F(): int { if (true) { return 1; }", "", "expected `}`");
+    refused(
+        "prototype A { Int Size; }",
+        "int n = A.size;",
+        "did you mean `Size`?",
+    );
+    refused(
+        "function F(): int { if (true) { return 1; }",
+        "",
+        "expected `}`",
+    );
     refused("int n = 1 / 0;", "", "DivideByZeroException while loading");
 }
 
 #[test]
 fn an_exception_says_where_it_was_first_thrown() {
-    let project = load("function Run(): int {\n try {\n  throw new FormatException(\"no\");\n } finally { }\n}");
-    let expected = CallError::Exception { kind: "FormatException", message: "no".into(), at: "Project.pts:3:3".into() };
+    let project = load(
+        "function Run(): int {\n try {\n  throw new FormatException(\"no\");\n } finally { }\n}",
+    );
+    let expected = CallError::Exception {
+        kind: "FormatException",
+        message: "no".into(),
+        at: "Project.pts:3:3".into(),
+    };
     assert_eq!(call(&project), Err(expected));
 }
 
 #[test]
 fn hostile_source_cannot_flood_or_drive_a_terminal() {
-    let source = format!("/* \u{1b}[2J */ function Run(): int {{ {} return 1; }}", "nope();".repeat(2000));
+    let source = format!(
+        "/* \u{1b}[2J */ function Run(): int {{ {} return 1; }}",
+        "nope();".repeat(2000)
+    );
     let error = Folder::new(&source).load().unwrap_err();
     assert_eq!(error.diagnostics.len(), 500);
     assert_eq!(error.omitted, 1500);
-    assert!(error.to_string().lines().all(|line| line.len() < 300 && !line.contains('\u{1b}')));
+    assert!(
+        error
+            .to_string()
+            .lines()
+            .all(|line| line.len() < 300 && !line.contains('\u{1b}'))
+    );
 }

@@ -6,18 +6,32 @@ use serde_json::{Value, json};
 
 use crate::support::{call, load};
 
-/// An expression with no more parentheses than it needs, its precedence, and its value unless it throws.
+/// An expression with no more parentheses than it needs, its precedence, and its value unless it
+/// throws.
 fn arithmetic() -> impl Strategy<Value = (String, usize, Option<i32>)> {
-    let leaf = prop_oneof![4 => -9..10, 1 => any::<i32>()].prop_map(|n: i32| (n.to_string(), 2, Some(n)));
+    let leaf =
+        prop_oneof![4 => -9..10, 1 => any::<i32>()].prop_map(|n: i32| (n.to_string(), 2, Some(n)));
     leaf.prop_recursive(5, 32, 2, |inner| {
         (inner.clone(), 0..5_usize, inner).prop_map(|(left, operator, right)| {
             let (symbol, precedence) = [("+", 0), ("-", 0), ("*", 1), ("/", 1), ("%", 1)][operator];
-            let apply =
-                [i64::checked_add, i64::checked_sub, i64::checked_mul, i64::checked_div, i64::checked_rem][operator];
-            let value = left.2.zip(right.2).and_then(|(a, b)| apply(a.into(), b.into())?.try_into().ok());
-            let group = |text: String, needed: bool| if needed { format!("({text})") } else { text };
-            let text =
-                format!("{} {symbol} {}", group(left.0, left.1 < precedence), group(right.0, right.1 <= precedence));
+            let apply = [
+                i64::checked_add,
+                i64::checked_sub,
+                i64::checked_mul,
+                i64::checked_div,
+                i64::checked_rem,
+            ][operator];
+            let value = left
+                .2
+                .zip(right.2)
+                .and_then(|(a, b)| apply(a.into(), b.into())?.try_into().ok());
+            let group =
+                |text: String, needed: bool| if needed { format!("({text})") } else { text };
+            let text = format!(
+                "{} {symbol} {}",
+                group(left.0, left.1 < precedence),
+                group(right.0, right.1 <= precedence)
+            );
             (text, precedence, value)
         })
     })
@@ -25,9 +39,15 @@ fn arithmetic() -> impl Strategy<Value = (String, usize, Option<i32>)> {
 
 fn any_json() -> impl Strategy<Value = Value> {
     let fraction = any::<i32>().prop_map(|n| json!(f64::from(n) + 0.25));
-    let leaf = prop_oneof![Just(Value::Null), any::<bool>().prop_map_into(), any::<i64>().prop_map_into(), fraction];
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map_into(),
+        any::<i64>().prop_map_into(),
+        fraction
+    ];
     prop_oneof![leaf, any::<String>().prop_map_into()].prop_recursive(4, 24, 4, |inner| {
-        let entries = prop::collection::vec((any::<String>(), inner.clone()), 0..4).prop_map(Value::from_iter);
+        let entries = prop::collection::vec((any::<String>(), inner.clone()), 0..4)
+            .prop_map(Value::from_iter);
         prop_oneof![prop::collection::vec(inner, 0..4).prop_map_into(), entries]
     })
 }

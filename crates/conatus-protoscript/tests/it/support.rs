@@ -34,7 +34,8 @@ impl Folder {
     }
 
     pub(crate) fn export(&self, exports: Value) -> &Self {
-        let manifest = json!({ "schemaVersion": 1, "projectFile": "Project.pts", "exports": exports });
+        let manifest =
+            json!({ "schemaVersion": 1, "projectFile": "Project.pts", "exports": exports });
         self.write("agentkit.json", format!("{manifest:#}"))
     }
 
@@ -50,7 +51,9 @@ impl Folder {
 
 #[track_caller]
 pub(crate) fn loaded(project: Result<Project, LoadError>) -> Project {
-    project.map_err(|error| println!("{error}")).expect("the project loads")
+    project
+        .map_err(|error| println!("{error}"))
+        .expect("the project loads")
 }
 
 #[track_caller]
@@ -83,13 +86,17 @@ pub(crate) fn run(declarations: &str, body: &str) -> String {
     }
 }
 
-/// Checks the text of each expression. For one that fails, the start of `Kind: message` is expected.
+/// Checks the text of each expression. For one that fails, the start of `Kind: message` is
+/// expected.
 #[track_caller]
 pub(crate) fn check(declarations: &str, cases: &[(&str, &str)]) {
     for (expression, expected) in cases {
         let found = run(declarations, &format!(r#"return "" + ({expression});"#));
         let fails_so = expected.contains("Exception") && found.starts_with(expected);
-        assert!(found == *expected || fails_so, "{expression} gave {found}, not {expected}");
+        assert!(
+            found == *expected || fails_so,
+            "{expression} gave {found}, not {expected}"
+        );
     }
 }
 
@@ -97,11 +104,19 @@ pub(crate) fn check(declarations: &str, cases: &[(&str, &str)]) {
 #[track_caller]
 pub(crate) fn refused_with(project: Result<Project, LoadError>, expected: &str) {
     let error = project.expect_err(expected);
-    let [only] = &error.diagnostics[..] else { panic!("expected only `{expected}`:\n{error}") };
-    assert!(format!("{} {:?}", only.message, only.help).contains(expected), "expected `{expected}`:\n{error}");
+    let [only] = &error.diagnostics[..] else {
+        panic!("expected only `{expected}`:\n{error}")
+    };
+    assert!(
+        format!("{} {:?}", only.message, only.help).contains(expected),
+        "expected `{expected}`:\n{error}"
+    );
 }
 
 #[track_caller]
 pub(crate) fn refused(declarations: &str, body: &str, expected: &str) {
-    refused_with(Folder::new(&program(declarations, &format!("{body} return null;"))).load(), expected);
+    refused_with(
+        Folder::new(&program(declarations, &format!("{body} return null;"))).load(),
+        expected,
+    );
 }

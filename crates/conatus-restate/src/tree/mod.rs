@@ -1,8 +1,10 @@
-//! An ordered map in the state of a virtual object, which can otherwise list its keys only all at once.
+//! An ordered map in the state of a virtual object, which can otherwise list its keys only all at
+//! once.
 //!
-//! It is a B+ tree whose pages are entries of that state, named by number. A value that would crowd its page is an entry
-//! of its own. Pages split when they are large, and go when they are empty. One invocation opens it, reads the pages that
-//! it needs, and writes those that it has changed at its end.
+//! It is a B+ tree whose pages are entries of that state, named by number. A value that would crowd
+//! its page is an entry of its own. Pages split when they are large, and go when they are empty.
+//! One invocation opens it, reads the pages that it needs, and writes those that it has changed at
+//! its end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +18,8 @@ use crate::wire::Span;
 type Result<T = ()> = std::result::Result<T, TerminalError>;
 
 /// Reads entries of the state, all at once.
-pub(crate) type Fetch<'a> = &'a (dyn Fn(Vec<u64>) -> BoxFuture<'a, Result<Vec<Option<Bytes>>>> + Sync);
+pub(crate) type Fetch<'a> =
+    &'a (dyn Fn(Vec<u64>) -> BoxFuture<'a, Result<Vec<Option<Bytes>>>> + Sync);
 
 const FORMAT: u32 = 1;
 /// Its entry begins with the format and the next free number.
@@ -29,7 +32,8 @@ const READ_AHEAD: usize = 32;
 #[derive(Serialize, Deserialize)]
 enum Page {
     Leaf(Vec<(String, Cell)>),
-    /// Each child holds the keys from its own up to the next child's. The first also holds all below its own.
+    /// Each child holds the keys from its own up to the next child's. The first also holds all
+    /// below its own.
     Branch(Vec<(String, u64)>),
 }
 
@@ -64,21 +68,42 @@ impl<'a> Tree<'a> {
             None => (ROOT + 1, Page::Leaf(Vec::new())),
             Some(entry) => match postcard::take_from_bytes(&entry).map_err(|_| damaged(ROOT))? {
                 (FORMAT, rest) => postcard::from_bytes(rest).map_err(|_| damaged(ROOT))?,
-                (newer, _) => return Err(refusal(format!("the records have format {newer}, from a later Conatus"))),
+                (newer, _) => {
+                    return Err(refusal(format!(
+                        "the records have format {newer}, from a later Conatus"
+                    )));
+                }
             },
         };
-        Ok(Self { fetch, next, pages: [(ROOT, root)].into(), values: BTreeMap::new(), changed: BTreeSet::new() })
+        Ok(Self {
+            fetch,
+            next,
+            pages: [(ROOT, root)].into(),
+            values: BTreeMap::new(),
+            changed: BTreeSet::new(),
+        })
     }
 
     /// The entries to set, or with `None` to clear.
     pub(crate) fn close(mut self) -> Result<Vec<(u64, Option<Bytes>)>> {
         let entry = |number| {
             let entry = match self.pages.get(&number) {
-                Some(root) if number == ROOT => Some(postcard::to_stdvec(&(FORMAT, self.next, root))),
+                Some(root) if number == ROOT => {
+                    Some(postcard::to_stdvec(&(FORMAT, self.next, root)))
+                }
                 Some(page) => Some(postcard::to_stdvec(page)),
-                None => self.values.remove(&number).map(|value| Ok(value.into_bytes())),
+                None => self
+                    .values
+                    .remove(&number)
+                    .map(|value| Ok(value.into_bytes())),
             };
-            Ok((number, entry.transpose().map_err(|_| damaged(number))?.map(Bytes::from)))
+            Ok((
+                number,
+                entry
+                    .transpose()
+                    .map_err(|_| damaged(number))?
+                    .map(Bytes::from),
+            ))
         };
         self.changed.into_iter().map(entry).collect()
     }
@@ -93,7 +118,9 @@ impl<'a> Tree<'a> {
     /// Reads the pages at which all of these spans begin, in one round trip for each level.
     pub(crate) async fn approach(&mut self, spans: &[(Span, bool)]) -> Result {
         loop {
-            let missing = spans.iter().filter_map(|(span, reverse)| self.try_descend(span, *reverse, 1).err());
+            let missing = spans
+                .iter()
+                .filter_map(|(span, reverse)| self.try_descend(span, *reverse, 1).err());
             let missing: BTreeSet<_> = missing.flatten().collect();
             if missing.is_empty() {
                 return Ok(());
@@ -102,7 +129,8 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// The cells in a span, until there are `limit` of them or they have used up `room`, which is in bytes.
+    /// The cells in a span, until there are `limit` of them or they have used up `room`, which is
+    /// in bytes.
     pub(crate) async fn scan(
         &mut self,
         span: &Span,
@@ -112,12 +140,19 @@ impl<'a> Tree<'a> {
     ) -> Result<Vec<(String, Cell)>> {
         let mut found = Vec::new();
         let mut rest = Some(span.clone());
-        while let Some(span) = rest.filter(|span| !span.is_empty() && found.len() < limit && *room > 0) {
-            let descent = self.descend(&span, reverse, (limit - found.len()).min(READ_AHEAD)).await?;
+        while let Some(span) =
+            rest.filter(|span| !span.is_empty() && found.len() < limit && *room > 0)
+        {
+            let descent = self
+                .descend(&span, reverse, (limit - found.len()).min(READ_AHEAD))
+                .await?;
             let cells = self.leaf(descent.leaf)?;
             let mut within = cells[within(cells, &span)].iter();
-            while let Some((key, cell)) = if reverse { within.next_back() } else { within.next() }
-                && found.len() < limit
+            while let Some((key, cell)) = if reverse {
+                within.next_back()
+            } else {
+                within.next()
+            } && found.len() < limit
                 && *room > 0
             {
                 *room = room.saturating_sub(key.len() + cell.len());
@@ -130,21 +165,39 @@ impl<'a> Tree<'a> {
 
     /// The values of cells.
     pub(crate) async fn values(&self, cells: Vec<(String, Cell)>) -> Result<Vec<(String, String)>> {
-        let stored = cells.iter().filter_map(|(_, cell)| cell.entry().filter(|entry| !self.values.contains_key(entry)));
+        let stored = cells.iter().filter_map(|(_, cell)| {
+            cell.entry()
+                .filter(|entry| !self.values.contains_key(entry))
+        });
         let mut fetched = (self.fetch)(stored.collect()).await?.into_iter();
         let value = |(key, cell)| match cell {
             Cell::Inline(value) => Ok((key, value)),
             Cell::Apart { entry, .. } => {
                 let stored = || String::from_utf8(fetched.next()??.into()).ok();
-                Ok((key, self.values.get(&entry).cloned().or_else(stored).ok_or_else(|| damaged(entry))?))
+                Ok((
+                    key,
+                    self.values
+                        .get(&entry)
+                        .cloned()
+                        .or_else(stored)
+                        .ok_or_else(|| damaged(entry))?,
+                ))
             }
         };
         cells.into_iter().map(value).collect()
     }
 
     pub(crate) async fn put(&mut self, key: String, value: String) -> Result {
-        let Descent { mut path, leaf: mut number, .. } = self.descend(&Span::key(&key), false, 1).await?;
-        let cell = if value.len() > INLINE_BYTES { self.put_apart(value) } else { Cell::Inline(value) };
+        let Descent {
+            mut path,
+            leaf: mut number,
+            ..
+        } = self.descend(&Span::key(&key), false, 1).await?;
+        let cell = if value.len() > INLINE_BYTES {
+            self.put_apart(value)
+        } else {
+            Cell::Inline(value)
+        };
         let cells = self.leaf(number)?;
         match cells.binary_search_by(|(other, _)| other.cmp(&key)) {
             Ok(place) => {
@@ -157,8 +210,14 @@ impl<'a> Tree<'a> {
         while let Some((lowest, upper)) = self.pages.get_mut(&number).and_then(Page::split) {
             let upper = (lowest, self.add(upper));
             let Some((parent, place)) = path.pop() else {
-                let lower = self.pages.remove(&ROOT).map(|lower| (String::new(), self.add(lower)));
-                self.pages.insert(ROOT, Page::Branch(lower.into_iter().chain([upper]).collect()));
+                let lower = self
+                    .pages
+                    .remove(&ROOT)
+                    .map(|lower| (String::new(), self.add(lower)));
+                self.pages.insert(
+                    ROOT,
+                    Page::Branch(lower.into_iter().chain([upper]).collect()),
+                );
                 break;
             };
             self.branch(parent)?.insert(place + 1, upper);
@@ -170,9 +229,16 @@ impl<'a> Tree<'a> {
     pub(crate) async fn remove(&mut self, span: Span) -> Result {
         let mut rest = Some(span);
         while let Some(span) = rest.filter(|span| !span.is_empty()) {
-            let Descent { mut path, leaf: mut number, rest: beyond } = self.descend(&span, false, READ_AHEAD).await?;
+            let Descent {
+                mut path,
+                leaf: mut number,
+                rest: beyond,
+            } = self.descend(&span, false, READ_AHEAD).await?;
             let cells = self.leaf(number)?;
-            let removed: Vec<_> = cells.drain(within(cells, &span)).map(|(_, cell)| cell.entry()).collect();
+            let removed: Vec<_> = cells
+                .drain(within(cells, &span))
+                .map(|(_, cell)| cell.entry())
+                .collect();
             let mut is_empty = cells.is_empty();
             self.changed.extend((!removed.is_empty()).then_some(number));
             for entry in removed {
@@ -202,16 +268,32 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Fails with the page that has to be read, and with up to `ahead` in all of those beside it in the span.
-    fn try_descend(&self, span: &Span, reverse: bool, ahead: usize) -> std::result::Result<Descent, Vec<u64>> {
-        let mut descent = Descent { path: Vec::new(), leaf: ROOT, rest: None };
+    /// Fails with the page that has to be read, and with up to `ahead` in all of those beside it in
+    /// the span.
+    fn try_descend(
+        &self,
+        span: &Span,
+        reverse: bool,
+        ahead: usize,
+    ) -> std::result::Result<Descent, Vec<u64>> {
+        let mut descent = Descent {
+            path: Vec::new(),
+            leaf: ROOT,
+            rest: None,
+        };
         while let Some(Page::Branch(children)) = self.pages.get(&descent.leaf) {
             let first = children[1..].partition_point(|(key, _)| key.as_bytes() <= &*span.from);
-            let last = children[1..].partition_point(|(key, _)| key.as_bytes() < &*span.to).max(first);
+            let last = children[1..]
+                .partition_point(|(key, _)| key.as_bytes() < &*span.to)
+                .max(first);
             let place = if reverse { last } else { first };
             if !self.pages.contains_key(&children[place].1) {
                 let count = ahead.min(last - first + 1);
-                let near = if reverse { &children[last + 1 - count..=last] } else { &children[first..first + count] };
+                let near = if reverse {
+                    &children[last + 1 - count..=last]
+                } else {
+                    &children[first..first + count]
+                };
                 return Err(near
                     .iter()
                     .map(|(_, child)| *child)
@@ -220,8 +302,14 @@ impl<'a> Tree<'a> {
             }
             if first < last {
                 descent.rest = Some(match reverse {
-                    true => Span { from: span.from.clone(), to: children[last].0.clone().into() },
-                    false => Span { from: children[first + 1].0.clone().into(), to: span.to.clone() },
+                    true => Span {
+                        from: span.from.clone(),
+                        to: children[last].0.clone().into(),
+                    },
+                    false => Span {
+                        from: children[first + 1].0.clone().into(),
+                        to: span.to.clone(),
+                    },
                 });
             }
             descent.path.push((descent.leaf, place));
@@ -231,21 +319,34 @@ impl<'a> Tree<'a> {
     }
 
     async fn load(&mut self, numbers: Vec<u64>) -> Result {
-        for (entry, number) in (self.fetch)(numbers.clone()).await?.into_iter().zip(numbers) {
+        for (entry, number) in (self.fetch)(numbers.clone())
+            .await?
+            .into_iter()
+            .zip(numbers)
+        {
             let page = entry.and_then(|entry| postcard::from_bytes(&entry).ok());
-            self.pages.insert(number, page.ok_or_else(|| damaged(number))?);
+            self.pages
+                .insert(number, page.ok_or_else(|| damaged(number))?);
         }
         Ok(())
     }
 
     fn leaf(&mut self, number: u64) -> Result<&mut Vec<(String, Cell)>> {
-        if let Some(Page::Leaf(cells)) = self.pages.get_mut(&number) { Ok(cells) } else { Err(damaged(number)) }
+        if let Some(Page::Leaf(cells)) = self.pages.get_mut(&number) {
+            Ok(cells)
+        } else {
+            Err(damaged(number))
+        }
     }
 
     /// A branch that is about to be changed.
     fn branch(&mut self, number: u64) -> Result<&mut Vec<(String, u64)>> {
         self.changed.insert(number);
-        if let Some(Page::Branch(children)) = self.pages.get_mut(&number) { Ok(children) } else { Err(damaged(number)) }
+        if let Some(Page::Branch(children)) = self.pages.get_mut(&number) {
+            Ok(children)
+        } else {
+            Err(damaged(number))
+        }
     }
 
     fn add(&mut self, page: Page) -> u64 {
@@ -275,15 +376,30 @@ impl<'a> Tree<'a> {
 impl Page {
     /// If it is too large, takes off its upper half, and gives that with its lowest key.
     fn split(&mut self) -> Option<(String, Self)> {
-        fn halve<T>(items: &mut Vec<(String, T)>, bytes: impl Fn(&T) -> usize) -> Option<(String, Vec<(String, T)>)> {
-            let is_large = items.iter().map(|(key, item)| key.len() + bytes(item)).sum::<usize>() > PAGE_BYTES;
+        fn halve<T>(
+            items: &mut Vec<(String, T)>,
+            bytes: impl Fn(&T) -> usize,
+        ) -> Option<(String, Vec<(String, T)>)> {
+            let is_large = items
+                .iter()
+                .map(|(key, item)| key.len() + bytes(item))
+                .sum::<usize>()
+                > PAGE_BYTES;
             let upper = (is_large && items.len() >= 4).then(|| items.split_off(items.len() / 2))?;
             Some((upper[0].0.clone(), upper))
         }
         match self {
-            Self::Leaf(cells) => halve(cells, |cell| if cell.entry().is_some() { 16 } else { cell.len() })
-                .map(|(lowest, upper)| (lowest, Self::Leaf(upper))),
-            Self::Branch(children) => halve(children, |_| 8).map(|(lowest, upper)| (lowest, Self::Branch(upper))),
+            Self::Leaf(cells) => halve(cells, |cell| {
+                if cell.entry().is_some() {
+                    16
+                } else {
+                    cell.len()
+                }
+            })
+            .map(|(lowest, upper)| (lowest, Self::Leaf(upper))),
+            Self::Branch(children) => {
+                halve(children, |_| 8).map(|(lowest, upper)| (lowest, Self::Branch(upper)))
+            }
         }
     }
 }
@@ -297,7 +413,11 @@ impl Cell {
     }
 
     fn entry(&self) -> Option<u64> {
-        if let Self::Apart { entry, .. } = self { Some(*entry) } else { None }
+        if let Self::Apart { entry, .. } = self {
+            Some(*entry)
+        } else {
+            None
+        }
     }
 }
 
@@ -307,7 +427,9 @@ fn within(cells: &[(String, Cell)], span: &Span) -> std::ops::Range<usize> {
 }
 
 fn damaged(entry: u64) -> TerminalError {
-    refusal(format!("the records are damaged: entry {entry} of their state cannot be read"))
+    refusal(format!(
+        "the records are damaged: entry {entry} of their state cannot be read"
+    ))
 }
 
 /// An error that trying again does not mend.

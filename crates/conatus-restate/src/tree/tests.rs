@@ -9,7 +9,10 @@ fn invoke(state: &mut BTreeMap<u64, Bytes>, work: impl AsyncFnOnce(&mut Tree<'_>
     let reads = AtomicUsize::new(0);
     let fetch = |numbers: Vec<u64>| -> BoxFuture<'_, _> {
         reads.fetch_add(numbers.len(), Relaxed);
-        Box::pin(std::future::ready(Ok(numbers.iter().map(|number| state.get(number).cloned()).collect())))
+        Box::pin(std::future::ready(Ok(numbers
+            .iter()
+            .map(|number| state.get(number).cloned())
+            .collect())))
     };
     let mut tree = Tree::open(&fetch).now_or_never().unwrap().unwrap();
     work(&mut tree).now_or_never().unwrap();
@@ -22,8 +25,16 @@ fn invoke(state: &mut BTreeMap<u64, Bytes>, work: impl AsyncFnOnce(&mut Tree<'_>
     reads.into_inner()
 }
 
-async fn read(tree: &mut Tree<'_>, span: &Span, reverse: bool, limit: usize) -> Vec<(String, String)> {
-    let cells = tree.scan(span, reverse, limit, &mut { usize::MAX }).await.unwrap();
+async fn read(
+    tree: &mut Tree<'_>,
+    span: &Span,
+    reverse: bool,
+    limit: usize,
+) -> Vec<(String, String)> {
+    let cells = tree
+        .scan(span, reverse, limit, &mut { usize::MAX })
+        .await
+        .unwrap();
     tree.values(cells).await.unwrap()
 }
 
@@ -38,9 +49,13 @@ fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
         for _ in 0..60 {
             invoke(&mut state, async |tree| {
                 for _ in 0..random.usize(..40) {
-                    let [key, other] = [(); 2].map(|()| format!("{:03}{padding}", random.u16(..1000)));
+                    let [key, other] =
+                        [(); 2].map(|()| format!("{:03}{padding}", random.u16(..1000)));
                     let span = match random.u8(..4) {
-                        0 => Span { from: key.clone().into(), to: other.into() },
+                        0 => Span {
+                            from: key.clone().into(),
+                            to: other.into(),
+                        },
                         1 => Span::prefix(&key[..2]),
                         _ => Span::key(&key),
                     };
@@ -53,14 +68,23 @@ fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
                         1..12 => {
                             let reverse = random.bool();
                             let limit = [1, 7, usize::MAX][random.usize(..3)];
-                            let mut wanted: Vec<_> = model.clone().into_iter().filter(|(key, _)| holds(key)).collect();
+                            let mut wanted: Vec<_> = model
+                                .clone()
+                                .into_iter()
+                                .filter(|(key, _)| holds(key))
+                                .collect();
                             wanted.sort_by(|a, b| if reverse { b.cmp(a) } else { a.cmp(b) });
                             wanted.truncate(limit);
                             tree.approach(&[(span.clone(), reverse)]).await.unwrap();
-                            assert_eq!(read(tree, &span, reverse, limit).await, wanted, "seed {seed}");
+                            assert_eq!(
+                                read(tree, &span, reverse, limit).await,
+                                wanted,
+                                "seed {seed}"
+                            );
                         }
                         _ => {
-                            let value = random.alphabetic().to_string().repeat(random.usize(..1500));
+                            let value =
+                                random.alphabetic().to_string().repeat(random.usize(..1500));
                             model.insert(key.clone(), value.clone());
                             tree.put(key, value).await.unwrap();
                         }
@@ -69,7 +93,10 @@ fn it_behaves_as_a_sorted_map_and_leaves_nothing_behind() {
             });
         }
         invoke(&mut state, async |tree| {
-            assert_eq!(read(tree, &Span::prefix(""), false, usize::MAX).await, Vec::from_iter(model));
+            assert_eq!(
+                read(tree, &Span::prefix(""), false, usize::MAX).await,
+                Vec::from_iter(model)
+            );
             tree.remove(Span::prefix("")).await.unwrap();
         });
         assert_eq!(Vec::from_iter(state.into_keys()), [ROOT]);
@@ -85,22 +112,39 @@ fn a_row_among_many_takes_few_reads() {
             tree.put(key(number), "x".repeat(200)).await.unwrap();
         }
     });
-    let reads = invoke(&mut state, async |tree| assert_eq!(read(tree, &Span::key(&key(777)), false, 1).await.len(), 1));
+    let reads = invoke(&mut state, async |tree| {
+        assert_eq!(read(tree, &Span::key(&key(777)), false, 1).await.len(), 1)
+    });
     assert!(reads <= 4, "{reads}");
-    assert!(state.values().all(|entry| entry.len() < 2 * PAGE_BYTES), "{reads}");
+    assert!(
+        state.values().all(|entry| entry.len() < 2 * PAGE_BYTES),
+        "{reads}"
+    );
 }
 
 #[test]
 fn stored_pages_stay_readable_and_a_later_format_is_refused() {
     let root = b"\x01\x04\x01\x02\x00\x01\x01b\x02";
-    let pages = [&root[..], b"\x00\x01\x01a\x00\x011", b"\x00\x01\x01b\x01\x03\x01", b"2"];
+    let pages = [
+        &root[..],
+        b"\x00\x01\x01a\x00\x011",
+        b"\x00\x01\x01b\x01\x03\x01",
+        b"2",
+    ];
     let mut state = (0..).zip(pages.map(Bytes::from_static)).collect();
     invoke(&mut state, async |tree| {
         let rows = read(tree, &Span::prefix(""), false, 10).await;
-        assert_eq!(rows, vec![("a".into(), "1".into()), ("b".into(), "2".into())]);
+        assert_eq!(
+            rows,
+            vec![("a".into(), "1".into()), ("b".into(), "2".into())]
+        );
         assert_eq!(tree.number(), 4);
     });
-    let later = |_| -> BoxFuture<'_, _> { Box::pin(async { Ok(vec![Some(Bytes::from_static(b"\x02"))]) }) };
+    let later =
+        |_| -> BoxFuture<'_, _> { Box::pin(async { Ok(vec![Some(Bytes::from_static(b"\x02"))]) }) };
     let refused = Tree::open(&later).now_or_never().unwrap().err().unwrap();
-    assert_eq!(refused.message(), "the records have format 2, from a later Conatus");
+    assert_eq!(
+        refused.message(),
+        "the records have format 2, from a later Conatus"
+    );
 }

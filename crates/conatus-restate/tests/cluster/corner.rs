@@ -1,4 +1,5 @@
-//! A part of a store that looks like a whole one. The behaviour suite asks for hundreds, and a server takes seconds to start.
+//! A part of a store that looks like a whole one. The behaviour suite asks for hundreds, and a
+//! server takes seconds to start.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -26,7 +27,9 @@ impl Store for Corner {
         for write in &mut batch.writes {
             match write {
                 Write::Append(event) => event.conversation = self.mark(&event.conversation).into(),
-                Write::Forget { conversation: key, .. }
+                Write::Forget {
+                    conversation: key, ..
+                }
                 | Write::DeletePrefix { prefix: key, .. }
                 | Write::Put { key, .. }
                 | Write::Delete { key, .. }
@@ -36,20 +39,46 @@ impl Store for Corner {
         self.0.commit(batch)
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         Box::pin(async move { self.0.get(table, &self.mark(key)).await })
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         Box::pin(async move {
             let prefix = self.mark(scan.prefix);
             let after = scan.after.map(|after| self.mark(after));
-            let rows = self.0.scan(table, Scan { prefix: &prefix, after: after.as_deref(), ..scan }).await?;
-            Ok(rows.into_iter().map(|(key, value)| (key[self.1.len()..].into(), value)).collect())
+            let rows = self
+                .0
+                .scan(
+                    table,
+                    Scan {
+                        prefix: &prefix,
+                        after: after.as_deref(),
+                        ..scan
+                    },
+                )
+                .await?;
+            Ok(rows
+                .into_iter()
+                .map(|(key, value)| (key[self.1.len()..].into(), value))
+                .collect())
         })
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         Box::pin(async move {
             let mut events = self.0.events(&self.mark(id), after, limit).await?;
             for event in events.iter_mut() {

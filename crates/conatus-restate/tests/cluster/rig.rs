@@ -13,8 +13,11 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new() -> Self {
         static PORT: AtomicU16 = AtomicU16::new(20_000);
-        let mut rig =
-            Self { folder: tempfile::tempdir().unwrap(), port: PORT.fetch_add(20, Relaxed), key: String::new() };
+        let mut rig = Self {
+            folder: tempfile::tempdir().unwrap(),
+            port: PORT.fetch_add(20, Relaxed),
+            key: String::new(),
+        };
         rig.key = rig.up();
         rig
     }
@@ -25,7 +28,10 @@ impl Rig {
 
     /// Where a worker is to listen. The balancer has the numbers 0 and 1.
     pub(crate) fn worker(&self, number: u16) -> String {
-        format!("127.0.0.1:{}", self.port + if number < 2 { 1 + number } else { 2 + number })
+        format!(
+            "127.0.0.1:{}",
+            self.port + if number < 2 { 1 + number } else { 2 + number }
+        )
     }
 
     /// Starts again what has been killed.
@@ -38,7 +44,9 @@ impl Rig {
         self.run(
             "register",
             &self.port.to_string(),
-            &worker.map(|number| self.worker(number)[10..].to_owned()).unwrap_or_default(),
+            &worker
+                .map(|number| self.worker(number)[10..].to_owned())
+                .unwrap_or_default(),
         );
     }
 
@@ -47,13 +55,19 @@ impl Rig {
     }
 
     fn run(&self, action: &str, argument: &str, to: &str) -> String {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/cluster-rig"));
+        let mut command = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../scripts/cluster-rig"
+        ));
         let output = command
             .arg(action)
             .arg(self.folder.path())
             .arg(argument)
             .env("TO", to)
-            .env("RESTATE_WORKER__INVOKER__CONCURRENT_INVOCATIONS_LIMIT", "60")
+            .env(
+                "RESTATE_WORKER__INVOKER__CONCURRENT_INVOCATIONS_LIMIT",
+                "60",
+            )
             .stderr(Stdio::inherit())
             .output();
         let output = output.unwrap();

@@ -43,18 +43,39 @@ pub(super) struct NewApproval {
     rule: ApprovalRule,
 }
 
-pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Approval>>> {
-    Ok(Json(api.host.records().pending_approvals(page.after(), page.limit()).await?))
+pub(super) async fn list(
+    State(api): State<Api>,
+    Query(page): Query<Paging>,
+) -> ApiResult<Json<Page<Approval>>> {
+    Ok(Json(
+        api.host
+            .records()
+            .pending_approvals(page.after(), page.limit())
+            .await?,
+    ))
 }
 
-pub(super) async fn show(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Approval>> {
-    Ok(Json(api.host.records().approval(&id).await?.ok_or(DecideError::Unknown)?))
+pub(super) async fn show(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Approval>> {
+    Ok(Json(
+        api.host
+            .records()
+            .approval(&id)
+            .await?
+            .ok_or(DecideError::Unknown)?,
+    ))
 }
 
 pub(super) async fn decide(
     State(api): State<Api>,
     Path(id): Path<String>,
-    JsonBody(NewDecision { decision, reason, by }): JsonBody<NewDecision>,
+    JsonBody(NewDecision {
+        decision,
+        reason,
+        by,
+    }): JsonBody<NewDecision>,
 ) -> ApiResult<Json<Approval>> {
     let by = text("by", by.as_deref(), LONGEST_NAME)?.unwrap_or(ANONYMOUS);
     let mut decision = match decision {
@@ -65,18 +86,37 @@ pub(super) async fn decide(
     Ok(Json(api.host.records().decide(&id, decision).await?))
 }
 
-pub(super) async fn raise(State(api): State<Api>, JsonBody(new): JsonBody<NewApproval>) -> ApiResult<Json<Approval>> {
-    Ok(Json(api.host.records().request_approval(&new.agent, &new.tool, new.arguments.into(), new.rule).await?))
+pub(super) async fn raise(
+    State(api): State<Api>,
+    JsonBody(new): JsonBody<NewApproval>,
+) -> ApiResult<Json<Approval>> {
+    Ok(Json(
+        api.host
+            .records()
+            .request_approval(&new.agent, &new.tool, new.arguments.into(), new.rule)
+            .await?,
+    ))
 }
 
-pub(super) async fn withdraw(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Approval>> {
-    Ok(Json(api.host.records().withdraw_request(&id).await?.ok_or(DecideError::Unknown)?))
+pub(super) async fn withdraw(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Approval>> {
+    Ok(Json(
+        api.host
+            .records()
+            .withdraw_request(&id)
+            .await?
+            .ok_or(DecideError::Unknown)?,
+    ))
 }
 
 /// What a field says, unless it was left blank.
 fn text<'a>(field: &str, given: Option<&'a str>, most: usize) -> ApiResult<Option<&'a str>> {
     match given.map(str::trim).filter(|text| !text.is_empty()) {
-        Some(text) if text.len() > most => Err(ApiError::invalid(format_args!("`{field}` has at most {most} bytes"))),
+        Some(text) if text.len() > most => Err(ApiError::invalid(format_args!(
+            "`{field}` has at most {most} bytes"
+        ))),
         text => Ok(text),
     }
 }

@@ -37,18 +37,44 @@ pub(super) struct Owner {
     agent: Option<String>,
 }
 
-pub(super) async fn list(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Summary>>> {
-    Ok(Json(api.host.records().conversations(page.after(), page.limit()).await?))
+pub(super) async fn list(
+    State(api): State<Api>,
+    Query(page): Query<Paging>,
+) -> ApiResult<Json<Page<Summary>>> {
+    Ok(Json(
+        api.host
+            .records()
+            .conversations(page.after(), page.limit())
+            .await?,
+    ))
 }
 
-pub(super) async fn create(State(api): State<Api>, JsonBody(new): JsonBody<NewConversation>) -> ApiResult<Json<Value>> {
+pub(super) async fn create(
+    State(api): State<Api>,
+    JsonBody(new): JsonBody<NewConversation>,
+) -> ApiResult<Json<Value>> {
     let conversation = assistant(&api.host, new.agent.as_deref())?.conversation();
-    conversation.add(new.system_prompt.filter(|text| !text.trim().is_empty()).map(Message::system)).await?;
+    conversation
+        .add(
+            new.system_prompt
+                .filter(|text| !text.trim().is_empty())
+                .map(Message::system),
+        )
+        .await?;
     Ok(Json(json!({"id": conversation.id()})))
 }
 
-pub(super) async fn summary(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Summary>> {
-    Ok(Json(api.host.records().conversation(&id).await?.ok_or(TurnError::UnknownConversation)?))
+pub(super) async fn summary(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Summary>> {
+    Ok(Json(
+        api.host
+            .records()
+            .conversation(&id)
+            .await?
+            .ok_or(TurnError::UnknownConversation)?,
+    ))
 }
 
 pub(super) async fn export(
@@ -56,7 +82,12 @@ pub(super) async fn export(
     Path(id): Path<String>,
     Query(redaction): Query<Redaction>,
 ) -> ApiResult<Json<Export>> {
-    let export = api.host.records().export(&id).await?.ok_or(TurnError::UnknownConversation)?;
+    let export = api
+        .host
+        .records()
+        .export(&id)
+        .await?
+        .ok_or(TurnError::UnknownConversation)?;
     Ok(Json(redaction.export(export)))
 }
 
@@ -76,9 +107,17 @@ pub(super) async fn message(
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let message = prepare(&api, &id, new).await?;
     let conversation = id.clone();
-    let stored =
-        async move { api.admit_within(message_time(&api), api.host.send_message(&conversation, message)).await };
-    Ok((StatusCode::ACCEPTED, Json(json!({"id": id, "event": detached(stored).await?}))))
+    let stored = async move {
+        api.admit_within(
+            message_time(&api),
+            api.host.send_message(&conversation, message),
+        )
+        .await
+    };
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(json!({"id": id, "event": detached(stored).await?})),
+    ))
 }
 
 /// Checks a new turn, and makes its conversation if it names an agent.
@@ -89,10 +128,18 @@ async fn prepare(api: &Api, id: &str, NewTurn { message, agent }: NewTurn) -> Ap
     if let Some(agent) = agent {
         // Opening takes the conversation's lock, which a running turn holds.
         match api.host.records().conversation(id).await? {
-            None => assistant(&api.host, Some(&agent))?.open(id)?.add([]).await?,
+            None => {
+                assistant(&api.host, Some(&agent))?
+                    .open(id)?
+                    .add([])
+                    .await?
+            }
             Some(summary) if summary.agent == agent => {}
             Some(summary) => {
-                return Err(ApiError::invalid(format_args!("this conversation is with `{}`", summary.agent)));
+                return Err(ApiError::invalid(format_args!(
+                    "this conversation is with `{}`",
+                    summary.agent
+                )));
             }
         }
     }
@@ -105,12 +152,16 @@ pub(super) async fn begin_turn(
     id: String,
     message: Message,
 ) -> ApiResult<impl Future<Output = ApiResult<TurnResult>> + Send + 'static> {
-    let turn =
-        detached(async move { api.admit_within(message_time(&api), api.host.begin_turn(&id, message)).await }).await?;
+    let turn = detached(async move {
+        api.admit_within(message_time(&api), api.host.begin_turn(&id, message))
+            .await
+    })
+    .await?;
     Ok(async move {
         turn.await.map_err(|error| match error {
             TurnError::Refused(Refused::Stopped) => {
-                let message = "the host has stopped; the message is stored, so do not send it again";
+                let message =
+                    "the host has stopped; the message is stored, so do not send it again";
                 ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "turn_unfinished", message)
             }
             other => other.into(),
@@ -118,47 +169,96 @@ pub(super) async fn begin_turn(
     })
 }
 
-/// A message has no id by which a repeat would be noticed, so a slow disk must not make its sender try again.
+/// A message has no id by which a repeat would be noticed, so a slow disk must not make its sender
+/// try again.
 fn message_time(api: &Api) -> Duration {
     api.limits().room_time.saturating_mul(10)
 }
 
-pub(super) async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Value>> {
+pub(super) async fn cancel(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Value>> {
     let cancelled = detached(async move { Ok(api.host.cancel(&id).await?) }).await?;
     Ok(Json(json!({"cancelled": cancelled})))
 }
 
-pub(super) async fn import(State(api): State<Api>, Query(owner): Query<Owner>, body: Body) -> ApiResult<Json<Value>> {
-    let _alone = api.importing.try_lock().map_err(|_| ApiError::overloaded("another import is under way"))?;
-    let bytes =
-        body::read(body, api.limits().import_bytes, api.limits().body_time.saturating_mul(10), |_| Ok(())).await?;
-    let exports = tokio::task::spawn_blocking(move || parse_exports(&bytes)).await.map_err(ApiError::internal)??;
+pub(super) async fn import(
+    State(api): State<Api>,
+    Query(owner): Query<Owner>,
+    body: Body,
+) -> ApiResult<Json<Value>> {
+    let _alone = api
+        .importing
+        .try_lock()
+        .map_err(|_| ApiError::overloaded("another import is under way"))?;
+    let bytes = body::read(
+        body,
+        api.limits().import_bytes,
+        api.limits().body_time.saturating_mul(10),
+        |_| Ok(()),
+    )
+    .await?;
+    let exports = tokio::task::spawn_blocking(move || parse_exports(&bytes))
+        .await
+        .map_err(ApiError::internal)??;
     let owner = match owner.agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
-        true => assistant(&api.host, owner.agent.as_deref())?.name().to_owned(),
+        true => assistant(&api.host, owner.agent.as_deref())?
+            .name()
+            .to_owned(),
         false => String::new(),
     };
     api.host.records().import(&exports, &owner).await?;
-    Ok(Json(json!({"ids": exports.iter().map(|export| &export.id).collect::<Vec<_>>()})))
+    Ok(Json(
+        json!({"ids": exports.iter().map(|export| &export.id).collect::<Vec<_>>()}),
+    ))
 }
 
 fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {
-    let not_json = |cause: &dyn std::fmt::Display| ApiError::invalid(format_args!("the body is not JSON: {cause}"));
-    let text = str::from_utf8(bytes).map_err(|cause| not_json(&cause))?.trim_start_matches('\u{feff}');
+    let not_json = |cause: &dyn std::fmt::Display| {
+        ApiError::invalid(format_args!("the body is not JSON: {cause}"))
+    };
+    let text = str::from_utf8(bytes)
+        .map_err(|cause| not_json(&cause))?
+        .trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with('[') {
         return Ok(vec![Export::parse(text)?]);
     }
     let each: Vec<&RawValue> = serde_json::from_str(text).map_err(|cause| not_json(&cause))?;
-    each.iter().map(|export| Ok(Export::parse(export.get())?)).collect()
+    each.iter()
+        .map(|export| Ok(Export::parse(export.get())?))
+        .collect()
 }
 
 /// The assistant of this name, or with no name the host's only one.
 pub(super) fn assistant(host: &Host, name: Option<&str>) -> ApiResult<Assistant> {
-    let names: Vec<_> = host.agents().iter().filter(|agent| agent.assistant).map(|agent| &*agent.name).collect();
-    let known = || if names.is_empty() { "no assistants".into() } else { names.join(", ") };
+    let names: Vec<_> = host
+        .agents()
+        .iter()
+        .filter(|agent| agent.assistant)
+        .map(|agent| &*agent.name)
+        .collect();
+    let known = || {
+        if names.is_empty() {
+            "no assistants".into()
+        } else {
+            names.join(", ")
+        }
+    };
     let name = match (name, &names[..]) {
         (Some(name), _) | (None, &[name]) => name,
-        (None, _) => return Err(ApiError::invalid(format_args!("name an `agent`; this host has {}", known()))),
+        (None, _) => {
+            return Err(ApiError::invalid(format_args!(
+                "name an `agent`; this host has {}",
+                known()
+            )));
+        }
     };
-    let unknown = || ApiError::not_found(format_args!("assistant named `{name:.64}`; this host has {}", known()));
+    let unknown = || {
+        ApiError::not_found(format_args!(
+            "assistant named `{name:.64}`; this host has {}",
+            known()
+        ))
+    };
     host.assistant(name).ok_or_else(unknown)
 }

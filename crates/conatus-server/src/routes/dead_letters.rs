@@ -16,8 +16,15 @@ pub(super) async fn list(
     Query(page): Query<Paging>,
     Query(redaction): Query<Redaction>,
 ) -> ApiResult<Json<Page<Value>>> {
-    let Page { items, next } = api.host.records().dead_letters(page.after(), page.limit()).await?;
-    let items = items.iter().map(|letter| describe(letter, redaction)).collect::<ApiResult<_>>()?;
+    let Page { items, next } = api
+        .host
+        .records()
+        .dead_letters(page.after(), page.limit())
+        .await?;
+    let items = items
+        .iter()
+        .map(|letter| describe(letter, redaction))
+        .collect::<ApiResult<_>>()?;
     Ok(Json(Page { items, next }))
 }
 
@@ -26,20 +33,37 @@ pub(super) async fn show(
     Path(id): Path<String>,
     Query(redaction): Query<Redaction>,
 ) -> ApiResult<Json<Value>> {
-    describe(&api.host.records().dead_letter(&id).await?.ok_or_else(unknown)?, redaction).map(Json)
+    describe(
+        &api.host
+            .records()
+            .dead_letter(&id)
+            .await?
+            .ok_or_else(unknown)?,
+        redaction,
+    )
+    .map(Json)
 }
 
-pub(super) async fn retry(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<(StatusCode, Json<Value>)> {
+pub(super) async fn retry(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<(StatusCode, Json<Value>)> {
     let existed = api.host.records().retry_dead_letter(&id).await?;
-    existed.then(|| (StatusCode::ACCEPTED, Json(json!({"id": id})))).ok_or_else(unknown)
+    existed
+        .then(|| (StatusCode::ACCEPTED, Json(json!({"id": id}))))
+        .ok_or_else(unknown)
 }
 
 pub(super) async fn retry_all(State(api): State<Api>) -> ApiResult<(StatusCode, Json<Value>)> {
-    let retried = detached(async move { Ok(api.host.records().retry_dead_letters().await?) }).await?;
+    let retried =
+        detached(async move { Ok(api.host.records().retry_dead_letters().await?) }).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({"retried": retried}))))
 }
 
-pub(super) async fn discard(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Value>> {
+pub(super) async fn discard(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Value>> {
     let existed = api.host.records().discard_dead_letter(&id).await?;
     existed.then(|| Json(json!({"id": id}))).ok_or_else(unknown)
 }

@@ -41,14 +41,30 @@ pub(super) async fn of_conversation(
     headers: HeaderMap,
 ) -> ApiResult {
     let records = api.host.records();
-    records.conversation(&id).await?.ok_or(TurnError::UnknownConversation)?;
-    let resumed = headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")).filter(|id| !id.is_empty());
+    records
+        .conversation(&id)
+        .await?
+        .ok_or(TurnError::UnknownConversation)?;
+    let resumed = headers
+        .get("last-event-id")
+        .map(|id| id.to_str().unwrap_or("?"))
+        .filter(|id| !id.is_empty());
     let after = resumed.or(page.after()).map_or(Ok(0), str::parse::<u64>);
-    let after = after.map_err(|_| ApiError::invalid("`after` and `Last-Event-ID` are the sequence of an event"))?;
-    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|types| types.to_str().ok());
+    let after = after.map_err(|_| {
+        ApiError::invalid("`after` and `Last-Event-ID` are the sequence of an event")
+    })?;
+    let mut accepted = headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .filter_map(|types| types.to_str().ok());
     if !accepted.any(|types| types.to_ascii_lowercase().contains("text/event-stream")) {
-        let Page { items, next } = records.events(&id, after, page.limit_or(usize::MAX)).await?;
-        let items = items.into_iter().map(|event| redaction.event(event)).collect();
+        let Page { items, next } = records
+            .events(&id, after, page.limit_or(usize::MAX))
+            .await?;
+        let items = items
+            .into_iter()
+            .map(|event| redaction.event(event))
+            .collect();
         return Ok(Json(Page { items, next }).into_response());
     }
     let mut follower = Follower::new(records, &id, after, delegated);
@@ -60,10 +76,19 @@ pub(super) async fn of_conversation(
             Some(match follower.next().await {
                 Ok(Update::Event(event)) if *event.conversation == id => {
                     let place = event.sequence.to_string();
-                    (frame(Update::Event(event), redaction).id(place), Some(follower))
+                    (
+                        frame(Update::Event(event), redaction).id(place),
+                        Some(follower),
+                    )
                 }
                 Ok(update) => (frame(update, redaction), Some(follower)),
-                Err(error) => (data(sse::Event::default().event("error"), &ApiError::from(error).body()), None),
+                Err(error) => (
+                    data(
+                        sse::Event::default().event("error"),
+                        &ApiError::from(error).body(),
+                    ),
+                    None,
+                ),
             })
         }
     });
@@ -71,7 +96,13 @@ pub(super) async fn of_conversation(
 }
 
 pub(super) async fn of_all(State(api): State<Api>) -> ApiResult {
-    respond(&api, api.host.records().subscribe_to_events().map(|update| frame(update, Redaction::default())))
+    respond(
+        &api,
+        api.host
+            .records()
+            .subscribe_to_events()
+            .map(|update| frame(update, Redaction::default())),
+    )
 }
 
 /// Streams `frames` in one of the places for streams, until the host stops.
@@ -88,14 +119,21 @@ fn respond(api: &Api, frames: impl Stream<Item = sse::Event> + Send + 'static) -
 pub(super) fn event_stream(frames: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
     let stream = Sse::new(frames.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new());
     // Without this header, nginx holds a stream back until its buffer is full.
-    ([("x-accel-buffering", "no"), ("cache-control", "no-store")], stream).into_response()
+    (
+        [("x-accel-buffering", "no"), ("cache-control", "no-store")],
+        stream,
+    )
+        .into_response()
 }
 
 /// Stored events have no name, so that a client which knows nothing else gets exactly them.
 fn frame(update: Update, redaction: Redaction) -> sse::Event {
     let name = match update {
         Update::Event(event) => {
-            return data(sse::Event::default(), &Update::Event(redaction.event(event)));
+            return data(
+                sse::Event::default(),
+                &Update::Event(redaction.event(event)),
+            );
         }
         Update::Text { .. } => "text",
         Update::Reasoning { .. } => "reasoning",
@@ -107,13 +145,16 @@ fn frame(update: Update, redaction: Redaction) -> sse::Event {
 }
 
 pub(super) fn data(frame: sse::Event, value: &impl Serialize) -> sse::Event {
-    frame.json_data(value).unwrap_or_else(|_| sse::Event::default().comment("an update could not be written"))
+    frame
+        .json_data(value)
+        .unwrap_or_else(|_| sse::Event::default().comment("an update could not be written"))
 }
 
-/// Gives each event of one conversation once and in order, from the store whenever the live updates have a hole.
+/// Gives each event of one conversation once and in order, from the store whenever the live updates
+/// have a hole.
 ///
-/// Pieces of text are not stored. They are given only for a reply that was heard from its start, so those that a reader
-/// has always add up to a beginning of the reply.
+/// Pieces of text are not stored. They are given only for a reply that was heard from its start, so
+/// those that a reader has always add up to a beginning of the reply.
 pub(super) struct Follower {
     records: Records,
     id: String,
@@ -133,7 +174,16 @@ impl Follower {
         let live = records.subscribe(Some(id));
         let stored = VecDeque::new();
         let writing = HashSet::new();
-        Self { records: records.clone(), id: id.into(), live, delegated, last, behind: false, stored, writing }
+        Self {
+            records: records.clone(),
+            id: id.into(),
+            live,
+            delegated,
+            last,
+            behind: false,
+            stored,
+            writing,
+        }
     }
 
     /// Dropping the future loses nothing.
@@ -164,7 +214,10 @@ impl Follower {
             self.stored = page.items.into();
             self.behind = page.next.is_some();
         }
-        Ok(self.stored.pop_front().inspect(|event| self.last = event.sequence))
+        Ok(self
+            .stored
+            .pop_front()
+            .inspect(|event| self.last = event.sequence))
     }
 
     fn is_news(&mut self, update: &Update) -> bool {

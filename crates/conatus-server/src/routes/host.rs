@@ -28,8 +28,13 @@ pub(super) async fn agents(State(api): State<Api>) -> Json<Page<AgentInfo>> {
     whole(api.host.agents().iter().cloned())
 }
 
-pub(super) async fn usage(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<DailyUsage>>> {
-    Ok(Json(api.host.records().usage(page.after(), page.limit()).await?))
+pub(super) async fn usage(
+    State(api): State<Api>,
+    Query(page): Query<Paging>,
+) -> ApiResult<Json<Page<DailyUsage>>> {
+    Ok(Json(
+        api.host.records().usage(page.after(), page.limit()).await?,
+    ))
 }
 
 #[derive(Serialize)]
@@ -41,16 +46,32 @@ pub(super) struct Wired {
 
 pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<Wired>> {
     whole(api.server.triggers.iter().map(|trigger| {
-        let hears = |agent: &&AgentInfo| agent.topics.iter().any(|pattern| overlap(pattern, &trigger.topic));
-        let agents = api.host.agents().iter().filter(hears).map(|agent| agent.name.clone()).collect();
-        Wired { trigger: trigger.clone(), agents }
+        let hears = |agent: &&AgentInfo| {
+            agent
+                .topics
+                .iter()
+                .any(|pattern| overlap(pattern, &trigger.topic))
+        };
+        let agents = api
+            .host
+            .agents()
+            .iter()
+            .filter(hears)
+            .map(|agent| agent.name.clone())
+            .collect();
+        Wired {
+            trigger: trigger.clone(),
+            agents,
+        }
     }))
 }
 
-/// Whether some topic matches both patterns. Wildcards only end a pattern, so one then matches the other's stem or text.
+/// Whether some topic matches both patterns. Wildcards only end a pattern, so one then matches the
+/// other's stem or text.
 fn overlap(one: &str, other: &str) -> bool {
     let covers = |pattern: &str, other: &str| {
-        let matches = |topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
+        let matches =
+            |topic: &str| Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()));
         matches(other) || other.strip_suffix("/#").is_some_and(matches)
     };
     covers(one, other) || covers(other, one)

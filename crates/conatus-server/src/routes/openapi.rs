@@ -7,7 +7,8 @@ use super::{Access, Route, table};
 use crate::error::{ApiError, ApiResult};
 
 pub(super) async fn document() -> ApiResult<Json<Value>> {
-    let components: Value = serde_json::from_str(include_str!("components.json")).map_err(ApiError::internal)?;
+    let components: Value =
+        serde_json::from_str(include_str!("components.json")).map_err(ApiError::internal)?;
     let mut paths = json!({});
     for route in table() {
         // A parameter that may hold slashes is written `{*id}` for the router.
@@ -25,11 +26,18 @@ pub(super) async fn document() -> ApiResult<Json<Value>> {
 }
 
 fn operation(route: &Route) -> Value {
-    let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let in_path = route
+        .path
+        .split('/')
+        .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let in_path = in_path.map(|name| name.trim_start_matches('*'));
-    let in_path =
-        in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
-    let others = route.parameters.iter().map(|name| json!({"$ref": format!("#/components/parameters/{name}")}));
+    let in_path = in_path.map(
+        |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
+    );
+    let others = route
+        .parameters
+        .iter()
+        .map(|name| json!({"$ref": format!("#/components/parameters/{name}")}));
     let content: Map<_, _> = route
         .responses
         .iter()
@@ -45,7 +53,8 @@ fn operation(route: &Route) -> Value {
         },
     });
     if let Some(name) = route.body {
-        operation["requestBody"] = json!({"required": true, "content": {"application/json": {"schema": schema(name)}}});
+        operation["requestBody"] =
+            json!({"required": true, "content": {"application/json": {"schema": schema(name)}}});
     }
     if route.access == Access::Open {
         operation["security"] = json!([]);

@@ -29,5 +29,8 @@ impl Paging {
 
 /// A list that is short enough to have one page.
 pub(super) fn whole<T>(items: impl IntoIterator<Item = T>) -> Json<Page<T>> {
-    Json(Page { items: items.into_iter().collect(), next: None })
+    Json(Page {
+        items: items.into_iter().collect(),
+        next: None,
+    })
 }

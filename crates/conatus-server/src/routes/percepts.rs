@@ -25,17 +25,30 @@ pub(super) struct NewPercept {
 
 pub(super) async fn deliver(
     State(api): State<Api>,
-    JsonBody(NewPercept { topic, payload, key, id }): JsonBody<NewPercept>,
+    JsonBody(NewPercept {
+        topic,
+        payload,
+        key,
+        id,
+    }): JsonBody<NewPercept>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    // An unset variable in a script gives a blank id, and every later percept would be dropped as its repeat.
-    for (field, text) in [("topic", Some(&topic)), ("key", key.as_ref()), ("id", id.as_ref())] {
+    // An unset variable in a script gives a blank id, and every later percept would be dropped as
+    // its repeat.
+    for (field, text) in [
+        ("topic", Some(&topic)),
+        ("key", key.as_ref()),
+        ("id", id.as_ref()),
+    ] {
         if text.is_some_and(|text| text.trim().is_empty()) {
             return Err(ApiError::invalid(format_args!("`{field}` is blank")));
         }
     }
-    let _room = api.room_to_parse(payload.as_ref().map_or(0, |payload| payload.get().len())).await;
+    let _room = api
+        .room_to_parse(payload.as_ref().map_or(0, |payload| payload.get().len()))
+        .await;
     let mut percept = match payload {
-        Some(payload) => Payload::parse(payload.get().as_bytes(), api.limits().nesting)?.into_percept(topic.clone()),
+        Some(payload) => Payload::parse(payload.get().as_bytes(), api.limits().nesting)?
+            .into_percept(topic.clone()),
         None => Percept::signal(topic.clone()),
     };
     if let Some(key) = key {
@@ -45,15 +58,26 @@ pub(super) async fn deliver(
     match api.admit(api.host.deliver(percept.with_id(&id))).await? {
         Delivery::Stored(0) => {
             let message = format!("no agent listens to the topic {topic:?}, so nothing was stored");
-            Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "unrouted", message))
+            Err(ApiError::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "unrouted",
+                message,
+            ))
         }
         delivery => Ok((StatusCode::ACCEPTED, receipt(delivery, Some(&id)))),
     }
 }
 
-pub(super) async fn account(State(api): State<Api>, Path(id): Path<String>) -> ApiResult<Json<Page<AccountEntry>>> {
+pub(super) async fn account(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+) -> ApiResult<Json<Page<AccountEntry>>> {
     let entries = api.host.records().account(&id).await?;
-    if entries.is_empty() { Err(ApiError::not_found("event with this id")) } else { Ok(whole(entries)) }
+    if entries.is_empty() {
+        Err(ApiError::not_found("event with this id"))
+    } else {
+        Ok(whole(entries))
+    }
 }
 
 /// An id for an event whose sender gave it none, by which it can be looked up.
@@ -63,6 +87,10 @@ pub(crate) fn fresh_id() -> String {
 
 /// What the sender of an event is told.
 pub(crate) fn receipt(delivery: Delivery, id: Option<&str>) -> Json<Value> {
-    let agents = if let Delivery::Stored(agents) = delivery { agents } else { 0 };
+    let agents = if let Delivery::Stored(agents) = delivery {
+        agents
+    } else {
+        0
+    };
     Json(json!({"id": id, "agents": agents, "duplicate": delivery == Delivery::Duplicate}))
 }

@@ -26,7 +26,12 @@ pub(super) async fn blackboard(
     Query(page): Query<Paging>,
     Query(redaction): Query<Redaction>,
 ) -> ApiResult<Json<Page<Fact>>> {
-    let mut facts = api.host.blackboard().list(&prefix, page.after(), page.limit()).await.map_err(refusal)?;
+    let mut facts = api
+        .host
+        .blackboard()
+        .list(&prefix, page.after(), page.limit())
+        .await
+        .map_err(refusal)?;
     for fact in &mut facts.items {
         // Under its key, since that may be what marks it as a secret.
         let mut named = json!({&fact.key: fact.value.take()});
@@ -36,12 +41,24 @@ pub(super) async fn blackboard(
     Ok(Json(facts))
 }
 
-pub(super) async fn directory(State(api): State<Api>, Query(page): Query<Paging>) -> ApiResult<Json<Page<Entry>>> {
-    Ok(Json(api.host.directory().list(page.after(), page.limit()).await.map_err(refusal)?))
+pub(super) async fn directory(
+    State(api): State<Api>,
+    Query(page): Query<Paging>,
+) -> ApiResult<Json<Page<Entry>>> {
+    Ok(Json(
+        api.host
+            .directory()
+            .list(page.after(), page.limit())
+            .await
+            .map_err(refusal)?,
+    ))
 }
 
 fn refusal(error: Error) -> ApiError {
-    match (error.downcast_ref::<SocietyError>(), error.downcast_ref::<StoreError>()) {
+    match (
+        error.downcast_ref::<SocietyError>(),
+        error.downcast_ref::<StoreError>(),
+    ) {
         (Some(SocietyError::Off(_)), _) => ApiError::new(StatusCode::CONFLICT, "no_society", error),
         (Some(_), _) => ApiError::invalid(error),
         (_, Some(cause)) => cause.clone().into(),

@@ -32,17 +32,31 @@ pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
 }
 
 pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
-    let nothing = || ApiError::new(StatusCode::CONFLICT, "nothing_to_reload", "this host has no scripts to reload");
+    let nothing = || {
+        ApiError::new(
+            StatusCode::CONFLICT,
+            "nothing_to_reload",
+            "this host has no scripts to reload",
+        )
+    };
     let reload = api.server.reload.clone().ok_or_else(nothing)?;
     let shared = api.clone();
     detached(async move {
         let _alone = shared.reloading.lock().await;
-        let reloaded = AssertUnwindSafe(async { reload().await }).catch_unwind().await;
+        let reloaded = AssertUnwindSafe(async { reload().await })
+            .catch_unwind()
+            .await;
         let mut last = shared.loaded.lock();
-        last.errors = reloaded.unwrap_or_else(|_| Err(vec!["the reload panicked".into()])).err();
+        last.errors = reloaded
+            .unwrap_or_else(|_| Err(vec!["the reload panicked".into()]))
+            .err();
         if let Some(errors) = &last.errors {
             let message = format!("the old tools stay, because: {}", errors.join("\n"));
-            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "reload_failed", message));
+            return Err(ApiError::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "reload_failed",
+                message,
+            ));
         }
         last.at = shared.host.records().clock().now();
         Ok(())
@@ -67,7 +81,10 @@ fn catalog(host: &Host) -> Vec<Value> {
         add(tool, None);
     }
     for agent in host.agents() {
-        if let Some(Ok(catalog)) = host.assistant(&agent.name).map(|assistant| assistant.catalog()) {
+        if let Some(Ok(catalog)) = host
+            .assistant(&agent.name)
+            .map(|assistant| assistant.catalog())
+        {
             for tool in catalog.tools().iter() {
                 add(tool, Some(&*agent.name));
             }

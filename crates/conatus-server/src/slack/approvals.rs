@@ -46,13 +46,25 @@ impl Card {
         }
         let exact = !has_secrets && shown.len() <= LONGEST_ARGUMENTS;
         if shown.len() > LONGEST_ARGUMENTS {
-            shown = format!("{}…", &shown[..shown.floor_char_boundary(LONGEST_ARGUMENTS)]);
+            shown = format!(
+                "{}…",
+                &shown[..shown.floor_char_boundary(LONGEST_ARGUMENTS)]
+            );
         }
         let heading = match approval.outcome_unknown {
-            true => format!("{agent} was interrupted in a call of {tool}, which may have happened. Run it again?"),
+            true => format!(
+                "{agent} was interrupted in a call of {tool}, which may have happened. Run it again?"
+            ),
             false => format!("{agent} asks to call {tool}."),
         };
-        Self { place, heading, arguments: shown, exact, posted: false, ts: None }
+        Self {
+            place,
+            heading,
+            arguments: shown,
+            exact,
+            posted: false,
+            ts: None,
+        }
     }
 
     /// The message. `status` is markup, and must hold nothing that is not escaped.
@@ -65,7 +77,8 @@ impl Card {
             ]}),
             json!({"type": "section", "text": {"type": "mrkdwn", "text": status, "verbatim": true}}),
         ];
-        blocks.extend((!buttons.is_empty()).then(|| json!({"type": "actions", "elements": buttons})));
+        blocks
+            .extend((!buttons.is_empty()).then(|| json!({"type": "actions", "elements": buttons})));
         message["blocks"] = blocks.into();
         message
     }
@@ -77,22 +90,46 @@ impl Card {
         };
         let approve = button(APPROVE, "Approve", "primary");
         let deny = button(DENY, "Deny", "danger");
-        let approvers: Vec<_> = approval.approvers.iter().take(20).map(|name| text::person(name)).collect();
-        let elsewhere = format!("on the dashboard or with `conatus approvals` ({})", text::escape(&approval.id));
+        let approvers: Vec<_> = approval
+            .approvers
+            .iter()
+            .take(20)
+            .map(|name| text::person(name))
+            .collect();
+        let elsewhere = format!(
+            "on the dashboard or with `conatus approvals` ({})",
+            text::escape(&approval.id)
+        );
         let (status, buttons) = match (approvers.join(", "), self.exact) {
-            (nobody, _) if nobody.is_empty() => (format!("No approvers are named, so decide {elsewhere}."), vec![]),
+            (nobody, _) if nobody.is_empty() => (
+                format!("No approvers are named, so decide {elsewhere}."),
+                vec![],
+            ),
             (people, true) => (format!("Waiting for {people}."), vec![approve, deny]),
             (people, false) => {
                 let reason = "The arguments are too long to show or hold secrets";
-                (format!("Waiting for {people}. {reason}, so read and approve them {elsewhere}."), vec![deny])
+                (
+                    format!(
+                        "Waiting for {people}. {reason}, so read and approve them {elsewhere}."
+                    ),
+                    vec![deny],
+                )
             }
         };
-        self.message(&format!("{status} It expires at {} UTC.", approval.expires_at.strftime("%F %R")), buttons)
+        self.message(
+            &format!(
+                "{status} It expires at {} UTC.",
+                approval.expires_at.strftime("%F %R")
+            ),
+            buttons,
+        )
     }
 
     fn ended(&self, decision: Option<&Decision>) -> Value {
         let by = decision.and_then(|decision| decision.by.as_deref());
-        let by = by.map(|name| format!(" by {}", text::person(name))).unwrap_or_default();
+        let by = by
+            .map(|name| format!(" by {}", text::person(name)))
+            .unwrap_or_default();
         let status = match decision.map(|decision| decision.verdict) {
             Some(Verdict::Approved) => format!("Approved{by}."),
             Some(Verdict::Denied) => format!("Denied{by}."),
@@ -110,9 +147,14 @@ impl App {
     pub(super) async fn review_approvals(self: &Arc<Self>) -> Result {
         let mut after = None;
         loop {
-            let page = self.host.records().pending_approvals(after.as_deref(), 256).await?;
+            let page = self
+                .host
+                .records()
+                .pending_approvals(after.as_deref(), 256)
+                .await?;
             let may_be_shown = |approval: &Approval| {
-                self.settings.approvals_channel.is_some() || approval.waiting.key().is_some_and(Place::may_hold)
+                self.settings.approvals_channel.is_some()
+                    || approval.waiting.key().is_some_and(Place::may_hold)
             };
             for approval in page.items.into_iter().filter(may_be_shown) {
                 self.request(Job::Approval(approval.id));
@@ -133,18 +175,40 @@ impl App {
         let approval = self.host.records().approval(id).await?;
         let mut done = Batch::default();
         match (card, approval) {
-            (Some(Card { posted: true, .. }), Some(Approval { decision: None, .. })) => return Ok(()),
+            (Some(Card { posted: true, .. }), Some(Approval { decision: None, .. })) => {
+                return Ok(());
+            }
             (card, Some(approval @ Approval { decision: None, .. })) => {
-                let card = if card.is_some() { card } else { self.new_card(&approval).await? };
+                let card = if card.is_some() {
+                    card
+                } else {
+                    self.new_card(&approval).await?
+                };
                 let Some(card) = card else { return Ok(()) };
-                let ts = self.post_once(&card.place, id, card.asking(&approval), &mut done).await?;
-                done.put(CARDS, id, encode(&Card { posted: true, ts, ..card })?);
+                let ts = self
+                    .post_once(&card.place, id, card.asking(&approval), &mut done)
+                    .await?;
+                done.put(
+                    CARDS,
+                    id,
+                    encode(&Card {
+                        posted: true,
+                        ts,
+                        ..card
+                    })?,
+                );
             }
             (Some(mut card), ended) => {
-                card.ts = card.ts.or(self.find_posted(&card.place, id, &mut done).await?);
+                card.ts = card
+                    .ts
+                    .or(self.find_posted(&card.place, id, &mut done).await?);
                 if card.ts.is_some() {
                     let update = card.ended(ended.and_then(|approval| approval.decision).as_ref());
-                    match self.client.write(&self.settings.bot_token, "chat.update", &update).await {
+                    match self
+                        .client
+                        .write(&self.settings.bot_token, "chat.update", &update)
+                        .await
+                    {
                         Err(error @ Failure::Refused(..)) => {
                             tracing::warn!(%error, id, "an approval's message is stale")
                         }
@@ -166,8 +230,17 @@ impl App {
             Some(conversation) => self.open_turn_place(conversation).await?,
             None => None,
         };
-        let channel = self.settings.approvals_channel.clone().map(|channel| Place { channel, thread: None });
-        let Some(place) = thread.or(channel) else { return Ok(None) };
+        let channel = self
+            .settings
+            .approvals_channel
+            .clone()
+            .map(|channel| Place {
+                channel,
+                thread: None,
+            });
+        let Some(place) = thread.or(channel) else {
+            return Ok(None);
+        };
         let card = Card::new(approval, place, &self.secret_paths(approval).await?);
         let mut batch = Batch::default();
         batch.put(CARDS, &approval.id, encode(&card)?);
@@ -181,22 +254,33 @@ impl App {
         let mut read = 0;
         while let Some(events) = self.more_events(conversation, &mut read).await? {
             for event in events {
-                if let EventKind::ApprovalRequested { approval, redact, .. } = event.kind
+                if let EventKind::ApprovalRequested {
+                    approval, redact, ..
+                } = event.kind
                     && approval.id == wanted.id
                 {
                     return Ok(redact.into());
                 }
             }
         }
-        let tools = self.host.tools().list().into_iter().filter(|tool| tool.name() == wanted.tool);
-        Ok(tools.flat_map(|tool| tool.redacted_paths().to_vec()).collect())
+        let tools = self
+            .host
+            .tools()
+            .list()
+            .into_iter()
+            .filter(|tool| tool.name() == wanted.tool);
+        Ok(tools
+            .flat_map(|tool| tool.redacted_paths().to_vec())
+            .collect())
     }
 
     /// Stores the decision of a press, or tells the person why it does not count.
     pub(super) async fn press(self: &Arc<Self>, payload: &Value) -> ApiResult<()> {
         let action = &payload["actions"][0];
         let user = id(&payload["user"]["id"]);
-        let (Some(user), Some(approval)) = (user, id(&action["value"])) else { return Ok(()) };
+        let (Some(user), Some(approval)) = (user, id(&action["value"])) else {
+            return Ok(());
+        };
         let decision = match action["action_id"].as_str() {
             Some(APPROVE) => Decision::approve(user),
             Some(DENY) => Decision::deny(user),
@@ -206,9 +290,16 @@ impl App {
         if let Some(words) = self.decide(approval, card.as_ref(), user, decision).await? {
             tracing::info!(approval, user, words, "a press in Slack was refused");
             let thread = id(&payload["message"]["thread_ts"]).map(Into::into);
-            let pressed_in = id(&payload["channel"]["id"]).map(|channel| Place { channel: channel.into(), thread });
+            let pressed_in = id(&payload["channel"]["id"]).map(|channel| Place {
+                channel: channel.into(),
+                thread,
+            });
             if let Some(place) = card.map(|card| card.place).or(pressed_in) {
-                self.request(Job::Tell { place, user: user.into(), words });
+                self.request(Job::Tell {
+                    place,
+                    user: user.into(),
+                    words,
+                });
             }
         }
         self.request(Job::Approval(approval.into()));
@@ -216,22 +307,43 @@ impl App {
     }
 
     /// Gives the reason, if the decision is not taken.
-    async fn decide(&self, id: &str, card: Option<&Card>, user: &str, decision: Decision) -> ApiResult<Option<String>> {
+    async fn decide(
+        &self,
+        id: &str,
+        card: Option<&Card>,
+        user: &str,
+        decision: Decision,
+    ) -> ApiResult<Option<String>> {
         let records = self.host.records();
-        if let Some(Approval { approvers, decision: None, .. }) = records.approval(id).await? {
-            // To the records, no approvers means anyone with the server's token. It must not mean a whole workspace.
+        if let Some(Approval {
+            approvers,
+            decision: None,
+            ..
+        }) = records.approval(id).await?
+        {
+            // To the records, no approvers means anyone with the server's token. It must not mean a
+            // whole workspace.
             if approvers.is_empty() {
-                return Ok(Some("No approvers are named for this call, so it cannot be decided in Slack.".into()));
+                return Ok(Some(
+                    "No approvers are named for this call, so it cannot be decided in Slack."
+                        .into(),
+                ));
             }
-            let is_blind = decision.verdict == Verdict::Approved && !card.is_some_and(|card| card.exact);
+            let is_blind =
+                decision.verdict == Verdict::Approved && !card.is_some_and(|card| card.exact);
             if is_blind && approvers.iter().any(|approver| approver == user) {
-                return Ok(Some("Slack does not show these arguments in full. Approve them on the dashboard.".into()));
+                return Ok(Some(
+                    "Slack does not show these arguments in full. Approve them on the dashboard."
+                        .into(),
+                ));
             }
         }
         match records.decide(id, decision).await {
             Ok(_) => Ok(None),
             Err(DecideError::Store(error)) => Err(error.into()),
-            Err(DecideError::NotAllowed(_)) => Ok(Some("You are not an approver of this call. It stays open.".into())),
+            Err(DecideError::NotAllowed(_)) => Ok(Some(
+                "You are not an approver of this call. It stays open.".into(),
+            )),
             Err(other) => Ok(Some(format!("Nothing was changed: {other}."))),
         }
     }

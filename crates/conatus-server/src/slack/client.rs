@@ -15,8 +15,13 @@ use crate::signing::header;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Errors after which a call may have taken effect, or may work later.
-const PASSING: [&str; 5] =
-    ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"];
+const PASSING: [&str; 5] = [
+    "internal_error",
+    "fatal_error",
+    "service_unavailable",
+    "request_timeout",
+    "team_added_to_org",
+];
 /// Errors of the app's installation, which an operator can mend.
 const INSTALLATION: [&str; 7] = [
     "not_authed",
@@ -54,16 +59,33 @@ impl Client {
         #[allow(deprecated, reason = "ring builds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // Only HTTP/1 can be upgraded to the socket.
-        let mut http = reqwest::Client::builder().http1_only().redirect(redirect::Policy::none());
+        let mut http = reqwest::Client::builder()
+            .http1_only()
+            .redirect(redirect::Policy::none());
         let parsed = Url::parse(url)?;
         if parsed.scheme() == "http" {
             http = http.tls_certs_only([]).no_proxy();
         }
-        Ok(Self { http: http.build()?, url: url.into(), limited: Mutex::default() })
+        Ok(Self {
+            http: http.build()?,
+            url: url.into(),
+            limited: Mutex::default(),
+        })
     }
 
-    pub(super) async fn write(&self, token: &Token, method: &'static str, body: &Value) -> Result<Value, Failure> {
-        self.call(token, method, "application/json; charset=utf-8", body.to_string()).await
+    pub(super) async fn write(
+        &self,
+        token: &Token,
+        method: &'static str,
+        body: &Value,
+    ) -> Result<Value, Failure> {
+        self.call(
+            token,
+            method,
+            "application/json; charset=utf-8",
+            body.to_string(),
+        )
+        .await
     }
 
     /// Methods that only read take no JSON.
@@ -73,19 +95,37 @@ impl Client {
         method: &'static str,
         fields: &[(&str, &str)],
     ) -> Result<Value, Failure> {
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        self.call(token, method, "application/x-www-form-urlencoded", form).await
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(fields)
+            .finish();
+        self.call(token, method, "application/x-www-form-urlencoded", form)
+            .await
     }
 
-    async fn call(&self, token: &Token, method: &'static str, media: &str, body: String) -> Result<Value, Failure> {
+    async fn call(
+        &self,
+        token: &Token,
+        method: &'static str,
+        media: &str,
+        body: String,
+    ) -> Result<Value, Failure> {
         loop {
             let until = self.limited.lock().get(method).copied();
             if let Some(until) = until.filter(|until| *until > Instant::now()) {
                 sleep_until(until).await;
                 continue;
             }
-            let request = self.http.post(format!("{}/{method}", self.url)).bearer_auth(token.expose());
-            match self.attempt(method, request.header(CONTENT_TYPE, media).body(body.clone())).await? {
+            let request = self
+                .http
+                .post(format!("{}/{method}", self.url))
+                .bearer_auth(token.expose());
+            match self
+                .attempt(
+                    method,
+                    request.header(CONTENT_TYPE, media).body(body.clone()),
+                )
+                .await?
+            {
                 Ok(answer) => return Ok(answer),
                 Err(pause) => {
                     self.limited.lock().insert(method, Instant::now() + pause);
@@ -95,10 +135,17 @@ impl Client {
     }
 
     /// The answer, or how long the rate limit lasts.
-    async fn attempt(&self, method: &'static str, request: RequestBuilder) -> Result<Result<Value, Duration>, Failure> {
-        let unsure = |error: reqwest::Error| Failure::Unsure(method, Error::from(error.without_url()).to_string());
+    async fn attempt(
+        &self,
+        method: &'static str,
+        request: RequestBuilder,
+    ) -> Result<Result<Value, Duration>, Failure> {
+        let unsure = |error: reqwest::Error| {
+            Failure::Unsure(method, Error::from(error.without_url()).to_string())
+        };
         let response = request.timeout(TIMEOUT).send().await.map_err(unsure)?;
-        let seconds = header(response.headers(), RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
+        let seconds = header(response.headers(), RETRY_AFTER.as_str())
+            .and_then(|seconds| seconds.parse().ok());
         let status = response.status();
         let pause = Duration::from_secs(seconds.unwrap_or(1).clamp(1, 3600));
         if status == StatusCode::TOO_MANY_REQUESTS {

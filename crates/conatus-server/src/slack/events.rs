@@ -18,7 +18,9 @@ impl App {
     pub(super) async fn take(self: Arc<Self>, payload: &Value) -> ApiResult<()> {
         match payload["type"].as_str() {
             Some("block_actions") => return self.press(payload).await,
-            Some("app_rate_limited") => tracing::warn!("Slack is dropping events, because the app gets too many"),
+            Some("app_rate_limited") => {
+                tracing::warn!("Slack is dropping events, because the app gets too many")
+            }
             _ => {}
         }
         let event = &payload["event"];
@@ -26,41 +28,73 @@ impl App {
         let own = id(&installed["user_id"]).filter(|_| installed["is_bot"] == true);
         let own = own.or(self.user.get().map(String::as_str));
         // No app wakes an agent, so two cannot keep answering each other.
-        let is_person = |user: &&str| event["bot_id"].is_null() && Some(*user) != own && *user != "USLACKBOT";
-        let Some(user) = id(&event["user"]).filter(is_person) else { return Ok(()) };
+        let is_person =
+            |user: &&str| event["bot_id"].is_null() && Some(*user) != own && *user != "USLACKBOT";
+        let Some(user) = id(&event["user"]).filter(is_person) else {
+            return Ok(());
+        };
         let found = match event["type"].as_str() {
             Some("message" | "app_mention") => self.message(event, own).await?,
             Some("reaction_added") => self.reaction(event, user, own).await?,
             _ => None,
         };
-        let Some((place, ts, percept)) = found else { return Ok(()) };
+        let Some((place, ts, percept)) = found else {
+            return Ok(());
+        };
         let mut batch = Batch::default();
         if percept.metadata(QUIET).is_none() {
             self.follow(&place, ts, &mut batch)?;
         }
-        // Batches apply in order, so no crash leaves a percept whose thread is unknown, and both can share a flush.
+        // Batches apply in order, so no crash leaves a percept whose thread is unknown, and both
+        // can share a flush.
         let followed = self.host.records().store().commit(batch);
-        self.host.deliver(place.label(percept).from_person().with_metadata("slack_user", user)).await?;
+        self.host
+            .deliver(
+                place
+                    .label(percept)
+                    .from_person()
+                    .with_metadata("slack_user", user),
+            )
+            .await?;
         Ok(followed.await?)
     }
 
-    /// A mention, a direct message, or a follow-up in one of the app's threads that is not for somebody else.
-    async fn message<'a>(&self, event: &'a Value, own: Option<&str>) -> ApiResult<Option<(Place, &'a str, Percept)>> {
-        let is_said = matches!(event["subtype"].as_str(), None | Some("thread_broadcast" | "file_share"));
-        let said = event["text"].as_str().map(str::trim).filter(|said| is_said && !said.is_empty());
-        let (Some(channel), Some(ts), Some(said)) = (id(&event["channel"]), id(&event["ts"]), said) else {
+    /// A mention, a direct message, or a follow-up in one of the app's threads that is not for
+    /// somebody else.
+    async fn message<'a>(
+        &self,
+        event: &'a Value,
+        own: Option<&str>,
+    ) -> ApiResult<Option<(Place, &'a str, Percept)>> {
+        let is_said = matches!(
+            event["subtype"].as_str(),
+            None | Some("thread_broadcast" | "file_share")
+        );
+        let said = event["text"]
+            .as_str()
+            .map(str::trim)
+            .filter(|said| is_said && !said.is_empty());
+        let (Some(channel), Some(ts), Some(said)) = (id(&event["channel"]), id(&event["ts"]), said)
+        else {
             return Ok(None);
         };
         let thread = id(&event["thread_ts"]).unwrap_or(ts);
         let mention = own.map(|own| format!("<@{own}>"));
         let is_for_us = event["type"] == "app_mention"
             || event["channel_type"] == "im"
-            || mention.as_ref().is_some_and(|mention| said.contains(mention))
-            || (thread != ts && !said.starts_with("<@") && self.thread_of(channel, thread).await?.is_some());
-        let words = mention.and_then(|mention| said.strip_prefix(&mention)).map(str::trim);
+            || mention
+                .as_ref()
+                .is_some_and(|mention| said.contains(mention))
+            || (thread != ts
+                && !said.starts_with("<@")
+                && self.thread_of(channel, thread).await?.is_some());
+        let words = mention
+            .and_then(|mention| said.strip_prefix(&mention))
+            .map(str::trim);
         let words = text::unescape(words.filter(|words| !words.is_empty()).unwrap_or(said));
         // One message can come as two kinds of event, each with an id of its own.
-        let percept = Percept::message("slack/message", words).with_id(format!("slack/message/{channel}/{ts}"));
+        let percept = Percept::message("slack/message", words)
+            .with_id(format!("slack/message/{channel}/{ts}"));
         Ok(is_for_us.then(|| (Place::thread(channel, thread), ts, percept)))
     }
 
@@ -71,19 +105,39 @@ impl App {
         own: Option<&str>,
     ) -> ApiResult<Option<(Place, &'a str, Percept)>> {
         let item = &event["item"];
-        let emoji = event["reaction"].as_str().filter(|emoji| emoji.len() <= 256);
-        let (Some(channel), Some(ts), Some(emoji)) = (id(&item["channel"]), id(&item["ts"]), emoji) else {
+        let emoji = event["reaction"]
+            .as_str()
+            .filter(|emoji| emoji.len() <= 256);
+        let (Some(channel), Some(ts), Some(emoji)) = (id(&item["channel"]), id(&item["ts"]), emoji)
+        else {
             return Ok(None);
         };
         // A skin tone follows the name, as in `wave::skin-tone-3`.
-        let is_request = self.settings.reactions.iter().any(|name| Some(name.as_str()) == emoji.split("::").next());
+        let is_request = self
+            .settings
+            .reactions
+            .iter()
+            .any(|name| Some(name.as_str()) == emoji.split("::").next());
         let is_on_ours = own.is_some() && id(&event["item_user"]) == own;
         let known = self.thread_of(channel, ts).await?;
-        let place = known.or_else(|| (is_request || is_on_ours).then(|| Place::thread(channel, ts)));
+        let place =
+            known.or_else(|| (is_request || is_on_ours).then(|| Place::thread(channel, ts)));
         let payload = json!({"reaction": emoji, "user": user, "channel": channel, "ts": ts});
         let when = id(&event["event_ts"]).unwrap_or_default();
         let percept = Percept::new("slack/reaction", payload);
-        let percept = percept.with_id(format!("slack/reaction/{channel}/{ts}/{user}/{when}/{emoji}"));
-        Ok(place.map(|place| (place, ts, if is_request { percept } else { percept.with_metadata(QUIET, "true") })))
+        let percept = percept.with_id(format!(
+            "slack/reaction/{channel}/{ts}/{user}/{when}/{emoji}"
+        ));
+        Ok(place.map(|place| {
+            (
+                place,
+                ts,
+                if is_request {
+                    percept
+                } else {
+                    percept.with_metadata(QUIET, "true")
+                },
+            )
+        }))
     }
 }

@@ -1,4 +1,5 @@
-//! Taking turns with the other workers of a cluster, each of which would otherwise post the same message.
+//! Taking turns with the other workers of a cluster, each of which would otherwise post the same
+//! message.
 
 use std::time::Duration;
 
@@ -13,14 +14,17 @@ const LEASES: Table = Table("slack_leases");
 const TERM: Duration = Duration::from_secs(60);
 
 impl App {
-    /// Does `work` on `id` while no other worker does. It is given up if its lease cannot be renewed.
+    /// Does `work` on `id` while no other worker does. It is given up if its lease cannot be
+    /// renewed.
     pub(super) async fn alone(&self, id: &str, work: impl Future<Output = Result>) -> Result {
         if !self.host.records().is_shared() {
             return work.await;
         }
         let mut lease = loop {
             let row = self.host.records().store().get(LEASES, id).await?;
-            if row.as_deref().map(decode::<Timestamp>).transpose()? < Some(self.host.records().clock().now()) {
+            if row.as_deref().map(decode::<Timestamp>).transpose()?
+                < Some(self.host.records().clock().now())
+            {
                 match self.lease(id, row).await {
                     Err(StoreError::Conflict) => {}
                     taken => break taken?,

@@ -1,4 +1,5 @@
-//! A Slack app: messages come in as stored percepts, and answers and approvals go out from what is stored.
+//! A Slack app: messages come in as stored percepts, and answers and approvals go out from what is
+//! stored.
 
 mod approvals;
 mod client;
@@ -31,8 +32,8 @@ use crate::error::{ApiError, ApiResult};
 use crate::signing::{Key, TOLERANCE, check_time, json_or_form, required, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
 
-/// A Slack app. It wakes agents on `slack/message` and `slack/reaction`, with one conversation for each thread, and
-/// posts the assistants' answers and approvals there.
+/// A Slack app. It wakes agents on `slack/message` and `slack/reaction`, with one conversation for
+/// each thread, and posts the assistants' answers and approvals there.
 ///
 /// ```no_run
 /// use conatus_core::{Assistant, Host, model::Scripted};
@@ -69,57 +70,101 @@ struct App {
 }
 
 impl Slack {
-    /// An app that posts with this bot token. It needs a [signing secret](Self::signing_secret) or an
-    /// [app token](Self::app_token) too.
+    /// An app that posts with this bot token. It needs a [signing secret](Self::signing_secret) or
+    /// an [app token](Self::app_token) too.
     pub fn new(bot_token: &str) -> Result<Self, TriggerError> {
         let (app_token, signing, approvals_channel, reactions, running) = Default::default();
         let bot_token = token(bot_token, "bot")?;
         let api_url = "https://slack.com/api".into();
-        Ok(Self { bot_token, app_token, signing, api_url, approvals_channel, reactions, running })
+        Ok(Self {
+            bot_token,
+            app_token,
+            signing,
+            api_url,
+            approvals_channel,
+            reactions,
+            running,
+        })
     }
 
-    /// Takes events and button presses at `POST /slack/events` of each [server that has the app](Server::slack).
+    /// Takes events and button presses at `POST /slack/events` of each [server that has the
+    /// app](Server::slack).
     pub fn signing_secret(self, secret: &str) -> Result<Self, TriggerError> {
-        Ok(Self { signing: Some(Key::new(trimmed(secret).as_bytes(), "Slack's signing secret")?), ..self })
+        Ok(Self {
+            signing: Some(Key::new(
+                trimmed(secret).as_bytes(),
+                "Slack's signing secret",
+            )?),
+            ..self
+        })
     }
 
     /// Takes events and button presses in Socket Mode, which needs no server and no public address.
     pub fn app_token(self, app_token: &str) -> Result<Self, TriggerError> {
-        Ok(Self { app_token: Some(token(app_token, "app")?), ..self })
+        Ok(Self {
+            app_token: Some(token(app_token, "app")?),
+            ..self
+        })
     }
 
     /// Sets where the Web API is, instead of `https://slack.com/api`.
     pub fn api_url(self, url: &str) -> Result<Self, TriggerError> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| TriggerError("Slack's API URL is not like `https://slack.com/api`".into()))?;
-        Ok(Self { api_url: url.as_str().trim_end_matches('/').into(), ..self })
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| {
+            TriggerError("Slack's API URL is not like `https://slack.com/api`".into())
+        })?;
+        Ok(Self {
+            api_url: url.as_str().trim_end_matches('/').into(),
+            ..self
+        })
     }
 
-    /// Posts the approvals of work that did not begin in Slack, such as an alert's, to the channel with this id.
+    /// Posts the approvals of work that did not begin in Slack, such as an alert's, to the channel
+    /// with this id.
     pub fn approvals_channel(self, id: &str) -> Result<Self, TriggerError> {
         if !is_id(id.trim()) {
-            return Err(TriggerError(format!("{id:?} is not a Slack channel's id, such as `C0123456789`")));
+            return Err(TriggerError(format!(
+                "{id:?} is not a Slack channel's id, such as `C0123456789`"
+            )));
         }
-        Ok(Self { approvals_channel: Some(id.trim().into()), ..self })
+        Ok(Self {
+            approvals_channel: Some(id.trim().into()),
+            ..self
+        })
     }
 
-    /// Makes this emoji a request: it wakes agents on any message that the app can see, and gets an answer.
+    /// Makes this emoji a request: it wakes agents on any message that the app can see, and gets an
+    /// answer.
     ///
     /// Other reactions count only on the messages of the app's own threads, and get none.
     #[must_use]
     pub fn reaction(mut self, emoji: &str) -> Self {
-        self.reactions.push(emoji.trim().trim_matches(':').to_lowercase());
+        self.reactions
+            .push(emoji.trim().trim_matches(':').to_lowercase());
         self
     }
 
     /// Has the app start and stop with a host. Call it once, after the settings above.
     pub fn attach(&self, host: &mut HostBuilder) -> Result<(), TriggerError> {
         if self.signing.is_none() && self.app_token.is_none() {
-            return Err(TriggerError("a Slack app needs a signing secret, or an app token for Socket Mode".into()));
+            return Err(TriggerError(
+                "a Slack app needs a signing secret, or an app token for Socket Mode".into(),
+            ));
         }
-        host.service(Attached { slack: self.clone(), app: None });
+        host.service(Attached {
+            slack: self.clone(),
+            app: None,
+        });
         if let Some(token) = self.app_token.clone() {
-            host.runner(host.topics(), socket::SocketMode { slack: self.clone(), token });
+            host.runner(
+                host.topics(),
+                socket::SocketMode {
+                    slack: self.clone(),
+                    token,
+                },
+            );
         }
         Ok(())
     }
@@ -131,21 +176,29 @@ impl Slack {
     async fn receive(&self, key: &Key, api: &Api, headers: &HeaderMap, body: &[u8]) -> ApiResult {
         let time = required(headers, "x-slack-request-timestamp")?;
         let given = required(headers, "x-slack-signature")?.strip_prefix("v0=");
-        key.sign(&[b"v0:", time.as_bytes(), b":", body]).among(given.and_then(|given| hex::decode(given).ok()))?;
+        key.sign(&[b"v0:", time.as_bytes(), b":", body])
+            .among(given.and_then(|given| hex::decode(given).ok()))?;
         check_time(time, api.host.records().clock().now(), TOLERANCE)?;
         let payload: Value = parse_json(&json_or_form(body), api.limits().nesting)?;
         if payload["type"] == "url_verification" {
             return Ok(Json(json!({"challenge": payload["challenge"]})).into_response());
         }
-        let detached =
-            || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the Slack app is not attached to a host");
-        api.admit(self.app().ok_or_else(detached)?.take(&payload)).await?;
+        let detached = || {
+            ApiError::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "stopping",
+                "the Slack app is not attached to a host",
+            )
+        };
+        api.admit(self.app().ok_or_else(detached)?.take(&payload))
+            .await?;
         Ok(StatusCode::OK.into_response())
     }
 }
 
 impl Server {
-    /// Lists a Slack app, and adds `POST /slack/events` if it has a signing secret. A server takes one app.
+    /// Lists a Slack app, and adds `POST /slack/events` if it has a signing secret. A server takes
+    /// one app.
     #[must_use]
     pub fn slack(mut self, slack: &Slack) -> Self {
         if self.triggers.iter().any(|other| other.kind == "slack") {
@@ -155,18 +208,27 @@ impl Server {
         if let Some(key) = slack.signing.clone() {
             let signed = Arc::new((slack.clone(), key));
             let receive = async move |State(api): State<Api>, headers: HeaderMap, body: RawBody| {
-                signed.0.receive(&signed.1, &api, &headers, &body.bytes).await
+                signed
+                    .0
+                    .receive(&signed.1, &api, &headers, &body.bytes)
+                    .await
             };
             self.signed = self.signed.route("/slack/events", post(receive));
         }
-        let detail = if slack.app_token.is_some() { "Socket Mode" } else { "POST /slack/events" };
+        let detail = if slack.app_token.is_some() {
+            "Socket Mode"
+        } else {
+            "POST /slack/events"
+        };
         self.trigger(Trigger::new("slack", "slack", "slack/*").detail(detail))
     }
 }
 
 impl fmt::Debug for Slack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Slack").field("socket_mode", &self.app_token.is_some()).finish_non_exhaustive()
+        f.debug_struct("Slack")
+            .field("socket_mode", &self.app_token.is_some())
+            .finish_non_exhaustive()
     }
 }
 
@@ -182,7 +244,13 @@ impl Service for Attached {
     async fn start(&mut self, host: &Host) -> Result {
         let settings = self.slack.clone();
         let client = Client::new(&self.slack.api_url)?;
-        let app = Arc::new(App { settings, host: host.clone(), client, outbox: Outbox::new(), user: OnceLock::new() });
+        let app = Arc::new(App {
+            settings,
+            host: host.clone(),
+            client,
+            outbox: Outbox::new(),
+            user: OnceLock::new(),
+        });
         *self.slack.running.lock() = Arc::downgrade(&app);
         self.app.insert(app).open_outbox();
         Ok(())
@@ -200,9 +268,13 @@ fn token(text: &str, kind: &str) -> Result<Token, TriggerError> {
     crate::signing::token(text, &format!("Slack's {kind} token"))
 }
 
-/// Whether it has the form of Slack's ids and message times, and so is harmless in a key or in markup.
+/// Whether it has the form of Slack's ids and message times, and so is harmless in a key or in
+/// markup.
 fn is_id(text: &str) -> bool {
-    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    (1..=64).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 fn id(value: &Value) -> Option<&str> {

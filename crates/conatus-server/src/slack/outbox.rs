@@ -1,5 +1,5 @@
-//! Bringing Slack up to date with the store. A job reads what is stored and does what is left, so none need be kept:
-//! live events only say when to look, and every start looks everywhere.
+//! Bringing Slack up to date with the store. A job reads what is stored and does what is left, so
+//! none need be kept: live events only say when to look, and every start looks everywhere.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,7 +33,11 @@ pub(super) enum Job {
     /// Post or update the message of this approval.
     Approval(String),
     /// Show words to one person.
-    Tell { place: Place, user: String, words: String },
+    Tell {
+        place: Place,
+        user: String,
+        words: String,
+    },
 }
 
 pub(super) struct Outbox {
@@ -47,13 +51,20 @@ pub(super) struct Outbox {
 impl Outbox {
     pub(super) fn new() -> Self {
         let (jobs, tasks) = Default::default();
-        Self { jobs, tasks, slots: Semaphore::new(AT_ONCE), closing: Cancel::new() }
+        Self {
+            jobs,
+            tasks,
+            slots: Semaphore::new(AT_ONCE),
+            closing: Cancel::new(),
+        }
     }
 
     pub(super) async fn close(&self) {
         self.closing.cancel();
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
-        timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await.ok();
+        timeout(GRACE, async { while tasks.join_next().await.is_some() {} })
+            .await
+            .ok();
         tasks.shutdown().await;
     }
 
@@ -84,9 +95,13 @@ impl App {
         let weak = Arc::downgrade(self);
         self.host.records().observe(move |summary, event| {
             let job = match &event.kind {
-                EventKind::TurnEnded { .. } if Place::may_hold(&summary.id) => Job::Answers(summary.id.clone()),
+                EventKind::TurnEnded { .. } if Place::may_hold(&summary.id) => {
+                    Job::Answers(summary.id.clone())
+                }
                 EventKind::ApprovalRequested { approval, .. } => Job::Approval(approval.id.clone()),
-                EventKind::ApprovalDecided { approval_id, .. } => Job::Approval(approval_id.clone()),
+                EventKind::ApprovalDecided { approval_id, .. } => {
+                    Job::Approval(approval_id.clone())
+                }
                 _ => return,
             };
             weak.upgrade().inspect(|app| app.request(job));
@@ -99,7 +114,9 @@ impl App {
     /// Has a job begin after this call. One job never runs beside itself.
     pub(super) fn request(self: &Arc<Self>, job: Job) {
         let mut tasks = self.outbox.tasks.lock();
-        if self.outbox.closing.reason().is_none() && self.outbox.jobs.lock().insert(job.clone(), true).is_none() {
+        if self.outbox.closing.reason().is_none()
+            && self.outbox.jobs.lock().insert(job.clone(), true).is_none()
+        {
             while tasks.try_join_next().is_some() {}
             tasks.spawn(self.clone().persist(job));
         }
@@ -138,7 +155,11 @@ impl App {
         let token = &self.settings.bot_token;
         match job {
             Job::Threads => return self.review_threads().await,
-            Job::Answers(conversation) => return self.alone(conversation, self.post_answers(conversation)).await,
+            Job::Answers(conversation) => {
+                return self
+                    .alone(conversation, self.post_answers(conversation))
+                    .await;
+            }
             Job::Approvals => return self.review_approvals().await,
             Job::Approval(id) => return self.alone(id, self.show_approval(id)).await,
             Job::Introduce => match self.client.read(token, "auth.test", &[]).await {
@@ -152,7 +173,11 @@ impl App {
             Job::Tell { place, user, words } => {
                 let mut message = place.message(&text::escape(words));
                 message["user"] = user.as_str().into();
-                if let Err(error) = self.client.write(token, "chat.postEphemeral", &message).await {
+                if let Err(error) = self
+                    .client
+                    .write(token, "chat.postEphemeral", &message)
+                    .await
+                {
                     tracing::warn!(%error, user, "a person was not told why their button did nothing");
                 }
             }

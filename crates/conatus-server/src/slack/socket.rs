@@ -32,13 +32,19 @@ pub(super) struct SocketMode {
 
 impl Runner for SocketMode {
     async fn run(&mut self, feed: &Feed) -> Result {
-        let app = self.slack.app().ok_or_else(|| Error::msg("the Slack app is not running"))?;
-        feed.until_stopping(self.stay_connected(&app)).await.unwrap_or(Ok(()))
+        let app = self
+            .slack
+            .app()
+            .ok_or_else(|| Error::msg("the Slack app is not running"))?;
+        feed.until_stopping(self.stay_connected(&app))
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
 impl SocketMode {
-    /// Slack replaces each connection after some hours. Any other end is a failure, after which the host runs us again.
+    /// Slack replaces each connection after some hours. Any other end is a failure, after which the
+    /// host runs us again.
     async fn stay_connected(&self, app: &Arc<App>) -> Result {
         let mut socket = self.connect(app).await?;
         loop {
@@ -57,22 +63,40 @@ impl SocketMode {
     }
 
     async fn connect(&self, app: &App) -> Result<Socket> {
-        let answer = app.client.read(&self.token, "apps.connections.open", &[]).await?;
+        let answer = app
+            .client
+            .read(&self.token, "apps.connections.open", &[])
+            .await?;
         let url = match answer["url"].as_str().and_then(|url| url.split_once("://")) {
             Some(("wss", rest)) => format!("https://{rest}"),
-            Some(("ws", rest)) if self.slack.api_url.starts_with("http:") => format!("http://{rest}"),
+            Some(("ws", rest)) if self.slack.api_url.starts_with("http:") => {
+                format!("http://{rest}")
+            }
             _ => return Err(Error::msg("Slack gave no secure address for its socket")),
         };
-        let request =
-            app.client.http.get(url).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
-        let request =
-            request.header(header::SEC_WEBSOCKET_VERSION, "13").header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let request = app
+            .client
+            .http
+            .get(url)
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket");
+        let request = request
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
         // The address holds a ticket, which stays out of errors.
-        let response = timeout(QUIET, request.send()).await?.map_err(reqwest::Error::without_url)?;
+        let response = timeout(QUIET, request.send())
+            .await?
+            .map_err(reqwest::Error::without_url)?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Err(Error::msg(format_args!("Slack's socket answered {}", response.status())));
+            return Err(Error::msg(format_args!(
+                "Slack's socket answered {}",
+                response.status()
+            )));
         }
-        let stream = response.upgrade().await.map_err(reqwest::Error::without_url)?;
+        let stream = response
+            .upgrade()
+            .await
+            .map_err(reqwest::Error::without_url)?;
         Ok(WebSocketStream::from_raw_socket(stream, Role::Client, None).await)
     }
 }
@@ -93,21 +117,38 @@ async fn serve(app: &Arc<App>, socket: &mut Socket) -> Result {
             }
         };
         pinged = false;
-        let Message::Text(text) = message else { continue };
+        let Message::Text(text) = message else {
+            continue;
+        };
         let Ok(envelope) = parse_json::<Value>(text.as_bytes(), limits.nesting) else {
             tracing::warn!("Slack's socket sent a message that cannot be read");
             continue;
         };
         match (envelope["type"].as_str(), envelope["envelope_id"].as_str()) {
             (Some("disconnect"), _) if envelope["reason"] == "link_disabled" => {
-                return Err(Error::msg("Socket Mode is turned off in the Slack app's settings"));
+                return Err(Error::msg(
+                    "Socket Mode is turned off in the Slack app's settings",
+                ));
             }
             (Some("disconnect"), _) => return Ok(()),
-            (_, Some(id)) => match timeout(limits.room_time, app.clone().take(&envelope["payload"])).await {
-                Ok(Ok(())) => timeout(QUIET, socket.send(json!({"envelope_id": id}).to_string().into())).await??,
-                Ok(Err(error)) => tracing::warn!(?error, "an event was not stored, so Slack will send it again"),
-                Err(_) => tracing::warn!("there is no room for an event, so Slack will send it again"),
-            },
+            (_, Some(id)) => {
+                match timeout(limits.room_time, app.clone().take(&envelope["payload"])).await {
+                    Ok(Ok(())) => {
+                        timeout(
+                            QUIET,
+                            socket.send(json!({"envelope_id": id}).to_string().into()),
+                        )
+                        .await??
+                    }
+                    Ok(Err(error)) => tracing::warn!(
+                        ?error,
+                        "an event was not stored, so Slack will send it again"
+                    ),
+                    Err(_) => {
+                        tracing::warn!("there is no room for an event, so Slack will send it again")
+                    }
+                }
+            }
             _ => {}
         }
     }

@@ -8,22 +8,33 @@ const MOST_PIECES: usize = 20;
 
 /// Makes text unable to mention anyone or to disguise a link.
 pub(super) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 pub(super) fn unescape(text: &str) -> String {
-    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    text.replace("&lt;", "<")
+        .replace("&gt;", ">")
+        .replace("&amp;", "&")
 }
 
 /// An approver or a decider in markup: a mention for a Slack user's id, and otherwise the name.
 pub(super) fn person(name: &str) -> String {
     let is_user = name.starts_with(['U', 'W'])
         && name.len() <= 32
-        && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
-    if is_user { format!("<@{name}>") } else { escape(&name[..name.floor_char_boundary(100)]) }
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+    if is_user {
+        format!("<@{name}>")
+    } else {
+        escape(&name[..name.floor_char_boundary(100)])
+    }
 }
 
-/// The same JSON, with an escape for each character that could hide, blank out or reorder what a person reads.
+/// The same JSON, with an escape for each character that could hide, blank out or reorder what a
+/// person reads.
 pub(super) fn visible(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for character in json.chars() {
@@ -39,7 +50,8 @@ pub(super) fn visible(json: &str) -> String {
     shown
 }
 
-/// Escaped messages that hold `text`, split between lines or words. `overflow` stands for what is too much.
+/// Escaped messages that hold `text`, split between lines or words. `overflow` stands for what is
+/// too much.
 pub(super) fn pieces(text: &str, overflow: &str) -> Vec<String> {
     let mut pieces = Vec::new();
     let mut rest = text.trim_end();
@@ -50,11 +62,20 @@ pub(super) fn pieces(text: &str, overflow: &str) -> Vec<String> {
         }
         let mut size = 0;
         let past = rest.char_indices().find(|(_, character)| {
-            size += if matches!(character, '&' | '<' | '>') { "&amp;".len() } else { character.len_utf8() };
+            size += if matches!(character, '&' | '<' | '>') {
+                "&amp;".len()
+            } else {
+                character.len_utf8()
+            };
             size > PIECE
         });
         let end = past.map_or(rest.len(), |(most, _)| {
-            let after = |gap| rest[..most].rfind(gap).filter(|at| *at > most / 2).map(|at| at + 1);
+            let after = |gap| {
+                rest[..most]
+                    .rfind(gap)
+                    .filter(|at| *at > most / 2)
+                    .map(|at| at + 1)
+            };
             after('\n').or_else(|| after(' ')).unwrap_or(most)
         });
         let (piece, more) = rest.split_at(end);

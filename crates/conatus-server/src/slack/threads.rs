@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::App;
 use super::client::Failure;
 
-/// A [`Known`] for each message that woke an agent, that the app posted, or that began their thread.
+/// A [`Known`] for each message that woke an agent, that the app posted, or that began their
+/// thread.
 const MESSAGES: Table = Table("slack_messages");
 /// When each post began that is not known to have ended, by its mark.
 const ATTEMPTS: Table = Table("slack_attempts");
@@ -35,21 +36,33 @@ struct Known {
 
 impl Place {
     pub(super) fn thread(channel: &str, thread: &str) -> Self {
-        Self { channel: channel.into(), thread: Some(thread.into()) }
+        Self {
+            channel: channel.into(),
+            thread: Some(thread.into()),
+        }
     }
 
     /// Where the percept came from that began a turn, if that was Slack.
     pub(super) fn of(trigger: &Trigger) -> Option<Self> {
-        Some(Self::thread(trigger.metadata.get("slack_channel")?, trigger.metadata.get("slack_thread")?))
+        Some(Self::thread(
+            trigger.metadata.get("slack_channel")?,
+            trigger.metadata.get("slack_thread")?,
+        ))
     }
 
     pub(super) fn label(&self, percept: Percept) -> Percept {
-        let percept = percept.with_key(self.key()).with_metadata("slack_channel", &self.channel);
+        let percept = percept
+            .with_key(self.key())
+            .with_metadata("slack_channel", &self.channel);
         percept.with_metadata("slack_thread", self.thread.as_deref().unwrap_or_default())
     }
 
     pub(super) fn key(&self) -> String {
-        format!("slack/{}/{}", self.channel, self.thread.as_deref().unwrap_or_default())
+        format!(
+            "slack/{}/{}",
+            self.channel,
+            self.thread.as_deref().unwrap_or_default()
+        )
     }
 
     /// A quick test that every conversation for a [`key`](Self::key) passes, and few others.
@@ -71,8 +84,19 @@ impl Place {
 }
 
 impl App {
-    pub(super) async fn row<T: DeserializeOwned>(&self, table: Table, key: &str) -> Result<Option<T>, StoreError> {
-        self.host.records().store().get(table, key).await?.as_deref().map(decode).transpose()
+    pub(super) async fn row<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        key: &str,
+    ) -> Result<Option<T>, StoreError> {
+        self.host
+            .records()
+            .store()
+            .get(table, key)
+            .await?
+            .as_deref()
+            .map(decode)
+            .transpose()
     }
 
     pub(super) async fn commit(&self, batch: Batch) -> Result<(), StoreError> {
@@ -80,14 +104,25 @@ impl App {
     }
 
     /// Goes through a table, and removes the rows for which `keep` says no.
-    pub(super) async fn retain<F>(&self, table: Table, mut keep: impl FnMut(String, String) -> F) -> Result
+    pub(super) async fn retain<F>(
+        &self,
+        table: Table,
+        mut keep: impl FnMut(String, String) -> F,
+    ) -> Result
     where
         F: Future<Output = Result<bool>>,
     {
         let mut after: Option<String> = None;
         loop {
-            let rows = self.host.records().store().scan(table, Scan::page(after.as_deref(), PAGE)).await?;
-            let Some((last, _)) = rows.last() else { return Ok(()) };
+            let rows = self
+                .host
+                .records()
+                .store()
+                .scan(table, Scan::page(after.as_deref(), PAGE))
+                .await?;
+            let Some((last, _)) = rows.last() else {
+                return Ok(());
+            };
             after = Some(last.clone());
             let mut batch = Batch::default();
             for (key, row) in rows {
@@ -106,15 +141,33 @@ impl App {
     }
 
     /// The thread of a message, if the app knows it.
-    pub(super) async fn thread_of(&self, channel: &str, ts: &str) -> Result<Option<Place>, StoreError> {
-        let known = self.row::<Known>(MESSAGES, &format!("{channel}/{ts}")).await?;
-        Ok(known.filter(|known| self.host.records().clock().now() < known.until).map(|known| known.place))
+    pub(super) async fn thread_of(
+        &self,
+        channel: &str,
+        ts: &str,
+    ) -> Result<Option<Place>, StoreError> {
+        let known = self
+            .row::<Known>(MESSAGES, &format!("{channel}/{ts}"))
+            .await?;
+        Ok(known
+            .filter(|known| self.host.records().clock().now() < known.until)
+            .map(|known| known.place))
     }
 
     /// Adds to `batch` that the message at `ts` is in this thread, which is therefore followed.
-    pub(super) fn follow(&self, place: &Place, ts: &str, batch: &mut Batch) -> Result<(), StoreError> {
-        let Some(thread) = &place.thread else { return Ok(()) };
-        let known = encode(&Known { place: place.clone(), until: self.host.records().clock().after(FOLLOWED) })?;
+    pub(super) fn follow(
+        &self,
+        place: &Place,
+        ts: &str,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let Some(thread) = &place.thread else {
+            return Ok(());
+        };
+        let known = encode(&Known {
+            place: place.clone(),
+            until: self.host.records().clock().after(FOLLOWED),
+        })?;
         for ts in [thread, ts] {
             batch.put(MESSAGES, format!("{}/{ts}", place.channel), &known);
         }
@@ -125,20 +178,25 @@ impl App {
     pub(super) async fn each_thread(&self, visit: impl Fn(&Place)) -> Result {
         let now = self.host.records().clock().now();
         let visit = &visit;
-        let is_kept = move |key: String, row: String| {
-            std::future::ready(decode(&row).map_err(Into::into).map(|Known { place, until }| {
-                if key.split_once('/').map(|(_, ts)| ts) == place.thread.as_deref() {
-                    visit(&place);
-                }
-                now < until
-            }))
-        };
+        let is_kept =
+            move |key: String, row: String| {
+                std::future::ready(decode(&row).map_err(Into::into).map(
+                    |Known { place, until }| {
+                        if key.split_once('/').map(|(_, ts)| ts) == place.thread.as_deref() {
+                            visit(&place);
+                        }
+                        now < until
+                    },
+                ))
+            };
         self.retain(MESSAGES, is_kept).await
     }
 
-    /// Posts a message unless Slack already has the one with this `mark`, and gives its `ts` unless it was refused.
+    /// Posts a message unless Slack already has the one with this `mark`, and gives its `ts` unless
+    /// it was refused.
     ///
-    /// The caller must commit `done` together with its own note that the message needs no more posting.
+    /// The caller must commit `done` together with its own note that the message needs no more
+    /// posting.
     pub(super) async fn post_once(
         &self,
         place: &Place,
@@ -152,8 +210,13 @@ impl App {
             let now = self.host.records().clock().now();
             begun.put(ATTEMPTS, mark, encode(&now)?);
             self.commit(begun).await?;
-            message["metadata"] = json!({"event_type": "conatus_message", "event_payload": {"mark": mark}});
-            match self.client.write(&self.settings.bot_token, "chat.postMessage", &message).await {
+            message["metadata"] =
+                json!({"event_type": "conatus_message", "event_payload": {"mark": mark}});
+            match self
+                .client
+                .write(&self.settings.bot_token, "chat.postMessage", &message)
+                .await
+            {
                 Ok(answer) => ts = answer["ts"].as_str().map(Into::into),
                 Err(error @ Failure::Refused(..)) => {
                     tracing::error!(%error, place.channel, mark, "a message is dropped")
@@ -165,19 +228,39 @@ impl App {
         Ok(ts)
     }
 
-    /// Asks Slack for the message with this mark, if a post of it was cut short. `done` forgets that it was.
-    pub(super) async fn find_posted(&self, place: &Place, mark: &str, done: &mut Batch) -> Result<Option<String>> {
+    /// Asks Slack for the message with this mark, if a post of it was cut short. `done` forgets
+    /// that it was.
+    pub(super) async fn find_posted(
+        &self,
+        place: &Place,
+        mark: &str,
+        done: &mut Batch,
+    ) -> Result<Option<String>> {
         done.delete(ATTEMPTS, mark);
-        let Some(begun) = self.row::<Timestamp>(ATTEMPTS, mark).await? else { return Ok(None) };
+        let Some(begun) = self.row::<Timestamp>(ATTEMPTS, mark).await? else {
+            return Ok(None);
+        };
         // Slack's clock is not ours.
         let oldest = (begun.as_second() - 300).to_string();
         let mut cursor = String::new();
-        let method = if place.thread.is_some() { "conversations.replies" } else { "conversations.history" };
+        let method = if place.thread.is_some() {
+            "conversations.replies"
+        } else {
+            "conversations.history"
+        };
         loop {
-            let mut fields = vec![("channel", &*place.channel), ("oldest", &oldest), ("include_all_metadata", "true")];
+            let mut fields = vec![
+                ("channel", &*place.channel),
+                ("oldest", &oldest),
+                ("include_all_metadata", "true"),
+            ];
             fields.extend(place.thread.as_deref().map(|thread| ("ts", thread)));
             fields.extend((!cursor.is_empty()).then_some(("cursor", &*cursor)));
-            let page = match self.client.read(&self.settings.bot_token, method, &fields).await {
+            let page = match self
+                .client
+                .read(&self.settings.bot_token, method, &fields)
+                .await
+            {
                 Ok(page) => page,
                 Err(error @ Failure::Unsure(..)) => return Err(error.into()),
                 Err(error) => {
@@ -186,7 +269,9 @@ impl App {
                 }
             };
             let mut messages = page["messages"].as_array().into_iter().flatten();
-            if let Some(found) = messages.find(|message| message["metadata"]["event_payload"]["mark"] == mark) {
+            if let Some(found) =
+                messages.find(|message| message["metadata"]["event_payload"]["mark"] == mark)
+            {
                 return Ok(found["ts"].as_str().map(Into::into));
             }
             match page["response_metadata"]["next_cursor"].as_str() {

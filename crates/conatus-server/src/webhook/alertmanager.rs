@@ -48,14 +48,28 @@ struct State {
 
 /// A notice whose id is a digest of its content, for [`identify`].
 pub(super) fn read(payload: Payload) -> ApiResult<Notice> {
-    let refuse = |cause: &str| ApiError::invalid(format_args!("this is not a notice of Alertmanager: {cause:.500}"));
-    let group: Group = serde_json::from_str(payload.json().get()).map_err(|cause| refuse(&cause.to_string()))?;
+    let refuse = |cause: &str| {
+        ApiError::invalid(format_args!(
+            "this is not a notice of Alertmanager: {cause:.500}"
+        ))
+    };
+    let group: Group =
+        serde_json::from_str(payload.json().get()).map_err(|cause| refuse(&cause.to_string()))?;
     if !matches!(group.status.as_str(), "firing" | "resolved") {
         return Err(refuse("`status` is neither `firing` nor `resolved`"));
     }
-    let key = if group.group_key.is_empty() { encode(&group.group_labels)? } else { group.group_key };
+    let key = if group.group_key.is_empty() {
+        encode(&group.group_labels)?
+    } else {
+        group.group_key
+    };
     let content = digest(encode(&(&group.status, group.alerts))?);
-    Ok(Notice { event: group.status, id: Some(content), key: Some(key), payload })
+    Ok(Notice {
+        event: group.status,
+        id: Some(content),
+        key: Some(key),
+        payload,
+    })
 }
 
 /// An id that stays the same for `window`, as long as the group's content does.
@@ -73,15 +87,25 @@ pub(super) async fn identify(
     loop {
         let row = store.get(GROUPS, group).await?;
         let changes = match row.as_deref().map(decode::<State>).transpose()? {
-            Some(known) if known.content == content && clock.now() < known.until => return Ok(id(&known)),
+            Some(known) if known.content == content && clock.now() < known.until => {
+                return Ok(id(&known));
+            }
             known => known.map_or(0, |known| known.changes.wrapping_add(1)),
         };
-        let state = State { content: content.into(), changes, until: clock.after(window) };
+        let state = State {
+            content: content.into(),
+            changes,
+            until: clock.after(window),
+        };
         let mut batch = Batch::default();
-        batch.expect(GROUPS, group, row).put(GROUPS, group, encode(&state)?);
+        batch
+            .expect(GROUPS, group, row)
+            .put(GROUPS, group, encode(&state)?);
         for (other, row) in store.scan(GROUPS, Scan::page(Some(group), SWEPT)).await? {
             if decode::<State>(&row)?.until <= clock.now() {
-                batch.expect(GROUPS, &other, Some(row)).delete(GROUPS, other);
+                batch
+                    .expect(GROUPS, &other, Some(row))
+                    .delete(GROUPS, other);
             }
         }
         match store.commit(batch).await {

@@ -13,11 +13,13 @@ use crate::signing::{Key, check_time, required};
 
 pub(super) fn key(secret: &str, what: &str) -> Result<Key, TriggerError> {
     let written = secret.strip_prefix("whsec_").unwrap_or(secret);
-    let bytes = decode(written).ok_or_else(|| TriggerError(format!("{what} is not of the form `whsec_<base64>`")))?;
+    let bytes = decode(written)
+        .ok_or_else(|| TriggerError(format!("{what} is not of the form `whsec_<base64>`")))?;
     Key::decoded(&bytes, written.trim_end_matches('='), what)
 }
 
-/// The id of a request that is signed and recent. While a sender changes its secret, it signs with both.
+/// The id of a request that is signed and recent. While a sender changes its secret, it signs with
+/// both.
 pub(super) fn verify<'a>(
     key: &Key,
     headers: &'a HeaderMap,

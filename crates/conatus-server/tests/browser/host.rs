@@ -1,5 +1,6 @@
-//! The host that the browser tests drive, on scripted models. Its arguments are an address and a data folder; without
-//! the folder it has no agents. The dashboard is at `/`, and again under `/ops/agents`. The token is `browser-tests`.
+//! The host that the browser tests drive, on scripted models. Its arguments are an address and a
+//! data folder; without the folder it has no agents. The dashboard is at `/`, and again under
+//! `/ops/agents`. The token is `browser-tests`.
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +13,9 @@ use conatus_core::model::{Delta, Finish, Message, Model, ModelError, OnDelta, Re
 use conatus_core::model::{Fallback, Scripted, ScriptedReply, Usage};
 use conatus_core::policy::{self, Policies};
 use conatus_core::tool::{Effect, Invocation, Tool, ToolError};
-use conatus_core::{Agent, Assistant, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result};
+use conatus_core::{
+    Agent, Assistant, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result,
+};
 use conatus_server::{Server, Token, Trigger};
 use conatus_sqlite::SqliteStore;
 use serde_json::{Value, json};
@@ -36,12 +39,22 @@ impl Model for Unsteady {
         "test:unsteady"
     }
 
-    fn reply<'a>(&'a self, _: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+    fn reply<'a>(
+        &'a self,
+        _: Request<'a>,
+        _: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async {
             if !MENDED.load(Ordering::SeqCst) {
-                return Err(ModelError::retryable("HTTP 503: <b>Service Unavailable</b>"));
+                return Err(ModelError::retryable(
+                    "HTTP 503: <b>Service Unavailable</b>",
+                ));
             }
-            Ok(Reply::new(Message::assistant("The disk has room again."), Finish::Stop, Usage::new(410, 12)))
+            Ok(Reply::new(
+                Message::assistant("The disk has room again."),
+                Finish::Stop,
+                Usage::new(410, 12),
+            ))
         })
     }
 }
@@ -54,16 +67,27 @@ impl Model for Writer {
         "test:writer"
     }
 
-    fn reply<'a>(&'a self, _: Request<'a>, mut on: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+    fn reply<'a>(
+        &'a self,
+        _: Request<'a>,
+        mut on: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async move {
-            for step in [&[Delta::Text("A false start")][..], &[Delta::Discard, Delta::Text("The real")]] {
+            for step in [
+                &[Delta::Text("A false start")][..],
+                &[Delta::Discard, Delta::Text("The real")],
+            ] {
                 if let Some(on) = &mut on {
                     step.iter().for_each(|delta| on(*delta));
                 }
                 STEPS.acquire().await.expect("it is never closed").forget();
             }
             let usage = Usage::new(1200, 34);
-            Ok(Reply::new(Message::assistant("The real answer."), Finish::Stop, usage))
+            Ok(Reply::new(
+                Message::assistant("The real answer."),
+                Finish::Stop,
+                usage,
+            ))
         })
     }
 }
@@ -81,7 +105,11 @@ impl Agent for Plain {
             Self::Quick => Ok(()),
             Self::Stuck => pending().await,
             Self::Failing => Err(Error::msg("the file has no column `<b>sku</b>`")),
-            Self::Posting => cx.blackboard().post(percept.topic(), percept.payload::<Value>()?).await.map(drop),
+            Self::Posting => cx
+                .blackboard()
+                .post(percept.topic(), percept.payload::<Value>()?)
+                .await
+                .map(drop),
         }
     }
 }
@@ -100,20 +128,56 @@ fn canned(name: &str, description: &str, effect: Effect, milliseconds: u64, resu
 
 fn operations(host: &mut HostBuilder) {
     let checkout = || json!({"service": "checkout"});
-    let queries = canned("slow_queries", "List slow queries.", Effect::Pure, 180, json!({"held_connections": 50}));
-    let classify = canned("classify", "Rate an incident.", Effect::Pure, 40, json!({"severity": "high"}));
-    let restart = canned("restart", "Restart a service.", Effect::External, 320, json!({"restarted": true}));
-    let dba = Scripted::new().calls("slow_queries", checkout()).says("Checkout holds all 50 connections, idle.");
+    let queries = canned(
+        "slow_queries",
+        "List slow queries.",
+        Effect::Pure,
+        180,
+        json!({"held_connections": 50}),
+    );
+    let classify = canned(
+        "classify",
+        "Rate an incident.",
+        Effect::Pure,
+        40,
+        json!({"severity": "high"}),
+    );
+    let restart = canned(
+        "restart",
+        "Restart a service.",
+        Effect::External,
+        320,
+        json!({"restarted": true}),
+    );
+    let dba = Scripted::new()
+        .calls("slow_queries", checkout())
+        .says("Checkout holds all 50 connections, idle.");
     let ops = Scripted::new()
         .calls("classify", checkout())
-        .calls("ask_dba", json!({"request": "Why is checkout waiting on the database?"}))
+        .calls(
+            "ask_dba",
+            json!({"request": "Why is checkout waiting on the database?"}),
+        )
         .calls("restart", checkout())
         .then(|messages| {
-            format!("Checkout had leaked its connections. The restart gave {}", Scripted::last_result(messages))
+            format!(
+                "Checkout had leaked its connections. The restart gave {}",
+                Scripted::last_result(messages)
+            )
         });
-    host.assistant(Assistant::new(dba).named("dba").description("Knows the database.").tool(queries));
-    let ops = Assistant::new(ops).named("ops").description("Looks after checkout.").tools([classify, restart]);
-    host.assistant(ops.delegates(["dba"])).on("alerts/*").on("schedule/daily");
+    host.assistant(
+        Assistant::new(dba)
+            .named("dba")
+            .description("Knows the database.")
+            .tool(queries),
+    );
+    let ops = Assistant::new(ops)
+        .named("ops")
+        .description("Looks after checkout.")
+        .tools([classify, restart]);
+    host.assistant(ops.delegates(["dba"]))
+        .on("alerts/*")
+        .on("schedule/daily");
 }
 
 /// `mailer` sends its message as the arguments of a call, which never ends if they have `hang`.
@@ -129,27 +193,55 @@ fn mail(host: &mut HostBuilder) {
     let mailer = Scripted::new()
         .then(|messages| {
             let text = messages.last().map(Message::text).unwrap_or_default();
-            ScriptedReply::call("send", serde_json::from_str(&text).unwrap_or(json!({"text": text})))
+            ScriptedReply::call(
+                "send",
+                serde_json::from_str(&text).unwrap_or(json!({"text": text})),
+            )
         })
         .then(|messages| format!("Result: {}", Scripted::last_result(messages)));
-    let manager = Scripted::new().calls("ask_mailer", json!({"request": "Hello"})).says("It is sent.");
-    host.assistant(Assistant::new(mailer).named("mailer").description("Sends <b>mail</b>.").tool(send));
-    host.assistant(Assistant::new(manager).named("manager").delegates(["mailer"]));
+    let manager = Scripted::new()
+        .calls("ask_mailer", json!({"request": "Hello"}))
+        .says("It is sent.");
+    host.assistant(
+        Assistant::new(mailer)
+            .named("mailer")
+            .description("Sends <b>mail</b>.")
+            .tool(send),
+    );
+    host.assistant(
+        Assistant::new(manager)
+            .named("manager")
+            .delegates(["mailer"]),
+    );
 }
 
 /// Assistants that meet an outage, gather a batch, are slowed and run out of rounds.
 fn unattended(host: &mut HostBuilder) {
-    host.assistant(Assistant::new(Unsteady).named("oncall")).on("pages/*");
+    host.assistant(Assistant::new(Unsteady).named("oncall"))
+        .on("pages/*");
 
     let noting = || (0..5).fold(Scripted::new(), |script, _| script.says("Noted."));
     let batches = On::topic("digests/*").batch(Duration::from_secs(3), Duration::from_secs(60));
-    host.assistant(Assistant::new(Fallback::new(Unsteady).or(noting())).named("digest")).on(batches);
-    host.assistant(Assistant::new(noting()).named("echo").turns_per_hour(1)).on("echoes/*");
+    host.assistant(Assistant::new(Fallback::new(Unsteady).or(noting())).named("digest"))
+        .on(batches);
+    host.assistant(Assistant::new(noting()).named("echo").turns_per_hour(1))
+        .on("echoes/*");
 
-    let flush = canned("flush", "Empty a cache.", Effect::Write, 20, json!({"flushed": true}));
-    let flushing = (0..4).fold(Scripted::new(), |script, _| script.calls("flush", json!({"service": "cache"})));
-    let stubborn = Assistant::new(flushing.says("I flushed the <b>cache</b> three times, and it is still full."));
-    host.assistant(stubborn.named("stubborn").tool(flush).max_rounds(4)).on("caches/*");
+    let flush = canned(
+        "flush",
+        "Empty a cache.",
+        Effect::Write,
+        20,
+        json!({"flushed": true}),
+    );
+    let flushing = (0..4).fold(Scripted::new(), |script, _| {
+        script.calls("flush", json!({"service": "cache"}))
+    });
+    let stubborn = Assistant::new(
+        flushing.says("I flushed the <b>cache</b> three times, and it is still full."),
+    );
+    host.assistant(stubborn.named("stubborn").tool(flush).max_rounds(4))
+        .on("caches/*");
 }
 
 fn populate(host: &mut HostBuilder) {
@@ -158,10 +250,17 @@ fn populate(host: &mut HostBuilder) {
     host.assistant(Assistant::new(Writer).named("writer"));
     unattended(host);
     host.society();
-    host.keyed("device", |_| Plain::Quick).on("devices/*").keep_idle(Duration::from_secs(3600), 2 * CROWD);
+    host.keyed("device", |_| Plain::Quick)
+        .on("devices/*")
+        .keep_idle(Duration::from_secs(3600), 2 * CROWD);
     host.agent("archive", || Plain::Stuck).on("archive/*");
-    host.agent("importer", || Plain::Failing).on("imports/*").policies(Policies::new().retry(policy::backoff(1)));
-    host.agent("scribe", || Plain::Posting).on("notes/#").role("clerk").skill("<b>notes</b>");
+    host.agent("importer", || Plain::Failing)
+        .on("imports/*")
+        .policies(Policies::new().retry(policy::backoff(1)));
+    host.agent("scribe", || Plain::Posting)
+        .on("notes/#")
+        .role("clerk")
+        .skill("<b>notes</b>");
 }
 
 async fn reload() -> Result<(), Vec<String>> {
@@ -173,14 +272,16 @@ async fn reload() -> Result<(), Vec<String>> {
 
 async fn crowd(host: Host) {
     for key in 0..CROWD {
-        host.publish(Percept::signal("devices/ping").with_key(format!("unit-{key}"))).await;
+        host.publish(Percept::signal("devices/ping").with_key(format!("unit-{key}")))
+            .await;
     }
 }
 
 #[tokio::main]
 async fn main() -> Result {
     let mut arguments = std::env::args().skip(1);
-    let socket = tokio::net::TcpListener::bind(arguments.next().unwrap_or("127.0.0.1:0".into())).await?;
+    let socket =
+        tokio::net::TcpListener::bind(arguments.next().unwrap_or("127.0.0.1:0".into())).await?;
     let mut host = Host::builder();
     let mut server = Server::new(Token::new("browser-tests")?);
     if let Some(folder) = arguments.next() {

@@ -14,7 +14,9 @@ use crate::webhooks::{Desk, SECRET};
 const HOUR: Duration = Duration::from_hours(1);
 
 fn hook() -> Webhook {
-    Webhook::alertmanager("alerts", SECRET).unwrap().repeat_window(HOUR)
+    Webhook::alertmanager("alerts", SECRET)
+        .unwrap()
+        .repeat_window(HOUR)
 }
 
 fn notice(status: &str, hosts: &[&str]) -> Value {
@@ -26,7 +28,12 @@ fn notice(status: &str, hosts: &[&str]) -> Value {
 }
 
 async fn notify(site: &Site, notice: Value) -> Answer {
-    site.send(site.anonymous("post", "/hooks/alerts").bearer_auth(SECRET).json(&notice)).await
+    site.send(
+        site.anonymous("post", "/hooks/alerts")
+            .bearer_auth(SECRET)
+            .json(&notice),
+    )
+    .await
 }
 
 #[tokio::test]
@@ -42,10 +49,17 @@ async fn a_repeat_is_dropped_and_every_change_is_an_event() {
         ("firing", &["a", "b"], false),
         ("firing", &["b", "a"], true),
     ] {
-        assert_eq!(notify(&site, notice(status, hosts)).await.ok()["duplicate"], duplicate, "{status} {hosts:?}");
+        assert_eq!(
+            notify(&site, notice(status, hosts)).await.ok()["duplicate"],
+            duplicate,
+            "{status} {hosts:?}"
+        );
     }
     let firing = "alerts/firing disk";
-    assert_eq!(desk.close(site).await, [firing, "alerts/resolved disk", firing, firing]);
+    assert_eq!(
+        desk.close(site).await,
+        [firing, "alerts/resolved disk", firing, firing]
+    );
 }
 
 #[tokio::test]
@@ -54,7 +68,8 @@ async fn a_repeat_is_dropped_across_restarts_until_the_window_ends() {
     let start = Timestamp::now();
     for (later, events) in [(Duration::ZERO, 1), (HOUR / 2, 1), (HOUR * 3 / 2, 2)] {
         let site = desk.open(hook(), start.checked_add(later).unwrap()).await;
-        futures_util::future::join_all((0..3).map(|_| notify(&site, notice("firing", &["a"])))).await;
+        futures_util::future::join_all((0..3).map(|_| notify(&site, notice("firing", &["a"]))))
+            .await;
         assert_eq!(desk.close(site).await.len(), events);
     }
 }
@@ -63,31 +78,64 @@ async fn a_repeat_is_dropped_across_restarts_until_the_window_ends() {
 async fn groups_that_are_long_quiet_are_forgotten() {
     let desk = Desk::default();
     for day in 0..10 {
-        let site = desk.open(hook(), Timestamp::now().checked_add(HOUR * 24 * day).unwrap()).await;
+        let site = desk
+            .open(
+                hook(),
+                Timestamp::now().checked_add(HOUR * 24 * day).unwrap(),
+            )
+            .await;
         for group in 0..10 {
-            notify(&site, json!({"status": "firing", "groupKey": format!("{day}/{group}"), "alerts": []})).await.ok();
+            notify(
+                &site,
+                json!({"status": "firing", "groupKey": format!("{day}/{group}"), "alerts": []}),
+            )
+            .await
+            .ok();
         }
         desk.close(site).await;
     }
-    assert!(desk.disk.scan(Table("alert_groups"), Scan::prefix("")).await.unwrap().len() < 30);
+    assert!(
+        desk.disk
+            .scan(Table("alert_groups"), Scan::prefix(""))
+            .await
+            .unwrap()
+            .len()
+            < 30
+    );
 }
 
 #[tokio::test]
 async fn only_a_notice_with_the_token_is_taken() {
     let desk = Desk::default();
     let site = desk.open(hook(), Timestamp::now()).await;
-    assert_eq!(site.post("/hooks/alerts", notice("firing", &["a"])).await.status, 401);
+    assert_eq!(
+        site.post("/hooks/alerts", notice("firing", &["a"]))
+            .await
+            .status,
+        401
+    );
     assert_eq!(notify(&site, notice("pending", &["a"])).await.status, 400);
-    assert!(notify(&site, json!({"status": "firing"})).await.text.contains("missing field `alerts`"));
+    assert!(
+        notify(&site, json!({"status": "firing"}))
+            .await
+            .text
+            .contains("missing field `alerts`")
+    );
     assert!(desk.close(site).await.is_empty());
 }
 
-/// Sends twelve growing notices and a resolved one behind a running turn, and gives each turn's topic and the account.
+/// Sends twelve growing notices and a resolved one behind a running turn, and gives each turn's
+/// topic and the account.
 async fn storm(hook: Webhook) -> (Vec<String>, Vec<Value>) {
     let (model, make) = puppet();
     let site = Site::start(hosting(ops(model)), server().webhook(hook).unwrap()).await;
-    let path = format!("/api/conversations/{}", site.host.assistant("ops").unwrap().conversation_id("disk"));
-    let hosts = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m"];
+    let path = format!(
+        "/api/conversations/{}",
+        site.host.assistant("ops").unwrap().conversation_id("disk")
+    );
+    let hosts = [
+        "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m",
+    ];
     notify(&site, notice("firing", &hosts[..1])).await.ok();
     site.event(&path, "model_request_started").await;
     let mut ids = Vec::new();
@@ -106,8 +154,17 @@ async fn storm(hook: Webhook) -> (Vec<String>, Vec<Value>) {
         entries.push(site.entry_with(id, "agent", "ops").await);
     }
     let events = site.get(&format!("{path}/events")).await.ok();
-    let starts = events["items"].as_array().unwrap().iter().filter(|event| event["kind"] == "turn_started");
-    (starts.map(|start| start["trigger"]["topic"].as_str().unwrap().into()).collect(), entries)
+    let starts = events["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["kind"] == "turn_started");
+    (
+        starts
+            .map(|start| start["trigger"]["topic"].as_str().unwrap().into())
+            .collect(),
+        entries,
+    )
 }
 
 #[tokio::test]
@@ -135,25 +192,37 @@ async fn without_merging_each_notice_has_its_turn() {
 #[tokio::test]
 async fn the_repeat_of_a_dead_letter_is_taken_in_its_place() {
     let fault = Outage::of(ModelError::new("bad request"));
-    let site = Site::start(hosting(ops(fault.clone())), server().webhook(hook()).unwrap()).await;
+    let site = Site::start(
+        hosting(ops(fault.clone())),
+        server().webhook(hook()).unwrap(),
+    )
+    .await;
     let first = notify(&site, notice("firing", &["a"])).await.ok();
     site.entry(&first["id"], "dead_letter").await;
     fault.end();
 
     let repeat = notify(&site, notice("firing", &["a"])).await.ok();
-    assert_eq!(repeat, json!({"id": first["id"], "agents": 1, "duplicate": false}));
+    assert_eq!(
+        repeat,
+        json!({"id": first["id"], "agents": 1, "duplicate": false})
+    );
     let is_answered = |status: &Value| status["agents"]["ops"]["answered"] == 1;
-    let status = eventually(async || Some(site.get("/api/status").await.ok()).filter(is_answered)).await;
+    let status =
+        eventually(async || Some(site.get("/api/status").await.ok()).filter(is_answered)).await;
     assert_eq!(status["problems"], json!([]));
     assert_eq!(site.get("/api/dead-letters").await.ok()["items"], json!([]));
-    assert_eq!(notify(&site, notice("firing", &["a"])).await.ok()["duplicate"], true);
+    assert_eq!(
+        notify(&site, notice("firing", &["a"])).await.ok()["duplicate"],
+        true
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs Alertmanager: run scripts/test-alertmanager"]
 async fn a_real_alertmanager_wakes_an_assistant() {
     let mut host = Host::builder();
-    host.assistant(ops(Scripted::new().says("Looking.").says("Good."))).on("alerts/*");
+    host.assistant(ops(Scripted::new().says("Looking.").says("Good.")))
+        .on("alerts/*");
     let site = Site::start(host, server().webhook(hook()).unwrap()).await;
 
     let folder = tempfile::tempdir().unwrap();
@@ -162,26 +231,62 @@ async fn a_real_alertmanager_wakes_an_assistant() {
     let route = json!({
         "receiver": "ops", "group_by": ["alertname"], "group_wait": "0s", "group_interval": "1s", "repeat_interval": "1s",
     });
-    let config = json!({"route": route, "receivers": [{"name": "ops", "webhook_configs": [webhook]}]});
+    let config =
+        json!({"route": route, "receivers": [{"name": "ops", "webhook_configs": [webhook]}]});
     std::fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut command = tokio::process::Command::new(std::env::var("ALERTMANAGER").expect("the program's path"));
-    command.args(["--config.file=config.yml", "--storage.path=data", "--cluster.listen-address=", "--log.level=warn"]);
-    command.arg(format!("--web.listen-address={address}")).current_dir(&folder).env_clear();
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let mut command =
+        tokio::process::Command::new(std::env::var("ALERTMANAGER").expect("the program's path"));
+    command.args([
+        "--config.file=config.yml",
+        "--storage.path=data",
+        "--cluster.listen-address=",
+        "--log.level=warn",
+    ]);
+    command
+        .arg(format!("--web.listen-address={address}"))
+        .current_dir(&folder)
+        .env_clear();
     let mut alertmanager = command.kill_on_drop(true).spawn().unwrap();
 
     let raise = async |ends: Option<Timestamp>| {
         let alerts = json!([{"labels": {"alertname": "DiskFull"}, "startsAt": "2020-01-01T00:00:00Z", "endsAt": ends}]);
-        let post = async || client().post(format!("http://{address}/api/v2/alerts")).json(&alerts).send().await.ok();
+        let post = async || {
+            client()
+                .post(format!("http://{address}/api/v2/alerts"))
+                .json(&alerts)
+                .send()
+                .await
+                .ok()
+        };
         eventually(post).await.error_for_status().unwrap();
     };
     raise(None).await;
     eventually(async || (site.host.snapshot().duplicates > 0).then_some(())).await;
     raise(Some(Timestamp::now())).await;
-    let id = site.host.assistant("ops").unwrap().conversation_id(r#"{}:{alertname="DiskFull"}"#);
-    let messages = eventually(async || site.host.records().messages(&id).await.ok().filter(|all| all.len() >= 4)).await;
+    let id = site
+        .host
+        .assistant("ops")
+        .unwrap()
+        .conversation_id(r#"{}:{alertname="DiskFull"}"#);
+    let messages = eventually(async || {
+        site.host
+            .records()
+            .messages(&id)
+            .await
+            .ok()
+            .filter(|all| all.len() >= 4)
+    })
+    .await;
     alertmanager.kill().await.unwrap();
-    for (message, words) in messages.iter().zip(["alerts/firing", "Looking.", "alerts/resolved", "Good."]) {
+    for (message, words) in
+        messages
+            .iter()
+            .zip(["alerts/firing", "Looking.", "alerts/resolved", "Good."])
+    {
         assert!(message.text().contains(words), "{messages:?}");
     }
 }

@@ -11,40 +11,104 @@ async fn waiting(rule: ApprovalRule) -> (Site, String, String) {
     let path = site.conversation().await;
     site.turn(&path, "Restart db").await.ok();
     let id = site.event(&path, "approval_requested").await["approval"]["id"].take();
-    (site, path, format!("/api/approvals/{}", id.as_str().unwrap()))
+    (
+        site,
+        path,
+        format!("/api/approvals/{}", id.as_str().unwrap()),
+    )
 }
 
 #[tokio::test]
 async fn an_approval_shows_its_exact_arguments_and_is_decided_once() {
     let (site, path, approval) = waiting(ApprovalRule::default()).await;
     let pending = site.get("/api/approvals").await.ok();
-    assert_eq!(pending["items"][0]["arguments"], json!({"service": "db", "password": "hunter2"}));
-    assert_eq!(site.turn(&path, "Meanwhile").await.ok()["stop_reason"], "awaiting_approval");
-    assert_eq!(site.post(&approval, json!({"decision": "yes"})).await.refusal(), (400, "invalid_request"));
-    assert_eq!(site.post(&approval, json!({"decision": "approve"})).await.ok()["decision"]["by"], "api");
-    assert_eq!(site.post(&approval, json!({"decision": "deny"})).await.refusal(), (409, "approval_closed"));
-    assert_eq!(site.event(&path, "tool_call_completed").await["name"], "restart");
+    assert_eq!(
+        pending["items"][0]["arguments"],
+        json!({"service": "db", "password": "hunter2"})
+    );
+    assert_eq!(
+        site.turn(&path, "Meanwhile").await.ok()["stop_reason"],
+        "awaiting_approval"
+    );
+    assert_eq!(
+        site.post(&approval, json!({"decision": "yes"}))
+            .await
+            .refusal(),
+        (400, "invalid_request")
+    );
+    assert_eq!(
+        site.post(&approval, json!({"decision": "approve"}))
+            .await
+            .ok()["decision"]["by"],
+        "api"
+    );
+    assert_eq!(
+        site.post(&approval, json!({"decision": "deny"}))
+            .await
+            .refusal(),
+        (409, "approval_closed")
+    );
+    assert_eq!(
+        site.event(&path, "tool_call_completed").await["name"],
+        "restart"
+    );
     assert_eq!(site.get("/api/approvals").await.ok()["items"], json!([]));
-    assert_eq!(site.post("/api/approvals/none", json!({"decision": "deny"})).await.refusal(), (404, "not_found"));
+    assert_eq!(
+        site.post("/api/approvals/none", json!({"decision": "deny"}))
+            .await
+            .refusal(),
+        (404, "not_found")
+    );
 }
 
 #[tokio::test]
 async fn only_a_named_approver_decides_and_others_are_recorded() {
-    let (site, path, approval) = waiting(ApprovalRule { approvers: vec!["U1".into()], ..Default::default() }).await;
-    for body in [json!({"decision": "approve"}), json!({"decision": "approve", "by": "U2"})] {
-        assert_eq!(site.post(&approval, body).await.refusal(), (403, "not_an_approver"));
+    let (site, path, approval) = waiting(ApprovalRule {
+        approvers: vec!["U1".into()],
+        ..Default::default()
+    })
+    .await;
+    for body in [
+        json!({"decision": "approve"}),
+        json!({"decision": "approve", "by": "U2"}),
+    ] {
+        assert_eq!(
+            site.post(&approval, body).await.refusal(),
+            (403, "not_an_approver")
+        );
     }
     let refusals = site.get(&approval).await.ok()["refusals"].take();
     assert_eq!([&refusals[0]["by"], &refusals[1]["by"]], ["api", "U2"]);
-    site.post(&approval, json!({"decision": "deny", "by": "U1", "reason": "not at noon"})).await.ok();
+    site.post(
+        &approval,
+        json!({"decision": "deny", "by": "U1", "reason": "not at noon"}),
+    )
+    .await
+    .ok();
     assert_eq!(site.event(&path, "approval_decided").await["by"], "U1");
-    assert!(site.event(&path, "tool_call_denied").await["content"].as_str().unwrap().contains("not at noon"));
+    assert!(
+        site.event(&path, "tool_call_denied").await["content"]
+            .as_str()
+            .unwrap()
+            .contains("not at noon")
+    );
 }
 
 #[tokio::test]
 async fn a_late_decision_is_refused() {
-    let (site, path, approval) =
-        waiting(ApprovalRule { expires: Duration::from_millis(1), ..Default::default() }).await;
-    assert_eq!(site.event(&path, "approval_decided").await["verdict"], "expired");
-    assert_eq!(site.post(&approval, json!({"decision": "approve"})).await.refusal(), (409, "approval_closed"));
+    let (site, path, approval) = waiting(ApprovalRule {
+        expires: Duration::from_millis(1),
+        ..Default::default()
+    })
+    .await;
+    assert_eq!(
+        site.event(&path, "approval_decided").await["verdict"],
+        "expired"
+    );
+    assert_eq!(
+        site.post(&approval, json!({"decision": "approve"}))
+            .await
+            .refusal(),
+        (409, "approval_closed")
+    );
 }

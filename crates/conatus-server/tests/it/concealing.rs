@@ -8,7 +8,10 @@ fn tokens_webhooks_and_slack_apps_conceal_their_secrets() {
     let _token = Token::new("concealed-api-1").unwrap();
     let _github = Webhook::github("github", "concealed-github-2\n").unwrap();
     let _standard = Webhook::standard("standard", "whsec_Y29uY2VhbGVkLTM=").unwrap();
-    let slack = Slack::new("xoxb-concealed-4").unwrap().app_token("xapp-concealed-5").unwrap();
+    let slack = Slack::new("xoxb-concealed-4")
+        .unwrap()
+        .app_token("xapp-concealed-5")
+        .unwrap();
     let _slack = slack.signing_secret("concealed-signing-6").unwrap();
     for secret in [
         "concealed-api-1",

@@ -5,32 +5,68 @@ use crate::site::{Move, Site, head, ops, puppet, restart, restarting};
 
 #[tokio::test]
 async fn a_conversation_is_made_continued_and_listed() {
-    let model = Scripted::new().then(|messages| messages[0].text()).says("Two.");
+    let model = Scripted::new()
+        .then(|messages| messages[0].text())
+        .says("Two.");
     let site = Site::of(ops(model)).await;
-    let id = site.post("/api/conversations", json!({"system_prompt": "Be brief."})).await.ok()["id"].take();
+    let id = site
+        .post("/api/conversations", json!({"system_prompt": "Be brief."}))
+        .await
+        .ok()["id"]
+        .take();
     let path = format!("/api/conversations/{}", id.as_str().unwrap());
     let result = site.turn(&path, "Hello").await.ok();
-    assert_eq!([&result["conversation"], &result["stop_reason"]], [&id, &json!("final_answer")]);
+    assert_eq!(
+        [&result["conversation"], &result["stop_reason"]],
+        [&id, &json!("final_answer")]
+    );
     assert_eq!(result["answer"], "Be brief.");
     assert_eq!(site.turn(&path, "More").await.ok()["answer"], "Two.");
     let summary = site.get(&format!("{path}/summary")).await.ok();
-    assert_eq!([&summary["title"], &summary["turns"]], [&json!("Hello"), &json!(2)]);
-    assert_eq!(site.get("/api/conversations").await.ok(), json!({"items": [summary], "next": null}));
-    assert_eq!(site.get("/api/usage").await.ok()["items"][0]["own"], summary["usage"]);
+    assert_eq!(
+        [&summary["title"], &summary["turns"]],
+        [&json!("Hello"), &json!(2)]
+    );
+    assert_eq!(
+        site.get("/api/conversations").await.ok(),
+        json!({"items": [summary], "next": null})
+    );
+    assert_eq!(
+        site.get("/api/usage").await.ok()["items"][0]["own"],
+        summary["usage"]
+    );
 }
 
 #[tokio::test]
 async fn unknown_names_and_empty_messages_store_nothing() {
     let site = Site::of(ops(Scripted::new())).await;
-    assert_eq!(site.post("/api/conversations", json!({"agent": "opps"})).await.refusal(), (404, "not_found"));
-    assert_eq!(site.turn("/api/conversations/none", "Hi").await.refusal(), (404, "not_found"));
+    assert_eq!(
+        site.post("/api/conversations", json!({"agent": "opps"}))
+            .await
+            .refusal(),
+        (404, "not_found")
+    );
+    assert_eq!(
+        site.turn("/api/conversations/none", "Hi").await.refusal(),
+        (404, "not_found")
+    );
     for (id, message) in [("fine", " "), (".hidden", "Hi")] {
-        let turn =
-            site.post(&format!("/api/conversations/{id}/turns"), json!({"agent": "ops", "message": message})).await;
+        let turn = site
+            .post(
+                &format!("/api/conversations/{id}/turns"),
+                json!({"agent": "ops", "message": message}),
+            )
+            .await;
         assert_eq!(turn.refusal(), (400, "invalid_request"));
     }
-    assert_eq!(site.get("/api/conversations/none/events").await.refusal(), (404, "not_found"));
-    assert_eq!(site.get("/api/conversations").await.ok()["items"], json!([]));
+    assert_eq!(
+        site.get("/api/conversations/none/events").await.refusal(),
+        (404, "not_found")
+    );
+    assert_eq!(
+        site.get("/api/conversations").await.ok()["items"],
+        json!([])
+    );
 }
 
 #[tokio::test]
@@ -43,8 +79,15 @@ async fn pages_give_each_item_once() {
     let mut listed = Vec::new();
     let mut after = Some(String::new());
     while let Some(cursor) = after {
-        let page = site.get(&format!("/api/conversations?limit=3&after={cursor}")).await.ok();
-        let ids = page["items"].as_array().unwrap().iter().map(|item| item["id"].as_str().unwrap());
+        let page = site
+            .get(&format!("/api/conversations?limit=3&after={cursor}"))
+            .await
+            .ok();
+        let ids = page["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item["id"].as_str().unwrap());
         listed.extend(ids.map(|id| format!("/api/conversations/{id}")));
         after = page["next"].as_str().map(Into::into);
     }
@@ -53,12 +96,20 @@ async fn pages_give_each_item_once() {
 
 #[tokio::test]
 async fn turns_that_arrive_together_run_one_after_another() {
-    let model = (0..8).fold(Scripted::new(), |model, _| model.then(|messages| messages.len().to_string()));
+    let model = (0..8).fold(Scripted::new(), |model, _| {
+        model.then(|messages| messages.len().to_string())
+    });
     let site = Site::of(ops(model)).await;
     let path = site.conversation().await;
     let mut seen = Vec::new();
     for turn in [(); 8].map(|()| site.turn_in_background(&path)) {
-        seen.push(turn.await.unwrap().ok()["answer"].as_str().unwrap().parse::<u32>().unwrap());
+        seen.push(
+            turn.await.unwrap().ok()["answer"]
+                .as_str()
+                .unwrap()
+                .parse::<u32>()
+                .unwrap(),
+        );
     }
     seen.sort_unstable();
     assert_eq!(seen, [1, 3, 5, 7, 9, 11, 13, 15]);
@@ -70,14 +121,24 @@ async fn a_client_that_disconnects_does_not_lose_its_turn() {
     let site = Site::of(ops(model)).await;
     let path = site.conversation().await;
     let body = r#"{"message": "Go"}"#;
-    let connection =
-        site.raw(&(head("POST", &format!("{path}/turns"), &format!("Content-Length: {}", body.len())) + body)).await;
+    let connection = site
+        .raw(
+            &(head(
+                "POST",
+                &format!("{path}/turns"),
+                &format!("Content-Length: {}", body.len()),
+            ) + body),
+        )
+        .await;
     site.event(&path, "model_request_started").await;
     drop(connection);
     site.get("/health").await.ok();
     tell(Move::Write("Done."));
     tell(Move::Finish(Finish::Stop));
-    assert_eq!(site.event(&path, "turn_ended").await["stop_reason"], "final_answer");
+    assert_eq!(
+        site.event(&path, "turn_ended").await["stop_reason"],
+        "final_answer"
+    );
 }
 
 #[tokio::test]
@@ -85,7 +146,11 @@ async fn cancelling_answers_the_waiting_request() {
     let (model, _tell) = puppet();
     let site = Site::of(ops(model)).await;
     let path = site.conversation().await;
-    let cancel = async || site.send(site.request("post", &format!("{path}/cancel"))).await.ok();
+    let cancel = async || {
+        site.send(site.request("post", &format!("{path}/cancel")))
+            .await
+            .ok()
+    };
     assert_eq!(cancel().await, json!({"cancelled": false}));
     let turn = site.turn_in_background(&path);
     site.event(&path, "model_request_started").await;
@@ -96,25 +161,51 @@ async fn cancelling_answers_the_waiting_request() {
 #[tokio::test]
 async fn secrets_leave_only_on_request_and_a_redacted_export_is_not_imported() {
     let site = Site::of(ops(restarting()).tool(restart())).await;
-    site.post("/api/percepts", json!({"topic": "alerts/db", "key": "db", "payload": {"api_key": "hunter2"}}))
-        .await
-        .ok();
+    site.post(
+        "/api/percepts",
+        json!({"topic": "alerts/db", "key": "db", "payload": {"api_key": "hunter2"}}),
+    )
+    .await
+    .ok();
     let path = "/api/conversations/ops.db";
     site.event(path, "approval_requested").await;
-    let streamed = site.follow(&format!("{path}/events")).await.until("approval_requested").await;
+    let streamed = site
+        .follow(&format!("{path}/events"))
+        .await
+        .until("approval_requested")
+        .await;
     let redacted = site.get(path).await;
     let exact = site.get(&format!("{path}?redact=false")).await;
-    for left in [&redacted.text, &site.get(&format!("{path}/events")).await.text, &format!("{streamed:?}")] {
+    for left in [
+        &redacted.text,
+        &site.get(&format!("{path}/events")).await.text,
+        &format!("{streamed:?}"),
+    ] {
         assert!(left.contains("[redacted]"), "{left}");
         assert!(!left.contains("hunter2"), "{left}");
     }
 
     let other = Site::of(ops(restarting()).tool(restart())).await;
-    assert_eq!(other.post("/api/import", redacted.ok()).await.refusal(), (400, "invalid_request"));
-    assert_eq!(other.post("/api/import", exact.json.clone()).await.ok(), json!({"ids": ["ops.db"]}));
-    assert_eq!(other.get(&format!("{path}?redact=false")).await.json, exact.json);
-    assert_eq!(other.get("/api/approvals").await.ok()["items"][0]["arguments"]["password"], "hunter2");
-    assert_eq!(other.post("/api/import", exact.json).await.refusal(), (409, "exists"));
+    assert_eq!(
+        other.post("/api/import", redacted.ok()).await.refusal(),
+        (400, "invalid_request")
+    );
+    assert_eq!(
+        other.post("/api/import", exact.json.clone()).await.ok(),
+        json!({"ids": ["ops.db"]})
+    );
+    assert_eq!(
+        other.get(&format!("{path}?redact=false")).await.json,
+        exact.json
+    );
+    assert_eq!(
+        other.get("/api/approvals").await.ok()["items"][0]["arguments"]["password"],
+        "hunter2"
+    );
+    assert_eq!(
+        other.post("/api/import", exact.json).await.refusal(),
+        (409, "exists")
+    );
 }
 
 #[tokio::test]
@@ -127,10 +218,18 @@ async fn an_import_stores_everything_or_nothing() {
     let mut unsound = copy.clone();
     unsound["id"] = "unsound".into();
     unsound["events"].as_array_mut().unwrap().reverse();
-    assert_eq!(site.post("/api/import", json!([copy, unsound])).await.refusal(), (400, "invalid_request"));
+    assert_eq!(
+        site.post("/api/import", json!([copy, unsound]))
+            .await
+            .refusal(),
+        (400, "invalid_request")
+    );
     assert_eq!(site.get("/api/conversations/copy").await.status, 404);
     site.post("/api/import", json!([copy])).await.ok();
-    assert_eq!(site.turn("/api/conversations/copy", "And?").await.ok()["answer"], "Two.");
+    assert_eq!(
+        site.turn("/api/conversations/copy", "And?").await.ok()["answer"],
+        "Two."
+    );
 }
 
 #[tokio::test]
@@ -139,9 +238,20 @@ async fn a_message_is_acknowledged_before_its_turn_ends() {
     let site = Site::of(ops(model)).await;
     let conversation = site.conversation().await;
     let messages = format!("{conversation}/messages");
-    assert_eq!(site.post(&messages, json!({"message": " "})).await.refusal(), (400, "invalid_request"));
-    assert_eq!(site.post(&messages, json!({"message": "Go"})).await.status, 202);
+    assert_eq!(
+        site.post(&messages, json!({"message": " "}))
+            .await
+            .refusal(),
+        (400, "invalid_request")
+    );
+    assert_eq!(
+        site.post(&messages, json!({"message": "Go"})).await.status,
+        202
+    );
     play(Move::Write("Done."));
     play(Move::Finish(Finish::Stop));
-    assert_eq!(site.event(&conversation, "turn_ended").await["stop_reason"], "final_answer");
+    assert_eq!(
+        site.event(&conversation, "turn_ended").await["stop_reason"],
+        "final_answer"
+    );
 }

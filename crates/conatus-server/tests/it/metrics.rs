@@ -12,30 +12,56 @@ async fn after_some_work() -> (Site, String, Value) {
     let site = Site::of(ops(restarting()).tool(restart())).await;
     let path = site.conversation().await;
     let approval = site.turn(&path, "Go").await.ok()["approvals"][0]["id"].take();
-    assert!(site.get("/metrics").await.text.contains("\nconatus_approvals_pending 1\n"));
-    site.post(&format!("/api/approvals/{}", approval.as_str().unwrap()), json!({"decision": "approve"})).await.ok();
+    assert!(
+        site.get("/metrics")
+            .await
+            .text
+            .contains("\nconatus_approvals_pending 1\n")
+    );
+    site.post(
+        &format!("/api/approvals/{}", approval.as_str().unwrap()),
+        json!({"decision": "approve"}),
+    )
+    .await
+    .ok();
     site.turn(&path, "Once more").await.ok();
     let text = site.get("/metrics").await.text;
     let summary = site.get(&format!("{path}/summary")).await.ok();
     (site, text, summary)
 }
 
-/// The metrics after an answer by a fallback, a wait for a model, a dead letter and a bot's comment.
+/// The metrics after an answer by a fallback, a wait for a model, a dead letter and a bot's
+/// comment.
 async fn in_trouble() -> String {
     let mut usage = Usage::new(100, 5);
     usage.cached_input_tokens = 80;
-    let spare = Scripted::new().replies(Reply::new(Message::assistant("Done."), Finish::Stop, usage));
+    let spare =
+        Scripted::new().replies(Reply::new(Message::assistant("Done."), Finish::Stop, usage));
     let mut host = hosting(ops(Fallback::new(Outage::new()).or(spare)));
-    host.assistant(ops(Outage::new()).named("down")).on("down/*");
-    host.assistant(ops(Outage::of(ModelError::new("bad request"))).named("broken")).on("broken/*");
+    host.assistant(ops(Outage::new()).named("down"))
+        .on("down/*");
+    host.assistant(ops(Outage::of(ModelError::new("bad request"))).named("broken"))
+        .on("broken/*");
     let site = Site::start(host, server().webhook(github()).unwrap()).await;
-    for (topic, field, value) in
-        [("alerts/a", "state", "answered"), ("down/a", "waiting_for", "model"), ("broken/a", "state", "dead_letter")]
-    {
-        let receipt = site.post("/api/percepts", json!({"topic": topic})).await.ok();
+    for (topic, field, value) in [
+        ("alerts/a", "state", "answered"),
+        ("down/a", "waiting_for", "model"),
+        ("broken/a", "state", "dead_letter"),
+    ] {
+        let receipt = site
+            .post("/api/percepts", json!({"topic": topic}))
+            .await
+            .ok();
         site.entry_with(&receipt["id"], field, value).await;
     }
-    deliver(&site, "issue_comment", "1", r#"{"sender": {"type": "Bot"}}"#).await.ok();
+    deliver(
+        &site,
+        "issue_comment",
+        "1",
+        r#"{"sender": {"type": "Bot"}}"#,
+    )
+    .await
+    .ok();
     site.get("/metrics").await.text
 }
 
@@ -54,16 +80,26 @@ async fn metrics_give_the_status_the_account_and_the_model_that_answered() {
         r#"tokens_total{agent="ops",model="scripted:steps",type="input"} 100"#,
         r#"cached_tokens_total{agent="ops",model="scripted:steps"} 80"#,
     ] {
-        assert!(text.contains(&format!("\nconatus_{start}")), "no {start} in {text}");
+        assert!(
+            text.contains(&format!("\nconatus_{start}")),
+            "no {start} in {text}"
+        );
     }
 }
 
 #[tokio::test]
 async fn the_tokens_of_an_empty_reply_are_counted() {
-    let empty = Reply::new(Message::new(Role::Assistant, Vec::new()), Finish::Stop, Usage::new(70, 0));
+    let empty = Reply::new(
+        Message::new(Role::Assistant, Vec::new()),
+        Finish::Stop,
+        Usage::new(70, 0),
+    );
     let answer = Reply::new(Message::assistant("Done."), Finish::Stop, Usage::new(30, 1));
     let site = Site::of(ops(Scripted::new().replies(empty).replies(answer))).await;
-    let receipt = site.post("/api/percepts", json!({"topic": "alerts/a"})).await.ok();
+    let receipt = site
+        .post("/api/percepts", json!({"topic": "alerts/a"}))
+        .await
+        .ok();
     site.entry(&receipt["id"], "answered").await;
     let text = site.get("/metrics").await.text;
     assert!(text.contains("type=\"input\"} 100\n"), "{text}");
@@ -73,15 +109,37 @@ async fn the_tokens_of_an_empty_reply_are_counted() {
 async fn metrics_count_turns_tokens_tools_and_responses() {
     let (_, text, summary) = after_some_work().await;
     let value = |name: &str, label: &str| {
-        let line = text.lines().find(|line| line.starts_with(&format!("conatus_{name}")) && line.contains(label));
-        line.unwrap_or_else(|| panic!("no {name} in {text}")).rsplit(' ').next().unwrap().parse::<u64>().unwrap()
+        let line = text
+            .lines()
+            .find(|line| line.starts_with(&format!("conatus_{name}")) && line.contains(label));
+        line.unwrap_or_else(|| panic!("no {name} in {text}"))
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
     };
-    assert_eq!(value("turns_total", r#"{agent="ops",stop_reason="final_answer"}"#), 2);
-    assert_eq!(value("tokens_total", r#"type="input""#), summary["usage"]["input_tokens"]);
-    assert_eq!(value("model_reply_duration_seconds_bucket", r#"le="+Inf""#), 3);
+    assert_eq!(
+        value("turns_total", r#"{agent="ops",stop_reason="final_answer"}"#),
+        2
+    );
+    assert_eq!(
+        value("tokens_total", r#"type="input""#),
+        summary["usage"]["input_tokens"]
+    );
+    assert_eq!(
+        value("model_reply_duration_seconds_bucket", r#"le="+Inf""#),
+        3
+    );
     assert_eq!(value("approvals_total", "approved"), 1);
     assert_eq!(value("tool_calls_total", "restart"), 1);
-    assert_eq!(value("http_responses_total", r#"route="/api/conversations/{id}/turns",status="200""#), 2);
+    assert_eq!(
+        value(
+            "http_responses_total",
+            r#"route="/api/conversations/{id}/turns",status="200""#
+        ),
+        2
+    );
 }
 
 #[tokio::test]
@@ -91,9 +149,22 @@ async fn what_clients_send_never_becomes_a_label() {
         site.get(path).await;
     }
     site.send(site.request("marker", "/health")).await;
-    site.post("/api/percepts", json!({"topic": "alerts/marker", "key": "marker"})).await.ok();
-    site.event("/api/conversations/ops.marker", "approval_requested").await;
-    assert!(!site.get("/metrics").await.text.to_lowercase().contains("marker"));
+    site.post(
+        "/api/percepts",
+        json!({"topic": "alerts/marker", "key": "marker"}),
+    )
+    .await
+    .ok();
+    site.event("/api/conversations/ops.marker", "approval_requested")
+        .await;
+    assert!(
+        !site
+            .get("/metrics")
+            .await
+            .text
+            .to_lowercase()
+            .contains("marker")
+    );
 }
 
 #[tokio::test]
@@ -101,8 +172,17 @@ async fn what_clients_send_never_becomes_a_label() {
 async fn promtool_finds_nothing_wrong() {
     let (_, healthy, _) = after_some_work().await;
     for text in [healthy, in_trouble().await] {
-        let mut promtool = Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
-        promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        let mut promtool = Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        promtool
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
         assert!(promtool.wait().unwrap().success(), "{text}");
     }
 }

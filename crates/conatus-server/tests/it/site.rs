@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use conatus_core::event::Event;
-use conatus_core::model::{Delta, Finish, Message, Model, ModelError, OnDelta, Reply, Request, Scripted, Usage};
+use conatus_core::model::{
+    Delta, Finish, Message, Model, ModelError, OnDelta, Reply, Request, Scripted, Usage,
+};
 use conatus_core::store::{Batch, MemoryStore, Scan, Store, StoreError, Table};
 use conatus_core::tool::{Effect, Tool, ToolError};
 use conatus_core::{Assistant, BoxFuture, Host, HostBuilder};
@@ -46,8 +48,17 @@ impl Answer {
 
     /// The status and the code of an error.
     pub(crate) fn refusal(&self) -> (u16, &str) {
-        assert!(self.json["error"]["message"].as_str().is_some_and(|message| !message.is_empty()), "{self:?}");
-        assert_eq!(self.headers.contains_key("retry-after"), matches!(self.status, 429 | 503), "{self:?}");
+        assert!(
+            self.json["error"]["message"]
+                .as_str()
+                .is_some_and(|message| !message.is_empty()),
+            "{self:?}"
+        );
+        assert_eq!(
+            self.headers.contains_key("retry-after"),
+            matches!(self.status, 429 | 503),
+            "{self:?}"
+        );
         (self.status, self.json["error"]["code"].as_str().unwrap())
     }
 }
@@ -67,7 +78,12 @@ pub(crate) fn patient() -> Limits {
 pub(crate) fn client() -> Client {
     #[allow(deprecated, reason = "ring builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
+    Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(PATIENCE)
+        .build()
+        .unwrap()
 }
 
 pub(crate) fn ops(model: impl Model) -> Assistant {
@@ -83,14 +99,17 @@ pub(crate) fn hosting(assistant: Assistant) -> HostBuilder {
 
 /// An external tool that gives its arguments back.
 pub(crate) fn restart() -> Tool {
-    let schema =
-        json!({"type": "object", "properties": {"service": {"type": "string"}, "password": {"type": "string"}}});
-    let echo = |call: conatus_core::tool::Invocation| async move { Ok::<_, ToolError>(call.arguments) };
+    let schema = json!({"type": "object", "properties": {"service": {"type": "string"}, "password": {"type": "string"}}});
+    let echo =
+        |call: conatus_core::tool::Invocation| async move { Ok::<_, ToolError>(call.arguments) };
     Tool::dynamic("restart", "Restart a service.", schema, echo).effect(Effect::External)
 }
 
 pub(crate) fn restarting() -> Scripted {
-    Scripted::new().calls("restart", json!({"service": "db", "password": "hunter2"})).says("Restarted.").says("Again.")
+    Scripted::new()
+        .calls("restart", json!({"service": "db", "password": "hunter2"}))
+        .says("Restarted.")
+        .says("Again.")
 }
 
 /// The fault of a model, which lasts until a test mends it.
@@ -117,10 +136,18 @@ impl Model for Outage {
         "test:unsteady"
     }
 
-    fn reply<'a>(&'a self, _: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+    fn reply<'a>(
+        &'a self,
+        _: Request<'a>,
+        _: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         let reply = match self.0.lock().clone() {
             Some(error) => Err(error),
-            None => Ok(Reply::new(Message::assistant("Back."), Finish::Stop, Usage::new(10, 1))),
+            None => Ok(Reply::new(
+                Message::assistant("Back."),
+                Finish::Stop,
+                Usage::new(10, 1),
+            )),
         };
         Box::pin(std::future::ready(reply))
     }
@@ -136,7 +163,9 @@ pub(crate) async fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T
             }
         }
     };
-    tokio::time::timeout(PATIENCE, looking).await.expect("it never happened")
+    tokio::time::timeout(PATIENCE, looking)
+        .await
+        .expect("it never happened")
 }
 
 impl Site {
@@ -148,13 +177,21 @@ impl Site {
         let listener = server.bind("127.0.0.1:0").unwrap();
         let address = listener.address();
         host.service(listener);
-        let mut site = Self { host: host.start().await.unwrap(), address, openapi: Arc::default(), client: client() };
+        let mut site = Self {
+            host: host.start().await.unwrap(),
+            address,
+            openapi: Arc::default(),
+            client: client(),
+        };
         site.openapi = Arc::new(site.get("/api/openapi.json").await.ok());
         site
     }
 
     pub(crate) fn anonymous(&self, method: &str, path: &str) -> RequestBuilder {
-        self.client.request(method.to_uppercase().parse().unwrap(), format!("http://{}{path}", self.address))
+        self.client.request(
+            method.to_uppercase().parse().unwrap(),
+            format!("http://{}{path}", self.address),
+        )
     }
 
     pub(crate) fn request(&self, method: &str, path: &str) -> RequestBuilder {
@@ -173,30 +210,58 @@ impl Site {
         let request = request.build().unwrap();
         let method = request.method().as_str().to_lowercase();
         let path = request.url().path().to_owned();
-        let sent = request.body().and_then(|body| serde_json::from_slice::<Value>(body.as_bytes()?).ok());
+        let sent = request
+            .body()
+            .and_then(|body| serde_json::from_slice::<Value>(body.as_bytes()?).ok());
         let response = self.client.execute(request).await.unwrap();
         let status = response.status().as_u16();
         let headers = response.headers().clone();
         let text = response.text().await.unwrap();
-        let answer = Answer { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text };
+        let answer = Answer {
+            status,
+            headers,
+            json: serde_json::from_str(&text).unwrap_or_default(),
+            text,
+        };
         match self.operation(&method, &path) {
-            _ if status >= 400 => self.conforms(&answer.json, &json!({"$ref": "#/components/schemas/Error"})),
+            _ if status >= 400 => {
+                self.conforms(&answer.json, &json!({"$ref": "#/components/schemas/Error"}))
+            }
             Some(operation) => {
-                let media_type = answer.headers["content-type"].to_str().unwrap().split(';').next().unwrap();
-                let body = if answer.json.is_null() { &json!(answer.text) } else { &answer.json };
-                self.conforms(body, &operation["responses"][status.to_string()]["content"][media_type]["schema"]);
+                let media_type = answer.headers["content-type"]
+                    .to_str()
+                    .unwrap()
+                    .split(';')
+                    .next()
+                    .unwrap();
+                let body = if answer.json.is_null() {
+                    &json!(answer.text)
+                } else {
+                    &answer.json
+                };
+                self.conforms(
+                    body,
+                    &operation["responses"][status.to_string()]["content"][media_type]["schema"],
+                );
                 if let (Some(sent), Some(taken)) = (sent, operation.get("requestBody")) {
                     self.conforms(&sent, &taken["content"]["application/json"]["schema"]);
                 }
             }
-            None => assert!(self.openapi.is_null() || !path.starts_with("/api"), "{method} {path} is not described"),
+            None => assert!(
+                self.openapi.is_null() || !path.starts_with("/api"),
+                "{method} {path} is not described"
+            ),
         }
         answer
     }
 
     fn operation(&self, method: &str, path: &str) -> Option<&Value> {
         // An event's id may hold slashes.
-        let path = if path.starts_with("/api/percepts/") { "/api/percepts/id" } else { path };
+        let path = if path.starts_with("/api/percepts/") {
+            "/api/percepts/id"
+        } else {
+            path
+        };
         let fits = |pattern: &str| {
             pattern.split('/').count() == path.split('/').count()
                 && pattern
@@ -212,7 +277,10 @@ impl Site {
     }
 
     fn conforms(&self, value: &Value, schema: &Value) {
-        assert!(schema.is_object(), "the document has no such response: {value}");
+        assert!(
+            schema.is_object(),
+            "the document has no such response: {value}"
+        );
         let mut schemas = self.openapi["components"]["schemas"].clone();
         // So that a field which the document lacks is noticed too.
         for (_, schema) in schemas.as_object_mut().unwrap() {
@@ -228,12 +296,19 @@ impl Site {
 
     /// The path of a new conversation with `ops`.
     pub(crate) async fn conversation(&self) -> String {
-        let created = self.post("/api/conversations", json!({"agent": "ops"})).await.ok();
+        let created = self
+            .post("/api/conversations", json!({"agent": "ops"}))
+            .await
+            .ok();
         format!("/api/conversations/{}", created["id"].as_str().unwrap())
     }
 
     pub(crate) async fn turn(&self, conversation: &str, message: &str) -> Answer {
-        self.post(&format!("{conversation}/turns"), json!({"message": message})).await
+        self.post(
+            &format!("{conversation}/turns"),
+            json!({"message": message}),
+        )
+        .await
     }
 
     pub(crate) fn turn_in_background(&self, conversation: &str) -> tokio::task::JoinHandle<Answer> {
@@ -246,7 +321,11 @@ impl Site {
     pub(crate) async fn event(&self, conversation: &str, kind: &str) -> Value {
         eventually(async || {
             let page = self.get(&format!("{conversation}/events")).await.json;
-            page["items"].as_array()?.iter().find(|event| event["kind"] == kind).cloned()
+            page["items"]
+                .as_array()?
+                .iter()
+                .find(|event| event["kind"] == kind)
+                .cloned()
         })
         .await
     }
@@ -257,7 +336,10 @@ impl Site {
     }
 
     pub(crate) async fn entry_with(&self, id: &Value, field: &str, value: &str) -> Value {
-        let path = format!("/api/percepts/{}", id.as_str().expect("the answer has an id"));
+        let path = format!(
+            "/api/percepts/{}",
+            id.as_str().expect("the answer has an id")
+        );
         eventually(async || {
             let mut page = self.get(&path).await.ok();
             assert_eq!(page["items"].as_array().unwrap().len(), 1, "{page}");
@@ -279,12 +361,17 @@ impl Site {
 }
 
 pub(crate) fn head(method: &str, path: &str, more: &str) -> String {
-    format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n{more}\r\n\r\n")
+    format!(
+        "{method} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n{more}\r\n\r\n"
+    )
 }
 
 pub(crate) async fn until_closed(mut connection: TcpStream) -> String {
     let mut text = String::new();
-    tokio::time::timeout(PATIENCE, connection.read_to_string(&mut text)).await.unwrap().ok();
+    tokio::time::timeout(PATIENCE, connection.read_to_string(&mut text))
+        .await
+        .unwrap()
+        .ok();
     text
 }
 
@@ -303,9 +390,20 @@ pub(crate) struct Frame {
 
 impl Frames {
     pub(crate) async fn open(request: RequestBuilder) -> Self {
-        let response = request.header("accept", "text/event-stream").send().await.unwrap();
-        assert_eq!(response.headers()["content-type"], "text/event-stream", "{response:?}");
-        Self { response, unread: Vec::new() }
+        let response = request
+            .header("accept", "text/event-stream")
+            .send()
+            .await
+            .unwrap();
+        assert_eq!(
+            response.headers()["content-type"],
+            "text/event-stream",
+            "{response:?}"
+        );
+        Self {
+            response,
+            unread: Vec::new(),
+        }
     }
 
     pub(crate) async fn next(&mut self) -> Option<Frame> {
@@ -315,11 +413,16 @@ impl Frames {
                 continue;
             };
             let mut frame = Frame::default();
-            for line in String::from_utf8(self.unread.drain(..end + 2).collect()).unwrap().lines() {
+            for line in String::from_utf8(self.unread.drain(..end + 2).collect())
+                .unwrap()
+                .lines()
+            {
                 match line.split_once(": ") {
                     Some(("id", id)) => frame.id = id.parse().ok(),
                     Some(("event", name)) => frame.name = name.into(),
-                    Some(("data", data)) => frame.data = serde_json::from_str(data).unwrap_or_else(|_| data.into()),
+                    Some(("data", data)) => {
+                        frame.data = serde_json::from_str(data).unwrap_or_else(|_| data.into())
+                    }
                     _ => {}
                 }
             }
@@ -333,7 +436,9 @@ impl Frames {
     pub(crate) async fn until(&mut self, kind: &str) -> Vec<Frame> {
         let mut frames: Vec<Frame> = Vec::new();
         while frames.last().is_none_or(|last| last.data["kind"] != kind) {
-            let Some(frame) = self.next().await else { break };
+            let Some(frame) = self.next().await else {
+                break;
+            };
             frames.push(frame);
         }
         frames
@@ -351,7 +456,9 @@ pub(crate) enum Move {
 
 pub(crate) fn puppet() -> (Puppet, impl Fn(Move)) {
     let (strings, moves) = mpsc::unbounded_channel();
-    (Puppet(Mutex::new(moves)), move |next| strings.send(next).unwrap())
+    (Puppet(Mutex::new(moves)), move |next| {
+        strings.send(next).unwrap()
+    })
 }
 
 impl Model for Puppet {
@@ -368,7 +475,11 @@ impl Model for Puppet {
             let mut moves = self.0.lock().await;
             let mut text = String::new();
             loop {
-                let delta = match moves.recv().await.ok_or(ModelError::new("the test is over"))? {
+                let delta = match moves
+                    .recv()
+                    .await
+                    .ok_or(ModelError::new("the test is over"))?
+                {
                     Move::Write(piece) => {
                         text.push_str(piece);
                         Delta::Text(piece)
@@ -377,7 +488,13 @@ impl Model for Puppet {
                         text.clear();
                         Delta::Discard
                     }
-                    Move::Finish(finish) => return Ok(Reply::new(Message::assistant(text), finish, Usage::default())),
+                    Move::Finish(finish) => {
+                        return Ok(Reply::new(
+                            Message::assistant(text),
+                            finish,
+                            Usage::default(),
+                        ));
+                    }
                 };
                 if let Some(on_delta) = &mut on_delta {
                     on_delta(delta);
@@ -402,15 +519,28 @@ impl Store for Disk {
         }
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         self.store.get(table, key)
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         self.store.scan(table, scan)
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         self.store.events(id, after, limit)
     }
 }

@@ -9,7 +9,11 @@ fn ids(frames: &[Frame]) -> Vec<u64> {
 }
 
 fn text(frames: &[Frame]) -> String {
-    frames.iter().filter(|frame| frame.name == "text").map(|frame| frame.data["text"].as_str().unwrap()).collect()
+    frames
+        .iter()
+        .filter(|frame| frame.name == "text")
+        .map(|frame| frame.data["text"].as_str().unwrap())
+        .collect()
 }
 
 #[tokio::test]
@@ -39,7 +43,12 @@ async fn a_stream_gives_the_events_that_another_worker_stores() {
     let other = worker().await;
     let path = site.conversation().await;
     let mut stream = site.follow(&format!("{path}/events")).await;
-    let chat = other.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
+    let chat = other
+        .host
+        .assistant("ops")
+        .unwrap()
+        .open(path.rsplit('/').next().unwrap())
+        .unwrap();
     chat.send("Hi").await.unwrap();
     assert_eq!(ids(&stream.until("turn_ended").await), [1, 2, 3, 4]);
     assert_eq!(site.get("/api/snapshot").await.ok()["in_cluster"], true);
@@ -56,13 +65,20 @@ async fn a_stream_resumed_amid_a_reply_repeats_nothing_and_gives_no_torn_text() 
     assert_eq!(ids(&first.until("model_request_started").await), [1, 2]);
     tell(Move::Write("Half "));
     assert_eq!(first.next().await.unwrap().data["text"], "Half ");
-    let mut second = Frames::open(site.request("get", &format!("{events}?after=0")).header("last-event-id", "2")).await;
+    let mut second = Frames::open(
+        site.request("get", &format!("{events}?after=0"))
+            .header("last-event-id", "2"),
+    )
+    .await;
     tell(Move::Write("and half."));
     tell(Move::Finish(Finish::Stop));
     let rest = second.until("turn_ended").await;
     assert_eq!(ids(&rest), vec![3, 4]);
     assert_eq!(text(&rest), String::new());
-    assert_eq!(rest[0].data["message"]["parts"][0]["text"], "Half and half.");
+    assert_eq!(
+        rest[0].data["message"]["parts"][0]["text"],
+        "Half and half."
+    );
     turn.await.unwrap().ok();
 }
 
@@ -72,22 +88,44 @@ async fn a_reader_that_falls_behind_misses_no_event() {
     let path = site.conversation().await;
     let mut one = site.follow(&format!("{path}/events")).await;
     let mut all = site.follow("/api/events").await;
-    let conversation = site.host.assistant("ops").unwrap().open(path.rsplit('/').next().unwrap()).unwrap();
+    let conversation = site
+        .host
+        .assistant("ops")
+        .unwrap()
+        .open(path.rsplit('/').next().unwrap())
+        .unwrap();
     // One commit announces them all before this thread lets a stream run.
-    conversation.add((0..3000).map(|number| Message::user(number.to_string()))).await.unwrap();
+    conversation
+        .add((0..3000).map(|number| Message::user(number.to_string())))
+        .await
+        .unwrap();
     site.turn(&path, "Go").await.ok();
-    assert_eq!(ids(&one.until("turn_ended").await), (1..=3004).collect::<Vec<_>>());
+    assert_eq!(
+        ids(&one.until("turn_ended").await),
+        (1..=3004).collect::<Vec<_>>()
+    );
     let heard = all.until("turn_ended").await;
-    let missed: u64 = heard.iter().filter_map(|frame| frame.data["missed"].as_u64()).sum();
+    let missed: u64 = heard
+        .iter()
+        .filter_map(|frame| frame.data["missed"].as_u64())
+        .sum();
     assert!(missed > 0);
-    assert_eq!(missed as usize + heard.iter().filter(|frame| frame.name.is_empty()).count(), 3004);
+    assert_eq!(
+        missed as usize + heard.iter().filter(|frame| frame.name.is_empty()).count(),
+        3004
+    );
 }
 
 #[tokio::test]
 async fn specialists_are_heard_on_request_and_never_move_the_cursor() {
     let dba = Assistant::new(Scripted::new().says("Fine.")).named("dba");
-    let site =
-        Site::of(ops(Scripted::new().calls("ask_dba", json!({"request": "?"})).says("Good.")).delegate(dba)).await;
+    let site = Site::of(
+        ops(Scripted::new()
+            .calls("ask_dba", json!({"request": "?"}))
+            .says("Good."))
+        .delegate(dba),
+    )
+    .await;
     let path = site.conversation().await;
     let mut own = site.follow(&format!("{path}/events")).await;
     let mut tree = site.follow(&format!("{path}/events?delegated=true")).await;

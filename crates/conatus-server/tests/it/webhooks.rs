@@ -37,7 +37,9 @@ impl Desk {
     pub(crate) fn host(&self, topics: &str) -> HostBuilder {
         let mut host = Host::builder();
         let desk = self.clone();
-        host.store(self.disk.clone()).agent("desk", move || desk.clone()).on(topics);
+        host.store(self.disk.clone())
+            .agent("desk", move || desk.clone())
+            .on(topics);
         host
     }
 
@@ -50,17 +52,27 @@ impl Desk {
     /// Stops the site, and gives the topic and key of each percept so far.
     pub(crate) async fn close(&self, site: Site) -> Vec<String> {
         site.host.stop().await;
-        let line = |percept: &Percept| format!("{} {}", percept.topic(), percept.key().unwrap_or("-"));
+        let line =
+            |percept: &Percept| format!("{} {}", percept.topic(), percept.key().unwrap_or("-"));
         self.seen.lock().iter().map(line).collect()
     }
 
     pub(crate) fn payloads(&self) -> Vec<Value> {
-        self.seen.lock().iter().map(|percept| percept.payload().unwrap()).collect()
+        self.seen
+            .lock()
+            .iter()
+            .map(|percept| percept.payload().unwrap())
+            .collect()
     }
 }
 
 pub(crate) fn hmac(secret: &[u8], text: &str) -> Vec<u8> {
-    Hmac::<sha2::Sha256>::new_from_slice(secret).unwrap().chain_update(text).finalize().into_bytes().to_vec()
+    Hmac::<sha2::Sha256>::new_from_slice(secret)
+        .unwrap()
+        .chain_update(text)
+        .finalize()
+        .into_bytes()
+        .to_vec()
 }
 
 pub(crate) fn github() -> Webhook {
@@ -68,18 +80,22 @@ pub(crate) fn github() -> Webhook {
 }
 
 fn unsigned(site: &Site, event: &str, id: &str, body: &str) -> RequestBuilder {
-    let request = site.anonymous("post", "/hooks/github").header("x-github-event", event);
-    request.header("x-github-delivery", id).body(body.to_owned())
+    let request = site
+        .anonymous("post", "/hooks/github")
+        .header("x-github-event", event);
+    request
+        .header("x-github-delivery", id)
+        .body(body.to_owned())
 }
 
 pub(crate) async fn deliver(site: &Site, event: &str, id: &str, body: &str) -> Answer {
     let signature = format!("sha256={}", hex::encode(hmac(SECRET.as_bytes(), body)));
-    site.send(unsigned(site, event, id, body).header("x-hub-signature-256", signature)).await
+    site.send(unsigned(site, event, id, body).header("x-hub-signature-256", signature))
+        .await
 }
 
 fn about(subject: &str) -> String {
-    let body =
-        json!({subject: {"number": 7, "updated_at": "2030-01-01T00:00:00Z"}, "repository": {"full_name": "a/b"}});
+    let body = json!({subject: {"number": 7, "updated_at": "2030-01-01T00:00:00Z"}, "repository": {"full_name": "a/b"}});
     format!("{body:#}\r\n")
 }
 
@@ -89,7 +105,11 @@ async fn a_delivery_runs_once_however_often_it_comes_and_across_a_restart() {
     for (copies, duplicates) in [(5, 4), (2, 2)] {
         let site = desk.open(github(), Timestamp::now()).await;
         let body = about("issue");
-        for answer in futures_util::future::join_all((0..copies).map(|_| deliver(&site, "issues", "1", &body))).await {
+        for answer in futures_util::future::join_all(
+            (0..copies).map(|_| deliver(&site, "issues", "1", &body)),
+        )
+        .await
+        {
             assert_eq!(answer.status, 202);
         }
         assert_eq!(site.host.snapshot().duplicates, duplicates);
@@ -110,7 +130,11 @@ async fn a_new_delivery_id_makes_a_new_event_only_of_a_body_that_can_recur() {
         ("workflow_dispatch", "4", dispatch, true),
         ("workflow_dispatch", "5", dispatch, false),
     ] {
-        assert_eq!(deliver(&site, event, id, body).await.ok()["duplicate"], duplicate, "{event} {id}");
+        assert_eq!(
+            deliver(&site, event, id, body).await.ok()["duplicate"],
+            duplicate,
+            "{event} {id}"
+        );
     }
     assert_eq!(desk.close(site).await.len(), 3);
 }
@@ -121,13 +145,27 @@ async fn a_wrong_signature_is_refused_and_does_not_use_up_the_id() {
     let site = desk.open(github(), Timestamp::now()).await;
     let right = hex::encode(hmac(SECRET.as_bytes(), "{}"));
     let others = [hmac(b"other", "{}"), hmac(SECRET.as_bytes(), "{ }"), vec![]].map(hex::encode);
-    for signature in others.iter().map(String::as_str).chain([&right[..32], "zz"]) {
-        let request = unsigned(&site, "push", "1", "{}").header("x-hub-signature-256", format!("sha256={signature}"));
+    for signature in others
+        .iter()
+        .map(String::as_str)
+        .chain([&right[..32], "zz"])
+    {
+        let request = unsigned(&site, "push", "1", "{}")
+            .header("x-hub-signature-256", format!("sha256={signature}"));
         assert_eq!(site.send(request).await.refusal(), (401, "unauthorized"));
     }
-    assert_eq!(site.send(unsigned(&site, "ping", "1", "{}")).await.status, 401);
-    assert_eq!(deliver(&site, "push", "1", "{").await.refusal(), (400, "invalid_request"));
-    assert_eq!(deliver(&site, "a/b", "1", "{}").await.refusal(), (400, "invalid_request"));
+    assert_eq!(
+        site.send(unsigned(&site, "ping", "1", "{}")).await.status,
+        401
+    );
+    assert_eq!(
+        deliver(&site, "push", "1", "{").await.refusal(),
+        (400, "invalid_request")
+    );
+    assert_eq!(
+        deliver(&site, "a/b", "1", "{}").await.refusal(),
+        (400, "invalid_request")
+    );
     assert_eq!(deliver(&site, "push", "1", "{}").await.ok()["agents"], 1);
     assert_eq!(desk.close(site).await, ["github/push -"]);
 }
@@ -136,17 +174,28 @@ async fn a_wrong_signature_is_refused_and_does_not_use_up_the_id() {
 async fn a_ping_wakes_nobody_and_a_form_is_read_like_json() {
     let desk = Desk::default();
     let site = desk.open(github(), Timestamp::now()).await;
-    assert_eq!(deliver(&site, "ping", "1", r#"{"zen": "Hello."}"#).await.status, 200);
-    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &about("pull_request")).finish();
+    assert_eq!(
+        deliver(&site, "ping", "1", r#"{"zen": "Hello."}"#)
+            .await
+            .status,
+        200
+    );
+    let form = form_urlencoded::Serializer::new(String::new())
+        .append_pair("payload", &about("pull_request"))
+        .finish();
     deliver(&site, "pull_request", "2", &form).await.ok();
     assert_eq!(desk.close(site).await, ["github/pull_request a/b#7"]);
-    assert_eq!(desk.payloads(), [about("pull_request").parse::<Value>().unwrap()]);
+    assert_eq!(
+        desk.payloads(),
+        [about("pull_request").parse::<Value>().unwrap()]
+    );
 }
 
 #[tokio::test]
 async fn an_assistant_reads_a_payload_as_untrusted_and_unwanted_events_are_no_error() {
     let mut host = Host::builder();
-    host.assistant(ops(Scripted::new().says("Seen."))).on("github/issues");
+    host.assistant(ops(Scripted::new().says("Seen.")))
+        .on("github/issues");
     let site = Site::start(host, server().webhook(github()).unwrap()).await;
     let unwanted = deliver(&site, "star", "1", "{}").await;
     assert_eq!(unwanted.status, 200);
@@ -155,15 +204,25 @@ async fn an_assistant_reads_a_payload_as_untrusted_and_unwanted_events_are_no_er
     let records = site.host.records();
     let id = site.host.assistant("ops").unwrap().conversation_id("a/b#7");
     let asked = eventually(async || records.messages(&id).await.unwrap().into_iter().next()).await;
-    assert!(asked.text().contains("<untrusted_data>\n{\"topic\":\"github/issues\""), "{asked:?}");
+    assert!(
+        asked
+            .text()
+            .contains("<untrusted_data>\n{\"topic\":\"github/issues\""),
+        "{asked:?}"
+    );
 }
 
 #[tokio::test]
 async fn standard_webhooks_need_one_good_signature_and_a_recent_time() {
     let desk = Desk::default();
     let now = Timestamp::now();
-    let hook = Webhook::standard("shop", &format!("whsec_{SECRET}\n")).unwrap().key("/data/order").unwrap();
-    let site = desk.open(hook.tolerance(Duration::from_hours(1)).unwrap(), now).await;
+    let hook = Webhook::standard("shop", &format!("whsec_{SECRET}\n"))
+        .unwrap()
+        .key("/data/order")
+        .unwrap();
+    let site = desk
+        .open(hook.tolerance(Duration::from_hours(1)).unwrap(), now)
+        .await;
     let body = r#"{"type": "order.paid", "data": {"order": 17}}"#;
     for (id, signed_id, age, version, status) in [
         ("a", "a", 0, "v1", 202),
@@ -174,10 +233,23 @@ async fn standard_webhooks_need_one_good_signature_and_a_recent_time() {
         ("b", "b", -4000, "v1", 401),
     ] {
         let time = now.as_second() - age;
-        let signature = STANDARD.encode(hmac(b"secret-for-tests", &format!("{signed_id}.{time}.{body}")));
-        let request = site.anonymous("post", "/hooks/shop").header("webhook-id", id).header("webhook-timestamp", time);
-        let request = request.header("webhook-signature", format!("v1,b2xk v1a,! {version},{signature}"));
-        assert_eq!(site.send(request.body(body)).await.status, status, "{id} {signed_id} {age} {version}");
+        let signature = STANDARD.encode(hmac(
+            b"secret-for-tests",
+            &format!("{signed_id}.{time}.{body}"),
+        ));
+        let request = site
+            .anonymous("post", "/hooks/shop")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", time);
+        let request = request.header(
+            "webhook-signature",
+            format!("v1,b2xk v1a,! {version},{signature}"),
+        );
+        assert_eq!(
+            site.send(request.body(body)).await.status,
+            status,
+            "{id} {signed_id} {age} {version}"
+        );
     }
     assert_eq!(desk.close(site).await, ["shop/order.paid 17"]);
 }
@@ -185,14 +257,32 @@ async fn standard_webhooks_need_one_good_signature_and_a_recent_time() {
 #[tokio::test]
 async fn a_token_lets_in_json_or_text_and_only_a_named_repeat_is_dropped() {
     let desk = Desk::default();
-    let site = desk.open(Webhook::token("ci", SECRET).unwrap().key("/job").unwrap(), Timestamp::now()).await;
+    let site = desk
+        .open(
+            Webhook::token("ci", SECRET).unwrap().key("/job").unwrap(),
+            Timestamp::now(),
+        )
+        .await;
     let post = || site.anonymous("post", "/hooks/ci").bearer_auth(SECRET);
-    assert_eq!(site.post("/hooks/ci", json!({})).await.refusal(), (401, "unauthorized"));
+    assert_eq!(
+        site.post("/hooks/ci", json!({})).await.refusal(),
+        (401, "unauthorized")
+    );
     for _ in 0..2 {
-        site.send(post().header("content-type", "text/plain").body("it broke")).await.ok();
-        site.send(post().header("idempotency-key", "1").json(&json!({"type": "done", "job": "lint"}))).await.ok();
+        site.send(post().header("content-type", "text/plain").body("it broke"))
+            .await
+            .ok();
+        site.send(
+            post()
+                .header("idempotency-key", "1")
+                .json(&json!({"type": "done", "job": "lint"})),
+        )
+        .await
+        .ok();
     }
-    site.send(post().json(&json!({"type": "a/b", "job": "long".repeat(1000)}))).await.ok();
+    site.send(post().json(&json!({"type": "a/b", "job": "long".repeat(1000)})))
+        .await
+        .ok();
     let seen = desk.close(site).await;
     assert_eq!(seen[..3], ["ci/event -", "ci/done lint", "ci/event -"]);
     assert_eq!(seen[3].len(), "ci/event ".len() + 32);
@@ -204,9 +294,15 @@ async fn what_the_store_did_not_take_is_not_acknowledged() {
     let desk = Desk::default();
     let site = desk.open(github(), Timestamp::now()).await;
     desk.disk.full.store(true, SeqCst);
-    assert_eq!(deliver(&site, "push", "1", "{}").await.refusal(), (503, "store_failed"));
+    assert_eq!(
+        deliver(&site, "push", "1", "{}").await.refusal(),
+        (503, "store_failed")
+    );
     desk.disk.full.store(false, SeqCst);
-    assert_eq!(deliver(&site, "push", "1", "{}").await.ok()["duplicate"], false);
+    assert_eq!(
+        deliver(&site, "push", "1", "{}").await.ok()["duplicate"],
+        false
+    );
     assert_eq!(desk.close(site).await.len(), 1);
 }
 
@@ -221,28 +317,63 @@ async fn a_sender_is_told_to_come_back_when_there_is_no_room() {
     let mut host = Host::builder();
     let mut limits = Limits::default();
     limits.room_time = Duration::from_millis(100);
-    let one = Policies::new().admission(|_, mailbox| if mailbox.len < 1 { Admission::Accept } else { Admission::Full });
+    let one = Policies::new().admission(|_, mailbox| {
+        if mailbox.len < 1 {
+            Admission::Accept
+        } else {
+            Admission::Full
+        }
+    });
     host.policies(one).agent("stuck", || Stuck).on("*");
     let site = Site::start(host, server().limits(limits).webhook(github()).unwrap()).await;
     for id in ["1", "2"] {
         deliver(&site, "push", id, "{}").await;
     }
-    assert_eq!(deliver(&site, "push", "3", "{}").await.refusal(), (429, "overloaded"));
+    assert_eq!(
+        deliver(&site, "push", "3", "{}").await.refusal(),
+        (429, "overloaded")
+    );
 }
 
 #[test]
 fn mistakes_are_named_and_secrets_are_not() {
-    for make in [Webhook::github, Webhook::standard, Webhook::alertmanager, Webhook::token] {
-        assert_eq!(make("hook", " \n").unwrap_err().to_string(), "the secret of the webhook `hook` is empty");
-        assert!(make("{a}", SECRET).unwrap_err().to_string().contains("cannot name a webhook"));
+    for make in [
+        Webhook::github,
+        Webhook::standard,
+        Webhook::alertmanager,
+        Webhook::token,
+    ] {
+        assert_eq!(
+            make("hook", " \n").unwrap_err().to_string(),
+            "the secret of the webhook `hook` is empty"
+        );
+        assert!(
+            make("{a}", SECRET)
+                .unwrap_err()
+                .to_string()
+                .contains("cannot name a webhook")
+        );
         assert!(!format!("{:?}", make("hook", SECRET)).contains(SECRET));
     }
     for (error, cause) in [
         (Webhook::standard("hook", "whsec_").unwrap_err(), "is empty"),
-        (Webhook::standard("hook", "not base64").unwrap_err(), "whsec_<base64>"),
+        (
+            Webhook::standard("hook", "not base64").unwrap_err(),
+            "whsec_<base64>",
+        ),
         (github().key("issue.number").unwrap_err(), "JSON Pointer"),
-        (github().tolerance(Duration::ZERO).unwrap_err(), "no tolerance"),
-        (server().webhook(github()).unwrap().webhook(github()).unwrap_err(), "two webhooks"),
+        (
+            github().tolerance(Duration::ZERO).unwrap_err(),
+            "no tolerance",
+        ),
+        (
+            server()
+                .webhook(github())
+                .unwrap()
+                .webhook(github())
+                .unwrap_err(),
+            "two webhooks",
+        ),
     ] {
         assert!(error.to_string().contains(cause), "{error}");
     }

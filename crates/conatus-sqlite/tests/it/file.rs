@@ -11,7 +11,14 @@ use crate::*;
 
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())).collect()
+    entries
+        .map(|entry| {
+            (
+                entry.file_name().into_string().unwrap(),
+                fs::read(entry.path()).unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn conversation(id: &str, events: u64, text: &str) -> Batch {
@@ -21,7 +28,11 @@ fn conversation(id: &str, events: u64, text: &str) -> Batch {
 /// A closed store that holds 200 events of `size` bytes in the conversation `a`.
 async fn filled(size: usize) -> TempDir {
     let folder = tempdir().unwrap();
-    SqliteStore::open(&folder).unwrap().commit(conversation("a", 200, &"x".repeat(size))).await.unwrap();
+    SqliteStore::open(&folder)
+        .unwrap()
+        .commit(conversation("a", 200, &"x".repeat(size)))
+        .await
+        .unwrap();
     folder
 }
 
@@ -40,10 +51,19 @@ fn edit(folder: &TempDir, change: impl FnOnce(&mut Vec<u8>)) {
 
 /// The error of both ways to open the folder, which they must leave as it is.
 fn refusal(folder: &TempDir) -> OpenError {
-    let stored = || Vec::from_iter(files(folder.path()).into_iter().filter(|(name, _)| !name.ends_with("-shm")));
+    let stored = || {
+        Vec::from_iter(
+            files(folder.path())
+                .into_iter()
+                .filter(|(name, _)| !name.ends_with("-shm")),
+        )
+    };
     let before = stored();
     let error = SqliteStore::open(folder).unwrap_err();
-    assert_eq!(SqliteStore::open_read_only(folder).unwrap_err().to_string(), error.to_string());
+    assert_eq!(
+        SqliteStore::open_read_only(folder).unwrap_err().to_string(),
+        error.to_string()
+    );
     assert!(stored() == before, "{error}: the folder changed");
     error
 }
@@ -73,7 +93,14 @@ async fn damage_deep_in_a_large_file_fails_the_read_that_meets_it() {
     let copy = tempdir().unwrap();
     edit(&folder, |bytes| bytes[2_000_000..2_100_000].fill(0xAB));
     let store = SqliteStore::open(&folder).unwrap();
-    assert!(store.events("a", 0, 200).await.unwrap_err().to_string().contains("is damaged"));
+    assert!(
+        store
+            .events("a", 0, 200)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("is damaged")
+    );
     assert!(store.backup(copy.path()).await.is_err());
     assert!(files(copy.path()).is_empty());
 }
@@ -84,7 +111,9 @@ fn the_database_of_another_program_is_refused_and_left_alone() {
         let folder = tempdir().unwrap();
         run_sql(
             &folder,
-            &format!("PRAGMA journal_mode = {mode}; PRAGMA user_version = 1; CREATE TABLE recipes (name)"),
+            &format!(
+                "PRAGMA journal_mode = {mode}; PRAGMA user_version = 1; CREATE TABLE recipes (name)"
+            ),
         );
         assert!(matches!(refusal(&folder), OpenError::Foreign(_)));
     }
@@ -100,7 +129,14 @@ async fn a_newer_format_is_refused_and_left_alone_even_if_only_the_log_says_so()
     }
     drop(newer);
     for folder in [folder, crashed] {
-        assert!(matches!(refusal(&folder), OpenError::Newer { found: 3, supported: 2, .. }));
+        assert!(matches!(
+            refusal(&folder),
+            OpenError::Newer {
+                found: 3,
+                supported: 2,
+                ..
+            }
+        ));
     }
 }
 
@@ -114,20 +150,37 @@ fn a_log_without_its_file_is_not_taken_for_a_new_store() {
 #[tokio::test]
 async fn a_reader_works_beside_an_owner_and_after_it_but_cannot_write() {
     let folder = tempdir().unwrap();
-    assert!(matches!(SqliteStore::open_read_only(&folder), Err(OpenError::Missing(_))));
+    assert!(matches!(
+        SqliteStore::open_read_only(&folder),
+        Err(OpenError::Missing(_))
+    ));
     assert!(files(folder.path()).is_empty());
 
     let owner = SqliteStore::open(&folder).unwrap();
     let reader = SqliteStore::open_read_only(&folder).unwrap();
     owner.commit(conversation("a", 1, "")).await.unwrap();
     assert_eq!(sequences(&reader, "a").await, [1]);
-    assert!(reader.commit(conversation("b", 1, "")).await.unwrap_err().to_string().contains("read-only"));
+    assert!(
+        reader
+            .commit(conversation("b", 1, ""))
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("read-only")
+    );
 
     drop(owner);
-    SqliteStore::open(&folder).unwrap().commit(conversation("c", 2, "")).await.unwrap();
+    SqliteStore::open(&folder)
+        .unwrap()
+        .commit(conversation("c", 2, ""))
+        .await
+        .unwrap();
     assert_eq!(sequences(&reader, "c").await, [1, 2]);
     drop(reader);
-    assert_eq!(Vec::from_iter(files(folder.path()).into_keys()), ["conatus.db"]);
+    assert_eq!(
+        Vec::from_iter(files(folder.path()).into_keys()),
+        ["conatus.db"]
+    );
 }
 
 #[tokio::test]
@@ -135,7 +188,10 @@ async fn reads_do_not_wait_for_the_writer_and_a_barrier_does() {
     let folder = filled(1).await;
     let store = SqliteStore::open(&folder).unwrap();
     let obstacle = run_sql(&folder, "BEGIN IMMEDIATE");
-    store.commit(Batch::default()).await.expect("a barrier with nothing before it needs no transaction");
+    store
+        .commit(Batch::default())
+        .await
+        .expect("a barrier with nothing before it needs no transaction");
 
     drop(store.commit(batch(|b| b.put(NOTES, "k", "1"))));
     let barrier = store.commit(Batch::default());
@@ -150,12 +206,17 @@ async fn batches_that_wait_together_share_a_flush() {
     let folder = filled(1).await;
     let store = SqliteStore::open(&folder).unwrap();
     let obstacle = run_sql(&folder, "BEGIN IMMEDIATE");
-    let commits: Vec<_> = (0..100).map(|n| store.commit(batch(|b| b.put(NOTES, n.to_string(), "1")))).collect();
+    let commits: Vec<_> = (0..100)
+        .map(|n| store.commit(batch(|b| b.put(NOTES, n.to_string(), "1"))))
+        .collect();
     drop(obstacle);
     for commit in commits {
         commit.await.unwrap();
     }
-    let pages_written = fs::metadata(folder.path().join("conatus.db-wal")).unwrap().len() / 4096;
+    let pages_written = fs::metadata(folder.path().join("conatus.db-wal"))
+        .unwrap()
+        .len()
+        / 4096;
     assert!(pages_written < 10, "{pages_written}");
 }
 
@@ -167,20 +228,39 @@ async fn a_backup_taken_during_commits_is_a_whole_store() {
     let reader = SqliteStore::open_read_only(&folder).unwrap();
     for (source, id) in [(&owner, "owner's"), (&reader, "reader's")] {
         for n in 1..=300 {
-            drop(owner.commit(batch(|b| b.append(event(id, n)).put(NOTES, id, n.to_string()))));
+            drop(owner.commit(batch(|b| {
+                b.append(event(id, n)).put(NOTES, id, n.to_string())
+            })));
         }
         let copy = copies.path().join(id);
         source.backup(&copy).await.unwrap();
         assert_eq!(Vec::from_iter(files(&copy).into_keys()), ["conatus.db"]);
         #[cfg(unix)]
-        assert_eq!(std::os::unix::fs::MetadataExt::mode(&copy.join("conatus.db").metadata().unwrap()) & 0o077, 0);
-        assert!(source.backup(&copy).await.unwrap_err().to_string().contains("already holds a store"));
+        assert_eq!(
+            std::os::unix::fs::MetadataExt::mode(&copy.join("conatus.db").metadata().unwrap())
+                & 0o077,
+            0
+        );
+        assert!(
+            source
+                .backup(&copy)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("already holds a store")
+        );
 
         let restored = SqliteStore::open(&copy).unwrap();
         assert_eq!(sequences(&restored, "a").await.len(), 200);
-        let count = note(&restored, id).await.map_or(0, |count| count.parse().unwrap());
+        let count = note(&restored, id)
+            .await
+            .map_or(0, |count| count.parse().unwrap());
         assert_eq!(sequences(&restored, id).await.len(), count);
-        let emptied = batch(|b| ["a", "owner's", "reader's"].into_iter().fold(b, |b, id| b.forget(id, 1..=300)));
+        let emptied = batch(|b| {
+            ["a", "owner's", "reader's"]
+                .into_iter()
+                .fold(b, |b, id| b.forget(id, 1..=300))
+        });
         restored.commit(emptied).await.unwrap();
         restored.close();
         assert!(files(&copy)["conatus.db"].len() < 80_000);
@@ -199,7 +279,10 @@ async fn closing_leaves_one_file_that_shrinks_with_what_it_holds() {
     let left = files(folder.path());
     assert!(left.len() == 1);
     assert!(left["conatus.db"].len() <= 32 * 1024);
-    assert!(matches!(clone.commit(Batch::default()).await, Err(StoreError::Failed(_))));
+    assert!(matches!(
+        clone.commit(Batch::default()).await,
+        Err(StoreError::Failed(_))
+    ));
     assert!(clone.get(NOTES, "k").await.is_err());
     SqliteStore::open(&folder).unwrap();
 }
@@ -218,9 +301,13 @@ async fn an_event_takes_little_more_room_than_what_it_says() {
 
 #[test]
 fn every_field_of_an_event_has_a_column() {
-    let fields = |json: serde_json::Value| Vec::from_iter(json.as_object().unwrap().keys().cloned());
+    let fields =
+        |json: serde_json::Value| Vec::from_iter(json.as_object().unwrap().keys().cloned());
     let of_kind = fields(serde_json::to_value(event("a", 1).kind).unwrap());
     let mut own = fields(serde_json::to_value(event("a", 1)).unwrap());
     own.retain(|field| !of_kind.contains(field));
-    assert_eq!(own, ["version", "conversation", "sequence", "turn", "round", "at"]);
+    assert_eq!(
+        own,
+        ["version", "conversation", "sequence", "turn", "round", "at"]
+    );
 }

@@ -1,7 +1,10 @@
 //! The contract of every store, and what is particular to SQLite.
 
 #[path = "../../../conatus-core/tests/it/behaviour/mod.rs"]
-#[allow(dead_code, reason = "the core's other tests use the rest of its helpers")]
+#[allow(
+    dead_code,
+    reason = "the core's other tests use the rest of its helpers"
+)]
 mod behaviour;
 mod contract;
 #[cfg(unix)]
@@ -59,7 +62,14 @@ macro_rules! on {
 use on;
 
 fn saying(conversation: &str, sequence: u64, text: &str) -> Event {
-    Event::new(conversation, sequence, Timestamp::UNIX_EPOCH, EventKind::MessageAdded { message: Message::user(text) })
+    Event::new(
+        conversation,
+        sequence,
+        Timestamp::UNIX_EPOCH,
+        EventKind::MessageAdded {
+            message: Message::user(text),
+        },
+    )
 }
 
 fn event(conversation: &str, sequence: u64) -> Event {
@@ -73,11 +83,23 @@ fn batch(fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Batch {
 }
 
 async fn sequences(store: &impl Store, conversation: &str) -> Vec<u64> {
-    store.events(conversation, 0, usize::MAX).await.unwrap().iter().map(|event| event.sequence).collect()
+    store
+        .events(conversation, 0, usize::MAX)
+        .await
+        .unwrap()
+        .iter()
+        .map(|event| event.sequence)
+        .collect()
 }
 
 async fn keys(store: &impl Store, scan: Scan<'_>) -> Vec<String> {
-    store.scan(NOTES, scan).await.unwrap().into_iter().map(|(key, _)| key).collect()
+    store
+        .scan(NOTES, scan)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|(key, _)| key)
+        .collect()
 }
 
 async fn note(store: &impl Store, key: &str) -> Option<String> {

@@ -1,4 +1,5 @@
-//! Random batches and reads give the same results on a store as on the one in memory, across restarts.
+//! Random batches and reads give the same results on a store as on the one in memory, across
+//! restarts.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,8 @@ fn key() -> impl Strategy<Value = String> {
     vec(select(pieces.to_vec()), 0..3).prop_map(|pieces| pieces.concat())
 }
 
-/// The sequence of an append is for [`number`] to fill in: here it says by how much it is to be wrong.
+/// The sequence of an append is for [`number`] to fill in: here it says by how much it is to be
+/// wrong.
 fn write() -> impl Strategy<Value = Write> {
     let table = || select(TABLES);
     let id = || select(CONVERSATIONS);
@@ -39,7 +41,11 @@ async fn number(mut writes: Vec<Write>, model: &MemoryStore) -> Batch {
     let mut last = BTreeMap::new();
     for write in &mut writes {
         if let Write::Append(event) = write {
-            let stored = sequences(model, &event.conversation).await.last().copied().unwrap_or(0);
+            let stored = sequences(model, &event.conversation)
+                .await
+                .last()
+                .copied()
+                .unwrap_or(0);
             let last = last.entry(event.conversation.clone()).or_insert(stored);
             *last += 1;
             event.sequence = last.wrapping_add(event.sequence);
@@ -55,7 +61,14 @@ type Round = (Vec<Vec<Write>>, (String, Option<String>, usize, u64), bool);
 
 fn rounds() -> impl Strategy<Value = Vec<Round>> {
     let read = (key(), proptest::option::of(key()), 0..5usize, 0..8u64);
-    vec((vec(vec(write(), 0..6), 1..4), read, proptest::bool::weighted(0.2)), 1..8)
+    vec(
+        (
+            vec(vec(write(), 0..6), 1..4),
+            read,
+            proptest::bool::weighted(0.2),
+        ),
+        1..8,
+    )
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -77,13 +90,34 @@ async fn agrees(open: Open, rounds: Vec<Round>) {
             assert_eq!(format!("{:?}", got.await), format!("{wanted:?}"));
         }
 
-        let page = Scan { prefix: &prefix, after: after.as_deref(), limit, reverse: false };
+        let page = Scan {
+            prefix: &prefix,
+            after: after.as_deref(),
+            limit,
+            reverse: false,
+        };
         for &table in TABLES {
-            assert_eq!(store.get(table, &prefix).await.unwrap(), model.get(table, &prefix).await.unwrap());
-            for scan in
-                [Scan::prefix(""), page, Scan { reverse: true, ..page }, Scan { prefix: "", reverse: true, ..page }]
-            {
-                assert_eq!(store.scan(table, scan).await.unwrap(), model.scan(table, scan).await.unwrap());
+            assert_eq!(
+                store.get(table, &prefix).await.unwrap(),
+                model.get(table, &prefix).await.unwrap()
+            );
+            for scan in [
+                Scan::prefix(""),
+                page,
+                Scan {
+                    reverse: true,
+                    ..page
+                },
+                Scan {
+                    prefix: "",
+                    reverse: true,
+                    ..page
+                },
+            ] {
+                assert_eq!(
+                    store.scan(table, scan).await.unwrap(),
+                    model.scan(table, scan).await.unwrap()
+                );
             }
         }
         for id in CONVERSATIONS {

@@ -16,13 +16,23 @@ async fn a_second_owner_is_refused_until_the_first_is_gone(open: Open, folder: &
     assert!(matches!(open(folder), Err(OpenError::InUse(_))));
     drop(first.commit(batch(|b| b.put(NOTES, "k", "1"))));
     drop(first);
-    assert_eq!(note(&open(folder).unwrap(), "k").await.as_deref(), Some("1"));
+    assert_eq!(
+        note(&open(folder).unwrap(), "k").await.as_deref(),
+        Some("1")
+    );
 }
 
 async fn only_the_owner_can_read_what_is_stored(open: Open, root: &Path) {
     fn shared(path: &Path) -> Vec<std::path::PathBuf> {
-        let inside = fs::read_dir(path).into_iter().flatten().flat_map(|entry| shared(&entry.unwrap().path()));
-        inside.chain((path.metadata().unwrap().permissions().mode() & 0o077 != 0).then(|| path.into())).collect()
+        let inside = fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .flat_map(|entry| shared(&entry.unwrap().path()));
+        inside
+            .chain(
+                (path.metadata().unwrap().permissions().mode() & 0o077 != 0).then(|| path.into()),
+            )
+            .collect()
     }
 
     let new = root.join("made/on/demand");
@@ -33,7 +43,10 @@ async fn only_the_owner_can_read_what_is_stored(open: Open, root: &Path) {
     }
     for folder in [&new, &empty, root] {
         let store = open(folder).unwrap();
-        store.commit(batch(|b| b.append(event("a", 1)).put(NOTES, "k", "1"))).await.unwrap();
+        store
+            .commit(batch(|b| b.append(event("a", 1)).put(NOTES, "k", "1")))
+            .await
+            .unwrap();
         let mut shared = shared(folder);
         shared.retain(|path| !new.parent().unwrap().starts_with(path) || path == root);
         assert_eq!(

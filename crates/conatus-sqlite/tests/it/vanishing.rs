@@ -41,7 +41,11 @@ async fn a_folder_that_is_replaced_is_left_to_its_new_owner(open: Open, root: &P
         refuses(&old, "was replaced").await;
         (new, names())
     };
-    assert_eq!(names(), before, "closing the old store removed a file of the new one");
+    assert_eq!(
+        names(),
+        before,
+        "closing the old store removed a file of the new one"
+    );
     new.commit(Batch::default()).await.unwrap();
     assert_eq!(note(&new, "k").await.as_deref(), Some("2"));
 }
@@ -53,7 +57,10 @@ async fn a_folder_that_is_put_back_works_again(open: Open, root: &Path) {
     refuses(&store, "was deleted or moved").await;
     fs::rename(root.join("aside"), &folder).unwrap();
     assert_eq!(note(&store, "k").await, None, "a refused batch was kept");
-    store.commit(batch(|b| b.put(NOTES, "k", "1"))).await.unwrap();
+    store
+        .commit(batch(|b| b.put(NOTES, "k", "1")))
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -68,11 +75,23 @@ async fn a_deleted_database_fails_every_commit() {
 async fn what_a_deleted_log_held_is_saved_in_the_database() {
     let folder = tempfile::tempdir().unwrap();
     let store = sqlite(folder.path()).unwrap();
-    store.commit(batch(|b| b.put(NOTES, "k", "1"))).await.unwrap();
+    store
+        .commit(batch(|b| b.put(NOTES, "k", "1")))
+        .await
+        .unwrap();
     fs::remove_file(folder.path().join("conatus.db-wal")).unwrap();
     refuses(&store, "conatus.db-wal` was deleted").await;
 
     let after_a_kill = tempfile::tempdir().unwrap();
-    fs::copy(folder.path().join("conatus.db"), after_a_kill.path().join("conatus.db")).unwrap();
-    assert_eq!(note(&sqlite(after_a_kill.path()).unwrap(), "k").await.as_deref(), Some("1"));
+    fs::copy(
+        folder.path().join("conatus.db"),
+        after_a_kill.path().join("conatus.db"),
+    )
+    .unwrap();
+    assert_eq!(
+        note(&sqlite(after_a_kill.path()).unwrap(), "k")
+            .await
+            .as_deref(),
+        Some("1")
+    );
 }

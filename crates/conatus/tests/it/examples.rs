@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use conatus::testing::simulate;
 use conatus::{AgentSnapshot, HostBuilder, Snapshot};
-use hello_kernel::{hello_aware, hello_loop, hello_mape, hello_reactive, hello_slack, hello_society, hello_tools};
+use hello_kernel::{
+    hello_aware, hello_loop, hello_mape, hello_reactive, hello_slack, hello_society, hello_tools,
+};
 use tokio::time::Instant;
 use tracing::field::Field;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -36,15 +38,25 @@ struct Transcriber;
 impl<S: tracing::Subscriber> Layer<S> for Transcriber {
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
         TRANSCRIPT.with_borrow_mut(|transcript| {
-            let Some((start, lines)) = transcript else { return };
-            let mut line = Line { at: start.elapsed(), ..Line::default() };
-            event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| match field.name() {
-                "agent" => line.agent = format!("{value:?}"),
-                "attempt" => line.attempt = format!("{value:?}"),
-                "message" => line.message = format!("{value:?}"),
-                _ => {}
-            });
-            lines.extend((*event.metadata().level() == tracing::Level::INFO && !line.agent.is_empty()).then_some(line));
+            let Some((start, lines)) = transcript else {
+                return;
+            };
+            let mut line = Line {
+                at: start.elapsed(),
+                ..Line::default()
+            };
+            event.record(
+                &mut |field: &Field, value: &dyn std::fmt::Debug| match field.name() {
+                    "agent" => line.agent = format!("{value:?}"),
+                    "attempt" => line.attempt = format!("{value:?}"),
+                    "message" => line.message = format!("{value:?}"),
+                    _ => {}
+                },
+            );
+            lines.extend(
+                (*event.metadata().level() == tracing::Level::INFO && !line.agent.is_empty())
+                    .then_some(line),
+            );
         });
     }
 }
@@ -58,7 +70,12 @@ impl Run {
     fn of(seed: u64, time: Duration, add: impl FnOnce(&mut HostBuilder)) -> Self {
         static SUBSCRIBE: Once = Once::new();
         let info = tracing::level_filters::LevelFilter::INFO;
-        SUBSCRIBE.call_once(|| tracing_subscriber::registry().with(info).with(Transcriber).init());
+        SUBSCRIBE.call_once(|| {
+            tracing_subscriber::registry()
+                .with(info)
+                .with(Transcriber)
+                .init()
+        });
         let snapshot = simulate(seed, async |mut host| {
             TRANSCRIPT.set(Some((Instant::now(), Vec::new())));
             add(&mut host);
@@ -69,7 +86,10 @@ impl Run {
         });
         assert_eq!(snapshot.outcomes.failed, 0);
         assert_eq!(snapshot.faults, 0);
-        Self { lines: TRANSCRIPT.take().unwrap().1, snapshot }
+        Self {
+            lines: TRANSCRIPT.take().unwrap().1,
+            snapshot,
+        }
     }
 
     /// Every tick in `ticks` seconds, with time for the last one's work.
@@ -84,20 +104,39 @@ impl Run {
     }
 
     fn after(&self, prefix: &str) -> Vec<&str> {
-        self.lines.iter().filter_map(|line| line.message.strip_prefix(prefix)).collect()
+        self.lines
+            .iter()
+            .filter_map(|line| line.message.strip_prefix(prefix))
+            .collect()
     }
 
     fn agent(&self, name: &str) -> &AgentSnapshot {
-        self.snapshot.agents.iter().find(|agent| agent.id == name).unwrap()
+        self.snapshot
+            .agents
+            .iter()
+            .find(|agent| agent.id == name)
+            .unwrap()
     }
 }
 
 #[test]
 fn the_loop_greets_every_tick_and_retries_about_one_in_three() {
     let run = Run::ticking(300, hello_loop::add);
-    let retries: Vec<_> = run.lines.windows(2).filter(|pair| pair[1].attempt == "2").collect();
-    assert!((70..130).contains(&retries.len()), "{} retries", retries.len());
-    assert!(retries.iter().all(|pair| pair[0].message == pair[1].message));
+    let retries: Vec<_> = run
+        .lines
+        .windows(2)
+        .filter(|pair| pair[1].attempt == "2")
+        .collect();
+    assert!(
+        (70..130).contains(&retries.len()),
+        "{} retries",
+        retries.len()
+    );
+    assert!(
+        retries
+            .iter()
+            .all(|pair| pair[0].message == pair[1].message)
+    );
     assert_eq!(run.messages().last(), Some(&"hello number 300"));
 }
 
@@ -107,10 +146,24 @@ fn the_thermostat_runs_its_phases_in_order_and_remembers_what_it_did() {
     let mut running = "";
     let mut devices = BTreeSet::new();
     for cycle in run.messages().chunks(4) {
-        let celsius: f64 = cycle[0].strip_prefix("monitor: ").unwrap().strip_suffix(" °C").unwrap().parse().unwrap();
+        let celsius: f64 = cycle[0]
+            .strip_prefix("monitor: ")
+            .unwrap()
+            .strip_suffix(" °C")
+            .unwrap()
+            .parse()
+            .unwrap();
         assert!((20.0..=25.0).contains(&celsius));
-        let (need, device) = if celsius > 22.5 { ("Cool", "fan") } else { ("Heat", "heater") };
-        let verb = if running == device { "keep" } else { "switch to" };
+        let (need, device) = if celsius > 22.5 {
+            ("Cool", "fan")
+        } else {
+            ("Heat", "heater")
+        };
+        let verb = if running == device {
+            "keep"
+        } else {
+            "switch to"
+        };
         let rest = format!("analyze: {need}; plan: run the {device}; execute: {verb} the {device}");
         assert_eq!(cycle[1..].join("; "), rest);
         running = device;
@@ -122,7 +175,13 @@ fn the_thermostat_runs_its_phases_in_order_and_remembers_what_it_did() {
 #[test]
 fn the_tool_echoes_and_moves_the_tool_metrics() {
     let run = Run::ticking(5, hello_tools::add);
-    assert_eq!(run.after("echoed: hello from item ").iter().collect::<BTreeSet<_>>().len(), 5);
+    assert_eq!(
+        run.after("echoed: hello from item ")
+            .iter()
+            .collect::<BTreeSet<_>>()
+            .len(),
+        5
+    );
     let metrics = &run.agent("hello-tools").metrics;
     assert_eq!(metrics["Tools.TotalInvoked"], 5);
     assert_eq!(metrics["Tools.Errors"], 0);
@@ -132,20 +191,39 @@ fn the_tool_echoes_and_moves_the_tool_metrics() {
 #[test]
 fn the_aware_agent_sees_itself_and_its_fact() {
     let run = Run::ticking(2, hello_aware::add);
-    assert_eq!(run.messages(), ["agents: hello-aware", "facts: 1"].repeat(2));
+    assert_eq!(
+        run.messages(),
+        ["agents: hello-aware", "facts: 1"].repeat(2)
+    );
 }
 
 #[test]
 fn the_reactive_agent_hears_a_request_at_the_start_and_then_each_period() {
-    let run = Run::of(1, SECOND * 4, |host| hello_reactive::add(host, Duration::from_millis(1500)));
-    let heard: Vec<_> = run.lines.iter().map(|line| (line.at.as_millis(), &*line.message)).collect();
-    assert_eq!(heard, [(0, "http: request 1"), (1500, "http: request 2"), (3000, "http: request 3")]);
+    let run = Run::of(1, SECOND * 4, |host| {
+        hello_reactive::add(host, Duration::from_millis(1500))
+    });
+    let heard: Vec<_> = run
+        .lines
+        .iter()
+        .map(|line| (line.at.as_millis(), &*line.message))
+        .collect();
+    assert_eq!(
+        heard,
+        [
+            (0, "http: request 1"),
+            (1500, "http: request 2"),
+            (3000, "http: request 3")
+        ]
+    );
 }
 
 #[test]
 fn the_third_slack_topic_is_filtered_out() {
     let run = Run::of(1, SECOND * 13, |host| hello_slack::add(host, SECOND * 2));
-    let declared = ["slack/message from U1: Is the deploy done?", "slack/reaction from U2: :thumbsup:"];
+    let declared = [
+        "slack/message from U1: Is the deploy done?",
+        "slack/reaction from U2: :thumbsup:",
+    ];
     assert_eq!(run.messages(), declared.repeat(2));
     assert_eq!(run.snapshot.unrouted, 2);
 }
@@ -153,7 +231,11 @@ fn the_third_slack_topic_is_filtered_out() {
 #[test]
 fn each_task_is_claimed_exactly_once_and_its_result_gathered() {
     let run = Run::ticking(20, hello_society::add);
-    let mut claimed: Vec<u64> = run.after("claimed tasks/").iter().map(|number| number.parse().unwrap()).collect();
+    let mut claimed: Vec<u64> = run
+        .after("claimed tasks/")
+        .iter()
+        .map(|number| number.parse().unwrap())
+        .collect();
     claimed.sort_unstable();
     assert_eq!(claimed, Vec::from_iter(1..=60));
     let mut gathered = run.after("gathered ");
@@ -161,7 +243,11 @@ fn each_task_is_claimed_exactly_once_and_its_result_gathered() {
     gathered.sort_unstable();
     squares.sort_unstable();
     assert_eq!(gathered, squares);
-    let busy = run.lines.iter().filter(|line| line.message.starts_with("claimed")).map(|line| &line.agent);
+    let busy = run
+        .lines
+        .iter()
+        .filter(|line| line.message.starts_with("claimed"))
+        .map(|line| &line.agent);
     assert_eq!(busy.collect::<BTreeSet<_>>().len(), 3);
 }
 
@@ -175,12 +261,20 @@ fn the_kernel_runs_every_example_together() {
     let speakers: BTreeSet<_> = run.lines.iter().map(|line| &*line.agent).collect();
     assert_eq!(run.snapshot.worker_count, 2);
     assert_eq!(speakers.len(), 10);
-    assert_eq!(run.after("agents: ")[0], Vec::from_iter(speakers).join(", "));
+    assert_eq!(
+        run.after("agents: ")[0],
+        Vec::from_iter(speakers).join(", ")
+    );
 }
 
 #[test]
 fn a_day_of_the_whole_society_is_the_same_for_one_seed() {
-    let hours = |seed, hours| Run::of(seed, SECOND * 3600 * hours, |host| hello_kernel::add(host, SECOND * 600)).lines;
+    let hours = |seed, hours| {
+        Run::of(seed, SECOND * 3600 * hours, |host| {
+            hello_kernel::add(host, SECOND * 600)
+        })
+        .lines
+    };
     let day = hours(7, 24);
     assert!(day.len() > 2000);
     assert!(day.last().unwrap().at >= SECOND * 85_000);

@@ -29,14 +29,22 @@ impl Input {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         let history = folder.join("history");
         if !io::stdin().is_terminal() {
-            return Ok(Self { editor: None, history });
+            return Ok(Self {
+                editor: None,
+                history,
+            });
         }
         // The prompt goes to the terminal itself, so that standard output holds answers alone.
-        let config =
-            Config::builder().behavior(Behavior::PreferTerm).max_history_size(1000)?.history_ignore_space(true);
+        let config = Config::builder()
+            .behavior(Behavior::PreferTerm)
+            .max_history_size(1000)?
+            .history_ignore_space(true);
         let mut editor = DefaultEditor::with_config(config.build())?;
         editor.load_history(&history).ok();
-        Ok(Self { editor: Some(Arc::new(Mutex::new(editor))), history })
+        Ok(Self {
+            editor: Some(Arc::new(Mutex::new(editor))),
+            history,
+        })
     }
 
     pub(super) fn is_terminal(&self) -> bool {
@@ -50,7 +58,10 @@ impl Input {
                 Line::Text(text) if text.trim().is_empty() => {}
                 Line::Text(text) => {
                     if let Err(error) = self.remember(&text).await {
-                        tracing::warn!("The history was not saved in {}: {error}", self.history.display());
+                        tracing::warn!(
+                            "The history was not saved in {}: {error}",
+                            self.history.display()
+                        );
                     }
                     return Ok(Line::Text(text.trim().into()));
                 }
@@ -59,11 +70,19 @@ impl Input {
         }
     }
 
-    pub(super) async fn answer(&mut self, prompt: &'static str, signals: &mut Signals) -> Result<Line> {
+    pub(super) async fn answer(
+        &mut self,
+        prompt: &'static str,
+        signals: &mut Signals,
+    ) -> Result<Line> {
         let editor = self.editor.clone();
         let reading = spawn_blocking(move || match editor {
             Some(editor) => editor.blocking_lock().readline(prompt),
-            None => io::stdin().lines().next().ok_or(ReadlineError::Eof)?.map_err(Into::into),
+            None => io::stdin()
+                .lines()
+                .next()
+                .ok_or(ReadlineError::Eof)?
+                .map_err(Into::into),
         });
         match signals.or_stop(async { Ok(reading.await?) }).await? {
             Ok(text) => Ok(Line::Text(text.trim_start_matches('\u{feff}').into())),
@@ -74,12 +93,17 @@ impl Input {
     }
 
     async fn remember(&self, text: &str) -> rustyline::Result<()> {
-        let Some(editor) = &self.editor else { return Ok(()) };
+        let Some(editor) = &self.editor else {
+            return Ok(());
+        };
         if let Some(folder) = self.history.parent().filter(|folder| !folder.exists()) {
             std::fs::create_dir_all(folder)?;
             Folder::make_private(folder);
         }
-        Folder::private_file().create(true).truncate(false).open(&self.history)?;
+        Folder::private_file()
+            .create(true)
+            .truncate(false)
+            .open(&self.history)?;
         let mut editor = editor.lock().await;
         editor.add_history_entry(text)?;
         editor.append_history(&self.history)

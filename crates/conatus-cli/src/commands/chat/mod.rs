@@ -17,22 +17,46 @@ use crate::signals::Signals;
 use crate::story;
 use crate::terminal::{aside, count, note};
 
-pub(super) async fn chat(Chat { setup, agent, conversation, message, json }: Chat, signals: &mut Signals) -> Result {
+pub(super) async fn chat(
+    Chat {
+        setup,
+        agent,
+        conversation,
+        message,
+        json,
+    }: Chat,
+    signals: &mut Signals,
+) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     let data = Data::of(&setup.path, setup.data.as_deref())?;
-    if message.as_ref().is_some_and(|message| message.trim().is_empty()) {
+    if message
+        .as_ref()
+        .is_some_and(|message| message.trim().is_empty())
+    {
         return Err(Failure::usage("the message is empty"));
     }
     let mut earlier = None;
     if let Some(id) = &conversation {
         earlier = data.read()?.conversation(id).await?;
         if earlier.is_none() {
-            aside(format!("There is no conversation {id} yet, so this starts it."));
+            aside(format!(
+                "There is no conversation {id} yet, so this starts it."
+            ));
         }
     }
-    let agent = project.choose_agent(agent.as_deref().or(earlier.as_ref().map(|summary| summary.agent.as_str())))?;
+    let agent = project.choose_agent(
+        agent
+            .as_deref()
+            .or(earlier.as_ref().map(|summary| summary.agent.as_str())),
+    )?;
     let session = Session::new(project, data);
-    let mut chat = Talk { view: View::new(&session, json), session: &session, agent, conversation, signals };
+    let mut chat = Talk {
+        view: View::new(&session, json),
+        session: &session,
+        agent,
+        conversation,
+        signals,
+    };
     let result = async {
         chat.signals.or_stop(session.prepare(&chat.agent)).await?;
         match message {
@@ -40,7 +64,10 @@ pub(super) async fn chat(Chat { setup, agent, conversation, message, json }: Cha
                 let result = chat.send(&message).await?;
                 chat.view.conclude(&result)
             }
-            None => chat.converse(earlier.map_or(0, |summary| summary.turns)).await,
+            None => {
+                chat.converse(earlier.map_or(0, |summary| summary.turns))
+                    .await
+            }
         }
     };
     let result = result.await;
@@ -59,8 +86,13 @@ struct Talk<'a> {
 impl Talk<'_> {
     async fn send(&mut self, message: &str) -> Result<TurnResult> {
         let (watch, updates) = Watch::new();
-        let turn = self.session.send(&self.agent, self.conversation.as_deref(), message, &watch);
-        let result = self.view.attend(turn, &watch, updates, self.signals).await?;
+        let turn = self
+            .session
+            .send(&self.agent, self.conversation.as_deref(), message, &watch);
+        let result = self
+            .view
+            .attend(turn, &watch, updates, self.signals)
+            .await?;
         self.conversation = Some(result.conversation.clone());
         Ok(result)
     }
@@ -83,7 +115,10 @@ impl Talk<'_> {
         } else {
             format!(", after {}", count(earlier_turns as usize, "turn"))
         };
-        aside(format!("Talking to {}{after}. Ctrl+C cancels a turn, and Ctrl+D ends the chat.", self.agent));
+        aside(format!(
+            "Talking to {}{after}. Ctrl+C cancels a turn, and Ctrl+D ends the chat.",
+            self.agent
+        ));
         let mut waiting = match &self.conversation {
             Some(id) => awaited(&self.session.data.read()?, id).await?,
             None => Vec::new(),
@@ -101,7 +136,9 @@ impl Talk<'_> {
                 },
             };
             match turn {
-                Ok(result) if result.stop_reason == StopReason::AwaitingApproval => waiting = result.approvals,
+                Ok(result) if result.stop_reason == StopReason::AwaitingApproval => {
+                    waiting = result.approvals
+                }
                 Ok(result) => {
                     let _ = self.view.conclude(&result);
                 }
@@ -120,19 +157,35 @@ impl Talk<'_> {
 
     async fn decide(&mut self, approval: &Approval, decision: Decision) -> Result<TurnResult> {
         let (watch, updates) = Watch::new();
-        self.view.attend(self.session.decide(approval, decision, &watch), &watch, updates, self.signals).await
+        self.view
+            .attend(
+                self.session.decide(approval, decision, &watch),
+                &watch,
+                updates,
+                self.signals,
+            )
+            .await
     }
 
     /// The user's decision, unless they leave it for later.
-    async fn put_to_user(&mut self, approval: &Approval, input: &mut Input) -> Result<Option<Decision>> {
+    async fn put_to_user(
+        &mut self,
+        approval: &Approval,
+        input: &mut Input,
+    ) -> Result<Option<Decision>> {
         note(story::request(approval));
         let user = user_name();
         while approval.approvers.is_empty() || approval.approvers.contains(&user) {
-            let Line::Text(answer) = input.answer("Approve? [yes / no / no REASON / later] ", self.signals).await?
+            let Line::Text(answer) = input
+                .answer("Approve? [yes / no / no REASON / later] ", self.signals)
+                .await?
             else {
                 break;
             };
-            let (word, reason) = answer.trim().split_once([' ', ',']).unwrap_or((answer.trim(), ""));
+            let (word, reason) = answer
+                .trim()
+                .split_once([' ', ','])
+                .unwrap_or((answer.trim(), ""));
             match (word.to_lowercase().as_str(), reason.trim()) {
                 ("y" | "yes", "") => return Ok(Some(Decision::approve(user))),
                 ("n" | "no", "") => return Ok(Some(Decision::deny(user))),

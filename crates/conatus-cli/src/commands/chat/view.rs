@@ -18,7 +18,8 @@ use crate::terminal::{self, Typing, aside, note, one_line};
 
 /// The characters of an argument list or a result that are shown.
 const SHOWN: usize = 300;
-/// How long nothing happens before a terminal shows what is awaited, and before anything else is told so once.
+/// How long nothing happens before a terminal shows what is awaited, and before anything else is
+/// told so once.
 const QUIET: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 
 pub(crate) struct View {
@@ -112,16 +113,30 @@ impl View {
     pub(crate) fn conclude(&mut self, result: &TurnResult) -> Result {
         if self.as_json {
             terminal::print_json(result)?;
-        } else if let Some(answer) = result.answer.as_ref().filter(|answer| self.typed.as_ref() != Some(answer)) {
+        } else if let Some(answer) = result
+            .answer
+            .as_ref()
+            .filter(|answer| self.typed.as_ref() != Some(answer))
+        {
             terminal::print(answer.trim_end_matches('\n'))?;
         }
-        if let Some(report) = result.report.as_ref().filter(|report| self.typed.as_ref() != Some(report)) {
-            note(format!("The model reports what it found and did:\n{}", report.trim_end()));
+        if let Some(report) = result
+            .report
+            .as_ref()
+            .filter(|report| self.typed.as_ref() != Some(report))
+        {
+            note(format!(
+                "The model reports what it found and did:\n{}",
+                report.trim_end()
+            ));
         }
         match result.stop_reason {
             StopReason::FinalAnswer => {}
             StopReason::AwaitingApproval => {
-                aside(format!("The turn is awaiting_approval, in the conversation {}.", result.conversation));
+                aside(format!(
+                    "The turn is awaiting_approval, in the conversation {}.",
+                    result.conversation
+                ));
                 for approval in &result.approvals {
                     note(story::request(approval));
                     self.explain_deciding(approval);
@@ -129,8 +144,14 @@ impl View {
             }
             StopReason::Cancelled => note("The turn was cancelled."),
             reason => {
-                let cause: String = result.error.iter().map(|error| format!(": {error}")).collect();
-                note(format!("error: the turn ended without an answer ({reason}){cause}"));
+                let cause: String = result
+                    .error
+                    .iter()
+                    .map(|error| format!(": {error}"))
+                    .collect();
+                note(format!(
+                    "error: the turn ended without an answer ({reason}){cause}"
+                ));
             }
         }
         match result.stop_reason {
@@ -141,7 +162,11 @@ impl View {
     }
 
     pub(crate) fn explain_deciding(&self, Approval { id, approvers, .. }: &Approval) {
-        let by = if approvers.is_empty() { "" } else { " --by NAME" };
+        let by = if approvers.is_empty() {
+            ""
+        } else {
+            " --by NAME"
+        };
         let place = &self.place;
         note(format!(
             "To decide:\n  conatus approvals approve {id}{by}{place}\n  conatus approvals deny {id}{by}{place}"
@@ -150,7 +175,9 @@ impl View {
 
     fn show(&mut self, update: Update) {
         match update {
-            Update::Text { conversation, text } if !self.specialists.contains_key(&conversation) => {
+            Update::Text { conversation, text }
+                if !self.specialists.contains_key(&conversation) =>
+            {
                 if self.typing.is_live() {
                     self.wait_for(self.awaited.clone());
                 }
@@ -167,7 +194,10 @@ impl View {
 
     fn show_event(&mut self, event: &Event) {
         self.wait_for(None);
-        let specialist = self.specialists.get(&event.conversation).map(|name| format!("  {name} "));
+        let specialist = self
+            .specialists
+            .get(&event.conversation)
+            .map(|name| format!("  {name} "));
         let who = specialist.as_deref().unwrap_or_default();
         match &event.redacted().kind {
             EventKind::ModelRequestStarted { model, .. } => {
@@ -175,10 +205,20 @@ impl View {
                 self.wait_for(Some(model.to_string()));
             }
             EventKind::ToolCallStarted { tool, .. } => self.wait_for(Some(tool.clone())),
-            EventKind::DelegationStarted { agent, delegated_to, .. } => {
-                self.specialists.insert(delegated_to.as_str().into(), agent.as_str().into());
+            EventKind::DelegationStarted {
+                agent,
+                delegated_to,
+                ..
+            } => {
+                self.specialists
+                    .insert(delegated_to.as_str().into(), agent.as_str().into());
             }
-            EventKind::ModelResponseReceived { message, finish, model, .. } => {
+            EventKind::ModelResponseReceived {
+                message,
+                finish,
+                model,
+                ..
+            } => {
                 let text = message.text();
                 let streamed = self.typing.end();
                 self.typed = (streamed == text).then(|| text.clone());
@@ -187,8 +227,8 @@ impl View {
                 {
                     aside(format!("{who}{model} answers in place of {asked}."));
                 }
-                let is_aside =
-                    message.tool_calls().next().is_some() || matches!(finish, Finish::Length | Finish::ContentFilter);
+                let is_aside = message.tool_calls().next().is_some()
+                    || matches!(finish, Finish::Length | Finish::ContentFilter);
                 if is_aside && self.typed.is_none() && !text.trim().is_empty() {
                     aside(format!("{who}{}", one_line(&text, SHOWN)));
                 }
@@ -200,8 +240,12 @@ impl View {
             EventKind::ModelAwaited { .. } | EventKind::ReportRequested { .. } => {
                 aside(format!("{who}{}", story::tell(event, SHOWN)));
             }
-            EventKind::MessageQueued(_) => aside("The message is queued behind a turn that has not ended."),
-            kind if kind.call_end().is_some() => aside(format!("{who}← {}", story::tell(event, SHOWN))),
+            EventKind::MessageQueued(_) => {
+                aside("The message is queued behind a turn that has not ended.")
+            }
+            kind if kind.call_end().is_some() => {
+                aside(format!("{who}← {}", story::tell(event, SHOWN)))
+            }
             _ => {}
         }
     }
@@ -216,12 +260,22 @@ impl View {
     fn show_waiting(&mut self) {
         let is_rich = terminal::is_rich();
         let quiet = self.since.elapsed();
-        let Some(awaited) = self.awaited.as_deref().filter(|_| quiet >= QUIET[usize::from(!is_rich)]) else { return };
+        let Some(awaited) = self
+            .awaited
+            .as_deref()
+            .filter(|_| quiet >= QUIET[usize::from(!is_rich)])
+        else {
+            return;
+        };
         if !is_rich {
             note(format!("Waiting for {awaited}…"));
             self.awaited = None;
         } else {
-            terminal::status(&format!("Waiting for {}… {} s", one_line(awaited, 40), quiet.as_secs()));
+            terminal::status(&format!(
+                "Waiting for {}… {} s",
+                one_line(awaited, 40),
+                quiet.as_secs()
+            ));
         }
     }
 }
@@ -229,6 +283,12 @@ impl View {
 /// A path as one word of a shell's command.
 fn quoted(path: &std::path::Path) -> String {
     let text = path.display().to_string();
-    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-:".contains(letter));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', "'\\''")) }
+    let is_plain = text
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "/._-:".contains(letter));
+    if is_plain {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', "'\\''"))
+    }
 }

@@ -1,4 +1,5 @@
-//! Questions between workers. An answer is a row, which is stored with its handler's success and which the asker polls.
+//! Questions between workers. An answer is a row, which is stored with its handler's success and
+//! which the asker polls.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +56,10 @@ impl Kernel {
         reply: ReplyTo,
     ) -> Result<Asking, AskError> {
         percept.check().map_err(Refused::Invalid)?;
-        let inbox_row = InboxRow { asked: true, ..self.inbox_row(&to.address, percept, DIRECT, None) };
+        let inbox_row = InboxRow {
+            asked: true,
+            ..self.inbox_row(&to.address, percept, DIRECT, None)
+        };
         loop {
             let mut batch = Batch::default();
             self.rule_out_cycle(asker, &to.address, &mut batch).await?;
@@ -69,8 +73,14 @@ impl Kernel {
         Ok(Asking(self.clone(), asker.clone()))
     }
 
-    /// Follows who waits for whom from `asked`. `batch` then conflicts with any change along the way.
-    async fn rule_out_cycle(&self, asker: &Address, asked: &Address, batch: &mut Batch) -> Result<(), AskError> {
+    /// Follows who waits for whom from `asked`. `batch` then conflicts with any change along the
+    /// way.
+    async fn rule_out_cycle(
+        &self,
+        asker: &Address,
+        asked: &Address,
+        batch: &mut Batch,
+    ) -> Result<(), AskError> {
         let mut chain = vec![asker.clone()];
         let mut next = Some(asked.clone());
         while let Some(waiter) = next {
@@ -87,7 +97,8 @@ impl Kernel {
         Ok(())
     }
 
-    /// Looks for the answer to the question `id`, ever less often, for as long as anyone waits for it.
+    /// Looks for the answer to the question `id`, ever less often, for as long as anyone waits for
+    /// it.
     pub(in crate::kernel) fn fetch_answer(self: &Arc<Self>, id: String, reply: ReplyTo) {
         let kernel = self.clone();
         self.runtime.spawn(async move {
@@ -95,7 +106,11 @@ impl Kernel {
             let answer = loop {
                 tokio::time::sleep(pause).await;
                 pause = pause.mul_f32(1.25).min(Duration::from_millis(500));
-                match kernel.records.row::<Result<Shared, String>>(ANSWERS, &id).await {
+                match kernel
+                    .records
+                    .row::<Result<Shared, String>>(ANSWERS, &id)
+                    .await
+                {
                     Ok(Some(answer)) => break answer.map_err(AskError::Failed),
                     Err(error @ StoreError::Invalid(_)) => break Err(error.into()),
                     _ if reply.is_closed() || kernel.has_reached(Phase::Stopped) => {
@@ -120,8 +135,17 @@ impl Kernel {
         let cutoff = self.records.earliest_id(UNCLAIMED);
         loop {
             let mut batch = Batch::default();
-            for (id, _) in
-                self.records.store().scan(ANSWERS, Scan { reverse: true, ..Scan::page(Some(&cutoff), 64) }).await?
+            for (id, _) in self
+                .records
+                .store()
+                .scan(
+                    ANSWERS,
+                    Scan {
+                        reverse: true,
+                        ..Scan::page(Some(&cutoff), 64)
+                    },
+                )
+                .await?
             {
                 batch.delete(ANSWERS, id);
             }

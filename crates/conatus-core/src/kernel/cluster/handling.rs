@@ -19,16 +19,20 @@ use crate::record::inbox::{INBOX, RUNS, Run};
 use crate::store::{Batch, Wake, encode};
 use crate::{CancelReason, Context, Error, Result};
 
-/// After this many stored percepts the instance is woken anew, so that a busy one moves to a new deployment too.
+/// After this many stored percepts the instance is woken anew, so that a busy one moves to a new
+/// deployment too.
 const QUANTUM: u32 = 32;
 
-/// A worker's death makes a suspect of all that it was running. Those that have seen this many are tried one at a time.
+/// A worker's death makes a suspect of all that it was running. Those that have seen this many are
+/// tried one at a time.
 const ALONE_FROM: u32 = 2;
-/// How long one of them holds up the others at most, doubled for each death that it is charged with.
+/// How long one of them holds up the others at most, doubled for each death that it is charged
+/// with.
 const LONGEST_ALONE: Duration = Duration::from_secs(15);
 
 impl Kernel {
-    /// Handles stored percepts until none is left or one must wait. Says whether it has left some for another wake request.
+    /// Handles stored percepts until none is left or one must wait. Says whether it has left some
+    /// for another wake request.
     pub(super) async fn handle_inbox(
         self: &Arc<Self>,
         active: &mut ActiveInstance,
@@ -40,15 +44,20 @@ impl Kernel {
         let to = active.instance.address.clone();
         let mut cx = Context::new(self.clone(), active.instance.clone());
         let mut agent = None;
-        while let Some(head) = next.filter(|head| head.run.and_then(|run| run.held) <= Some(clock.now())) {
+        while let Some(head) =
+            next.filter(|head| head.run.and_then(|run| run.held) <= Some(clock.now()))
+        {
             let key = head.key.clone();
             let is_followed = head.is_followed;
             active.items += 1;
-            let Some(mut item) = self.take_up(active, head, claim).await? else { return Ok(true) };
+            let Some(mut item) = self.take_up(active, head, claim).await? else {
+                return Ok(true);
+            };
             loop {
                 match self.try_once(&mut cx, &mut agent, item, claim).await? {
                     After::Stall(kept) => {
-                        // This worker keeps what it could not store, unless another gets there sooner.
+                        // This worker keeps what it could not store, unless another gets there
+                        // sooner.
                         report.send(Err(Error::msg("the store failed")));
                         self.await_store(&key, claim).await?;
                         item = *kept;
@@ -56,8 +65,15 @@ impl Kernel {
                     After::Hold(item, wait) => {
                         let due = wait.map(|wait| clock.after(wait));
                         let mut batch = Batch::default();
-                        let run = Run { failures: item.failures, held: due.or(Some(UNTIL_WOKEN)), ..Run::default() };
-                        batch.put(RUNS, key, encode(&run)?).wakes.extend(due.map(|_| Wake { to, due, row: None }));
+                        let run = Run {
+                            failures: item.failures,
+                            held: due.or(Some(UNTIL_WOKEN)),
+                            ..Run::default()
+                        };
+                        batch
+                            .put(RUNS, key, encode(&run)?)
+                            .wakes
+                            .extend(due.map(|_| Wake { to, due, row: None }));
                         return Ok(self.records.commit(batch).await.map(|()| false)?);
                     }
                     After::Suspend(item) => {
@@ -105,11 +121,14 @@ impl Kernel {
         let Some(ending) = ending.filter(|_| !claim.is_lost()) else {
             cx.roll_back();
             self.abandon(&instance, item);
-            return Err(Error::msg("the work was cancelled, or taken over by another worker"));
+            return Err(Error::msg(
+                "the work was cancelled, or taken over by another worker",
+            ));
         };
         let after = self.conclude(&instance, cx, item, ending).await;
         instance.lock().end_attempt();
-        self.unfinished.fetch_sub(usize::from(!matches!(after, After::Gone)), Ordering::SeqCst);
+        self.unfinished
+            .fetch_sub(usize::from(!matches!(after, After::Gone)), Ordering::SeqCst);
         Ok(after)
     }
 
@@ -117,7 +136,12 @@ impl Kernel {
     async fn take_up(
         &self,
         active: &ActiveInstance,
-        Head { key, inbox_row, run, .. }: Head,
+        Head {
+            key,
+            inbox_row,
+            run,
+            ..
+        }: Head,
         claim: &Claim,
     ) -> Result<Option<Item>> {
         let mut batch = Batch::default();
@@ -126,7 +150,10 @@ impl Kernel {
             self.records.commit(batch).await?;
         }
         let begun = run.is_some() || inbox_row.resumed;
-        let mut run = Run { held: None, ..run.unwrap_or_default() };
+        let mut run = Run {
+            held: None,
+            ..run.unwrap_or_default()
+        };
         if run.running && !run.progress {
             run.crashes += u32::from(run.suspected >= ALONE_FROM);
             run.suspected += 1;
@@ -141,7 +168,8 @@ impl Kernel {
             let (running_alone, cleared) = oneshot::channel();
             stored.running_alone = Some(running_alone);
             self.runtime.spawn(async move {
-                // The next suspect may start once this one has recorded something, has ended, or has had its time.
+                // The next suspect may start once this one has recorded something, has ended, or
+                // has had its time.
                 let _ = tokio::time::timeout(LONGEST_ALONE * (1 << run.crashes), cleared).await;
                 drop(suspect_lock);
             });
@@ -155,12 +183,14 @@ impl Kernel {
         }
         item.failures += run.suspected;
         let why = format!("a worker died {} times while handling it", run.suspected);
-        self.make_dead_letter(&active.instance, &mut item, &why).await?;
+        self.make_dead_letter(&active.instance, &mut item, &why)
+            .await?;
         self.agent_of(&active.instance).count(Outcome::Failed, 1);
         Ok(None)
     }
 
-    /// Waits until the store answers again. It is an error if the stored percept is no longer this worker's to handle.
+    /// Waits until the store answers again. It is an error if the stored percept is no longer this
+    /// worker's to handle.
     async fn await_store(&self, key: &str, claim: &Claim) -> Result {
         let store = self.records.store();
         while !claim.is_lost() && !self.has_reached(Phase::Draining) {

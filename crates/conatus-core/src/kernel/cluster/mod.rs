@@ -1,8 +1,9 @@
 //! The kernel as one worker of a cluster.
 //!
-//! Mailboxes are then rows that all workers share, and the cluster takes the scheduler's place: it calls one worker at
-//! a time to an instance that has work. Attempts and their outcomes are the same as on one machine. Nothing of an
-//! instance stays in memory from one wake request to the next, since another worker may serve it in between.
+//! Mailboxes are then rows that all workers share, and the cluster takes the scheduler's place: it
+//! calls one worker at a time to an instance that has work. Attempts and their outcomes are the
+//! same as on one machine. Nothing of an instance stays in memory from one wake request to the
+//! next, since another worker may serve it in between.
 
 mod asking;
 mod handling;
@@ -23,12 +24,20 @@ use crate::{Address, BoxFuture, Error, Result};
 pub(super) use asking::write_answer;
 
 impl Worker for Kernel {
-    fn serve(self: Arc<Self>, mailbox: String, due: Option<Timestamp>) -> BoxFuture<'static, Result> {
+    fn serve(
+        self: Arc<Self>,
+        mailbox: String,
+        due: Option<Timestamp>,
+    ) -> BoxFuture<'static, Result> {
         let (report, reported) = oneshot::channel();
-        // A task of its own, since the wake request may well be repeated on this worker, or only after a tool has finished.
+        // A task of its own, since the wake request may well be repeated on this worker, or only
+        // after a tool has finished.
         self.runtime.clone().spawn(async move {
             let mut report = Report(Some(report));
-            let served = async { self.answer_wake_request(decode(&mailbox)?, due, &mut report).await };
+            let served = async {
+                self.answer_wake_request(decode(&mailbox)?, due, &mut report)
+                    .await
+            };
             let served = served.await;
             report.send(served);
         });
@@ -41,7 +50,8 @@ pub(super) struct ServingLimits {
     /// Whether the host has started far enough to answer one.
     pub(super) is_open: AtomicBool,
     running: Arc<Semaphore>,
-    /// As many again may wait. More are turned away, since each takes up one of the cluster's own places.
+    /// As many again may wait. More are turned away, since each takes up one of the cluster's own
+    /// places.
     waiting: Semaphore,
     /// Held while a percept that is suspected of killing workers is tried.
     suspect_lock: Arc<Mutex<()>>,
@@ -84,19 +94,37 @@ struct ActiveInstance {
 }
 
 impl ActiveInstance {
-    /// Waits until the worker has room, and for some seconds for the end of its earlier work on the same instance.
+    /// Waits until the worker has room, and for some seconds for the end of its earlier work on the
+    /// same instance.
     async fn begin(kernel: &Arc<Kernel>, address: &Address) -> Result<Self> {
         let busy = || Error::msg("this worker is busy");
-        let waiting = kernel.serving_limits.waiting.try_acquire().map_err(|_| busy())?;
-        let permit = kernel.serving_limits.running.clone().acquire_owned().await?;
+        let waiting = kernel
+            .serving_limits
+            .waiting
+            .try_acquire()
+            .map_err(|_| busy())?;
+        let permit = kernel
+            .serving_limits
+            .running
+            .clone()
+            .acquire_owned()
+            .await?;
         drop(waiting);
         for pause in 0..10 {
             let instance = kernel.instance(address.agent(), address.key())?;
-            if !kernel.serving_limits.is_open.load(Ordering::SeqCst) || kernel.has_reached(Phase::Draining) {
+            if !kernel.serving_limits.is_open.load(Ordering::SeqCst)
+                || kernel.has_reached(Phase::Draining)
+            {
                 return Err(Refused::Stopped.into());
             }
             if kernel.occupy(&instance) {
-                return Ok(Self { kernel: kernel.clone(), instance, began: kernel.now(), items: 0, _permit: permit });
+                return Ok(Self {
+                    kernel: kernel.clone(),
+                    instance,
+                    began: kernel.now(),
+                    items: 0,
+                    _permit: permit,
+                });
             }
             tokio::time::sleep(std::time::Duration::from_millis(5 << pause)).await;
         }

@@ -1,4 +1,5 @@
-//! The way into a shared mailbox. In a cluster every percept is stored, since any worker may be the one to handle it.
+//! The way into a shared mailbox. In a cluster every percept is stored, since any worker may be the
+//! one to handle it.
 
 use std::sync::Arc;
 
@@ -11,14 +12,23 @@ use crate::record::mailbox;
 use crate::store::{Batch, StoreError, Table, Wake};
 use crate::{Kind, Percept};
 
-/// A row for each tick that was sent and waits, so that no more of its kind pile up behind a slow agent.
+/// A row for each tick that was sent and waits, so that no more of its kind pile up behind a slow
+/// agent.
 const TICKS: Table = Table("waiting_ticks");
 
 impl InboxRow {
     /// Adds it to `batch`, with a wake request to its mailbox.
     pub(crate) fn post(&self, batch: &mut Batch) -> Result<(), StoreError> {
-        let row = (INBOX, mailbox(&self.to) + &urgency(&self.percept), encode_bounded(self)?);
-        batch.wakes.push(Wake { to: self.to.clone(), due: None, row: Some(row) });
+        let row = (
+            INBOX,
+            mailbox(&self.to) + &urgency(&self.percept),
+            encode_bounded(self)?,
+        );
+        batch.wakes.push(Wake {
+            to: self.to.clone(),
+            due: None,
+            row: Some(row),
+        });
         Ok(())
     }
 
@@ -37,24 +47,44 @@ pub(super) fn admit_next_tick(inbox_row: &InboxRow, batch: &mut Batch) {
 
 /// A text that sorts as [`by_urgency`](crate::policy::by_urgency) orders.
 fn urgency(percept: &Percept) -> String {
-    let deadline = percept.deadline().unwrap_or(Timestamp::MAX).as_millisecond().max(0);
-    format!("{:08x}{deadline:012x}", i32::MAX.abs_diff(percept.priority()))
+    let deadline = percept
+        .deadline()
+        .unwrap_or(Timestamp::MAX)
+        .as_millisecond()
+        .max(0);
+    format!(
+        "{:08x}{deadline:012x}",
+        i32::MAX.abs_diff(percept.priority())
+    )
 }
 
 impl Kernel {
-    /// What [`send`](Self::send) does in a cluster. The percept has its place in the order once this returns, and is
-    /// stored whether or not the future is polled.
+    /// What [`send`](Self::send) does in a cluster. The percept has its place in the order once
+    /// this returns, and is stored whether or not the future is polled.
     pub(in crate::kernel) fn post(
         self: &Arc<Self>,
         to: &Arc<Instance>,
-        Item { percept, engine, extra, .. }: Item,
+        Item {
+            percept,
+            engine,
+            extra,
+            ..
+        }: Item,
     ) -> Result<impl Future<Output = Result<Receipt, SendError>> + use<>, SendError> {
         let reply = extra.and_then(|extra| extra.reply);
         let mut batch = Batch::default();
-        let inbox_row = InboxRow { asked: reply.is_some(), ..self.inbox_row(&to.address, percept, engine, None) };
+        let inbox_row = InboxRow {
+            asked: reply.is_some(),
+            ..self.inbox_row(&to.address, percept, engine, None)
+        };
         let place = match self.prepare_post(to, &inbox_row, &mut batch) {
             Ok(place) => place,
-            Err(reason) => return Err(SendError { reason, percept: inbox_row.percept }),
+            Err(reason) => {
+                return Err(SendError {
+                    reason,
+                    percept: inbox_row.percept,
+                });
+            }
         };
         let kernel = self.clone();
         let committed = self.records.commit(batch);
@@ -81,7 +111,10 @@ impl Kernel {
             match posted.await {
                 Ok(Ok(())) => Ok(Receipt::Accepted),
                 Ok(Err(StoreError::Conflict)) => Ok(Receipt::Collapsed),
-                _ => Err(SendError { reason: Refused::Rejected("the cluster did not store it"), percept }),
+                _ => Err(SendError {
+                    reason: Refused::Rejected("the cluster did not store it"),
+                    percept,
+                }),
             }
         })
     }
@@ -97,7 +130,9 @@ impl Kernel {
             return Err(Refused::Stopped);
         }
         inbox_row.percept.check().map_err(Refused::Invalid)?;
-        inbox_row.post(batch).map_err(|_| Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB"))?;
+        inbox_row.post(batch).map_err(|_| {
+            Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB")
+        })?;
         if let Some(key) = inbox_row.tick_key().filter(|_| !inbox_row.asked) {
             batch.expect(TICKS, &key, None).put(TICKS, key, "null");
         }

@@ -1,4 +1,5 @@
-//! Answering a wake request: claim the instance, carry out its due timers, and handle its stored percepts.
+//! Answering a wake request: claim the instance, carry out its due timers, and handle its stored
+//! percepts.
 //!
 //! A wake request says only where to look. What there is to do, and in what order, is in the rows.
 
@@ -18,7 +19,8 @@ use crate::{Address, Result};
 
 /// Since when each of these mailboxes has met only workers that lack its agent.
 const UNSERVED_MAILBOXES: Table = Table("stray_mailboxes");
-/// How long such a mailbox is left to the other workers. In an upgrade, the new ones may have its agent.
+/// How long such a mailbox is left to the other workers. In an upgrade, the new ones may have its
+/// agent.
 const UPGRADE: Duration = Duration::from_mins(10);
 
 /// How long a stored percept is held that waits for a person.
@@ -26,7 +28,8 @@ pub(super) const UNTIL_WOKEN: Timestamp = Timestamp::MAX;
 
 /// What an instance has to do.
 pub(super) struct Work {
-    /// The earliest of its timers that are due: the key of each in `TIMERS_BY_MAILBOX`, and its own.
+    /// The earliest of its timers that are due: the key of each in `TIMERS_BY_MAILBOX`, and its
+    /// own.
     timers: Vec<(String, String)>,
     pub(super) head: Option<Head>,
 }
@@ -65,15 +68,29 @@ impl Kernel {
         let served = async {
             let mut last = Batch::default();
             let is_unfinished = match &mut active {
-                Ok(active) => self.handle_inbox(active, self.fire_timers(&to, work).await?, &claim, report).await?,
-                Err(reason) => self.pass_on(&to, work, reason, due.is_some(), &mut last).await?,
+                Ok(active) => {
+                    self.handle_inbox(active, self.fire_timers(&to, work).await?, &claim, report)
+                        .await?
+                }
+                Err(reason) => {
+                    self.pass_on(&to, work, reason, due.is_some(), &mut last)
+                        .await?
+                }
             };
-            last.wakes.extend(is_unfinished.then(|| Wake { to: to.clone(), due, row: None }));
+            last.wakes.extend(is_unfinished.then(|| Wake {
+                to: to.clone(),
+                due,
+                row: None,
+            }));
             Claim::revoke(&to, &mut last);
             // The claim's removal alone is not worth a round trip.
             let matters = last.writes.len() + last.wakes.len() > 1;
             let committed = self.records.commit(last);
-            if matters { Ok(committed.await?) } else { Ok(()) }
+            if matters {
+                Ok(committed.await?)
+            } else {
+                Ok(())
+            }
         };
         claim.covering(served).await
     }
@@ -81,7 +98,15 @@ impl Kernel {
     pub(super) async fn work_of(&self, to: &Address) -> Result<Work, StoreError> {
         let store = self.records.store();
         let prefix = mailbox(to);
-        let some = |table, limit| store.scan(table, Scan { limit, ..Scan::prefix(&prefix) });
+        let some = |table, limit| {
+            store.scan(
+                table,
+                Scan {
+                    limit,
+                    ..Scan::prefix(&prefix)
+                },
+            )
+        };
         let (mut runs, inbox_rows, mut timers) =
             try_join3(some(RUNS, 1), some(INBOX, 2), some(TIMERS_BY_MAILBOX, 16)).await?;
         let later = prefix.clone() + &Timer::key(self.records.clock().now(), "~");
@@ -91,31 +116,60 @@ impl Kernel {
         // What had begun goes ahead of the rest, so that it finds the state that it began with.
         let row = match (inbox_rows.into_iter().next(), &run) {
             (Some((key, _)), Some((begun, _))) if key != *begun => {
-                let lost = || StoreError::Invalid(format!("a percept for `{to}` has begun, and is missing"));
-                Some((begun.clone(), store.get(INBOX, begun).await?.ok_or_else(lost)?))
+                let lost = || {
+                    StoreError::Invalid(format!("a percept for `{to}` has begun, and is missing"))
+                };
+                Some((
+                    begun.clone(),
+                    store.get(INBOX, begun).await?.ok_or_else(lost)?,
+                ))
             }
             (first, _) => first,
         };
         let run = run.map(|(_, run)| decode(&run)).transpose()?;
         let head = row
-            .map(|(key, row)| decode(&row).map(|inbox_row| Head { key, inbox_row, run, is_followed }))
+            .map(|(key, row)| {
+                decode(&row).map(|inbox_row| Head {
+                    key,
+                    inbox_row,
+                    run,
+                    is_followed,
+                })
+            })
             .transpose()?;
         Ok(Work { timers, head })
     }
 
-    /// Makes stored percepts of the timers that are due, each in a commit of its own since each may be large. Gives the head then.
-    async fn fire_timers(self: &Arc<Self>, to: &Address, mut work: Work) -> Result<Option<Head>, StoreError> {
+    /// Makes stored percepts of the timers that are due, each in a commit of its own since each may
+    /// be large. Gives the head then.
+    async fn fire_timers(
+        self: &Arc<Self>,
+        to: &Address,
+        mut work: Work,
+    ) -> Result<Option<Head>, StoreError> {
         while !work.timers.is_empty() {
             for (entry, key) in work.timers {
                 let key = decode::<String>(&key)?;
                 let mut post = Post::new(self);
-                post.batch.delete(TIMERS_BY_MAILBOX, entry).delete(TIMERS, &key);
+                post.batch
+                    .delete(TIMERS_BY_MAILBOX, entry)
+                    .delete(TIMERS, &key);
                 if let Some(timer) = self.records.row(TIMERS, &key).await?
                     && self.fire(&key, timer, &mut post).await?.is_some()
-                    && let Some(Head { key, run: Some(run @ Run { held: Some(until), .. }), .. }) = &work.head
+                    && let Some(Head {
+                        key,
+                        run:
+                            Some(
+                                run @ Run {
+                                    held: Some(until), ..
+                                },
+                            ),
+                        ..
+                    }) = &work.head
                     && *until == UNTIL_WOKEN
                 {
-                    post.batch.put(RUNS, key, encode(&Run { held: None, ..*run })?);
+                    post.batch
+                        .put(RUNS, key, encode(&Run { held: None, ..*run })?);
                 }
                 post.commit().await?;
             }
@@ -124,8 +178,8 @@ impl Kernel {
         Ok(work.head)
     }
 
-    /// Deals with work whose agent this worker lacks: for a while by waking another, and then as dead letters. Says
-    /// whether there may be more.
+    /// Deals with work whose agent this worker lacks: for a while by waking another, and then as
+    /// dead letters. Says whether there may be more.
     async fn pass_on(
         self: &Arc<Self>,
         to: &Address,
@@ -145,16 +199,32 @@ impl Kernel {
         if !to.agent().is_empty()
             && since.is_none_or(|since| clock.now().duration_since(since).unsigned_abs() < UPGRADE)
         {
-            // One wake request goes round for the whole mailbox, and not one for each stored percept.
+            // One wake request goes round for the whole mailbox, and not one for each stored
+            // percept.
             if since.is_none() || is_timed {
-                let again = Wake { to: to.clone(), due: Some(clock.after(Duration::from_secs(1))), row: None };
-                batch.put(UNSERVED_MAILBOXES, name, encode(&since.unwrap_or_else(|| clock.now()))?).wakes.push(again);
+                let again = Wake {
+                    to: to.clone(),
+                    due: Some(clock.after(Duration::from_secs(1))),
+                    row: None,
+                };
+                batch
+                    .put(
+                        UNSERVED_MAILBOXES,
+                        name,
+                        encode(&since.unwrap_or_else(|| clock.now()))?,
+                    )
+                    .wakes
+                    .push(again);
             }
             return Ok(false);
         }
         if let Some(Head { key, inbox_row, .. }) = self.fire_timers(to, work).await? {
             posting::admit_next_tick(&inbox_row, batch);
-            self.undeliverable(inbox_row, reason, batch.delete(INBOX, &key).delete(RUNS, key))?;
+            self.undeliverable(
+                inbox_row,
+                reason,
+                batch.delete(INBOX, &key).delete(RUNS, key),
+            )?;
             return Ok(true);
         }
         batch.delete(UNSERVED_MAILBOXES, name);

@@ -20,8 +20,9 @@ const LARGEST_FILE: u64 = 8 << 20;
 
 /// A model that plays prepared replies from JSON, for samples and tests that need no key.
 ///
-/// The current user message chooses a script, and the replies given since that message choose its next reply.
-/// Placeholders bring in the real message and tool results. The manual's page on models describes the format.
+/// The current user message chooses a script, and the replies given since that message choose its
+/// next reply. Placeholders bring in the real message and tool results. The manual's page on models
+/// describes the format.
 ///
 /// ```
 /// use conatus_core::model::ScriptFile;
@@ -48,7 +49,10 @@ struct Contents {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a script: an object with a list of `replies`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a script: an object with a list of `replies`"
+)]
 struct Script {
     when: Option<Pattern>,
     instructions: Option<Pattern>,
@@ -69,7 +73,10 @@ struct Prepared {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a reply: an object with `say`, `call` or `calls`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a reply: an object with `say`, `call` or `calls`"
+)]
 struct WrittenReply {
     say: Option<Template>,
     call: Option<String>,
@@ -81,7 +88,10 @@ struct WrittenReply {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a call: an object with `call` and `arguments`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a call: an object with `call` and `arguments`"
+)]
 struct Call {
     call: String,
     arguments: Option<Template>,
@@ -95,7 +105,9 @@ impl ScriptFile {
             ..=LARGEST_FILE => io::read_to_string(file.take(LARGEST_FILE)),
             _ => Err(io::Error::other("it is larger than 8 MiB")),
         });
-        let text = file.map_err(|error| ModelError::new(format!("cannot read the replies in {name}: {error}")))?;
+        let text = file.map_err(|error| {
+            ModelError::new(format!("cannot read the replies in {name}: {error}"))
+        })?;
         Self::parse(&name, &text)
     }
 
@@ -106,27 +118,64 @@ impl ScriptFile {
         if scripts.is_empty() {
             return Err(ModelError::new(format!("{name}: `scripts` is empty")));
         }
-        // A default comes last wherever it is written, and an agent's own default before the general one.
-        scripts.sort_by_key(|script| (script.when.is_none(), script.when.is_none() && script.instructions.is_none()));
-        Ok(Self { name: format!("scripted:{name}"), scripts })
+        // A default comes last wherever it is written, and an agent's own default before the
+        // general one.
+        scripts.sort_by_key(|script| {
+            (
+                script.when.is_none(),
+                script.when.is_none() && script.instructions.is_none(),
+            )
+        });
+        Ok(Self {
+            name: format!("scripted:{name}"),
+            scripts,
+        })
     }
 
     fn next_reply(&self, request: Request<'_>) -> Result<ScriptedReply, String> {
         let turn = &request.messages[current_turn(request.messages)..];
         let message = turn.first().map(Message::text).unwrap_or_default();
-        let system = request.messages.iter().filter(|message| message.role() == Role::System).map(Message::text);
-        let instructions: Vec<String> = request.instructions.map(str::to_owned).into_iter().chain(system).collect();
+        let system = request
+            .messages
+            .iter()
+            .filter(|message| message.role() == Role::System)
+            .map(Message::text);
+        let instructions: Vec<String> = request
+            .instructions
+            .map(str::to_owned)
+            .into_iter()
+            .chain(system)
+            .collect();
         let suits = |script: &&Script| {
-            script.when.as_ref().is_none_or(|when| when.0.is_match(&message))
-                && script.instructions.as_ref().is_none_or(|own| instructions.iter().any(|text| own.0.is_match(text)))
+            script
+                .when
+                .as_ref()
+                .is_none_or(|when| when.0.is_match(&message))
+                && script
+                    .instructions
+                    .as_ref()
+                    .is_none_or(|own| instructions.iter().any(|text| own.0.is_match(text)))
         };
         let script = (self.scripts.iter().find(suits))
             .ok_or("no script matches this message: add one without `when` as the default")?;
-        let title = script.when.as_ref().map_or("the default script".to_owned(), |p| format!("the script `{}`", p.0));
+        let title = script
+            .when
+            .as_ref()
+            .map_or("the default script".to_owned(), |p| {
+                format!("the script `{}`", p.0)
+            });
         let number = replies_in(turn) + 1;
-        let reply = script.replies.get(number - 1).ok_or_else(|| format!("{title} has no reply {number}"))?;
-        let groups = script.when.as_ref().map_or_else(Map::new, |when| when.groups(&message));
-        reply.fill(&Facts::new(message, groups, turn)).map_err(|cause| format!("reply {number} of {title}: {cause}"))
+        let reply = script
+            .replies
+            .get(number - 1)
+            .ok_or_else(|| format!("{title} has no reply {number}"))?;
+        let groups = script
+            .when
+            .as_ref()
+            .map_or_else(Map::new, |when| when.groups(&message));
+        reply
+            .fill(&Facts::new(message, groups, turn))
+            .map_err(|cause| format!("reply {number} of {title}: {cause}"))
     }
 }
 
@@ -141,7 +190,9 @@ impl Model for ScriptFile {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async move {
-            let reply = self.next_reply(request).map_err(|cause| ModelError::new(format!("{}: {cause}", self.name)))?;
+            let reply = self
+                .next_reply(request)
+                .map_err(|cause| ModelError::new(format!("{}: {cause}", self.name)))?;
             reply.play(request, on_delta)
         })
     }
@@ -151,7 +202,9 @@ impl Pattern {
     /// What each group matched, by number and by name.
     fn groups(&self, text: &str) -> Map<String, Value> {
         let mut groups = Map::new();
-        let Some(captures) = self.0.captures(text) else { return groups };
+        let Some(captures) = self.0.captures(text) else {
+            return groups;
+        };
         for (number, (name, found)) in self.0.capture_names().zip(captures.iter()).enumerate() {
             let Some(found) = found else { continue };
             groups.insert(number.to_string(), found.as_str().into());
@@ -165,7 +218,11 @@ impl TryFrom<String> for Pattern {
     type Error = regex::Error;
 
     fn try_from(pattern: String) -> Result<Self, Self::Error> {
-        RegexBuilder::new(&pattern).case_insensitive(true).dot_matches_new_line(true).build().map(Self)
+        RegexBuilder::new(&pattern)
+            .case_insensitive(true)
+            .dot_matches_new_line(true)
+            .build()
+            .map(Self)
     }
 }
 
@@ -178,10 +235,16 @@ impl Prepared {
         }
         let text = self.say.as_ref().map(|say| say.text(facts)).transpose()?;
         let calls = self.calls.iter().map(|Call { call, arguments }| {
-            let arguments = arguments.as_ref().map(|arguments| arguments.value(facts)).transpose()?;
+            let arguments = arguments
+                .as_ref()
+                .map(|arguments| arguments.value(facts))
+                .transpose()?;
             Ok((call.clone(), arguments.unwrap_or_else(|| Map::new().into())))
         });
-        Ok(ScriptedReply::speak(text.unwrap_or_default(), calls.collect::<Result<_, String>>()?))
+        Ok(ScriptedReply::speak(
+            text.unwrap_or_default(),
+            calls.collect::<Result<_, String>>()?,
+        ))
     }
 }
 
@@ -189,16 +252,31 @@ impl TryFrom<WrittenReply> for Prepared {
     type Error = &'static str;
 
     fn try_from(written: WrittenReply) -> Result<Self, Self::Error> {
-        let WrittenReply { say, call, arguments, mut calls, r#if, r#else } = written;
+        let WrittenReply {
+            say,
+            call,
+            arguments,
+            mut calls,
+            r#if,
+            r#else,
+        } = written;
         match call {
             Some(call) => calls.insert(0, Call { call, arguments }),
-            None if arguments.is_some() => return Err("`arguments` needs a `call` that names the tool"),
-            None if say.is_none() && calls.is_empty() => return Err("a reply needs `say`, `call` or `calls`"),
+            None if arguments.is_some() => {
+                return Err("`arguments` needs a `call` that names the tool");
+            }
+            None if say.is_none() && calls.is_empty() => {
+                return Err("a reply needs `say`, `call` or `calls`");
+            }
             None => {}
         }
         if r#if.is_some() != r#else.is_some() {
             return Err("`if` and `else` go together");
         }
-        Ok(Self { say, calls, unless: r#if.zip(r#else) })
+        Ok(Self {
+            say,
+            calls,
+            unless: r#if.zip(r#else),
+        })
     }
 }

@@ -22,42 +22,65 @@ impl Facts {
         by_root["message"] = payload(&message).unwrap_or_default();
         by_root["match"] = groups.into();
         for result in turn.iter().flat_map(Message::tool_results) {
-            let value: Value = serde_json::from_str(&result.content).unwrap_or_else(|_| result.content.clone().into());
+            let value: Value = serde_json::from_str(&result.content)
+                .unwrap_or_else(|_| result.content.clone().into());
             by_root["results"][&result.name] = value.clone();
             by_root["result"] = value;
         }
-        let latest_round = turn.iter().rev().take_while(|message| message.role() != Role::Assistant);
-        by_root["failed"] = latest_round.flat_map(Message::tool_results).any(|result| result.is_error).into();
-        Self { text: message.into(), by_root }
+        let latest_round = turn
+            .iter()
+            .rev()
+            .take_while(|message| message.role() != Role::Assistant);
+        by_root["failed"] = latest_round
+            .flat_map(Message::tool_results)
+            .any(|result| result.is_error)
+            .into();
+        Self {
+            text: message.into(),
+            by_root,
+        }
     }
 
     fn get(&self, path: &str) -> Option<&Value> {
-        if path == "message" { Some(&self.text) } else { self.find(path) }
+        if path == "message" {
+            Some(&self.text)
+        } else {
+            self.find(path)
+        }
     }
 
     fn find(&self, path: &str) -> Option<&Value> {
-        path.split('.').try_fold(&self.by_root, |value, key| match value {
-            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
-            value => value.get(key),
-        })
+        path.split('.')
+            .try_fold(&self.by_root, |value, key| match value {
+                Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+                value => value.get(key),
+            })
     }
 
     fn require(&self, path: &str) -> Result<&Value, String> {
         self.get(path).ok_or_else(|| {
             let mut parents = path.rmatch_indices('.').map(|(end, _)| &path[..end]);
-            let nearest = parents.find_map(|parent| Some((parent, self.find(parent)?.as_object()?)));
+            let nearest =
+                parents.find_map(|parent| Some((parent, self.find(parent)?.as_object()?)));
             let hint = nearest.map(|(parent, fields)| {
                 let names: Vec<_> = fields.keys().take(20).map(String::as_str).collect();
                 format!(": `{parent}` has {}", names.join(", "))
             });
-            format!("there is nothing at `{{{{{path}}}}}` in this turn{}", hint.unwrap_or_default())
+            format!(
+                "there is nothing at `{{{{{path}}}}}` in this turn{}",
+                hint.unwrap_or_default()
+            )
         })
     }
 }
 
 fn payload(message: &str) -> Option<Value> {
-    (message.match_indices('{').take(PAYLOAD_ATTEMPTS))
-        .find_map(|(at, _)| serde_json::Deserializer::from_str(&message[at..]).into_iter().next()?.ok())
+    (message.match_indices('{').take(PAYLOAD_ATTEMPTS)).find_map(|(at, _)| {
+        serde_json::Deserializer::from_str(&message[at..])
+            .into_iter()
+            .next()?
+            .ok()
+    })
 }
 
 /// JSON whose strings may hold `{{placeholders}}`.
@@ -73,7 +96,11 @@ impl Template {
 
     pub(super) fn text(&self, facts: &Facts) -> Result<String, String> {
         let value = self.value(facts)?;
-        Ok(if self.0.is_string() { in_words(&value) } else { value.to_string() })
+        Ok(if self.0.is_string() {
+            in_words(&value)
+        } else {
+            value.to_string()
+        })
     }
 }
 
@@ -86,15 +113,23 @@ impl TryFrom<Value> for Template {
     }
 }
 
-fn fill<'a>(template: &Value, look_up: &impl Fn(&str) -> Result<&'a Value, String>) -> Result<Value, String> {
+fn fill<'a>(
+    template: &Value,
+    look_up: &impl Fn(&str) -> Result<&'a Value, String>,
+) -> Result<Value, String> {
     match template {
         Value::Array(items) => items.iter().map(|item| fill(item, look_up)).collect(),
-        Value::Object(object) => object.iter().map(|(key, value)| Ok((key, fill(value, look_up)?))).collect(),
+        Value::Object(object) => object
+            .iter()
+            .map(|(key, value)| Ok((key, fill(value, look_up)?)))
+            .collect(),
         Value::String(text) => {
             let mut filled = String::new();
             let mut rest = &**text;
             while let Some((before, opened)) = rest.split_once("{{") {
-                let (path, after) = opened.split_once("}}").ok_or("a placeholder has no closing `}}`")?;
+                let (path, after) = opened
+                    .split_once("}}")
+                    .ok_or("a placeholder has no closing `}}`")?;
                 let value = look_up(path.trim())?;
                 if path.len() + "{{}}".len() == text.len() {
                     return Ok(value.clone());
@@ -119,7 +154,10 @@ fn in_words(value: &Value) -> String {
 fn known(path: &str) -> Result<(), String> {
     match path.split('.').next() {
         Some(root) if ROOTS.contains(&root) => Ok(()),
-        _ => Err(format!("unknown placeholder `{path}`: it must start with one of {}", ROOTS.join(", "))),
+        _ => Err(format!(
+            "unknown placeholder `{path}`: it must start with one of {}",
+            ROOTS.join(", ")
+        )),
     }
 }
 
@@ -133,7 +171,9 @@ impl Condition {
         self.0.iter().all(|(path, wanted)| {
             let found = facts.get(path).unwrap_or(&Value::Null);
             match wanted.get("contains") {
-                Some(part) => in_words(found).to_lowercase().contains(&in_words(part).to_lowercase()),
+                Some(part) => in_words(found)
+                    .to_lowercase()
+                    .contains(&in_words(part).to_lowercase()),
                 None if found.is_f64() || wanted.is_f64() => found.as_f64() == wanted.as_f64(),
                 None => found == wanted,
             }

@@ -51,9 +51,20 @@ impl Draft {
     pub(super) async fn open(scope: Scope, key: &str) -> Result<Self> {
         let stored = scope.records.store().get(FACTS, &fold(key)).await?;
         let row = stored.as_deref().map(decode::<Row>).transpose()?;
-        let alarms = row.as_ref().and_then(|row| Some((row.fact.lease.clone()?, row.alarms)));
+        let alarms = row
+            .as_ref()
+            .and_then(|row| Some((row.fact.lease.clone()?, row.alarms)));
         let fact = row.map(|row| row.at(scope.records.clock().now()));
-        Ok(Self { scope, batch: Batch::default(), key: key.into(), stored, alarms, fact, changed: false, notice: None })
+        Ok(Self {
+            scope,
+            batch: Batch::default(),
+            key: key.into(),
+            stored,
+            alarms,
+            fact,
+            changed: false,
+            notice: None,
+        })
     }
 
     pub(in crate::society) fn fact(&self) -> Option<&Fact> {
@@ -89,7 +100,13 @@ impl Draft {
         let key = fact.key.clone();
         let version = fact.version.clone();
         let until = records.clock().after(time);
-        fact.lease = Some(Lease { key, holder: actor.clone(), until, version, id: records.new_id() });
+        fact.lease = Some(Lease {
+            key,
+            holder: actor.clone(),
+            until,
+            version,
+            id: records.new_id(),
+        });
         self.changed = true;
         fact.lease.clone()
     }
@@ -115,7 +132,10 @@ impl Draft {
         }
         let key = fold(&self.key);
         let lease = self.lease().cloned();
-        let kept = self.alarms.take_if(|(before, _)| Some(&*before) == lease.as_ref()).map(|(_, alarms)| alarms);
+        let kept = self
+            .alarms
+            .take_if(|(before, _)| Some(&*before) == lease.as_ref())
+            .map(|(_, alarms)| alarms);
         if let Some((before, alarms)) = &self.alarms {
             for nth in 0..*alarms {
                 call_off(before.until, &alarm_id(before, nth), &mut self.batch);
@@ -142,21 +162,33 @@ impl Draft {
     }
 
     fn announce(&mut self, kind: ChangeKind, value: Value) {
-        let Some(Fact { key, version, .. }) = &self.fact else { return };
+        let Some(Fact { key, version, .. }) = &self.fact else {
+            return;
+        };
         let by = self.scope.actor.clone();
-        self.notice = Some(Change { kind, key: key.clone(), version: version.clone(), by, value });
+        self.notice = Some(Change {
+            kind,
+            key: key.clone(),
+            version: version.clone(),
+            by,
+            value,
+        });
         self.changed = true;
     }
 
     fn notify(&mut self, watchers: &Watchers, change: Change) -> Result {
-        if watchers.len() > 1 && watchers.len() * change.value.to_string().len() > MOST_NOTICE_BYTES {
-            let problem = format!("the value is too large for its {} watchers: their copies", watchers.len());
+        if watchers.len() > 1 && watchers.len() * change.value.to_string().len() > MOST_NOTICE_BYTES
+        {
+            let problem = format!(
+                "the value is too large for its {} watchers: their copies",
+                watchers.len()
+            );
             return Err(invalid(problem + " may take 64 MiB together"));
         }
         let notice = notice(change);
         let scope = &self.scope;
-        // An agent that answers a notice with a write would otherwise never rest. Nor would an assistant whose every
-        // write began a conversation about that key.
+        // An agent that answers a notice with a write would otherwise never rest. Nor would an
+        // assistant whose every write began a conversation about that key.
         let is_own = |watcher: &Address, origin: Origin| {
             scope.actor.as_ref().is_some_and(|actor| {
                 actor == watcher
@@ -165,16 +197,37 @@ impl Draft {
                         && scope.roster.is_assistant(actor))
             })
         };
-        let mut others = watchers.iter().filter(|(watcher, origin)| !is_own(watcher, **origin));
-        others.try_for_each(|(watcher, _)| scope.send(watcher.clone(), notice.clone(), &mut self.batch))
+        let mut others = watchers
+            .iter()
+            .filter(|(watcher, origin)| !is_own(watcher, **origin));
+        others.try_for_each(|(watcher, _)| {
+            scope.send(watcher.clone(), notice.clone(), &mut self.batch)
+        })
     }
 
     fn set_alarms(&mut self, watchers: Watchers, lease: &Lease) -> Result<usize> {
-        let Lease { key, holder: by, version, .. } = lease.clone();
-        let notice = notice(Change { kind: ChangeKind::Expired, key, version, by, value: Value::Null });
+        let Lease {
+            key,
+            holder: by,
+            version,
+            ..
+        } = lease.clone();
+        let notice = notice(Change {
+            kind: ChangeKind::Expired,
+            key,
+            version,
+            by,
+            value: Value::Null,
+        });
         let alarms = watchers.len();
         for (nth, watcher) in watchers.into_keys().enumerate() {
-            send_at(lease.until, &alarm_id(lease, nth), watcher, notice.clone(), &mut self.batch)?;
+            send_at(
+                lease.until,
+                &alarm_id(lease, nth),
+                watcher,
+                notice.clone(),
+                &mut self.batch,
+            )?;
         }
         Ok(alarms)
     }

@@ -103,25 +103,33 @@ pub enum ChangeKind {
 
 pub(in crate::society) fn typed<T: DeserializeOwned>(key: &str, value: &Value) -> Result<T> {
     let wanted = std::any::type_name::<T>();
-    T::deserialize(value).map_err(|cause| invalid(format!("the value of `{key}` is not a `{wanted}`: {cause}")))
+    T::deserialize(value)
+        .map_err(|cause| invalid(format!("the value of `{key}` is not a `{wanted}`: {cause}")))
 }
 
 /// The JSON of a value that is within the limits.
 pub(in crate::society) fn bounded(value: impl Serialize) -> Result<Value> {
-    let value = serde_json::to_value(value).map_err(|cause| invalid(format!("the value is not JSON: {cause}")))?;
+    let value = serde_json::to_value(value)
+        .map_err(|cause| invalid(format!("the value is not JSON: {cause}")))?;
     if is_deeper(&value, DEEPEST) {
-        return Err(invalid(format!("a value is nested at most {DEEPEST} levels deep")));
+        return Err(invalid(format!(
+            "a value is nested at most {DEEPEST} levels deep"
+        )));
     }
     match value.to_string().len() {
         0..=LARGEST => Ok(value),
-        bytes => Err(invalid(format!("the value takes {bytes} bytes of JSON, and the limit is 1 MiB"))),
+        bytes => Err(invalid(format!(
+            "the value takes {bytes} bytes of JSON, and the limit is 1 MiB"
+        ))),
     }
 }
 
 fn is_deeper(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(items) => levels == 0 || items.iter().any(|item| is_deeper(item, levels - 1)),
-        Value::Object(fields) => levels == 0 || fields.values().any(|field| is_deeper(field, levels - 1)),
+        Value::Object(fields) => {
+            levels == 0 || fields.values().any(|field| is_deeper(field, levels - 1))
+        }
         _ => false,
     }
 }

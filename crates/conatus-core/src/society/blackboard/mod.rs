@@ -22,10 +22,12 @@ use crate::{Address, Page, Result};
 
 const MOST_SEGMENTS: usize = 32;
 
-/// Facts that all agents share, by key. Keys ignore case, and `/` splits them into segments for watching.
+/// Facts that all agents share, by key. Keys ignore case, and `/` splits them into segments for
+/// watching.
 ///
-/// Each operation is atomic for its one key. A write takes effect at once, and stays even if its handler then fails.
-/// When the handler runs again, each operation returns what it did before, and nothing is written twice.
+/// Each operation is atomic for its one key. A write takes effect at once, and stays even if its
+/// handler then fails. When the handler runs again, each operation returns what it did before, and
+/// nothing is written twice.
 ///
 /// ```
 /// use std::time::Duration;
@@ -61,7 +63,10 @@ impl Blackboard<'_> {
     pub async fn get(&mut self, key: &str) -> Result<Option<Fact>> {
         let key = &label("key", key)?;
         let get = |Scope { records, .. }| async move {
-            Ok(records.row::<Row>(FACTS, key).await?.map(|row| row.at(records.clock().now())))
+            Ok(records
+                .row::<Row>(FACTS, key)
+                .await?
+                .map(|row| row.at(records.clock().now())))
         };
         self.0.read("blackboard.get", json!(key), get).await
     }
@@ -73,22 +78,35 @@ impl Blackboard<'_> {
 
     /// The facts whose keys begin with `prefix`, in the order of their keys in lower case.
     ///
-    /// A page ends after `limit` facts, 1,000 facts or 4 MiB. `after` is the [`Page::next`] of the one before.
-    pub async fn list(&mut self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Page<Fact>> {
+    /// A page ends after `limit` facts, 1,000 facts or 4 MiB. `after` is the [`Page::next`] of the
+    /// one before.
+    pub async fn list(
+        &mut self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Fact>> {
         let prefix = &fold(prefix);
         let limit = limit.clamp(1, 1000);
         let list = |scope| page(scope, prefix, after.map(fold), limit);
-        let (items, next) = self.0.read("blackboard.list", json!([prefix, after, limit]), list).await?;
+        let (items, next) = self
+            .0
+            .read("blackboard.list", json!([prefix, after, limit]), list)
+            .await?;
         Ok(Page { items, next })
     }
 
     /// Inserts or replaces a value. A lease on the fact goes on.
     pub async fn post(&mut self, key: &str, value: impl Serialize) -> Result<Version> {
         let value = bounded(value)?;
-        self.edit("blackboard.post", key, value.clone(), |draft| Ok(draft.post(value.clone()))).await
+        self.edit("blackboard.post", key, value.clone(), |draft| {
+            Ok(draft.post(value.clone()))
+        })
+        .await
     }
 
-    /// Posts only if the fact has the version `expected`, or for `None` is absent. Returns the new version if it did.
+    /// Posts only if the fact has the version `expected`, or for `None` is absent. Returns the new
+    /// version if it did.
     pub async fn compare_and_set(
         &mut self,
         key: &str,
@@ -96,38 +114,66 @@ impl Blackboard<'_> {
         value: impl Serialize,
     ) -> Result<Option<Version>> {
         let value = bounded(value)?;
-        self.edit("blackboard.compare_and_set", key, json!([expected, value]), |draft| {
-            Ok((draft.fact().map(|fact| &fact.version) == expected).then(|| draft.post(value.clone())))
-        })
+        self.edit(
+            "blackboard.compare_and_set",
+            key,
+            json!([expected, value]),
+            |draft| {
+                Ok((draft.fact().map(|fact| &fact.version) == expected)
+                    .then(|| draft.post(value.clone())))
+            },
+        )
         .await
     }
 
     /// Removes a fact, claimed or not, and says whether there was one.
     pub async fn remove(&mut self, key: &str) -> Result<bool> {
-        self.edit("blackboard.remove", key, Value::Null, |draft| Ok(draft.remove())).await
+        self.edit("blackboard.remove", key, Value::Null, |draft| {
+            Ok(draft.remove())
+        })
+        .await
     }
 
     /// Claims a fact for `time`, and returns its value with the lease.
     ///
-    /// Returns nothing if the fact is absent or under a lease, the caller's own included. A value that is not a `T`
-    /// is an error, and stays unclaimed.
-    pub async fn claim<T: DeserializeOwned>(&mut self, key: &str, time: Duration) -> Result<Option<(T, Lease)>> {
+    /// Returns nothing if the fact is absent or under a lease, the caller's own included. A value
+    /// that is not a `T` is an error, and stays unclaimed.
+    pub async fn claim<T: DeserializeOwned>(
+        &mut self,
+        key: &str,
+        time: Duration,
+    ) -> Result<Option<(T, Lease)>> {
         check_term(time)?;
         let claim = |draft: &mut Draft| {
-            let Some((lease, fact)) = draft.claim(time).zip(draft.fact()) else { return Ok(None) };
+            let Some((lease, fact)) = draft.claim(time).zip(draft.fact()) else {
+                return Ok(None);
+            };
             fact.read::<T>()?;
             Ok(Some((fact.value.clone(), lease)))
         };
-        let claimed = self.edit("blackboard.claim", key, json!(time), claim).await?;
-        claimed.map(|(value, lease)| Ok((typed(key, &value)?, lease))).transpose()
+        let claimed = self
+            .edit("blackboard.claim", key, json!(time), claim)
+            .await?;
+        claimed
+            .map(|(value, lease)| Ok((typed(key, &value)?, lease)))
+            .transpose()
     }
 
     /// Makes a lease last for `time` from now. Returns nothing if it no longer holds.
     pub async fn renew(&mut self, lease: &Lease, time: Duration) -> Result<Option<Lease>> {
         check_term(time)?;
-        self.edit("blackboard.renew", &lease.key, json!([lease.id, time]), |draft| {
-            Ok(if draft.is_held_under(lease) { draft.renew(time) } else { None })
-        })
+        self.edit(
+            "blackboard.renew",
+            &lease.key,
+            json!([lease.id, time]),
+            |draft| {
+                Ok(if draft.is_held_under(lease) {
+                    draft.renew(time)
+                } else {
+                    None
+                })
+            },
+        )
         .await
     }
 
@@ -138,33 +184,46 @@ impl Blackboard<'_> {
 
     /// Removes a fact whose work is done, and says whether the lease still held.
     ///
-    /// If someone else has posted to the key since the claim, that is new work: the fact is released instead.
+    /// If someone else has posted to the key since the claim, that is new work: the fact is
+    /// released instead.
     pub async fn complete(&mut self, lease: &Lease) -> Result<bool> {
-        let is_done =
-            |fact: &Fact| fact.version == lease.version || (fact.author.is_some() && fact.author == lease.holder);
+        let is_done = |fact: &Fact| {
+            fact.version == lease.version || (fact.author.is_some() && fact.author == lease.holder)
+        };
         self.end_lease("blackboard.complete", lease, is_done).await
     }
 
-    /// Has a [`Change`] stored for this instance whenever another changes a key that matches `pattern`, which is
-    /// written like a [topic pattern](crate::engine::Filter). Says whether the watch is new.
+    /// Has a [`Change`] stored for this instance whenever another changes a key that matches
+    /// `pattern`, which is written like a [topic pattern](crate::engine::Filter). Says whether the
+    /// watch is new.
     ///
-    /// It lasts until [`unwatch`](Self::unwatch), through restarts. An agent that always watches can instead declare
-    /// the topic, as in `.on("blackboard/tasks/*")`.
+    /// It lasts until [`unwatch`](Self::unwatch), through restarts. An agent that always watches
+    /// can instead declare the topic, as in `.on("blackboard/tasks/*")`.
     pub async fn watch(&mut self, pattern: &str) -> Result<bool> {
         self.set_watch("blackboard.watch", pattern, true).await
     }
 
-    /// Ends a [`watch`](Self::watch), and says whether there was one. Notices that are on their way still arrive.
+    /// Ends a [`watch`](Self::watch), and says whether there was one. Notices that are on their way
+    /// still arrive.
     pub async fn unwatch(&mut self, pattern: &str) -> Result<bool> {
         self.set_watch("blackboard.unwatch", pattern, false).await
     }
 
     async fn set_watch(&mut self, name: &str, pattern: &str, watching: bool) -> Result<bool> {
         let pattern = &watch::topic_pattern(pattern)?;
-        self.0.write(name, pattern, Value::Null, |scope| watch::set(scope, pattern, watching)).await
+        self.0
+            .write(name, pattern, Value::Null, |scope| {
+                watch::set(scope, pattern, watching)
+            })
+            .await
     }
 
-    async fn end_lease(&mut self, name: &str, lease: &Lease, removes: impl Fn(&Fact) -> bool) -> Result<bool> {
+    async fn end_lease(
+        &mut self,
+        name: &str,
+        lease: &Lease,
+        removes: impl Fn(&Fact) -> bool,
+    ) -> Result<bool> {
         self.edit(name, &lease.key, json!(lease.id), |draft| {
             let held = draft.is_held_under(lease);
             if held && draft.fact().is_some_and(&removes) {
@@ -185,10 +244,14 @@ impl Blackboard<'_> {
         decide: impl Fn(&mut Draft) -> Result<T>,
     ) -> Result<T> {
         if label("key", key)?.starts_with(CONTRACTS) {
-            return Err(invalid(format!("the keys under `{CONTRACTS}` are written by Contract Net alone")));
+            return Err(invalid(format!(
+                "the keys under `{CONTRACTS}` are written by Contract Net alone"
+            )));
         }
         if key.split('/').count() > MOST_SEGMENTS {
-            return Err(invalid(format!("a key has at most {MOST_SEGMENTS} segments")));
+            return Err(invalid(format!(
+                "a key has at most {MOST_SEGMENTS} segments"
+            )));
         }
         self.edit_any(name, key, input, decide).await
     }
@@ -211,7 +274,11 @@ impl Blackboard<'_> {
 }
 
 fn check_term(time: Duration) -> Result {
-    if time < Duration::from_millis(1) { Err(invalid("a lease lasts at least a millisecond")) } else { Ok(()) }
+    if time < Duration::from_millis(1) {
+        Err(invalid("a lease lasts at least a millisecond"))
+    } else {
+        Ok(())
+    }
 }
 
 async fn page(
@@ -227,7 +294,10 @@ async fn page(
     let mut bytes = 0;
     let now = scope.records.clock().now();
     loop {
-        let scan = Scan { prefix, ..Scan::page(after.as_deref(), AT_ONCE.min(limit + 1)) };
+        let scan = Scan {
+            prefix,
+            ..Scan::page(after.as_deref(), AT_ONCE.min(limit + 1))
+        };
         let asked = scan.limit;
         let rows = scope.records.store().scan(FACTS, scan).await?;
         let exhausted = rows.len() < asked;

@@ -1,6 +1,7 @@
 //! Who watches which keys.
 //!
-//! A watch is kept as the topic pattern that its notices match, so that declared and stored ones follow one rule.
+//! A watch is kept as the topic pattern that its notices match, so that declared and stored ones
+//! follow one rule.
 
 use std::collections::BTreeMap;
 
@@ -30,12 +31,17 @@ pub(super) enum Origin {
 /// The topic pattern for a pattern of keys.
 pub(super) fn topic_pattern(keys: &str) -> Result<String> {
     let keys = label("pattern", keys)?;
-    Ok(format!("{NOTICES}{}", if keys == "*" { "#" } else { &keys }))
+    Ok(format!(
+        "{NOTICES}{}",
+        if keys == "*" { "#" } else { &keys }
+    ))
 }
 
 /// Starts or ends the actor's watch, and says whether that changes anything.
 pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(bool, Batch)> {
-    let watcher = scope.actor.ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
+    let watcher = scope
+        .actor
+        .ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
     let store = scope.records.store();
     let mut batch = Batch::default();
     let summary = store.get(PATTERNS, pattern).await?;
@@ -43,7 +49,11 @@ pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(
     if store.get(WATCHERS, &key).await?.is_some() == watching {
         return Ok((false, batch));
     }
-    let (mut count, _): (usize, String) = summary.as_deref().map(decode).transpose()?.unwrap_or_default();
+    let (mut count, _): (usize, String) = summary
+        .as_deref()
+        .map(decode)
+        .transpose()?
+        .unwrap_or_default();
     if watching {
         scope.roster.check(&watcher)?;
         if count >= MOST_WATCHERS {
@@ -63,7 +73,8 @@ pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(
     Ok((true, batch))
 }
 
-/// Everyone who watches a folded key, each once. `batch` then conflicts with a watch that begins before it commits.
+/// Everyone who watches a folded key, each once. `batch` then conflicts with a watch that begins
+/// before it commits.
 pub(super) async fn watchers(scope: &Scope, key: &str, batch: &mut Batch) -> Result<Watchers> {
     let store = scope.records.store();
     let mut watchers = Watchers::new();
@@ -74,10 +85,19 @@ pub(super) async fn watchers(scope: &Scope, key: &str, batch: &mut Batch) -> Res
         }
         let summary = store.get(PATTERNS, &pattern).await?;
         if summary.is_some() {
-            for (_, row) in store.scan(WATCHERS, Scan::prefix(&format!("{pattern}\n"))).await? {
+            for (_, row) in store
+                .scan(WATCHERS, Scan::prefix(&format!("{pattern}\n")))
+                .await?
+            {
                 // The agent may have left the program since it began to watch.
                 let watcher = decode(&row)?;
-                watchers.extend(scope.roster.check(&watcher).is_ok().then_some((watcher, Origin::Asked)));
+                watchers.extend(
+                    scope
+                        .roster
+                        .check(&watcher)
+                        .is_ok()
+                        .then_some((watcher, Origin::Asked)),
+                );
             }
         }
         batch.expect(PATTERNS, pattern, summary);
@@ -87,9 +107,19 @@ pub(super) async fn watchers(scope: &Scope, key: &str, batch: &mut Batch) -> Res
 
 /// The patterns that match a topic, so that a write costs the same however many others are watched.
 fn patterns_of(topic: &str) -> Vec<String> {
-    let ancestors = topic.match_indices('/').map(|(end, _)| &topic[..end]).chain([topic]);
-    let parent = topic.rsplit_once('/').filter(|(_, last)| !last.is_empty()).map(|(parent, _)| format!("{parent}/*"));
-    ancestors.map(|ancestor| format!("{ancestor}/#")).chain(parent).chain([topic.to_owned()]).collect()
+    let ancestors = topic
+        .match_indices('/')
+        .map(|(end, _)| &topic[..end])
+        .chain([topic]);
+    let parent = topic
+        .rsplit_once('/')
+        .filter(|(_, last)| !last.is_empty())
+        .map(|(parent, _)| format!("{parent}/*"));
+    ancestors
+        .map(|ancestor| format!("{ancestor}/#"))
+        .chain(parent)
+        .chain([topic.to_owned()])
+        .collect()
 }
 
 #[cfg(test)]

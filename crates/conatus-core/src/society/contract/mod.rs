@@ -1,7 +1,9 @@
-//! Contract Net: a manager calls for bids, the best bidder is awarded the task, and the result comes back as a percept.
+//! Contract Net: a manager calls for bids, the best bidder is awarded the task, and the result
+//! comes back as a percept.
 //!
-//! An open contract is one fact on the blackboard. Whoever acts on it changes that fact, and stores the percepts that
-//! follow in the same batch. So no handler waits, and a crash leaves no contract half moved.
+//! An open contract is one fact on the blackboard. Whoever acts on it changes that fact, and stores
+//! the percepts that follow in the same batch. So no handler waits, and a crash leaves no contract
+//! half moved.
 
 mod contractor;
 mod state;
@@ -51,16 +53,26 @@ impl Call {
 
     /// Sets when the bidding closes if some have not answered: by default after 10 seconds.
     pub fn bids_within(self, bids_within: Duration) -> Self {
-        Self { bids_within, ..self }
+        Self {
+            bids_within,
+            ..self
+        }
     }
 
     /// Sets how long a winner has before the task goes to the next best: by default 10 minutes.
     pub fn result_within(self, result_within: Duration) -> Self {
-        Self { result_within, ..self }
+        Self {
+            result_within,
+            ..self
+        }
     }
 
     fn to(audience: Label) -> Self {
-        Self { audience, bids_within: Duration::from_secs(10), result_within: Duration::from_secs(600) }
+        Self {
+            audience,
+            bids_within: Duration::from_secs(10),
+            result_within: Duration::from_secs(600),
+        }
     }
 }
 
@@ -84,7 +96,9 @@ impl Settlement {
 
     /// The result as a `T`, if the task was done.
     pub fn result<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let Outcome::Done { result, .. } = &self.outcome else { return Ok(None) };
+        let Outcome::Done { result, .. } = &self.outcome else {
+            return Ok(None);
+        };
         typed(&key_of(&self.contract), result).map(Some)
     }
 }
@@ -125,42 +139,61 @@ pub struct Breach {
 }
 
 impl HostBuilder {
-    /// Adds the [society](Self::society), and the agent `contract-net`, which keeps the deadlines of contracts.
+    /// Adds the [society](Self::society), and the agent `contract-net`, which keeps the deadlines
+    /// of contracts.
     pub fn contract_net(&mut self) -> &mut Self {
         if !self.society().0.contract_net.swap(true, Ordering::Relaxed) {
-            self.agent(TIMEKEEPER, || Timekeeper).description("Keeps the deadlines of contracts.");
+            self.agent(TIMEKEEPER, || Timekeeper)
+                .description("Keeps the deadlines of contracts.");
         }
         self
     }
 }
 
 impl Context {
-    /// Offers `task` to the [contractors](Contractor) that `call` invites, and returns the contract's id at once.
+    /// Offers `task` to the [contractors](Contractor) that `call` invites, and returns the
+    /// contract's id at once.
     ///
-    /// This instance later gets a [`Settlement`]. It is not invited itself, and neither are assistants. The call is a
-    /// step, and the host needs [`HostBuilder::contract_net`].
+    /// This instance later gets a [`Settlement`]. It is not invited itself, and neither are
+    /// assistants. The call is a step, and the host needs [`HostBuilder::contract_net`].
     pub async fn call_for_bids(&mut self, call: Call, task: impl Serialize) -> Result<String> {
-        if !self.capability::<Society>().is_some_and(|society| society.0.contract_net.load(Ordering::Relaxed)) {
+        if !self
+            .capability::<Society>()
+            .is_some_and(|society| society.0.contract_net.load(Ordering::Relaxed))
+        {
             return Err(off("contract_net"));
         }
         if call.bids_within.is_zero() || call.result_within.is_zero() {
-            return Err(invalid("a call must leave some time for bids and for the result"));
+            return Err(invalid(
+                "a call must leave some time for bids and for the result",
+            ));
         }
         let task = bounded(task)?;
         let manager = self.address().clone();
         let records = self.records().clone();
         let audience = self.directory().with(&call.audience).await?;
         if audience.len() > MOST_INVITED {
-            return Err(invalid(format!("a call invites at most 1,000 contractors, and {} fit", audience.len())));
+            return Err(invalid(format!(
+                "a call invites at most 1,000 contractors, and {} fit",
+                audience.len()
+            )));
         }
-        let id = self.step("contract.id", (), async move { Ok(records.new_id()) }).await?;
+        let id = self
+            .step("contract.id", (), async move { Ok(records.new_id()) })
+            .await?;
         let open = |draft: &mut Draft| {
-            let can_bid = |address: &Address| *address != manager && !draft.scope.roster.is_assistant(address);
+            let can_bid = |address: &Address| {
+                *address != manager && !draft.scope.roster.is_assistant(address)
+            };
             let contract = Contract {
                 manager: manager.clone(),
                 task: task.clone(),
                 result_within: call.result_within,
-                invited: audience.iter().map(|entry| entry.address.clone()).filter(can_bid).collect(),
+                invited: audience
+                    .iter()
+                    .map(|entry| entry.address.clone())
+                    .filter(can_bid)
+                    .collect(),
                 bids: Vec::new(),
                 awarded: None,
                 breaches: Vec::new(),
@@ -171,11 +204,17 @@ impl Context {
                 return settle(draft, &id, contract, Outcome::NoBids);
             }
             for contractor in &contract.invited {
-                draft.scope.send(contractor.clone(), about(&id, CALL, id.clone()), &mut draft.batch)?;
+                draft.scope.send(
+                    contractor.clone(),
+                    about(&id, CALL, id.clone()),
+                    &mut draft.batch,
+                )?;
             }
             begin_round(draft, &id, &contract)
         };
-        self.blackboard().edit_any("contract.call", &key_of(&id), json!([call, task]), open).await?;
+        self.blackboard()
+            .edit_any("contract.call", &key_of(&id), json!([call, task]), open)
+            .await?;
         Ok(id)
     }
 }
@@ -184,7 +223,9 @@ struct Timekeeper;
 
 impl Agent for Timekeeper {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
-        let (id, round): (String, u32) = percept.payload().map_err(|error| Error::from(error).permanent())?;
+        let (id, round): (String, u32) = percept
+            .payload()
+            .map_err(|error| Error::from(error).permanent())?;
         advance(cx, &id, Event::RoundEnded(round)).await
     }
 }
@@ -192,7 +233,13 @@ impl Agent for Timekeeper {
 /// Applies an event to a contract, if that is still open, and carries out what follows.
 async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
     let apply = |draft: &mut Draft| {
-        let Some(mut contract) = draft.fact().map(|fact| fact.read::<Contract>()).transpose()? else { return Ok(()) };
+        let Some(mut contract) = draft
+            .fact()
+            .map(|fact| fact.read::<Contract>())
+            .transpose()?
+        else {
+            return Ok(());
+        };
         let due = contract.deadline;
         let timer = timer_id(id, &contract);
         match contract.apply(event.clone()) {
@@ -201,7 +248,11 @@ async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
             Next::Award(winner) => {
                 call_off(due, &timer, &mut draft.batch);
                 contract.deadline = draft.scope.records.clock().after(contract.result_within);
-                draft.scope.send(winner, about(id, AWARD, id.to_owned()).with_kind(Kind::Job), &mut draft.batch)?;
+                draft.scope.send(
+                    winner,
+                    about(id, AWARD, id.to_owned()).with_kind(Kind::Job),
+                    &mut draft.batch,
+                )?;
                 begin_round(draft, id, &contract)
             }
             Next::Settle(outcome) => {
@@ -210,12 +261,20 @@ async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
             }
         }
     };
-    cx.blackboard().edit_any("contract.advance", &key_of(id), json!(event), apply).await
+    cx.blackboard()
+        .edit_any("contract.advance", &key_of(id), json!(event), apply)
+        .await
 }
 
 fn begin_round(draft: &mut Draft, id: &str, contract: &Contract) -> Result {
     let end = about(id, "contract/deadline", (id.to_owned(), contract.round));
-    send_at(contract.deadline, &timer_id(id, contract), Address::new(TIMEKEEPER), end, &mut draft.batch)?;
+    send_at(
+        contract.deadline,
+        &timer_id(id, contract),
+        Address::new(TIMEKEEPER),
+        end,
+        &mut draft.batch,
+    )?;
     save(draft, contract)
 }
 
@@ -225,13 +284,31 @@ fn save(draft: &mut Draft, contract: &Contract) -> Result {
 }
 
 fn settle(draft: &mut Draft, id: &str, contract: Contract, outcome: Outcome) -> Result {
-    let Contract { manager, task, breaches, .. } = contract;
+    let Contract {
+        manager,
+        task,
+        breaches,
+        ..
+    } = contract;
     draft.remove();
-    let settlement = Settlement { contract: id.into(), task, outcome, breaches };
-    draft.scope.send(manager, about(id, Settlement::TOPIC, settlement), &mut draft.batch)
+    let settlement = Settlement {
+        contract: id.into(),
+        task,
+        outcome,
+        breaches,
+    };
+    draft.scope.send(
+        manager,
+        about(id, Settlement::TOPIC, settlement),
+        &mut draft.batch,
+    )
 }
 
-fn about(id: &str, topic: &'static str, payload: impl Serialize + Send + Sync + 'static) -> Percept {
+fn about(
+    id: &str,
+    topic: &'static str,
+    payload: impl Serialize + Send + Sync + 'static,
+) -> Percept {
     Percept::new(topic, payload).with_correlation(id)
 }
 

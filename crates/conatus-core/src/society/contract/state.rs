@@ -45,7 +45,9 @@ pub(super) enum Next {
 
 impl Contract {
     pub(super) fn is_awarded_to(&self, contractor: &Address) -> bool {
-        self.awarded.as_ref().is_some_and(|bid| bid.contractor == *contractor)
+        self.awarded
+            .as_ref()
+            .is_some_and(|bid| bid.contractor == *contractor)
     }
 
     pub(super) fn apply(&mut self, event: Event) -> Next {
@@ -53,12 +55,22 @@ impl Contract {
             Event::Answered(contractor, cost) if self.invited.contains(&contractor) => {
                 self.invited.retain(|invited| *invited != contractor);
                 if let Some(cost) = cost {
-                    self.bids.insert(self.bids.partition_point(|bid| bid.cost <= cost), Bid { contractor, cost });
+                    self.bids.insert(
+                        self.bids.partition_point(|bid| bid.cost <= cost),
+                        Bid { contractor, cost },
+                    );
                 }
-                if self.invited.is_empty() { self.award() } else { Next::Wait }
+                if self.invited.is_empty() {
+                    self.award()
+                } else {
+                    Next::Wait
+                }
             }
             Event::Reported(contractor, report) => {
-                match (self.awarded.take_if(|bid| bid.contractor == contractor), report) {
+                match (
+                    self.awarded.take_if(|bid| bid.contractor == contractor),
+                    report,
+                ) {
                     (None, _) => Next::Ignore,
                     (Some(bid), Ok(result)) => Next::Settle(Outcome::Done { bid, result }),
                     (Some(bid), Err(reason)) => {
@@ -69,7 +81,8 @@ impl Contract {
             }
             Event::RoundEnded(round) if round == self.round => {
                 let reason = format!("there was no result within {:?}", self.result_within);
-                self.breaches.extend(self.awarded.take().map(|bid| Breach { bid, reason }));
+                self.breaches
+                    .extend(self.awarded.take().map(|bid| Breach { bid, reason }));
                 self.award()
             }
             _ => Next::Ignore,
@@ -79,7 +92,11 @@ impl Contract {
     fn award(&mut self) -> Next {
         self.invited.clear();
         if self.bids.is_empty() {
-            return Next::Settle(if self.breaches.is_empty() { Outcome::NoBids } else { Outcome::AllFailed });
+            return Next::Settle(if self.breaches.is_empty() {
+                Outcome::NoBids
+            } else {
+                Outcome::AllFailed
+            });
         }
         self.round += 1;
         Next::Award(self.awarded.insert(self.bids.remove(0)).contractor.clone())

@@ -22,8 +22,15 @@ pub(super) struct Tail {
     pub(super) open: bool,
 }
 
-pub(super) fn events(folder: &Path, id: &str, after: u64, limit: usize) -> Result<Vec<Event>, StoreError> {
-    let Some(mut log) = Log::open(folder, id, after)? else { return Ok(Vec::new()) };
+pub(super) fn events(
+    folder: &Path,
+    id: &str,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<Event>, StoreError> {
+    let Some(mut log) = Log::open(folder, id, after)? else {
+        return Ok(Vec::new());
+    };
     let mut events = Vec::new();
     while events.len() < limit
         && let Some(event) = log.next()?
@@ -35,7 +42,9 @@ pub(super) fn events(folder: &Path, id: &str, after: u64, limit: usize) -> Resul
 
 /// Reads only the end of the file, however long it is.
 pub(super) fn tail(folder: &Path, id: &str) -> Result<Tail, StoreError> {
-    let Some(mut log) = Log::open(folder, id, u64::MAX)? else { return Ok(Tail::default()) };
+    let Some(mut log) = Log::open(folder, id, u64::MAX)? else {
+        return Ok(Tail::default());
+    };
     while log.next()?.is_some() {}
     Ok(log.tail)
 }
@@ -50,12 +59,21 @@ struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    /// Opens it at the start, or shortly before the last event whose sequence is at most `sequence`.
+    /// Opens it at the start, or shortly before the last event whose sequence is at most
+    /// `sequence`.
     fn open(folder: &Path, id: &'a str, sequence: u64) -> Result<Option<Self>, StoreError> {
         let path = folder.join(name::log(id));
-        let Some(file) = if_present(File::open(&path)).map_err(failed(&path))? else { return Ok(None) };
+        let Some(file) = if_present(File::open(&path)).map_err(failed(&path))? else {
+            return Ok(None);
+        };
         let length = file.metadata().map_err(failed(&path))?.len();
-        let mut log = Self { id, path, file: BufReader::new(file), offset: 0, tail: Tail::default() };
+        let mut log = Self {
+            id,
+            path,
+            file: BufReader::new(file),
+            offset: 0,
+            tail: Tail::default(),
+        };
 
         // Steps back from the end, where most reads are, by ever longer strides, and then halves.
         let mut low = 0;
@@ -76,7 +94,10 @@ impl<'a> Log<'a> {
 
     fn go_to_line_after(&mut self, offset: u64) -> Result<(), StoreError> {
         self.tail = Tail::default();
-        self.offset = self.file.seek(SeekFrom::Start(offset)).map_err(failed(&self.path))?;
+        self.offset = self
+            .file
+            .seek(SeekFrom::Start(offset))
+            .map_err(failed(&self.path))?;
         if offset > 0 {
             self.offset += self.file.skip_until(b'\n').map_err(failed(&self.path))? as u64;
         }
@@ -86,7 +107,10 @@ impl<'a> Log<'a> {
     fn next(&mut self) -> Result<Option<Event>, StoreError> {
         loop {
             let mut line = Vec::new();
-            self.offset += self.file.read_until(b'\n', &mut line).map_err(failed(&self.path))? as u64;
+            self.offset += self
+                .file
+                .read_until(b'\n', &mut line)
+                .map_err(failed(&self.path))? as u64;
             let open = !line.ends_with(b"\n");
             let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
             if open && is_torn(json) {
@@ -97,20 +121,32 @@ impl<'a> Log<'a> {
             }
             let event: Event = serde_json::from_slice(json).map_err(|cause| {
                 let cause = cause.to_string();
-                self.damaged(cause.rsplit_once(" at line ").map_or(&cause, |(cause, _)| cause))
+                self.damaged(
+                    cause
+                        .rsplit_once(" at line ")
+                        .map_or(&cause, |(cause, _)| cause),
+                )
             })?;
             if *event.conversation != *self.id {
-                return Err(self.damaged(&format!("the event is of conversation {:?}", event.conversation)));
+                return Err(self.damaged(&format!(
+                    "the event is of conversation {:?}",
+                    event.conversation
+                )));
             }
             if event.sequence <= self.tail.sequence {
                 return Err(self.damaged(&format!("event {} is out of order", event.sequence)));
             }
-            self.tail = Tail { sequence: event.sequence, end: self.offset, open };
+            self.tail = Tail {
+                sequence: event.sequence,
+                end: self.offset,
+                open,
+            };
             return Ok(Some(event));
         }
     }
 
-    /// Names the line that was just read. A search does not know its number, so this counts from the start.
+    /// Names the line that was just read. A search does not know its number, so this counts from
+    /// the start.
     fn damaged(&mut self, cause: &str) -> StoreError {
         let mut line = 0;
         let mut offset = 0;
@@ -121,11 +157,15 @@ impl<'a> Log<'a> {
             line += 1;
             offset += length as u64;
         }
-        StoreError::Invalid(format!("`{}` is damaged at line {line}: {cause}", self.path.display()))
+        StoreError::Invalid(format!(
+            "`{}` is damaged at line {line}: {cause}",
+            self.path.display()
+        ))
     }
 }
 
-/// Whether these bytes are JSON that stops early. A power cut can leave zeros where the rest should be.
+/// Whether these bytes are JSON that stops early. A power cut can leave zeros where the rest should
+/// be.
 fn is_torn(line: &[u8]) -> bool {
     let written = line.split(|byte| *byte == 0).next().unwrap_or_default();
     serde_json::from_slice::<serde_json::Value>(written).is_err_and(|cause| cause.is_eof())

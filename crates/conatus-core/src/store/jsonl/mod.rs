@@ -25,8 +25,8 @@ const UNDO: &str = ".undo";
 
 /// Keeps each conversation in `<id>.jsonl`, one event a line, in a folder that it owns.
 ///
-/// It suits an assistant that runs without a host: batches are atomic and synced, but go to the disk one at a time.
-/// Clones share it, and dropping the last one frees the folder.
+/// It suits an assistant that runs without a host: batches are atomic and synced, but go to the
+/// disk one at a time. Clones share it, and dropping the last one frees the folder.
 ///
 /// ```
 /// use conatus_core::Records;
@@ -50,21 +50,29 @@ struct Files {
     undo_file: File,
     /// While the undo file has its name, the folder at the path is still this store's.
     held: HeldFile,
-    /// What undoes a batch that is in progress or has failed. Nothing else is done until that is carried out.
+    /// What undoes a batch that is in progress or has failed. Nothing else is done until that is
+    /// carried out.
     undo: Option<Plan>,
 }
 
 impl JsonlStore {
     /// Opens the store in `folder` as its one owner, and creates the folder if need be.
     ///
-    /// A batch that a crash interrupted is undone. Fails with [`OpenError::InUse`] while there is another owner.
+    /// A batch that a crash interrupted is undone. Fails with [`OpenError::InUse`] while there is
+    /// another owner.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
         let path = folder.as_ref();
-        let mut files = Files::open(Folder::own(path)?).map_err(|cause| OpenError::failed(path, cause))?;
+        let mut files =
+            Files::open(Folder::own(path)?).map_err(|cause| OpenError::failed(path, cause))?;
         let (jobs, queue) = mpsc::channel::<Job>();
         let work = move || queue.into_iter().for_each(|job| job(&mut files));
-        let thread = thread::Builder::new().name("conatus-jsonl".into()).spawn(work);
-        Ok(Self(Arc::new(Worker(Some((jobs, thread.map_err(|cause| OpenError::failed(path, cause))?))))))
+        let thread = thread::Builder::new()
+            .name("conatus-jsonl".into())
+            .spawn(work);
+        Ok(Self(Arc::new(Worker(Some((
+            jobs,
+            thread.map_err(|cause| OpenError::failed(path, cause))?,
+        ))))))
     }
 
     fn run<T: Send + 'static>(
@@ -74,12 +82,20 @@ impl JsonlStore {
         let (reply, answer) = oneshot::channel();
         if let Some((jobs, _)) = &self.0.0 {
             let job = move |files: &mut Files| {
-                let result = files.held.check().and_then(|()| files.roll_back()).and_then(|()| job(files));
+                let result = files
+                    .held
+                    .check()
+                    .and_then(|()| files.roll_back())
+                    .and_then(|()| job(files));
                 let _ = reply.send(result);
             };
             jobs.send(Box::new(job)).ok();
         }
-        Box::pin(async { answer.await.unwrap_or_else(|_| Err(StoreError::Failed("its thread has ended".into()))) })
+        Box::pin(async {
+            answer
+                .await
+                .unwrap_or_else(|_| Err(StoreError::Failed("its thread has ended".into())))
+        })
     }
 }
 
@@ -97,17 +113,34 @@ impl Store for JsonlStore {
         self.run(move |files| files.commit(&batch))
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         let key = key.to_owned();
         self.run(move |files| rows::get(files.folder.path(), table, &key))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         let prefix = scan.prefix.to_owned();
         let after = scan.after.map(str::to_owned);
         let Scan { limit, reverse, .. } = scan;
         self.run(move |files| {
-            rows::scan(files.folder.path(), table, Scan { prefix: &prefix, after: after.as_deref(), limit, reverse })
+            rows::scan(
+                files.folder.path(),
+                table,
+                Scan {
+                    prefix: &prefix,
+                    after: after.as_deref(),
+                    limit,
+                    reverse,
+                },
+            )
         })
     }
 
@@ -124,7 +157,9 @@ impl Store for JsonlStore {
 
 impl Files {
     fn open(folder: Folder) -> io::Result<Self> {
-        let undo_file = Folder::private_file().create(true).open(folder.path().join(UNDO))?;
+        let undo_file = Folder::private_file()
+            .create(true)
+            .open(folder.path().join(UNDO))?;
         folder.sync()?;
         // A plan that is not whole was still being written, so its batch had not begun.
         let undo = match serde_json::from_reader(io::BufReader::new(&undo_file)) {
@@ -132,7 +167,12 @@ impl Files {
             plan => plan.ok(),
         };
         let held = HeldFile::at(folder.path().join(UNDO)).map_err(io::Error::other)?;
-        let mut files = Self { folder, undo_file, held, undo };
+        let mut files = Self {
+            folder,
+            undo_file,
+            held,
+            undo,
+        };
         files.roll_back().map_err(io::Error::other)?;
         Ok(files)
     }
@@ -144,7 +184,9 @@ impl Files {
             plan.apply(self.folder.path())
         } else {
             let json = super::encode(&undo)?;
-            self.note(&json).and_then(|()| plan.apply(self.folder.path())).and_then(|()| self.note(""))
+            self.note(&json)
+                .and_then(|()| plan.apply(self.folder.path()))
+                .and_then(|()| self.note(""))
         };
         if done.is_err() {
             self.undo = Some(undo);

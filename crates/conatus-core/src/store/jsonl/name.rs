@@ -1,4 +1,5 @@
-//! File names for ids and keys. No two texts share one, even where case is ignored, and none leaves its folder.
+//! File names for ids and keys. No two texts share one, even where case is ignored, and none leaves
+//! its folder.
 
 use crate::digest::digest;
 
@@ -26,7 +27,10 @@ pub(super) fn row(of: Table, key: &str) -> String {
 fn stem(text: &str) -> String {
     // Windows takes these for devices, whatever the extension.
     let device = matches!(text, "con" | "prn" | "aux" | "nul")
-        || matches!(text.as_bytes(), [b'c', b'o', b'm', b'0'..=b'9'] | [b'l', b'p', b't', b'0'..=b'9']);
+        || matches!(
+            text.as_bytes(),
+            [b'c', b'o', b'm', b'0'..=b'9'] | [b'l', b'p', b't', b'0'..=b'9']
+        );
     let escape = |byte: u8| match byte {
         b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' if !device => char::from(byte).to_string(),
         _ => format!("%{byte:02x}"),

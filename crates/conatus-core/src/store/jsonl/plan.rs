@@ -1,4 +1,5 @@
-//! A batch as changes to files. Carrying a plan out twice does no harm, and the plan that undoes it has the same form.
+//! A batch as changes to files. Carrying a plan out twice does no harm, and the plan that undoes it
+//! has the same form.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -15,7 +16,8 @@ use crate::store::{Batch, Folder, Scan, StoreError, Write, encode};
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Plan(BTreeMap<String, Change>);
 
-/// The file keeps its first `keep` bytes, followed by `text`. If that leaves nothing, it is removed.
+/// The file keeps its first `keep` bytes, followed by `text`. If that leaves nothing, it is
+/// removed.
 #[derive(Default, Serialize, Deserialize)]
 struct Change {
     keep: u64,
@@ -39,8 +41,15 @@ impl Plan {
         let mut changed_rows = BTreeMap::new();
         for write in &batch.writes {
             match write {
-                Write::Append(event) => logs.entry(&event.conversation).or_default().1.push(event.clone()),
-                Write::Forget { conversation, sequences } => {
+                Write::Append(event) => logs
+                    .entry(&event.conversation)
+                    .or_default()
+                    .1
+                    .push(event.clone()),
+                Write::Forget {
+                    conversation,
+                    sequences,
+                } => {
                     let (tail, events) = logs.entry(conversation).or_default();
                     if rewritten.insert(conversation) {
                         *tail = log::Tail::default();
@@ -55,7 +64,8 @@ impl Plan {
                     changed_rows.insert((*table, key.clone()), None);
                 }
                 Write::DeletePrefix { table, prefix } => {
-                    changed_rows.retain(|(other, key), _| !(other == table && key.starts_with(prefix)));
+                    changed_rows
+                        .retain(|(other, key), _| !(other == table && key.starts_with(prefix)));
                     let stored = rows::keys(folder, *table, Scan::prefix(prefix))?;
                     changed_rows.extend(stored.into_iter().map(|key| ((*table, key), None)));
                 }
@@ -69,18 +79,32 @@ impl Plan {
                 text += &encode(&event)?;
                 text.push('\n');
             }
-            files.insert(name::log(id), Change { keep: tail.end, text });
+            files.insert(
+                name::log(id),
+                Change {
+                    keep: tail.end,
+                    text,
+                },
+            );
         }
         for ((table, key), value) in changed_rows {
-            let text = value.map(|value| rows::contents(&key, value)).transpose()?.unwrap_or_default();
+            let text = value
+                .map(|value| rows::contents(&key, value))
+                .transpose()?
+                .unwrap_or_default();
             files.insert(name::row(table, &key), Change { keep: 0, text });
         }
         Ok(Self(files))
     }
 
-    /// Whether a crash leaves all of it or none, unaided. So it is with one added line, since a torn one is ignored.
+    /// Whether a crash leaves all of it or none, unaided. So it is with one added line, since a
+    /// torn one is ignored.
     pub(super) fn is_atomic(&self) -> bool {
-        self.0.len() <= 1 && self.0.values().all(|change| change.keep > 0 && change.text.lines().count() == 1)
+        self.0.len() <= 1
+            && self
+                .0
+                .values()
+                .all(|change| change.keep > 0 && change.text.lines().count() == 1)
     }
 
     /// The plan that restores the files as they are now.
@@ -88,7 +112,11 @@ impl Plan {
         let mut files = BTreeMap::new();
         for (name, &Change { keep, .. }) in &self.0 {
             let path = folder.join(name);
-            let lost = if keep == 0 { if_present(fs::read(&path)).map_err(failed(&path))? } else { None };
+            let lost = if keep == 0 {
+                if_present(fs::read(&path)).map_err(failed(&path))?
+            } else {
+                None
+            };
             // Only a torn line can hold part of a character.
             let text = String::from_utf8_lossy(&lost.unwrap_or_default()).into_owned();
             files.insert(name.clone(), Change { keep, text });
@@ -100,16 +128,27 @@ impl Plan {
     pub(super) fn apply(&self, folder: &Path) -> Result<(), StoreError> {
         let mut folders = BTreeSet::new();
         for (name, change) in &self.0 {
-            if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
-                return Err(StoreError::Invalid(format!("{name:?} is not a file of the store")));
+            if !Path::new(name)
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+            {
+                return Err(StoreError::Invalid(format!(
+                    "{name:?} is not a file of the store"
+                )));
             }
             let path = folder.join(name);
             if change.apply(&path).map_err(failed(&path))? {
                 folders.extend(Path::new(name).ancestors().skip(1));
             }
         }
-        for path in folders.into_iter().filter(|_| cfg!(unix)).map(|name| folder.join(name)) {
-            File::open(&path).and_then(|folder| folder.sync_all()).map_err(failed(&path))?;
+        for path in folders
+            .into_iter()
+            .filter(|_| cfg!(unix))
+            .map(|name| folder.join(name))
+        {
+            File::open(&path)
+                .and_then(|folder| folder.sync_all())
+                .map_err(failed(&path))?;
         }
         Ok(())
     }

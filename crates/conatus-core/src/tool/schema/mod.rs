@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use self::shape::Shape;
 use super::{ErrorCode, ToolError};
 
-/// The schema of a function's argument, and whether that is `()`, which stands for an object with no fields.
+/// The schema of a function's argument, and whether that is `()`, which stands for an object with
+/// no fields.
 pub(super) fn of<A: JsonSchema>() -> (Value, bool) {
     let mut schema = schemars::schema_for!(A);
     schema.remove("$schema");
@@ -21,8 +22,14 @@ pub(super) fn of<A: JsonSchema>() -> (Value, bool) {
     if schema.get("type").is_some_and(|kind| kind == "null") {
         return (json!({"type": "object", "properties": {}}), true);
     }
-    if schema.as_object().is_some_and(|keywords| keywords.is_empty()) {
-        return (json!({"type": "object", "additionalProperties": true}), false);
+    if schema
+        .as_object()
+        .is_some_and(|keywords| keywords.is_empty())
+    {
+        return (
+            json!({"type": "object", "additionalProperties": true}),
+            false,
+        );
     }
     (schema.to_value(), false)
 }
@@ -35,11 +42,16 @@ pub(super) struct Input {
 
 impl Input {
     pub(super) fn new(source: Value) -> Self {
-        Self { source, compiled: OnceLock::new() }
+        Self {
+            source,
+            compiled: OnceLock::new(),
+        }
     }
 
     pub(super) fn compiled(&self) -> Result<Arc<Arguments>, String> {
-        self.compiled.get_or_init(|| Arguments::new(&self.source).map(Arc::new)).clone()
+        self.compiled
+            .get_or_init(|| Arguments::new(&self.source).map(Arc::new))
+            .clone()
     }
 }
 
@@ -53,11 +65,17 @@ impl Arguments {
     fn new(schema: &Value) -> Result<Self, String> {
         let (shape, mut for_model, validator) = compile(schema)?;
         let Some(root) = for_model.as_object_mut().filter(|_| shape.takes_objects()) else {
-            return Err("the arguments must be an object, such as a struct with named fields".to_owned());
+            return Err(
+                "the arguments must be an object, such as a struct with named fields".to_owned(),
+            );
         };
         root.insert("type".to_owned(), "object".into());
         root.entry("properties").or_insert_with(|| json!({}));
-        Ok(Self { for_model: Arc::new(for_model), shape, validator })
+        Ok(Self {
+            for_model: Arc::new(for_model),
+            shape,
+            validator,
+        })
     }
 
     /// Coerces the arguments where nothing is lost, and then lists all that is wrong with them.
@@ -70,7 +88,11 @@ impl Arguments {
             return Ok(());
         }
         problems::gather(&self.validator, arguments, &mut problems);
-        Err(problems::into_error(ErrorCode::ValidationFailed, "invalid arguments", problems))
+        Err(problems::into_error(
+            ErrorCode::ValidationFailed,
+            "invalid arguments",
+            problems,
+        ))
     }
 }
 
@@ -78,9 +100,14 @@ fn not_an_object(arguments: &Value) -> ToolError {
     let fault = match arguments.as_str().map(serde_json::from_str::<Value>) {
         Some(Err(error)) => format!("are not valid JSON ({error})"),
         Some(Ok(_)) => "are malformed: a JSON string and not an object".to_owned(),
-        None => format!("are a JSON {} and not an object", problems::type_name(arguments)),
+        None => format!(
+            "are a JSON {} and not an object",
+            problems::type_name(arguments)
+        ),
     };
-    ToolError::invalid(format!("the arguments {fault}; call the tool again with one complete JSON object"))
+    ToolError::invalid(format!(
+        "the arguments {fault}; call the tool again with one complete JSON object"
+    ))
 }
 
 pub(super) struct Output(Validator);
@@ -96,7 +123,11 @@ impl Output {
         }
         let mut problems = Vec::new();
         problems::gather(&self.0, output, &mut problems);
-        Err(problems::into_error(ErrorCode::OutputInvalid, "the tool ran, but its result is invalid", problems))
+        Err(problems::into_error(
+            ErrorCode::OutputInvalid,
+            "the tool ran, but its result is invalid",
+            problems,
+        ))
     }
 }
 
@@ -104,16 +135,30 @@ impl Output {
 fn compile(schema: &Value) -> Result<(Shape, Value, Validator), String> {
     let inlined = inline::references(schema)?;
     let shape = Shape::new(schema)?;
-    let validator = jsonschema::options().should_validate_formats(true).offline().build(schema).map_err(|error| {
-        let place = error.instance_path();
-        if place.is_empty() { error.to_string() } else { format!("at {place}: {error}") }
-    })?;
+    let validator = jsonschema::options()
+        .should_validate_formats(true)
+        .offline()
+        .build(schema)
+        .map_err(|error| {
+            let place = error.instance_path();
+            if place.is_empty() {
+                error.to_string()
+            } else {
+                format!("at {place}: {error}")
+            }
+        })?;
     Ok((shape, inlined, validator))
 }
 
 /// What a `$ref` points to.
 fn resolve<'a>(root: &'a Value, reference: &str) -> Result<&'a Value, String> {
     (reference.strip_prefix('#'))
-        .and_then(|pointer| root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy()))
-        .ok_or_else(|| format!("the reference {reference:?} is not a JSON Pointer to a part of the same schema"))
+        .and_then(|pointer| {
+            root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
+        })
+        .ok_or_else(|| {
+            format!(
+                "the reference {reference:?} is not a JSON Pointer to a part of the same schema"
+            )
+        })
 }

@@ -46,7 +46,11 @@ struct Part {
 
 impl Part {
     fn included(&self) -> impl Iterator<Item = usize> {
-        self.all.iter().chain(self.choices.iter().flatten()).chain(&self.conditional).copied()
+        self.all
+            .iter()
+            .chain(self.choices.iter().flatten())
+            .chain(&self.conditional)
+            .copied()
     }
 }
 
@@ -63,38 +67,69 @@ impl<'a> Reader<'a> {
             return Ok(position);
         }
         self.parts.push(Part::default());
-        let values = schema.get("const").map(|only| vec![only.clone()]).or_else(|| schema["enum"].as_array().cloned());
-        let others = schema.get("additionalProperties").or_else(|| schema.get("unevaluatedProperties"));
+        let values = schema
+            .get("const")
+            .map(|only| vec![only.clone()])
+            .or_else(|| schema["enum"].as_array().cloned());
+        let others = schema
+            .get("additionalProperties")
+            .or_else(|| schema.get("unevaluatedProperties"));
         let by_pattern = schema.get("patternProperties").is_some();
         let mut part = Part {
             types: declared_types(schema, values.as_deref()),
             values,
-            required: list(&schema["required"]).filter_map(Value::as_str).map(str::to_owned).collect(),
+            required: list(&schema["required"])
+                .filter_map(Value::as_str)
+                .map(str::to_owned)
+                .collect(),
             rules_on_others: by_pattern || others.is_some_and(|others| others != false),
-            others: self.read_all(others.filter(|others| others.is_object() && !by_pattern))?.pop(),
+            others: self
+                .read_all(others.filter(|others| others.is_object() && !by_pattern))?
+                .pop(),
             prefix: self.read_all(list(&schema["prefixItems"]).chain(list(&schema["items"])))?,
-            items: self.read_all(schema.get("items").filter(|items| items.is_object()))?.pop(),
+            items: self
+                .read_all(schema.get("items").filter(|items| items.is_object()))?
+                .pop(),
             all: self.read_all(list(&schema["allOf"]))?,
             ..Part::default()
         };
         if let Some(properties) = schema["properties"].as_object() {
-            part.properties = Some(properties.keys().cloned().zip(self.read_all(properties.values())?).collect());
+            part.properties = Some(
+                properties
+                    .keys()
+                    .cloned()
+                    .zip(self.read_all(properties.values())?)
+                    .collect(),
+            );
         }
         if let Some(reference) = schema["$ref"].as_str() {
             part.all.push(self.read(resolve(self.root, reference)?)?);
         }
-        for group in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema.get(keyword)) {
+        for group in ["anyOf", "oneOf"]
+            .iter()
+            .filter_map(|keyword| schema.get(keyword))
+        {
             part.choices.push(self.read_all(list(group))?);
         }
-        let dependent = ["dependentSchemas", "dependencies"].iter().filter_map(|keyword| schema[keyword].as_object());
-        let branches = ["if", "then", "else", "not"].iter().filter_map(|keyword| schema.get(keyword));
+        let dependent = ["dependentSchemas", "dependencies"]
+            .iter()
+            .filter_map(|keyword| schema[keyword].as_object());
+        let branches = ["if", "then", "else", "not"]
+            .iter()
+            .filter_map(|keyword| schema.get(keyword));
         part.conditional = self.read_all(branches.chain(dependent.flat_map(Map::values)))?;
         self.parts[position] = part;
         Ok(position)
     }
 
-    fn read_all(&mut self, schemas: impl IntoIterator<Item = &'a Value>) -> Result<Vec<usize>, String> {
-        schemas.into_iter().map(|schema| self.read(schema)).collect()
+    fn read_all(
+        &mut self,
+        schemas: impl IntoIterator<Item = &'a Value>,
+    ) -> Result<Vec<usize>, String> {
+        schemas
+            .into_iter()
+            .map(|schema| self.read(schema))
+            .collect()
     }
 }
 
@@ -117,7 +152,10 @@ fn declared_types(schema: &Value, values: Option<&[Value]>) -> u8 {
         Value::Array(names) => names.iter().fold(0, |types, name| types | named(name)),
         name => named(name),
     };
-    by_name & values.map_or(ANY, |values| values.iter().fold(0, |types, value| types | type_of(value)))
+    by_name
+        & values.map_or(ANY, |values| {
+            values.iter().fold(0, |types, value| types | type_of(value))
+        })
 }
 
 fn type_of(value: &Value) -> u8 {
@@ -152,7 +190,11 @@ impl Place<'_> {
 
 impl Shape {
     pub(super) fn new(root: &Value) -> Result<Self, String> {
-        let mut reader = Reader { root, parts: Vec::new(), seen: HashMap::new() };
+        let mut reader = Reader {
+            root,
+            parts: Vec::new(),
+            seen: HashMap::new(),
+        };
         reader.read(root)?;
         let mut shape = Self(reader.parts);
         let mut settled = vec![None; shape.0.len()];
@@ -160,26 +202,40 @@ impl Shape {
         Ok(shape)
     }
 
-    /// Narrows a part's types by those of the parts that it includes. `settled` is `Some(false)` while that goes on.
-    fn settle_types(&mut self, position: usize, settled: &mut [Option<bool>]) -> Result<(), String> {
+    /// Narrows a part's types by those of the parts that it includes. `settled` is `Some(false)`
+    /// while that goes on.
+    fn settle_types(
+        &mut self,
+        position: usize,
+        settled: &mut [Option<bool>],
+    ) -> Result<(), String> {
         match settled[position] {
             Some(true) => return Ok(()),
-            Some(false) => return Err("a reference leads back to itself without describing a value".to_owned()),
+            Some(false) => {
+                return Err(
+                    "a reference leads back to itself without describing a value".to_owned(),
+                );
+            }
             None => settled[position] = Some(false),
         }
         for included in self.0[position].included().collect::<Vec<_>>() {
             self.settle_types(included, settled)?;
         }
         let part = &self.0[position];
-        let limits =
-            part.all.iter().map(|&one| self.0[one].types).chain(part.choices.iter().map(|any| self.types(any)));
+        let limits = part
+            .all
+            .iter()
+            .map(|&one| self.0[one].types)
+            .chain(part.choices.iter().map(|any| self.types(any)));
         self.0[position].types = limits.fold(part.types, |types, limit| types & limit);
         settled[position] = Some(true);
         Ok(())
     }
 
     fn types(&self, parts: &[usize]) -> u8 {
-        parts.iter().fold(0, |types, &part| types | self.0[part].types)
+        parts
+            .iter()
+            .fold(0, |types, &part| types | self.0[part].types)
     }
 
     pub(super) fn takes_objects(&self) -> bool {
@@ -193,17 +249,27 @@ impl Shape {
         problems
     }
 
-    fn fit_to(&self, parts: &[usize], value: &mut Value, place: &Place<'_>, problems: &mut Vec<Problem>) {
+    fn fit_to(
+        &self,
+        parts: &[usize],
+        value: &mut Value,
+        place: &Place<'_>,
+        problems: &mut Vec<Problem>,
+    ) {
         if parts.is_empty() {
             return;
         }
         let types = self.types(parts);
         if types & type_of(value) == 0
-            && let Some(coerced) = coerce(value, types).filter(|coerced| types & type_of(coerced) != 0)
+            && let Some(coerced) =
+                coerce(value, types).filter(|coerced| types & type_of(coerced) != 0)
         {
             *value = coerced;
         }
-        let is_rounded = value.is_f64() && value.as_f64().is_some_and(|float| float.abs() > LARGEST_EXACT);
+        let is_rounded = value.is_f64()
+            && value
+                .as_f64()
+                .is_some_and(|float| float.abs() > LARGEST_EXACT);
         if is_rounded && types & (INTEGER | FRACTION) == INTEGER && Problem::fits(problems) {
             problems.push(Problem::rounded(place.dotted()));
         }
@@ -220,7 +286,11 @@ impl Shape {
                 let mut inner = Vec::new();
                 for (index, item) in items.iter_mut().enumerate() {
                     inner.clear();
-                    inner.extend(applying.iter().filter_map(|part| part.prefix.get(index).copied().or(part.items)));
+                    inner.extend(
+                        applying
+                            .iter()
+                            .filter_map(|part| part.prefix.get(index).copied().or(part.items)),
+                    );
                     self.fit_to(&inner, item, &Place::Item(place, index), problems);
                 }
             }
@@ -244,7 +314,10 @@ impl Shape {
             let place = Place::Field(place, name);
             inner.clear();
             inner.extend(parts.iter().filter_map(|part| {
-                part.properties.as_ref().and_then(|properties| properties.get(name).copied()).or(part.others)
+                part.properties
+                    .as_ref()
+                    .and_then(|properties| properties.get(name).copied())
+                    .or(part.others)
             }));
             self.fit_to(&inner, field, &place, problems);
             if closed
@@ -258,10 +331,13 @@ impl Shape {
         }
     }
 
-    /// Collects the parts that describe a value. Of a choice, it takes the branches that the value may be meant for.
+    /// Collects the parts that describe a value. Of a choice, it takes the branches that the value
+    /// may be meant for.
     fn gather<'a>(&'a self, position: usize, value: &Value, applying: &mut Vec<&'a Part>) {
         let part = &self.0[position];
-        if part.types & type_of(value) == 0 || applying.iter().any(|known| std::ptr::eq(*known, part)) {
+        if part.types & type_of(value) == 0
+            || applying.iter().any(|known| std::ptr::eq(*known, part))
+        {
             return;
         }
         applying.push(part);
@@ -270,7 +346,10 @@ impl Shape {
         }
         for choice in &part.choices {
             let any_suits = choice.iter().any(|&branch| self.suits(branch, value));
-            for &branch in choice.iter().filter(|&&branch| !any_suits || self.suits(branch, value)) {
+            for &branch in choice
+                .iter()
+                .filter(|&&branch| !any_suits || self.suits(branch, value))
+            {
                 self.gather(branch, value, applying);
             }
         }
@@ -279,8 +358,13 @@ impl Shape {
     /// Whether a value has a branch's type, its required fields and its tag.
     fn suits(&self, position: usize, value: &Value) -> bool {
         let part = &self.0[position];
-        let tag_differs = |(name, &property): (&String, &usize)| match (&self.0[property].values, value.get(name)) {
-            (Some(tags), Some(tag)) => type_of(tag) & self.0[property].types != 0 && !tags.contains(tag),
+        let tag_differs = |(name, &property): (&String, &usize)| match (
+            &self.0[property].values,
+            value.get(name),
+        ) {
+            (Some(tags), Some(tag)) => {
+                type_of(tag) & self.0[property].types != 0 && !tags.contains(tag)
+            }
             _ => false,
         };
         part.types & type_of(value) != 0
@@ -318,8 +402,11 @@ fn whole(number: &Number) -> Option<Value> {
 /// Whether reading the text as a number kept all its significant digits.
 fn is_spelled_by(number: &Number, text: &str) -> bool {
     let digits = |text: &str| {
-        let digits: String =
-            text.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit).collect();
+        let digits: String = text
+            .chars()
+            .take_while(|c| !matches!(c, 'e' | 'E'))
+            .filter(char::is_ascii_digit)
+            .collect();
         digits.trim_matches('0').to_owned()
     };
     digits(&number.to_string()) == digits(text)

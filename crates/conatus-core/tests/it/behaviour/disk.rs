@@ -1,4 +1,5 @@
-//! A store under simulated time, whose process can be killed at a chosen write and whose disk can fill.
+//! A store under simulated time, whose process can be killed at a chosen write and whose disk can
+//! fill.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -24,10 +25,17 @@ impl Disk {
     pub(crate) fn new() -> Self {
         let fuse = usize::MAX.into();
         let next = Mutex::new((Timestamp::constant(1_900_000_000, 0), 0));
-        Self(Arc::new(State { store: crate::store(), fuse, killed: Mutex::default(), full: false.into(), next }))
+        Self(Arc::new(State {
+            store: crate::store(),
+            fuse,
+            killed: Mutex::default(),
+            full: false.into(),
+            next,
+        }))
     }
 
-    /// Runs one life of a process on this disk. When `life` returns or is killed, everything in memory is gone.
+    /// Runs one life of a process on this disk. When `life` returns or is killed, everything in
+    /// memory is gone.
     pub(crate) fn life<T>(&self, life: impl AsyncFnOnce(HostBuilder) -> T) -> Option<T> {
         let (start, seed) = *self.0.next.lock().unwrap();
         let killed = Cancel::new();
@@ -42,7 +50,8 @@ impl Disk {
             };
             // Destructors run when the runtime is dropped. A killed process writes nothing.
             self.kill();
-            *self.0.next.lock().unwrap() = (clock.after(std::time::Duration::from_secs(1)), seed + 1);
+            *self.0.next.lock().unwrap() =
+                (clock.after(std::time::Duration::from_secs(1)), seed + 1);
             result
         });
         self.0.fuse.store(usize::MAX, SeqCst);
@@ -74,7 +83,8 @@ impl Disk {
     }
 }
 
-/// Waits without letting the runtime go idle, since a paused clock would jump ahead while the store's threads work.
+/// Waits without letting the runtime go idle, since a paused clock would jump ahead while the
+/// store's threads work.
 fn at_once<'a, T: Send + 'a>(mut future: BoxFuture<'_, T>) -> BoxFuture<'a, T> {
     let mut task = std::task::Context::from_waker(std::task::Waker::noop());
     loop {
@@ -90,19 +100,36 @@ impl Store for Disk {
         if self.0.full.load(SeqCst) {
             return Box::pin(async { Err(StoreError::Failed("the disk is full".into())) });
         }
-        let committed = self.cross_boundary().then(|| at_once(self.0.store.commit(batch)));
-        committed.filter(|_| self.cross_boundary()).unwrap_or_else(|| Box::pin(std::future::pending()))
+        let committed = self
+            .cross_boundary()
+            .then(|| at_once(self.0.store.commit(batch)));
+        committed
+            .filter(|_| self.cross_boundary())
+            .unwrap_or_else(|| Box::pin(std::future::pending()))
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         at_once(self.0.store.get(table, key))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         at_once(self.0.store.scan(table, scan))
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         at_once(self.0.store.events(id, after, limit))
     }
 }

@@ -1,4 +1,5 @@
-//! An assistant and a plain agent pass the same gate, also when the rules change while a call waits.
+//! An assistant and a plain agent pass the same gate, also when the rules change while a call
+//! waits.
 
 use std::time::Duration;
 
@@ -57,8 +58,17 @@ impl Case {
         let outcome = self.disk.life(async |mut host| {
             match self.caller {
                 Caller::Assistant => {
-                    let model = Scripted::new().replies(reply("", &[("pay", arguments())], Finish::ToolCalls));
-                    host.assistant(Assistant::new(model.says("Done.")).named("payer").tool(tool)).on("bill");
+                    let model = Scripted::new().replies(reply(
+                        "",
+                        &[("pay", arguments())],
+                        Finish::ToolCalls,
+                    ));
+                    host.assistant(
+                        Assistant::new(model.says("Done."))
+                            .named("payer")
+                            .tool(tool),
+                    )
+                    .on("bill");
                 }
                 Caller::PlainAgent => {
                     host.tool(tool);
@@ -72,10 +82,13 @@ impl Case {
         outcome.unwrap()
     }
 
-    /// The first life, which ends a second after the percept: in the call, or while that waits for a person.
+    /// The first life, which ends a second after the percept: in the call, or while that waits for
+    /// a person.
     fn begin(&self, tool: Tool) {
         self.life(tool, async |host| {
-            host.deliver(Percept::signal("bill").with_key("a")).await.unwrap();
+            host.deliver(Percept::signal("bill").with_key("a"))
+                .await
+                .unwrap();
             tokio::time::sleep(SECOND).await;
         });
     }
@@ -85,27 +98,36 @@ impl Case {
 async fn approve(host: &Host, by: &str) -> Vec<Approval> {
     let pending = waiting(host.records()).await;
     assert_eq!(pending.len(), 1);
-    host.records().decide(&pending[0].id, Decision::approve(by)).await.unwrap();
+    host.records()
+        .decide(&pending[0].id, Decision::approve(by))
+        .await
+        .unwrap();
     tokio::time::sleep(100 * SECOND).await;
     waiting(host.records()).await
 }
 
 fn only(approver: &str) -> ApprovalRule {
-    ApprovalRule { approvers: vec![approver.into()], ..ApprovalRule::default() }
+    ApprovalRule {
+        approvers: vec![approver.into()],
+        ..ApprovalRule::default()
+    }
 }
 
 #[test]
 fn an_approval_by_someone_who_is_no_longer_an_approver_is_asked_for_again() {
     for case in Case::both() {
         case.begin(case.pay(Effect::External).approval(only("oncall")));
-        case.life(case.pay(Effect::External).approval(only("finance")), async |host| {
-            let again = approve(host, "oncall").await;
-            assert_eq!(case.world.ran().len(), 0, "{:?}", case.caller);
-            assert_eq!(again[0].approvers, ["finance"]);
+        case.life(
+            case.pay(Effect::External).approval(only("finance")),
+            async |host| {
+                let again = approve(host, "oncall").await;
+                assert_eq!(case.world.ran().len(), 0, "{:?}", case.caller);
+                assert_eq!(again[0].approvers, ["finance"]);
 
-            assert_eq!(approve(host, "finance").await, []);
-            assert_eq!(case.world.ran(), ["pay"], "{:?}", case.caller);
-        });
+                assert_eq!(approve(host, "finance").await, []);
+                assert_eq!(case.world.ran(), ["pay"], "{:?}", case.caller);
+            },
+        );
     }
 }
 
@@ -114,8 +136,12 @@ fn a_second_approval_still_says_that_the_outcome_is_unknown() {
     let retyped = json!({"type": "object", "properties": {"seconds": {"type": "string"}}});
     for case in Case::both() {
         case.begin(case.pay(Effect::Write));
-        case.life(case.pay(Effect::Write), async |host| assert!(waiting(host.records()).await[0].outcome_unknown));
-        let again = case.life(Tool::declared("pay", "", retyped.clone()), async |host| approve(host, "oncall").await);
+        case.life(case.pay(Effect::Write), async |host| {
+            assert!(waiting(host.records()).await[0].outcome_unknown)
+        });
+        let again = case.life(Tool::declared("pay", "", retyped.clone()), async |host| {
+            approve(host, "oncall").await
+        });
         assert_eq!(again[0].arguments, arguments());
         assert!(again[0].outcome_unknown, "{:?}", case.caller);
     }
@@ -125,7 +151,9 @@ fn a_second_approval_still_says_that_the_outcome_is_unknown() {
 fn a_call_that_was_unsafe_when_it_was_cut_short_goes_to_a_person_whatever_it_is_now() {
     for case in Case::both() {
         case.begin(case.pay(Effect::Write));
-        let pending = case.life(case.pay(Effect::Idempotent), async |host| waiting(host.records()).await);
+        let pending = case.life(case.pay(Effect::Idempotent), async |host| {
+            waiting(host.records()).await
+        });
         assert_eq!(case.world.ran(), ["pay"], "{:?}", case.caller);
         assert!(pending[0].outcome_unknown);
     }
@@ -135,10 +163,27 @@ fn a_call_that_was_unsafe_when_it_was_cut_short_goes_to_a_person_whatever_it_is_
 fn a_call_whose_tool_has_gone_since_it_was_cut_short_may_have_happened() {
     for case in Case::both() {
         case.begin(case.pay(Effect::Write));
-        let told = case.life(case.world.tool("other", Effect::Pure), async |host| match case.caller {
-            Caller::Assistant => json!(host.records().export("payer.a").await.unwrap()).to_string(),
-            Caller::PlainAgent => host.records().dead_letters(None, 1).await.unwrap().items.remove(0).error,
-        });
-        assert!(told.contains("may or may not have happened"), "{:?}: {told}", case.caller);
+        let told = case.life(
+            case.world.tool("other", Effect::Pure),
+            async |host| match case.caller {
+                Caller::Assistant => {
+                    json!(host.records().export("payer.a").await.unwrap()).to_string()
+                }
+                Caller::PlainAgent => {
+                    host.records()
+                        .dead_letters(None, 1)
+                        .await
+                        .unwrap()
+                        .items
+                        .remove(0)
+                        .error
+                }
+            },
+        );
+        assert!(
+            told.contains("may or may not have happened"),
+            "{:?}: {told}",
+            case.caller
+        );
     }
 }

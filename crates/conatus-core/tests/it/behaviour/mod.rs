@@ -1,4 +1,5 @@
-//! What must hold on every store. It reaches one only through `crate::store`, and `conatus-sqlite` runs it too.
+//! What must hold on every store. It reaches one only through `crate::store`, and `conatus-sqlite`
+//! runs it too.
 
 mod approving;
 pub(crate) mod disk;

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use conatus_core::store::{Scan, Store, Table};
 use conatus_core::tool::{ApprovalRule, Effect, Tool, ToolError};
-use conatus_core::{Agent, Context, Decision, DeliverError, Delivery, Error, Host, HostBuilder, Percept, Result};
+use conatus_core::{
+    Agent, Context, Decision, DeliverError, Delivery, Error, Host, HostBuilder, Percept, Result,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -23,7 +25,11 @@ impl World {
     }
 
     fn count(&self, effect: &str) -> usize {
-        self.0.lock().iter().filter(|other| *other == effect).count()
+        self.0
+            .lock()
+            .iter()
+            .filter(|other| *other == effect)
+            .count()
     }
 }
 
@@ -51,7 +57,11 @@ impl Agent for Clerk {
                     cx.knowledge().set("count", count);
                 }
                 "forward" => cx.send("clerk", Percept::signal("count").with_key("other"))?,
-                "remind" => cx.send_after(Duration::from_secs(3600), "clerk", Percept::signal("reminded"))?,
+                "remind" => cx.send_after(
+                    Duration::from_secs(3600),
+                    "clerk",
+                    Percept::signal("reminded"),
+                )?,
                 "step" => {
                     let effect = async {
                         world.add("step");
@@ -59,12 +69,16 @@ impl Agent for Clerk {
                     };
                     cx.step("step", (), effect).await?;
                 }
-                "lookup" | "charge" | "refund" => match cx.call_tool::<Value>(word, json!({"cents": "5"})).await {
-                    Err(error) if error.downcast_ref::<ToolError>().is_some() => world.add(format!("[{error}]")),
-                    other => {
-                        other?;
+                "lookup" | "charge" | "refund" => {
+                    match cx.call_tool::<Value>(word, json!({"cents": "5"})).await {
+                        Err(error) if error.downcast_ref::<ToolError>().is_some() => {
+                            world.add(format!("[{error}]"))
+                        }
+                        other => {
+                            other?;
+                        }
                     }
-                },
+                }
                 other => world.add(other),
             }
         }
@@ -75,7 +89,11 @@ impl Agent for Clerk {
 }
 
 async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
-    for (name, effect) in [("lookup", Effect::Idempotent), ("charge", Effect::Write), ("refund", Effect::External)] {
+    for (name, effect) in [
+        ("lookup", Effect::Idempotent),
+        ("charge", Effect::Write),
+        ("refund", Effect::External),
+    ] {
         let world = world.clone();
         let schema = json!({"type": "object", "properties": {"cents": {"type": "integer"}}});
         let tool = Tool::dynamic(name, "", schema, move |call| {
@@ -85,12 +103,19 @@ async fn start(mut host: HostBuilder, world: &World, disk: &Disk) -> Host {
             }
             std::future::ready(Ok(Value::Null))
         });
-        let rule = ApprovalRule { expires: Duration::from_secs(86_400), ..ApprovalRule::default() };
-        host.tool(tool.effect(effect).approval((name == "refund").then_some(rule)));
+        let rule = ApprovalRule {
+            expires: Duration::from_secs(86_400),
+            ..ApprovalRule::default()
+        };
+        host.tool(
+            tool.effect(effect)
+                .approval((name == "refund").then_some(rule)),
+        );
     }
     let world = world.clone();
     let disk = disk.clone();
-    host.keyed("clerk", move |_| Clerk(world.clone(), disk.clone())).on("*");
+    host.keyed("clerk", move |_| Clerk(world.clone(), disk.clone()))
+        .on("*");
     host.start().await.unwrap()
 }
 
@@ -100,21 +125,37 @@ fn life<T>(disk: &Disk, world: &World, life: impl AsyncFnOnce(&Host) -> T) -> Op
 }
 
 async fn deliver(host: &Host, key: &str, topic: &'static str) {
-    assert_eq!(host.deliver(Percept::signal(topic).with_key(key)).await.unwrap(), Delivery::Stored(1));
+    assert_eq!(
+        host.deliver(Percept::signal(topic).with_key(key))
+            .await
+            .unwrap(),
+        Delivery::Stored(1)
+    );
 }
 
 async fn count(host: &Host, key: &str) -> u32 {
-    host.agent("clerk").unwrap().ask(Percept::signal("peek").with_key(key)).await.unwrap()
+    host.agent("clerk")
+        .unwrap()
+        .ask(Percept::signal("peek").with_key(key))
+        .await
+        .unwrap()
 }
 
 async fn dead(host: &Host) -> Vec<String> {
     let letters = host.records().dead_letters(None, 100).await.unwrap().items;
-    letters.iter().map(|letter| format!("{} {}: {}", letter.to, letter.percept.topic(), letter.error)).collect()
+    letters
+        .iter()
+        .map(|letter| format!("{} {}: {}", letter.to, letter.percept.topic(), letter.error))
+        .collect()
 }
 
 async fn assert_nothing_is_left(disk: &Disk) {
     for table in ["inbox", "runs", "steps", "timers", "pending_approvals"] {
-        assert_eq!(disk.scan(Table(table), Scan::prefix("")).await.unwrap(), [], "{table}");
+        assert_eq!(
+            disk.scan(Table(table), Scan::prefix("")).await.unwrap(),
+            [],
+            "{table}"
+        );
     }
 }
 
@@ -153,7 +194,10 @@ fn a_repeated_id_is_dropped_across_restarts_until_its_time_runs_out() {
         pass(7 * 86_400 + 3601).await;
         assert_eq!(world.count("seen"), 1);
         assert_eq!(host.snapshot().duplicates, 1);
-        assert_eq!(disk.scan(Table("seen"), Scan::prefix("")).await.unwrap(), []);
+        assert_eq!(
+            disk.scan(Table("seen"), Scan::prefix("")).await.unwrap(),
+            []
+        );
         assert_eq!(host.deliver(percept()).await.unwrap(), Delivery::Stored(1));
     });
 }
@@ -166,17 +210,27 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
         let world = World::default();
         let finish = async |host: &Host| {
             // The sender repeats what it has not seen acknowledged.
-            let percept =
-                Percept::signal("count step lookup charge refund forward remind").with_key("a").with_id("one");
+            let percept = Percept::signal("count step lookup charge refund forward remind")
+                .with_key("a")
+                .with_id("one");
             host.deliver(percept).await.unwrap();
             let mut unknown = 0;
             for _ in 0..3 {
                 pass(3601).await;
-                for approval in host.records().pending_approvals(None, 10).await.unwrap().items {
+                for approval in host
+                    .records()
+                    .pending_approvals(None, 10)
+                    .await
+                    .unwrap()
+                    .items
+                {
                     unknown += usize::from(approval.outcome_unknown);
                     // The person looks at the world before deciding.
-                    let decision =
-                        if world.count(&approval.tool) == 0 { Decision::approve("ops") } else { Decision::deny("ops") };
+                    let decision = if world.count(&approval.tool) == 0 {
+                        Decision::approve("ops")
+                    } else {
+                        Decision::deny("ops")
+                    };
                     host.records().decide(&approval.id, decision).await.unwrap();
                 }
             }
@@ -191,12 +245,19 @@ fn a_kill_at_any_write_loses_nothing_and_repeats_no_unsafe_effect() {
         let survived = life(&disk, &world, finish).is_some();
         unknown_outcomes += life(&disk, &world, finish).unwrap();
         let text = format!("{boundary}: {}", world.text());
-        assert_eq!([world.count("charge"), world.count("refund")], [1, 1], "{text}");
+        assert_eq!(
+            [world.count("charge"), world.count("refund")],
+            [1, 1],
+            "{text}"
+        );
         // Only the one that the kill cut short is done again, and under the same key.
         let repeatable = ["step", "lookup", "reminded"].map(|effect| world.count(effect));
         assert!(!repeatable.contains(&0), "{text}");
         assert!(repeatable.iter().sum::<usize>() <= 4, "{text}");
-        let key = text.split(' ').find(|word| word.starts_with("key=")).unwrap();
+        let key = text
+            .split(' ')
+            .find(|word| word.starts_with("key="))
+            .unwrap();
         assert_eq!(world.count(key), world.count("lookup"), "{text}");
         if survived {
             assert!(boundary > 30);
@@ -219,11 +280,21 @@ fn a_failing_percept_keeps_its_place_and_then_frees_its_key() {
     life(&disk, &world, async |host| {
         pass(10).await;
         assert_eq!(world.text(), "try charge try try next");
-        assert_eq!(dead(host).await, ["clerk/a try charge count fail: it broke"]);
+        assert_eq!(
+            dead(host).await,
+            ["clerk/a try charge count fail: it broke"]
+        );
     });
     life(&disk, &world, async |host| {
         world.add("mended");
-        let id = host.records().dead_letters(None, 1).await.unwrap().items.remove(0).id;
+        let id = host
+            .records()
+            .dead_letters(None, 1)
+            .await
+            .unwrap()
+            .items
+            .remove(0)
+            .id;
         assert!(host.records().retry_dead_letter(&id).await.unwrap());
         assert!(!host.records().retry_dead_letter(&id).await.unwrap());
         pass(10).await;
@@ -239,29 +310,51 @@ fn a_percept_that_kills_the_process_is_singled_out() {
     let disk = Disk::new();
     let world = World::default();
     life(&disk, &world, async |host| {
-        for (key, topic) in [("a", "slow innocent"), ("b", "step kill"), ("b", "next"), ("c", "step slow innocent")] {
+        for (key, topic) in [
+            ("a", "slow innocent"),
+            ("b", "step kill"),
+            ("b", "next"),
+            ("c", "step slow innocent"),
+        ] {
             deliver(host, key, topic).await;
         }
     });
-    let kills = (0..30).take_while(|_| life(&disk, &world, async |_| pass(600).await).is_none()).count();
+    let kills = (0..30)
+        .take_while(|_| life(&disk, &world, async |_| pass(600).await).is_none())
+        .count();
     life(&disk, &world, async |host| {
-        assert_eq!(dead(host).await, ["clerk/b step kill: the process died 5 times while handling it"]);
+        assert_eq!(
+            dead(host).await,
+            ["clerk/b step kill: the process died 5 times while handling it"]
+        );
     });
     assert!((5..20).contains(&kills), "{kills}");
-    assert_eq!([world.count("step"), world.count("next"), world.count("innocent")], [2, 1, 2]);
+    assert_eq!(
+        [
+            world.count("step"),
+            world.count("next"),
+            world.count("innocent")
+        ],
+        [2, 1, 2]
+    );
 }
 
 #[test]
 fn a_clean_stop_counts_as_no_crash() {
     let disk = Disk::new();
     let world = World::default();
-    life(&disk, &world, async |host| deliver(host, "a", "slow done").await);
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "slow done").await
+    });
     for _ in 0..10 {
         let stopped = life(&disk, &world, async |host| {
             pass(1).await;
             host.stop().await
         });
-        assert_eq!(stopped.map(|stopped| (stopped.suspended, stopped.dropped)), Some((1, 0)));
+        assert_eq!(
+            stopped.map(|stopped| (stopped.suspended, stopped.dropped)),
+            Some((1, 0))
+        );
     }
     life(&disk, &world, async |_| pass(100).await);
     assert_eq!(world.text(), "done");
@@ -272,7 +365,8 @@ fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
     let disk = Disk::new();
     let world = World::default();
     life(&disk, &world, async |host| {
-        host.publish(Percept::signal("charge refund done").with_key("a")).await;
+        host.publish(Percept::signal("charge refund done").with_key("a"))
+            .await;
         pass(1).await;
         deliver(host, "a", "next").await;
         pass(1).await;
@@ -280,12 +374,20 @@ fn an_approval_outlives_the_process_even_for_a_percept_in_memory() {
     });
     life(&disk, &world, async |host| {
         pass(10).await;
-        let pending = host.records().pending_approvals(None, 10).await.unwrap().items;
+        let pending = host
+            .records()
+            .pending_approvals(None, 10)
+            .await
+            .unwrap()
+            .items;
         assert_eq!(pending.len(), 1);
         assert_eq!(&*pending[0].agent, "clerk");
         assert_eq!(&pending[0].arguments, &json!({"cents": 5}));
         assert_eq!(world.text(), "charge");
-        host.records().decide(&pending[0].id, Decision::approve("ops")).await.unwrap();
+        host.records()
+            .decide(&pending[0].id, Decision::approve("ops"))
+            .await
+            .unwrap();
         pass(1).await;
     });
     assert_eq!(world.text(), "charge refund done next");
@@ -299,11 +401,25 @@ fn a_denied_or_expired_call_never_runs() {
         deliver(host, "a", "refund").await;
         deliver(host, "b", "refund").await;
         pass(1).await;
-        let pending = host.records().pending_approvals(None, 10).await.unwrap().items;
-        host.records().decide(&pending[0].id, Decision::deny("ops").because("too much")).await.unwrap();
+        let pending = host
+            .records()
+            .pending_approvals(None, 10)
+            .await
+            .unwrap()
+            .items;
+        host.records()
+            .decide(&pending[0].id, Decision::deny("ops").because("too much"))
+            .await
+            .unwrap();
         pass(86_400).await;
-        let late = host.records().decide(&pending[1].id, Decision::approve("ops")).await;
-        assert_eq!(late.unwrap_err().to_string(), "this approval has already expired");
+        let late = host
+            .records()
+            .decide(&pending[1].id, Decision::approve("ops"))
+            .await;
+        assert_eq!(
+            late.unwrap_err().to_string(),
+            "this approval has already expired"
+        );
         pass(1).await;
         assert_nothing_is_left(&disk).await;
     });
@@ -322,7 +438,10 @@ fn a_full_disk_acknowledges_nothing_and_costs_no_attempt() {
         pass(1).await;
         disk.set_full(true);
         let refused = || Percept::signal("refused").with_id("one");
-        assert!(matches!(host.deliver(refused()).await, Err(DeliverError::Store(_))));
+        assert!(matches!(
+            host.deliver(refused()).await,
+            Err(DeliverError::Store(_))
+        ));
         pass(600).await;
         // The mark of the unsafe call cannot be written, so it does not run.
         assert_eq!(world.text(), "step");
@@ -364,7 +483,14 @@ fn knowledge_outlives_eviction_and_the_process() {
         }
     });
     life(&disk, &world, async |host| {
-        assert_eq!([count(host, "a").await, count(host, "a/1:a").await, count(host, "").await], [2, 1, 0]);
+        assert_eq!(
+            [
+                count(host, "a").await,
+                count(host, "a/1:a").await,
+                count(host, "").await
+            ],
+            [2, 1, 0]
+        );
     });
 }
 
@@ -374,7 +500,10 @@ fn work_for_an_agent_that_is_gone_is_kept() {
     let world = World::default();
     life(&disk, &world, async |host| deliver(host, "a", "slow").await);
     let letters = disk.life(async |host| dead(&host.start().await.unwrap()).await);
-    assert_eq!(letters.unwrap(), ["clerk/a slow: there is no agent named `clerk`"]);
+    assert_eq!(
+        letters.unwrap(),
+        ["clerk/a slow: there is no agent named `clerk`"]
+    );
 }
 
 #[test]
@@ -385,10 +514,17 @@ fn what_cannot_be_read_back_is_refused() {
     life(&disk, &world, async |host| {
         for payload in [nested(200), json!("x".repeat(17 << 20))] {
             let refused = host.deliver(Percept::new("slow", payload)).await;
-            assert!(matches!(refused, Err(DeliverError::Store(conatus_core::store::StoreError::Invalid(_)))));
+            assert!(matches!(
+                refused,
+                Err(DeliverError::Store(
+                    conatus_core::store::StoreError::Invalid(_)
+                ))
+            ));
         }
         assert_eq!(host.snapshot().queued_items, 0);
-        host.deliver(Percept::new("slow done", nested(100))).await.unwrap();
+        host.deliver(Percept::new("slow done", nested(100)))
+            .await
+            .unwrap();
     });
     life(&disk, &world, async |_| pass(100).await);
     assert_eq!(world.text(), "done");
@@ -399,14 +535,25 @@ fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer
     let disk = Disk::new();
     let world = World::default();
     life(&disk, &world, async |host| {
-        host.publish(Percept::new("fail", "x".repeat(17 << 20))).await;
+        host.publish(Percept::new("fail", "x".repeat(17 << 20)))
+            .await;
         deliver(host, "a", "remind").await;
         pass(10).await;
-        let id = host.records().dead_letters(None, 1).await.unwrap().items.remove(0).id;
+        let id = host
+            .records()
+            .dead_letters(None, 1)
+            .await
+            .unwrap()
+            .items
+            .remove(0)
+            .id;
         host.records().retry_dead_letter(&id).await.unwrap();
         pass(3600).await;
         assert_eq!(world.text(), "reminded");
-        assert_eq!(dead(host).await, ["clerk fail: it is too large for the inbox"]);
+        assert_eq!(
+            dead(host).await,
+            ["clerk fail: it is too large for the inbox"]
+        );
     });
 }
 
@@ -425,7 +572,9 @@ impl conatus_core::Service for Early {
 fn a_delivery_during_the_start_goes_behind_what_is_stored() {
     let disk = Disk::new();
     let world = World::default();
-    life(&disk, &world, async |host| deliver(host, "a", "slow stored").await);
+    life(&disk, &world, async |host| {
+        deliver(host, "a", "slow stored").await
+    });
     disk.life(async |mut host| {
         host.service(Early);
         start(host, &world, &disk).await;
@@ -456,7 +605,10 @@ fn a_timer_that_waits_for_room_holds_up_no_approval() {
     let disk = Disk::new();
     let world = World::default();
     disk.life(async |mut host| {
-        host.policies(conatus_core::policy::Policies::new().backpressure(conatus_core::policy::throttle(3, 3)));
+        host.policies(
+            conatus_core::policy::Policies::new()
+                .backpressure(conatus_core::policy::throttle(3, 3)),
+        );
         let host = start(host, &world, &disk).await;
         deliver(&host, "b", "remind").await;
         pass(1).await;
@@ -465,5 +617,9 @@ fn a_timer_that_waits_for_room_holds_up_no_approval() {
         }
         pass(86_410).await;
     });
-    assert!(world.text().ends_with("did not run] one two reminded"), "{}", world.text());
+    assert!(
+        world.text().ends_with("did not run] one two reminded"),
+        "{}",
+        world.text()
+    );
 }

@@ -1,10 +1,13 @@
-//! A model with a provider's troubles: it can be down, serves only so many at once, takes its time and bills.
+//! A model with a provider's troubles: it can be down, serves only so many at once, takes its time
+//! and bills.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use conatus_core::BoxFuture;
-use conatus_core::model::{AdmissionPoint, Finish, Model, ModelError, OnDelta, Reply, Request, Role, Usage};
+use conatus_core::model::{
+    AdmissionPoint, Finish, Model, ModelError, OnDelta, Reply, Request, Role, Usage,
+};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
@@ -35,7 +38,9 @@ pub(crate) struct State {
 }
 
 impl Provider {
-    pub(crate) fn new(mind: impl Fn(Request<'_>) -> Result<Reply, ModelError> + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(
+        mind: impl Fn(Request<'_>) -> Result<Reply, ModelError> + Send + Sync + 'static,
+    ) -> Self {
         let state = State {
             failure: None,
             capacity: usize::MAX,
@@ -47,7 +52,12 @@ impl Provider {
             in_flight: 0,
             most_in_flight: 0,
         };
-        Self { name: "test:first", mind: Arc::new(mind), state: Arc::new(state.into()), admission: Default::default() }
+        Self {
+            name: "test:first",
+            mind: Arc::new(mind),
+            state: Arc::new(state.into()),
+            admission: Default::default(),
+        }
     }
 
     pub(crate) fn answering() -> Self {
@@ -60,7 +70,10 @@ impl Provider {
 
     /// The same provider as a new process meets it.
     pub(crate) fn with_admission(&self, ceiling: Option<usize>) -> Self {
-        Self { admission: AdmissionPoint::new(ceiling.and_then(|most| most.try_into().ok())), ..self.clone() }
+        Self {
+            admission: AdmissionPoint::new(ceiling.and_then(|most| most.try_into().ok())),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -82,8 +95,15 @@ pub(crate) fn calls(tool: &str, arguments: Value) -> Result<Reply, ModelError> {
 
 /// The message that began the open turn, and how many replies that has had.
 pub(crate) fn turn_of(request: Request<'_>) -> (String, usize) {
-    let start = request.messages.iter().rposition(|message| message.role() == Role::User).unwrap();
-    let replies = request.messages[start..].iter().filter(|message| message.role() == Role::Assistant).count();
+    let start = request
+        .messages
+        .iter()
+        .rposition(|message| message.role() == Role::User)
+        .unwrap();
+    let replies = request.messages[start..]
+        .iter()
+        .filter(|message| message.role() == Role::Assistant)
+        .count();
     (request.messages[start].text(), replies)
 }
 
@@ -104,7 +124,11 @@ impl Model for Provider {
         Some(&self.admission)
     }
 
-    fn reply<'a>(&'a self, request: Request<'a>, _: Option<OnDelta<'a>>) -> BoxFuture<'a, Result<Reply, ModelError>> {
+    fn reply<'a>(
+        &'a self,
+        request: Request<'a>,
+        _: Option<OnDelta<'a>>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(async move {
             let admitted = {
                 let mut state = self.state();

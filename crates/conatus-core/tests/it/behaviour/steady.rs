@@ -1,4 +1,5 @@
-//! A paused clock jumps ahead whenever every task waits, also when they wait for a store's own thread.
+//! A paused clock jumps ahead whenever every task waits, also when they wait for a store's own
+//! thread.
 
 use std::sync::{Arc, mpsc};
 
@@ -26,19 +27,34 @@ impl Store for Steady {
         match (&mut committed).now_or_never() {
             Some(done) => std::future::ready(done).boxed(),
             // A task, since the caller may never poll it.
-            None => tokio::spawn(steadily(committed)).map(Result::unwrap).boxed(),
+            None => tokio::spawn(steadily(committed))
+                .map(Result::unwrap)
+                .boxed(),
         }
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         steadily(self.0.get(table, key)).boxed()
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         steadily(self.0.scan(table, scan)).boxed()
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         steadily(self.0.events(id, after, limit)).boxed()
     }
 }

@@ -26,8 +26,7 @@ impl World {
     /// A tool that takes `seconds` if its arguments say so, and answers `<name> done`.
     pub(crate) fn tool(&self, name: &str, effect: Effect) -> Tool {
         let world = self.clone();
-        let properties =
-            json!({"seconds": {"type": "integer"}, "text": {"type": "string"}, "password": {"type": "string"}});
+        let properties = json!({"seconds": {"type": "integer"}, "text": {"type": "string"}, "password": {"type": "string"}});
         let run = move |call: Invocation| {
             world.0.lock().push(call.clone());
             world.1.notify_one();
@@ -38,13 +37,24 @@ impl World {
                 Ok(format!("{} done", call.tool).into())
             }
         };
-        Tool::dynamic(name, "A tool.", json!({"type": "object", "properties": properties}), run).effect(effect)
+        Tool::dynamic(
+            name,
+            "A tool.",
+            json!({"type": "object", "properties": properties}),
+            run,
+        )
+        .effect(effect)
     }
 
     /// One tool of each effect level.
     pub(crate) fn tools(&self) -> [Tool; 4] {
-        [("read", Effect::Pure), ("set", Effect::Idempotent), ("write", Effect::Write), ("pay", Effect::External)]
-            .map(|(name, effect)| self.tool(name, effect))
+        [
+            ("read", Effect::Pure),
+            ("set", Effect::Idempotent),
+            ("write", Effect::Write),
+            ("pay", Effect::External),
+        ]
+        .map(|(name, effect)| self.tool(name, effect))
     }
 
     pub(crate) fn calls(&self) -> Vec<Invocation> {
@@ -52,7 +62,10 @@ impl World {
     }
 
     pub(crate) fn ran(&self) -> Vec<String> {
-        self.calls().iter().map(|call| call.tool.to_string()).collect()
+        self.calls()
+            .iter()
+            .map(|call| call.tool.to_string())
+            .collect()
     }
 }
 
@@ -68,10 +81,19 @@ pub(crate) fn calling(tools: &[&str]) -> Scripted {
 /// A reply that takes 100 tokens.
 pub(crate) fn reply(text: &str, calls: &[(&str, Value)], finish: Finish) -> Reply {
     let call = |((name, arguments), number): (&(&str, Value), u32)| {
-        Part::ToolCall(ToolCall { id: format!("c{number}"), name: (*name).into(), arguments: arguments.clone() })
+        Part::ToolCall(ToolCall {
+            id: format!("c{number}"),
+            name: (*name).into(),
+            arguments: arguments.clone(),
+        })
     };
     let text = (!text.is_empty()).then(|| Part::Text { text: text.into() });
-    let message = Message::new(Role::Assistant, text.into_iter().chain(calls.iter().zip(1..).map(call)).collect());
+    let message = Message::new(
+        Role::Assistant,
+        text.into_iter()
+            .chain(calls.iter().zip(1..).map(call))
+            .collect(),
+    );
     Reply::new(message, finish, Usage::new(90, 10))
 }
 
@@ -80,20 +102,32 @@ pub(crate) async fn events(conversation: &Conversation) -> Vec<Event> {
 }
 
 pub(crate) async fn kinds(conversation: &Conversation) -> Vec<&'static str> {
-    events(conversation).await.iter().map(|event| event.kind.name()).collect()
+    events(conversation)
+        .await
+        .iter()
+        .map(|event| event.kind.name())
+        .collect()
 }
 
 /// What the model read for each call, after checking that each has exactly one result, in order.
 pub(crate) async fn results(conversation: &Conversation) -> Vec<String> {
     let messages = conversation.messages().await.unwrap();
     assert_paired(&messages);
-    messages.iter().flat_map(Message::tool_results).map(|result| result.content.clone()).collect()
+    messages
+        .iter()
+        .flat_map(Message::tool_results)
+        .map(|result| result.content.clone())
+        .collect()
 }
 
 pub(crate) fn assert_paired(messages: &[Message]) {
     let mut messages = messages.iter();
     while let Some(message) = messages.next() {
-        assert_ne!(message.role(), Role::Tool, "a result without a call: {message:?}");
+        assert_ne!(
+            message.role(),
+            Role::Tool,
+            "a result without a call: {message:?}"
+        );
         for call in message.tool_calls() {
             let result = messages.next().and_then(|next| next.tool_results().next());
             assert_eq!(result.map(|result| &result.call_id), Some(&call.id));
@@ -124,7 +158,15 @@ struct Fuse {
 impl Process {
     pub(crate) fn on(store: &Arc<dyn Store>, crash_at: Option<usize>) -> Self {
         let (commits, dead, full, died) = Default::default();
-        Self(Arc::new(Fuse { store: store.clone(), crash_at, delay: Duration::ZERO, commits, dead, full, died }))
+        Self(Arc::new(Fuse {
+            store: store.clone(),
+            crash_at,
+            delay: Duration::ZERO,
+            commits,
+            dead,
+            full,
+            died,
+        }))
     }
 
     pub(crate) fn slow(store: &Arc<dyn Store>, delay: Duration) -> Self {
@@ -151,7 +193,11 @@ impl Process {
     }
 
     /// Runs `work` until `moment` has come, and crashes then.
-    pub(crate) async fn kill_at(&self, moment: impl Future<Output = ()>, work: impl Future<Output: std::fmt::Debug>) {
+    pub(crate) async fn kill_at(
+        &self,
+        moment: impl Future<Output = ()>,
+        work: impl Future<Output: std::fmt::Debug>,
+    ) {
         let mut work = std::pin::pin!(work);
         tokio::select! {
             output = &mut work => panic!("it ended before the crash: {output:?}"),
@@ -189,15 +235,28 @@ impl Store for Process {
         })
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         self.0.store.get(table, key)
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         self.0.store.scan(table, scan)
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         self.0.store.events(id, after, limit)
     }
 }
@@ -205,6 +264,8 @@ impl Store for Process {
 /// Resolves once `count` calls have reached the world's tools.
 pub(crate) async fn reached(world: &World, count: usize) {
     while world.calls().len() < count {
-        tokio::time::timeout(30 * DAY, world.1.notified()).await.expect("the call never came");
+        tokio::time::timeout(30 * DAY, world.1.notified())
+            .await
+            .expect("the call never came");
     }
 }

@@ -6,7 +6,8 @@ use conatus_core::engine::On;
 use conatus_core::model::{Message, ModelError};
 use conatus_core::store::Store;
 use conatus_core::{
-    AccountEntry, Assistant, Clock, Decision, Delivery, EventState, Host, Percept, StopReason, TokenBudget, WaitingFor,
+    AccountEntry, Assistant, Clock, Decision, Delivery, EventState, Host, Percept, StopReason,
+    TokenBudget, WaitingFor,
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -35,7 +36,10 @@ pub(crate) async fn entry(host: &Host, id: impl ToString) -> AccountEntry {
     entries.remove(0)
 }
 
-pub(crate) async fn states(host: &Host, ids: impl IntoIterator<Item = impl ToString>) -> Vec<EventState> {
+pub(crate) async fn states(
+    host: &Host,
+    ids: impl IntoIterator<Item = impl ToString>,
+) -> Vec<EventState> {
     let mut states = Vec::new();
     for id in ids {
         states.push(entry(host, id).await.state);
@@ -44,7 +48,13 @@ pub(crate) async fn states(host: &Host, ids: impl IntoIterator<Item = impl ToStr
 }
 
 pub(crate) async fn problems(host: &Host) -> Vec<String> {
-    let mut kinds: Vec<_> = host.status().await.problems.into_iter().map(|problem| problem.kind).collect();
+    let mut kinds: Vec<_> = host
+        .status()
+        .await
+        .problems
+        .into_iter()
+        .map(|problem| problem.kind)
+        .collect();
     kinds.sort();
     kinds
 }
@@ -73,24 +83,53 @@ async fn alerts_wait_out_an_outage_across_a_restart_with_one_probe_at_a_time() {
     let status = host.status().await;
     assert!(!status.ok);
     assert_eq!(status.agents["ops"].waiting[&WaitingFor::Model], 19);
-    let problem = status.problems.iter().find(|problem| problem.agent.is_some()).unwrap();
-    assert_eq!(problem.message, "19 events of `ops` are waiting for a model that is failing: status 503: overloaded");
-    assert!(problem.since.duration_since(began).as_secs() < 1, "{problem:?}");
+    let problem = status
+        .problems
+        .iter()
+        .find(|problem| problem.agent.is_some())
+        .unwrap();
+    assert_eq!(
+        problem.message,
+        "19 events of `ops` are waiting for a model that is failing: status 503: overloaded"
+    );
+    assert!(
+        problem.since.duration_since(began).as_secs() < 1,
+        "{problem:?}"
+    );
     assert_eq!(host.snapshot().outcomes.succeeded, 0);
     host.stop().await;
 
     let host = start(store, clock, Assistant::new(model.with_admission(None))).await;
     sleep(10 * MINUTE).await;
-    assert!(model.state().requests < 100, "{} requests", model.state().requests);
+    assert!(
+        model.state().requests < 100,
+        "{} requests",
+        model.state().requests
+    );
     model.set_down(false);
     sleep(30 * SECOND).await;
     assert_eq!(states(&host, 0..19).await, [EventState::Answered; 19]);
     assert_eq!(problems(&host).await, [""; 0]);
     // However long the wait, it is recorded once.
-    let events = host.records().events(&entry(&host, 0).await.conversation.unwrap(), 0, 100).await.unwrap().items;
+    let events = host
+        .records()
+        .events(&entry(&host, 0).await.conversation.unwrap(), 0, 100)
+        .await
+        .unwrap()
+        .items;
     let kinds: Vec<_> = events.iter().map(|event| event.kind.name()).collect();
     let asked = "model_request_started";
-    assert_eq!(kinds, ["turn_started", asked, "model_awaited", asked, "model_response_received", "turn_ended"]);
+    assert_eq!(
+        kinds,
+        [
+            "turn_started",
+            asked,
+            "model_awaited",
+            asked,
+            "model_response_received",
+            "turn_ended"
+        ]
+    );
     host.stop().await;
 }
 
@@ -101,9 +140,20 @@ async fn a_specialists_turn_goes_on_from_where_it_stood() {
     specialist.state().latency = 10 * SECOND;
     let head = Provider::new(|request| match turn_of(request) {
         (_, 0) => calls("ask_dba", json!({"request": "Look"})),
-        _ => says(&request.messages.last().unwrap().tool_results().next().unwrap().content),
+        _ => says(
+            &request
+                .messages
+                .last()
+                .unwrap()
+                .tool_results()
+                .next()
+                .unwrap()
+                .content,
+        ),
     });
-    let dba = Assistant::new(specialist.clone()).named("dba").tools(world.tools());
+    let dba = Assistant::new(specialist.clone())
+        .named("dba")
+        .tools(world.tools());
     let host = start(store(), clock(), Assistant::new(head.clone()).delegate(dba)).await;
     host.deliver(alert("a").with_key("k")).await.unwrap();
     sleep(5 * SECOND).await;
@@ -114,7 +164,16 @@ async fn a_specialists_turn_goes_on_from_where_it_stood() {
     specialist.set_down(false);
     sleep(MINUTE).await;
     assert_eq!(entry(&host, "a").await.state, EventState::Answered);
-    assert_eq!(host.records().messages("ops.k").await.unwrap().last().unwrap().text(), "Done.");
+    assert_eq!(
+        host.records()
+            .messages("ops.k")
+            .await
+            .unwrap()
+            .last()
+            .unwrap()
+            .text(),
+        "Done."
+    );
     assert_eq!(world.ran(), ["write"]);
     assert_eq!(head.state().requests, 2);
     host.stop().await;
@@ -140,7 +199,14 @@ async fn a_caller_who_waits_is_told_at_once_and_a_stored_message_waits() {
     model.set_down(false);
     sleep(30 * SECOND).await;
     assert_eq!(entry(&host, stored).await.state, EventState::Answered);
-    let texts: Vec<_> = host.records().messages(&chat).await.unwrap().iter().map(Message::text).collect();
+    let texts: Vec<_> = host
+        .records()
+        .messages(&chat)
+        .await
+        .unwrap()
+        .iter()
+        .map(Message::text)
+        .collect();
     assert_eq!(texts, ["Hello?", "Tell me later.", "Done."]);
     assert_eq!(problems(&host).await, [""; 0]);
     host.stop().await;
@@ -150,7 +216,12 @@ async fn a_caller_who_waits_is_told_at_once_and_a_stored_message_waits() {
 async fn alerts_behind_an_approval_wait_for_the_model_too() {
     let world = World::default();
     let model = calling_for("\"0\"", "pay");
-    let host = start(store(), clock(), Assistant::new(model.clone()).tools(world.tools())).await;
+    let host = start(
+        store(),
+        clock(),
+        Assistant::new(model.clone()).tools(world.tools()),
+    )
+    .await;
     for id in 0..11 {
         host.deliver(alert(id).with_key("k")).await.unwrap();
     }
@@ -158,7 +229,10 @@ async fn alerts_behind_an_approval_wait_for_the_model_too() {
     assert_eq!(entry(&host, 0).await.waiting_for, Some(WaitingFor::Person));
     model.set_down(true);
     let approval = waiting(host.records()).await.remove(0);
-    host.records().decide(&approval.id, Decision::approve("oncall")).await.unwrap();
+    host.records()
+        .decide(&approval.id, Decision::approve("oncall"))
+        .await
+        .unwrap();
     sleep(MINUTE).await;
     assert_eq!(states(&host, 0..11).await, [EventState::Waiting; 11]);
     assert_eq!(host.snapshot().outcomes.succeeded, 0);
@@ -171,17 +245,26 @@ async fn alerts_behind_an_approval_wait_for_the_model_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failure_behind_an_approval_is_a_dead_letter_with_its_payload_and_a_repeat_of_it_is_taken() {
+async fn a_failure_behind_an_approval_is_a_dead_letter_with_its_payload_and_a_repeat_of_it_is_taken()
+ {
     let world = World::default();
     let model = calling_for("\"0\"", "pay");
-    let host = start(store(), clock(), Assistant::new(model.clone()).tools(world.tools())).await;
+    let host = start(
+        store(),
+        clock(),
+        Assistant::new(model.clone()).tools(world.tools()),
+    )
+    .await;
     let queued = alert(1).with_key("k").with_metadata("team", "shop");
     host.deliver(alert(0).with_key("k")).await.unwrap();
     host.deliver(queued.clone()).await.unwrap();
     sleep(MINUTE).await;
     model.state().failure = Some(ModelError::new("status 400: no"));
     let approval = waiting(host.records()).await.remove(0);
-    host.records().decide(&approval.id, Decision::deny("oncall")).await.unwrap();
+    host.records()
+        .decide(&approval.id, Decision::deny("oncall"))
+        .await
+        .unwrap();
     sleep(MINUTE).await;
     assert_eq!(states(&host, 0..2).await, [EventState::DeadLetter; 2]);
     assert_eq!(
@@ -190,17 +273,30 @@ async fn a_failure_behind_an_approval_is_a_dead_letter_with_its_payload_and_a_re
     );
     let id = entry(&host, 1).await.dead_letter.unwrap();
     assert_eq!(
-        json!(host.records().dead_letter(&id).await.unwrap().unwrap().percept)["payload"],
+        json!(
+            host.records()
+                .dead_letter(&id)
+                .await
+                .unwrap()
+                .unwrap()
+                .percept
+        )["payload"],
         json!({"alert": "1"})
     );
 
     model.set_down(false);
-    assert_eq!(host.deliver(queued.clone()).await.unwrap(), Delivery::Stored(1));
+    assert_eq!(
+        host.deliver(queued.clone()).await.unwrap(),
+        Delivery::Stored(1)
+    );
     sleep(MINUTE).await;
     assert_eq!(host.deliver(queued).await.unwrap(), Delivery::Duplicate);
     let other = entry(&host, 0).await.dead_letter.unwrap();
     assert!(host.records().discard_dead_letter(&other).await.unwrap());
-    assert_eq!(states(&host, 0..2).await, [EventState::Cancelled, EventState::Answered]);
+    assert_eq!(
+        states(&host, 0..2).await,
+        [EventState::Cancelled, EventState::Answered]
+    );
     assert_eq!(problems(&host).await, [""; 0]);
     host.stop().await;
 }
@@ -211,7 +307,10 @@ async fn a_burst_keeps_to_the_budget_and_what_met_it_spent_can_all_be_handed_bac
     let clock = clock();
     let model = Provider::answering();
     let with_budget = |tokens| {
-        Assistant::new(model.clone()).budget(TokenBudget { tokens_per_day: Some(tokens), ..TokenBudget::default() })
+        Assistant::new(model.clone()).budget(TokenBudget {
+            tokens_per_day: Some(tokens),
+            ..TokenBudget::default()
+        })
     };
     let host = start(store.clone(), clock, with_budget(10_000)).await;
     for id in 0..40 {
@@ -223,8 +322,17 @@ async fn a_burst_keeps_to_the_budget_and_what_met_it_spent_can_all_be_handed_bac
     assert_eq!(status.agents["ops"].totals.answered, 10);
     assert_eq!(status.agents["ops"].dead_letters, 30);
     assert_eq!(problems(&host).await, ["budget", "dead_letters"]);
-    let dead = host.records().dead_letters(None, 1).await.unwrap().items.remove(0);
-    assert_eq!(dead.error, "`ops` has used up its budget of 10000 tokens for 2030-01-01 (UTC)");
+    let dead = host
+        .records()
+        .dead_letters(None, 1)
+        .await
+        .unwrap()
+        .items
+        .remove(0);
+    assert_eq!(
+        dead.error,
+        "`ops` has used up its budget of 10000 tokens for 2030-01-01 (UTC)"
+    );
     host.stop().await;
 
     let host = start(store, clock, with_budget(100_000)).await;
@@ -247,7 +355,8 @@ async fn a_batch_is_one_turn_for_each_key_whichever_write_the_host_crashes_at() 
                 .batch(30 * SECOND, 5 * MINUTE);
             let mut host = Host::builder();
             host.store(store).clock(clock).workers(1);
-            host.assistant(Assistant::new(model.with_admission(None)).named("ops")).on(on);
+            host.assistant(Assistant::new(model.with_admission(None)).named("ops"))
+                .on(on);
             let host = host.start().await.unwrap();
             for id in ["a", "info", "b", "c"] {
                 host.deliver(alert(id)).await.unwrap();
@@ -259,8 +368,17 @@ async fn a_batch_is_one_turn_for_each_key_whichever_write_the_host_crashes_at() 
         let finished = doomed.run(start(doomed.clone())).await;
         let host = start(Process::on(&store, None)).await;
 
-        let expected = [EventState::Merged, EventState::Filtered, EventState::Merged, EventState::Answered];
-        assert_eq!(states(&host, ["a", "info", "b", "c"]).await, expected, "at {boundary}");
+        let expected = [
+            EventState::Merged,
+            EventState::Filtered,
+            EventState::Merged,
+            EventState::Answered,
+        ];
+        assert_eq!(
+            states(&host, ["a", "info", "b", "c"]).await,
+            expected,
+            "at {boundary}"
+        );
         assert_eq!(entry(&host, "a").await.merged_into.as_deref(), Some("c"));
         let messages = host.records().messages("ops.checkout").await.unwrap();
         assert_eq!(messages.len(), 2, "at {boundary}");
@@ -306,16 +424,32 @@ async fn approvals_that_nobody_waits_for_expire_and_hide_no_other() {
     let records = conatus_core::Records::with_clock(store.clone(), clock);
     let mut ids = Vec::new();
     for expires in [MINUTE, MINUTE, MINUTE, DAY] {
-        let rule = serde_json::from_value(json!({"expires": format!("{}s", expires.as_secs())})).unwrap();
-        ids.push(records.request_approval("client", "pay", json!({}), rule).await.unwrap().id);
+        let rule =
+            serde_json::from_value(json!({"expires": format!("{}s", expires.as_secs())})).unwrap();
+        ids.push(
+            records
+                .request_approval("client", "pay", json!({}), rule)
+                .await
+                .unwrap()
+                .id,
+        );
     }
     sleep(2 * MINUTE).await;
     let page = records.pending_approvals(None, 2).await.unwrap();
-    assert_eq!(page.items.iter().map(|approval| &approval.id).collect::<Vec<_>>(), [&ids[3]]);
+    assert_eq!(
+        page.items
+            .iter()
+            .map(|approval| &approval.id)
+            .collect::<Vec<_>>(),
+        [&ids[3]]
+    );
 
     let host = start(store, clock, Assistant::new(Provider::answering())).await;
     sleep(SECOND).await;
     let expired = records.approval(&ids[0]).await.unwrap().unwrap();
-    assert_eq!(expired.decision.unwrap().verdict, conatus_core::Verdict::Expired);
+    assert_eq!(
+        expired.decision.unwrap().verdict,
+        conatus_core::Verdict::Expired
+    );
     host.stop().await;
 }

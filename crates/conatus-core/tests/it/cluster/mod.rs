@@ -1,4 +1,5 @@
-//! Hosts as the workers of a cluster, which is simulated here. `conatus-restate` runs `together` on a real one.
+//! Hosts as the workers of a cluster, which is simulated here. `conatus-restate` runs `together` on
+//! a real one.
 
 mod losing_workers;
 mod simulated;
@@ -8,7 +9,10 @@ use conatus_core::{Host, HostBuilder};
 
 /// Runs `scenario` on two workers, each of which `wire` has set up.
 #[tokio::main(flavor = "current_thread", start_paused = true)]
-async fn on_two_workers(wire: impl Fn(&mut HostBuilder, usize), scenario: impl AsyncFnOnce([Host; 2])) {
+async fn on_two_workers(
+    wire: impl Fn(&mut HostBuilder, usize),
+    scenario: impl AsyncFnOnce([Host; 2]),
+) {
     let cluster = simulated::Simulated::default();
     let clock = crate::behaviour::support::clock();
     let start = |number| {

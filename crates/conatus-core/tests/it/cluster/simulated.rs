@@ -1,4 +1,5 @@
-//! A cluster in one process, for a paused clock. A worker of it can be cut off, as by a kill or a freeze.
+//! A cluster in one process, for a paused clock. A worker of it can be cut off, as by a kill or a
+//! freeze.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use conatus_core::event::Event;
-use conatus_core::store::{Batch, Cluster, MemoryStore, Scan, Store, StoreError, Table, WakeRequest, Worker};
+use conatus_core::store::{
+    Batch, Cluster, MemoryStore, Scan, Store, StoreError, Table, WakeRequest, Worker,
+};
 use conatus_core::{BoxFuture, Result};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -31,7 +34,8 @@ pub(crate) struct Member {
     cluster: Simulated,
     worker: Arc<Mutex<Option<Arc<dyn Worker>>>>,
     is_cut: watch::Sender<bool>,
-    /// How many write boundaries are left until it is cut off. Each commit has one before it and one after.
+    /// How many write boundaries are left until it is cut off. Each commit has one before it and
+    /// one after.
     pub(crate) fuse: Arc<AtomicUsize>,
     /// How many commits are left until one takes effect and is said to have failed.
     pub(crate) doubt: Arc<AtomicUsize>,
@@ -44,22 +48,46 @@ impl Simulated {
         self.0
             .members
             .lock()
-            .push_mut(Member { cluster, worker: Arc::default(), is_cut: watch::Sender::new(false), fuse, doubt })
+            .push_mut(Member {
+                cluster,
+                worker: Arc::default(),
+                is_cut: watch::Sender::new(false),
+                fuse,
+                doubt,
+            })
             .clone()
     }
 
     /// Calls the workers in turn until one succeeds.
-    async fn wake(self, WakeRequest { mailbox, delay, due, .. }: WakeRequest) {
+    async fn wake(
+        self,
+        WakeRequest {
+            mailbox,
+            delay,
+            due,
+            ..
+        }: WakeRequest,
+    ) {
         if !delay.is_zero() {
             sleep(delay).await;
         }
-        let key = self.0.mailboxes.lock().entry(mailbox.clone()).or_default().clone();
+        let key = self
+            .0
+            .mailboxes
+            .lock()
+            .entry(mailbox.clone())
+            .or_default()
+            .clone();
         let _key = key.lock().await;
         loop {
             let members = self.0.members.lock().clone();
             let live = members.iter().filter(|member| !member.is_cut());
-            let live: Vec<_> = live.filter_map(|member| Some((member.worker.lock().clone()?, member))).collect();
-            if let Some((worker, member)) = live.get(self.0.calls.fetch_add(1, SeqCst) % live.len().max(1)) {
+            let live: Vec<_> = live
+                .filter_map(|member| Some((member.worker.lock().clone()?, member)))
+                .collect();
+            if let Some((worker, member)) =
+                live.get(self.0.calls.fetch_add(1, SeqCst) % live.len().max(1))
+            {
                 let served = tokio::select! {
                     biased;
                     () = member.until(true) => false,
@@ -85,7 +113,11 @@ impl Member {
     }
 
     async fn until(&self, is_cut: bool) {
-        self.is_cut.subscribe().wait_for(|now| *now == is_cut).await.unwrap();
+        self.is_cut
+            .subscribe()
+            .wait_for(|now| *now == is_cut)
+            .await
+            .unwrap();
     }
 
     fn cross_boundary(&self) {
@@ -97,7 +129,11 @@ impl Member {
     fn apply(&self, mut batch: Batch, requests: Vec<WakeRequest>) -> Result<(), StoreError> {
         let shared = &self.cluster.0;
         for (table, start, row) in requests.iter().filter_map(|request| request.row.clone()) {
-            batch.put(table, format!("{start}{:016x}", shared.letters.fetch_add(1, SeqCst)), row);
+            batch.put(
+                table,
+                format!("{start}{:016x}", shared.letters.fetch_add(1, SeqCst)),
+                row,
+            );
         }
         shared.store.commit(batch).now_or_never().unwrap()?;
         // A cluster promises no order.
@@ -111,23 +147,42 @@ impl Member {
         &'a self,
         read: impl FnOnce(&'a MemoryStore) -> BoxFuture<'a, T> + Send + 'a,
     ) -> BoxFuture<'a, T> {
-        self.until(false).then(|()| read(&self.cluster.0.store)).boxed()
+        self.until(false)
+            .then(|()| read(&self.cluster.0.store))
+            .boxed()
     }
 }
 
 impl Cluster for Member {
-    fn commit_and_wake(&self, batch: Batch, requests: Vec<WakeRequest>) -> BoxFuture<'static, Result<(), StoreError>> {
+    fn commit_and_wake(
+        &self,
+        batch: Batch,
+        requests: Vec<WakeRequest>,
+    ) -> BoxFuture<'static, Result<(), StoreError>> {
         let member = self.clone();
         self.cross_boundary();
         if self.is_cut() {
-            return Box::pin(async move { member.until(false).map(|()| member.apply(batch, requests)).await });
+            return Box::pin(async move {
+                member
+                    .until(false)
+                    .map(|()| member.apply(batch, requests))
+                    .await
+            });
         }
         let is_answered = self.doubt.fetch_sub(1, SeqCst) > 0;
-        let applied =
-            self.apply(batch, requests).and(is_answered.then_some(()).ok_or(StoreError::Failed("no answer".into())));
+        let applied = self.apply(batch, requests).and(
+            is_answered
+                .then_some(())
+                .ok_or(StoreError::Failed("no answer".into())),
+        );
         self.cross_boundary();
         // The round trip lets other workers get in between a read and a commit.
-        Box::pin(async move { tokio::task::yield_now().then(|()| member.until(false)).map(|()| applied).await })
+        Box::pin(async move {
+            tokio::task::yield_now()
+                .then(|()| member.until(false))
+                .map(|()| applied)
+                .await
+        })
     }
 
     fn join(&self, worker: Arc<dyn Worker>) -> BoxFuture<'_, Result> {
@@ -150,15 +205,28 @@ impl Store for Member {
         self.commit_and_wake(batch, Vec::new())
     }
 
-    fn get<'a>(&'a self, table: Table, key: &'a str) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        table: Table,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<String>, StoreError>> {
         self.read(move |store| store.get(table, key))
     }
 
-    fn scan<'a>(&'a self, table: Table, scan: Scan<'a>) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
+    fn scan<'a>(
+        &'a self,
+        table: Table,
+        scan: Scan<'a>,
+    ) -> BoxFuture<'a, Result<Vec<(String, String)>, StoreError>> {
         self.read(move |store| store.scan(table, scan))
     }
 
-    fn events<'a>(&'a self, id: &'a str, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
+    fn events<'a>(
+        &'a self,
+        id: &'a str,
+        after: u64,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
         self.read(move |store| store.events(id, after, limit))
     }
 }

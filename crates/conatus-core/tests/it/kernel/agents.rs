@@ -34,7 +34,11 @@ fn a_payload_is_not_serialized_in_process() {
     assert_eq!(percept.payload::<Partly>().unwrap().0, 1);
     assert_eq!(percept.payload::<Value>().unwrap(), json!([2]));
     assert!(
-        percept.payload::<String>().unwrap_err().to_string().starts_with("the value is not a `alloc::string::String`")
+        percept
+            .payload::<String>()
+            .unwrap_err()
+            .to_string()
+            .starts_with("the value is not a `alloc::string::String`")
     );
 }
 
@@ -72,7 +76,10 @@ async fn an_idle_keyed_agent_leaves_memory_and_keeps_its_knowledge() {
     let blank = host.agent("t").unwrap().key("blank").unwrap();
     knows.ask::<Value>(say("x")).await.unwrap();
     for used in 1..4 {
-        assert_eq!(blank.ask::<(u32, u32)>(say("peek")).await.unwrap(), (used, 1));
+        assert_eq!(
+            blank.ask::<(u32, u32)>(say("peek")).await.unwrap(),
+            (used, 1)
+        );
         pass(290_000).await;
     }
     pass(20_000).await;
@@ -84,9 +91,14 @@ async fn an_idle_keyed_agent_leaves_memory_and_keeps_its_knowledge() {
 
 #[tokio::test(start_paused = true)]
 async fn idle_instances_past_their_number_leave_early() {
-    let (host, _, _) = start(|host, _| _ = host.keyed("t", |_| Tally(0)).keep_idle(ms(60_000), 10)).await;
+    let (host, _, _) =
+        start(|host, _| _ = host.keyed("t", |_| Tally(0)).keep_idle(ms(60_000), 10)).await;
     for key in 0..100 {
-        host.agent("t").unwrap().ask::<Value>(say("peek").with_key(key.to_string())).await.unwrap();
+        host.agent("t")
+            .unwrap()
+            .ask::<Value>(say("peek").with_key(key.to_string()))
+            .await
+            .unwrap();
     }
     pass(1000).await;
     assert_eq!(host.snapshot().agents[1].instances, 10);
@@ -111,7 +123,11 @@ impl MapeK for Thermostat {
     }
 
     async fn plan(&mut self, hot: bool, cx: &mut Context) -> Result<&'static str> {
-        if hot && cx.attempt() == 1 { Err(Error::msg("no plan")) } else { Ok(if hot { "cool" } else { "heat" }) }
+        if hot && cx.attempt() == 1 {
+            Err(Error::msg("no plan"))
+        } else {
+            Ok(if hot { "cool" } else { "heat" })
+        }
     }
 
     async fn execute(&mut self, plan: &'static str, _: &mut Context) -> Result {
@@ -124,10 +140,15 @@ impl MapeK for Thermostat {
 async fn mape_k_cycles_on_ticks_and_a_retry_begins_at_monitor() {
     let (host, _, log) = start(|host, log| {
         let log = log.clone();
-        host.agent("m", move || Mape(Thermostat(log.clone()))).every(ms(1000));
+        host.agent("m", move || Mape(Thermostat(log.clone())))
+            .every(ms(1000));
     })
     .await;
-    host.agent("m").unwrap().send(say("not a tick")).await.unwrap();
+    host.agent("m")
+        .unwrap()
+        .send(say("not a tick"))
+        .await
+        .unwrap();
     pass(2900).await;
     assert_eq!(log.text(), "monitor(1) heat monitor(2) monitor(2) cool");
 }
@@ -143,11 +164,20 @@ async fn a_retry_gets_back_its_steps_times_and_random_numbers() {
                 let one = cx.step("one", unordered, async { Ok(attempt) }).await?;
                 let many = cx.steps("many", [30, 20, 10], async |time| {
                     pass(time).await;
-                    if time == 20 && attempt == 1 { Err(Error::msg("not yet")) } else { Ok(attempt) }
+                    if time == 20 && attempt == 1 {
+                        Err(Error::msg("not yet"))
+                    } else {
+                        Ok(attempt)
+                    }
                 });
                 let many = many.await.map_err(|error| error.to_string());
                 log.add(format!("{one} {many:?}"));
-                log.add(format!("{} {} {}", cx.now(), cx.random().u64(..), cx.item_id()));
+                log.add(format!(
+                    "{} {} {}",
+                    cx.now(),
+                    cx.random().u64(..),
+                    cx.item_id()
+                ));
                 many.map_err(Error::msg)?;
             })),
         );
@@ -155,7 +185,10 @@ async fn a_retry_gets_back_its_steps_times_and_random_numbers() {
     .await;
     host.agent("b").unwrap().ask::<()>(say("x")).await.unwrap();
     let lines = log.lines();
-    assert_eq!([&lines[0], &lines[2]], ["1 Err(\"not yet\")", "1 Ok([1, 2, 1])"]);
+    assert_eq!(
+        [&lines[0], &lines[2]],
+        ["1 Err(\"not yet\")", "1 Ok([1, 2, 1])"]
+    );
     assert_eq!(lines[1], lines[3]);
     assert_eq!(lines[1].rsplit(' ').next().unwrap().len(), 32);
 }
@@ -167,53 +200,88 @@ async fn a_step_that_differs_fails_the_percept_even_if_the_error_is_swallowed() 
             "b",
             log.acting(handler!(|percept, cx, _| {
                 let attempt = cx.attempt();
-                let (name, input) =
-                    if percept.topic() == "name" { (format!("try{attempt}"), 0) } else { ("same".into(), attempt) };
+                let (name, input) = if percept.topic() == "name" {
+                    (format!("try{attempt}"), 0)
+                } else {
+                    ("same".into(), attempt)
+                };
                 cx.step(&name, input, async { Ok(()) }).await.ok();
                 assert_ne!(attempt, 1);
             })),
         );
     })
     .await;
-    for (topic, why) in
-        [("name", "step 0 was `try1` before, and is now `try2`"), ("input", "step 0, `same`, had another input before")]
-    {
-        let error = host.agent("b").unwrap().ask::<()>(say(topic)).await.unwrap_err();
-        assert_eq!(error.to_string(), format!("the agent did not answer: {why}"));
+    for (topic, why) in [
+        ("name", "step 0 was `try1` before, and is now `try2`"),
+        ("input", "step 0, `same`, had another input before"),
+    ] {
+        let error = host
+            .agent("b")
+            .unwrap()
+            .ask::<()>(say(topic))
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("the agent did not answer: {why}")
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_repeats_only_the_failed_calls_that_are_safe() {
     let (host, _, log) = start(|host, log| {
-        for (name, effect, fails) in
-            [("done", Effect::Write, false), ("unsafe", Effect::Write, true), ("safe", Effect::Pure, true)]
-        {
+        for (name, effect, fails) in [
+            ("done", Effect::Write, false),
+            ("unsafe", Effect::Write, true),
+            ("safe", Effect::Pure, true),
+        ] {
             let log = log.clone();
             let run = move |_| {
                 log.add(name);
-                std::future::ready(if fails { Err(ToolError::failed("no luck")) } else { Ok(json!(1)) })
+                std::future::ready(if fails {
+                    Err(ToolError::failed("no luck"))
+                } else {
+                    Ok(json!(1))
+                })
             };
             host.tool(Tool::dynamic(name, "", json!({"type": "object"}), run).effect(effect));
         }
         let make = log.acting(handler!(|_, cx, _| {
             assert_eq!(cx.call_tool::<u32>("done", json!({})).await?, 1);
-            assert_eq!(cx.call_tool::<u32>("unsafe", json!({})).await.unwrap_err().to_string(), "no luck");
+            assert_eq!(
+                cx.call_tool::<u32>("unsafe", json!({}))
+                    .await
+                    .unwrap_err()
+                    .to_string(),
+                "no luck"
+            );
             cx.call_tool::<u32>("safe", json!({})).await?;
         }));
         host.agent("b", make);
     })
     .await;
-    host.agent("b").unwrap().ask::<()>(say("x")).await.unwrap_err();
+    host.agent("b")
+        .unwrap()
+        .ask::<()>(say("x"))
+        .await
+        .unwrap_err();
     assert_eq!(log.text(), "done unsafe safe safe safe");
     let metrics = json!(host.snapshot().agents[1].metrics);
-    assert_eq!(metrics, json!({"Tools.Errors": 4, "Tools.LastTool": "safe", "Tools.TotalInvoked": 5}));
+    assert_eq!(
+        metrics,
+        json!({"Tools.Errors": 4, "Tools.LastTool": "safe", "Tools.TotalInvoked": 5})
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_plain_agent_sees_and_calls_only_its_tools() {
     let (host, _, log) = start(|host, log| {
-        let tool = |name| Tool::dynamic(name, "", json!({"type": "object"}), async |call| Ok(json!(call.agent)));
+        let tool = |name| {
+            Tool::dynamic(name, "", json!({"type": "object"}), async |call| {
+                Ok(json!(call.agent))
+            })
+        };
         let make = log.acting(handler!(|_, cx, log| {
             for tool in cx.tools().tools().iter() {
                 log.add(tool.name());
@@ -224,11 +292,21 @@ async fn a_plain_agent_sees_and_calls_only_its_tools() {
                 log.add(error.downcast_ref::<ToolError>().unwrap().code);
             }
         }));
-        host.tool(tool("open")).tool(tool("secret")).agent("b", make).toolbox(|tools| tools.deny(["secret"]));
+        host.tool(tool("open"))
+            .tool(tool("secret"))
+            .agent("b", make)
+            .toolbox(|tools| tools.deny(["secret"]));
     })
     .await;
     host.agent("b").unwrap().ask::<()>(say("x")).await.unwrap();
-    assert_eq!(log.text(), format!("open b {} {}", ErrorCode::ToolNotFound, ErrorCode::ValidationFailed));
+    assert_eq!(
+        log.text(),
+        format!(
+            "open b {} {}",
+            ErrorCode::ToolNotFound,
+            ErrorCode::ValidationFailed
+        )
+    );
 }
 
 struct Visits(AtomicU32);
@@ -239,7 +317,11 @@ impl Capability for Visits {
         let visit = self.0.fetch_add(1, Ordering::Relaxed);
         cx.items().set("visit", visit);
         assert_ne!(visit, 11);
-        if visit == 10 { Err(Error::msg("not attached")) } else { Ok(()) }
+        if visit == 10 {
+            Err(Error::msg("not attached"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -250,7 +332,8 @@ impl Capability for Absent {}
 #[tokio::test(start_paused = true)]
 async fn a_capability_attaches_to_every_attempt_and_its_failure_is_contained() {
     let (host, _, log) = start(|host, log| {
-        host.capability(Visits(0.into())).capability(Visits(10.into()));
+        host.capability(Visits(0.into()))
+            .capability(Visits(10.into()));
         host.agent(
             "b",
             log.acting(handler!(|_, cx, log| {

@@ -1,4 +1,6 @@
-use conatus_core::engine::{self, Engine, Feed, Filter, Filtered, Loop, Reactive, Router, Runner, Timer};
+use conatus_core::engine::{
+    self, Engine, Feed, Filter, Filtered, Loop, Reactive, Router, Runner, Timer,
+};
 use conatus_core::policy::{self, Policies};
 use conatus_core::{Address, Error, Percept, Result};
 use proptest::prelude::*;
@@ -18,9 +20,21 @@ fn routes(pattern: &str, topic: &str) -> bool {
 fn wildcards_respect_segments() {
     for (pattern, yes, no) in [
         ("*", &["any/topic", "x"][..], &["", " "][..]),
-        ("slack/*", &["slack/message"], &["slack/message/posted", "slack", "slackbot", "slack/"]),
-        ("slack/#", &["slack", "slack/message/posted"], &["slackbot/x", "slackbot"]),
-        ("SLACK/Message", &["slack/message", "Slack/MESSAGE"], &["slack"]),
+        (
+            "slack/*",
+            &["slack/message"],
+            &["slack/message/posted", "slack", "slackbot", "slack/"],
+        ),
+        (
+            "slack/#",
+            &["slack", "slack/message/posted"],
+            &["slackbot/x", "slackbot"],
+        ),
+        (
+            "SLACK/Message",
+            &["slack/message", "Slack/MESSAGE"],
+            &["slack"],
+        ),
         ("slack", &["slack"], &["slack/message"]),
         ("#", &["#"], &["slack"]),
         ("*/message", &["*/message"], &["slack/message"]),
@@ -55,14 +69,22 @@ proptest! {
 
 fn reporter(log: &Log) -> impl Fn() -> Acting + use<> {
     log.acting(handler!(|percept, cx, log| {
-        log.add(format!("{}<{}:{}", cx.address(), cx.engine().unwrap(), percept.topic()));
+        log.add(format!(
+            "{}<{}:{}",
+            cx.address(),
+            cx.engine().unwrap(),
+            percept.topic()
+        ));
     }))
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_gets_a_percept_once_by_pattern_or_predicate() {
     let (host, _, log) = start(|host, log| {
-        host.agent("both", reporter(log)).on("orders/#").on("orders/*").on("orders/*");
+        host.agent("both", reporter(log))
+            .on("orders/#")
+            .on("orders/*")
+            .on("orders/*");
         host.agent("large", reporter(log))
             .on(Filter::payload(|cents: &u32| *cents > 100))
             .on(Filter::when(|_| panic!("predicate")));
@@ -72,10 +94,17 @@ async fn an_agent_gets_a_percept_once_by_pattern_or_predicate() {
     assert_eq!(host.publish(Percept::new("orders", "text")).await, 1);
     assert_eq!(host.publish(say("refunds")).await, 0);
     pass(1).await;
-    host.topics().attach(&Address::new("large"), "refunds").unwrap();
-    host.topics().attach(&Address::new("nobody"), "refunds").unwrap_err();
+    host.topics()
+        .attach(&Address::new("large"), "refunds")
+        .unwrap();
+    host.topics()
+        .attach(&Address::new("nobody"), "refunds")
+        .unwrap_err();
     assert_eq!(host.publish(say("refunds")).await, 1);
-    assert_eq!(host.publish(Percept::signal("orders/".repeat(200))).await, 0);
+    assert_eq!(
+        host.publish(Percept::signal("orders/".repeat(200))).await,
+        0
+    );
     host.stop().await;
     assert_eq!(
         log.text(),
@@ -106,7 +135,12 @@ async fn a_broadcast_keeps_priority_deadline_and_correlation_under_fresh_ids() {
     })
     .await;
     sender
-        .send(say("").with_priority(3).with_deadline(host.records().clock().after(ms(50))).with_correlation("c1"))
+        .send(
+            say("")
+                .with_priority(3)
+                .with_deadline(host.records().clock().after(ms(50)))
+                .with_correlation("c1"),
+        )
         .await
         .unwrap();
     host.stop().await;
@@ -120,7 +154,9 @@ async fn a_loop_ticks_after_each_period_and_a_slow_agent_holds_up_no_other() {
     let (host, a, log) = start(|host, log| {
         let each_second = host.engine("loop", Loop::default());
         host.runner(each_second, Timer::every(ms(0)));
-        host.agent("slow", log.puppet()).attach(each_second).policies(Policies::new().admission(policy::bounded(1)));
+        host.agent("slow", log.puppet())
+            .attach(each_second)
+            .policies(Policies::new().admission(policy::bounded(1)));
         host.agent("b", reporter(log)).attach(each_second);
     })
     .await;
@@ -137,7 +173,8 @@ async fn a_loop_ticks_after_each_period_and_a_slow_agent_holds_up_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn missed_firings_become_one() {
-    let (_host, _, log) = start(|host, log| _ = host.agent("b", log.puppet()).every(ms(1000))).await;
+    let (_host, _, log) =
+        start(|host, log| _ = host.agent("b", log.puppet()).every(ms(1000))).await;
     pass(1).await;
     tokio::time::advance(ms(5500)).await;
     pass(100).await;
@@ -149,7 +186,10 @@ async fn an_attachment_overrides_the_agent_which_overrides_the_host() {
     let tries = |attempts| Policies::new().retry(policy::backoff(attempts));
     let mut engines = Vec::new();
     let (host, a, log) = start(|host, log| {
-        engines = vec![host.engine("own", Reactive::broadcast()), host.engine("plain", Reactive::broadcast())];
+        engines = vec![
+            host.engine("own", Reactive::broadcast()),
+            host.engine("plain", Reactive::broadcast()),
+        ];
         host.policies(tries(1))
             .agent("b", log.puppet())
             .policies(tries(2))
@@ -158,10 +198,19 @@ async fn an_attachment_overrides_the_agent_which_overrides_the_host() {
     })
     .await;
     a.send(order("host", [Do::Fail(9)])).await.unwrap();
-    host.feed(engines[0]).unwrap().send(order("own", [Do::Fail(9)])).await;
-    host.feed(engines[1]).unwrap().send(order("plain", [Do::Fail(9)])).await;
+    host.feed(engines[0])
+        .unwrap()
+        .send(order("own", [Do::Fail(9)]))
+        .await;
+    host.feed(engines[1])
+        .unwrap()
+        .send(order("plain", [Do::Fail(9)]))
+        .await;
     host.stop().await;
-    assert_eq!(["host", "plain", "own"].map(|topic| log.text().matches(topic).count()), [1, 2, 4]);
+    assert_eq!(
+        ["host", "plain", "own"].map(|topic| log.text().matches(topic).count()),
+        [1, 2, 4]
+    );
 }
 
 /// Deals reports to its agents by the length of the topic.
@@ -184,7 +233,10 @@ async fn a_users_engine_runs_on_any_stream_and_its_panic_is_contained() {
         let dealer = host.engine("dealer", Dealer::default());
         host.agent("b", reporter(log)).attach(dealer);
         host.agent("c", reporter(log)).attach(dealer);
-        host.runner(dealer, engine::stream(futures_util::stream::iter(["x", "too long", ""].map(say))));
+        host.runner(
+            dealer,
+            engine::stream(futures_util::stream::iter(["x", "too long", ""].map(say))),
+        );
     })
     .await;
     pass(1).await;
@@ -199,7 +251,11 @@ impl Runner for Shaky {
         self.0 += 1;
         feed.send(Percept::signal(format!("run{}", self.0))).await;
         assert_ne!(self.0, 1);
-        if self.0 == 2 { Err(Error::msg("lost the line")) } else { std::future::pending().await }
+        if self.0 == 2 {
+            Err(Error::msg("lost the line"))
+        } else {
+            std::future::pending().await
+        }
     }
 }
 

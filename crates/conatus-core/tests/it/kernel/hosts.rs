@@ -12,13 +12,20 @@ async fn every_mistake_in_the_wiring_is_reported_before_anything_starts() {
     let (mut host, log) = stage();
     let ours = host.engine("loop", Loop::default());
     host.engine("loop", Loop::default());
-    host.workers(0).runner(foreign, Timer::every(ms(1))).service(Part::<false>("service", log.clone()));
+    host.workers(0)
+        .runner(foreign, Timer::every(ms(1)))
+        .service(Part::<false>("service", log.clone()));
     host.tool(Tool::declared("broken", "", json!({"type": "nonsense"})));
     host.agent("a", log.puppet()).attach(foreign).on(" ");
     host.agent("two words", log.puppet())
         .attach(ours)
-        .attach_with(ours, Policies::new().ordering(|_, _| std::cmp::Ordering::Equal));
-    let Err(StartError::Wiring(problems)) = host.start().await else { panic!("it started") };
+        .attach_with(
+            ours,
+            Policies::new().ordering(|_, _| std::cmp::Ordering::Equal),
+        );
+    let Err(StartError::Wiring(problems)) = host.start().await else {
+        panic!("it started")
+    };
     assert!(problems[0].starts_with("`broken`"));
     assert_eq!(
         problems[1..],
@@ -56,7 +63,11 @@ impl<const SUPPORTS: bool> Service for Part<SUPPORTS> {
 
     async fn stop(&mut self) -> Result {
         self.1.add(format!("-{}", self.0));
-        if self.0 == "hangs" { std::future::pending().await } else { Ok(()) }
+        if self.0 == "hangs" {
+            std::future::pending().await
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -73,28 +84,54 @@ impl Runner for Part<false> {
 async fn stopping_reverses_the_start() {
     let (host, a, log) = start(|host, log| {
         let part = |name| Part::<false>(name, log.clone());
-        host.service(part("web")).service(part("hangs")).service(Part::<true>("tools", log.clone()));
+        host.service(part("web"))
+            .service(part("hangs"))
+            .service(Part::<true>("tools", log.clone()));
         let topics = host.topics();
         host.runner(topics, part("r1")).runner(topics, part("r2"));
     })
     .await;
-    a.send(order("busy", [Do::Wait(31_000), Do::Send("a".into(), "drained".into(), vec![])])).await.unwrap();
+    a.send(order(
+        "busy",
+        [
+            Do::Wait(31_000),
+            Do::Send("a".into(), "drained".into(), vec![]),
+        ],
+    ))
+    .await
+    .unwrap();
     pass(1).await;
     host.stop().await;
-    assert_eq!(log.text(), "+tools +r1 +r2 +web +hangs busy -hangs -web -r2 -r1 drained -tools");
+    assert_eq!(
+        log.text(),
+        "+tools +r1 +r2 +web +hangs busy -hangs -web -r2 -r1 drained -tools"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_start_undoes_what_it_started() {
-    for (name, why) in [("refuses", "the port is in use"), ("panics", "panicked: it blew up")] {
+    for (name, why) in [
+        ("refuses", "the port is in use"),
+        ("panics", "panicked: it blew up"),
+    ] {
         let (mut host, log) = stage();
         let part = |name| Part::<false>(name, log.clone());
-        host.service(part("web")).service(part(name)).service(part("never"));
+        host.service(part("web"))
+            .service(part(name))
+            .service(part("never"));
         host.runner(host.topics(), part("runner"));
-        assert_eq!(host.start().await.unwrap_err().to_string(), format!("a service did not start: {why}"));
+        assert_eq!(
+            host.start().await.unwrap_err().to_string(),
+            format!("a service did not start: {why}")
+        );
         assert_eq!(log.text(), format!("+runner +web +{name} -web -runner"));
         pass(1).await;
-        assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+        assert_eq!(
+            tokio::runtime::Handle::current()
+                .metrics()
+                .num_alive_tasks(),
+            0
+        );
     }
 }
 
@@ -102,6 +139,9 @@ async fn a_failed_start_undoes_what_it_started() {
 async fn a_fatal_error_ends_the_run() {
     let (mut host, log) = stage();
     host.service(Part::<false>("fails", log.clone()));
-    assert_eq!(host.run().await.unwrap_err().to_string(), "the socket closed");
+    assert_eq!(
+        host.run().await.unwrap_err().to_string(),
+        "the socket closed"
+    );
     assert_eq!(log.text(), "+fails -fails");
 }

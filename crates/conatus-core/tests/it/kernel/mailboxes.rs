@@ -22,7 +22,10 @@ async fn priority_then_deadline_then_arrival_order_a_mailbox() {
         assert_eq!(a.send(percept).await.unwrap(), Receipt::Accepted);
     }
     host.stop().await;
-    assert_eq!(log.text(), "busy high1 high2 sooner later plain1 plain2 plain3 low");
+    assert_eq!(
+        log.text(),
+        "busy high1 high2 sooner later plain1 plain2 plain3 low"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,7 +67,8 @@ async fn a_flood_stops_at_the_capacity_and_the_sender_waits() {
 
 #[tokio::test(start_paused = true)]
 async fn many_waiting_senders_each_get_a_place_as_it_frees() {
-    let (host, a, log) = start(|host, _| _ = host.policies(Policies::new().admission(policy::bounded(1)))).await;
+    let (host, a, log) =
+        start(|host, _| _ = host.policies(Policies::new().admission(policy::bounded(1)))).await;
     let began = Instant::now();
     let senders: Vec<_> = (0..50)
         .map(|_| a.clone())
@@ -80,8 +84,12 @@ async fn many_waiting_senders_each_get_a_place_as_it_frees() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn racing_senders_never_overfill_a_mailbox() {
-    let (host, a, _) =
-        start(|host, _| _ = host.policies(Policies::new().admission(policy::bounded(10))).drain(ms(0))).await;
+    let (host, a, _) = start(|host, _| {
+        _ = host
+            .policies(Policies::new().admission(policy::bounded(10)))
+            .drain(ms(0))
+    })
+    .await;
     a.send(order("busy", [Do::Wait(600_000)])).await.unwrap();
     while host.snapshot().running_agents == 0 {
         tokio::task::yield_now().await;
@@ -92,39 +100,74 @@ async fn racing_senders_never_overfill_a_mailbox() {
             move || (0..200).filter(|_| a.try_send(say("x")).is_ok()).count()
         })
     };
-    let accepted: usize = (0..4).map(race).collect::<Vec<_>>().into_iter().map(|sender| sender.join().unwrap()).sum();
+    let accepted: usize = (0..4)
+        .map(race)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .map(|sender| sender.join().unwrap())
+        .sum();
     assert_eq!(accepted, 10);
     assert_eq!(host.stop().await.dropped, 11);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_sender_learns_what_happened() {
-    let (host, a, log) =
-        start(|host, _| _ = host.policies(Policies::new().admission(policy::defer_then_reject(1, 2)))).await;
+    let (host, a, log) = start(|host, _| {
+        _ = host.policies(Policies::new().admission(policy::defer_then_reject(1, 2)))
+    })
+    .await;
     occupy(&a, 10).await;
     let late = say("late").with_deadline(host.records().clock().now() - ms(1));
-    assert_eq!(a.send(late).await.unwrap_err().reason, Refused::Rejected("its deadline has passed"));
+    assert_eq!(
+        a.send(late).await.unwrap_err().reason,
+        Refused::Rejected("its deadline has passed")
+    );
     assert_eq!(a.send(say("one")).await.unwrap(), Receipt::Accepted);
     assert_eq!(a.send(say("two")).await.unwrap(), Receipt::Deferred(ms(50)));
-    assert_eq!(a.send(say("three")).await.unwrap_err().reason, Refused::Rejected("the mailbox is at its limit"));
-    assert_eq!(host.agent("nobody").unwrap_err(), Refused::UnknownAgent("nobody".into()));
-    assert_eq!(host.agent("A").unwrap_err(), Refused::UnknownAgent("A".into()));
-    assert_eq!(a.key("k").unwrap_err(), Refused::Invalid("this agent is not keyed"));
+    assert_eq!(
+        a.send(say("three")).await.unwrap_err().reason,
+        Refused::Rejected("the mailbox is at its limit")
+    );
+    assert_eq!(
+        host.agent("nobody").unwrap_err(),
+        Refused::UnknownAgent("nobody".into())
+    );
+    assert_eq!(
+        host.agent("A").unwrap_err(),
+        Refused::UnknownAgent("A".into())
+    );
+    assert_eq!(
+        a.key("k").unwrap_err(),
+        Refused::Invalid("this agent is not keyed")
+    );
     pass(48).await;
     assert_eq!(log.text(), "busy one");
     host.stop().await;
     assert_eq!(log.text(), "busy one two");
-    assert_eq!(a.send(say("four")).await.unwrap_err().reason, Refused::Stopped);
+    assert_eq!(
+        a.send(say("four")).await.unwrap_err().reason,
+        Refused::Stopped
+    );
     assert_eq!(host.snapshot().agents[0].rejected, 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn throttling_holds_outside_senders_and_not_handlers() {
     let (host, a, log) = start(|host, log| {
-        host.policies(Policies::new().backpressure(policy::throttle(2, 100))).agent("b", log.puppet());
+        host.policies(Policies::new().backpressure(policy::throttle(2, 100)))
+            .agent("b", log.puppet());
     })
     .await;
-    a.send(order("busy", [Do::Wait(10), Do::Send("b".into(), "inner".into(), vec![]), Do::Wait(20)])).await.unwrap();
+    a.send(order(
+        "busy",
+        [
+            Do::Wait(10),
+            Do::Send("b".into(), "inner".into(), vec![]),
+            Do::Wait(20),
+        ],
+    ))
+    .await
+    .unwrap();
     pass(1).await;
     a.send(say("one")).await.unwrap();
     a.send(say("two")).await.unwrap();
@@ -137,7 +180,8 @@ async fn throttling_holds_outside_senders_and_not_handlers() {
 
 #[tokio::test(start_paused = true)]
 async fn shed_work_is_counted_and_handed_back() {
-    let (host, a, _) = start(|host, _| _ = host.policies(Policies::new().backpressure(policy::shed(0, 0)))).await;
+    let (host, a, _) =
+        start(|host, _| _ = host.policies(Policies::new().backpressure(policy::shed(0, 0)))).await;
     assert_eq!(a.send(say("x")).await.unwrap_err().reason, Refused::Shed);
     assert_eq!(host.snapshot().outcomes.shed, 1);
 }
@@ -150,8 +194,11 @@ async fn a_flood_of_keys_is_bounded_too() {
     })
     .await;
     let keyed = host.agent("k").unwrap();
-    let taken =
-        (0..20_000).filter(|key| keyed.try_send(order("x", [Do::Wait(1000)]).with_key(key.to_string())).is_ok());
+    let taken = (0..20_000).filter(|key| {
+        keyed
+            .try_send(order("x", [Do::Wait(1000)]).with_key(key.to_string()))
+            .is_ok()
+    });
     assert_eq!(taken.count(), 10_000);
     pass(600).await;
     assert_eq!(host.snapshot().running_agents, 5);
@@ -159,21 +206,39 @@ async fn a_flood_of_keys_is_bounded_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiting_sender_is_told_of_the_stop() {
-    let (host, a, _) = start(|host, _| _ = host.policies(Policies::new().admission(policy::bounded(1)))).await;
+    let (host, a, _) =
+        start(|host, _| _ = host.policies(Policies::new().admission(policy::bounded(1)))).await;
     occupy(&a, 5000).await;
     a.send(say("one")).await.unwrap();
     let began = Instant::now();
-    let waiting = async { (a.send(say("two")).await.unwrap_err().reason, began.elapsed()) };
-    assert_eq!(tokio::join!(waiting, host.stop()).0, (Refused::Stopped, ms(0)));
+    let waiting = async {
+        (
+            a.send(say("two")).await.unwrap_err().reason,
+            began.elapsed(),
+        )
+    };
+    assert_eq!(
+        tokio::join!(waiting, host.stop()).0,
+        (Refused::Stopped, ms(0))
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn ticks_do_not_pile_up() {
     let (host, a, log) = start(|_, _| {}).await;
     occupy(&a, 10).await;
-    assert_eq!(a.send(say("tick").with_kind(Kind::Tick)).await.unwrap(), Receipt::Accepted);
-    assert_eq!(a.send(say("tick").with_kind(Kind::Tick)).await.unwrap(), Receipt::Collapsed);
-    assert_eq!(a.send(say("tock").with_kind(Kind::Tick)).await.unwrap(), Receipt::Accepted);
+    assert_eq!(
+        a.send(say("tick").with_kind(Kind::Tick)).await.unwrap(),
+        Receipt::Accepted
+    );
+    assert_eq!(
+        a.send(say("tick").with_kind(Kind::Tick)).await.unwrap(),
+        Receipt::Collapsed
+    );
+    assert_eq!(
+        a.send(say("tock").with_kind(Kind::Tick)).await.unwrap(),
+        Receipt::Accepted
+    );
     host.stop().await;
     assert_eq!(log.text(), "busy tick tock");
     assert_eq!(host.snapshot().outcomes.collapsed, 1);

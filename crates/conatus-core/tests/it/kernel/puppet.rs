@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use conatus_core::{Agent, AgentRef, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result, testing};
+use conatus_core::{
+    Agent, AgentRef, BoxFuture, Context, Error, Host, HostBuilder, Percept, Result, testing,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,8 +90,13 @@ impl Agent for Puppet {
                         self.0.add(format!("[{error}]"));
                     }
                 }
-                Do::SendAfter(delay, to, topic) => cx.send_after(ms(delay), &*to, Percept::signal(topic))?,
-                Do::Ask(to, orders) => match cx.ask::<String>(&*to, Percept::new("asked", orders), ms(5000)).await {
+                Do::SendAfter(delay, to, topic) => {
+                    cx.send_after(ms(delay), &*to, Percept::signal(topic))?
+                }
+                Do::Ask(to, orders) => match cx
+                    .ask::<String>(&*to, Percept::new("asked", orders), ms(5000))
+                    .await
+                {
                     Ok(answer) => self.0.add(format!("[{answer}]")),
                     Err(error) => self.0.add(format!("[{error}]")),
                 },

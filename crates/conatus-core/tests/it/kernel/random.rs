@@ -33,17 +33,28 @@ impl Drop for Active<'_> {
 }
 
 fn work(random: &mut Rng) -> Percept {
-    Percept::new("work", random.u64(..)).with_key(random.u8(..4).to_string()).with_priority(random.i32(0..3))
+    Percept::new("work", random.u64(..))
+        .with_key(random.u8(..4).to_string())
+        .with_priority(random.i32(0..3))
 }
 
 impl Agent for Erratic {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         let world = &*self.0;
         let address = cx.address().clone();
-        world.overlaps.fetch_add(u64::from(!world.active.lock().unwrap().insert(address.clone())), SeqCst);
+        world.overlaps.fetch_add(
+            u64::from(!world.active.lock().unwrap().insert(address.clone())),
+            SeqCst,
+        );
         let _active = Active(world, address);
-        world.log.add(format!("{} {} {}", cx.now(), cx.random().u8(..), cx.item_id()));
-        let mut random = Rng::with_seed(percept.payload::<u64>()?.wrapping_add(cx.attempt().into()));
+        world.log.add(format!(
+            "{} {} {}",
+            cx.now(),
+            cx.random().u8(..),
+            cx.item_id()
+        ));
+        let mut random =
+            Rng::with_seed(percept.payload::<u64>()?.wrapping_add(cx.attempt().into()));
         let mut sent = 0;
         for _ in 0..random.u8(..3) {
             match random.u8(..10) {
@@ -52,7 +63,12 @@ impl Agent for Erratic {
                 1 => std::panic::resume_unwind(Box::new("it blew up")),
                 2 | 3 => cx.sleep(ms(random.u64(..8))).await?,
                 4 => pass(random.u64(..3)).await,
-                5 => sent += u64::from(cx.send_after(ms(random.u64(..20)), "e", work(&mut random)).is_ok()),
+                5 => {
+                    sent += u64::from(
+                        cx.send_after(ms(random.u64(..20)), "e", work(&mut random))
+                            .is_ok(),
+                    )
+                }
                 6 | 7 => sent += u64::from(cx.send("e", work(&mut random)).is_ok()),
                 _ => tokio::task::yield_now().await,
             }
@@ -70,8 +86,13 @@ impl Agent for Erratic {
 async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<String> {
     let world = Arc::new(World::default());
     let mut random = Rng::with_seed(seed);
-    let mut policies =
-        Policies::new().retry(|failure| if failure.attempt < 3 { Retry::After(ms(2)) } else { Retry::GiveUp });
+    let mut policies = Policies::new().retry(|failure| {
+        if failure.attempt < 3 {
+            Retry::After(ms(2))
+        } else {
+            Retry::GiveUp
+        }
+    });
     let requeue = random.bool();
     let size = random.usize(1..8);
     policies = if random.bool() {
@@ -87,9 +108,13 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
     }
     if random.bool() {
         let decision = Preemption::Cooperative { requeue };
-        policies = policies.preemption(
-            move |new, old| if new.priority() > old.percept.priority() { decision } else { Preemption::No },
-        );
+        policies = policies.preemption(move |new, old| {
+            if new.priority() > old.percept.priority() {
+                decision
+            } else {
+                Preemption::No
+            }
+        });
     }
     match random.u8(..3) {
         0 => host.scheduling(Fairness::default()),
@@ -97,8 +122,12 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
         _ => &mut host,
     };
     let shared = world.clone();
-    host.policies(policies).workers(random.usize(1..4)).concurrency(random.usize(1..6)).drain(ms(random.u64(..30)));
-    host.keyed("e", move |_| Erratic(shared.clone())).keep_idle(ms(0), 0);
+    host.policies(policies)
+        .workers(random.usize(1..4))
+        .concurrency(random.usize(1..6))
+        .drain(ms(random.u64(..30)));
+    host.keyed("e", move |_| Erratic(shared.clone()))
+        .keep_idle(ms(0), 0);
     let host = host.start().await.unwrap();
     let send = |_| {
         let agent = host.agent("e").unwrap();
@@ -110,19 +139,32 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
                 let percept = work(&mut random);
                 let accepted = match random.u8(..8) {
                     0 => agent.deliver(percept).await.is_ok(),
-                    1 => agent.try_send(percept.with_deadline(clock.after(ms(3)))).is_ok(),
+                    1 => agent
+                        .try_send(percept.with_deadline(clock.after(ms(3))))
+                        .is_ok(),
                     _ => agent.send(percept).await.is_ok(),
                 };
                 world.accepted.fetch_add(accepted.into(), SeqCst);
                 if random.u8(..4) == 0 {
-                    // With one sender the clock is paused, and some pauses are long enough for eviction.
-                    pass(if senders == 1 && random.u8(..8) == 0 { 600 } else { random.u64(..4) }).await;
+                    // With one sender the clock is paused, and some pauses are long enough for
+                    // eviction.
+                    pass(if senders == 1 && random.u8(..8) == 0 {
+                        600
+                    } else {
+                        random.u64(..4)
+                    })
+                    .await;
                 }
             }
         })
     };
     let sending: Vec<_> = (0..senders).map(send).collect();
-    pass(if senders == 1 && random.bool() { 1500 } else { random.u64(..40) }).await;
+    pass(if senders == 1 && random.bool() {
+        1500
+    } else {
+        random.u64(..40)
+    })
+    .await;
     host.stop().await;
     for sender in sending {
         sender.await.unwrap();
@@ -132,9 +174,18 @@ async fn scenario(mut host: HostBuilder, seed: u64, senders: usize) -> Vec<Strin
     let finished = world.finished.lock().unwrap();
     let ended = snapshot.outcomes;
     assert_eq!(world.overlaps.load(SeqCst), 0, "an agent ran twice at once");
-    assert_eq!(finished.iter().collect::<HashSet<_>>().len(), finished.len(), "an item succeeded twice");
+    assert_eq!(
+        finished.iter().collect::<HashSet<_>>().len(),
+        finished.len(),
+        "an item succeeded twice"
+    );
     assert_eq!(ended.succeeded, finished.len() as u64);
-    let outcomes = ended.succeeded + ended.failed + ended.timed_out + ended.preempted + ended.expired + ended.dropped;
+    let outcomes = ended.succeeded
+        + ended.failed
+        + ended.timed_out
+        + ended.preempted
+        + ended.expired
+        + ended.dropped;
     assert_eq!(outcomes, world.accepted.load(SeqCst), "{ended:?}");
     assert_eq!(snapshot.queued_items, 0);
     assert_eq!(snapshot.running_agents, 0);

@@ -21,11 +21,27 @@ async fn a_snapshot_lists_idle_agents_and_changes_nothing() {
     assert_eq!(snapshot, run(3).await);
     let a = &snapshot["agents"][0];
     let idle = &snapshot["agents"][1];
-    assert_eq!([&snapshot["total_agents"], &snapshot["total_handled_items"], &snapshot["worker_count"]], [2, 100, 1]);
-    assert_eq!([&idle["id"], &idle["total_handled"], &idle["is_running"]], [&json!("idle"), &json!(0), &json!(false)]);
+    assert_eq!(
+        [
+            &snapshot["total_agents"],
+            &snapshot["total_handled_items"],
+            &snapshot["worker_count"]
+        ],
+        [2, 100, 1]
+    );
+    assert_eq!(
+        [&idle["id"], &idle["total_handled"], &idle["is_running"]],
+        [&json!("idle"), &json!(0), &json!(false)]
+    );
     assert_eq!(a["avg_execution_ms"], 100.0);
-    assert!((47.0..53.0).contains(&a["utilization_percent"].as_f64().unwrap()), "{a}");
-    assert!((4.7..5.3).contains(&snapshot["throughput_per_second"].as_f64().unwrap()), "{snapshot}");
+    assert!(
+        (47.0..53.0).contains(&a["utilization_percent"].as_f64().unwrap()),
+        "{a}"
+    );
+    assert!(
+        (4.7..5.3).contains(&snapshot["throughput_per_second"].as_f64().unwrap()),
+        "{snapshot}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,24 +67,44 @@ async fn a_keyed_agent_is_one_row_that_names_its_busiest_instances() {
     })
     .await;
     for key in (0..500).chain([321, 321, 123]) {
-        host.agent("k").unwrap().send(order("x", [Do::Wait(10)]).with_key(key.to_string())).await.unwrap();
+        host.agent("k")
+            .unwrap()
+            .send(order("x", [Do::Wait(10)]).with_key(key.to_string()))
+            .await
+            .unwrap();
     }
     pass(1).await;
     let keyed = &host.snapshot().agents[1];
     assert_eq!(keyed.running, 500);
     assert_eq!(keyed.queue_length, 3);
     assert_eq!(keyed.busiest.len(), 20);
-    assert_eq!([&keyed.busiest[0].key, &keyed.busiest[1].key], ["321", "123"]);
+    assert_eq!(
+        [&keyed.busiest[0].key, &keyed.busiest[1].key],
+        ["321", "123"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn metrics_merge_under_their_provider_and_a_failing_one_is_skipped() {
     let (host, _, _) = start(|host, _| {
         host.metrics("Broken", |_| panic!("no figures"));
-        host.metrics("Name", |agent| BTreeMap::from([("Length".into(), agent.len().into())]));
+        host.metrics("Name", |agent| {
+            BTreeMap::from([("Length".into(), agent.len().into())])
+        });
     })
     .await;
-    let names: Vec<_> =
-        host.snapshot().agents[0].metrics.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    assert_eq!(names, ["Name.Length=1", "Tools.Errors=0", "Tools.LastTool=null", "Tools.TotalInvoked=0"]);
+    let names: Vec<_> = host.snapshot().agents[0]
+        .metrics
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "Name.Length=1",
+            "Tools.Errors=0",
+            "Tools.LastTool=null",
+            "Tools.TotalInvoked=0"
+        ]
+    );
 }

@@ -12,8 +12,10 @@ use tokio::time::{sleep, timeout};
 use super::support::*;
 
 fn slow_then_sorry(world: &World) -> (Assistant, Scripted) {
-    let model =
-        Scripted::new().calls_all([("write", json!({"seconds": 60})), ("set", json!({}))]).says("Sorry.").recording();
+    let model = Scripted::new()
+        .calls_all([("write", json!({"seconds": 60})), ("set", json!({}))])
+        .says("Sorry.")
+        .recording();
     (Assistant::new(model.clone()).tools(world.tools()), model)
 }
 
@@ -48,7 +50,13 @@ async fn a_dropped_future_closes_its_turn_at_once() {
     timeout(SECOND, chat.send("Go")).await.unwrap_err();
     assert_eq!(results(&chat).await.len(), 2);
     let last = events(&chat).await.pop().unwrap().kind;
-    assert!(matches!(last, EventKind::TurnEnded { stop_reason: StopReason::Cancelled, .. }));
+    assert!(matches!(
+        last,
+        EventKind::TurnEnded {
+            stop_reason: StopReason::Cancelled,
+            ..
+        }
+    ));
     assert_eq!(chat.send("Well?").await.unwrap().text().unwrap(), "Sorry.");
 }
 
@@ -74,15 +82,32 @@ async fn cancelling_a_turn_that_waits_withdraws_its_approvals_and_keeps_its_back
 
     assert!(chat.cancel().await.unwrap());
     assert!(waiting(assistant.records()).await.is_empty());
-    let late = assistant.decide(&approvals[0].id, Decision::approve("oncall")).await.unwrap_err();
-    assert_eq!(late.to_string(), conatus_core::DecideError::Closed(Verdict::Withdrawn).to_string());
-    assert_eq!(chat.resume().await.unwrap().unwrap().text().unwrap(), "Stopped.");
+    let late = assistant
+        .decide(&approvals[0].id, Decision::approve("oncall"))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        late.to_string(),
+        conatus_core::DecideError::Closed(Verdict::Withdrawn).to_string()
+    );
+    assert_eq!(
+        chat.resume().await.unwrap().unwrap().text().unwrap(),
+        "Stopped."
+    );
     assert_eq!(results(&chat).await.len(), 2);
     assert_eq!(world.ran().len(), 0);
 }
 
 fn any_reply() -> impl Strategy<Value = ScriptedReply> {
-    let tool = prop::sample::select(vec!["read", "read", "set", "write", "pay", "ask_clerk", "missing"]);
+    let tool = prop::sample::select(vec![
+        "read",
+        "read",
+        "set",
+        "write",
+        "pay",
+        "ask_clerk",
+        "missing",
+    ]);
     let call = (tool, 0..4u64).prop_map(|(tool, seconds)| match (tool, seconds) {
         (_, 3) => (tool, json!("{oops")),
         ("ask_clerk", _) => (tool, json!({"request": "Help"})),
@@ -118,7 +143,11 @@ async fn act(assistant: &Assistant, act: Act, upset: Upset) {
                 chat.cancel().await.unwrap();
             }
             (Act::Decide(yes), Some(approval)) => {
-                let decision = if yes { Decision::approve("oncall") } else { Decision::deny("oncall") };
+                let decision = if yes {
+                    Decision::approve("oncall")
+                } else {
+                    Decision::deny("oncall")
+                };
                 drop(assistant.decide(&approval.id, decision).await.unwrap());
             }
             _ => {

@@ -25,7 +25,10 @@ async fn answered(host: &Host) -> usize {
 }
 
 fn daily(tokens: u64) -> TokenBudget {
-    TokenBudget { tokens_per_day: Some(tokens), ..TokenBudget::default() }
+    TokenBudget {
+        tokens_per_day: Some(tokens),
+        ..TokenBudget::default()
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -49,7 +52,10 @@ async fn a_burst_is_all_handled_with_few_refusals_at_any_capacity() {
         sleep(latency * 900 / capacity as u32 + 10 * SECOND).await;
         assert_eq!(answered(&host).await, 300, "at a capacity of {capacity}");
         let requests = model.state().requests;
-        assert!(requests <= 390, "{requests} requests at a capacity of {capacity}");
+        assert!(
+            requests <= 390,
+            "{requests} requests at a capacity of {capacity}"
+        );
         host.stop().await;
     }
 }
@@ -71,9 +77,18 @@ async fn people_go_ahead_of_a_burst_and_the_ceiling_holds_for_all() {
     storm(&host, 300).await;
     sleep(5 * SECOND).await;
     let began = Instant::now();
-    host.deliver(Percept::message("slack/message", "Help").with_id("slack").from_person()).await.unwrap();
+    host.deliver(
+        Percept::message("slack/message", "Help")
+            .with_id("slack")
+            .from_person(),
+    )
+    .await
+    .unwrap();
     let chat = host.create_conversation("ops").await.unwrap();
-    assert_eq!(host.run_turn(&chat, "Hello").await.unwrap().stop_reason, StopReason::FinalAnswer);
+    assert_eq!(
+        host.run_turn(&chat, "Hello").await.unwrap().stop_reason,
+        StopReason::FinalAnswer
+    );
     assert!(began.elapsed() < 3 * SECOND, "{:?}", began.elapsed());
     sleep(SECOND).await;
     assert_eq!(entry(&host, "slack").await.state, EventState::Answered);
@@ -89,7 +104,10 @@ async fn a_burst_beyond_what_memory_holds_waits_in_the_store() {
     storm(&host, 1500).await;
     sleep(SECOND / 2).await;
     let status = host.status().await;
-    assert!(status.agents["ops"].waiting[&WaitingFor::Model] > 400, "{status:?}");
+    assert!(
+        status.agents["ops"].waiting[&WaitingFor::Model] > 400,
+        "{status:?}"
+    );
     assert_eq!(status.problems, []);
     sleep(MINUTE).await;
     assert_eq!(answered(&host).await, 1500);
@@ -105,7 +123,10 @@ async fn after_a_day_without_a_model_the_event_is_a_dead_letter() {
     sleep(DAY - MINUTE).await;
     assert_eq!(entry(&host, 0).await.state, EventState::Waiting);
     sleep(2 * MINUTE).await;
-    assert_eq!(entry(&host, 0).await.detail.unwrap(), "the model gave no reply for a day: status 503: overloaded");
+    assert_eq!(
+        entry(&host, 0).await.detail.unwrap(),
+        "the model gave no reply for a day: status 503: overloaded"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,13 +151,19 @@ async fn empty_replies_are_waited_out_and_paid_for_ever_less_often() {
     let host = host(Assistant::new(model.clone())).await;
     storm(&host, 1).await;
     sleep(MINUTE).await;
-    assert_eq!(entry(&host, 0).await.detail.unwrap(), "test:first: the model's reply was empty");
+    assert_eq!(
+        entry(&host, 0).await.detail.unwrap(),
+        "test:first: the model's reply was empty"
+    );
     sleep(DAY).await;
     assert_eq!(entry(&host, 0).await.state, EventState::DeadLetter);
     let served = model.state().served as u64;
     assert!(served < 120, "{served} replies");
     let days = host.records().usage(None, 10).await.unwrap().items;
-    assert_eq!(days.iter().map(|day| day.own.total()).sum::<u64>(), served * 1000);
+    assert_eq!(
+        days.iter().map(|day| day.own.total()).sum::<u64>(),
+        served * 1000
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,10 +175,21 @@ async fn a_fallback_answers_under_its_own_name_while_the_first_model_is_only_pro
     storm(&host, 100).await;
     sleep(MINUTE).await;
     assert_eq!(answered(&host).await, 100);
-    assert!(first.state().requests < 10, "{} requests", first.state().requests);
+    assert!(
+        first.state().requests < 10,
+        "{} requests",
+        first.state().requests
+    );
     assert_eq!(problems(&host).await, ["model"]);
-    let events = host.records().events(&entry(&host, 0).await.conversation.unwrap(), 0, 10).await.unwrap().items;
-    let EventKind::ModelResponseReceived { model, .. } = &events[2].kind else { panic!("{events:?}") };
+    let events = host
+        .records()
+        .events(&entry(&host, 0).await.conversation.unwrap(), 0, 10)
+        .await
+        .unwrap()
+        .items;
+    let EventKind::ModelResponseReceived { model, .. } = &events[2].kind else {
+        panic!("{events:?}")
+    };
     assert_eq!(model.as_deref(), Some("test:second"));
 
     first.set_down(false);
@@ -164,7 +202,10 @@ async fn a_fallback_answers_under_its_own_name_while_the_first_model_is_only_pro
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_the_provider_asks_for_is_kept() {
     let model = Provider::answering();
-    model.state().failure = Some(ModelError::rate_limited("status 429", Some(Duration::from_mins(5))));
+    model.state().failure = Some(ModelError::rate_limited(
+        "status 429",
+        Some(Duration::from_mins(5)),
+    ));
     let host = host(Assistant::new(model.clone())).await;
     storm(&host, 1).await;
     sleep(SECOND).await;
@@ -178,14 +219,25 @@ async fn a_wait_that_the_provider_asks_for_is_kept() {
 #[tokio::test(start_paused = true)]
 async fn a_budget_holds_whatever_a_request_takes_and_is_used_to_its_end() {
     // The last server reports nothing, and is charged by estimate.
-    for (budget, each) in [(10_000, 1000), (100_000, 30_000), (1_000_000, 9000), (500, 1000), (2000, 0)] {
+    for (budget, each) in [
+        (10_000, 1000),
+        (100_000, 30_000),
+        (1_000_000, 9000),
+        (500, 1000),
+        (2000, 0),
+    ] {
         let model = Provider::answering();
         model.state().usage = Usage::new(each, 0);
         let host = host(Assistant::new(model).budget(daily(budget))).await;
         storm(&host, 200).await;
         sleep(10 * MINUTE).await;
-        let spent = host.records().usage(None, 1).await.unwrap().items[0].own.total();
-        assert!((budget..budget + each.max(100)).contains(&spent), "{spent} of {budget}");
+        let spent = host.records().usage(None, 1).await.unwrap().items[0]
+            .own
+            .total();
+        assert!(
+            (budget..budget + each.max(100)).contains(&spent),
+            "{spent} of {budget}"
+        );
         let account = host.status().await.agents.remove("ops").unwrap();
         assert_eq!(account.totals.answered + account.dead_letters, 200);
     }
@@ -199,7 +251,12 @@ async fn a_coordinators_budget_covers_specialists_that_run_together() {
     });
     let specialist = Provider::answering();
     let dba = Assistant::new(specialist.clone()).named("dba");
-    let host = host(Assistant::new(head.clone()).delegate(dba).budget(daily(50_000))).await;
+    let host = host(
+        Assistant::new(head.clone())
+            .delegate(dba)
+            .budget(daily(50_000)),
+    )
+    .await;
     storm(&host, 30).await;
     sleep(10 * MINUTE).await;
     assert_eq!(head.state().served + specialist.state().served, 50);

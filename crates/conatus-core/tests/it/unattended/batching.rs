@@ -2,7 +2,9 @@
 
 use conatus_core::engine::On;
 use conatus_core::model::{Message, ModelError, Role};
-use conatus_core::{Assistant, Delivery, Error, EventState, Host, Percept, StopReason, WaitingFor, testing};
+use conatus_core::{
+    Assistant, Delivery, Error, EventState, Host, Percept, StopReason, WaitingFor, testing,
+};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -19,11 +21,19 @@ fn batched() -> On {
 /// What each turn of a conversation was given.
 async fn turns(host: &Host, conversation: &str) -> Vec<String> {
     let messages = host.records().messages(conversation).await.unwrap();
-    messages.iter().filter(|message| message.role() == Role::User).map(Message::text).collect()
+    messages
+        .iter()
+        .filter(|message| message.role() == Role::User)
+        .map(Message::text)
+        .collect()
 }
 
 async fn sizes(host: &Host, conversation: &str) -> Vec<usize> {
-    turns(host, conversation).await.iter().map(|text| text.matches("{\"topic\":").count()).collect()
+    turns(host, conversation)
+        .await
+        .iter()
+        .map(|text| text.matches("{\"topic\":").count())
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +60,13 @@ async fn events_without_a_key_are_batched_with_each_other_and_a_person_does_not_
     }
     sleep(SECOND).await;
     let conversation = entry(&host, 0).await.conversation.unwrap();
-    assert_eq!(host.run_turn(&conversation, "How is it?").await.unwrap().stop_reason, StopReason::FinalAnswer);
+    assert_eq!(
+        host.run_turn(&conversation, "How is it?")
+            .await
+            .unwrap()
+            .stop_reason,
+        StopReason::FinalAnswer
+    );
     assert_eq!(states(&host, 0..3).await, [EventState::Waiting; 3]);
     sleep(MINUTE).await;
     assert_eq!(sizes(&host, &conversation).await, [0, 3]);
@@ -90,7 +106,13 @@ async fn notices_that_queue_behind_a_turn_merge_up_to_one_that_keeps_its_own() {
     let host = host(Assistant::new(model)).await;
     for id in 0..16 {
         let notice = alert(id).with_key("k");
-        host.deliver(if id == 12 { notice } else { notice.merging("group") }).await.unwrap();
+        host.deliver(if id == 12 {
+            notice
+        } else {
+            notice.merging("group")
+        })
+        .await
+        .unwrap();
         sleep(SECOND).await;
     }
     sleep(10 * MINUTE).await;
@@ -100,24 +122,48 @@ async fn notices_that_queue_behind_a_turn_merge_up_to_one_that_keeps_its_own() {
 #[tokio::test(start_paused = true)]
 async fn a_condition_filters_and_one_that_fails_lets_the_event_through_and_says_so() {
     let field = |percept: &Percept, name: &str| {
-        percept.payload::<Value>()?[name].as_str().map(String::from).ok_or_else(|| Error::msg(format!("no {name}")))
+        percept.payload::<Value>()?[name]
+            .as_str()
+            .map(String::from)
+            .ok_or_else(|| Error::msg(format!("no {name}")))
     };
     let on = On::topic("alerts/*")
         .when(move |percept| Ok(field(percept, "severity")? != "info"))
         .key(move |percept| field(percept, "service"));
     let host = host_on(on, Assistant::new(Provider::answering())).await;
-    let deliver = async |id, payload| host.deliver(Percept::new("alerts/firing", payload).with_id(id)).await.unwrap();
-    assert_eq!(deliver("info", json!({"severity": "info"})).await, Delivery::Filtered);
-    assert_eq!(deliver("info", json!({"severity": "info"})).await, Delivery::Duplicate);
-    assert_eq!(deliver("page", json!({"severity": "page", "service": "cart"})).await, Delivery::Stored(1));
+    let deliver = async |id, payload| {
+        host.deliver(Percept::new("alerts/firing", payload).with_id(id))
+            .await
+            .unwrap()
+    };
+    assert_eq!(
+        deliver("info", json!({"severity": "info"})).await,
+        Delivery::Filtered
+    );
+    assert_eq!(
+        deliver("info", json!({"severity": "info"})).await,
+        Delivery::Duplicate
+    );
+    assert_eq!(
+        deliver("page", json!({"severity": "page", "service": "cart"})).await,
+        Delivery::Stored(1)
+    );
     assert_eq!(deliver("odd", json!({})).await, Delivery::Stored(1));
-    assert_eq!(host.publish(Percept::new("alerts/firing", json!({"severity": "info"}))).await, 0);
+    assert_eq!(
+        host.publish(Percept::new("alerts/firing", json!({"severity": "info"})))
+            .await,
+        0
+    );
     sleep(MINUTE).await;
-    assert_eq!(entry(&host, "info").await.detail.unwrap(), "the `when` of `alerts/*` does not hold");
+    assert_eq!(
+        entry(&host, "info").await.detail.unwrap(),
+        "the `when` of `alerts/*` does not hold"
+    );
     assert_eq!(entry(&host, "page").await.conversation.unwrap(), "ops.cart");
     let odd = entry(&host, "odd").await;
     assert_eq!(odd.state, EventState::Answered);
-    let note = "the `when` of `alerts/*` failed: no severity; the `key` of `alerts/*` failed: no service";
+    let note =
+        "the `when` of `alerts/*` failed: no severity; the `key` of `alerts/*` failed: no service";
     assert_eq!(odd.note.unwrap(), note);
 }
 
@@ -125,14 +171,21 @@ async fn a_condition_filters_and_one_that_fails_lets_the_event_through_and_says_
 async fn a_plain_agent_cannot_be_given_a_batch() {
     struct Clerk;
     impl conatus_core::Agent for Clerk {
-        async fn perceive(&mut self, _: &Percept, _: &mut conatus_core::Context) -> conatus_core::Result {
+        async fn perceive(
+            &mut self,
+            _: &Percept,
+            _: &mut conatus_core::Context,
+        ) -> conatus_core::Result {
             Ok(())
         }
     }
     let mut host = Host::builder();
     host.agent("clerk", || Clerk).on(batched());
     let error = host.start().await.unwrap_err().to_string();
-    assert!(error.contains("`clerk` has a subscription with a batch"), "{error}");
+    assert!(
+        error.contains("`clerk` has a subscription with a batch"),
+        "{error}"
+    );
 }
 
 proptest! {

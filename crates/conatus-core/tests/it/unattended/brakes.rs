@@ -31,14 +31,29 @@ async fn an_events_turn_gets_25_rounds_and_then_reports_and_is_a_dead_letter() {
     sleep(MINUTE).await;
     assert_eq!(world.ran().len(), 25);
     assert_eq!(model.state().served, 26);
-    let dead = host.records().dead_letters(None, 10).await.unwrap().items.remove(0);
-    assert_eq!(dead.error, "the limit of 25 rounds is reached: the model had not answered");
+    let dead = host
+        .records()
+        .dead_letters(None, 10)
+        .await
+        .unwrap()
+        .items
+        .remove(0);
+    assert_eq!(
+        dead.error,
+        "the limit of 25 rounds is reached: the model had not answered"
+    );
     assert_eq!(dead.report.unwrap(), "The pool is full. I changed nothing.");
     assert_eq!(host.snapshot().outcomes.failed, 1);
     let export = host.records().export("ops.k").await.unwrap().unwrap();
     assert_eq!(json!(export.events.last())["stop_reason"], "max_rounds");
     assert_eq!(host.assistant("ops").unwrap().replay(&export).unwrap(), 1);
-    assert!(host.assistant("ops").unwrap().max_rounds(30).replay(&export).is_err());
+    assert!(
+        host.assistant("ops")
+            .unwrap()
+            .max_rounds(30)
+            .replay(&export)
+            .is_err()
+    );
 
     let chat = host.create_conversation("ops").await.unwrap();
     let result = host.run_turn(&chat, "Look").await.unwrap();
@@ -49,7 +64,13 @@ async fn an_events_turn_gets_25_rounds_and_then_reports_and_is_a_dead_letter() {
 #[tokio::test(start_paused = true)]
 async fn calls_in_a_report_do_not_run() {
     let world = World::default();
-    let model = Provider::new(|_| Ok(reply("Still looking.", &[("read", json!({}))], Finish::ToolCalls)));
+    let model = Provider::new(|_| {
+        Ok(reply(
+            "Still looking.",
+            &[("read", json!({}))],
+            Finish::ToolCalls,
+        ))
+    });
     let host = host(Assistant::new(model).tools(world.tools()).max_rounds(2)).await;
     host.deliver(alert("a").with_key("k")).await.unwrap();
     sleep(MINUTE).await;
@@ -60,11 +81,18 @@ async fn calls_in_a_report_do_not_run() {
 
 #[tokio::test(start_paused = true)]
 async fn every_end_without_an_answer_is_a_dead_letter() {
-    let budget = TokenBudget { tokens_per_turn: Some(500), ..TokenBudget::default() };
-    let crowded = Provider::new(|_| Ok(reply("", &vec![("read", json!({})); 9], Finish::ToolCalls)));
+    let budget = TokenBudget {
+        tokens_per_turn: Some(500),
+        ..TokenBudget::default()
+    };
+    let crowded =
+        Provider::new(|_| Ok(reply("", &vec![("read", json!({})); 9], Finish::ToolCalls)));
     let cut = Provider::new(|_| Ok(reply("Half an ans", &[], Finish::Length)));
     for (assistant, why) in [
-        (Assistant::new(tireless("read")).budget(budget), "the turn's token budget is used up"),
+        (
+            Assistant::new(tireless("read")).budget(budget),
+            "the turn's token budget is used up",
+        ),
         (Assistant::new(crowded), "the model made 9 calls"),
         (Assistant::new(cut), "the reply was cut off"),
     ] {
@@ -84,7 +112,11 @@ async fn an_unsafe_call_is_refused_after_three_runs_in_a_row_and_the_model_is_to
         let world = World::default();
         let model = Provider::new(|request| match turn_of(request).1 {
             7.. => says("I give up."),
-            _ => Ok(reply("", &[("read", json!({})), ("write", json!({"text": "x"}))], Finish::ToolCalls)),
+            _ => Ok(reply(
+                "",
+                &[("read", json!({})), ("write", json!({"text": "x"}))],
+                Finish::ToolCalls,
+            )),
         });
         let mut assistant = Assistant::new(model).tools(world.tools());
         if let Some(limit) = limit {
@@ -95,12 +127,26 @@ async fn an_unsafe_call_is_refused_after_three_runs_in_a_row_and_the_model_is_to
             host.deliver(alert(id).with_key("k")).await.unwrap();
         }
         sleep(MINUTE).await;
-        assert_eq!(world.ran().iter().filter(|tool| *tool == "write").count(), 2 * runs);
-        assert_eq!(world.ran().iter().filter(|tool| *tool == "read").count(), 2 * 7);
+        assert_eq!(
+            world.ran().iter().filter(|tool| *tool == "write").count(),
+            2 * runs
+        );
+        assert_eq!(
+            world.ran().iter().filter(|tool| *tool == "read").count(),
+            2 * 7
+        );
         assert_eq!(entry(&host, "a").await.brakes, [Brake::RepeatedCall]);
         let messages = host.records().messages("ops.k").await.unwrap();
-        let told = &messages.iter().flat_map(Message::tool_results).last().unwrap().content;
-        assert!(told.contains(&format!("has run {runs} times in a row")), "{told}");
+        let told = &messages
+            .iter()
+            .flat_map(Message::tool_results)
+            .last()
+            .unwrap()
+            .content;
+        assert!(
+            told.contains(&format!("has run {runs} times in a row")),
+            "{told}"
+        );
     }
 }
 
@@ -127,12 +173,18 @@ async fn agents_that_always_delegate_to_each_other_get_200_requests_for_one_even
             [other, ..] => calls(&other.name, json!({"request": "You do it."})),
         });
         let mut host = testing::builder(1);
-        let mut ops = Assistant::new(model.clone()).named("ops").delegates(["dba"]);
+        let mut ops = Assistant::new(model.clone())
+            .named("ops")
+            .delegates(["dba"]);
         if let Some(limit) = limit {
             ops = ops.max_requests(limit);
         }
         host.assistant(ops).on("*");
-        host.assistant(Assistant::new(model.clone()).named("dba").delegates(["ops"]));
+        host.assistant(
+            Assistant::new(model.clone())
+                .named("dba")
+                .delegates(["ops"]),
+        );
         let host = host.start().await.unwrap();
         host.deliver(alert("a")).await.unwrap();
         sleep(20 * MINUTE).await;
@@ -145,7 +197,9 @@ async fn agents_that_always_delegate_to_each_other_get_200_requests_for_one_even
 
 #[tokio::test(start_paused = true)]
 async fn a_turn_that_is_given_many_rounds_is_not_cut_short_by_the_default_on_requests() {
-    let assistant = Assistant::new(tireless("read")).tools(World::default().tools()).max_rounds(250);
+    let assistant = Assistant::new(tireless("read"))
+        .tools(World::default().tools())
+        .max_rounds(250);
     assert_eq!(assistant.ask("Go").await.unwrap().rounds, 250);
 }
 
@@ -163,7 +217,13 @@ async fn a_key_that_keeps_waking_is_slowed_and_reported_and_loses_nothing() {
     assert_eq!(problems(&host).await, ["slowed"]);
 
     host.deliver(alert("other").with_key("calm")).await.unwrap();
-    assert_eq!(host.run_turn("ops.loop", "Stop that.").await.unwrap().stop_reason, StopReason::FinalAnswer);
+    assert_eq!(
+        host.run_turn("ops.loop", "Stop that.")
+            .await
+            .unwrap()
+            .stop_reason,
+        StopReason::FinalAnswer
+    );
     assert_eq!(entry(&host, "other").await.state, EventState::Answered);
     sleep(60 * MINUTE).await;
     let served = model.state().served;
@@ -178,7 +238,9 @@ async fn a_key_that_keeps_waking_is_slowed_and_reported_and_loses_nothing() {
 async fn a_busy_thread_of_people_is_not_slowed() {
     let host = host(Assistant::new(Provider::answering())).await;
     for id in 0..200 {
-        let message = Percept::message("slack/message", "Any news?").with_key("thread").with_id(id.to_string());
+        let message = Percept::message("slack/message", "Any news?")
+            .with_key("thread")
+            .with_id(id.to_string());
         host.deliver(message.from_person()).await.unwrap();
     }
     sleep(4 * MINUTE).await;
@@ -208,8 +270,12 @@ async fn scheduled_runs_go_one_at_a_time_and_those_due_meanwhile_collapse() {
         model.state().latency = 8 * SECOND;
         let mut host = testing::builder(1);
         let cron = Cron::every("poll", SECOND).unwrap();
-        host.runner(host.topics(), if overlaps { cron.overlapping() } else { cron });
-        host.assistant(Assistant::new(model.clone()).named("ops")).on("schedule/poll");
+        host.runner(
+            host.topics(),
+            if overlaps { cron.overlapping() } else { cron },
+        );
+        host.assistant(Assistant::new(model.clone()).named("ops"))
+            .on("schedule/poll");
         let host = host.start().await.unwrap();
         sleep(MINUTE).await;
         assert_eq!(model.state().most_in_flight, at_once);
@@ -218,7 +284,10 @@ async fn scheduled_runs_go_one_at_a_time_and_those_due_meanwhile_collapse() {
             let collapsed = entry(&host, "schedule/poll/2030-01-01T00:00:03Z").await;
             assert_eq!(collapsed.state, EventState::Merged);
             assert_eq!(collapsed.brakes, [Brake::Overlap]);
-            assert_eq!(entry(&host, collapsed.merged_into.unwrap()).await.state, EventState::Answered);
+            assert_eq!(
+                entry(&host, collapsed.merged_into.unwrap()).await.state,
+                EventState::Answered
+            );
         }
     }
 }
@@ -227,10 +296,19 @@ async fn scheduled_runs_go_one_at_a_time_and_those_due_meanwhile_collapse() {
 async fn a_schedule_that_a_waiting_run_holds_up_is_reported() {
     let mut host = testing::builder(1);
     host.runner(host.topics(), Cron::every("poll", MINUTE).unwrap());
-    host.assistant(Assistant::new(tireless("pay")).tools(World::default().tools())).on("schedule/poll");
+    host.assistant(Assistant::new(tireless("pay")).tools(World::default().tools()))
+        .on("schedule/poll");
     let host = host.start().await.unwrap();
     sleep(20 * MINUTE).await;
-    assert_eq!(host.records().pending_approvals(None, 100).await.unwrap().items.len(), 1);
+    assert_eq!(
+        host.records()
+            .pending_approvals(None, 100)
+            .await
+            .unwrap()
+            .items
+            .len(),
+        1
+    );
     assert_eq!(problems(&host).await, ["schedule"]);
 }
 
@@ -244,7 +322,9 @@ async fn schedules_and_batches_go_on_when_the_clock_jumps_ahead_and_back() {
         host.store(MemoryStore::new()).clock(clock.clock());
         host.runner(host.topics(), cron.unwrap());
         let batched = conatus_core::engine::On::topic("alerts/*").batch(5 * MINUTE, 5 * MINUTE);
-        host.assistant(Assistant::new(model.clone()).named("ops")).on("schedule/poll").on(batched);
+        host.assistant(Assistant::new(model.clone()).named("ops"))
+            .on("schedule/poll")
+            .on(batched);
         let host = host.start().await.unwrap();
         clock.jump(month);
         sleep(3 * MINUTE).await;
@@ -253,7 +333,11 @@ async fn schedules_and_batches_go_on_when_the_clock_jumps_ahead_and_back() {
         clock.jump(-month);
         let before = model.state().served;
         sleep(10 * MINUTE).await;
-        assert!(model.state().served - before >= 9, "{} runs", model.state().served - before);
+        assert!(
+            model.state().served - before >= 9,
+            "{} runs",
+            model.state().served - before
+        );
         assert_eq!(entry(&host, "a").await.state, EventState::Answered);
     }
 }
@@ -264,7 +348,12 @@ async fn an_event_that_was_slowed_while_the_clock_was_ahead_goes_on_when_it_is_b
     let clock = SettableClock::new(clock());
     let mut host = testing::builder(1);
     host.store(MemoryStore::new()).clock(clock.clock());
-    host.assistant(Assistant::new(Provider::answering()).named("ops").turns_per_hour(1)).on("alerts/*");
+    host.assistant(
+        Assistant::new(Provider::answering())
+            .named("ops")
+            .turns_per_hour(1),
+    )
+    .on("alerts/*");
     let host = host.start().await.unwrap();
     for id in ["a", "b", "c"] {
         host.deliver(alert(id).with_key("db")).await.unwrap();

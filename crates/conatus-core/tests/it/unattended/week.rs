@@ -1,5 +1,5 @@
-//! A week of an on-call agent's life, drawn from a seed: outages, rate limits, storms, bad keys, slow people, kills,
-//! full disks and clock jumps. `CONATUS_WEEKS=1000` runs that many seeds.
+//! A week of an on-call agent's life, drawn from a seed: outages, rate limits, storms, bad keys,
+//! slow people, kills, full disks and clock jumps. `CONATUS_WEEKS=1000` runs that many seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use conatus_core::model::{ModelError, Usage};
 use conatus_core::testing::SettableClock;
 use conatus_core::tool::{Effect, Invocation, Tool};
 use conatus_core::{
-    Assistant, Clock, Decision, EventState, Host, HostBuilder, Percept, Timestamp, TokenBudget, WaitingFor,
+    Assistant, Clock, Decision, EventState, Host, HostBuilder, Percept, Timestamp, TokenBudget,
+    WaitingFor,
 };
 use jiff::SignedDuration;
 use parking_lot::Mutex;
@@ -42,7 +43,8 @@ struct World {
     unacknowledged: Vec<Percept>,
     /// Acknowledged events that have not been seen closed.
     open: BTreeMap<String, Percept>,
-    /// How often each unsafe call has run, and which approvals to run one again were given, by its ticket.
+    /// How often each unsafe call has run, and which approvals to run one again were given, by its
+    /// ticket.
     runs: Arc<Mutex<BTreeMap<u64, usize>>>,
     reruns: BTreeMap<u64, BTreeSet<String>>,
     /// Tokens that the provider billed and that a kill or a full disk kept from the record.
@@ -65,7 +67,11 @@ fn on_call() -> Provider {
     let model = Provider::new(move |request| {
         let (text, round) = turn_of(request);
         let ticket = json!({"ticket": tickets.fetch_add(1, Ordering::Relaxed)});
-        let kind = text.split("\"kind\":\"").nth(1).and_then(|rest| rest.split('"').next()).unwrap_or(&text);
+        let kind = text
+            .split("\"kind\":\"")
+            .nth(1)
+            .and_then(|rest| rest.split('"').next())
+            .unwrap_or(&text);
         match (kind, round) {
             _ if request.tools.is_empty() => says("I found nothing."),
             ("refused", _) => Err(ModelError::new("status 400")),
@@ -116,19 +122,34 @@ impl World {
 
     fn wire(&self, host: &mut HostBuilder) {
         let model = self.model.with_admission(None);
-        let dba = Assistant::new(model.clone()).named("dba").tool(self.tool("scale", Effect::Write));
-        let tools = [("metrics", Effect::Pure), ("scale", Effect::Write), ("restart", Effect::External)];
+        let dba = Assistant::new(model.clone())
+            .named("dba")
+            .tool(self.tool("scale", Effect::Write));
+        let tools = [
+            ("metrics", Effect::Pure),
+            ("scale", Effect::Write),
+            ("restart", Effect::External),
+        ];
         let ops = Assistant::new(model)
             .named("ops")
             .tools(tools.map(|(name, effect)| self.tool(name, effect)))
             .delegate(dba)
             .turns_per_hour(10)
-            .budget(TokenBudget { tokens_per_day: Some(BUDGET), ..TokenBudget::default() });
+            .budget(TokenBudget {
+                tokens_per_day: Some(BUDGET),
+                ..TokenBudget::default()
+            });
         let storms = On::topic("storm")
             .when(|percept| Ok(percept.payload::<Value>()?["kind"] != "info"))
             .batch(30 * SECOND, 5 * MINUTE);
-        host.assistant(ops).on("alert").on(storms).on("schedule/review");
-        host.runner(host.topics(), Cron::every("review", Duration::from_hours(6)).unwrap());
+        host.assistant(ops)
+            .on("alert")
+            .on(storms)
+            .on("schedule/review");
+        host.runner(
+            host.topics(),
+            Cron::every("review", Duration::from_hours(6)).unwrap(),
+        );
     }
 
     /// Runs processes, one after another, until one gets to the end of `life`.
@@ -147,7 +168,8 @@ impl World {
                 let world = Alive(self, true_clock);
                 let host = host.start().await.unwrap();
                 world.0.unrecorded = world.0.billed_and_not_recorded(&host).await;
-                // Senders try again at once. After a jump of the clock, a repeat would be past its window.
+                // Senders try again at once. After a jump of the clock, a repeat would be past its
+                // window.
                 world.0.send(&host).await;
                 world.0.check(&host).await;
                 life(world.0, &host, clock).await
@@ -162,7 +184,9 @@ impl World {
     }
 
     fn raise(&mut self, topic: &'static str, key: Option<usize>) {
-        let kinds = ["plain", "plain", "plain", "info", "scale", "scale", "restart", "database"];
+        let kinds = [
+            "plain", "plain", "plain", "info", "scale", "scale", "restart", "database",
+        ];
         let kind = match self.random.u32(..60) {
             0 => "endless",
             1 => "refused",
@@ -173,7 +197,11 @@ impl World {
         if let Some(key) = key {
             percept = percept.with_key(format!("service-{key}"));
         }
-        self.unacknowledged.push(if self.random.bool() { percept.merging("group") } else { percept });
+        self.unacknowledged.push(if self.random.bool() {
+            percept.merging("group")
+        } else {
+            percept
+        });
     }
 
     async fn send(&mut self, host: &Host) {
@@ -196,10 +224,17 @@ impl World {
                 self.seen.insert("an unknown outcome");
                 if approves {
                     let ticket = approval.arguments["ticket"].as_u64().unwrap();
-                    self.reruns.entry(ticket).or_default().insert(approval.id.clone());
+                    self.reruns
+                        .entry(ticket)
+                        .or_default()
+                        .insert(approval.id.clone());
                 }
             }
-            let decision = if approves { Decision::approve("oncall") } else { Decision::deny("oncall") };
+            let decision = if approves {
+                Decision::approve("oncall")
+            } else {
+                Decision::deny("oncall")
+            };
             // The disk may be full.
             let _ = host.records().decide(&approval.id, decision).await;
         }
@@ -231,15 +266,19 @@ impl World {
                 clock.jump(MONTH);
             }
             85..88 => {
-                host.records().retry_dead_letters().await;
+                let _ = host.records().retry_dead_letters().await;
             }
             88..90 => {
-                host.cancel(&format!("ops.service-{service}")).await;
+                let _ = host.cancel(&format!("ops.service-{service}")).await;
             }
             _ => {}
         }
         self.send(host).await;
-        let longest = if self.is_disk_full { 120 } else { [2, 20, 600, 4 * 3600][self.random.usize(..4)] };
+        let longest = if self.is_disk_full {
+            120
+        } else {
+            [2, 20, 600, 4 * 3600][self.random.usize(..4)]
+        };
         sleep(Duration::from_millis(self.random.u64(..longest * 1000))).await;
         self.check(host).await;
         if self.is_disk_full && self.random.bool() {
@@ -255,7 +294,8 @@ impl World {
 
     async fn billed_and_not_recorded(&self, host: &Host) -> u64 {
         let days = host.records().usage(None, 1000).await.unwrap().items;
-        self.model.state().served as u64 * REQUEST - days.iter().map(|day| day.own.total()).sum::<u64>()
+        self.model.state().served as u64 * REQUEST
+            - days.iter().map(|day| day.own.total()).sum::<u64>()
     }
 
     /// The store answers at once, so nothing moves while this runs.
@@ -275,7 +315,10 @@ impl World {
             }
             if !self.is_disk_full {
                 let unrecorded = self.billed_and_not_recorded(host).await;
-                assert!(unrecorded <= self.unrecorded, "{unrecorded} tokens were billed and not counted");
+                assert!(
+                    unrecorded <= self.unrecorded,
+                    "{unrecorded} tokens were billed and not counted"
+                );
             }
         })
         .await;
@@ -284,12 +327,21 @@ impl World {
     async fn check_account(&mut self, host: &Host) {
         let records = host.records();
         let letters = records.dead_letters(None, 1000).await.unwrap().items;
-        let mut dead: Vec<_> = letters.iter().filter_map(|letter| letter.percept.id()).collect();
+        let mut dead: Vec<_> = letters
+            .iter()
+            .filter_map(|letter| letter.percept.id())
+            .collect();
         for id in self.open.keys().cloned().collect::<Vec<_>>() {
             let entries = records.account(&id).await.unwrap();
-            let [entry] = &entries[..] else { panic!("the event {id} has the entries {entries:#?}") };
+            let [entry] = &entries[..] else {
+                panic!("the event {id} has the entries {entries:#?}")
+            };
             let count = dead.extract_if(.., |other| *other == id).count();
-            assert_eq!(count, usize::from(entry.state == EventState::DeadLetter), "{entry:#?}");
+            assert_eq!(
+                count,
+                usize::from(entry.state == EventState::DeadLetter),
+                "{entry:#?}"
+            );
             self.seen.insert(match (entry.state, entry.waiting_for) {
                 (EventState::Filtered, _) => "filtered",
                 (EventState::Merged, _) => "merged",
@@ -310,11 +362,18 @@ impl World {
                 self.open.remove(&id);
             }
         }
-        let is_known = |id: &&str| self.unacknowledged.iter().any(|percept| percept.id() == Some(id));
+        let is_known = |id: &&str| {
+            self.unacknowledged
+                .iter()
+                .any(|percept| percept.id() == Some(id))
+        };
         dead.retain(|id| !id.starts_with("schedule/") && !is_known(id));
         assert_eq!(dead, [""; 0], "these are closed, and dead letters too");
         let status = records.status().await;
-        assert_eq!(status.agents.get("ops").map_or(0, |ops| ops.dead_letters), letters.len() as u64);
+        assert_eq!(
+            status.agents.get("ops").map_or(0, |ops| ops.dead_letters),
+            letters.len() as u64
+        );
         assert!(letters.is_empty() || !status.ok);
     }
 
@@ -335,11 +394,17 @@ impl World {
         }
         self.check(host).await;
         for letter in host.records().dead_letters(None, 1000).await.unwrap().items {
-            host.records().discard_dead_letter(&letter.id).await.unwrap();
+            host.records()
+                .discard_dead_letter(&letter.id)
+                .await
+                .unwrap();
         }
         self.check(host).await;
         if let Some(id) = self.open.keys().next() {
-            panic!("this event never ended: {:#?}", host.records().account(id).await);
+            panic!(
+                "this event never ended: {:#?}",
+                host.records().account(id).await
+            );
         }
     }
 }

@@ -79,7 +79,11 @@ struct Function<'a> {
     arguments: String,
 }
 
-pub(super) fn request(target: &Target, request: Request<'_>, stream: bool) -> Result<Bytes, Failure> {
+pub(super) fn request(
+    target: &Target,
+    request: Request<'_>,
+    stream: bool,
+) -> Result<Bytes, Failure> {
     let mut body = Body::open(target, request, &head(target, request, stream), "messages")?;
     let (system, messages) = history::system(request, false);
     if let Some(system) = system {
@@ -87,8 +91,11 @@ pub(super) fn request(target: &Target, request: Request<'_>, stream: bool) -> Re
     }
     let mut previous = Role::System;
     for message in messages {
-        if target.vendor == Vendor::Mistral && (previous, message.role()) == (Role::Tool, Role::User) {
-            // Mistral refuses a user's message straight after a result, as when a turn was cancelled.
+        if target.vendor == Vendor::Mistral
+            && (previous, message.role()) == (Role::Tool, Role::User)
+        {
+            // Mistral refuses a user's message straight after a result, as when a turn was
+            // cancelled.
             body.push(&Item::new("assistant", "OK.".into()))?;
         }
         body.message(message, |items| encode(target, message, items))?;
@@ -101,18 +108,31 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
     let settings = request.settings;
     let is_openai = target.is_openai();
     let mut only = None;
-    let tool_choice = settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty()).map(|choice| match choice {
-        ToolChoice::Tool(name) if is_openai => json!({"type": "function", "function": {"name": name}}),
-        // Some servers take a named choice for `auto`. Requiring a call of the only tool works on all.
-        ToolChoice::Tool(name) => {
-            only = Some(&**name);
-            json!("required")
-        }
-        choice => json!(choice),
-    });
-    let tools = request.tools.iter().filter(|tool| only.is_none_or(|only| only == &*tool.name));
+    let tool_choice = settings
+        .tool_choice
+        .as_ref()
+        .filter(|_| !request.tools.is_empty())
+        .map(|choice| match choice {
+            ToolChoice::Tool(name) if is_openai => {
+                json!({"type": "function", "function": {"name": name}})
+            }
+            // Some servers take a named choice for `auto`. Requiring a call of the only tool works
+            // on all.
+            ToolChoice::Tool(name) => {
+                only = Some(&**name);
+                json!("required")
+            }
+            choice => json!(choice),
+        });
+    let tools = request
+        .tools
+        .iter()
+        .filter(|tool| only.is_none_or(|only| only == &*tool.name));
     // Other servers enforce a form with a grammar, which leaves the model no way to call a tool.
-    let output = settings.output.as_ref().filter(|_| is_openai || request.tools.is_empty());
+    let output = settings
+        .output
+        .as_ref()
+        .filter(|_| is_openai || request.tools.is_empty());
     Head {
         model: &target.model,
         stream,
@@ -140,7 +160,10 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     };
     for result in message.tool_results() {
         let item = Item::new("tool", history::flagged(result));
-        items.push(&Item { tool_call_id: Some(naming.id(&result.call_id)), ..item })?;
+        items.push(&Item {
+            tool_call_id: Some(naming.id(&result.call_id)),
+            ..item
+        })?;
     }
     let text = history::text(message);
     match message.role() {
@@ -148,7 +171,9 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         role if history::images(message).next().is_some() => {
             let images = history::images(message).map(history::image_url);
             let images = images.map(|url| json!({"type": "image_url", "image_url": {"url": url}}));
-            let parts = images.chain((!text.is_empty()).then(|| json!({"type": "text", "text": text}))).collect();
+            let parts = images
+                .chain((!text.is_empty()).then(|| json!({"type": "text", "text": text})))
+                .collect();
             items.push(&Item {
                 role: history::role_name(role),
                 content: Some(Content::Parts(parts)),
@@ -160,23 +185,46 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
     }
 }
 
-fn assistant(target: &Target, naming: Naming, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
-    let mut item = Item { role: "assistant", ..Item::default() };
+fn assistant(
+    target: &Target,
+    naming: Naming,
+    message: &Message,
+    items: &mut Items<'_>,
+) -> Result<(), Failure> {
+    let mut item = Item {
+        role: "assistant",
+        ..Item::default()
+    };
     let mut thinking = Vec::new();
     let mut extra_content = None;
     for part in message.parts() {
         if let Part::ToolCall(call) = part {
             let arguments = serde_json::to_string(&history::arguments(call))?;
-            let function = Function { name: naming.name(&call.name), arguments };
-            item.tool_calls.push(Call { id: naming.id(&call.id), function, extra_content: extra_content.take() });
+            let function = Function {
+                name: naming.name(&call.name),
+                arguments,
+            };
+            item.tool_calls.push(Call {
+                id: naming.id(&call.id),
+                function,
+                extra_content: extra_content.take(),
+            });
         } else if let Some(own) = target.own(part) {
             match own.opaque["field"].as_str() {
-                Some("reasoning_content") => item.reasoning_content.get_or_insert_default().push_str(&own.text),
+                Some("reasoning_content") => item
+                    .reasoning_content
+                    .get_or_insert_default()
+                    .push_str(&own.text),
                 Some("reasoning") => item.reasoning.get_or_insert_default().push_str(&own.text),
                 Some("thinking") => thinking.push(json!({"type": "text", "text": own.text})),
                 _ => {}
             }
-            item.reasoning_details.extend(own.opaque["reasoning_details"].as_array().into_iter().flatten());
+            item.reasoning_details.extend(
+                own.opaque["reasoning_details"]
+                    .as_array()
+                    .into_iter()
+                    .flatten(),
+            );
             extra_content = own.opaque.get("extra_content").or(extra_content);
         }
     }
@@ -195,13 +243,22 @@ fn assistant(target: &Target, naming: Naming, message: &Message, items: &mut Ite
         (!text.is_empty()).then_some(Content::Text(text))
     } else {
         let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
-        Some(Content::Parts([json!({"type": "thinking", "thinking": thinking})].into_iter().chain(text).collect()))
+        Some(Content::Parts(
+            [json!({"type": "thinking", "thinking": thinking})]
+                .into_iter()
+                .chain(text)
+                .collect(),
+        ))
     };
     items.push(&item)
 }
 
 impl<'a> Item<'a> {
     fn new(role: &'a str, text: Cow<'a, str>) -> Self {
-        Self { role, content: Some(Content::Text(text)), ..Self::default() }
+        Self {
+            role,
+            content: Some(Content::Text(text)),
+            ..Self::default()
+        }
     }
 }

@@ -19,10 +19,15 @@ use request::Request;
 
 pub(super) async fn models(State(api): State<Api>) -> Json<Value> {
     let assistants = api.host.agents().iter().filter(|agent| agent.assistant);
-    Json(json!({"object": "list", "data": assistants.map(|agent| describe(&agent.name)).collect::<Vec<_>>()}))
+    Json(
+        json!({"object": "list", "data": assistants.map(|agent| describe(&agent.name)).collect::<Vec<_>>()}),
+    )
 }
 
-pub(super) async fn model(State(api): State<Api>, Path(name): Path<String>) -> ApiResult<Json<Value>> {
+pub(super) async fn model(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> ApiResult<Json<Value>> {
     Ok(Json(describe(assistant(&api.host, Some(&name))?.name())))
 }
 
@@ -30,12 +35,26 @@ fn describe(name: &str) -> Value {
     json!({"id": name, "object": "model", "created": 0, "owned_by": "conatus"})
 }
 
-pub(super) async fn complete(State(api): State<Api>, JsonBody(fields): JsonBody<Map<String, Value>>) -> ApiResult {
-    let Request { model, history, message, stream, include_usage, unused } = Request::read(fields)?;
+pub(super) async fn complete(
+    State(api): State<Api>,
+    JsonBody(fields): JsonBody<Map<String, Value>>,
+) -> ApiResult {
+    let Request {
+        model,
+        history,
+        message,
+        stream,
+        include_usage,
+        unused,
+    } = Request::read(fields)?;
     let conversation = assistant(&api.host, Some(&model))?.conversation();
     let id = conversation.id().to_owned();
     let created = api.host.records().clock().now().as_second();
-    let completion = Completion { conversation: id.clone(), model, created };
+    let completion = Completion {
+        conversation: id.clone(),
+        model,
+        created,
+    };
     let (follower, turn) = detached(async move {
         let stored = history.len() as u64;
         api.admit(conversation.add(history)).await?;
@@ -46,14 +65,21 @@ pub(super) async fn complete(State(api): State<Api>, JsonBody(fields): JsonBody<
     let id = HeaderValue::from_str(&completion.conversation).map_err(ApiError::internal)?;
     let mut response = match follower {
         Some(follower) => stream::respond(completion, follower, turn, include_usage),
-        None => turn.await.and_then(|result| completion.whole(&result)).into_response(),
+        None => turn
+            .await
+            .and_then(|result| completion.whole(&result))
+            .into_response(),
     };
     let headers = response.headers_mut();
     headers.insert("conatus-conversation", id);
-    // OpenAI's clients would send a failed request again, and the new turn would repeat this one's tools.
+    // OpenAI's clients would send a failed request again, and the new turn would repeat this one's
+    // tools.
     headers.insert("x-should-retry", HeaderValue::from_static("false"));
     if !unused.is_empty() {
-        headers.insert("conatus-unused-fields", unused.join(", ").try_into().map_err(ApiError::internal)?);
+        headers.insert(
+            "conatus-unused-fields",
+            unused.join(", ").try_into().map_err(ApiError::internal)?,
+        );
     }
     Ok(response)
 }
@@ -74,7 +100,8 @@ impl Completion {
     fn whole(&self, result: &TurnResult) -> ApiResult<Json<Value>> {
         let content = notice(result)?.or_else(|| result.answer.clone());
         let message = json!({"role": "assistant", "content": content, "refusal": null});
-        let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"});
+        let choice =
+            json!({"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"});
         let mut completion = self.object("chat.completion", json!([choice]));
         completion["usage"] = usage(result);
         completion["conatus"] = outcome(result);
@@ -82,13 +109,16 @@ impl Completion {
     }
 }
 
-/// What is said in place of an answer, if the turn waits. A turn that has ended without an answer is an error.
+/// What is said in place of an answer, if the turn waits. A turn that has ended without an answer
+/// is an error.
 fn notice(result: &TurnResult) -> ApiResult<Option<String>> {
     let (status, code) = match result.stop_reason {
         StopReason::FinalAnswer => return Ok(None),
         StopReason::AwaitingApproval => {
-            let calls =
-                result.approvals.iter().map(|approval| format!("`{}` (approval {})", approval.tool, approval.id));
+            let calls = result
+                .approvals
+                .iter()
+                .map(|approval| format!("`{}` (approval {})", approval.tool, approval.id));
             return Ok(Some(format!(
                 "This is not an answer yet. The agent is waiting for a person's approval to call {}. \
                  Once that is decided, it goes on in the conversation {}.",
@@ -103,7 +133,11 @@ fn notice(result: &TurnResult) -> ApiResult<Option<String>> {
         StopReason::Failed => (StatusCode::BAD_GATEWAY, "failed"),
     };
     let cause = result.error.as_deref().unwrap_or(code);
-    Err(ApiError::new(status, code, format_args!("the turn stopped without an answer: {cause}")))
+    Err(ApiError::new(
+        status,
+        code,
+        format_args!("the turn stopped without an answer: {cause}"),
+    ))
 }
 
 fn usage(TurnResult { usage, .. }: &TurnResult) -> Value {
@@ -111,6 +145,10 @@ fn usage(TurnResult { usage, .. }: &TurnResult) -> Value {
 }
 
 fn outcome(result: &TurnResult) -> Value {
-    let approvals: Vec<_> = result.approvals.iter().map(|approval| &approval.id).collect();
+    let approvals: Vec<_> = result
+        .approvals
+        .iter()
+        .map(|approval| &approval.id)
+        .collect();
     json!({"conversation": result.conversation, "stop_reason": result.stop_reason, "approvals": approvals})
 }

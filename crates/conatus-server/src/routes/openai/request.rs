@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{ApiError, ApiResult};
 
-/// Fields that clients send by habit, and that do not change what a response means. The agent's own settings apply.
+/// Fields that clients send by habit, and that do not change what a response means. The agent's own
+/// settings apply.
 const UNUSED: &str = "temperature top_p max_tokens max_completion_tokens frequency_penalty presence_penalty seed \
     reasoning_effort verbosity parallel_tool_calls service_tier user safety_identifier prompt_cache_key metadata \
     store";
@@ -68,20 +69,40 @@ impl Request {
         fields.retain(|_, value| !value.is_null());
         let missing = |name| ApiError::invalid(format_args!("`{name}` is missing"));
         let model = take(&mut fields, "model")?.ok_or_else(|| missing("model"))?;
-        let mut history = messages(take(&mut fields, "messages")?.ok_or_else(|| missing("messages"))?)?;
-        let message = history.pop().filter(|last| last.role() == Role::User && !is_blank(last));
-        let message = message.ok_or_else(|| ApiError::invalid("the last message must be a user's, and not empty"))?;
+        let mut history =
+            messages(take(&mut fields, "messages")?.ok_or_else(|| missing("messages"))?)?;
+        let message = history
+            .pop()
+            .filter(|last| last.role() == Role::User && !is_blank(last));
+        let message = message
+            .ok_or_else(|| ApiError::invalid("the last message must be a user's, and not empty"))?;
         let stream = take(&mut fields, "stream")?.unwrap_or(false);
         let options: StreamOptions = take(&mut fields, "stream_options")?.unwrap_or_default();
         let mut unused = Vec::new();
-        for (name, _) in fields.into_iter().filter(|(name, value)| !is_what_happens(name, value)) {
+        for (name, _) in fields
+            .into_iter()
+            .filter(|(name, value)| !is_what_happens(name, value))
+        {
             if !UNUSED.split_whitespace().any(|known| known == name) {
-                let message = format!("`{name:.64}` cannot be honoured: an agent has its own tools and settings");
-                return Err(ApiError::new(axum::http::StatusCode::BAD_REQUEST, "unsupported_field", message));
+                let message = format!(
+                    "`{name:.64}` cannot be honoured: an agent has its own tools and settings"
+                );
+                return Err(ApiError::new(
+                    axum::http::StatusCode::BAD_REQUEST,
+                    "unsupported_field",
+                    message,
+                ));
             }
             unused.push(name);
         }
-        Ok(Self { model, history, message, stream, include_usage: options.include_usage == Some(true), unused })
+        Ok(Self {
+            model,
+            history,
+            message,
+            stream,
+            include_usage: options.include_usage == Some(true),
+            unused,
+        })
     }
 }
 
@@ -105,7 +126,10 @@ fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> Api
 }
 
 fn is_blank(message: &Message) -> bool {
-    message.parts().iter().all(|part| matches!(part, Part::Text { text } if text.trim().is_empty()))
+    message
+        .parts()
+        .iter()
+        .all(|part| matches!(part, Part::Text { text } if text.trim().is_empty()))
 }
 
 fn messages(wire: Vec<WireMessage>) -> ApiResult<Vec<Message>> {
@@ -114,7 +138,9 @@ fn messages(wire: Vec<WireMessage>) -> ApiResult<Vec<Message>> {
     let count = wire.len();
     for (index, each) in wire.into_iter().enumerate() {
         let message = each.convert(&mut calls);
-        let message = message.map_err(|cause| ApiError::invalid(format_args!("`messages[{index}]`: {cause:.300}")))?;
+        let message = message.map_err(|cause| {
+            ApiError::invalid(format_args!("`messages[{index}]`: {cause:.300}"))
+        })?;
         // Providers refuse a blank message, and it says nothing.
         if !is_blank(&message) || index + 1 == count {
             messages.push(message);
@@ -141,9 +167,14 @@ impl WireMessage {
         let mut parts = Vec::new();
         for part in wire {
             match (part, parts.last_mut()) {
-                (WirePart::ImageUrl { image_url }, _) if role == Role::User => parts.push(image(image_url.url)?),
-                (WirePart::ImageUrl { .. }, _) => return Err("only a user's message can hold an image".into()),
-                (WirePart::Text { text } | WirePart::Refusal { refusal: text }, last) => match last {
+                (WirePart::ImageUrl { image_url }, _) if role == Role::User => {
+                    parts.push(image(image_url.url)?)
+                }
+                (WirePart::ImageUrl { .. }, _) => {
+                    return Err("only a user's message can hold an image".into());
+                }
+                (WirePart::Text { text } | WirePart::Refusal { refusal: text }, last) => match last
+                {
                     Some(Part::Text { text: earlier }) => earlier.extend(["\n", &text]),
                     _ if text.is_empty() => {}
                     _ => parts.push(Part::Text { text }),
@@ -151,15 +182,32 @@ impl WireMessage {
             }
         }
         if role == Role::Tool {
-            let call = self.tool_call_id.and_then(|id| calls.remove(&id)).ok_or("it answers no earlier call")?;
-            return Ok(Message::tool_result(&call, Message::new(role, parts).text()));
+            let call = self
+                .tool_call_id
+                .and_then(|id| calls.remove(&id))
+                .ok_or("it answers no earlier call")?;
+            return Ok(Message::tool_result(
+                &call,
+                Message::new(role, parts).text(),
+            ));
         }
-        for WireCall { id, function: Function { name, arguments } } in self.tool_calls.unwrap_or_default() {
+        for WireCall {
+            id,
+            function: Function { name, arguments },
+        } in self.tool_calls.unwrap_or_default()
+        {
             if role != Role::Assistant || id.is_empty() {
-                return Err("a call needs an id, and only an assistant's message can hold one".into());
+                return Err(
+                    "a call needs an id, and only an assistant's message can hold one".into(),
+                );
             }
-            let arguments = serde_json::from_str(&arguments).map_or(Value::String(arguments), Value::Object);
-            let call = ToolCall { id: id.clone(), name, arguments };
+            let arguments =
+                serde_json::from_str(&arguments).map_or(Value::String(arguments), Value::Object);
+            let call = ToolCall {
+                id: id.clone(),
+                name,
+                arguments,
+            };
             calls.insert(id, call.clone());
             parts.push(Part::ToolCall(call));
         }
@@ -171,8 +219,13 @@ fn image(url: String) -> Result<Part, String> {
     if url.starts_with("https://") || url.starts_with("http://") {
         return Ok(Part::Image(Image::Url { url }));
     }
-    let data = url.strip_prefix("data:").and_then(|data| data.split_once(";base64,"));
+    let data = url
+        .strip_prefix("data:")
+        .and_then(|data| data.split_once(";base64,"));
     let (media_type, base64) =
         data.ok_or("an image is an `http` or `https` address, or a `data:` address in base64")?;
-    Ok(Part::Image(Image::Data { media_type: media_type.into(), base64: base64.into() }))
+    Ok(Part::Image(Image::Data {
+        media_type: media_type.into(),
+        base64: base64.into(),
+    }))
 }

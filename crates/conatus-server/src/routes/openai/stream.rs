@@ -1,4 +1,5 @@
-//! A turn as a stream of completion chunks. Only a whole turn ends with a finish reason and `[DONE]`.
+//! A turn as a stream of completion chunks. Only a whole turn ends with a finish reason and
+//! `[DONE]`.
 
 use std::pin::pin;
 
@@ -21,7 +22,11 @@ pub(super) fn respond(
 ) -> Response {
     let (out, mut frames) = mpsc::channel(16);
     let client = out.clone();
-    let mut writer = Writer { completion, out, transcript: Transcript::default() };
+    let mut writer = Writer {
+        completion,
+        out,
+        transcript: Transcript::default(),
+    };
     tokio::spawn(async move {
         let written = tokio::select! {
             written = writer.write(follower, turn, include_usage) => written,
@@ -33,7 +38,9 @@ pub(super) fn respond(
         };
         client.send(last).await.ok();
     });
-    event_stream(futures_util::stream::poll_fn(move |cx| frames.poll_recv(cx)))
+    event_stream(futures_util::stream::poll_fn(move |cx| {
+        frames.poll_recv(cx)
+    }))
 }
 
 struct Writer {
@@ -49,7 +56,8 @@ impl Writer {
         turn: impl Future<Output = ApiResult<TurnResult>>,
         include_usage: bool,
     ) -> ApiResult<()> {
-        self.send(self.chunk(json!({"role": "assistant", "content": ""}), None)).await;
+        self.send(self.chunk(json!({"role": "assistant", "content": ""}), None))
+            .await;
         let mut turn = pin!(turn);
         let result = loop {
             tokio::select! {
@@ -86,7 +94,9 @@ impl Writer {
             // A later turn of this conversation is someone else's.
             Update::Event(event) if event.turn == 1 => match event.kind {
                 EventKind::ModelRequestStarted { .. } => self.transcript.heard.clear(),
-                EventKind::ModelResponseReceived { message, .. } => text = self.transcript.whole(&message.text())?,
+                EventKind::ModelResponseReceived { message, .. } => {
+                    text = self.transcript.whole(&message.text())?
+                }
                 _ => {}
             },
             _ => {}
@@ -102,11 +112,17 @@ impl Writer {
     }
 
     fn chunk(&self, delta: Value, finish: Option<&str>) -> Value {
-        self.completion.object("chat.completion.chunk", json!([{"index": 0, "delta": delta, "finish_reason": finish}]))
+        self.completion.object(
+            "chat.completion.chunk",
+            json!([{"index": 0, "delta": delta, "finish_reason": finish}]),
+        )
     }
 
     async fn send(&self, chunk: Value) {
-        self.out.send(data(sse::Event::default(), &chunk)).await.ok();
+        self.out
+            .send(data(sse::Event::default(), &chunk))
+            .await
+            .ok();
     }
 }
 
@@ -123,15 +139,24 @@ struct Transcript {
 
 impl Transcript {
     fn begin_reply(&mut self) {
-        *self = Self { any_sent: self.any_sent, ..Self::default() };
+        *self = Self {
+            any_sent: self.any_sent,
+            ..Self::default()
+        };
     }
 
     fn piece(&mut self, piece: &str) -> String {
         let start = self.heard.len();
         self.heard.push_str(piece);
         let common = self.sent.len().min(self.heard.len());
-        self.diverged |= self.sent.as_bytes().get(start..common) != self.heard.as_bytes().get(start..common);
-        let new = self.heard.get(common..).filter(|_| !self.diverged).unwrap_or_default().to_owned();
+        self.diverged |=
+            self.sent.as_bytes().get(start..common) != self.heard.as_bytes().get(start..common);
+        let new = self
+            .heard
+            .get(common..)
+            .filter(|_| !self.diverged)
+            .unwrap_or_default()
+            .to_owned();
         self.extend(&new)
     }
 
@@ -147,7 +172,11 @@ impl Transcript {
     }
 
     fn extend(&mut self, new: &str) -> String {
-        let separator = if self.any_sent && self.sent.is_empty() && !new.is_empty() { "\n\n" } else { "" };
+        let separator = if self.any_sent && self.sent.is_empty() && !new.is_empty() {
+            "\n\n"
+        } else {
+            ""
+        };
         self.sent.push_str(new);
         self.any_sent |= !new.is_empty();
         [separator, new].concat()

@@ -12,30 +12,56 @@ use crate::site::{Site, eventually, ops, restart};
 use crate::webhooks::SECRET;
 
 fn restarting(approvers: &[&str], arguments: Value) -> Assistant {
-    let rule = ApprovalRule { approvers: approvers.iter().map(ToString::to_string).collect(), ..Default::default() };
+    let rule = ApprovalRule {
+        approvers: approvers.iter().map(ToString::to_string).collect(),
+        ..Default::default()
+    };
     ops(Scripted::new().calls("restart", arguments).says("Done.")).tool(restart().approval(rule))
 }
 
 async fn asked(slack: &Workspace, site: &Site) -> (Approval, Value) {
     let card = slack.messages(1).await.remove(0);
-    (site.host.records().pending_approvals(None, 1).await.unwrap().items.remove(0), card)
+    (
+        site.host
+            .records()
+            .pending_approvals(None, 1)
+            .await
+            .unwrap()
+            .items
+            .remove(0),
+        card,
+    )
 }
 
 async fn press(site: &Site, user: &str, action: &str, approval: &Approval) -> Approval {
     let actions = [json!({"type": "button", "action_id": action, "value": approval.id})];
     let payload = json!({"type": "block_actions", "user": {"id": user}, "channel": {"id": "C1"}, "actions": actions});
-    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &payload.to_string()).finish();
+    let form = form_urlencoded::Serializer::new(String::new())
+        .append_pair("payload", &payload.to_string())
+        .finish();
     signed(site, SECRET, Duration::ZERO, form).await.ok();
-    site.host.records().approval(&approval.id).await.unwrap().unwrap()
+    site.host
+        .records()
+        .approval(&approval.id)
+        .await
+        .unwrap()
+        .unwrap()
 }
 
 fn buttons(card: &Value) -> Vec<&str> {
-    let elements = card["blocks"][2]["elements"].as_array().into_iter().flatten();
-    elements.map(|button| button["action_id"].as_str().unwrap()).collect()
+    let elements = card["blocks"][2]["elements"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    elements
+        .map(|button| button["action_id"].as_str().unwrap())
+        .collect()
 }
 
 fn arguments(card: &Value) -> &str {
-    card["blocks"][0]["elements"][1]["elements"][0]["text"].as_str().unwrap()
+    card["blocks"][0]["elements"][1]["elements"][0]["text"]
+        .as_str()
+        .unwrap()
 }
 
 fn status(card: &Value) -> &str {
@@ -43,12 +69,27 @@ fn status(card: &Value) -> &str {
 }
 
 async fn ending(slack: &Workspace) -> String {
-    let card = eventually(async || slack.messages(1).await.into_iter().next().filter(|card| buttons(card).is_empty()));
+    let card = eventually(async || {
+        slack
+            .messages(1)
+            .await
+            .into_iter()
+            .next()
+            .filter(|card| buttons(card).is_empty())
+    });
     status(&card.await).into()
 }
 
 async fn told(slack: &Workspace, user: &str) -> String {
-    let find = async || slack.inside.lock().ephemeral.iter().find(|message| message["user"] == user).cloned();
+    let find = async || {
+        slack
+            .inside
+            .lock()
+            .ephemeral
+            .iter()
+            .find(|message| message["user"] == user)
+            .cloned()
+    };
     eventually(find).await["text"].as_str().unwrap().into()
 }
 
@@ -70,21 +111,35 @@ async fn only_a_named_approver_decides_and_the_record_names_everyone() {
     assert_eq!(&*refused.refusals[0].by, "U2");
     assert!(told(&slack, "U2").await.contains("not an approver"));
 
-    assert_eq!(press(&site, "U9", "approve", &approval).await.decision, Some(Decision::approve("U9")));
+    assert_eq!(
+        press(&site, "U9", "approve", &approval).await.decision,
+        Some(Decision::approve("U9"))
+    );
     assert_eq!(ending(&slack).await, "Approved by <@U9>.");
-    assert_eq!(press(&site, "U9", "deny", &approval).await.decision, Some(Decision::approve("U9")));
+    assert_eq!(
+        press(&site, "U9", "deny", &approval).await.decision,
+        Some(Decision::approve("U9"))
+    );
     assert!(told(&slack, "U9").await.contains("already been approved"));
 
     let conversation = format!("/api/conversations/{}", approval.conversation.unwrap());
-    assert_eq!(site.event(&conversation, "approval_refused").await["by"], "U2");
-    assert_eq!(site.event(&conversation, "approval_decided").await["by"], "U9");
+    assert_eq!(
+        site.event(&conversation, "approval_refused").await["by"],
+        "U2"
+    );
+    assert_eq!(
+        site.event(&conversation, "approval_decided").await["by"],
+        "U9"
+    );
     assert_eq!(slack.transcript(site).await[1..], ["1.0: Done."]);
 }
 
 #[tokio::test]
 async fn with_no_approvers_named_nobody_decides_from_slack() {
     let slack = Workspace::new().await;
-    let site = slack.install(restarting(&[], json!({"service": "db"}))).await;
+    let site = slack
+        .install(restarting(&[], json!({"service": "db"})))
+        .await;
     send(&site, mention("1.0", "restart it")).await;
     let (approval, card) = asked(&slack, &site).await;
     assert!(buttons(&card).is_empty());
@@ -97,7 +152,10 @@ async fn with_no_approvers_named_nobody_decides_from_slack() {
 
 #[tokio::test]
 async fn arguments_that_are_cut_or_hidden_can_only_be_denied() {
-    for hidden in [json!({"service": format!("{}hunter2", "é".repeat(3000))}), json!({"password": "hunter2"})] {
+    for hidden in [
+        json!({"service": format!("{}hunter2", "é".repeat(3000))}),
+        json!({"password": "hunter2"}),
+    ] {
         let slack = Workspace::new().await;
         let site = slack.install(restarting(&["U9"], hidden)).await;
         send(&site, mention("1.0", "restart it")).await;
@@ -106,8 +164,18 @@ async fn arguments_that_are_cut_or_hidden_can_only_be_denied() {
         assert!(!card.to_string().contains("hunter2"));
         assert!(status(&card).contains(&approval.id));
         assert!(arguments(&card).chars().count() <= 3000);
-        assert_eq!(press(&site, "U9", "approve", &approval).await.decision, None);
-        assert_eq!(press(&site, "U9", "deny", &approval).await.decision.unwrap().verdict, Verdict::Denied);
+        assert_eq!(
+            press(&site, "U9", "approve", &approval).await.decision,
+            None
+        );
+        assert_eq!(
+            press(&site, "U9", "deny", &approval)
+                .await
+                .decision
+                .unwrap()
+                .verdict,
+            Verdict::Denied
+        );
     }
 }
 
@@ -122,7 +190,11 @@ async fn a_decision_made_elsewhere_shows_in_the_message_even_after_a_restart() {
         if restarts {
             site.host.stop().await;
         }
-        site.host.records().decide(&approval.id, Decision::deny("<!here>")).await.unwrap();
+        site.host
+            .records()
+            .decide(&approval.id, Decision::deny("<!here>"))
+            .await
+            .unwrap();
         if restarts {
             site = slack.install(assistant()).await;
         }
@@ -150,16 +222,27 @@ async fn an_expiry_shows_in_the_message() {
 async fn what_a_tool_marks_as_secret_stays_out_of_the_channel() {
     let slack = Workspace::new().await;
     let model = Scripted::new().calls("restart", json!({"service": "hunter2"}));
-    let site = slack.install(ops(model).tool(restart().redact("service"))).await;
+    let site = slack
+        .install(ops(model).tool(restart().redact("service")))
+        .await;
     send(&site, mention("1.0", "restart it")).await;
-    assert_eq!(arguments(&asked(&slack, &site).await.1).parse::<Value>().unwrap(), json!({"service": "[redacted]"}));
+    assert_eq!(
+        arguments(&asked(&slack, &site).await.1)
+            .parse::<Value>()
+            .unwrap(),
+        json!({"service": "[redacted]"})
+    );
 }
 
 #[tokio::test]
 async fn a_specialist_asks_in_the_thread_of_its_coordinator() {
     let slack = Workspace::new().await;
-    let mut host = slack
-        .host(ops(Scripted::new().calls("ask_dba", json!({"request": "go"})).says("All done.")).delegates(["dba"]));
+    let mut host = slack.host(
+        ops(Scripted::new()
+            .calls("ask_dba", json!({"request": "go"}))
+            .says("All done."))
+        .delegates(["dba"]),
+    );
     host.assistant(restarting(&["U9"], json!({"service": "db"})).named("dba"));
     let site = start(host, slack.app()).await;
     send(&site, mention("1.0", "restart it")).await;
@@ -176,11 +259,17 @@ async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
     let slack = Workspace::new().await;
     let host = slack.host(restarting(&["U9"], json!({"service": "db"})));
     let site = start(host, slack.app().approvals_channel("COPS").unwrap()).await;
-    site.host.deliver(Percept::signal("alerts/firing")).await.unwrap();
+    site.host
+        .deliver(Percept::signal("alerts/firing"))
+        .await
+        .unwrap();
     let (approval, card) = asked(&slack, &site).await;
     assert_eq!(&card["channel"], &json!("COPS"));
     assert_eq!(card.get("thread_ts"), None);
-    site.host.cancel(&approval.conversation.unwrap()).await.unwrap();
+    site.host
+        .cancel(&approval.conversation.unwrap())
+        .await
+        .unwrap();
     assert!(ending(&slack).await.starts_with("Withdrawn"));
     site.host.stop().await;
     assert_eq!(slack.messages(1).await.len(), 1);
@@ -192,23 +281,46 @@ async fn the_workers_of_a_cluster_post_each_message_once() {
     let cluster = crate::simulated::Simulated::default();
     let worker = async || {
         let mut host = conatus_core::Host::builder();
-        host.cluster(cluster.member()).assistant(restarting(&["UA"], json!({}))).on("slack/#");
+        host.cluster(cluster.member())
+            .assistant(restarting(&["UA"], json!({})))
+            .on("slack/#");
         start(host, slack.app()).await
     };
     let one = worker().await;
     send(&one, mention("1.0", "restart")).await;
-    eventually(async || one.host.records().pending_approvals(None, 1).await.unwrap().items.pop()).await;
+    eventually(async || {
+        one.host
+            .records()
+            .pending_approvals(None, 1)
+            .await
+            .unwrap()
+            .items
+            .pop()
+    })
+    .await;
     // Each start looks for what has not been posted, while the first worker is posting it.
     let (two, three) = tokio::join!(worker(), worker());
     send(&two, mention("1.0", "restart")).await;
     let (approval, _) = asked(&slack, &two).await;
     press(&three, "UA", "approve", &approval).await;
     eventually(async || {
-        one.host.records().conversations(None, 1).await.unwrap().items.pop().filter(|it| it.usage.total() > 0)
+        one.host
+            .records()
+            .conversations(None, 1)
+            .await
+            .unwrap()
+            .items
+            .pop()
+            .filter(|it| it.usage.total() > 0)
     })
     .await;
     let (four, five) = tokio::join!(worker(), worker());
     slack.messages(2).await;
-    tokio::join!(two.host.stop(), three.host.stop(), four.host.stop(), five.host.stop());
+    tokio::join!(
+        two.host.stop(),
+        three.host.stop(),
+        four.host.stop(),
+        five.host.stop()
+    );
     assert_eq!(slack.transcript(one).await[1..], ["1.0: Done."]);
 }

@@ -28,12 +28,20 @@ async fn acknowledged(socket: &mut Socket) -> Value {
 #[tokio::test]
 async fn an_envelope_is_acknowledged_only_once_it_is_stored() {
     let slack = Workspace::new().await;
-    let site = start(slack.host(echo()), slack.app().app_token("xapp-test").unwrap()).await;
+    let site = start(
+        slack.host(echo()),
+        slack.app().app_token("xapp-test").unwrap(),
+    )
+    .await;
     let mut socket = slack.next_socket().await;
     push(&mut socket, json!({"type": "hello"})).await;
     slack.disk.full.store(true, SeqCst);
     push(&mut socket, envelope("a", mention("1.0", "hello"))).await;
-    push(&mut socket, envelope("b", json!({"ts": "2.0", "text": "chatter"}))).await;
+    push(
+        &mut socket,
+        envelope("b", json!({"ts": "2.0", "text": "chatter"})),
+    )
+    .await;
     assert_eq!(acknowledged(&mut socket).await, "b");
     slack.disk.full.store(false, SeqCst);
     push(&mut socket, envelope("c", mention("1.0", "hello"))).await;
@@ -44,9 +52,17 @@ async fn an_envelope_is_acknowledged_only_once_it_is_stored() {
 #[tokio::test]
 async fn it_connects_again_when_asked_to_and_when_cut_off() {
     let slack = Workspace::new().await;
-    let site = start(slack.host(echo()), slack.app().app_token("xapp-test").unwrap()).await;
+    let site = start(
+        slack.host(echo()),
+        slack.app().app_token("xapp-test").unwrap(),
+    )
+    .await;
     let mut first = slack.next_socket().await;
-    push(&mut first, json!({"type": "disconnect", "reason": "refresh_requested"})).await;
+    push(
+        &mut first,
+        json!({"type": "disconnect", "reason": "refresh_requested"}),
+    )
+    .await;
     let mut second = slack.next_socket().await;
     push(&mut second, envelope("a", mention("1.0", "hello"))).await;
     assert_eq!(acknowledged(&mut second).await, "a");

@@ -53,20 +53,34 @@ pub(super) struct Workspace {
 impl Workspace {
     pub(super) async fn new() -> Self {
         let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let workspace = Self { inside: Arc::default(), disk: Arc::default(), address: socket.local_addr().unwrap() };
-        let router = axum::Router::new().route("/api/{method}", post(call)).route("/link", get(link));
+        let workspace = Self {
+            inside: Arc::default(),
+            disk: Arc::default(),
+            address: socket.local_addr().unwrap(),
+        };
+        let router = axum::Router::new()
+            .route("/api/{method}", post(call))
+            .route("/link", get(link));
         tokio::spawn(axum::serve(socket, router.with_state(workspace.clone())).into_future());
         workspace
     }
 
     pub(super) fn app(&self) -> Slack {
-        let slack = Slack::new("xoxb-test").unwrap().signing_secret(SECRET).unwrap();
-        slack.api_url(&format!("http://{}/api/", self.address)).unwrap()
+        let slack = Slack::new("xoxb-test")
+            .unwrap()
+            .signing_secret(SECRET)
+            .unwrap();
+        slack
+            .api_url(&format!("http://{}/api/", self.address))
+            .unwrap()
     }
 
     pub(super) fn host(&self, assistant: Assistant) -> HostBuilder {
         let mut host = Host::builder();
-        host.store(self.disk.clone()).assistant(assistant).on("slack/#").on("alerts/*");
+        host.store(self.disk.clone())
+            .assistant(assistant)
+            .on("slack/#")
+            .on("alerts/*");
         host
     }
 
@@ -76,14 +90,22 @@ impl Workspace {
 
     /// The messages, once there are this many.
     pub(super) async fn messages(&self, count: usize) -> Vec<Value> {
-        eventually(async || Some(self.inside.lock().messages.clone()).filter(|all| all.len() >= count)).await
+        eventually(async || {
+            Some(self.inside.lock().messages.clone()).filter(|all| all.len() >= count)
+        })
+        .await
     }
 
     /// Stops a site, and gives the thread and text of each message so far.
     pub(super) async fn transcript(&self, site: Site) -> Vec<String> {
         site.host.stop().await;
-        let line =
-            |said: &Value| format!("{}: {}", said["thread_ts"].as_str().unwrap(), said["text"].as_str().unwrap());
+        let line = |said: &Value| {
+            format!(
+                "{}: {}",
+                said["thread_ts"].as_str().unwrap(),
+                said["text"].as_str().unwrap()
+            )
+        };
         self.inside.lock().messages.iter().map(line).collect()
     }
 
@@ -97,11 +119,17 @@ impl Workspace {
         let fault = inside.faults.pop_front();
         match fault {
             Some(Fault::RateLimit) => {
-                return Some((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response());
+                return Some(
+                    (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response(),
+                );
             }
             Some(Fault::Refuse(code)) => return Some(refuse(code)),
-            _ if message["text"].as_str().is_none_or(str::is_empty) => return Some(refuse("no_text")),
-            _ if message["text"].as_str()?.chars().count() > 4000 => return Some(refuse("msg_too_long")),
+            _ if message["text"].as_str().is_none_or(str::is_empty) => {
+                return Some(refuse("no_text"));
+            }
+            _ if message["text"].as_str()?.chars().count() > 4000 => {
+                return Some(refuse("msg_too_long"));
+            }
             _ => {}
         }
         message["ts"] = format!("900.{:06}", inside.messages.len()).into();
@@ -109,17 +137,26 @@ impl Workspace {
         match fault {
             Some(Fault::Hang) => None,
             Some(_) => Some(refuse("internal_error")),
-            None => Some(Json(json!({"ok": true, "channel": message["channel"], "ts": message["ts"]})).into_response()),
+            None => Some(
+                Json(json!({"ok": true, "channel": message["channel"], "ts": message["ts"]}))
+                    .into_response(),
+            ),
         }
     }
 
     /// One message a page, since a page may be shorter than was asked for.
     fn page(&self, form: &HashMap<String, String>) -> Value {
         let inside = self.inside.lock();
-        let is_asked = |said: &&Value| said["thread_ts"].as_str() == form.get("ts").map(String::as_str);
-        let index = form.get("cursor").map_or(0, |cursor| cursor.parse().unwrap());
+        let is_asked =
+            |said: &&Value| said["thread_ts"].as_str() == form.get("ts").map(String::as_str);
+        let index = form
+            .get("cursor")
+            .map_or(0, |cursor| cursor.parse().unwrap());
         let found = inside.messages.iter().filter(is_asked).nth(index);
-        let whole = found.filter(|_| form.get("include_all_metadata").is_some_and(|asked| asked == "true"));
+        let whole = found.filter(|_| {
+            form.get("include_all_metadata")
+                .is_some_and(|asked| asked == "true")
+        });
         let next = found.map_or(String::new(), |_| (index + 1).to_string());
         json!({"ok": true, "messages": Vec::from_iter(whole), "response_metadata": {"next_cursor": next}})
     }
@@ -135,12 +172,18 @@ async fn call(
     headers: HeaderMap,
     body: String,
 ) -> Response {
-    let token = if method == "apps.connections.open" { "Bearer xapp-test" } else { "Bearer xoxb-test" };
+    let token = if method == "apps.connections.open" {
+        "Bearer xapp-test"
+    } else {
+        "Bearer xoxb-test"
+    };
     if headers["authorization"] != token {
         return refuse("invalid_auth");
     }
     let json = body.parse::<Value>();
-    let form = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
+    let form = form_urlencoded::parse(body.as_bytes())
+        .into_owned()
+        .collect();
     let answer = match (method.as_str(), json) {
         ("chat.postMessage", Ok(message)) => match slack.post_message(message) {
             Some(response) => return response,
@@ -152,15 +195,21 @@ async fn call(
         }
         ("chat.update", Ok(update)) => {
             let mut inside = slack.inside.lock();
-            let is_it = |said: &&mut Value| said["ts"] == update["ts"] && said["channel"] == update["channel"];
-            let Some(message) = inside.messages.iter_mut().find(is_it) else { return refuse("message_not_found") };
+            let is_it = |said: &&mut Value| {
+                said["ts"] == update["ts"] && said["channel"] == update["channel"]
+            };
+            let Some(message) = inside.messages.iter_mut().find(is_it) else {
+                return refuse("message_not_found");
+            };
             message["text"] = update["text"].clone();
             message["blocks"] = update["blocks"].clone();
             json!({"ok": true})
         }
         ("conversations.replies" | "conversations.history", Err(_)) => slack.page(&form),
         ("auth.test", _) => json!({"ok": true, "user_id": "UBOT", "bot_id": "B1"}),
-        ("apps.connections.open", _) => json!({"ok": true, "url": format!("ws://{}/link?ticket=1", slack.address)}),
+        ("apps.connections.open", _) => {
+            json!({"ok": true, "url": format!("ws://{}/link?ticket=1", slack.address)})
+        }
         _ => return refuse("unknown_method"),
     };
     Json(answer).into_response()
@@ -173,7 +222,11 @@ async fn link(State(slack): State<Workspace>, request: Request) -> Response {
         let socket = WebSocketStream::from_raw_socket(stream, Role::Server, None).await;
         slack.inside.lock().sockets.push_back(socket);
     });
-    let headers = [("connection", "upgrade"), ("upgrade", "websocket"), ("sec-websocket-accept", &accept)];
+    let headers = [
+        ("connection", "upgrade"),
+        ("upgrade", "websocket"),
+        ("sec-websocket-accept", &accept),
+    ];
     (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 
@@ -184,15 +237,25 @@ pub(super) async fn start(mut host: HostBuilder, slack: Slack) -> Site {
 
 pub(super) async fn signed(site: &Site, secret: &str, age: Duration, body: String) -> Answer {
     let time = Timestamp::now().checked_sub(age).unwrap().as_second();
-    let signature = format!("v0={}", hex::encode(hmac(secret.as_bytes(), &format!("v0:{time}:{body}"))));
-    let request = site.anonymous("post", "/slack/events").header("x-slack-request-timestamp", time);
-    site.send(request.header("x-slack-signature", signature).body(body)).await
+    let signature = format!(
+        "v0={}",
+        hex::encode(hmac(secret.as_bytes(), &format!("v0:{time}:{body}")))
+    );
+    let request = site
+        .anonymous("post", "/slack/events")
+        .header("x-slack-request-timestamp", time);
+    site.send(request.header("x-slack-signature", signature).body(body))
+        .await
 }
 
 /// An event of the person `U1` in the channel `C1`, unless it says otherwise, as Slack wraps it.
 pub(super) fn callback(fields: Value) -> Value {
-    let mut event = json!({"type": "message", "user": "U1", "channel": "C1", "channel_type": "channel"});
-    event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let mut event =
+        json!({"type": "message", "user": "U1", "channel": "C1", "channel_type": "channel"});
+    event
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     json!({"type": "event_callback", "event": event, "authorizations": [{"user_id": "UBOT", "is_bot": true}]})
 }
 
@@ -201,5 +264,7 @@ pub(super) fn mention(ts: &str, words: &str) -> Value {
 }
 
 pub(super) async fn send(site: &Site, event: Value) {
-    signed(site, SECRET, Duration::ZERO, callback(event).to_string()).await.ok();
+    signed(site, SECRET, Duration::ZERO, callback(event).to_string())
+        .await
+        .ok();
 }
