@@ -153,8 +153,11 @@ fn check_reached(
 /// Whether `pattern` matches every topic that `other` does.
 fn covers(pattern: &str, other: &str) -> bool {
     let is_endless = |pattern: &str| pattern == "*" || pattern.ends_with("/#");
-    (is_endless(pattern) || !is_endless(other))
-        && Filter::topic(pattern).matches(&Percept::signal(other.to_owned()))
+    (is_endless(pattern) || !is_endless(other)) && matches_topic(pattern, other)
+}
+
+pub(super) fn matches_topic(pattern: &str, topic: &str) -> bool {
+    Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()))
 }
 
 /// Wildcards anywhere else would be taken literally, and match nothing.

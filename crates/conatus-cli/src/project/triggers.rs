@@ -1,13 +1,14 @@
 //! `[schedules]`, `[webhooks]` and `[slack]`: what wakes the agents.
 
-use conatus::engine::{Cron, Filter};
+use conatus::HostBuilder;
+use conatus::engine::Cron;
 use conatus::server::{Server, Slack, Token, Trigger, TriggerError, Webhook};
-use conatus::{HostBuilder, Percept};
 
 use super::Project;
 use super::agents::check_name;
 use super::file::{self, WebhookKind};
 use super::source::{Level, Report};
+use super::subscriptions::matches_topic;
 use super::values::Variable;
 use crate::failure::{Failure, Result};
 
@@ -82,12 +83,11 @@ impl Project {
 
     /// Warns if no agent listens to any of the `topics` of the trigger `at`.
     fn check_audience(&self, at: &[&str], topics: &str, report: &mut Report<'_>) {
-        let covers = |pattern: &str, topic: &str| {
-            Filter::topic(pattern).matches(&Percept::signal(topic.to_owned()))
-        };
         let subscriptions = self.file.agents.values().flat_map(|agent| &agent.on);
         let mut patterns = subscriptions.filter_map(|subscription| subscription.0.topic.as_deref());
-        if !patterns.any(|on| covers(on, topics) || on.contains('/') && covers(topics, on)) {
+        if !patterns
+            .any(|on| matches_topic(on, topics) || on.contains('/') && matches_topic(topics, on))
+        {
             let message = format!("[{}] wakes no agent", at.join("."));
             report.note(
                 Level::Warning,
@@ -223,13 +223,13 @@ fn webhook(name: &str, written: &file::Webhook, report: &mut Report<'_>) -> Opti
     };
     let name = name.to_owned();
     Some(Box::new(move |token| {
-        let hook = own.map_or_else(|| make(&name, token.expose()), Ok)?;
-        let hook = key
-            .iter()
-            .try_fold(hook, |hook, pointer| hook.key(pointer))?;
-        let mut hook = tolerance
-            .iter()
-            .try_fold(hook, |hook, tolerance| hook.tolerance(tolerance.0))?;
+        let mut hook = own.map_or_else(|| make(&name, token.expose()), Ok)?;
+        if let Some(pointer) = &key {
+            hook = hook.key(pointer)?;
+        }
+        if let Some(tolerance) = &tolerance {
+            hook = hook.tolerance(tolerance.0)?;
+        }
         if let Some(bots) = bots {
             hook = hook.bots(bots)?;
         }

@@ -9,25 +9,19 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use serde_json::Value;
 use tracing::{Instrument, field};
 
 use super::driver::Driver;
-use super::team::Member;
+use super::replies::{is_empty, storable, without_calls};
 use crate::clock::{elapsed, later};
 use crate::event::{EventKind, StopReason};
 use crate::model::{
-    self, AdmissionPoint, Delta, FailureKind, Finish, Message, Model, ModelError, NotAdmitted,
-    OnDelta, Part, Permit, Priority, Reply, Role, Settings, ToolChoice, Usage,
+    self, AdmissionPoint, Delta, FailureKind, Model, ModelError, NotAdmitted, OnDelta, Permit,
+    Priority, Reply, Settings, ToolChoice, Usage,
 };
-use crate::record::{
-    Charge, DailyBudget, Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation,
-};
+use crate::record::{Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation};
 use crate::store::StoreError;
-use crate::turn::{ModelWait, TurnEnd, is_blank};
-
-/// Arguments may nest this deep, which leaves room for the event and the export around them.
-const MAX_NESTING: usize = 64;
+use crate::turn::{ModelWait, TurnEnd};
 
 /// How often a request queues again after a refusal for the rate, before that counts as a failure.
 const MOST_REFUSALS: u32 = 5;
@@ -79,7 +73,7 @@ enum Tried {
     Refused(ModelError),
 }
 
-impl<'a> Driver<'a> {
+impl Driver<'_> {
     /// Asks the model for one reply. If the turn has to wait in the store for that, this gives the
     /// wait.
     pub(super) async fn ask(&mut self) -> Result<Option<ModelWait>, StoreError> {
@@ -332,57 +326,6 @@ impl<'a> Driver<'a> {
         self.journal.close(&ending)
     }
 
-    /// This assistant and its coordinators, each once.
-    fn payers(&self) -> impl Iterator<Item = &'a Member> {
-        let chain = || {
-            [self.member]
-                .into_iter()
-                .chain(self.scope.above.iter().copied())
-        };
-        let is_first = move |(place, payer): &(usize, &Member)| {
-            !chain()
-                .take(*place)
-                .any(|earlier| earlier.config.name == payer.config.name)
-        };
-        chain().enumerate().filter(is_first).map(|(_, payer)| payer)
-    }
-
-    fn budgets(&self) -> Vec<DailyBudget<'a>> {
-        self.payers()
-            .filter_map(|payer| payer.config.daily_budget())
-            .collect()
-    }
-
-    /// Says which budget is used up, if one is. It also reads each payer's count, so that it can be
-    /// added to.
-    async fn spent_budget(&mut self, day: Date) -> Result<Option<String>, StoreError> {
-        let records = &self.handle.records;
-        for payer in self.payers().collect::<Vec<_>>() {
-            records.spent_here(&payer.config.name, day).await?;
-        }
-        for budget in self.budgets() {
-            if records.spent(budget.agent, day).await? >= budget.tokens {
-                return Ok(Some(budget.spent_message(day)));
-            }
-        }
-        Ok(None)
-    }
-
-    fn charge(&mut self, day: Option<Date>, usage: Usage, reservation: Option<Reservation>) {
-        let Some(day) = day else { return };
-        let charge = |(place, payer): (usize, &Member)| Charge {
-            day,
-            agent: payer.config.name.clone(),
-            usage,
-            own: place == 0,
-        };
-        self.journal.charges = self.payers().enumerate().map(charge).collect();
-        if let Some(reservation) = &reservation {
-            reservation.check_estimate(usage.total());
-        }
-        self.journal.reservation = reservation;
-    }
-
     fn record_request(&mut self, at: Timestamp) -> Result<(), StoreError> {
         // Each turn states its setup, because retention may remove all turns before it.
         let machine = &self.journal.machine;
@@ -527,71 +470,5 @@ impl<'a> Driver<'a> {
             cut_call,
             redact,
         })
-    }
-}
-
-/// Whether the model stopped by itself with nothing said.
-fn is_empty(reply: &Reply) -> bool {
-    let is_whole = matches!(reply.finish, Finish::Stop | Finish::ToolCalls) && !reply.cut_call;
-    is_whole && reply.message.tool_calls().next().is_none() && is_blank(&reply.message)
-}
-
-/// A model may make calls although it is offered no tool.
-fn without_calls(reply: &Message) -> Message {
-    let parts = reply
-        .parts()
-        .iter()
-        .filter(|part| !matches!(part, Part::ToolCall(_) | Part::ToolResult(_)));
-    Message::new(Role::Assistant, parts.cloned().collect())
-}
-
-/// The reply as one that can be stored and answered, whatever the model's client let through.
-///
-/// Arguments that nest too deeply become text, which goes back to the model as malformed.
-fn storable(reply: Message) -> Message {
-    let is_sound = |(place, call): (usize, &model::ToolCall)| {
-        let is_named = !call.id.is_empty()
-            && reply
-                .tool_calls()
-                .take(place)
-                .all(|earlier| earlier.id != call.id);
-        is_named && nests_within(&call.arguments, MAX_NESTING)
-    };
-    let is_reply = reply.role() == Role::Assistant && reply.tool_results().next().is_none();
-    if is_reply && reply.tool_calls().enumerate().all(is_sound) {
-        return reply;
-    }
-    let parts = reply
-        .parts()
-        .iter()
-        .cloned()
-        .enumerate()
-        .filter_map(|(place, part)| match part {
-            Part::ToolCall(mut call) => {
-                call.id = format!(
-                    "{}_{place}",
-                    if call.id.is_empty() { "call" } else { &call.id }
-                );
-                if !nests_within(&call.arguments, MAX_NESTING) {
-                    call.arguments =
-                        format!("(arguments nested more than {MAX_NESTING} levels deep)").into();
-                }
-                Some(Part::ToolCall(call))
-            }
-            Part::ToolResult(_) => None,
-            other => Some(other),
-        });
-    Message::new(Role::Assistant, parts.collect())
-}
-
-fn nests_within(value: &Value, levels: usize) -> bool {
-    match value {
-        Value::Array(items) => {
-            levels > 0 && items.iter().all(|item| nests_within(item, levels - 1))
-        }
-        Value::Object(fields) => {
-            levels > 0 && fields.values().all(|field| nests_within(field, levels - 1))
-        }
-        _ => true,
     }
 }

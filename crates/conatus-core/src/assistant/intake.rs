@@ -102,7 +102,7 @@ impl Driver<'_> {
         }
         match self.is_full_for(input) {
             false => Ok(None),
-            true if is_event(input) && !self.scope.caller_waits => Ok(Some(Taken::NoRoom)),
+            true if input.is_event() && !self.scope.caller_waits => Ok(Some(Taken::NoRoom)),
             true => Err(TurnError::BacklogFull),
         }
     }
@@ -255,13 +255,6 @@ impl Driver<'_> {
         })?;
         Ok(true)
     }
-}
-
-fn is_event(input: &Input) -> bool {
-    input
-        .trigger
-        .as_ref()
-        .is_some_and(|trigger| trigger.is_event())
 }
 
 fn text_bytes(message: &Message) -> usize {

@@ -270,6 +270,15 @@ pub struct Input {
     pub output: Option<Arc<Value>>,
 }
 
+impl Input {
+    /// Whether something that happened brought it, and not a message to the conversation.
+    pub(crate) fn is_event(&self) -> bool {
+        self.trigger
+            .as_ref()
+            .is_some_and(|trigger| trigger.is_event())
+    }
+}
+
 impl From<Message> for Input {
     fn from(message: Message) -> Self {
         Self {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_PAGE, Records};
+use super::{MAX_PAGE, Records, key_prefix};
 use crate::event::{Arrival, Brake, Ended, EventState, Trigger, redact_json};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
@@ -176,7 +176,7 @@ impl AccountEntry {
     }
 
     pub(super) fn key(&self) -> String {
-        prefix(&self.id) + &self.item
+        key_prefix(&self.id) + &self.item
     }
 
     /// Adds it to `batch`, in place of whatever state it had.
@@ -212,11 +212,6 @@ impl AccountEntry {
     }
 }
 
-/// What begins the keys of an id's entries. It is the id as JSON, so that none begins another.
-fn prefix(id: &str) -> String {
-    serde_json::Value::from(id).to_string()
-}
-
 impl Totals {
     pub(super) fn add(&mut self, entry: &Ended) {
         match entry.state {
@@ -242,7 +237,11 @@ impl Records {
         // Entries move only from the first table to the second, so in this order none is missed.
         let mut entries = BTreeMap::new();
         for table in [OPEN, CLOSED] {
-            for (key, row) in self.store().scan(table, Scan::prefix(&prefix(id))).await? {
+            for (key, row) in self
+                .store()
+                .scan(table, Scan::prefix(&key_prefix(id)))
+                .await?
+            {
                 entries.insert(key, decode(&row)?);
             }
         }
@@ -251,14 +250,17 @@ impl Records {
 
     /// The entries of an event that wait or are dead letters.
     pub(crate) async fn open_entries(&self, id: &str) -> Result<Vec<AccountEntry>, StoreError> {
-        let rows = self.store().scan(OPEN, Scan::prefix(&prefix(id))).await?;
+        let rows = self
+            .store()
+            .scan(OPEN, Scan::prefix(&key_prefix(id)))
+            .await?;
         rows.iter().map(|(_, row)| decode(row)).collect()
     }
 
     /// Whether one of the last events whose ids begin with `start` is still waiting, or shares a
     /// turn that is open.
     pub(crate) async fn is_any_under_way(&self, start: &str) -> Result<bool, StoreError> {
-        let quoted = prefix(start);
+        let quoted = key_prefix(start);
         let scan = Scan {
             reverse: true,
             limit: 64,

@@ -165,10 +165,7 @@ impl Records {
     /// Steps that succeeded are not repeated, and its deadline no longer applies. Returns whether
     /// it existed.
     pub async fn retry_dead_letter(&self, id: &str) -> Result<bool, StoreError> {
-        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else {
-            return Ok(false);
-        };
-        self.hand_back(row, &self.new_id()).await
+        self.hand_back(id, self.new_id()).await
     }
 
     /// Hands back every dead letter that there is now, oldest first, and says how many that were.
@@ -181,15 +178,7 @@ impl Records {
         let mut count = 0;
         for some in ids.chunks(FEW) {
             // The ids of their timers keep their order.
-            let retries = some
-                .iter()
-                .map(|id| (id, self.new_id()))
-                .map(|(id, timer)| async move {
-                    match self.store().get(DEAD_LETTERS, id).await? {
-                        Some(row) => self.hand_back(row, &timer).await,
-                        None => Ok(false),
-                    }
-                });
+            let retries = some.iter().map(|id| self.hand_back(id, self.new_id()));
             for existed in futures_util::future::join_all(retries).await {
                 count += u64::from(existed?);
             }
@@ -197,7 +186,10 @@ impl Records {
         Ok(count)
     }
 
-    async fn hand_back(&self, row: String, timer: &str) -> Result<bool, StoreError> {
+    async fn hand_back(&self, id: &str, timer: String) -> Result<bool, StoreError> {
+        let Some(row) = self.store().get(DEAD_LETTERS, id).await? else {
+            return Ok(false);
+        };
         let letter: DeadLetter = decode(&row)?;
         let mut batch = Batch::default();
         batch
@@ -234,7 +226,7 @@ impl Records {
             arrival,
             ..retry
         }
-        .set(timer, &mut batch)?;
+        .set(&timer, &mut batch)?;
         self.commit_unless_gone(batch).await
     }
 

@@ -96,6 +96,12 @@ struct Inner {
     assistants: Mutex<HashSet<Arc<str>>>,
 }
 
+/// What begins the keys of the rows that belong to a name. It is the name as JSON, so that none
+/// begins another.
+fn key_prefix(name: &str) -> String {
+    serde_json::Value::from(name).to_string()
+}
+
 impl Inner {
     fn new(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
         let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);

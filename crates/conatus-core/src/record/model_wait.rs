@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Records, Timer};
+use super::{Records, Timer, key_prefix};
 use crate::Address;
 use crate::clock::{elapsed, is_ahead, later};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
@@ -37,7 +37,7 @@ pub(crate) struct ModelWaitKey<'a> {
 
 impl ModelWaitKey<'_> {
     fn text(&self) -> String {
-        prefix(self.agent) + &Timer::key(self.since, self.conversation)
+        key_prefix(self.agent) + &Timer::key(self.since, self.conversation)
     }
 
     /// Adds the wait to `batch`, with a timer for the case that no host is looking at these rows,
@@ -68,10 +68,6 @@ impl ModelWaitKey<'_> {
     }
 }
 
-fn prefix(agent: &str) -> String {
-    serde_json::Value::from(agent).to_string()
-}
-
 /// What one look at an agent's waits found.
 pub(crate) enum Woken {
     NoneWaits,
@@ -90,7 +86,7 @@ impl Records {
         most: usize,
         cursor: &mut Option<String>,
     ) -> Result<Woken, StoreError> {
-        let prefix = prefix(agent);
+        let prefix = key_prefix(agent);
         let now = self.clock().now();
         let mut batch = Batch::default();
         let mut woken = 0;

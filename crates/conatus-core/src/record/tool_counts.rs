@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Records;
 use crate::BoxFuture;
-use crate::store::{Batch, StoreError, Table};
+use crate::store::{Batch, Table};
 use crate::tool::{BoxError, CountChange, CountStore, Prepared};
 
 /// One row for each rate limit and each budget.
@@ -39,12 +39,6 @@ impl CountStore for Records {
             batch.expect(TOOL_COUNTS, &change.key, change.before);
             batch.put(TOOL_COUNTS, change.key, change.after);
         }
-        Box::pin(async move {
-            match self.commit(batch).await {
-                Ok(()) => Ok(true),
-                Err(StoreError::Conflict) => Ok(false),
-                Err(error) => Err(error.into()),
-            }
-        })
+        Box::pin(async move { Ok(self.commit_unless_gone(batch).await?) })
     }
 }

@@ -7,18 +7,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{BoxError, Budget, Prepared, RateLimit};
 use crate::BoxFuture;
+use crate::clock::is_ahead;
 
 /// A count whose period is no longer than this is stored only for tools that are unsafe to repeat.
 pub(super) const SHORT_PERIOD: Duration = Duration::from_mins(1);
-
-/// How far the clocks of two workers may differ. A count from further in the future means that the
-/// clock was set back.
-const SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// Each conflict means that another worker was counted, so only a broken store reaches this.
 const MOST_CONFLICTS: u32 = 200;
@@ -113,7 +110,7 @@ pub(super) async fn charge(
             let mut count = before
                 .as_deref()
                 .map_or(Ok(Count { at: now, used: 0.0 }), serde_json::from_str)?;
-            if count.at.duration_since(now) > SKEW {
+            if is_ahead(count.at, now) {
                 // What was used stays used, and time counts from now. Otherwise the tool would wait
                 // out the jump.
                 count.at = now;

@@ -314,14 +314,6 @@ impl Turn {
         self.merged.iter().chain(&self.input.trigger)
     }
 
-    /// Whether something that happened began it, and not a message to the conversation.
-    pub(crate) fn is_for_event(&self) -> bool {
-        self.input
-            .trigger
-            .as_ref()
-            .is_some_and(|trigger| trigger.is_event())
-    }
-
     /// Its requests so far, with those of the delegations that have ended.
     pub(crate) fn requests(&self) -> u32 {
         self.round.saturating_add(self.delegated_requests)

@@ -233,7 +233,7 @@ impl Turn {
     }
 
     fn round_limit(&self, rules: &Rules<'_>) -> u32 {
-        rules.limits.rounds.unwrap_or(if self.is_for_event() {
+        rules.limits.rounds.unwrap_or(if self.input.is_event() {
             ROUNDS_FOR_EVENT
         } else {
             ROUNDS
@@ -254,7 +254,7 @@ impl Turn {
             Some(given) => given.min(rules.limits.requests.unwrap_or(u32::MAX)),
             None => self
                 .request_limit(rules)
-                .saturating_sub(self.is_for_event().into())
+                .saturating_sub(self.input.is_event().into())
                 .max(1),
         };
         allowed.saturating_sub(self.requests())
@@ -274,7 +274,7 @@ impl Turn {
             ),
         };
         let error = format!("{limit} is reached: {fault}");
-        Some(match self.is_for_event() {
+        Some(match self.input.is_event() {
             true => Step::Tell(EventKind::ReportRequested {
                 message: Message::user(REPORT),
                 error,

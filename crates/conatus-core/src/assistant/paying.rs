@@ -1,0 +1,67 @@
+//! Who pays for a request: an assistant and the coordinators above it, each from its daily budget.
+
+use jiff::civil::Date;
+
+use super::driver::Driver;
+use super::team::Member;
+use crate::model::Usage;
+use crate::record::{Charge, DailyBudget, Reservation};
+use crate::store::StoreError;
+
+impl<'a> Driver<'a> {
+    /// This assistant and its coordinators, each once.
+    fn payers(&self) -> impl Iterator<Item = &'a Member> {
+        let chain = || {
+            [self.member]
+                .into_iter()
+                .chain(self.scope.above.iter().copied())
+        };
+        let is_first = move |(place, payer): &(usize, &Member)| {
+            !chain()
+                .take(*place)
+                .any(|earlier| earlier.config.name == payer.config.name)
+        };
+        chain().enumerate().filter(is_first).map(|(_, payer)| payer)
+    }
+
+    pub(super) fn budgets(&self) -> Vec<DailyBudget<'a>> {
+        self.payers()
+            .filter_map(|payer| payer.config.daily_budget())
+            .collect()
+    }
+
+    /// Says which budget is used up, if one is. It also reads each payer's count, so that it can be
+    /// added to.
+    pub(super) async fn spent_budget(&mut self, day: Date) -> Result<Option<String>, StoreError> {
+        let records = &self.handle.records;
+        for payer in self.payers().collect::<Vec<_>>() {
+            records.spent_here(&payer.config.name, day).await?;
+        }
+        for budget in self.budgets() {
+            if records.spent(budget.agent, day).await? >= budget.tokens {
+                return Ok(Some(budget.spent_message(day)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn charge(
+        &mut self,
+        day: Option<Date>,
+        usage: Usage,
+        reservation: Option<Reservation>,
+    ) {
+        let Some(day) = day else { return };
+        let charge = |(place, payer): (usize, &Member)| Charge {
+            day,
+            agent: payer.config.name.clone(),
+            usage,
+            own: place == 0,
+        };
+        self.journal.charges = self.payers().enumerate().map(charge).collect();
+        if let Some(reservation) = &reservation {
+            reservation.check_estimate(usage.total());
+        }
+        self.journal.reservation = reservation;
+    }
+}
