@@ -120,20 +120,15 @@ async fn list(data: &Data, as_json: bool) -> Result {
         ));
         return Ok(());
     }
-    let row = |DeadLetter {
-                   id,
-                   to,
-                   percept,
-                   error,
-                   at,
-                   ..
-               }: &DeadLetter| {
+    let row = |letter: &DeadLetter| {
+        let mut error = json!(letter.error);
+        redact(&mut error, &[]);
         [
-            id.clone(),
-            local_time(*at),
-            to.agent().into(),
-            one_line(percept.topic(), 40),
-            one_line(error, 200),
+            letter.id.clone(),
+            local_time(letter.at),
+            letter.to.agent().into(),
+            one_line(letter.percept.topic(), 40),
+            one_line(error.as_str().unwrap_or_default(), 200),
         ]
     };
     print_table(
@@ -144,7 +139,7 @@ async fn list(data: &Data, as_json: bool) -> Result {
 
 fn redacted(letter: &DeadLetter) -> Value {
     let mut letter = json!(letter);
-    for field in ["percept", "report"] {
+    for field in ["percept", "error", "report"] {
         if let Some(value) = letter.get_mut(field) {
             redact(value, &[]);
         }

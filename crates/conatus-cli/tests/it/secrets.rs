@@ -128,3 +128,34 @@ fn another_provider_gets_neither_the_configured_address_nor_its_key() {
     );
     assert_eq!(configured.requests()[0].1["model"], "larger");
 }
+
+#[test]
+fn the_error_of_a_dead_letter_is_redacted_wherever_the_command_shows_it() {
+    let message = format!("cannot take {}", json!({"password": MARKER}));
+    let mock = Mock::new(&[&response(400, &json!({"error": {"message": message}}))]);
+    let sandbox = Sandbox::with(&format!("{}on = [\"*\"]", mock.project("")));
+    let mut host = sandbox.host(&[]);
+    host.post("/api/percepts", &json!({"topic": "t", "payload": 1}));
+    sandbox.status_once(|status| status["agents"]["a"]["dead_letters"] == 1);
+    host.process.stop(Signal::TERM);
+
+    let listed = sandbox.json(&["dead-letters"]);
+    let id = listed["items"][0]["id"].as_str().unwrap();
+    let places = [
+        ("json", listed.to_string()),
+        ("list", sandbox.run(&["dead-letters"]).exits(0).out),
+        (
+            "show",
+            sandbox.run(&["dead-letters", "show", id]).exits(0).out,
+        ),
+        ("log", host.process.log()),
+    ];
+    let leaks: Vec<_> = places
+        .iter()
+        .filter(|(_, shown)| shown.contains(MARKER))
+        .collect();
+    assert!(leaks.is_empty(), "{leaks:#?}");
+    for (place, shown) in places {
+        assert!(shown.contains("cannot take"), "{place}: {shown}");
+    }
+}

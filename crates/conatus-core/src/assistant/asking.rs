@@ -14,7 +14,7 @@ use tracing::{Instrument, field};
 use super::driver::Driver;
 use super::replies::{is_empty, storable, without_calls};
 use crate::clock::{elapsed, later};
-use crate::event::{EventKind, StopReason};
+use crate::event::{EventKind, StopReason, redacted_text};
 use crate::model::{
     self, AdmissionPoint, Delta, FailureKind, Model, ModelError, NotAdmitted, OnDelta, Permit,
     Priority, Reply, Settings, ToolChoice, Usage,
@@ -150,7 +150,7 @@ impl Driver<'_> {
                     return Ok(Tried::Refused(error));
                 }
                 if !is_last {
-                    tracing::warn!(model = &*route.name, %error, "a model failed");
+                    tracing::warn!(model = &*route.name, error = %redacted_text(&error), "a model failed");
                 }
                 return Ok(Tried::Failed(error));
             }

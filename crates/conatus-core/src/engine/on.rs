@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Filter;
 use crate::digest::digest;
-use crate::event::redact_json;
+use crate::event::redacted_text;
 use crate::percept::Batching;
 use crate::{Error, Percept, Result};
 
@@ -121,9 +121,7 @@ impl On {
     }
 
     fn note(&self, part: &str, cause: impl std::fmt::Display) -> String {
-        // The cause can quote the payload.
-        let mut cause = cause.to_string();
-        redact_json(&mut cause);
+        let cause = redacted_text(cause);
         format!("the `{part}` of `{}` failed: {cause:.300}", self.pattern)
     }
 }

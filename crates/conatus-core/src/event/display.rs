@@ -101,6 +101,13 @@ fn redact_payload(message: &mut Message) {
     *message = Message::new(message.role(), parts);
 }
 
+/// An error's words for the log or the account. They can quote a payload.
+pub(crate) fn redacted_text(text: impl ToString) -> String {
+    let mut text = text.to_string();
+    redact_json(&mut text);
+    text
+}
+
 /// The text need not be one whole value of JSON, and often is not: it may have been cut, or be an
 /// error's message.
 pub(crate) fn redact_json(text: &mut String) {

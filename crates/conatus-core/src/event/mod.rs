@@ -8,7 +8,7 @@ pub(crate) mod untrusted;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use display::redact_json;
+pub(crate) use display::{redact_json, redacted_text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -11,7 +11,7 @@ use super::attempt::AttemptEnd;
 use super::cluster::write_answer;
 use super::{DIRECT, EngineIndex, Instance, Item, Kernel, Reservation};
 use crate::agent::{Raised, StepLog};
-use crate::event::Arrival;
+use crate::event::{Arrival, redacted_text};
 use crate::percept::Shared;
 use crate::record::inbox::{INBOX, InboxRow, RUNS, Run, encode_bounded, inbox_key};
 use crate::store::{Batch, StoreError, Write, encode};
@@ -405,7 +405,7 @@ impl Kernel {
             stored.acknowledge(&step_log.id, Err(why), &mut batch)?;
             return self.records.commit(batch).await;
         }
-        tracing::error!(agent = %instance.address, topic = percept.topic(), id = step_log.id, "dead letter: {why}");
+        tracing::error!(agent = %instance.address, topic = percept.topic(), id = step_log.id, "dead letter: {}", redacted_text(why));
         let now = self.records.clock().now();
         let mut dead_letter = DeadLetter::new(
             step_log.id.clone(),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Records, key_prefix};
-use crate::event::{Arrival, Brake, Ended, EventState, Trigger, redact_json};
+use crate::event::{Arrival, Brake, Ended, EventState, Trigger, redacted_text};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
 
@@ -167,10 +167,8 @@ impl AccountEntry {
     }
 
     pub(crate) fn because(self, detail: &str) -> Self {
-        let mut detail = detail.to_owned();
-        redact_json(&mut detail);
         Self {
-            detail: Some(detail.chars().take(DETAIL).collect()),
+            detail: Some(redacted_text(detail).chars().take(DETAIL).collect()),
             ..self
         }
     }

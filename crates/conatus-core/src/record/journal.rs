@@ -16,7 +16,7 @@ use super::{
     Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer,
     WaitingFor,
 };
-use crate::event::{Event, EventKind, Input, Sinks, StopReason};
+use crate::event::{Event, EventKind, Input, Sinks, StopReason, redacted_text};
 use crate::model::Usage;
 use crate::store::{Batch, StoreError, Write};
 use crate::turn::{Machine, ModelWait, TurnEnd};
@@ -444,7 +444,7 @@ impl Journal {
             && self.records.keeps_rows()
             && trigger.is_some_and(|trigger| self.reported.as_ref() != Some(&trigger.delivery));
         if let Some(trigger) = trigger.filter(|_| dead_letter) {
-            let why = ending.error.as_deref().unwrap_or_default();
+            let why = redacted_text(ending.error.as_deref().unwrap_or_default());
             tracing::error!(
                 conversation = &*self.id,
                 topic = trigger.topic,
