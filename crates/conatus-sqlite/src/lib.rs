@@ -54,8 +54,6 @@ type Read = Box<dyn FnOnce(&Connection) + Send>;
 struct Open {
     readers: Workers<Read>,
     owner: Option<(Workers<write::Commit>, Folder)>,
-    /// Each commit that is being waited for holds a clone.
-    committers: Arc<()>,
 }
 
 impl SqliteStore {
@@ -100,11 +98,7 @@ impl SqliteStore {
                 }
             },
         )?;
-        Ok(Self(Arc::new(RwLock::new(Some(Open {
-            readers,
-            owner,
-            committers: Arc::default(),
-        })))))
+        Ok(Self(Arc::new(RwLock::new(Some(Open { readers, owner })))))
     }
 
     /// Copies the store, as it is at one moment, into `folder`, which can then be opened like any
@@ -154,11 +148,10 @@ impl Store for SqliteStore {
         match &*self.0.read() {
             Some(Open {
                 owner: Some((writer, _)),
-                committers,
                 ..
             }) => {
                 writer.send(commit);
-                Box::pin(flushed(answer, committers.clone()))
+                answered(answer)
             }
             Some(_) => Box::pin(ready(Err(StoreError::Invalid(
                 "the store was opened read-only".into(),
@@ -209,22 +202,6 @@ fn answered<T: Send + 'static>(
     answer: oneshot::Receiver<Result<T, StoreError>>,
 ) -> BoxFuture<'static, Result<T, StoreError>> {
     Box::pin(async { answer.await.unwrap_or_else(|_| Err(closed())) })
-}
-
-/// Waits for a commit. While it is the only one, its task stays awake for a moment, as the writer
-/// does.
-async fn flushed(
-    answer: oneshot::Receiver<Result<(), StoreError>>,
-    committers: Arc<()>,
-) -> Result<(), StoreError> {
-    let began = std::time::Instant::now();
-    while answer.is_empty()
-        && Arc::strong_count(&committers) <= 2
-        && began.elapsed() < 2 * write::ALERT
-    {
-        tokio::task::yield_now().await;
-    }
-    answer.await.unwrap_or_else(|_| Err(closed()))
 }
 
 fn closed() -> StoreError {

@@ -1,8 +1,6 @@
 //! The writer: takes the batches that have queued up, and gives them one transaction and one flush.
 
 use std::collections::HashMap;
-use std::sync::mpsc::{Receiver, TryRecvError};
-use std::time::{Duration, Instant};
 
 use conatus_core::store::{Batch, HeldFile, Scan, StoreError, Write, encode};
 use rusqlite::{Connection, OptionalExtension, Params, params};
@@ -14,10 +12,6 @@ use crate::{clamp, failed};
 
 /// The most batches in one flush, which bounds how long the first of them waits.
 const MAX_GROUP: usize = 1024;
-
-/// How long the writer stays awake after a flush. A turn's next batch often follows at once, and
-/// waking a thread takes a good part of the time of a flush.
-pub(crate) const ALERT: Duration = Duration::from_micros(250);
 
 /// A batch on its way to the writer.
 pub(crate) struct Commit {
@@ -45,9 +39,13 @@ impl Commit {
     }
 }
 
+/// Commits batches in the order of the queue, until the store closes.
+///
+/// The writer never waits for a group to fill. Batches queue up while it flushes, so a lone one is
+/// written at once, and under load many share the next flush.
 pub(crate) fn serve(connection: &Connection, files: &[HeldFile], queue: &Queue<Commit>) {
     let queue = queue.lock();
-    while let Some(first) = soon(&queue).or_else(|| queue.recv().ok()) {
+    while let Ok(first) = queue.recv() {
         if let Err(error) = files.iter().try_for_each(HeldFile::check) {
             // If only the log is gone, this saves the commits that it holds. SQLite writes to the
             // files that it has open, and so never to one that has taken their place.
@@ -84,17 +82,6 @@ pub(crate) fn serve(connection: &Connection, files: &[HeldFile], queue: &Queue<C
                 Err(error) => Err(error.clone()),
             };
             commit.reply.send(outcome).ok();
-        }
-    }
-}
-
-/// The next batch, if it comes within [`ALERT`].
-fn soon(queue: &Receiver<Commit>) -> Option<Commit> {
-    let began = Instant::now();
-    loop {
-        match queue.try_recv() {
-            Err(TryRecvError::Empty) if began.elapsed() < ALERT => std::thread::yield_now(),
-            next => return next.ok(),
         }
     }
 }
