@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use conatus_core::BoxFuture;
 use conatus_core::model::{AdmissionPoint, Model, ModelError, ScriptFile, Settings};
-use http::header::{
+use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
+use url::Url;
 
 use crate::codec::{self, Target};
 use crate::endpoint;
@@ -20,7 +21,6 @@ use crate::preset::{self, Api, Preset, SCRIPTED, Vendor};
 use crate::provider::{Inner, Provider};
 use crate::secrets::Secrets;
 use crate::transport::{Limits, Transport};
-use crate::url::Url;
 
 pub(crate) type TokenSource =
     Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
@@ -256,7 +256,7 @@ impl Builder {
             headers.insert(AUTHORIZATION, secret_header("the base URL", &basic)?);
         }
 
-        let origin = base.origin();
+        let origin = endpoint::origin(&base);
         let is_official = preset.is_at(&origin);
         let key_advice = self.add_key(preset, &base, is_official, &mut headers, &mut secrets)?;
         headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
@@ -281,13 +281,10 @@ impl Builder {
                 secrets.scrub(&cause.to_string())
             ))
         })?;
-        for (name, value) in &transport.client.headers {
-            headers.entry(name).or_insert_with(|| value.clone());
-        }
         let maker = if is_official {
             preset.name.to_owned()
         } else {
-            format!("{}@{}", preset.name, base.host)
+            format!("{}@{}", preset.name, base.host_str().unwrap_or_default())
         };
         let target = Target {
             context_tokens: self.context_tokens,
@@ -415,7 +412,7 @@ impl Builder {
                     .iter()
                     .any(|auth| **auth == *name)
             };
-            let has_other = base.has_parameter(|name| name.ends_with("key"))
+            let has_other = base.query_pairs().any(|(name, _)| name.ends_with("key"))
                 || self.headers.iter().any(|(name, _)| is_auth(name));
             let is_needed = is_azure || is_official && preset.vendor != Vendor::Local;
             let set = format!("set {}", variables.join(" or "));

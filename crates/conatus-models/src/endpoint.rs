@@ -3,10 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use conatus_core::model::ModelError;
 use percent_encoding::percent_decode_str;
+use url::{Host, Url};
 
 use crate::preset::{Api, Preset, Vendor};
-use crate::url::Url;
 
+const LOOPBACK: &str = "127.0.0.1";
 const OLLAMA_PORT: u16 = 11434;
 
 /// The latest generally available version of Azure's dated API.
@@ -18,35 +19,58 @@ pub(crate) fn parse(preset: &Preset, text: &str) -> Result<Url, ModelError> {
     let url = if preset.api == Api::Ollama && !text.contains("://") {
         ollama_host(text)
     } else {
-        Url::parse(text)
+        http_url(text)
     };
     url.ok_or_else(|| {
         let name = preset.name;
         ModelError::new(format!(
-            "the base URL for `{name}` is not valid: it should start with https:// or http://, and have a host in ASCII"
+            "the base URL for `{name}` is not valid: it should start with https:// or http://, and name a host"
         ))
     })
+}
+
+fn http_url(text: &str) -> Option<Url> {
+    // The standard would take `v1` for the host of `http:///v1`, and the key would be sent there.
+    let (_, rest) = text.split_once("://")?;
+    if rest.starts_with(['/', '\\']) {
+        return None;
+    }
+    let url = Url::parse(text).ok()?;
+    matches!(url.scheme(), "http" | "https").then_some(url)
 }
 
 /// `OLLAMA_HOST` is also the address that the server binds, so it may lack a scheme, a host or a
 /// port.
 fn ollama_host(text: &str) -> Option<Url> {
-    let host = if text.starts_with(':') {
-        "127.0.0.1"
+    let address = if text.starts_with(':') {
+        format!("{LOOPBACK}{text}")
     } else {
-        ""
+        text.to_owned()
     };
-    let mut url = Url::parse(&format!("http://{host}{text}"))?;
-    url.port.get_or_insert(OLLAMA_PORT);
-    if url.ip().is_some_and(|ip| ip.is_unspecified()) {
-        url.host = "127.0.0.1".into();
+    // Under the scheme `http`, port 80 could not be told from no port.
+    let port = Url::parse(&format!("tcp://{address}")).ok()?.port();
+    let mut url = http_url(&format!("http://{address}"))?;
+    url.set_port(port.or(Some(OLLAMA_PORT))).ok()?;
+    let is_any_address = match url.host()? {
+        Host::Ipv4(address) => address.is_unspecified(),
+        Host::Ipv6(address) => address.is_unspecified(),
+        Host::Domain(_) => false,
+    };
+    if is_any_address {
+        url.set_host(Some(LOOPBACK)).ok()?;
     }
     Some(url)
 }
 
+/// The scheme, host and port. No other part is ever shown, since it may hold a credential.
+pub(crate) fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
 /// The user and password of `url`, as the value of an `Authorization` header.
 pub(crate) fn credentials(url: &Url) -> Option<String> {
-    let (user, password) = url.userinfo.split_once(':').unwrap_or((&url.userinfo, ""));
+    let user = url.username();
+    let password = url.password().unwrap_or_default();
     let decoded: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
     (decoded != b":").then(|| format!("Basic {}", BASE64_STANDARD.encode(decoded)))
 }
@@ -59,8 +83,7 @@ pub(crate) fn address_of(
     stream: bool,
     api_version: Option<&str>,
 ) -> Url {
-    let mut url = base.clone();
-    let given = base.path.trim_end_matches('/');
+    let given = base.path().trim_end_matches('/');
     let dated = preset.vendor == Vendor::Azure && given.contains("/deployments/");
     let method = if stream {
         "streamGenerateContent"
@@ -89,12 +112,18 @@ pub(crate) fn address_of(
             format!("{models}/{}:{method}", model.trim_start_matches("models/"))
         }
     };
-    url.path = path;
-    if dated && !base.has_parameter(|name| name == "api-version") {
-        url.add_parameter("api-version", api_version.unwrap_or(AZURE_API_VERSION));
+    let mut url = base.clone();
+    url.set_path(&path);
+    url.set_fragment(None);
+    // The user and password travel in a header. Removing them fails only where there is no host.
+    let _ = url.set_password(None);
+    let _ = url.set_username("");
+    if dated && !base.query_pairs().any(|(name, _)| name == "api-version") {
+        let version = api_version.unwrap_or(AZURE_API_VERSION);
+        url.query_pairs_mut().append_pair("api-version", version);
     }
     if stream && preset.api == Api::Gemini {
-        url.add_parameter("alt", "sse");
+        url.query_pairs_mut().append_pair("alt", "sse");
     }
     url
 }

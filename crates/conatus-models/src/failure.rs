@@ -1,10 +1,10 @@
 //! Why one attempt failed, and what is worth doing about it.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, StatusCode};
-use hyper_util::client::legacy;
+use conatus_http::root_cause;
+use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 /// How servers say that a request is longer than the model's window.
@@ -209,26 +209,17 @@ fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
 }
 
-impl From<legacy::Error> for Failure {
-    fn from(error: legacy::Error) -> Self {
-        match error.is_connect() {
-            true => Self::new(
-                Kind::Unreachable,
-                format!("cannot connect: {}", root_cause(&error)),
-            ),
-            false => Self::passing(format!("the connection failed: {}", root_cause(&error))),
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = root_cause(&error);
+        if !error.is_connect() {
+            Self::passing(format!("the connection failed: {cause}"))
+        } else if error.is_timeout() {
+            Self::new(Kind::Unreachable, "cannot connect: timed out")
+        } else {
+            Self::new(Kind::Unreachable, format!("cannot connect: {cause}"))
         }
     }
-}
-
-impl From<hyper::Error> for Failure {
-    fn from(error: hyper::Error) -> Self {
-        Self::passing(format!("the connection failed: {}", root_cause(&error)))
-    }
-}
-
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
-    error.source().map_or(error, root_cause)
 }
 
 impl From<serde_json::Error> for Failure {

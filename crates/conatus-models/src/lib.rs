@@ -17,7 +17,6 @@
 //! ```
 
 mod builder;
-mod client;
 mod codec;
 mod endpoint;
 mod failure;
@@ -25,7 +24,6 @@ mod preset;
 mod provider;
 mod secrets;
 mod transport;
-mod url;
 
 use std::sync::Arc;
 

@@ -12,8 +12,8 @@ use conatus_core::model::{
     AdmissionPoint, FailureKind, Finish, Model, ModelError, OnDelta, Output, Reply, Request,
     Settings, ToolChoice, Usage,
 };
-use http::StatusCode;
-use http::header::{AUTHORIZATION, HeaderMap};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, sleep};
 
 use crate::builder::{Builder, TokenSource, secret_header};

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use conatus_core::tool::Secret;
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
-
-use crate::url::Url;
+use url::Url;
 
 /// A run of this many bytes shared with a secret counts as a leak of it.
 const RUN: usize = 8;
@@ -80,14 +79,20 @@ impl Secrets {
 
     pub(crate) fn add_url(&mut self, url: &Url) {
         // With no password, the user's name is the credential.
-        let (user, password) = url.userinfo.split_once(':').unwrap_or(("", &url.userinfo));
+        let (user, password) = match url.password() {
+            Some(password) => (url.username(), password),
+            None => ("", url.username()),
+        };
         for (name, written) in [("user", user), ("password", password)] {
             self.add_named(name, written);
             self.add_named(name, &percent_decode_str(written).decode_utf8_lossy());
         }
-        let written = url.query.split('&').filter(|pair| !pair.is_empty());
-        for (written, (name, decoded)) in written.zip(form_urlencoded::parse(url.query.as_bytes()))
-        {
+        let written = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty());
+        for (written, (name, decoded)) in written.zip(url.query_pairs()) {
             if name != "api-version" {
                 self.add_named(
                     &name,

@@ -1,23 +1,23 @@
 //! One HTTP exchange: posts a body, and feeds the response to a codec as it arrives.
 
 use std::error::Error;
-use std::future::poll_fn;
 use std::num::NonZeroUsize;
 use std::pin::{Pin, pin};
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, Response, Uri};
-use http_body_util::BodyExt;
+use conatus_http::Route;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
+use reqwest::{Client, Method, Request, Response};
 use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use url::Url;
 
-use crate::client::Client;
 use crate::codec::{Codec, Draft};
+use crate::endpoint;
 use crate::failure::{Failure, Kind};
-use crate::url::Url;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stands for a limit that is too long to add to the time.
 const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
@@ -36,24 +36,31 @@ pub(crate) struct Limits {
 }
 
 pub(crate) struct Transport {
-    pub(crate) client: Client,
+    client: Client,
     pub(crate) origin: String,
-    plain_address: Uri,
-    stream_address: Uri,
+    plain_url: Url,
+    stream_url: Url,
     pub(crate) limits: Limits,
 }
 
 impl Transport {
     /// Both addresses are on one server.
-    pub(crate) fn new(url: Url, stream_url: Url, limits: Limits) -> Result<Self, Box<dyn Error>> {
-        let plain_address = url.to_uri()?;
-        let stream_address = stream_url.to_uri()?;
-        let client = Client::new(&plain_address, url.is_loopback())?;
+    pub(crate) fn new(
+        plain_url: Url,
+        stream_url: Url,
+        limits: Limits,
+    ) -> Result<Self, Box<dyn Error>> {
+        let client = Route::to(&plain_url)
+            .client()?
+            .connect_timeout(CONNECT_TIMEOUT)
+            // The provider counts and paces its own retries.
+            .retry(reqwest::retry::never())
+            .build()?;
         Ok(Self {
             client,
-            origin: url.origin(),
-            plain_address,
-            stream_address,
+            origin: endpoint::origin(&plain_url),
+            plain_url,
+            stream_url,
             limits,
         })
     }
@@ -66,27 +73,28 @@ impl Transport {
         codec: &dyn Codec,
         draft: &mut Draft<'_, '_>,
     ) -> Result<(), Failure> {
-        let address = if draft.is_streamed() {
-            &self.stream_address
+        let url = if draft.is_streamed() {
+            &self.stream_url
         } else {
-            &self.plain_address
+            &self.plain_url
         };
-        let timer = pin!(sleep_until(began));
-        let mut watch = Watch {
+        let mut request = Request::new(Method::POST, url.clone());
+        *request.headers_mut() = headers;
+        *request.body_mut() = Some(body.into());
+
+        let mut deadline = Deadline {
             limits: &self.limits,
             began,
-            timer,
+            timer: pin!(sleep_until(began)),
         };
-        let response = watch
-            .wait(self.client.post(address.clone(), headers, body))
-            .await??;
+        let response = deadline.wait(self.client.execute(request)).await??;
         let mut incoming = Incoming {
             response,
-            watch,
+            deadline,
             received: 0,
         };
         if !incoming.response.status().is_success() {
-            return Err(incoming.refusal(&self.origin).await);
+            return Err(incoming.refusal().await);
         }
         let content_type = incoming.response.headers().get(CONTENT_TYPE);
         let content_type = content_type
@@ -104,56 +112,43 @@ impl Transport {
 
 /// Holds an exchange to its time limits. Moving one timer costs less than setting one for each
 /// piece of a stream.
-struct Watch<'a> {
+struct Deadline<'a> {
     limits: &'a Limits,
     began: Instant,
     timer: Pin<&'a mut Sleep>,
 }
 
-impl Watch<'_> {
-    fn wait<T>(
-        &mut self,
-        mut work: impl Future<Output = T> + Unpin,
-    ) -> impl Future<Output = Result<T, Failure>> {
+impl Deadline<'_> {
+    async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
         let Limits { idle, total, .. } = *self.limits;
-        let mut time_left = None;
-        poll_fn(move |cx| {
-            if let Poll::Ready(done) = Pin::new(&mut work).poll(cx) {
-                return Poll::Ready(Ok(done));
-            }
-            let left = *time_left.get_or_insert_with(|| {
-                let now = Instant::now();
-                let left = total.saturating_sub(now - self.began);
-                self.timer.as_mut().reset(now + idle.min(left).min(FOREVER));
-                left
-            });
-            self.timer.as_mut().poll(cx).map(|()| match left <= idle {
-                true => Err(Failure::passing(format!("timed out after {total:?}"))),
-                false => Err(Failure::passing(format!(
-                    "timed out: the server sent nothing for {idle:?}"
-                ))),
-            })
-        })
+        let now = Instant::now();
+        let left = total.saturating_sub(now - self.began);
+        self.timer.as_mut().reset(now + idle.min(left).min(FOREVER));
+        tokio::select! {
+            biased;
+            done = work => return Ok(done),
+            () = &mut self.timer => {}
+        }
+        let message = if left <= idle {
+            format!("timed out after {total:?}")
+        } else {
+            format!("timed out: the server sent nothing for {idle:?}")
+        };
+        Err(Failure::passing(message))
     }
 }
 
 struct Incoming<'a> {
-    response: Response<hyper::body::Incoming>,
-    watch: Watch<'a>,
+    response: Response,
+    deadline: Deadline<'a>,
     received: usize,
 }
 
 impl Incoming<'_> {
     async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        // A frame that is not data holds the trailers, which come last.
-        let frame = self
-            .watch
-            .wait(self.response.body_mut().frame())
-            .await?
-            .transpose()?;
-        let chunk = frame.and_then(|frame| frame.into_data().ok());
+        let chunk = self.deadline.wait(self.response.chunk()).await??;
         self.received += chunk.as_ref().map_or(0, Bytes::len);
-        if self.received > self.watch.limits.reply_bytes {
+        if self.received > self.deadline.limits.reply_bytes {
             return Err(self.too_large());
         }
         Ok(chunk)
@@ -162,7 +157,7 @@ impl Incoming<'_> {
     fn too_large(&self) -> Failure {
         Failure::lasting(format!(
             "the reply is larger than the limit of {} bytes",
-            self.watch.limits.reply_bytes
+            self.deadline.limits.reply_bytes
         ))
     }
 
@@ -177,27 +172,26 @@ impl Incoming<'_> {
         Ok(body)
     }
 
-    async fn refusal(&mut self, origin: &str) -> Failure {
-        let status = self.response.status();
-        let location = self
-            .response
-            .headers()
-            .get(LOCATION)
-            .filter(|_| status.is_redirection());
-        let resolve = |location: &str| {
-            Url::parse(&if location.starts_with('/') {
-                format!("{origin}{location}")
-            } else {
-                location.into()
-            })
-        };
-        if let Some(target) = location.and_then(|location| resolve(location.to_str().ok()?)) {
-            let origin = target.origin();
-            let path = target.path;
+    /// Where a response that redirects points to.
+    fn redirection(&self) -> Option<Url> {
+        if !self.response.status().is_redirection() {
+            return None;
+        }
+        let location = self.response.headers().get(LOCATION)?.to_str().ok()?;
+        // Against the whole URL, a relative address would repeat its path.
+        let origin = Url::parse(&endpoint::origin(self.response.url())).ok()?;
+        origin.join(location).ok()
+    }
+
+    async fn refusal(&mut self) -> Failure {
+        if let Some(target) = self.redirection() {
+            let origin = endpoint::origin(&target);
+            let path = target.path();
             let message =
                 format!("redirected to {origin}{path}: if you trust it, change the base URL");
             return Failure::new(Kind::Unusable, message);
         }
+        let status = self.response.status();
         let body = self.whole(LARGEST_ERROR).await.unwrap_or_default();
         Failure::refused(status, self.response.headers(), &body)
     }

@@ -2,11 +2,11 @@
 //! together in the next, so operations keep their order, and a busy worker pays for few
 //! invocations.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
 use conatus_core::store::StoreError;
+use conatus_http::{Route, root_cause};
 use reqwest::{StatusCode, Url};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -23,7 +23,10 @@ const GROUP_OPERATIONS: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub(crate) struct Client(mpsc::UnboundedSender<Waiting>, Ingress);
+pub(crate) struct Client {
+    queue: mpsc::UnboundedSender<Waiting>,
+    ingress: Ingress,
+}
 
 struct Waiting {
     operation: Vec<u8>,
@@ -51,18 +54,11 @@ impl Client {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| refuse(&"its URL is not like `http://127.0.0.1:8080`"))?;
-        #[allow(deprecated, reason = "ring builds with only a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         // No proxy may see the records.
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none());
-        let http = if url.scheme() == "http" {
-            http.tls_certs_only([])
-        } else {
-            http
-        };
-        let http = http
+        let http = Route::to(&url)
+            .without_proxy()
+            .client()
+            .map_err(|cause| refuse(&cause))?
             .connect_timeout(Duration::from_secs(3))
             .build()
             .map_err(|cause| refuse(&cause))?;
@@ -71,7 +67,7 @@ impl Client {
         tokio::runtime::Handle::try_current()
             .map_err(|cause| refuse(&cause))?
             .spawn(ingress.clone().run(queued));
-        Ok(Self(queue, ingress))
+        Ok(Self { queue, ingress })
     }
 
     /// Has Restate call a mailbox after `delay`. It goes through the ingress, so that no journal
@@ -82,10 +78,10 @@ impl Client {
         wake: WakeBody,
         delay: Duration,
     ) -> reqwest::Result<()> {
-        let mut url = self.1.url(&[MAILBOX, mailbox, SERVE, "send"]);
+        let mut url = self.ingress.url(&[MAILBOX, mailbox, SERVE, "send"]);
         url.set_query(Some(&format!("delay={}ms", delay.as_millis())));
         let sent = self
-            .1
+            .ingress
             .http
             .post(url)
             .json(&wake)
@@ -105,7 +101,7 @@ impl Client {
         let (outcome, answered) = oneshot::channel();
         match postcard::to_stdvec(operation) {
             Ok(operation) if operation.len() <= LARGEST_OPERATION => {
-                let _ = self.0.send(Waiting { operation, outcome });
+                let _ = self.queue.send(Waiting { operation, outcome });
             }
             _ => {
                 let _ = outcome.send(Err(StoreError::Invalid(
@@ -213,15 +209,11 @@ impl Ingress {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        // The URL may hold a password.
         let is_in_doubt = !error.is_connect();
-        let is_late = error.is_timeout();
-        let error = error.without_url();
-        let root =
-            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-        let cause = match root {
-            Some(root) if !(is_late && is_in_doubt) => format!("Restate cannot be reached: {root}"),
-            _ => "Restate did not answer in time, as when it can reach no worker".into(),
+        let cause = if is_in_doubt && error.is_timeout() {
+            "Restate did not answer in time, as when it can reach no worker".into()
+        } else {
+            format!("Restate cannot be reached: {}", root_cause(&error))
         };
         Self { cause, is_in_doubt }
     }

@@ -7,11 +7,12 @@ use std::time::{Duration, SystemTime};
 use conatus_core::event::{CallEnd, Event, EventKind};
 use conatus_core::model::{Finish, Message, Part, Usage};
 use conatus_core::{Error, Host, Result, Service, StopReason, Summary};
+use conatus_http::Route;
 use opentelemetry::trace::{
     SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider,
 };
 use opentelemetry::{Array, Context, Key, KeyValue, StringValue};
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use parking_lot::Mutex;
@@ -47,9 +48,9 @@ impl Traces {
             .split(',')
             .any(|exporter| exporter.trim() == "otlp")
             && variable("OTEL_SDK_DISABLED").is_none_or(|disabled| disabled != "true");
-        if !is_wanted || otlp_variable("ENDPOINT").is_none() {
+        let Some(endpoint) = otlp_variable("ENDPOINT").filter(|_| is_wanted) else {
             return Ok(None);
-        }
+        };
         if let Some(protocol) =
             otlp_variable("PROTOCOL").filter(|protocol| protocol != "http/protobuf")
         {
@@ -58,11 +59,6 @@ impl Traces {
             );
             return Err(Error::msg(problem));
         }
-        #[allow(
-            deprecated,
-            reason = "ring builds with only a C compiler; a program can install another provider first"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let service = Resource::builder()
             .build()
             .get(&Key::from_static_str("service.name"));
@@ -71,7 +67,10 @@ impl Traces {
             true => Resource::builder().with_service_name("conatus"),
             false => Resource::builder(),
         };
-        let exporter = SpanExporter::builder().with_http().build()?;
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(client(&endpoint)?)
+            .build()?;
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
             .with_batch_exporter(exporter)
@@ -90,6 +89,20 @@ impl Traces {
             spans: Arc::new(Mutex::new(spans)),
         }))
     }
+}
+
+/// The exporter's own client would need the program to have installed a provider for TLS.
+fn client(endpoint: &str) -> Result<reqwest::blocking::Client> {
+    let endpoint = endpoint
+        .parse()
+        .map_err(|cause| Error::msg(format!("the OTLP endpoint is not a URL: {cause}")))?;
+    let timeout = otlp_variable("TIMEOUT")
+        .and_then(|milliseconds| milliseconds.parse().ok())
+        .map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
+    let builder = reqwest::blocking::ClientBuilder::from(Route::to(&endpoint).client()?);
+    // A blocking client refuses to be built on a thread of the runtime.
+    let built = std::thread::spawn(move || builder.timeout(timeout).build()).join();
+    Ok(built.map_err(|_| Error::msg("the client for traces could not be started"))??)
 }
 
 fn moment(event: &Event) -> SystemTime {

@@ -1,9 +1,9 @@
 //! A client of the running host.
 
-use std::error::Error;
 use std::time::Duration;
 
 use conatus::{Approval, Decision, Update, Verdict};
+use conatus_http::{Route, root_cause};
 use futures_util::{Stream, StreamExt};
 use reqwest::header::ACCEPT;
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
@@ -25,20 +25,16 @@ pub(crate) struct Api {
 
 impl Api {
     pub(super) fn new(url: &str, token: String) -> Result<Self> {
-        // The client wants TLS to be possible, although the host speaks none. No proxy may see the
-        // token.
-        #[allow(
-            deprecated,
-            reason = "the library uses ring, which builds with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .connect_timeout(Duration::from_secs(30));
+        let base = url.parse()?;
+        // No proxy may see the token.
+        let client = Route::to(&base)
+            .without_proxy()
+            .client()?
+            .connect_timeout(Duration::from_secs(30))
+            .build()?;
         Ok(Self {
-            client: client.build()?,
-            base: url.parse()?,
+            client,
+            base,
             token,
         })
     }
@@ -149,10 +145,8 @@ impl Api {
         ))
     }
 
-    fn lost(&self, error: &dyn Error) -> Failure {
-        let cause = std::iter::successors(Some(error), |&error| error.source())
-            .last()
-            .unwrap_or(error);
+    fn lost(&self, error: &reqwest::Error) -> Failure {
+        let cause = root_cause(error);
         Failure::failed(format!(
             "the host at {} did not answer: {cause}",
             self.url()

@@ -74,14 +74,8 @@ struct Client {
 
 impl Client {
     fn of(host: &Host) -> Self {
-        #[allow(
-            deprecated,
-            reason = "the library uses ring, which builds with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::blocking::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
+        let route = conatus_http::Route::to(&host.url.parse().unwrap()).client();
+        let http = reqwest::blocking::ClientBuilder::from(route.unwrap())
             .build()
             .unwrap();
         Self {

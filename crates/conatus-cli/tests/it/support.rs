@@ -330,16 +330,8 @@ impl Host {
         headers: &[(&str, &str)],
         body: &str,
     ) -> (u16, Value) {
-        #[allow(
-            deprecated,
-            reason = "the library uses ring, which builds with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .build()
-            .unwrap();
+        let route = conatus_http::Route::to(&self.url.parse().unwrap()).client();
+        let client = route.unwrap().build().unwrap();
         let request = client
             .post(format!("{}{path}", self.url))
             .header("content-type", "application/json");

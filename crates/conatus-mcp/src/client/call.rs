@@ -1,7 +1,6 @@
 //! One call to a remote tool, and what its reply or failure means here.
 
 use std::borrow::Cow;
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -170,14 +169,7 @@ pub(super) fn transport_fault(error: &DynamicTransportError) -> ToolError {
             .detail("status", error.status)
         }
         Some(HttpError::Client(error)) => {
-            let causes = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
-            ToolError::failed(
-                causes
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join(": "),
-            )
-            .retryable()
+            ToolError::failed(conatus_http::root_cause(error)).retryable()
         }
         _ => ToolError::failed(error.error.to_string()).retryable(),
     }

@@ -1,10 +1,11 @@
 //! The streamable HTTP transport.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use conatus_core::Result;
+use conatus_http::Route;
 use futures_util::TryFutureExt;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Url, redirect};
@@ -22,7 +23,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) fn transport(
     url: &Url,
     headers: &HeaderMap,
-) -> reqwest::Result<StreamableHttpClientTransport<Discreet>> {
+) -> Result<StreamableHttpClientTransport<Discreet>> {
     let mut resumption = ExponentialBackoff::default();
     resumption.max_times = Some(3);
     resumption.base_duration = Duration::from_millis(200);
@@ -36,12 +37,7 @@ pub(super) fn transport(
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
-fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
-    #[allow(
-        deprecated,
-        reason = "ring needs only a C compiler, and a provider that was installed earlier stays"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+fn client(url: &Url, headers: &HeaderMap) -> Result<reqwest::Client> {
     let origin = url.origin();
     // Any other redirect would lose the request's body or show its headers to another host.
     let redirects = redirect::Policy::custom(move |attempt| {
@@ -52,24 +48,15 @@ fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
             attempt.stop()
         }
     });
-    let mut builder = reqwest::Client::builder()
+    let client = Route::to(url)
+        .client()?
         .default_headers(headers.clone())
         .redirect(redirects)
         .connect_timeout(Duration::from_secs(10))
         // A pooled connection that the server has closed would leave the outcome of a call unknown.
-        .pool_max_idle_per_host(0);
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
-    {
-        builder = builder.no_proxy();
-    }
-    builder.build()
+        .pool_max_idle_per_host(0)
+        .build()?;
+    Ok(client)
 }
 
 /// Keeps the URL from the protocol library, which logs its errors: a path or a query may hold a

@@ -27,6 +27,15 @@ fn a_mistake_is_named_without_a_key_or_a_request() {
             with("openai:m", &[]).base_url("localhost:8080"),
             "should start with https://",
         ),
+        (with("openai:m", &[]).base_url("http:///v1"), "name a host"),
+        (
+            with("openai:m", &[]).base_url("http://user:pass/word@127.0.0.1"),
+            "is not valid",
+        ),
+        (
+            with("openai:m", &[]).base_url("ftp://127.0.0.1"),
+            "is not valid",
+        ),
         (
             with("openai:m", &[]).field("messages", 1),
             "cannot be an extra field",
@@ -205,6 +214,8 @@ fn ollama_host_may_lack_a_scheme_a_host_or_a_port() {
     for (host, origin) in [
         ("", "http://127.0.0.1:11434"),
         ("0.0.0.0", "http://127.0.0.1:11434"),
+        ("[::]:9", "http://127.0.0.1:9"),
+        ("bücher.test", "http://xn--bcher-kva.test:11434"),
         (":9", "http://127.0.0.1:9"),
         ("localhost:80", "http://localhost"),
         ("[::1]", "http://[::1]:11434"),
@@ -244,6 +255,21 @@ async fn ollama_errors_say_what_to_do() {
             .ends_with("model 'qwen3:8b' not found (try `ollama pull qwen3:8b`)"),
         "{error}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handshake_that_never_ends_times_out() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let model = with("openai:m", &[]).base_url(url).retries(0);
+    let began = tokio::time::Instant::now();
+    let error = hello(&model.build().unwrap(), false).await.unwrap_err();
+    assert!(
+        error.message.ends_with("cannot connect: timed out"),
+        "{error}"
+    );
+    assert!(error.retryable, "{error}");
+    assert_eq!(began.elapsed().as_secs(), 10);
 }
 
 #[tokio::test]

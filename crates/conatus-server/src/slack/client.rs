@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use conatus_core::Error;
+use conatus_http::{Route, root_cause};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
@@ -55,19 +56,15 @@ pub(super) enum Failure {
 
 impl Client {
     pub(super) fn new(url: &str) -> Result<Self, Error> {
-        // This fails only if the program has already chosen a provider, which then serves us too.
-        #[allow(deprecated, reason = "ring builds with only a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let server = Url::parse(url)?;
         // Only HTTP/1 can be upgraded to the socket.
-        let mut http = reqwest::Client::builder()
-            .http1_only()
-            .redirect(redirect::Policy::none());
-        let parsed = Url::parse(url)?;
-        if parsed.scheme() == "http" {
-            http = http.tls_certs_only([]).no_proxy();
+        let mut route = Route::to(&server).without_http2();
+        if server.scheme() == "http" {
+            // A proxy would see the tokens.
+            route = route.without_proxy();
         }
         Ok(Self {
-            http: http.build()?,
+            http: route.client()?.build()?,
             url: url.into(),
             limited: Mutex::default(),
         })
@@ -140,9 +137,7 @@ impl Client {
         method: &'static str,
         request: RequestBuilder,
     ) -> Result<Result<Value, Duration>, Failure> {
-        let unsure = |error: reqwest::Error| {
-            Failure::Unsure(method, Error::from(error.without_url()).to_string())
-        };
+        let unsure = |error: reqwest::Error| Failure::Unsure(method, root_cause(&error));
         let response = request.timeout(TIMEOUT).send().await.map_err(unsure)?;
         let seconds = header(response.headers(), RETRY_AFTER.as_str())
             .and_then(|seconds| seconds.parse().ok());

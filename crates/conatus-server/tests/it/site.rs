@@ -76,11 +76,10 @@ pub(crate) fn patient() -> Limits {
 }
 
 pub(crate) fn client() -> Client {
-    #[allow(deprecated, reason = "ring builds with only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
+    let loopback = "http://127.0.0.1".parse().unwrap();
+    conatus_http::Route::to(&loopback)
+        .client()
+        .unwrap()
         .timeout(PATIENCE)
         .build()
         .unwrap()
