@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use tracing::{Instrument, field};
+use tracing::Instrument;
 
 use super::driver::Driver;
 use super::replies::{is_empty, storable, without_calls};
@@ -166,9 +166,8 @@ impl Driver<'_> {
         self.charge(tries.day, reply.usage, reservation);
         if is_empty(&reply) && !self.is_reporting() && (self.scope.may_wait || !is_last) {
             tries.wasted += reply.usage;
-            self.handle
-                .records
-                .publish(self.scope.root, &self.handle.id, Delta::Discard);
+            let publish = self.journal.text_publisher();
+            publish(Delta::Discard);
             self.journal.flush().await?;
             return Ok(Tried::Failed(ModelError::retryable(format!(
                 "{}: the model's reply was empty",
@@ -364,45 +363,20 @@ impl Driver<'_> {
         let request = self
             .model_request()
             .settings(settings.as_deref().unwrap_or(&self.member.config.settings));
-        let records = &self.handle.records;
-        let root = self.scope.root;
-        let id = &self.handle.id;
-        let mut publish = |delta: Delta<'_>| records.publish(root, id, delta);
-        let mut on_delta = records
-            .is_followed(root, id)
-            .then_some(&mut publish as OnDelta<'_>);
-        let span = tracing::info_span!(
-            "model",
-            otel.name = %format_args!("chat {}", route.name),
-            gen_ai.operation.name = "chat",
-            gen_ai.request.model = &*route.name,
-            gen_ai.usage.input_tokens = field::Empty,
-            gen_ai.usage.output_tokens = field::Empty,
-            "error.type" = field::Empty,
-        );
+        let mut publisher = self
+            .journal
+            .is_followed()
+            .then(|| self.journal.text_publisher());
+        let mut on_delta = publisher.as_mut().map(|publish| publish as OnDelta<'_>);
+        let span = tracing::info_span!("model", name = &*route.name);
         let reply = model::attempt(
             &*route.model,
             model::Request { paced, ..request },
             &mut on_delta,
         );
-        let reply = pin!(
-            AssertUnwindSafe(reply)
-                .catch_unwind()
-                .instrument(span.clone())
-        );
-        let reply = self
-            .scope
-            .stop
-            .or(reply)
-            .await?
-            .unwrap_or_else(|_| Err(ModelError::new("the model's client panicked")));
-        match &reply {
-            Ok(Reply { usage, .. }) => span
-                .record("gen_ai.usage.input_tokens", usage.input_tokens)
-                .record("gen_ai.usage.output_tokens", usage.output_tokens),
-            Err(_) => span.record("error.type", "model_error"),
-        };
-        Some(reply)
+        let reply = pin!(AssertUnwindSafe(reply).catch_unwind().instrument(span));
+        let reply = self.scope.stop.or(reply).await?;
+        Some(reply.unwrap_or_else(|_| Err(ModelError::new("the model's client panicked"))))
     }
 
     /// This request's settings, where they differ from the assistant's.

@@ -40,6 +40,14 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    pub(super) fn new(assistant: &Assistant, handle: Arc<Handle>) -> Self {
+        handle.observe(&assistant.config.sinks);
+        Self {
+            assistant: assistant.clone(),
+            handle,
+        }
+    }
+
     /// Its id.
     pub fn id(&self) -> &str {
         &self.handle.id
@@ -112,10 +120,7 @@ impl Conversation {
     /// Cancels the open turn, and says whether there was one. See
     /// [`Records::cancel`](crate::Records::cancel).
     pub async fn cancel(&self) -> Result<bool, StoreError> {
-        self.handle
-            .records
-            .cancel_to(self.id(), &self.assistant.config.sinks)
-            .await
+        self.handle.records.cancel(self.id()).await
     }
 
     /// Follows it and its specialists live. [`Subscription::during`] streams `resume` or `decide`
@@ -174,9 +179,7 @@ impl Conversation {
         &self,
     ) -> Result<tokio::sync::MutexGuard<'_, crate::record::Journal>, TurnError> {
         let mut journal = self.handle.journal.lock().await;
-        journal
-            .load(&self.handle.id, &self.assistant.config.sinks)
-            .await?;
+        journal.load().await?;
         let name = self.assistant.name();
         journal
             .claim(name, None)

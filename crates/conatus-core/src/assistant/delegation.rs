@@ -7,7 +7,7 @@ use super::driver::{Driver, Scope};
 use super::team::Member;
 use crate::event::{EventKind, Input, StopReason};
 use crate::model::Message;
-use crate::record::{Pause, abandon_specialist};
+use crate::record::Pause;
 use crate::tool::ToolError;
 use crate::turn::{Delegation, Outcome, TurnEnd, call_end};
 use crate::{BoxFuture, Refused};
@@ -66,9 +66,7 @@ impl<'a> Driver<'a> {
                     Ok(outcome) => answer_of(&agent, ended.insert(outcome)),
                 },
                 None => {
-                    let specialist = self.handle.records.handle(&id);
-                    self.journal.delegated =
-                        abandon_specialist(&specialist, self.scope.root, &self.scope.sinks).await?;
+                    self.journal.abandon_specialist().await?;
                     Err(ToolError::denied(format!("{agent} can no longer be asked")).uncertain())
                 }
             };
@@ -104,12 +102,12 @@ impl<'a> Driver<'a> {
                 .chain([self.member])
                 .collect(),
             allowance: self.journal.machine.left_over(&self.rules()),
-            sinks: self.scope.sinks.and(&specialist.config.sinks),
             ..self.scope.clone()
         };
         let handle = self.handle.records.handle(id);
+        handle.observe(&specialist.config.sinks);
         let mut journal = handle.journal.lock().await;
-        journal.load(scope.root, &scope.sinks).await?;
+        journal.load_below(self.journal.lineage()).await?;
         if journal
             .claim(&specialist.config.name, Some(&self.handle.id))
             .parent

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::team::{Member, Team};
 use super::{Conversation, TurnError, TurnResult};
-use crate::event::{EventKind, Sinks, StopReason};
+use crate::event::{EventKind, StopReason};
 use crate::model::Usage;
 use crate::record::{Handle, Journal, Pause};
 use crate::store::{Batch, StoreError};
@@ -55,7 +55,6 @@ pub(super) struct Scope<'a> {
     /// Raised once the host has begun to stop.
     pub(super) host_stopping: Option<Cancel>,
     pub(super) correlation: Option<String>,
-    pub(super) sinks: Sinks,
     pub(super) stop: Stop,
     pub(super) progress: Option<Progress<'a>>,
 }
@@ -129,7 +128,6 @@ impl<'a> Driver<'a> {
             is_for_person: false,
             host_stopping: None,
             correlation: None,
-            sinks: assistant.config.sinks.clone(),
             stop: Stop {
                 own: handle.begin(),
                 handler: None,
@@ -264,10 +262,8 @@ impl<'a> Driver<'a> {
         }
         let span = tracing::info_span!(
             "turn",
-            otel.name = %format_args!("invoke_agent {}", self.member.config.name),
-            gen_ai.operation.name = "invoke_agent",
-            gen_ai.agent.name = &*self.member.config.name,
-            gen_ai.conversation.id = &*self.handle.id,
+            agent = &*self.member.config.name,
+            conversation = &*self.handle.id,
         );
         self.under_way = true;
         let pause = self.advance().instrument(span).await;

@@ -27,9 +27,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use team::Team;
 
-use crate::event::{Sink, Sinks};
+use crate::event::Sink;
 use crate::model::{Message, Model, Settings};
-use crate::record::{DailyBudget, check_id};
+use crate::record::{DailyBudget, Observer, check_id};
 use crate::store::Store;
 use crate::tool::{Prepared, SetupError, Tool, Toolbox, Tools};
 use crate::turn::Limits;
@@ -83,7 +83,7 @@ pub(crate) struct Config {
     pub(crate) specialists: Vec<Arc<Config>>,
     pub(crate) named: Vec<String>,
     colleagues: Vec<Arc<Config>>,
-    pub(crate) sinks: Sinks,
+    sinks: Vec<Observer>,
     records: Records,
 }
 
@@ -132,7 +132,7 @@ impl Assistant {
             specialists: Vec::new(),
             named: Vec::new(),
             colleagues: Vec::new(),
-            sinks: Sinks::default(),
+            sinks: Vec::new(),
             records: Records::scratch(),
         };
         Self {
@@ -301,7 +301,7 @@ impl Assistant {
     /// they were added.
     #[must_use]
     pub fn sink(self, sink: impl Sink) -> Self {
-        self.edit(|config| config.sinks = config.sinks.with(sink))
+        self.edit(|config| config.sinks.push(Observer::of_sink(sink)))
     }
 
     /// Keeps its conversations in `store`. Assistants that share a store should share one
@@ -369,20 +369,14 @@ impl Assistant {
     /// Without a store, a conversation is freed when its last handle is dropped, unless it waits
     /// for a person.
     pub fn conversation(&self) -> Conversation {
-        Conversation {
-            assistant: self.clone(),
-            handle: self.records().new_handle(),
-        }
+        Conversation::new(self, self.records().new_handle())
     }
 
     /// The conversation `id`, which is new if there is none. An id has 1 to 128 letters, digits,
     /// `-`, `_` and `.`.
     pub fn open(&self, id: &str) -> Result<Conversation, TurnError> {
         check_id(id).map_err(TurnError::Invalid)?;
-        Ok(Conversation {
-            assistant: self.clone(),
-            handle: self.records().handle(id),
-        })
+        Ok(Conversation::new(self, self.records().handle(id)))
     }
 
     /// Decides an approval of this assistant's or of its specialists', and continues the turn that
@@ -418,13 +412,7 @@ impl Assistant {
             .map_err(|error| ImportError::Invalid(error.to_string()))?;
         export.agent = None;
         self.records().import(&[export], self.name()).await?;
-        conversation
-            .handle
-            .journal
-            .lock()
-            .await
-            .load(&conversation.handle.id, &self.config.sinks)
-            .await?;
+        conversation.handle.journal.lock().await.load().await?;
         Ok(conversation)
     }
 }

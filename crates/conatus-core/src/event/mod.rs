@@ -12,7 +12,6 @@ pub(crate) use display::{redact_json, redacted_text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub(crate) use sink::Sinks;
 pub use sink::{ConsoleSink, JsonLinesSink, MemorySink, Sink};
 pub(crate) use trigger::{Arrival, Ended};
 pub use trigger::{Brake, EventState, Trigger};

@@ -1,7 +1,6 @@
 //! Places that events are copied to once they are stored.
 
 use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,38 +29,6 @@ impl<F: Fn(&Event) + Send + Sync + 'static> Sink for F {
     fn record(&self, event: &Event) -> io::Result<()> {
         self(event);
         Ok(())
-    }
-}
-
-/// Several sinks, called in order. One that fails does not keep an event from the others.
-#[derive(Clone, Default)]
-pub(crate) struct Sinks(Option<Arc<[Arc<dyn Sink>]>>);
-
-impl Sinks {
-    pub(crate) fn with(&self, sink: impl Sink) -> Self {
-        self.and(&Self(Some(Arc::new([Arc::new(sink) as _]))))
-    }
-
-    /// These, and those of `others` that are not among them.
-    pub(crate) fn and(&self, others: &Self) -> Self {
-        let new = others
-            .iter()
-            .filter(|other| !self.iter().any(|sink| Arc::ptr_eq(sink, other)));
-        Self(Some(self.iter().chain(new).cloned().collect()))
-    }
-
-    pub(crate) fn record(&self, event: &Event) {
-        for sink in self.iter() {
-            match catch_unwind(AssertUnwindSafe(|| sink.record(event))) {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => tracing::warn!(%error, "an event sink failed"),
-                Err(_) => tracing::warn!("an event sink panicked"),
-            }
-        }
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &Arc<dyn Sink>> {
-        self.0.as_deref().unwrap_or_default().iter()
     }
 }
 

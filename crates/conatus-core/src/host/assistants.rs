@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 
 use super::hosted_assistant::{Hosted, Instance};
-use crate::event::{Sink, Sinks, Trigger};
+use crate::event::{Sink, Trigger};
 use crate::model::Message;
-use crate::record::wake;
+use crate::record::{Observer, wake};
 use crate::store::{Batch, StoreError};
 use crate::turn::check_message;
 use crate::{
@@ -24,7 +24,7 @@ const IN_MEMORY: Duration = Duration::from_hours(24);
 pub(super) struct Roster {
     /// Each with the place of its registration.
     assistants: Vec<(usize, Assistant, Arc<Hosted>)>,
-    sinks: Sinks,
+    sinks: Vec<Observer>,
     retention: Option<Duration>,
 }
 
@@ -79,7 +79,7 @@ impl HostBuilder {
 
     /// Copies the events of all assistants to `sink`.
     pub fn sink(&mut self, sink: impl Sink) -> &mut Self {
-        self.roster.sinks = self.roster.sinks.with(sink);
+        self.roster.sinks.push(Observer::of_sink(sink));
         self
     }
 
@@ -92,20 +92,19 @@ impl HostBuilder {
         self
     }
 
-    /// Gives each assistant the host's tools, sinks and other assistants, and says what is wrong
+    /// Gives each assistant the host's tools and other assistants, and says what is wrong
     /// with any.
     pub(super) fn bind_assistants(&mut self) -> Vec<String> {
         let tools = self.tools().clone();
         let Roster {
             assistants,
-            sinks,
             retention,
+            ..
         } = &mut self.roster;
         for (place, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().edit(|config| {
                 config.toolbox = Some(self.agents[*place].toolbox.clone());
                 config.registry = Some(tools.clone());
-                config.sinks = sinks.and(&config.sinks);
             });
         }
         let team: Vec<_> = assistants
@@ -132,8 +131,11 @@ impl HostBuilder {
 }
 
 impl Roster {
-    /// Puts the assistants on the host's records.
+    /// Puts the assistants and the sinks on the host's records.
     pub(super) fn attach(self, host: &Host) {
+        for sink in self.sinks {
+            host.records().add_observer(sink);
+        }
         for (_, assistant, hosted) in self.assistants {
             hosted
                 .0
@@ -259,11 +261,10 @@ impl Host {
             .conversation(conversation)
             .await?
             .ok_or(TurnError::UnknownConversation)?;
-        let sinks = self
-            .assistant(&summary.agent)
-            .map(|assistant| assistant.config.sinks.clone())
-            .unwrap_or_default();
-        Ok(self.records().cancel_to(conversation, &sinks).await?)
+        // Its assistant's own sinks hear a conversation while that has it open.
+        let assistant = self.assistant(&summary.agent);
+        let _open = assistant.map(|assistant| assistant.open(conversation));
+        Ok(self.records().cancel(conversation).await?)
     }
 
     /// Has the kernel wake each conversation that was running when its process stopped. A cluster

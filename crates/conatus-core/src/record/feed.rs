@@ -1,291 +1,178 @@
-//! Following conversations live: events once they are stored, and text while it is being written.
+//! Who listens to which conversations in this process, and handing them what happens there.
+//!
+//! A listener is an observer, which is called with each stored event, or the queue of a
+//! [`Subscription`](super::Subscription). A [`Sink`] is an observer too.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
 
-use futures_util::{Stream, StreamExt};
-use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
+use parking_lot::RwLock;
 
+use super::update::{Queue, Update};
 use super::{Records, Summary};
-use crate::event::Event;
+use crate::event::{Event, Sink};
 use crate::model::Delta;
 
-/// The most updates that wait for one reader.
-const CAPACITY: usize = 1024;
+/// A function that is called with each event once it is stored. Clones are the same observer.
+#[derive(Clone)]
+pub(crate) struct Observer(Arc<ObserverFn>);
 
-/// Something that a [`Subscription`] hears.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "update", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Update {
-    /// An event has been stored. It is not redacted.
-    Event(Event),
-    /// More of a reply's visible text.
-    Text {
-        /// The conversation's id.
-        conversation: Arc<str>,
-        /// The new piece.
-        text: String,
-    },
-    /// More of a reply's reasoning.
-    Reasoning {
-        /// The conversation's id.
-        conversation: Arc<str>,
-        /// The new piece.
-        text: String,
-    },
-    /// The request is being tried again: throw away the pieces of this reply.
-    Discard {
-        /// The conversation's id.
-        conversation: Arc<str>,
-    },
-    /// The reader was too slow, and updates were dropped here. [`Records::events`] still has the
-    /// events.
-    Lagged {
-        /// How many.
-        missed: u64,
-    },
-}
+type ObserverFn = dyn Fn(&Summary, &Event) + Send + Sync;
 
-/// Live updates, from the moment it was made. It never holds a turn up. It is also a `Stream`.
-pub struct Subscription {
-    records: Records,
-    conversation: Option<Arc<str>>,
-    queue: Arc<Mutex<Queue>>,
-}
+impl Observer {
+    fn new(observe: impl Fn(&Summary, &Event) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(observe))
+    }
 
-#[derive(Default)]
-struct Queue {
-    updates: VecDeque<Update>,
-    missed: u64,
-    only_events: bool,
-    reader: Option<Waker>,
-}
-
-type Queues = Vec<Arc<Mutex<Queue>>>;
-type Observer = Box<dyn Fn(&Summary, &Event) + Send + Sync>;
-
-#[derive(Default)]
-pub(super) struct Feeds {
-    count: AtomicUsize,
-    /// By conversation. Those under `None` hear everything.
-    queues: RwLock<HashMap<Option<Arc<str>>, Queues>>,
-    observers: RwLock<Vec<Observer>>,
+    pub(crate) fn of_sink(sink: impl Sink) -> Self {
+        Self::new(move |_, event| {
+            if let Err(error) = sink.record(event) {
+                tracing::warn!(%error, "an event sink failed");
+            }
+        })
+    }
 }
 
 impl Records {
-    /// Follows one conversation and its specialists, or all conversations. Only this process's
-    /// writes are heard.
-    ///
-    /// A model's replies are streamed while someone listens. To miss nothing, subscribe first, then
-    /// read the stored events, and skip those that come twice.
-    pub fn subscribe(&self, conversation: Option<&str>) -> Subscription {
-        self.follow(conversation, Queue::default())
-    }
-
-    /// Follows the events of all conversations, without their text as it is written. No reply is
-    /// streamed for its sake.
-    pub fn subscribe_to_events(&self) -> Subscription {
-        self.follow(
-            None,
-            Queue {
-                only_events: true,
-                ..Queue::default()
-            },
-        )
-    }
-
     /// Hands `observer` every event that this process's turns store from now on, with its
-    /// conversation's summary.
+    /// conversation's summary. A [`Sink`] is an observer of one assistant's conversations.
     ///
     /// Unlike a subscription, it misses none. It is called on the turn's task, so it should be
-    /// quick.
+    /// quick. If it panics, that is logged and the turn goes on.
     pub fn observe(&self, observer: impl Fn(&Summary, &Event) + Send + Sync + 'static) {
-        self.0.feeds.observers.write().push(Box::new(observer));
+        self.add_observer(Observer::new(observer));
     }
 
-    fn follow(&self, conversation: Option<&str>, queue: Queue) -> Subscription {
-        let conversation = conversation.map(Arc::from);
-        let queue = Arc::new(Mutex::new(queue));
-        self.0
-            .feeds
-            .queues
-            .write()
-            .entry(conversation.clone())
-            .or_default()
-            .push(queue.clone());
-        self.0.feeds.count.fetch_add(1, Ordering::SeqCst);
-        Subscription {
-            records: self.clone(),
-            conversation,
-            queue,
-        }
-    }
-
-    pub(crate) fn is_followed(&self, root: &Arc<str>, conversation: &Arc<str>) -> bool {
-        let mut followed = false;
-        self.0
-            .feeds
-            .each(root, conversation, |queue| followed |= !queue.only_events);
-        followed
-    }
-
-    pub(crate) fn publish(&self, root: &Arc<str>, id: &Arc<str>, delta: Delta<'_>) {
-        self.0.feeds.each(root, id, |queue| {
-            if queue.only_events {
-                return;
-            }
-            let conversation = id.clone();
-            queue.push(match delta {
-                Delta::Text(text) => Update::Text {
-                    conversation,
-                    text: text.into(),
-                },
-                Delta::Reasoning(text) => Update::Reasoning {
-                    conversation,
-                    text: text.into(),
-                },
-                Delta::Discard => Update::Discard { conversation },
-            });
-        });
+    pub(crate) fn add_observer(&self, observer: Observer) {
+        self.0.listeners.add(None, Listener::Observer(observer));
     }
 }
 
-impl Feeds {
-    pub(super) fn event(&self, root: &Arc<str>, summary: Option<&Summary>, event: Event) {
-        if let Some(summary) = summary {
-            for observer in self.observers.read().iter() {
-                if catch_unwind(AssertUnwindSafe(|| observer(summary, &event))).is_err() {
-                    tracing::warn!("an observer of events panicked");
+#[derive(Clone)]
+pub(super) enum Listener {
+    Observer(Observer),
+    Queue(Arc<Queue>),
+}
+
+impl PartialEq for Listener {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Observer(one), Self::Observer(other)) => Arc::ptr_eq(&one.0, &other.0),
+            (Self::Queue(one), Self::Queue(other)) => Arc::ptr_eq(one, other),
+            _ => false,
+        }
+    }
+}
+
+/// The conversation whose events, with those of its specialists, a listener hears. `None` is all.
+type Audience = Option<Arc<str>>;
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    /// How many there are, so that a turn to which nobody listens takes no lock.
+    count: AtomicUsize,
+    by_conversation: RwLock<HashMap<Audience, Vec<Listener>>>,
+}
+
+/// Keeps a listener listening until it is dropped.
+pub(super) struct Listening {
+    listeners: Arc<Listeners>,
+    pub(super) conversation: Audience,
+    pub(super) listener: Listener,
+}
+
+impl Listeners {
+    /// Adds a listener for as long as the records last.
+    fn add(&self, conversation: Audience, listener: Listener) {
+        let mut all = self.by_conversation.write();
+        all.entry(conversation).or_default().push(listener);
+        self.count.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Adds a listener for as long as the result is kept.
+    pub(super) fn listen(
+        self: &Arc<Self>,
+        conversation: Audience,
+        listener: Listener,
+    ) -> Listening {
+        self.add(conversation.clone(), listener.clone());
+        Listening {
+            listeners: self.clone(),
+            conversation,
+            listener,
+        }
+    }
+
+    /// Hands a stored event to those who listen to any conversation of its `lineage`.
+    pub(super) fn publish_event(&self, lineage: &[Arc<str>], summary: &Summary, event: &Event) {
+        for listener in self.of(lineage) {
+            match listener {
+                Listener::Queue(queue) => queue.push(Update::Event(event.clone())),
+                Listener::Observer(Observer(observe)) => {
+                    if catch_unwind(AssertUnwindSafe(|| observe(summary, event))).is_err() {
+                        tracing::warn!("an observer of events panicked");
+                    }
                 }
             }
         }
-        self.each(root, &event.conversation, |queue| {
-            queue.push(Update::Event(event.clone()))
-        });
     }
 
-    fn each(&self, root: &Arc<str>, conversation: &Arc<str>, mut visit: impl FnMut(&mut Queue)) {
+    /// Hands a piece of a reply in `conversation` to the subscriptions that take text.
+    pub(super) fn publish_text(
+        &self,
+        lineage: &[Arc<str>],
+        conversation: &Arc<str>,
+        delta: Delta<'_>,
+    ) {
+        for listener in self.of(lineage) {
+            if let Listener::Queue(queue) = listener {
+                queue.push_text(conversation, &delta);
+            }
+        }
+    }
+
+    /// Whether anybody would read a reply as it is written.
+    pub(super) fn want_text(&self, lineage: &[Arc<str>]) -> bool {
+        self.of(lineage)
+            .iter()
+            .any(|listener| matches!(listener, Listener::Queue(queue) if queue.takes_text()))
+    }
+
+    /// Each listener once, from the widest audience to the narrowest. They are copied out, so that
+    /// no observer runs under the lock.
+    fn of(&self, lineage: &[Arc<str>]) -> Vec<Listener> {
+        let mut found = Vec::new();
         if self.count.load(Ordering::SeqCst) == 0 {
-            return;
+            return found;
         }
-        let queues = self.queues.read();
-        let keys = [None, Some(root.clone())]
-            .into_iter()
-            .chain((root != conversation).then(|| Some(conversation.clone())));
-        for queue in keys.filter_map(|key| queues.get(&key)).flatten() {
-            visit(&mut queue.lock());
-        }
-    }
-}
-
-impl Queue {
-    fn push(&mut self, update: Update) {
-        let behind = self.updates.len() >= CAPACITY / 2;
-        match (self.updates.back_mut(), &update) {
-            // A reader that is behind gets longer pieces, so that one long reply does not fill its
-            // queue.
-            (
-                Some(Update::Text { conversation, text }),
-                Update::Text {
-                    conversation: same,
-                    text: more,
-                },
-            )
-            | (
-                Some(Update::Reasoning { conversation, text }),
-                Update::Reasoning {
-                    conversation: same,
-                    text: more,
-                },
-            ) if behind && conversation == same => {
-                text.push_str(more);
+        let all = self.by_conversation.read();
+        let audiences = std::iter::once(None).chain(lineage.iter().cloned().map(Some));
+        for listener in audiences.filter_map(|key| all.get(&key)).flatten() {
+            // An assistant that delegates to itself has its sinks on both conversations.
+            let is_repeat = matches!(listener, Listener::Observer(_)) && found.contains(listener);
+            if !is_repeat {
+                found.push(listener.clone());
             }
-            _ => self.updates.push_back(update),
         }
-        if self.updates.len() > CAPACITY {
-            self.updates.pop_front();
-            self.missed += 1;
-        }
-        if let Some(reader) = self.reader.take() {
-            reader.wake();
-        }
-    }
-
-    fn pop(&mut self) -> Option<Update> {
-        match std::mem::take(&mut self.missed) {
-            0 => self.updates.pop_front(),
-            missed => Some(Update::Lagged { missed }),
-        }
+        found
     }
 }
 
-impl Subscription {
-    /// Waits for the next update. Dropping the future loses none.
-    pub async fn recv(&mut self) -> Update {
-        std::future::poll_fn(|cx| self.poll_recv(cx)).await
-    }
-
-    /// Runs `work` to its end, and hands `on_update` everything that is heard until then.
-    pub async fn during<T>(
-        &mut self,
-        work: impl Future<Output = T>,
-        mut on_update: impl FnMut(Update),
-    ) -> T {
-        let mut work = pin!(work);
-        std::future::poll_fn(|cx| {
-            let output = work.as_mut().poll(cx);
-            for _ in 0..=CAPACITY {
-                let Poll::Ready(Some(update)) = self.poll_next_unpin(cx) else {
-                    return output;
-                };
-                on_update(update);
-            }
-            cx.waker().wake_by_ref();
-            output
-        })
-        .await
-    }
-
-    fn poll_recv(&self, cx: &Context<'_>) -> Poll<Update> {
-        let mut queue = self.queue.lock();
-        queue.pop().map(Poll::Ready).unwrap_or_else(|| {
-            queue.reader = Some(cx.waker().clone());
-            Poll::Pending
-        })
-    }
-}
-
-impl Stream for Subscription {
-    type Item = Update;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Update>> {
-        self.poll_recv(cx).map(Some)
-    }
-}
-
-impl Drop for Subscription {
+impl Drop for Listening {
     fn drop(&mut self) {
-        let feeds = &self.records.0.feeds;
-        let mut all = feeds.queues.write();
-        let queues = all.entry(self.conversation.clone()).or_default();
-        queues.retain(|queue| !Arc::ptr_eq(queue, &self.queue));
-        if queues.is_empty() {
+        let mut all = self.listeners.by_conversation.write();
+        let Some(listeners) = all.get_mut(&self.conversation) else {
+            return;
+        };
+        // An observer is there twice while one handle on its conversation replaces another.
+        if let Some(index) = listeners.iter().position(|other| *other == self.listener) {
+            listeners.remove(index);
+            self.listeners.count.fetch_sub(1, Ordering::SeqCst);
+        }
+        if listeners.is_empty() {
             all.remove(&self.conversation);
         }
-        feeds.count.fetch_sub(1, Ordering::SeqCst);
-    }
-}
-
-impl std::fmt::Debug for Subscription {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Subscription")
-            .field("conversation", &self.conversation)
-            .finish_non_exhaustive()
     }
 }

@@ -9,9 +9,10 @@ use tokio::sync::Notify;
 
 use super::approval::APPROVALS;
 use super::conversation::CONVERSATIONS;
-use super::{Journal, Records};
+use super::feed::{Listener, Listening};
+use super::{Journal, Observer, Records};
 use crate::Cancel;
-use crate::event::{EventKind, Sinks};
+use crate::event::EventKind;
 use crate::store::{Batch, StoreError};
 use crate::turn::TurnEnd;
 
@@ -25,6 +26,7 @@ pub(crate) struct Handle {
     pub(crate) journal: tokio::sync::Mutex<Journal>,
     running: Mutex<Option<Cancel>>,
     began: Notify,
+    observers: Mutex<Vec<Listening>>,
 }
 
 impl Records {
@@ -43,13 +45,13 @@ impl Records {
         handles.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let id: Arc<str> = id.into();
             let journal = Journal::new(self.clone(), id.clone(), is_new).into();
-            let (running, began) = Default::default();
             let handle = Arc::new(Handle {
                 records: self.clone(),
                 id: id.clone(),
                 journal,
-                running,
-                began,
+                running: Mutex::default(),
+                began: Notify::new(),
+                observers: Mutex::default(),
             });
             handles.insert(id, Arc::downgrade(&handle));
             handle
@@ -62,10 +64,6 @@ impl Records {
     ///
     /// A specialist's conversation is cancelled together with its coordinator's turn.
     pub async fn cancel(&self, id: &str) -> Result<bool, StoreError> {
-        self.cancel_to(id, &Sinks::default()).await
-    }
-
-    pub(crate) async fn cancel_to(&self, id: &str, sinks: &Sinks) -> Result<bool, StoreError> {
         let mut handle = self.handle(id);
         while !handle.interrupt() {
             match self.conversation(&handle.id).await? {
@@ -80,7 +78,7 @@ impl Records {
                     parent: Some(parent),
                     ..
                 }) => handle = self.handle(&parent),
-                _ => return handle.cancel(sinks).await,
+                _ => return handle.cancel().await,
             }
         }
         Ok(true)
@@ -107,6 +105,18 @@ impl Records {
 }
 
 impl Handle {
+    /// Has `observers` hear this conversation and its specialists for as long as it is in use.
+    pub(crate) fn observe(&self, observers: &[Observer]) {
+        for observer in observers {
+            let listener = Listener::Observer(observer.clone());
+            let mut known = self.observers.lock();
+            if known.iter().all(|known| known.listener != listener) {
+                let listeners = &self.records.0.listeners;
+                known.push(listeners.listen(Some(self.id.clone()), listener));
+            }
+        }
+    }
+
     /// Makes a new signal the one that cancelling raises. Only the holder of the journal calls it.
     pub(crate) fn begin(&self) -> Cancel {
         let cancel = Cancel::new();
@@ -124,7 +134,7 @@ impl Handle {
         self.running.lock().as_ref().map(Cancel::cancel).is_some()
     }
 
-    async fn cancel(&self, sinks: &Sinks) -> Result<bool, StoreError> {
+    async fn cancel(&self) -> Result<bool, StoreError> {
         // The lock is fair, so a turn may get it first. That turn is then the one to stop.
         let mut journal = loop {
             let began = self.began.notified();
@@ -138,7 +148,7 @@ impl Handle {
             }
         };
         loop {
-            journal.load(&self.id, sinks).await?;
+            journal.load().await?;
             if journal.machine.turn.is_none() {
                 return Ok(false);
             }

@@ -16,8 +16,8 @@ use super::{
     Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer,
     WaitingFor,
 };
-use crate::event::{Event, EventKind, Input, Sinks, StopReason, redacted_text};
-use crate::model::Usage;
+use crate::event::{Event, EventKind, Input, StopReason, redacted_text};
+use crate::model::{Delta, Usage};
 use crate::store::{Batch, StoreError, Write};
 use crate::turn::{Machine, ModelWait, TurnEnd};
 use crate::{Address, Approval, BoxFuture};
@@ -51,9 +51,9 @@ pub(crate) struct Journal {
     pub(crate) reported: Option<String>,
     /// Whether it has had an approval or a specialist.
     pub(super) has_dependents: bool,
-    /// The conversation at the top of the delegation, whose readers get these events too.
-    root: Arc<str>,
-    sinks: Sinks,
+    /// The conversations from the top of the delegation down to this one. Whoever listens to one of
+    /// them hears this one.
+    lineage: Vec<Arc<str>>,
     events: Vec<Event>,
     /// Rows for the next commit.
     pub(crate) rows: Batch,
@@ -71,7 +71,7 @@ impl Journal {
     pub(super) fn new(records: Records, id: Arc<str>, loaded: bool) -> Self {
         Self {
             records,
-            root: id.clone(),
+            lineage: vec![id.clone()],
             id,
             machine: Machine::default(),
             delegated: Usage::default(),
@@ -82,7 +82,6 @@ impl Journal {
             paused: None,
             reported: None,
             has_dependents: false,
-            sinks: Sinks::default(),
             events: Vec::new(),
             rows: Batch::default(),
             charges: Vec::new(),
@@ -93,7 +92,7 @@ impl Journal {
     }
 
     /// Makes it ready to write, reading the conversation unless it is in memory.
-    pub(crate) async fn load(&mut self, root: &Arc<str>, sinks: &Sinks) -> Result<(), StoreError> {
+    pub(crate) async fn load(&mut self) -> Result<(), StoreError> {
         // The writer before may have left a commit behind. If that failed, reading shows what is
         // true.
         self.settle().await.ok();
@@ -102,11 +101,33 @@ impl Journal {
         }
         // In a cluster, another worker may write before the next writer here.
         self.loaded = !self.records.is_shared();
-        self.root = root.clone();
-        self.sinks = sinks.clone();
         self.delegated = Usage::default();
         self.reported = None;
         Ok(())
+    }
+
+    /// Like [`load`](Self::load), for a specialist of the conversation with this `lineage`.
+    pub(crate) async fn load_below(&mut self, lineage: &[Arc<str>]) -> Result<(), StoreError> {
+        self.load().await?;
+        self.lineage = lineage.iter().chain([&self.id]).cloned().collect();
+        Ok(())
+    }
+
+    pub(crate) fn lineage(&self) -> &[Arc<str>] {
+        &self.lineage
+    }
+
+    /// Whether anybody would read a reply as it is written.
+    pub(crate) fn is_followed(&self) -> bool {
+        self.records.0.listeners.want_text(&self.lineage)
+    }
+
+    /// What hands the pieces of a reply to those readers.
+    pub(crate) fn text_publisher(&self) -> impl Fn(Delta<'_>) + use<> {
+        let listeners = self.records.0.listeners.clone();
+        let lineage = self.lineage.clone();
+        let id = self.id.clone();
+        move |delta| listeners.publish_text(&lineage, &id, delta)
     }
 
     async fn read(&mut self) -> Result<(), StoreError> {
@@ -124,7 +145,15 @@ impl Journal {
                 ConversationState::AwaitingApproval | ConversationState::Waiting
             )
         });
-        self.summary = summary;
+        // Records without lists store no summary, and the first turn says whose it is.
+        self.summary = summary.or_else(|| {
+            events.iter().find_map(|event| match &event.kind {
+                EventKind::TurnStarted { agent, .. } => {
+                    Some(Summary::new(&self.id, agent, None, event.at))
+                }
+                _ => None,
+            })
+        });
         self.loaded = true;
         for event in take(&mut self.unsaved) {
             if event.sequence == self.machine.sequence + 1 {
@@ -378,32 +407,26 @@ impl Journal {
     }
 
     async fn settle(&mut self) -> Result<(), StoreError> {
-        while let Some((commit, _)) = self.in_flight.front_mut() {
-            if let Err(error) = commit.await {
-                let events = self
-                    .in_flight
-                    .pop_front()
-                    .into_iter()
-                    .flat_map(|(_, events)| events);
+        // A commit stays in the queue until it has resolved, so dropping this future loses none.
+        while let Some((commit, events)) = self.in_flight.front_mut() {
+            let result = commit.await;
+            let events = take(events);
+            self.in_flight.pop_front();
+            if let Err(error) = result {
                 self.unload();
                 if matches!(error, StoreError::Failed(_)) {
                     self.unsaved = events
+                        .into_iter()
                         .take_while(|event| has_happened(&event.kind))
                         .collect();
                 }
                 return Err(error);
             }
-            for event in self
-                .in_flight
-                .pop_front()
-                .into_iter()
-                .flat_map(|(_, events)| events)
-            {
-                self.sinks.record(&event);
-                self.records
-                    .0
-                    .feeds
-                    .event(&self.root, self.summary.as_ref(), event);
+            if let Some(summary) = &self.summary {
+                for event in &events {
+                    let listeners = &self.records.0.listeners;
+                    listeners.publish_event(&self.lineage, summary, event);
+                }
             }
         }
         Ok(())
@@ -466,9 +489,7 @@ impl Journal {
         ending: &'a TurnEnd,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            if let Some(specialist) = self.machine.delegated().map(|id| self.records.handle(id)) {
-                self.delegated = abandon_specialist(&specialist, &self.root, &self.sinks).await?;
-            }
+            self.abandon_specialist().await?;
             for approval in self.machine.undecided() {
                 if let Some(row) = self.records.withdraw(&approval.id).await? {
                     self.take_up(&approval, row)?;
@@ -477,6 +498,15 @@ impl Journal {
             self.close(ending)?;
             self.flush().await
         })
+    }
+
+    /// Cancels the turn of the specialist that is at work, if one is, and takes over its tokens.
+    pub(crate) async fn abandon_specialist(&mut self) -> Result<(), StoreError> {
+        if let Some(id) = self.machine.delegated() {
+            let specialist = self.records.handle(id);
+            self.delegated = cancel_specialist(&specialist, &self.lineage).await?;
+        }
+        Ok(())
     }
 
     /// Has the next commit stop any other worker that is running the turn.
@@ -515,8 +545,7 @@ impl Journal {
             return;
         }
         let handle = handle.clone();
-        let root = self.root.clone();
-        let sinks = self.sinks.clone();
+        let lineage = self.lineage.clone();
         let mut rest = Box::pin(async move {
             for approval in approvals {
                 handle.records.withdraw(&approval.id).await?;
@@ -525,7 +554,7 @@ impl Journal {
                 handle.records.commit(batch).await?;
             }
             if let Some(specialist) = specialist {
-                abandon_specialist(&specialist, &root, &sinks).await?;
+                cancel_specialist(&specialist, &lineage).await?;
             }
             handle.journal.lock().await.settle().await
         });
@@ -548,13 +577,9 @@ impl Journal {
 }
 
 /// Cancels a specialist's turn unless it has ended, and gives its tokens.
-pub(crate) async fn abandon_specialist(
-    handle: &Handle,
-    root: &Arc<str>,
-    sinks: &Sinks,
-) -> Result<Usage, StoreError> {
+async fn cancel_specialist(handle: &Handle, lineage: &[Arc<str>]) -> Result<Usage, StoreError> {
     let mut journal = handle.journal.lock().await;
-    journal.load(root, sinks).await?;
+    journal.load_below(lineage).await?;
     if journal.machine.turn.is_some() {
         journal.abandon(&TurnEnd::cancelled()).await?;
     }

@@ -20,9 +20,11 @@ mod orphan;
 mod retention;
 mod shared;
 mod status;
+mod subscription;
 mod timer;
 mod tool_counts;
 mod turn_account;
+mod update;
 mod upgrade;
 mod usage;
 
@@ -37,9 +39,9 @@ pub use conversation::{ConversationState, Summary};
 pub use dead_letter::DeadLetter;
 pub(crate) use dead_letter::PERCEPTS;
 pub use export::{Export, ImportError};
-pub use feed::{Subscription, Update};
+pub(crate) use feed::Observer;
 pub(crate) use handle::Handle;
-pub(crate) use journal::{Journal, Pause, abandon_specialist, wake};
+pub(crate) use journal::{Journal, Pause, wake};
 pub(crate) use model_wait::{LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Woken};
 use parking_lot::Mutex;
 pub use retention::Pruned;
@@ -47,8 +49,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
 pub use status::{AgentAccount, Problem, Status};
+pub use subscription::Subscription;
 pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, Timer};
 use tokio::sync::Notify;
+pub use update::Update;
 pub(crate) use usage::Charge;
 pub use usage::DailyUsage;
 
@@ -87,7 +91,7 @@ struct Inner {
     /// list none.
     scratch: bool,
     handles: handle::Handles,
-    feeds: feed::Feeds,
+    listeners: Arc<feed::Listeners>,
     ledger: usage::Ledger,
     reserves: Arc<budget::Reserves>,
     model_wait_stored: Notify,
@@ -114,7 +118,7 @@ impl Inner {
             timer_set: Notify::new(),
             scratch: false,
             handles: Mutex::default(),
-            feeds: feed::Feeds::default(),
+            listeners: Arc::default(),
             ledger: Mutex::default(),
             reserves: Arc::default(),
             model_wait_stored: Notify::new(),

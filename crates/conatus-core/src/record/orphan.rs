@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{DeadLetter, Records};
 use crate::Address;
-use crate::event::{EventKind, Sinks, StopReason, untrusted};
+use crate::event::{EventKind, StopReason, untrusted};
 use crate::store::StoreError;
 use crate::turn::TurnEnd;
 
@@ -41,7 +41,7 @@ impl Records {
         let why = format!("there is no agent named `{}`", to.agent());
         let handle = self.handle(id);
         let mut journal = handle.journal.lock().await;
-        journal.load(&handle.id, &Sinks::default()).await?;
+        journal.load().await?;
         // A program can run turns beside its host, and goes on with those itself after a crash.
         let is_callers = journal
             .machine

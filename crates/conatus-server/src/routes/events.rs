@@ -100,7 +100,8 @@ pub(super) async fn of_all(State(api): State<Api>) -> ApiResult {
         &api,
         api.host
             .records()
-            .subscribe_to_events()
+            .subscribe(None)
+            .without_text()
             .map(|update| frame(update, Redaction::default())),
     )
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use conatus_core::event::{Event, JsonLinesSink, MemorySink, Sink};
+use conatus_core::event::{Event, EventKind, JsonLinesSink, MemorySink, Sink};
 use conatus_core::model::Scripted;
 use conatus_core::tool::Effect;
 use conatus_core::{Assistant, Decision, Update};
@@ -157,4 +157,49 @@ async fn logs_get_no_secret_and_no_control_character_while_the_tool_gets_the_tru
         assert!(!line.contains("4111-"), "{line}");
         assert!(!line.contains(char::is_control), "{line}");
     }
+}
+
+/// The agents whose turns began, in the order in which a sink heard them.
+fn starters(sink: &MemorySink) -> Vec<String> {
+    let starter = |event: Event| match event.kind {
+        EventKind::TurnStarted { agent, .. } => Some(agent.to_string()),
+        _ => None,
+    };
+    sink.events().into_iter().filter_map(starter).collect()
+}
+
+#[tokio::test]
+async fn a_sink_hears_its_assistant_and_all_below_it_and_nobody_else() {
+    let asking = |tool: &str| {
+        Scripted::new()
+            .calls(tool, json!({"request": "Look"}))
+            .says("Done.")
+    };
+    let top = MemorySink::new();
+    let middle = MemorySink::new();
+    let other = MemorySink::new();
+    let disk = Assistant::new(Scripted::new().says("Full.")).named("disk");
+    let dba = Assistant::new(asking("ask_disk"))
+        .named("dba")
+        .delegate(disk)
+        .sink(middle.clone());
+    let ops = Assistant::new(asking("ask_dba")).named("ops").delegate(dba);
+    let _elsewhere = ops.clone().sink(other.clone()).conversation();
+
+    ops.sink(top.clone()).ask("Go").await.unwrap();
+    assert_eq!(starters(&top), ["ops", "dba", "disk"]);
+    assert_eq!(starters(&middle), ["dba", "disk"]);
+    assert_eq!(other.events(), []);
+}
+
+#[tokio::test]
+async fn a_sink_hears_the_cancelling_of_a_turn_that_was_left_waiting() {
+    let sink = MemorySink::new();
+    let assistant = Assistant::new(Scripted::new().calls("pay", json!({})))
+        .tool(World::default().tool("pay", Effect::External))
+        .sink(sink.clone());
+    let id = assistant.ask("Go").await.unwrap().conversation;
+    let chat = assistant.open(&id).unwrap();
+    assert!(chat.cancel().await.unwrap());
+    assert_eq!(sink.events(), events(&chat).await);
 }
