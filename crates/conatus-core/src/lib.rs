@@ -49,3 +49,4 @@ pub use record::{
     ImportError, Page, Problem, Pruned, Records, Status, Subscription, Summary, Totals, Update,
     WaitingFor,
 };
+pub use turn::{ModelWait, Round, Transcript, Turn, TurnCall};

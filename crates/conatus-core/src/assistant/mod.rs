@@ -29,7 +29,7 @@ use team::Team;
 
 use crate::event::Sink;
 use crate::model::{Message, Model, Settings};
-use crate::record::{DailyBudget, Observer, check_id};
+use crate::record::{DailyBudget, EventObserver, check_id};
 use crate::store::Store;
 use crate::tool::{Prepared, SetupError, Tool, Toolbox, Tools};
 use crate::turn::Limits;
@@ -83,7 +83,7 @@ pub(crate) struct Config {
     pub(crate) specialists: Vec<Arc<Config>>,
     pub(crate) named: Vec<String>,
     colleagues: Vec<Arc<Config>>,
-    sinks: Vec<Observer>,
+    sinks: Vec<EventObserver>,
     records: Records,
 }
 
@@ -301,7 +301,7 @@ impl Assistant {
     /// they were added.
     #[must_use]
     pub fn sink(self, sink: impl Sink) -> Self {
-        self.edit(|config| config.sinks.push(Observer::of_sink(sink)))
+        self.edit(|config| config.sinks.push(EventObserver::of_sink(sink)))
     }
 
     /// Keeps its conversations in `store`. Assistants that share a store should share one

@@ -8,7 +8,7 @@ use crate::event::StopReason;
 use crate::model::{Message, OutputSchema, Usage};
 use crate::store::StoreError;
 use crate::tool::SetupError;
-use crate::turn::Outcome;
+use crate::turn::{Outcome, Turn};
 use crate::{Approval, DecideError, Refused};
 
 /// A turn that has ended, or waits for a person. A reached limit and a model's error are results
@@ -73,6 +73,27 @@ pub enum TurnError {
     /// The host gave up on the message for the reason given, and keeps it as a dead letter.
     #[error("{0}")]
     GivenUp(String),
+}
+
+impl Turn {
+    /// The result that whoever ran it got. One that has not ended is `awaiting_approval`, with the
+    /// approvals that its own calls wait for.
+    pub fn result(&self) -> TurnResult {
+        let approvals = self.calls.iter().flat_map(|call| &call.approvals);
+        TurnResult {
+            conversation: self.conversation.to_string(),
+            stop_reason: self.stop_reason.unwrap_or(StopReason::AwaitingApproval),
+            answer: self.answer(),
+            report: self.report(),
+            rounds: self.rounds.last().map_or(0, |round| round.number),
+            usage: self.usage,
+            error: self.error.clone(),
+            approvals: approvals
+                .filter(|approval| approval.decision.is_none())
+                .cloned()
+                .collect(),
+        }
+    }
 }
 
 impl TurnResult {

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use super::hosted_assistant::{Hosted, Instance};
 use crate::event::{Sink, Trigger};
 use crate::model::Message;
-use crate::record::{Observer, wake};
+use crate::record::{EventObserver, wake};
 use crate::store::{Batch, StoreError};
 use crate::turn::check_message;
 use crate::{
@@ -24,7 +24,7 @@ const IN_MEMORY: Duration = Duration::from_hours(24);
 pub(super) struct Roster {
     /// Each with the place of its registration.
     assistants: Vec<(usize, Assistant, Arc<Hosted>)>,
-    sinks: Vec<Observer>,
+    sinks: Vec<EventObserver>,
     retention: Option<Duration>,
 }
 
@@ -79,7 +79,7 @@ impl HostBuilder {
 
     /// Copies the events of all assistants to `sink`.
     pub fn sink(&mut self, sink: impl Sink) -> &mut Self {
-        self.roster.sinks.push(Observer::of_sink(sink));
+        self.roster.sinks.push(EventObserver::of_sink(sink));
         self
     }
 

@@ -8,7 +8,7 @@ use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
 use crate::event::{Event, untrusted};
 use crate::model::{Message, Role, Usage};
 use crate::store::{Batch, Scan, StoreError, Table, encode};
-use crate::turn::Machine;
+use crate::turn::{Machine, Transcript, Turn};
 
 pub(super) const CONVERSATIONS: Table = Table("conversations");
 /// Their ids, in the order in which they were made.
@@ -19,6 +19,7 @@ const RUNNING: Table = Table("running_conversations");
 
 const MAX_ID: usize = 128;
 const TITLE: usize = 80;
+const EVENTS_AT_ONCE: usize = 256;
 
 /// A conversation at a glance. It is written when a turn starts, begins to wait, and ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -247,6 +248,41 @@ impl Records {
     /// The history of a conversation, as the model reads it.
     pub async fn messages(&self, id: &str) -> Result<Vec<Message>, StoreError> {
         Ok(fold(id, &self.all_events(id).await?)?.history)
+    }
+
+    /// One turn of a conversation, as far as it has come. Turns count from 1, and
+    /// [`Summary::turns`] is the latest. It is not redacted.
+    pub async fn turn(&self, id: &str, number: u32) -> Result<Option<Turn>, StoreError> {
+        self.turn_after(id, number, 0).await
+    }
+
+    /// The same, for a caller who knows that the events up to `after` have nothing of the turn.
+    pub(super) async fn turn_after(
+        &self,
+        id: &str,
+        number: u32,
+        mut after: u64,
+    ) -> Result<Option<Turn>, StoreError> {
+        let mut transcript = Transcript::default();
+        'reading: loop {
+            let page = self.events(id, after, EVENTS_AT_ONCE).await?;
+            for event in &page.items {
+                if event.is_newer() {
+                    return Err(StoreError::Newer(format!("the conversation {id}")));
+                }
+                if event.turn > number {
+                    break 'reading;
+                }
+                transcript.apply(event);
+                after = event.sequence;
+            }
+            if page.next.is_none() {
+                break;
+            }
+        }
+        Ok(transcript
+            .into_latest()
+            .filter(|turn| turn.number == number))
     }
 
     /// One page of (conversation, agent) for the turns that run, or were running when their process

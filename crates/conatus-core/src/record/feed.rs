@@ -17,11 +17,11 @@ use crate::model::Delta;
 
 /// A function that is called with each event once it is stored. Clones are the same observer.
 #[derive(Clone)]
-pub(crate) struct Observer(Arc<ObserverFn>);
+pub(crate) struct EventObserver(Arc<ObserverFn>);
 
 type ObserverFn = dyn Fn(&Summary, &Event) + Send + Sync;
 
-impl Observer {
+impl EventObserver {
     fn new(observe: impl Fn(&Summary, &Event) + Send + Sync + 'static) -> Self {
         Self(Arc::new(observe))
     }
@@ -42,17 +42,17 @@ impl Records {
     /// Unlike a subscription, it misses none. It is called on the turn's task, so it should be
     /// quick. If it panics, that is logged and the turn goes on.
     pub fn observe(&self, observer: impl Fn(&Summary, &Event) + Send + Sync + 'static) {
-        self.add_observer(Observer::new(observer));
+        self.add_observer(EventObserver::new(observer));
     }
 
-    pub(crate) fn add_observer(&self, observer: Observer) {
+    pub(crate) fn add_observer(&self, observer: EventObserver) {
         self.0.listeners.add(None, Listener::Observer(observer));
     }
 }
 
 #[derive(Clone)]
 pub(super) enum Listener {
-    Observer(Observer),
+    Observer(EventObserver),
     Queue(Arc<Queue>),
 }
 
@@ -110,7 +110,7 @@ impl Listeners {
         for listener in self.of(lineage) {
             match listener {
                 Listener::Queue(queue) => queue.push(Update::Event(event.clone())),
-                Listener::Observer(Observer(observe)) => {
+                Listener::Observer(EventObserver(observe)) => {
                     if catch_unwind(AssertUnwindSafe(|| observe(summary, event))).is_err() {
                         tracing::warn!("an observer of events panicked");
                     }

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::approval::APPROVALS;
 use super::conversation::CONVERSATIONS;
 use super::feed::{Listener, Listening};
-use super::{Journal, Observer, Records};
+use super::{EventObserver, Journal, Records};
 use crate::Cancel;
 use crate::event::EventKind;
 use crate::store::{Batch, StoreError};
@@ -106,7 +106,7 @@ impl Records {
 
 impl Handle {
     /// Has `observers` hear this conversation and its specialists for as long as it is in use.
-    pub(crate) fn observe(&self, observers: &[Observer]) {
+    pub(crate) fn observe(&self, observers: &[EventObserver]) {
         for observer in observers {
             let listener = Listener::Observer(observer.clone());
             let mut known = self.observers.lock();

@@ -39,7 +39,7 @@ pub use conversation::{ConversationState, Summary};
 pub use dead_letter::DeadLetter;
 pub(crate) use dead_letter::PERCEPTS;
 pub use export::{Export, ImportError};
-pub(crate) use feed::Observer;
+pub(crate) use feed::EventObserver;
 pub(crate) use handle::Handle;
 pub(crate) use journal::{Journal, Pause, wake};
 pub(crate) use model_wait::{LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Woken};

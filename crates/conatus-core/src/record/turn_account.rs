@@ -7,7 +7,7 @@ use super::account::{AccountEntry, WaitingFor};
 use super::dead_letter::{DeadLetter, PERCEPTS};
 use crate::event::{EventKind, EventState, Input, StopReason, Trigger, untrusted};
 use crate::store::{Batch, StoreError, encode};
-use crate::turn::{Machine, Turn};
+use crate::turn::{Machine, OpenTurn};
 use crate::{Address, Percept};
 
 /// Adds the entries of one conversation to a batch.
@@ -38,7 +38,7 @@ impl TurnAccount<'_> {
     }
 
     /// The turn has begun.
-    pub(super) fn started(&mut self, turn: &Turn) -> Result<(), StoreError> {
+    pub(super) fn started(&mut self, turn: &OpenTurn) -> Result<(), StoreError> {
         for trigger in &turn.merged {
             self.merged(trigger, turn).write_provisionally(self.rows)?;
         }
@@ -47,7 +47,7 @@ impl TurnAccount<'_> {
 
     pub(super) fn waiting(
         &mut self,
-        turn: &Turn,
+        turn: &OpenTurn,
         waiting_for: WaitingFor,
         since: Timestamp,
         detail: Option<&str>,
@@ -64,7 +64,7 @@ impl TurnAccount<'_> {
     }
 
     /// The turn ends with the event `end`.
-    pub(super) fn ended(&mut self, turn: &Turn, end: &EventKind) -> Result<(), StoreError> {
+    pub(super) fn ended(&mut self, turn: &OpenTurn, end: &EventKind) -> Result<(), StoreError> {
         let EventKind::TurnEnded {
             stop_reason,
             error,
@@ -131,7 +131,7 @@ impl TurnAccount<'_> {
         }
     }
 
-    fn merged(&self, trigger: &Trigger, turn: &Turn) -> AccountEntry {
+    fn merged(&self, trigger: &Trigger, turn: &OpenTurn) -> AccountEntry {
         let mut entry = self.entry(trigger).ended(EventState::Merged, self.now);
         entry.merged_into = turn
             .input

@@ -58,8 +58,9 @@ impl Backlog {
         self.queued.push_back(Queued { sequence, input });
     }
 
-    /// Takes out the messages at `places`, which must rise.
+    /// Takes out the messages at `places`, which must rise. No places means the oldest.
     pub(super) fn take(&mut self, places: &[usize]) -> Option<Vec<Queued>> {
+        let places = if places.is_empty() { &[0] } else { places };
         if !places.is_sorted_by(|a, b| a < b) || *places.last()? >= self.len() {
             return None;
         }

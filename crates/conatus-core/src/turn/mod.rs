@@ -8,6 +8,8 @@ mod backlog;
 mod calls;
 mod repeats;
 mod step;
+mod timeline;
+mod transcript;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -17,7 +19,10 @@ use calls::Calls;
 pub(crate) use calls::{Delegation, Plan, Ready, Request, call_end, uncut};
 use jiff::Timestamp;
 use repeats::Repeats;
+use serde::Serialize;
 pub(crate) use step::{Allowance, Form, Limits, Rules, Step, TurnEnd};
+pub use timeline::{Round, Turn, TurnCall};
+pub use transcript::Transcript;
 
 use crate::Approval;
 use crate::clock::is_ahead;
@@ -36,7 +41,7 @@ pub(crate) struct Machine {
     pub(crate) sequence: u64,
     /// The number of the latest turn.
     pub(crate) turns: u32,
-    pub(crate) turn: Option<Turn>,
+    pub(crate) turn: Option<OpenTurn>,
     pub(crate) setup: Option<Arc<Setup>>,
     /// How the latest ended turn ended.
     pub(crate) outcome: Option<Outcome>,
@@ -46,7 +51,7 @@ pub(crate) struct Machine {
 }
 
 /// The open turn.
-pub(crate) struct Turn {
+pub(crate) struct OpenTurn {
     pub(crate) input: Input,
     /// The sequence of the event that brought its message.
     pub(crate) origin: u64,
@@ -66,11 +71,25 @@ pub(crate) struct Turn {
 }
 
 /// A turn's wait for its model. It lasts until the next reply.
-#[derive(Clone)]
-pub(crate) struct ModelWait {
-    pub(crate) since: Timestamp,
-    /// None while the model is only busy.
-    pub(crate) error: Option<String>,
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ModelWait {
+    /// When it began.
+    pub since: Timestamp,
+    /// How the model failed. Without it, the model is only busy.
+    pub error: Option<String>,
+}
+
+impl ModelWait {
+    /// The wait after one more try has come to nothing. It keeps the start of the `earlier` one,
+    /// unless the clock has been set back since.
+    fn after(earlier: Option<&Self>, now: Timestamp, error: Option<String>) -> Self {
+        let since = earlier
+            .map(|wait| wait.since)
+            .filter(|since| !is_ahead(*since, now))
+            .unwrap_or(now);
+        Self { since, error }
+    }
 }
 
 enum Phase {
@@ -145,11 +164,9 @@ impl Machine {
                 None,
             ) => {
                 check_input(&input.message)?;
-                let mut turn = Turn::new(input.clone(), event.sequence);
+                let mut turn = OpenTurn::new(input.clone(), event.sequence);
                 if *queued {
-                    let taken = self
-                        .backlog
-                        .take(if takes.is_empty() { &[0] } else { takes });
+                    let taken = self.backlog.take(takes);
                     let mut taken = taken.ok_or("takes up a message that was never queued")?;
                     turn.origin = taken.pop().map_or(event.sequence, |last| last.sequence);
                     turn.merged = taken
@@ -226,7 +243,7 @@ impl Machine {
             (EventKind::MessageQueued(_), _) | (_, None) => (0, 0),
             (
                 EventKind::ModelRequestStarted { .. },
-                Some(Turn {
+                Some(OpenTurn {
                     phase: Phase::Due,
                     round,
                     ..
@@ -292,7 +309,7 @@ impl Machine {
     }
 }
 
-impl Turn {
+impl OpenTurn {
     fn new(input: Input, origin: u64) -> Self {
         Self {
             input,
@@ -346,14 +363,8 @@ impl Turn {
                 self.phase = Phase::Asking;
             }
             (EventKind::ModelAwaited { error, usage }, Phase::Due | Phase::Asking) => {
-                let since = self.model_wait.as_ref().map(|wait| wait.since);
-                let since = since
-                    .filter(|since| !is_ahead(*since, event.at))
-                    .unwrap_or(event.at);
-                self.model_wait = Some(ModelWait {
-                    since,
-                    error: error.clone(),
-                });
+                let wait = ModelWait::after(self.model_wait.as_ref(), event.at, error.clone());
+                self.model_wait = Some(wait);
                 self.usage += *usage;
             }
             (
@@ -385,7 +396,7 @@ impl Turn {
                 if message.role() != Role::Assistant || message.tool_results().next().is_some() {
                     return Err("does not hold a model's reply".into());
                 }
-                let whole = !cut_call && matches!(finish, Finish::Stop | Finish::ToolCalls);
+                let whole = is_whole(*finish, *cut_call);
                 let calls = whole && message.tool_calls().next().is_some();
                 self.phase = if calls {
                     self.repeats.keep_those_in(message);
@@ -424,6 +435,11 @@ impl Turn {
         }
         Ok(())
     }
+}
+
+/// Whether a reply was not cut off. Only then are its calls made.
+fn is_whole(finish: Finish, cut_call: bool) -> bool {
+    !cut_call && matches!(finish, Finish::Stop | Finish::ToolCalls)
 }
 
 pub(crate) fn is_blank(message: &Message) -> bool {

@@ -1,7 +1,7 @@
 //! The step that is due in the open turn.
 
 use super::calls::Plan;
-use super::{Machine, Phase, Turn, is_blank};
+use super::{Machine, OpenTurn, Phase, is_blank};
 use crate::event::{Brake, EventKind, StopReason};
 use crate::model::{Finish, Message, Mismatch, OutputSchema, Usage};
 use crate::tool::Catalog;
@@ -197,7 +197,7 @@ impl Machine {
     }
 }
 
-impl Turn {
+impl OpenTurn {
     fn judge(&self, reply: &Message, finish: Finish, cut_call: bool, rules: &Rules<'_>) -> Step {
         let fail = |error: String| Step::End(TurnEnd::new(StopReason::Failed, error));
         let again = |message, fault: &str| {

@@ -212,6 +212,17 @@ proptest! {
                 assert_eq!(count("turn_started"), count("turn_ended"));
                 let heard: Vec<_> = sink.events().into_iter().filter(|event| *event.conversation == summary.id).collect();
                 assert_eq!(heard, export.events);
+                let mut calls = 0;
+                let mut spent = 0;
+                for number in 1..=summary.turns {
+                    let turn = records.turn(&summary.id, number).await.unwrap().unwrap();
+                    assert!(turn.rounds.iter().all(|round| round.ended_at.is_some()), "{turn:?}");
+                    assert!(turn.calls.iter().all(|call| call.result.is_some()), "{turn:?}");
+                    calls += turn.calls.len();
+                    spent += turn.usage.total();
+                }
+                assert_eq!(calls, export.events.iter().filter_map(|event| event.kind.call_end()).count());
+                assert_eq!(spent, summary.usage.total());
                 tokens += if summary.parent.is_none() { summary.usage.total() } else { 0 };
             }
             let days = records.usage(None, 10).await.unwrap().items;

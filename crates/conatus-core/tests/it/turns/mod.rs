@@ -5,6 +5,7 @@ mod cancelling;
 mod delegating;
 mod following;
 mod importing;
+mod reading;
 mod replaying;
 
 use crate::behaviour::support;

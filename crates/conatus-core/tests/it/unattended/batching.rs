@@ -50,6 +50,10 @@ async fn a_batch_closes_when_it_is_quiet_or_at_its_longest_time() {
     let totals = host.status().await.agents.remove("ops").unwrap().totals;
     assert_eq!(totals.merged, 18);
     assert_eq!(totals.answered, 2);
+    let turn = host.records().turn("ops.k", 2).await.unwrap().unwrap();
+    assert_eq!(turn.inputs.len(), 5);
+    assert_eq!(turn.dequeued.len(), 5);
+    assert_eq!(turn.trigger().unwrap().event_id(), "19");
 }
 
 #[tokio::test(start_paused = true)]
