@@ -36,3 +36,23 @@ pub use conatus_restate as restate;
 pub use conatus_server as server;
 #[cfg(feature = "sqlite")]
 pub use conatus_sqlite as sqlite;
+
+/// Engines, runners and routers: how what happens outside becomes work for agents.
+///
+/// A [`Runner`](engine::Runner), such as a [`Cron`](engine::Cron) schedule, reports percepts to an
+/// [`Engine`](engine::Engine), which makes work for the agents attached to it.
+pub mod engine {
+    pub use conatus_core::engine::*;
+    pub use conatus_extras::{Cron, CronError, Firings, Missed, MissedRuns};
+}
+
+/// A step: messages and tool declarations in, one reply out. It knows no vendor and runs no tool.
+pub mod model {
+    pub use conatus_core::model::*;
+}
+
+/// Storage: logs of events and tables of rows, changed by atomic batches.
+pub mod store {
+    pub use conatus_core::store::*;
+    pub use conatus_extras::JsonlStore;
+}

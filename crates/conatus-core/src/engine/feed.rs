@@ -106,8 +106,11 @@ impl Feed {
             .await
     }
 
-    /// Delivers a run of a schedule, which stands for the runs that have `collapsed` into it.
-    pub(super) async fn deliver_run(
+    /// Delivers one run of recurring work, such as a schedule's, with its id remembered for `window`.
+    ///
+    /// It stands for the earlier runs that have `collapsed` into it, which the account shows as
+    /// merged. A repeat of it is dropped even if it is a dead letter.
+    pub async fn deliver_run(
         &self,
         window: Duration,
         run: Percept,

@@ -3,13 +3,11 @@
 //! A [`Runner`] reports percepts to an [`Engine`], which makes work for the agents attached to it.
 //! The [`Reactive`] engine leaves the choice of agents to a [`Router`].
 
-mod cron;
 mod feed;
 mod on;
 mod router;
 mod runner;
 
-pub use cron::{Cron, CronError, Firings, Missed, MissedRuns};
 pub use feed::Feed;
 pub(crate) use feed::Running;
 pub use on::On;

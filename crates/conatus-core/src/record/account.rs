@@ -255,9 +255,10 @@ impl Records {
         rows.iter().map(|(_, row)| decode(row)).collect()
     }
 
-    /// Whether one of the last events whose ids begin with `start` is still waiting, or shares a
-    /// turn that is open.
-    pub(crate) async fn is_any_under_way(&self, start: &str) -> Result<bool, StoreError> {
+    /// Whether an event whose id begins with `start` is still waiting, or shares a turn that is open.
+    ///
+    /// Of those that wait or are dead letters, it looks at the 64 with the highest ids.
+    pub async fn is_any_under_way(&self, start: &str) -> Result<bool, StoreError> {
         let quoted = key_prefix(start);
         let scan = Scan {
             reverse: true,

@@ -187,9 +187,9 @@ enum Trouble {
 }
 
 impl Records {
-    /// Reports a problem that lasts while it is reported again, at least every few seconds, under
-    /// the same subject.
-    pub(crate) fn note_trouble(&self, subject: &str, problem: Problem) {
+    /// Adds a problem to this process's [status](Self::status). It lasts while it is reported again,
+    /// at least every few seconds, under the same subject.
+    pub fn note_trouble(&self, subject: &str, problem: Problem) {
         self.0.observations.note(subject, problem);
     }
 

@@ -6,7 +6,6 @@
 mod batch;
 mod cluster;
 mod folder;
-mod jsonl;
 mod memory;
 
 use std::sync::Arc;
@@ -15,7 +14,6 @@ pub(crate) use batch::Wake;
 pub use batch::{Batch, Write};
 pub use cluster::{Cluster, WakeRequest, Worker};
 pub use folder::{Folder, HeldFile, OpenError};
-pub use jsonl::JsonlStore;
 pub use memory::MemoryStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::engine::{Cron, Firings, Missed};
 use conatus_core::model::Scripted;
 use conatus_core::store::{Batch, MemoryStore, Store, Table};
 use conatus_core::{
     Agent, Assistant, Clock, Context, Host, HostBuilder, Percept, Records, Result, Timestamp,
 };
+use conatus_extras::{Cron, Firings, Missed};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 

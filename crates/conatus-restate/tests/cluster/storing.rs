@@ -1,79 +1,13 @@
 //! What is particular to rows and events on Restate.
 
-use conatus_core::Timestamp;
-use conatus_core::event::{Event, EventKind};
-use conatus_core::model::Message;
-use conatus_core::store::{Batch, MemoryStore, Scan, Store, StoreError, Table};
+use conatus_core::store::{Batch, Scan, Store, StoreError, Table};
+use conatus_core::testing::check_store;
 
 const NOTES: Table = Table("notes");
 
 #[tokio::test]
-async fn random_batches_and_reads_agree_with_the_store_in_memory() {
-    let store = crate::store();
-    let model = MemoryStore::new();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut keys = fastrand::Rng::with_seed(2);
-    let mut key = || {
-        (0..keys.u8(..4))
-            .map(|_| keys.choice(["a", "A", "/", "\0", "\u{10ffff}"]).unwrap())
-            .collect::<String>()
-    };
-    for _ in 0..100 {
-        let mut outcomes = Vec::new();
-        for _ in 0..3 {
-            let mut batch = Batch::default();
-            let id = random.choice(["a", "a0", "a/../b"]).unwrap();
-            let mut last = model
-                .events(id, 0, usize::MAX)
-                .await
-                .unwrap()
-                .last()
-                .map_or(0, |event| event.sequence);
-            for _ in 0..random.u8(..6) {
-                let table = random.choice([NOTES, Table("notes_too")]).unwrap();
-                let value = "1".repeat(1 << random.u8(..12));
-                match random.u8(..20) {
-                    0 => batch.delete_prefix(table, key() + "a"),
-                    1 => batch.expect(table, key(), random.bool().then_some(value)),
-                    2 => batch.forget(id, random.u64(..40)..=random.u64(..80)),
-                    3..5 => batch.delete(table, key()),
-                    5..13 => batch.put(table, key(), value),
-                    _ => {
-                        last += 1 + u64::from(random.u8(..30) == 0);
-                        let kind = EventKind::MessageAdded {
-                            message: Message::user(value),
-                        };
-                        batch.append(Event::new(id, last, Timestamp::UNIX_EPOCH, kind))
-                    }
-                };
-            }
-            outcomes.push((store.commit(batch.clone()), model.commit(batch).await));
-        }
-        for (got, wanted) in outcomes {
-            assert_eq!(format!("{:?}", got.await), format!("{wanted:?}"));
-        }
-        let prefix = key();
-        let after = random.bool().then(&mut key);
-        let limit = random.usize(..20);
-        let scan = Scan {
-            prefix: &prefix,
-            after: after.as_deref(),
-            limit,
-            reverse: random.bool(),
-        };
-        assert_eq!(
-            store.scan(NOTES, scan).await.unwrap(),
-            model.scan(NOTES, scan).await.unwrap()
-        );
-        assert_eq!(
-            store.get(NOTES, &prefix).await.unwrap(),
-            model.get(NOTES, &prefix).await.unwrap()
-        );
-        assert_eq!(
-            store.events("a", limit as u64, 50).await.unwrap(),
-            model.events("a", limit as u64, 50).await.unwrap()
-        );
-    }
+async fn it_keeps_the_contract_of_a_store() {
+    check_store(async |_| crate::store()).await;
 }
 
 #[tokio::test]

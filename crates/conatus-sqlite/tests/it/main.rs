@@ -1,4 +1,4 @@
-//! The contract of every store, and what is particular to SQLite.
+//! The SQLite store, and what it shares with the JSON Lines store as the owner of a folder.
 
 #[path = "../../../conatus-core/tests/it/behaviour/mod.rs"]
 #[allow(
@@ -6,11 +6,9 @@
     reason = "the core's other tests use the rest of its helpers"
 )]
 mod behaviour;
-mod contract;
 #[cfg(unix)]
 mod faults;
 mod file;
-mod model;
 #[cfg(unix)]
 mod ownership;
 #[cfg(unix)]
@@ -22,15 +20,19 @@ use std::sync::Arc;
 use conatus_core::Timestamp;
 use conatus_core::event::{Event, EventKind};
 use conatus_core::model::Message;
-use conatus_core::store::{Batch, JsonlStore, MemoryStore, OpenError, Scan, Store, Table};
+use conatus_core::store::{Batch, OpenError, Store, Table};
+use conatus_core::testing::check_durable_store;
+use conatus_extras::JsonlStore;
 use conatus_sqlite::SqliteStore;
 
 const NOTES: Table = Table("notes");
 
 type Open = fn(&Path) -> Result<Arc<dyn Store>, OpenError>;
 
-fn memory(_: &Path) -> Result<Arc<dyn Store>, OpenError> {
-    Ok(Arc::new(MemoryStore::new()))
+#[tokio::test]
+async fn it_keeps_the_contract_of_a_store() {
+    let folder = tempfile::tempdir().unwrap();
+    check_durable_store(async |name| SqliteStore::open(folder.path().join(name)).unwrap()).await;
 }
 
 fn jsonl(folder: &Path) -> Result<Arc<dyn Store>, OpenError> {
@@ -89,16 +91,6 @@ async fn sequences(store: &impl Store, conversation: &str) -> Vec<u64> {
         .unwrap()
         .iter()
         .map(|event| event.sequence)
-        .collect()
-}
-
-async fn keys(store: &impl Store, scan: Scan<'_>) -> Vec<String> {
-    store
-        .scan(NOTES, scan)
-        .await
-        .unwrap()
-        .into_iter()
-        .map(|(key, _)| key)
         .collect()
 }
 

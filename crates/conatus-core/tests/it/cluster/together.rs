@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::engine::{Cron, On};
+use conatus_core::engine::On;
 use conatus_core::model::{Finish, Scripted};
 use conatus_core::society::{Change, Entry};
 use conatus_core::store::{Scan, Table};
 use conatus_core::tool::{ApprovalRule, Effect, ToolError};
 use conatus_core::*;
+use conatus_extras::Cron;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;

@@ -1,10 +1,10 @@
 //! Brakes: nothing runs away, and honest work does not trip them.
 
-use conatus_core::engine::Cron;
 use conatus_core::model::{Finish, Message};
 use conatus_core::store::MemoryStore;
 use conatus_core::testing::{self, SettableClock};
 use conatus_core::{Assistant, Brake, EventState, Percept, StopReason, TokenBudget, WaitingFor};
+use conatus_extras::Cron;
 use jiff::SignedDuration;
 use serde_json::json;
 use tokio::time::sleep;

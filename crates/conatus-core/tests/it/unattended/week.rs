@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use conatus_core::engine::{Cron, On};
+use conatus_core::engine::On;
 use conatus_core::model::{ModelError, Usage};
 use conatus_core::testing::SettableClock;
 use conatus_core::tool::{Effect, Invocation, Tool};
@@ -14,6 +14,7 @@ use conatus_core::{
     Assistant, Clock, Decision, EventState, Host, HostBuilder, Percept, Timestamp, TokenBudget,
     WaitingFor,
 };
+use conatus_extras::Cron;
 use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

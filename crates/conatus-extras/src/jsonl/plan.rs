@@ -9,8 +9,8 @@ use std::path::{Component, Path};
 use serde::{Deserialize, Serialize};
 
 use super::{failed, if_present, log, name, rows};
-use crate::event::Event;
-use crate::store::{Batch, Folder, Scan, StoreError, Write, encode};
+use conatus_core::event::Event;
+use conatus_core::store::{Batch, Folder, Scan, StoreError, Write, encode};
 
 /// What becomes of each file, by its path in the store's folder.
 #[derive(Default, Serialize, Deserialize)]

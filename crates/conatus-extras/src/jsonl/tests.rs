@@ -1,14 +1,13 @@
-//! What is particular to these files. The contract of every store is tested in `conatus-sqlite`.
+//! What is particular to these files.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
 use super::*;
-use crate::Timestamp;
-use crate::event::EventKind;
-use crate::model::Message;
-use crate::store::encode;
+use conatus_core::Timestamp;
+use conatus_core::event::EventKind;
+use conatus_core::model::Message;
 
 const NOTES: Table = Table("notes");
 
@@ -242,10 +241,8 @@ fn a_batch_that_a_crash_interrupts_is_undone_whichever_files_it_had_reached() {
             .iter()
             .enumerate()
             .filter(|(index, _)| reached >> index & 1 == 1);
-        let part = Batch {
-            writes: writes.map(|(_, write)| write.clone()).collect(),
-            ..Batch::default()
-        };
+        let mut part = Batch::default();
+        part.writes = writes.map(|(_, write)| write.clone()).collect();
         Plan::of(folder.path(), &part)
             .unwrap()
             .apply(folder.path())

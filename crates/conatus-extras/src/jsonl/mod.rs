@@ -13,12 +13,13 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use conatus_core::BoxFuture;
+use conatus_core::event::Event;
+use conatus_core::store::{
+    Batch, Folder, HeldFile, OpenError, Scan, Store, StoreError, Table, encode,
+};
 use plan::Plan;
 use tokio::sync::oneshot;
-
-use super::{Batch, Folder, HeldFile, OpenError, Scan, Store, StoreError, Table};
-use crate::BoxFuture;
-use crate::event::Event;
 
 /// Holds the plan that undoes the batch in progress, and is otherwise empty.
 const UNDO: &str = ".undo";
@@ -30,7 +31,7 @@ const UNDO: &str = ".undo";
 ///
 /// ```
 /// use conatus_core::Records;
-/// use conatus_core::store::JsonlStore;
+/// # use conatus_extras::JsonlStore;
 ///
 /// # let folder = tempfile::tempdir()?;
 /// let records = Records::new(JsonlStore::open(&folder)?);
@@ -43,7 +44,11 @@ type Job = Box<dyn FnOnce(&mut Files) + Send>;
 
 /// The thread that does all the work, in order.
 #[derive(Debug)]
-struct Worker(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
+struct Worker {
+    /// Both are `None` only while it is dropped.
+    jobs: Option<mpsc::Sender<Job>>,
+    thread: Option<JoinHandle<()>>,
+}
 
 struct Files {
     folder: Folder,
@@ -65,14 +70,19 @@ impl JsonlStore {
         let mut files =
             Files::open(Folder::own(path)?).map_err(|cause| OpenError::failed(path, cause))?;
         let (jobs, queue) = mpsc::channel::<Job>();
-        let work = move || queue.into_iter().for_each(|job| job(&mut files));
+        let work = move || {
+            for job in queue {
+                job(&mut files);
+            }
+        };
         let thread = thread::Builder::new()
             .name("conatus-jsonl".into())
-            .spawn(work);
-        Ok(Self(Arc::new(Worker(Some((
-            jobs,
-            thread.map_err(|cause| OpenError::failed(path, cause))?,
-        ))))))
+            .spawn(work)
+            .map_err(|cause| OpenError::failed(path, cause))?;
+        Ok(Self(Arc::new(Worker {
+            jobs: Some(jobs),
+            thread: Some(thread),
+        })))
     }
 
     fn run<T: Send + 'static>(
@@ -80,7 +90,7 @@ impl JsonlStore {
         job: impl FnOnce(&mut Files) -> Result<T, StoreError> + Send + 'static,
     ) -> BoxFuture<'static, Result<T, StoreError>> {
         let (reply, answer) = oneshot::channel();
-        if let Some((jobs, _)) = &self.0.0 {
+        if let Some(jobs) = &self.0.jobs {
             let job = move |files: &mut Files| {
                 let result = files
                     .held
@@ -101,8 +111,9 @@ impl JsonlStore {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some((jobs, thread)) = self.0.take() {
-            drop(jobs);
+        // Without a sender the thread ends once it has done its jobs, and frees the folder.
+        self.jobs = None;
+        if let Some(thread) = self.thread.take() {
             thread.join().ok();
         }
     }
@@ -183,7 +194,7 @@ impl Files {
         let done = if plan.is_atomic() {
             plan.apply(self.folder.path())
         } else {
-            let json = super::encode(&undo)?;
+            let json = encode(&undo)?;
             self.note(&json)
                 .and_then(|()| plan.apply(self.folder.path()))
                 .and_then(|()| self.note(""))

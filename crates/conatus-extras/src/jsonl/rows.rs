@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{failed, if_present, name};
-use crate::store::{Scan, StoreError, Table, encode};
+use conatus_core::store::{Scan, StoreError, Table, encode};
 
 pub(super) fn contents(key: &str, value: &str) -> Result<String, StoreError> {
     Ok(format!("{}\n{value}", encode(&key)?))
@@ -24,7 +24,9 @@ pub(super) fn scan(
     let keys = keys(folder, table, scan)?;
     let mut rows = Vec::with_capacity(keys.len());
     for key in keys {
-        rows.extend(get(folder, table, &key)?.map(|value| (key, value)));
+        if let Some(value) = get(folder, table, &key)? {
+            rows.push((key, value));
+        }
     }
     if scan.reverse {
         rows.reverse();
@@ -40,11 +42,10 @@ pub(super) fn keys(
 ) -> Result<BTreeSet<String>, StoreError> {
     let folder = folder.join(name::table(table));
     let mut keys = BTreeSet::new();
-    for entry in if_present(fs::read_dir(&folder))
-        .map_err(failed(&folder))?
-        .into_iter()
-        .flatten()
-    {
+    let Some(entries) = if_present(fs::read_dir(&folder)).map_err(failed(&folder))? else {
+        return Ok(keys);
+    };
+    for entry in entries {
         let file = entry.map_err(failed(&folder))?.file_name();
         let Some(stem) = file.to_str().and_then(|file| file.strip_suffix(name::ROW)) else {
             continue;
@@ -62,7 +63,12 @@ pub(super) fn keys(
                 }
             })
         };
-        keys.extend(key.filter(|key| key.starts_with(scan.prefix) && is_next(key)));
+        if let Some(key) = key
+            && key.starts_with(scan.prefix)
+            && is_next(&key)
+        {
+            keys.insert(key);
+        }
         if keys.len() > scan.limit {
             if scan.reverse {
                 keys.pop_first();

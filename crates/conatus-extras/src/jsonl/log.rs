@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::{failed, if_present, name};
-use crate::event::Event;
-use crate::store::StoreError;
+use conatus_core::event::Event;
+use conatus_core::store::StoreError;
 
 /// A stretch of this many bytes is read through, not searched.
 const STRETCH: u64 = 4096;
@@ -35,7 +35,9 @@ pub(super) fn events(
     while events.len() < limit
         && let Some(event) = log.next()?
     {
-        events.extend((event.sequence > after).then_some(event));
+        if event.sequence > after {
+            events.push(event);
+        }
     }
     Ok(events)
 }

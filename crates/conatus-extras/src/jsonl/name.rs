@@ -1,9 +1,8 @@
 //! File names for ids and keys. No two texts share one, even where case is ignored, and none leaves
 //! its folder.
 
-use crate::digest::digest;
-
-use crate::store::Table;
+use conatus_core::store::Table;
+use sha2::{Digest, Sha256};
 
 /// File systems allow 255 bytes.
 const MAX_STEM: usize = 200;
@@ -39,7 +38,7 @@ fn stem(text: &str) -> String {
     if stem.len() > MAX_STEM {
         stem.truncate(KEPT);
         stem.push('~');
-        stem.push_str(&digest(text, 32));
+        stem.push_str(&hex::encode(Sha256::digest(text)));
     }
     stem
 }

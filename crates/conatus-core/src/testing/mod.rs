@@ -1,7 +1,12 @@
-//! Running a society in simulated time.
+//! For tests: running a society in simulated time, and checking a store of your own.
+
+mod contract;
+mod random_batches;
+mod samples;
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
+pub use contract::{check_durable_store, check_store};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{Clock, Host, HostBuilder};

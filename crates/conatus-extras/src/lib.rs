@@ -1,0 +1,10 @@
+//! The parts of Conatus that every build has and the core does not need: a runner, a model and a
+//! store, each written on the core's public items as a program's own would be.
+//!
+//! Programs depend on `conatus`, which has them in its modules `engine`, `model` and `store`.
+
+mod cron;
+mod jsonl;
+
+pub use cron::{Cron, CronError, Firings, Missed, MissedRuns};
+pub use jsonl::JsonlStore;

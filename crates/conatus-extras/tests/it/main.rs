@@ -1,0 +1,3 @@
+//! Schedules, script files and the JSON Lines store, through their public API.
+
+mod jsonl;
