@@ -25,6 +25,7 @@ mod host;
 mod kernel;
 mod percept;
 mod record;
+mod society_methods;
 mod turn;
 
 pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
@@ -46,7 +47,7 @@ pub use kernel::{
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{
     AccountEntry, AgentAccount, ConversationState, DailyUsage, DeadLetter, DecideError, Export,
-    ImportError, Page, Problem, Pruned, Records, Status, Subscription, Summary, Totals, Update,
-    WaitingFor,
+    ImportError, Page, Problem, Pruned, Records, Status, Subscription, Summary, Totals,
+    Transaction, TypedTable, Update, WaitingFor,
 };
 pub use turn::{ModelWait, Round, Transcript, Turn, TurnCall};

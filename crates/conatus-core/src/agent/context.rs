@@ -85,6 +85,12 @@ impl Context {
         self.kernel.capabilities.get()
     }
 
+    /// The host's records. What is read or changed through them is not a step: for that, use
+    /// [`transact`](Self::transact).
+    pub fn records(&self) -> &Records {
+        &self.kernel.records
+    }
+
     /// The signal that asks this attempt to stop, for a timeout, preemption or shutdown.
     ///
     /// After a timeout or shutdown the handler has 100 ms to clean up, and is then dropped.
@@ -113,10 +119,6 @@ impl Context {
             step_log: None,
             items: Knowledge::new(),
         }
-    }
-
-    pub(crate) fn records(&self) -> &Records {
-        &self.kernel.records
     }
 
     pub(crate) fn step_log(&mut self) -> &mut StepLog {

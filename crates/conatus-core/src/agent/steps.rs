@@ -14,7 +14,7 @@ use crate::digest::digest;
 use crate::kernel::{AttemptEnd, Outcome, Stored};
 use crate::record::inbox::{RUNS, Run, STEPS, Step, StepState, encode_bounded};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
-use crate::{Context, Error, Records, Result};
+use crate::{Context, Error, Records, Result, Transaction};
 
 /// The most steps that the handling of one percept may take.
 const MOST_STEPS: u32 = 100_000;
@@ -287,27 +287,34 @@ impl Context {
         }
     }
 
-    /// A step that changes rows, in the same batch that records it, so that it takes effect exactly
-    /// once.
+    /// A step that reads and changes [tables](crate::TypedTable) and sends percepts, in the same
+    /// commit that records it. So it takes effect exactly once, however often the handler runs.
     ///
-    /// `change` reads, and returns the step's result with the batch to commit. After a conflict it
-    /// is called again.
-    pub(crate) async fn transact<T, F>(
+    /// It takes effect at once, and stays even if the handler then fails. A store that fails holds
+    /// the percept up, and costs it no attempt. See [`Transaction`] for how `change` is run.
+    pub async fn transact<T, F>(
         &mut self,
         name: &str,
         input: impl Serialize,
-        change: impl Fn() -> F,
+        change: impl Fn(Transaction) -> F,
     ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
-        F: Future<Output = Result<(T, Batch)>>,
+        F: Future<Output = Result<T>>,
     {
         let slot = self.slot(name, input)?;
         if let Some(result) = self.recorded(&slot) {
             return result;
         }
+        let records = self.records().clone();
         loop {
-            let (value, batch) = change().await?;
+            let (value, batch) = match records.draft(&change).await {
+                Ok(drafted) => drafted,
+                Err(error) => match error.downcast_ref::<StoreError>() {
+                    Some(cause) => return Err(self.interrupt(cause.clone().into())),
+                    None => return Err(error),
+                },
+            };
             if self.record_value(&slot, &value, batch).await? {
                 return Ok(value);
             }

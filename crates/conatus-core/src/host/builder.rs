@@ -45,7 +45,7 @@ pub struct HostBuilder {
     pub(super) engines: Vec<(String, Box<dyn Engine>)>,
     pub(super) runners: Vec<(EngineId, Box<dyn DynRunner>)>,
     pub(super) services: Vec<Box<dyn DynService>>,
-    pub(crate) capabilities: Capabilities,
+    pub(super) capabilities: Capabilities,
     pub(super) metrics: Vec<(String, MetricsProvider)>,
     pub(super) checks: Vec<Check>,
     pub(super) tools: Tools,
@@ -173,6 +173,11 @@ impl HostBuilder {
     pub fn capability(&mut self, capability: impl Capability) -> &mut Self {
         self.capabilities.add_or_replace(capability);
         self
+    }
+
+    /// The capability of this type, if one has been added.
+    pub fn find_capability<C: Capability>(&self) -> Option<Arc<C>> {
+        self.capabilities.get()
     }
 
     /// Adds a service.

@@ -323,24 +323,28 @@ impl Assistant {
     /// It is `name.key` where both are plain and in lower case. Otherwise a digest follows what can
     /// be read of them.
     pub fn conversation_id(&self, key: &str) -> String {
-        let readable = |text: &str| -> String {
-            let plain = |letter: char| {
-                if letter.is_ascii_alphanumeric() || letter == '_' {
-                    letter.to_ascii_lowercase()
-                } else {
-                    '-'
-                }
-            };
-            text.chars().take(46).map(plain).collect()
-        };
-        let name = readable(self.name());
-        let shown = readable(key);
-        if name == self.name() && shown == key && !key.is_empty() {
-            return format!("{name}.{shown}");
-        }
-        format!(
-            "{name}.{shown}.{}",
-            digest(json!([self.name(), key]).to_string(), 16)
-        )
+        conversation_id(self.name(), key)
     }
+}
+
+pub(super) fn conversation_id(assistant: &str, key: &str) -> String {
+    let readable = |text: &str| -> String {
+        let plain = |letter: char| {
+            if letter.is_ascii_alphanumeric() || letter == '_' {
+                letter.to_ascii_lowercase()
+            } else {
+                '-'
+            }
+        };
+        text.chars().take(46).map(plain).collect()
+    };
+    let name = readable(assistant);
+    let shown = readable(key);
+    if name == assistant && shown == key && !key.is_empty() {
+        return format!("{name}.{shown}");
+    }
+    format!(
+        "{name}.{shown}.{}",
+        digest(json!([assistant, key]).to_string(), 16)
+    )
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::EngineId;
-use crate::Knowledge;
+use super::hosted_assistant::conversation_id;
 use crate::engine::Filter;
 use crate::kernel::{Conversational, Factory};
 use crate::policy::Policies;
 use crate::tool::{Tool, Toolbox};
+use crate::{Address, Knowledge};
 
 /// An agent that has been added to a [`HostBuilder`](super::HostBuilder), for further settings.
 pub struct Registration {
@@ -48,6 +49,21 @@ pub struct AgentInfo {
     pub skills: Vec<String>,
     /// The assistants that it can delegate to.
     pub delegates: Vec<String>,
+}
+
+impl AgentInfo {
+    /// The instance that gets a percept with this key, when that is sent to the agent's name. For
+    /// an assistant, the instance's own key is the [id](crate::Assistant::conversation_id) of a
+    /// conversation.
+    pub fn address_for(&self, key: &str) -> Address {
+        if self.assistant {
+            Address::keyed(&self.name, &conversation_id(&self.name, key))
+        } else if self.keyed {
+            Address::keyed(&self.name, key)
+        } else {
+            Address::new(&self.name)
+        }
+    }
 }
 
 impl Registration {

@@ -85,7 +85,7 @@ pub enum Kind {
 
 impl Percept {
     /// The longest topic, key or id, in bytes.
-    pub(crate) const MAX_LABEL: usize = 1024;
+    pub const MAX_LABEL: usize = 1024;
 
     /// See [`is_large`](Self::is_large).
     pub(crate) const LARGE: usize = 64 << 10;

@@ -21,8 +21,10 @@ mod retention;
 mod shared;
 mod status;
 mod subscription;
+mod table;
 mod timer;
 mod tool_counts;
+mod transaction;
 mod turn_account;
 mod update;
 mod upgrade;
@@ -50,8 +52,10 @@ use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
 pub use status::{AgentAccount, Problem, Status};
 pub use subscription::Subscription;
+pub use table::TypedTable;
 pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, Timer};
 use tokio::sync::Notify;
+pub use transaction::Transaction;
 pub use update::Update;
 pub(crate) use usage::Charge;
 pub use usage::DailyUsage;
@@ -176,7 +180,7 @@ impl Records {
         Self(Arc::new(Inner::new(store, clock, seed)))
     }
 
-    /// The store, for tables of your own.
+    /// The store itself. For tables of your own, [`TypedTable`] is easier.
     pub fn store(&self) -> &dyn Store {
         &*self.0.store
     }
@@ -201,8 +205,8 @@ impl Records {
         !self.0.scratch
     }
 
-    /// 32 hex digits. Later ids sort later, which keeps a store's inserts together.
-    pub(crate) fn new_id(&self) -> String {
+    /// A new id, of 32 hex digits. Later ids sort later, which keeps a store's inserts together.
+    pub fn new_id(&self) -> String {
         let millis = self.clock().now().as_millisecond().max(0).unsigned_abs();
         let (last, random) = &mut *self.0.ids.lock();
         *last = (*last + 1).max(millis << 16);

@@ -13,9 +13,10 @@ use crate::tool::{BoxError, CountChange, CountStore, Prepared};
 const TOOL_COUNTS: Table = Table("tool_counts");
 
 impl Records {
-    /// `call`, to be counted here. Without a store, the counts in memory are all that there is to
-    /// keep.
+    /// `call`, to be counted here, and with these records for its tool. Without a store, the counts
+    /// in memory are all that there is to keep.
     pub(crate) fn counted(&self, call: Prepared) -> Prepared {
+        let call = call.with_extension(self.clone());
         if self.is_lasting() {
             call.count_in(Arc::new(self.clone()))
         } else {

@@ -3,15 +3,12 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Roster, Society, off};
-use crate::record::Timer;
-use crate::store::{Batch, StoreError};
-use crate::{Address, Context, Error, Host, Percept, Records, Result};
+use crate::{Address, Context, Error, Host, Records, Result, Transaction};
 
 pub(super) struct Access<'a> {
     society: Option<Society>,
@@ -21,9 +18,8 @@ pub(super) struct Access<'a> {
 }
 
 /// What one operation works with.
-#[derive(Clone)]
-pub(super) struct Scope {
-    pub(super) records: Records,
+pub(super) struct Operation {
+    pub(super) tx: Transaction,
     pub(super) roster: Arc<Roster>,
     /// In whose name it is made.
     pub(super) actor: Option<Address>,
@@ -70,114 +66,57 @@ impl<'a> Access<'a> {
         })
     }
 
-    pub(super) fn scope(&self) -> Result<Scope> {
-        let roster = self
-            .society
-            .as_ref()
-            .and_then(|society| society.0.roster.get())
-            .ok_or_else(|| off("society"))?;
-        Ok(Scope {
-            records: self.records.clone(),
-            roster: roster.clone(),
-            actor: self.actor.clone(),
-        })
+    pub(super) fn roster(&self) -> Result<Arc<Roster>> {
+        let roster = self.society()?.0.roster.get();
+        roster.cloned().ok_or_else(|| off("society"))
     }
 
-    pub(super) async fn read<T, F>(
+    fn society(&self) -> Result<&Society> {
+        self.society.as_ref().ok_or_else(|| off("society"))
+    }
+
+    /// Runs an operation as one transaction, which in a handler is the step `name`.
+    pub(super) async fn run<T, F>(
         &mut self,
         name: &str,
-        input: Value,
-        read: impl FnOnce(Scope) -> F,
+        input: impl Serialize,
+        operation: impl Fn(Operation) -> F,
     ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        let read = read(self.scope()?);
+        let roster = self.roster()?;
+        let actor = &self.actor;
+        let change = |tx| {
+            operation(Operation {
+                tx,
+                roster: roster.clone(),
+                actor: actor.clone(),
+            })
+        };
         match &mut self.cx {
-            Some(cx) => cx
-                .step(name, input, read)
-                .await
-                .map_err(|error| hold_up(cx, error)),
-            None => read.await,
+            Some(cx) => cx.transact(name, input, change).await,
+            None => self.records.transact(change).await,
         }
     }
 
-    /// Commits the batch that `change` makes for the row `key`. After a conflict `change` is called
-    /// again.
+    /// Like [`run`](Self::run), for an operation that changes the row `key`.
     pub(super) async fn write<T, F>(
         &mut self,
         name: &str,
         key: &str,
         input: Value,
-        change: impl Fn(Scope) -> F,
+        operation: impl Fn(Operation) -> F,
     ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
-        F: Future<Output = Result<(T, Batch)>>,
+        F: Future<Output = Result<T>>,
     {
-        let scope = self.scope()?;
-        let _turn = self
-            .society
-            .as_ref()
-            .ok_or_else(|| off("society"))?
-            .key_lock(key)
-            .lock()
-            .await;
-        if let Some(cx) = &mut self.cx {
-            return cx
-                .transact(name, (key, input), || change(scope.clone()))
-                .await
-                .map_err(|error| hold_up(cx, error));
-        }
-        loop {
-            let (value, batch) = change(scope.clone()).await?;
-            if batch.writes.is_empty() {
-                return Ok(value);
-            }
-            match self.records.commit(batch).await {
-                Err(StoreError::Conflict) => {}
-                committed => return Ok(committed.map(|()| value)?),
-            }
-        }
+        let society = self.society()?.clone();
+        let _only_writer = society.key_lock(key).lock().await;
+        self.run(name, (key, input), operation).await
     }
-}
-
-/// A store that fails is not the handler's fault, and must not use up its attempts.
-fn hold_up(cx: &mut Context, error: Error) -> Error {
-    match error.downcast_ref::<StoreError>() {
-        Some(cause) => cx.interrupt(cause.clone().into()),
-        None => error,
-    }
-}
-
-impl Scope {
-    /// Stores `percept` for `to` if `batch` commits. Those of one batch, or of batches in turn,
-    /// arrive in order.
-    pub(super) fn send(&self, to: Address, percept: Percept, batch: &mut Batch) -> Result {
-        send_at(
-            Timestamp::UNIX_EPOCH,
-            &self.records.new_id(),
-            to,
-            percept,
-            batch,
-        )
-    }
-}
-
-/// Stores `percept` for `to` at `due`, unless it is [called off](call_off) before.
-pub(super) fn send_at(
-    due: Timestamp,
-    id: &str,
-    to: Address,
-    percept: Percept,
-    batch: &mut Batch,
-) -> Result {
-    Ok(Timer::sending(due, to, percept).set(id, batch)?)
-}
-
-pub(super) fn call_off(due: Timestamp, id: &str, batch: &mut Batch) {
-    batch.delete(crate::record::TIMERS, Timer::key(due, id));
 }
 
 /// An address as the end of a row's key. All instances of one agent share the prefix `name/`.

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::access::{Access, Scope, row_key};
+use super::access::{Access, Operation, row_key};
 use super::{fold, invalid, label};
-use crate::store::{Batch, Scan, Table, decode, encode};
-use crate::{Address, AgentInfo, Page, Records, Result};
+use crate::store::Scan;
+use crate::{Address, AgentInfo, Context, Host, Page, Records, Result, Transaction, TypedTable};
 
 /// Entries by address.
-const ENTRIES: Table = Table("directory");
+const ENTRIES: TypedTable<Entry> = TypedTable::new("directory");
 /// The keys of entries, under each of their roles and skills.
-const INDEX: Table = Table("directory_index");
-/// What the program said of each agent at the last start.
-const DECLARED: Table = Table("directory_declared");
+const INDEX: TypedTable<bool> = TypedTable::new("directory_index");
+/// What the program said of each agent at the last start: whether it is keyed, and its entry.
+const DECLARED: TypedTable<(bool, Entry)> = TypedTable::new("directory_declared");
 
 const MOST_LABELS: usize = 256;
 const LONGEST_DESCRIPTION: usize = 16 << 10;
@@ -86,10 +87,10 @@ impl Entry {
         if self.description.len() > LONGEST_DESCRIPTION {
             return Err(refuse(&"a description is at most 16 KiB"));
         }
-        let mut labels = self.roles.iter().chain(&self.skills);
-        labels
-            .try_for_each(|text| label("role or skill", text).map(drop))
-            .map_err(|error| refuse(&error))
+        for text in self.roles.iter().chain(&self.skills) {
+            label("role or skill", text).map_err(|error| refuse(&error))?;
+        }
+        Ok(())
     }
 }
 
@@ -128,18 +129,26 @@ impl Label {
 /// ```
 pub struct Directory<'a>(pub(super) Access<'a>);
 
-impl Directory<'_> {
+impl<'a> Directory<'a> {
+    pub(crate) fn in_handler(cx: &'a mut Context) -> Self {
+        Self(Access::handler(cx))
+    }
+
+    pub(crate) fn of(host: &Host) -> Self {
+        Self(Access::host(host))
+    }
+
     /// Adds an entry for an agent of this host or for one of its instances, in place of any that it
     /// had.
     ///
     /// It outlasts a restart, unless the program then says something else of that agent or no
     /// longer has it.
     pub async fn register(&mut self, entry: Entry) -> Result {
-        self.0.scope()?.roster.check(&entry.address)?;
+        self.0.roster()?.check(&entry.address)?;
         entry.check()?;
         self.set("directory.register", &entry.address, Some(&entry))
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
     /// Removes an entry, and says whether there was one. An agent's own entry is back at the next
@@ -151,15 +160,11 @@ impl Directory<'_> {
     /// The entry at exactly this address.
     pub async fn find(&mut self, address: &Address) -> Result<Option<Entry>> {
         let key = &row_key(address);
-        let find = |Scope {
-                        records, roster, ..
-                    }| async move {
-            Ok(records
-                .row::<Entry>(ENTRIES, key)
-                .await?
-                .filter(|entry| roster.check(&entry.address).is_ok()))
+        let find = |Operation { tx, roster, .. }| async move {
+            let entry = tx.get(ENTRIES, key).await?;
+            Ok(entry.filter(|entry| roster.check(&entry.address).is_ok()))
         };
-        self.0.read("directory.find", json!(key), find).await
+        self.0.run("directory.find", key, find).await
     }
 
     /// The entries that have a role, in the order of their addresses. More than 10,000 are an
@@ -195,133 +200,144 @@ impl Directory<'_> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Page<Entry>> {
-        let read = |Scope {
-                        records, roster, ..
-                    }| async move {
-            let (table, prefix) = label.map_or((ENTRIES, ""), |label| (INDEX, &label.0));
-            let after = after.map(|after| format!("{prefix}{after}"));
-            let mut rows = records
-                .store()
-                .scan(
-                    table,
-                    Scan {
-                        prefix,
-                        ..Scan::page(after.as_deref(), limit + 1)
-                    },
-                )
-                .await?;
-            let next = (rows.len() > limit).then(|| rows[limit - 1].0[prefix.len()..].to_owned());
-            rows.truncate(limit);
-            let mut entries: Vec<Entry> = Vec::new();
-            for (key, row) in rows {
-                entries.extend(match label {
-                    // The entry may have been replaced since the index was read.
-                    Some(label) => records
-                        .row(ENTRIES, &key[prefix.len()..])
-                        .await?
-                        .filter(|entry| label.fits(entry)),
-                    None => Some(decode(&row)?),
-                });
-            }
+        let read = |Operation { tx, roster, .. }| async move {
+            let records = tx.records();
+            // One more than the page holds tells whether another follows.
+            let mut found = match label {
+                Some(label) => labelled(records, label, after, limit + 1).await?,
+                None => rows(records, ENTRIES, "", after, limit + 1).await?,
+            };
+            let next = (found.len() > limit).then(|| found[limit - 1].0.clone());
+            found.truncate(limit);
+            let mut entries: Vec<_> = found.into_iter().map(|(_, entry)| entry).collect();
             entries.retain(|entry| roster.check(&entry.address).is_ok());
             Ok((entries, next))
         };
-        let (items, next) = self
-            .0
-            .read("directory.list", json!([label, after, limit]), read)
-            .await?;
+        let input = json!([label, after, limit]);
+        let (items, next) = self.0.run("directory.list", input, read).await?;
         Ok(Page { items, next })
     }
 
     async fn set(&mut self, name: &str, address: &Address, entry: Option<&Entry>) -> Result<bool> {
         let key = &row_key(address);
-        let change = |Scope { records, .. }| async move {
-            let before = records.store().get(ENTRIES, key).await?;
-            let mut batch = Batch::default();
-            let existed = before.is_some();
-            replace(key, before, entry, &mut batch)?;
-            Ok((existed, batch))
-        };
+        let change = |Operation { tx, .. }| async move { replace(&tx, key, entry).await };
         self.0.write(name, key, json!(entry), change).await
     }
 }
 
-fn replace(key: &str, before: Option<String>, entry: Option<&Entry>, batch: &mut Batch) -> Result {
-    for Label(prefix) in before
-        .as_deref()
-        .map(decode::<Entry>)
-        .transpose()?
-        .iter()
-        .flat_map(Entry::labels)
-    {
-        batch.delete(INDEX, prefix + key);
+/// Up to `limit` rows whose keys begin with `prefix`, from as many pages as that takes.
+async fn rows<T: DeserializeOwned>(
+    records: &Records,
+    table: TypedTable<T>,
+    prefix: &str,
+    after: Option<&str>,
+    limit: usize,
+) -> Result<Vec<(String, T)>> {
+    let mut rows = Vec::new();
+    let mut after = after.map(String::from);
+    loop {
+        let scan = Scan {
+            prefix,
+            ..Scan::page(after.as_deref(), limit - rows.len())
+        };
+        let page = records.list(table, scan).await?;
+        rows.extend(page.items);
+        after = page.next;
+        if after.is_none() || rows.len() >= limit {
+            return Ok(rows);
+        }
     }
-    for Label(prefix) in entry.into_iter().flat_map(Entry::labels) {
-        batch.put(INDEX, prefix + key, "true");
+}
+
+/// Up to `limit` entries that have `label`, with their keys.
+async fn labelled(
+    records: &Records,
+    label: &Label,
+    after: Option<&str>,
+    limit: usize,
+) -> Result<Vec<(String, Entry)>> {
+    let prefix = &label.0;
+    let mut after = after.map(|after| format!("{prefix}{after}"));
+    let mut entries = Vec::new();
+    while entries.len() < limit {
+        let wanted = limit - entries.len();
+        let indexed = rows(records, INDEX, prefix, after.as_deref(), wanted).await?;
+        let is_last = indexed.len() < wanted;
+        for (index_key, _) in indexed {
+            let key = &index_key[prefix.len()..];
+            // The entry may have been replaced since the index was read.
+            if let Some(entry) = records.get(ENTRIES, key).await?
+                && label.fits(&entry)
+            {
+                entries.push((key.to_owned(), entry));
+            }
+            after = Some(index_key);
+        }
+        if is_last {
+            break;
+        }
     }
-    batch.expect(ENTRIES, key, before);
+    Ok(entries)
+}
+
+/// Puts `entry` in the place of the one under `key`, and says whether there was one.
+async fn replace(tx: &Transaction, key: &str, entry: Option<&Entry>) -> Result<bool> {
+    let before = tx.get(ENTRIES, key).await?;
+    if let Some(before) = &before {
+        for Label(prefix) in before.labels() {
+            tx.delete(INDEX, &(prefix + key))?;
+        }
+    }
     match entry {
-        Some(entry) => batch.put(ENTRIES, key, encode(entry)?),
-        None => batch.delete(ENTRIES, key),
-    };
-    Ok(())
+        Some(entry) => {
+            for Label(prefix) in entry.labels() {
+                tx.put(INDEX, &(prefix + key), &true)?;
+            }
+            tx.put(ENTRIES, key, entry)?;
+        }
+        None => tx.delete(ENTRIES, key)?,
+    }
+    Ok(before.is_some())
 }
 
 /// Enters the agents that are missing or declared anew, and removes those that nothing could be
 /// sent to any more.
-pub(super) async fn fill(records: &Records, agents: &[AgentInfo]) -> Result {
-    // In a conflict, another worker is starting too.
-    while !records
-        .commit_unless_gone(changes(records, agents).await?)
-        .await?
-    {}
-    Ok(())
-}
-
-async fn changes(records: &Records, agents: &[AgentInfo]) -> Result<Batch> {
-    let store = records.store();
-    let mut batch = Batch::default();
-    let mut earlier: BTreeMap<_, _> = store
-        .scan(DECLARED, Scan::prefix(""))
-        .await?
-        .into_iter()
-        .collect();
+pub(super) async fn fill(tx: Transaction, agents: &[AgentInfo]) -> Result {
+    let records = tx.records();
+    let earlier = rows(records, DECLARED, "", None, usize::MAX).await?;
+    let mut earlier = BTreeMap::from_iter(earlier);
+    // How the keys of the entries to remove begin.
     let mut gone = Vec::new();
-    for AgentInfo {
-        name,
-        keyed,
-        description,
-        roles,
-        skills,
-        ..
-    } in agents.iter().cloned()
-    {
+    for agent in agents {
         let entry = Entry {
-            address: Address::new(&name),
-            description,
-            roles,
-            skills,
+            address: Address::new(&agent.name),
+            description: agent.description.clone(),
+            roles: agent.roles.clone(),
+            skills: agent.skills.clone(),
         };
         entry.check()?;
         let key = row_key(&entry.address);
-        let declared = encode(&(keyed, &entry))?;
-        let before = store.get(ENTRIES, &key).await?;
-        let declared_before = earlier.remove(&key);
-        if before.is_none() || declared_before.as_ref() != Some(&declared) {
-            replace(&key, before, Some(&entry), &mut batch)?;
-            batch.put(DECLARED, &key, declared);
-            gone.extend((!keyed).then(|| key + ":"));
+        let declared = (agent.keyed, entry.clone());
+        let is_changed = earlier.remove(&key).as_ref() != Some(&declared);
+        if is_changed || records.get(ENTRIES, &key).await?.is_none() {
+            replace(&tx, &key, Some(&entry)).await?;
+            tx.put(DECLARED, &key, &declared)?;
+            if !agent.keyed {
+                gone.push(key + ":");
+            }
         }
     }
-    // In a cluster, other workers may have agents that this one lacks. Readers pass over them.
-    for key in earlier.into_keys().filter(|_| !records.is_shared()) {
-        batch.delete(DECLARED, &key);
-        gone.push(key);
+    // Other processes on these records may have agents that this one lacks. Readers pass over them.
+    if !records.is_shared() {
+        for key in earlier.into_keys() {
+            tx.delete(DECLARED, &key)?;
+            gone.push(key);
+        }
     }
     for prefix in gone {
-        for (key, row) in store.scan(ENTRIES, Scan::prefix(&prefix)).await? {
-            replace(&key, Some(row), None, &mut batch)?;
+        for (key, _) in rows(records, ENTRIES, &prefix, None, usize::MAX).await? {
+            replace(&tx, &key, None).await?;
         }
     }
-    Ok(batch)
+    Ok(())
 }

@@ -2,7 +2,7 @@
 //! Net on top of them.
 //!
 //! Society is a [`Capability`], switched on with [`HostBuilder::society`]. Its state is rows in the
-//! host's store, and the kernel knows nothing of it.
+//! host's store. It is written on the crate's public items alone, as your own capability would be.
 //!
 //! ```
 //! use conatus_core::{Host, Result};
@@ -34,20 +34,21 @@ pub use directory::{Directory, Entry};
 use parking_lot::RwLock;
 use roster::Roster;
 
-use crate::{Capability, Context, Error, Host, HostBuilder, Records, Result, Service};
+use crate::{Capability, Error, Host, HostBuilder, Records, Result, Service};
 
 /// Writers of one key take turns. Without that, each of them would try again after every other
 /// one's commit.
 const KEY_LOCKS: usize = 256;
 
-/// The capability behind [`Context::blackboard`] and [`Context::directory`]. Clones share it.
+/// The capability behind [`Context::blackboard`](crate::Context::blackboard) and
+/// [`Context::directory`](crate::Context::directory). Clones share it.
 #[derive(Clone)]
 pub struct Society(Arc<Inner>);
 
 struct Inner {
     roster: OnceLock<Arc<Roster>>,
-    /// For tools, which have neither a context nor a host. They may outlive the host, and its store
-    /// must not.
+    /// For tools, which work on the host's rows whoever calls them. They may outlive the host, and
+    /// its store must not.
     records: RwLock<Option<Records>>,
     key_locks: [tokio::sync::Mutex<()>; KEY_LOCKS],
     contract_net: AtomicBool,
@@ -69,6 +70,17 @@ pub enum SocietyError {
 impl Capability for Society {}
 
 impl Society {
+    /// The society of `host`, which is added unless it is there.
+    pub(crate) fn add_to(host: &mut HostBuilder) -> Self {
+        if let Some(society) = host.find_capability::<Self>() {
+            return Self::clone(&society);
+        }
+        let society = Self::new();
+        host.capability(society.clone());
+        host.service(DirectoryFiller(society.clone()));
+        society
+    }
+
     fn new() -> Self {
         Self(Arc::new(Inner {
             roster: OnceLock::new(),
@@ -103,7 +115,8 @@ impl Service for DirectoryFiller {
 
     async fn start(&mut self, host: &Host) -> Result {
         self.0.enrol(host);
-        directory::fill(host.records(), host.agents()).await?;
+        let fill = |tx| directory::fill(tx, host.agents());
+        host.records().transact(fill).await?;
         *self.0.0.records.write() = Some(host.records().clone());
         Ok(())
     }
@@ -111,45 +124,6 @@ impl Service for DirectoryFiller {
     async fn stop(&mut self) -> Result {
         *self.0.0.records.write() = None;
         Ok(())
-    }
-}
-
-impl HostBuilder {
-    /// Adds the directory and the blackboard. Each call returns the same society, which has
-    /// [tools](Society::tools).
-    pub fn society(&mut self) -> Society {
-        if let Some(society) = self.capabilities.get::<Society>() {
-            return Society::clone(&society);
-        }
-        let society = Society::new();
-        self.capability(society.clone())
-            .service(DirectoryFiller(society.clone()));
-        society
-    }
-}
-
-impl Context {
-    /// The blackboard. Each operation is a recorded [step](Self::step), made in this instance's
-    /// name.
-    pub fn blackboard(&mut self) -> Blackboard<'_> {
-        Blackboard(Access::handler(self))
-    }
-
-    /// The directory. Each operation is a recorded [step](Self::step).
-    pub fn directory(&mut self) -> Directory<'_> {
-        Directory(Access::handler(self))
-    }
-}
-
-impl Host {
-    /// The blackboard. Its operations fail unless the host has the [`Society`] capability.
-    pub fn blackboard(&self) -> Blackboard<'static> {
-        Blackboard(Access::host(self))
-    }
-
-    /// The directory. Its operations fail unless the host has the [`Society`] capability.
-    pub fn directory(&self) -> Directory<'static> {
-        Directory(Access::host(self))
     }
 }
 

@@ -121,7 +121,7 @@ fn tool_error(error: crate::Error) -> ToolError {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Find {
+struct FindArguments {
     /// Only agents with this role.
     role: Option<String>,
     /// Only agents with this skill.
@@ -130,7 +130,10 @@ struct Find {
     after: Option<String>,
 }
 
-async fn find(access: Access<'static>, Find { role, skill, after }: Find) -> Result<Value> {
+async fn find(
+    access: Access<'static>,
+    FindArguments { role, skill, after }: FindArguments,
+) -> Result<Value> {
     let role = given(&role).map(Label::role);
     let skill = given(&skill).map(Label::skill);
     let mut page = Directory(access)
@@ -147,12 +150,12 @@ fn given(argument: &Option<String>) -> Option<&str> {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Key {
+struct KeyArguments {
     /// The fact's key, such as `tasks/7`.
     key: String,
 }
 
-async fn read(access: Access<'static>, Key { key }: Key) -> Result<Value> {
+async fn read(access: Access<'static>, KeyArguments { key }: KeyArguments) -> Result<Value> {
     Ok(json!({"fact": Blackboard(access).get(&key).await?.map(|fact| shown(fact, usize::MAX))}))
 }
 
@@ -174,14 +177,17 @@ fn shown(fact: Fact, longest: usize) -> Value {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct List {
+struct ListArguments {
     /// Only keys that begin with this.
     prefix: Option<String>,
     /// The `next` of the page before.
     after: Option<String>,
 }
 
-async fn list(access: Access<'static>, List { prefix, after }: List) -> Result<Value> {
+async fn list(
+    access: Access<'static>,
+    ListArguments { prefix, after }: ListArguments,
+) -> Result<Value> {
     let page = Blackboard(access)
         .list(&prefix.unwrap_or_default(), given(&after), PAGE)
         .await?;
@@ -194,7 +200,7 @@ async fn list(access: Access<'static>, List { prefix, after }: List) -> Result<V
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Post {
+struct PostArguments {
     /// The fact's key, such as `tasks/7`.
     key: String,
     /// Any JSON value.
@@ -206,11 +212,11 @@ struct Post {
 
 async fn post(
     access: Access<'static>,
-    Post {
+    PostArguments {
         key,
         value,
         if_version,
-    }: Post,
+    }: PostArguments,
 ) -> Result<Value> {
     let mut board = Blackboard(access);
     let version = match given(&if_version) {
@@ -228,12 +234,12 @@ async fn post(
     })
 }
 
-async fn remove(access: Access<'static>, Key { key }: Key) -> Result<Value> {
+async fn remove(access: Access<'static>, KeyArguments { key }: KeyArguments) -> Result<Value> {
     Ok(json!({"removed": Blackboard(access).remove(&key).await?}))
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Claim {
+struct ClaimArguments {
     /// The fact's key.
     key: String,
     /// How long the claim lasts from now.
@@ -241,7 +247,10 @@ struct Claim {
     seconds: u32,
 }
 
-async fn claim(access: Access<'static>, Claim { key, seconds }: Claim) -> Result<Value> {
+async fn claim(
+    access: Access<'static>,
+    ClaimArguments { key, seconds }: ClaimArguments,
+) -> Result<Value> {
     Ok(
         match Blackboard(access)
             .claim::<Value>(&key, Duration::from_secs(seconds.into()))
@@ -255,7 +264,10 @@ async fn claim(access: Access<'static>, Claim { key, seconds }: Claim) -> Result
     )
 }
 
-async fn renew(access: Access<'static>, Claim { key, seconds }: Claim) -> Result<Value> {
+async fn renew(
+    access: Access<'static>,
+    ClaimArguments { key, seconds }: ClaimArguments,
+) -> Result<Value> {
     let mut board = Blackboard(access);
     let lease = own_lease(&mut board, &key).await?;
     let renewed = board
@@ -266,14 +278,17 @@ async fn renew(access: Access<'static>, Claim { key, seconds }: Claim) -> Result
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Release {
+struct ReleaseArguments {
     /// The fact's key.
     key: String,
     /// True removes the fact, because its work is done. False leaves it for others to claim.
     done: bool,
 }
 
-async fn release(access: Access<'static>, Release { key, done }: Release) -> Result<Value> {
+async fn release(
+    access: Access<'static>,
+    ReleaseArguments { key, done }: ReleaseArguments,
+) -> Result<Value> {
     let mut board = Blackboard(access);
     let lease = own_lease(&mut board, &key).await?;
     let held = if done {
@@ -297,14 +312,17 @@ fn not_held(key: &str) -> crate::Error {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Watch {
+struct WatchArguments {
     /// A key, `tasks/*` for the keys one level below `tasks`, or `tasks/#` for all below it.
     pattern: String,
     /// True starts watching, and false stops.
     watching: bool,
 }
 
-async fn watch(access: Access<'static>, Watch { pattern, watching }: Watch) -> Result<Value> {
+async fn watch(
+    access: Access<'static>,
+    WatchArguments { pattern, watching }: WatchArguments,
+) -> Result<Value> {
     let mut board = Blackboard(access);
     if watching {
         board.watch(&pattern).await

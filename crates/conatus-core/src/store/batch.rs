@@ -122,6 +122,11 @@ impl Batch {
         })
     }
 
+    /// Whether committing it would do nothing.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty() && self.wakes.is_empty()
+    }
+
     /// Whether the batch is free of conflicts, for those who write a store.
     ///
     /// `row` gives the value of a row, and `last` the highest sequence in a conversation or 0,

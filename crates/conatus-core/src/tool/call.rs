@@ -15,6 +15,7 @@ use tracing::{Instrument, Span, field};
 
 use super::catalog::Bound;
 use super::definition::{Body, Handler};
+use super::extensions::Extensions;
 use super::guards::{time_left, within};
 use super::limits::after;
 use super::program::Started;
@@ -75,6 +76,7 @@ pub struct Invocation {
     pub deadline: Option<Instant>,
     /// The caller's [`CallOptions::metadata`].
     pub metadata: BTreeMap<String, String>,
+    pub(super) extensions: Extensions,
 }
 
 /// How a call ended.
@@ -111,6 +113,7 @@ pub struct Prepared {
     pub(super) arguments: Value,
     pub(super) place: Option<Place>,
     pub(super) counts: Option<Arc<dyn CountStore>>,
+    pub(super) extensions: Extensions,
 }
 
 /// A clone is another call, so it waits for room of its own.
@@ -121,6 +124,7 @@ impl Clone for Prepared {
             arguments: self.arguments.clone(),
             place: None,
             counts: self.counts.clone(),
+            extensions: self.extensions.clone(),
         }
     }
 }
@@ -242,6 +246,7 @@ impl Run {
             arguments,
             place,
             counts,
+            extensions,
         }: Prepared,
         options: CallOptions,
     ) -> (Arc<Self>, Invocation) {
@@ -259,6 +264,7 @@ impl Run {
             conversation_id: options.conversation_id,
             deadline: options.deadline,
             metadata: options.metadata,
+            extensions,
         };
         let span = tracing::info_span!(
             "tool",

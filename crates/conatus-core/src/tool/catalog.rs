@@ -184,6 +184,7 @@ impl Catalog {
             arguments: arguments.clone(),
             place: None,
             counts: None,
+            extensions: Default::default(),
         };
         match bound
             .entry

@@ -32,6 +32,7 @@ mod catalog;
 mod counts;
 mod definition;
 mod error;
+mod extensions;
 mod fragments;
 mod guards;
 mod limits;

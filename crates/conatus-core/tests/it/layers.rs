@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// From the bottom up. A handler's context and the scheduler are the kernel's other side, so the
 /// three are one layer.
 const LAYERS: &str = "cancel clock digest error percept model tool approval event gate store turn record kernel+agent+policy \
-                      engine assistant host society testing";
+                      engine assistant host society society_methods testing";
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     path.read_dir().map_or_else(
@@ -62,4 +62,25 @@ fn no_module_uses_one_above_it() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_program_cannot_take_the_name_of_a_table_that_the_core_uses() {
+    use conatus_core::{Records, TypedTable, store::MemoryStore};
+
+    let records = Records::new(MemoryStore::new());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut tables = 0;
+    for folder in ["record", "kernel", "agent"] {
+        for file in sources(&root.join(folder)) {
+            let text = std::fs::read_to_string(&file).unwrap().leak();
+            for rest in text.split(": Table = Table(\"").skip(1) {
+                let name = rest.split('"').next().unwrap();
+                let read = records.get(TypedTable::<()>::new(name), "key").await;
+                assert!(read.is_err(), "add `{name}` to RESERVED in record/table.rs");
+                tables += 1;
+            }
+        }
+    }
+    assert!(tables > 20, "only {tables} tables were found");
 }

@@ -1,4 +1,4 @@
-//! One change to one fact, and the batch that makes it together with its notices.
+//! One change to one fact, together with its notices.
 
 use std::time::Duration;
 
@@ -6,28 +6,27 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::watch::{self, Origin, Watchers};
+use super::watch::{self, WatchOrigin, Watchers};
 use super::{Change, ChangeKind, Fact, Lease, Version};
-use crate::society::access::{Scope, call_off, send_at};
+use crate::society::access::Operation;
 use crate::society::roster::NOTICES;
 use crate::society::{fold, invalid};
-use crate::store::{Batch, Table, decode, encode};
-use crate::{Address, Percept, Result};
+use crate::{Address, Percept, Result, TypedTable};
 
 /// Rows by folded key.
-pub(super) const FACTS: Table = Table("blackboard");
+pub(super) const FACTS: TypedTable<FactRow> = TypedTable::new("blackboard");
 
 /// Each watcher gets a copy of what is posted.
 const MOST_NOTICE_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Row {
+pub(super) struct FactRow {
     fact: Fact,
     /// How many timers were set to tell watchers that the lease has expired.
     alarms: usize,
 }
 
-impl Row {
+impl FactRow {
     pub(super) fn at(mut self, now: Timestamp) -> Fact {
         self.fact.lease.take_if(|lease| lease.until <= now);
         self.fact
@@ -35,11 +34,8 @@ impl Row {
 }
 
 pub(in crate::society) struct Draft {
-    pub(in crate::society) scope: Scope,
-    /// For whatever must commit with the change.
-    pub(in crate::society) batch: Batch,
+    pub(in crate::society) operation: Operation,
     key: String,
-    stored: Option<String>,
     /// The stored lease, lapsed or not, and its alarms.
     alarms: Option<(Lease, usize)>,
     fact: Option<Fact>,
@@ -48,18 +44,15 @@ pub(in crate::society) struct Draft {
 }
 
 impl Draft {
-    pub(super) async fn open(scope: Scope, key: &str) -> Result<Self> {
-        let stored = scope.records.store().get(FACTS, &fold(key)).await?;
-        let row = stored.as_deref().map(decode::<Row>).transpose()?;
+    pub(super) async fn open(operation: Operation, key: &str) -> Result<Self> {
+        let row = operation.tx.get(FACTS, &fold(key)).await?;
         let alarms = row
             .as_ref()
             .and_then(|row| Some((row.fact.lease.clone()?, row.alarms)));
-        let fact = row.map(|row| row.at(scope.records.clock().now()));
+        let fact = row.map(|row| row.at(operation.tx.records().clock().now()));
         Ok(Self {
-            scope,
-            batch: Batch::default(),
+            operation,
             key: key.into(),
-            stored,
             alarms,
             fact,
             changed: false,
@@ -76,13 +69,13 @@ impl Draft {
     }
 
     pub(in crate::society) fn post(&mut self, value: Value) -> Version {
-        let version = Version(self.scope.records.new_id());
+        let version = Version(self.operation.tx.records().new_id());
         self.fact = Some(Fact {
             key: self.key.clone(),
             value: value.clone(),
             version: version.clone(),
-            author: self.scope.actor.clone(),
-            posted_at: self.scope.records.clock().now(),
+            author: self.operation.actor.clone(),
+            posted_at: self.operation.tx.records().clock().now(),
             lease: self.lease().cloned(),
         });
         self.announce(ChangeKind::Posted, value);
@@ -95,14 +88,14 @@ impl Draft {
     }
 
     pub(super) fn claim(&mut self, time: Duration) -> Option<Lease> {
-        let Scope { records, actor, .. } = &self.scope;
+        let records = self.operation.tx.records();
         let fact = self.fact.as_mut().filter(|fact| fact.lease.is_none())?;
         let key = fact.key.clone();
         let version = fact.version.clone();
         let until = records.clock().after(time);
         fact.lease = Some(Lease {
             key,
-            holder: actor.clone(),
+            holder: self.operation.actor.clone(),
             until,
             version,
             id: records.new_id(),
@@ -113,7 +106,7 @@ impl Draft {
 
     pub(super) fn renew(&mut self, time: Duration) -> Option<Lease> {
         let lease = self.fact.as_mut()?.lease.as_mut()?;
-        lease.until = self.scope.records.clock().after(time);
+        lease.until = self.operation.tx.records().clock().after(time);
         self.changed = true;
         Some(lease.clone())
     }
@@ -125,10 +118,10 @@ impl Draft {
         self.announce(ChangeKind::Released, Value::Null);
     }
 
-    /// The batch. It is empty if nothing has changed.
-    pub(super) async fn close(mut self) -> Result<Batch> {
+    /// Writes the change, if there is one, and sends its notices.
+    pub(super) async fn close(mut self) -> Result {
         if !self.changed {
-            return Ok(self.batch);
+            return Ok(());
         }
         let key = fold(&self.key);
         let lease = self.lease().cloned();
@@ -138,10 +131,12 @@ impl Draft {
             .map(|(_, alarms)| alarms);
         if let Some((before, alarms)) = &self.alarms {
             for nth in 0..*alarms {
-                call_off(before.until, &alarm_id(before, nth), &mut self.batch);
+                self.operation
+                    .tx
+                    .cancel_send(before.until, &alarm_id(before, nth))?;
             }
         }
-        let watchers = watch::watchers(&self.scope, &key, &mut self.batch).await?;
+        let watchers = watch::watchers(&self.operation, &key).await?;
         if let Some(change) = self.notice.take() {
             self.notify(&watchers, change)?;
         }
@@ -149,12 +144,14 @@ impl Draft {
             (None, Some(lease)) => self.set_alarms(watchers, &lease)?,
             (kept, _) => kept.unwrap_or(0),
         };
-        self.batch.expect(FACTS, &key, self.stored);
         match self.fact {
-            Some(fact) => self.batch.put(FACTS, key, encode(&Row { fact, alarms })?),
-            None => self.batch.delete(FACTS, key),
-        };
-        Ok(self.batch)
+            Some(fact) => self
+                .operation
+                .tx
+                .put(FACTS, &key, &FactRow { fact, alarms })?,
+            None => self.operation.tx.delete(FACTS, &key)?,
+        }
+        Ok(())
     }
 
     fn lease(&self) -> Option<&Lease> {
@@ -165,7 +162,7 @@ impl Draft {
         let Some(Fact { key, version, .. }) = &self.fact else {
             return;
         };
-        let by = self.scope.actor.clone();
+        let by = self.operation.actor.clone();
         self.notice = Some(Change {
             kind,
             key: key.clone(),
@@ -186,23 +183,23 @@ impl Draft {
             return Err(invalid(problem + " may take 64 MiB together"));
         }
         let notice = notice(change);
-        let scope = &self.scope;
+        let operation = &self.operation;
         // An agent that answers a notice with a write would otherwise never rest. Nor would an
         // assistant whose every write began a conversation about that key.
-        let is_own = |watcher: &Address, origin: Origin| {
-            scope.actor.as_ref().is_some_and(|actor| {
+        let is_own = |watcher: &Address, origin: WatchOrigin| {
+            operation.actor.as_ref().is_some_and(|actor| {
                 actor == watcher
-                    || (origin == Origin::Declared
+                    || (origin == WatchOrigin::Declared
                         && actor.agent() == watcher.agent()
-                        && scope.roster.is_assistant(actor))
+                        && operation.roster.is_assistant(actor))
             })
         };
-        let mut others = watchers
-            .iter()
-            .filter(|(watcher, origin)| !is_own(watcher, **origin));
-        others.try_for_each(|(watcher, _)| {
-            scope.send(watcher.clone(), notice.clone(), &mut self.batch)
-        })
+        for (watcher, origin) in watchers {
+            if !is_own(watcher, *origin) {
+                operation.tx.send(watcher.clone(), notice.clone())?;
+            }
+        }
+        Ok(())
     }
 
     fn set_alarms(&mut self, watchers: Watchers, lease: &Lease) -> Result<usize> {
@@ -221,12 +218,11 @@ impl Draft {
         });
         let alarms = watchers.len();
         for (nth, watcher) in watchers.into_keys().enumerate() {
-            send_at(
+            self.operation.tx.send_at(
                 lease.until,
                 &alarm_id(lease, nth),
                 watcher,
                 notice.clone(),
-                &mut self.batch,
             )?;
         }
         Ok(alarms)

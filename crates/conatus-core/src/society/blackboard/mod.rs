@@ -7,18 +7,18 @@ mod watch;
 use std::time::Duration;
 
 pub(super) use draft::Draft;
-use draft::{FACTS, Row};
+use draft::FACTS;
 pub use fact::{Change, ChangeKind, Fact, Lease, Version};
 pub(super) use fact::{bounded, typed};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::access::{Access, Scope};
+use super::access::{Access, Operation};
 use super::contract::CONTRACTS;
 use super::{fold, invalid, label};
-use crate::store::{Scan, decode};
-use crate::{Address, Page, Result};
+use crate::store::Scan;
+use crate::{Address, Context, Host, Page, Records, Result};
 
 const MOST_SEGMENTS: usize = 32;
 
@@ -51,7 +51,15 @@ const MOST_SEGMENTS: usize = 32;
 /// ```
 pub struct Blackboard<'a>(pub(super) Access<'a>);
 
-impl Blackboard<'_> {
+impl<'a> Blackboard<'a> {
+    pub(crate) fn in_handler(cx: &'a mut Context) -> Self {
+        Self(Access::handler(cx))
+    }
+
+    pub(crate) fn of(host: &Host) -> Self {
+        Self(Access::host(host))
+    }
+
     /// Posts, claims and watches in the name of `agent`.
     #[must_use]
     pub fn acting_as(mut self, agent: Address) -> Self {
@@ -62,13 +70,11 @@ impl Blackboard<'_> {
     /// The fact under `key`, with its version and its lease.
     pub async fn get(&mut self, key: &str) -> Result<Option<Fact>> {
         let key = &label("key", key)?;
-        let get = |Scope { records, .. }| async move {
-            Ok(records
-                .row::<Row>(FACTS, key)
-                .await?
-                .map(|row| row.at(records.clock().now())))
+        let get = |Operation { tx, .. }| async move {
+            let row = tx.get(FACTS, key).await?;
+            Ok(row.map(|row| row.at(tx.records().clock().now())))
         };
-        self.0.read("blackboard.get", json!(key), get).await
+        self.0.run("blackboard.get", key, get).await
     }
 
     /// The value under `key`. One that is not a `T` is an error.
@@ -88,10 +94,12 @@ impl Blackboard<'_> {
     ) -> Result<Page<Fact>> {
         let prefix = &fold(prefix);
         let limit = limit.clamp(1, 1000);
-        let list = |scope| page(scope, prefix, after.map(fold), limit);
+        let list = |Operation { tx, .. }| async move {
+            page(tx.records(), prefix, after.map(fold), limit).await
+        };
         let (items, next) = self
             .0
-            .read("blackboard.list", json!([prefix, after, limit]), list)
+            .run("blackboard.list", json!([prefix, after, limit]), list)
             .await?;
         Ok(Page { items, next })
     }
@@ -212,8 +220,8 @@ impl Blackboard<'_> {
     async fn set_watch(&mut self, name: &str, pattern: &str, watching: bool) -> Result<bool> {
         let pattern = &watch::topic_pattern(pattern)?;
         self.0
-            .write(name, pattern, Value::Null, |scope| {
-                watch::set(scope, pattern, watching)
+            .write(name, pattern, Value::Null, |operation| {
+                watch::set(operation, pattern, watching)
             })
             .await
     }
@@ -265,9 +273,11 @@ impl Blackboard<'_> {
         decide: impl Fn(&mut Draft) -> Result<T>,
     ) -> Result<T> {
         let decide = &decide;
-        let change = |scope| async move {
-            let mut draft = Draft::open(scope, key).await?;
-            Ok((decide(&mut draft)?, draft.close().await?))
+        let change = |operation| async move {
+            let mut draft = Draft::open(operation, key).await?;
+            let decided = decide(&mut draft)?;
+            draft.close().await?;
+            Ok(decided)
         };
         self.0.write(name, &fold(key), input, change).await
     }
@@ -282,7 +292,7 @@ fn check_term(time: Duration) -> Result {
 }
 
 async fn page(
-    scope: Scope,
+    records: &Records,
     prefix: &str,
     mut after: Option<String>,
     limit: usize,
@@ -292,21 +302,20 @@ async fn page(
     const AT_ONCE: usize = 32;
     let mut facts = Vec::new();
     let mut bytes = 0;
-    let now = scope.records.clock().now();
+    let now = records.clock().now();
     loop {
         let scan = Scan {
             prefix,
             ..Scan::page(after.as_deref(), AT_ONCE.min(limit + 1))
         };
-        let asked = scan.limit;
-        let rows = scope.records.store().scan(FACTS, scan).await?;
-        let exhausted = rows.len() < asked;
-        for (key, row) in rows {
+        let page = records.list(FACTS, scan).await?;
+        let exhausted = page.next.is_none();
+        for (key, row) in page.items {
             if facts.len() == limit || bytes >= MOST_BYTES {
                 return Ok((facts, after));
             }
-            facts.push(decode::<Row>(&row)?.at(now));
-            bytes += row.len();
+            bytes += serde_json::to_vec(&row)?.len();
+            facts.push(row.at(now));
             after = Some(key);
         }
         if exhausted {

@@ -5,24 +5,24 @@
 
 use std::collections::BTreeMap;
 
-use crate::society::access::{Scope, row_key};
+use crate::society::access::{Operation, row_key};
 use crate::society::roster::NOTICES;
 use crate::society::{invalid, label};
-use crate::store::{Batch, Scan, Table, decode, encode};
-use crate::{Address, Percept, Result};
+use crate::store::Scan;
+use crate::{Address, Result, TypedTable};
 
 /// For each pattern that is watched: how many watch it, and an id that changes whenever they do.
-const PATTERNS: Table = Table("watched_patterns");
+const PATTERNS: TypedTable<(usize, String)> = TypedTable::new("watched_patterns");
 /// Addresses, under their pattern and a line feed, which no pattern has.
-const WATCHERS: Table = Table("watchers");
+const WATCHERS: TypedTable<Address> = TypedTable::new("watchers");
 
 const MOST_WATCHERS: usize = 10_000;
 
-pub(super) type Watchers = BTreeMap<Address, Origin>;
+pub(super) type Watchers = BTreeMap<Address, WatchOrigin>;
 
 /// Why an instance watches.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum WatchOrigin {
     /// Its agent declares the topic.
     Declared,
     Asked,
@@ -38,69 +38,66 @@ pub(super) fn topic_pattern(keys: &str) -> Result<String> {
 }
 
 /// Starts or ends the actor's watch, and says whether that changes anything.
-pub(super) async fn set(scope: Scope, pattern: &str, watching: bool) -> Result<(bool, Batch)> {
-    let watcher = scope
-        .actor
-        .ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
-    let store = scope.records.store();
-    let mut batch = Batch::default();
-    let summary = store.get(PATTERNS, pattern).await?;
+pub(super) async fn set(operation: Operation, pattern: &str, watching: bool) -> Result<bool> {
+    let Operation { tx, roster, actor } = operation;
+    let watcher =
+        actor.ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
     let key = format!("{pattern}\n{}", row_key(&watcher));
-    if store.get(WATCHERS, &key).await?.is_some() == watching {
-        return Ok((false, batch));
+    if tx.get(WATCHERS, &key).await?.is_some() == watching {
+        return Ok(false);
     }
-    let (mut count, _): (usize, String) = summary
-        .as_deref()
-        .map(decode)
-        .transpose()?
-        .unwrap_or_default();
+    let (mut count, _) = tx.get(PATTERNS, pattern).await?.unwrap_or_default();
     if watching {
-        scope.roster.check(&watcher)?;
+        roster.check(&watcher)?;
         if count >= MOST_WATCHERS {
             return Err(invalid("one pattern has at most 10,000 watchers"));
         }
         count += 1;
-        batch.put(WATCHERS, key, encode(&watcher)?);
+        tx.put(WATCHERS, &key, &watcher)?;
     } else {
         count = count.saturating_sub(1);
-        batch.delete(WATCHERS, key);
+        tx.delete(WATCHERS, &key)?;
     }
-    batch.expect(PATTERNS, pattern, summary);
-    match count {
-        0 => batch.delete(PATTERNS, pattern),
-        _ => batch.put(PATTERNS, pattern, encode(&(count, scope.records.new_id()))?),
-    };
-    Ok((true, batch))
+    if count == 0 {
+        tx.delete(PATTERNS, pattern)?;
+    } else {
+        tx.put(PATTERNS, pattern, &(count, tx.records().new_id()))?;
+    }
+    Ok(true)
 }
 
-/// Everyone who watches a folded key, each once. `batch` then conflicts with a watch that begins
-/// before it commits.
-pub(super) async fn watchers(scope: &Scope, key: &str, batch: &mut Batch) -> Result<Watchers> {
-    let store = scope.records.store();
+/// Everyone who watches a folded key, each once.
+pub(super) async fn watchers(operation: &Operation, key: &str) -> Result<Watchers> {
+    let Operation { tx, roster, .. } = operation;
     let mut watchers = Watchers::new();
-    let notice = Percept::signal(format!("{NOTICES}{key}")).with_key(key);
-    for pattern in patterns_of(notice.topic()) {
-        for watcher in scope.roster.declaring(&pattern, &notice) {
-            watchers.entry(watcher).or_insert(Origin::Declared);
+    for pattern in patterns_of(&format!("{NOTICES}{key}")) {
+        for watcher in roster.declaring(&pattern, key) {
+            watchers.entry(watcher).or_insert(WatchOrigin::Declared);
         }
-        let summary = store.get(PATTERNS, &pattern).await?;
-        if summary.is_some() {
-            for (_, row) in store
-                .scan(WATCHERS, Scan::prefix(&format!("{pattern}\n")))
-                .await?
-            {
+        // The list below is not checked for changes, but this row is, and every watch that begins
+        // or ends changes it.
+        if tx.get(PATTERNS, &pattern).await?.is_none() {
+            continue;
+        }
+        let prefix = format!("{pattern}\n");
+        let mut after = None;
+        loop {
+            let scan = Scan {
+                after: after.as_deref(),
+                ..Scan::prefix(&prefix)
+            };
+            let page = tx.records().list(WATCHERS, scan).await?;
+            for (_, watcher) in page.items {
                 // The agent may have left the program since it began to watch.
-                let watcher = decode(&row)?;
-                watchers.extend(
-                    scope
-                        .roster
-                        .check(&watcher)
-                        .is_ok()
-                        .then_some((watcher, Origin::Asked)),
-                );
+                if roster.check(&watcher).is_ok() {
+                    watchers.insert(watcher, WatchOrigin::Asked);
+                }
+            }
+            after = page.next;
+            if after.is_none() {
+                break;
             }
         }
-        batch.expect(PATTERNS, pattern, summary);
     }
     Ok(watchers)
 }
@@ -127,6 +124,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Percept;
     use crate::engine::Filter;
 
     proptest! {

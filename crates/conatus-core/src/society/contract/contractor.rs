@@ -3,10 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::state::{Contract, Event};
+use super::state::{Contract, ContractEvent};
 use super::{AWARD, CALL, advance, key_of};
 use crate::society::blackboard::{bounded, typed};
-use crate::society::invalid;
+use crate::society::{Blackboard, invalid};
 use crate::{Agent, Context, Percept, Result};
 
 const LONGEST_REASON: usize = 1000;
@@ -80,7 +80,10 @@ impl<C: Contractor> Agent for Contracting<C> {
         let id = percept.payload::<String>()?;
         let me = cx.address().clone();
         // The contract may have moved on while this waited in the mailbox.
-        let Some(contract) = cx.blackboard().read::<Contract>(&key_of(&id)).await? else {
+        let Some(contract) = Blackboard::in_handler(cx)
+            .read::<Contract>(&key_of(&id))
+            .await?
+        else {
             return Ok(());
         };
         let task = typed::<C::Task>(&key_of(&id), &contract.task);
@@ -90,14 +93,14 @@ impl<C: Contractor> Agent for Contracting<C> {
                 Err(_) => Ok(None),
             };
             (
-                Event::Answered(me, cost.as_ref().ok().copied().flatten()),
+                ContractEvent::Answered(me, cost.as_ref().ok().copied().flatten()),
                 cost.err(),
             )
         } else if percept.topic() == AWARD && contract.is_awarded_to(&me) {
             match self.0.perform(task?, cx).await.and_then(bounded) {
-                Ok(result) => (Event::Reported(me, Ok(result)), None),
+                Ok(result) => (ContractEvent::Reported(me, Ok(result)), None),
                 Err(error) => (
-                    Event::Reported(
+                    ContractEvent::Reported(
                         me,
                         Err(error.to_string().chars().take(LONGEST_REASON).collect()),
                     ),

@@ -15,12 +15,11 @@ pub use contractor::{Contracting, Contractor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state::{Contract, Event, Next};
+use state::{Contract, ContractEvent, ContractStep};
 
-use super::access::{call_off, send_at};
 use super::blackboard::{Draft, bounded, typed};
 use super::directory::Label;
-use super::{Society, invalid, off};
+use super::{Blackboard, Directory, Society, invalid, off};
 use crate::{Address, Agent, Context, Error, HostBuilder, Kind, Percept, Result};
 
 /// The prefix of the keys of open contracts.
@@ -138,57 +137,51 @@ pub struct Breach {
     pub reason: String,
 }
 
-impl HostBuilder {
-    /// Adds the [society](Self::society), and the agent `contract-net`, which keeps the deadlines
-    /// of contracts.
-    pub fn contract_net(&mut self) -> &mut Self {
-        if !self.society().0.contract_net.swap(true, Ordering::Relaxed) {
-            self.agent(TIMEKEEPER, || Timekeeper)
+impl Society {
+    pub(crate) fn add_contract_net_to(host: &mut HostBuilder) {
+        let society = Self::add_to(host);
+        if !society.0.contract_net.swap(true, Ordering::Relaxed) {
+            host.agent(TIMEKEEPER, || Timekeeper)
                 .description("Keeps the deadlines of contracts.");
         }
-        self
     }
 }
 
-impl Context {
-    /// Offers `task` to the [contractors](Contractor) that `call` invites, and returns the
-    /// contract's id at once.
-    ///
-    /// This instance later gets a [`Settlement`]. It is not invited itself, and neither are
-    /// assistants. The call is a step, and the host needs [`HostBuilder::contract_net`].
-    pub async fn call_for_bids(&mut self, call: Call, task: impl Serialize) -> Result<String> {
-        if !self
+impl Call {
+    /// Opens a contract, and returns its id.
+    pub(crate) async fn offer(self, cx: &mut Context, task: impl Serialize) -> Result<String> {
+        if !cx
             .capability::<Society>()
             .is_some_and(|society| society.0.contract_net.load(Ordering::Relaxed))
         {
             return Err(off("contract_net"));
         }
-        if call.bids_within.is_zero() || call.result_within.is_zero() {
+        if self.bids_within.is_zero() || self.result_within.is_zero() {
             return Err(invalid(
                 "a call must leave some time for bids and for the result",
             ));
         }
         let task = bounded(task)?;
-        let manager = self.address().clone();
-        let records = self.records().clone();
-        let audience = self.directory().with(&call.audience).await?;
+        let manager = cx.address().clone();
+        let records = cx.records().clone();
+        let audience = Directory::in_handler(cx).with(&self.audience).await?;
         if audience.len() > MOST_INVITED {
             return Err(invalid(format!(
                 "a call invites at most 1,000 contractors, and {} fit",
                 audience.len()
             )));
         }
-        let id = self
+        let id = cx
             .step("contract.id", (), async move { Ok(records.new_id()) })
             .await?;
         let open = |draft: &mut Draft| {
             let can_bid = |address: &Address| {
-                *address != manager && !draft.scope.roster.is_assistant(address)
+                *address != manager && !draft.operation.roster.is_assistant(address)
             };
             let contract = Contract {
                 manager: manager.clone(),
                 task: task.clone(),
-                result_within: call.result_within,
+                result_within: self.result_within,
                 invited: audience
                     .iter()
                     .map(|entry| entry.address.clone())
@@ -198,22 +191,21 @@ impl Context {
                 awarded: None,
                 breaches: Vec::new(),
                 round: 0,
-                deadline: draft.scope.records.clock().after(call.bids_within),
+                deadline: draft.operation.tx.records().clock().after(self.bids_within),
             };
             if contract.invited.is_empty() {
                 return settle(draft, &id, contract, Outcome::NoBids);
             }
             for contractor in &contract.invited {
-                draft.scope.send(
-                    contractor.clone(),
-                    about(&id, CALL, id.clone()),
-                    &mut draft.batch,
-                )?;
+                draft
+                    .operation
+                    .tx
+                    .send(contractor.clone(), about(&id, CALL, id.clone()))?;
             }
             begin_round(draft, &id, &contract)
         };
-        self.blackboard()
-            .edit_any("contract.call", &key_of(&id), json!([call, task]), open)
+        Blackboard::in_handler(cx)
+            .edit_any("contract.call", &key_of(&id), json!([self, task]), open)
             .await?;
         Ok(id)
     }
@@ -226,12 +218,12 @@ impl Agent for Timekeeper {
         let (id, round): (String, u32) = percept
             .payload()
             .map_err(|error| Error::from(error).permanent())?;
-        advance(cx, &id, Event::RoundEnded(round)).await
+        advance(cx, &id, ContractEvent::RoundEnded(round)).await
     }
 }
 
 /// Applies an event to a contract, if that is still open, and carries out what follows.
-async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
+async fn advance(cx: &mut Context, id: &str, event: ContractEvent) -> Result {
     let apply = |draft: &mut Draft| {
         let Some(mut contract) = draft
             .fact()
@@ -243,37 +235,40 @@ async fn advance(cx: &mut Context, id: &str, event: Event) -> Result {
         let due = contract.deadline;
         let timer = timer_id(id, &contract);
         match contract.apply(event.clone()) {
-            Next::Ignore => Ok(()),
-            Next::Wait => save(draft, &contract),
-            Next::Award(winner) => {
-                call_off(due, &timer, &mut draft.batch);
-                contract.deadline = draft.scope.records.clock().after(contract.result_within);
-                draft.scope.send(
-                    winner,
-                    about(id, AWARD, id.to_owned()).with_kind(Kind::Job),
-                    &mut draft.batch,
-                )?;
+            ContractStep::Ignore => Ok(()),
+            ContractStep::Wait => save(draft, &contract),
+            ContractStep::Award(winner) => {
+                draft.operation.tx.cancel_send(due, &timer)?;
+                contract.deadline = draft
+                    .operation
+                    .tx
+                    .records()
+                    .clock()
+                    .after(contract.result_within);
+                draft
+                    .operation
+                    .tx
+                    .send(winner, about(id, AWARD, id.to_owned()).with_kind(Kind::Job))?;
                 begin_round(draft, id, &contract)
             }
-            Next::Settle(outcome) => {
-                call_off(due, &timer, &mut draft.batch);
+            ContractStep::Settle(outcome) => {
+                draft.operation.tx.cancel_send(due, &timer)?;
                 settle(draft, id, contract, outcome)
             }
         }
     };
-    cx.blackboard()
+    Blackboard::in_handler(cx)
         .edit_any("contract.advance", &key_of(id), json!(event), apply)
         .await
 }
 
 fn begin_round(draft: &mut Draft, id: &str, contract: &Contract) -> Result {
     let end = about(id, "contract/deadline", (id.to_owned(), contract.round));
-    send_at(
+    draft.operation.tx.send_at(
         contract.deadline,
         &timer_id(id, contract),
         Address::new(TIMEKEEPER),
         end,
-        &mut draft.batch,
     )?;
     save(draft, contract)
 }
@@ -297,11 +292,11 @@ fn settle(draft: &mut Draft, id: &str, contract: Contract, outcome: Outcome) -> 
         outcome,
         breaches,
     };
-    draft.scope.send(
-        manager,
-        about(id, Settlement::TOPIC, settlement),
-        &mut draft.batch,
-    )
+    draft
+        .operation
+        .tx
+        .send(manager, about(id, Settlement::TOPIC, settlement))?;
+    Ok(())
 }
 
 fn about(

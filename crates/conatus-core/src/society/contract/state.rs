@@ -28,14 +28,14 @@ pub(super) struct Contract {
 }
 
 #[derive(Clone, Serialize)]
-pub(super) enum Event {
+pub(super) enum ContractEvent {
     /// A cost, or a refusal.
     Answered(Address, Option<f64>),
     Reported(Address, Result<Value, String>),
     RoundEnded(u32),
 }
 
-pub(super) enum Next {
+pub(super) enum ContractStep {
     /// The event came too late, or from the wrong agent.
     Ignore,
     Wait,
@@ -50,9 +50,9 @@ impl Contract {
             .is_some_and(|bid| bid.contractor == *contractor)
     }
 
-    pub(super) fn apply(&mut self, event: Event) -> Next {
+    pub(super) fn apply(&mut self, event: ContractEvent) -> ContractStep {
         match event {
-            Event::Answered(contractor, cost) if self.invited.contains(&contractor) => {
+            ContractEvent::Answered(contractor, cost) if self.invited.contains(&contractor) => {
                 self.invited.retain(|invited| *invited != contractor);
                 if let Some(cost) = cost {
                     self.bids.insert(
@@ -63,42 +63,42 @@ impl Contract {
                 if self.invited.is_empty() {
                     self.award()
                 } else {
-                    Next::Wait
+                    ContractStep::Wait
                 }
             }
-            Event::Reported(contractor, report) => {
+            ContractEvent::Reported(contractor, report) => {
                 match (
                     self.awarded.take_if(|bid| bid.contractor == contractor),
                     report,
                 ) {
-                    (None, _) => Next::Ignore,
-                    (Some(bid), Ok(result)) => Next::Settle(Outcome::Done { bid, result }),
+                    (None, _) => ContractStep::Ignore,
+                    (Some(bid), Ok(result)) => ContractStep::Settle(Outcome::Done { bid, result }),
                     (Some(bid), Err(reason)) => {
                         self.breaches.push(Breach { bid, reason });
                         self.award()
                     }
                 }
             }
-            Event::RoundEnded(round) if round == self.round => {
+            ContractEvent::RoundEnded(round) if round == self.round => {
                 let reason = format!("there was no result within {:?}", self.result_within);
                 self.breaches
                     .extend(self.awarded.take().map(|bid| Breach { bid, reason }));
                 self.award()
             }
-            _ => Next::Ignore,
+            _ => ContractStep::Ignore,
         }
     }
 
-    fn award(&mut self) -> Next {
+    fn award(&mut self) -> ContractStep {
         self.invited.clear();
         if self.bids.is_empty() {
-            return Next::Settle(if self.breaches.is_empty() {
+            return ContractStep::Settle(if self.breaches.is_empty() {
                 Outcome::NoBids
             } else {
                 Outcome::AllFailed
             });
         }
         self.round += 1;
-        Next::Award(self.awarded.insert(self.bids.remove(0)).contractor.clone())
+        ContractStep::Award(self.awarded.insert(self.bids.remove(0)).contractor.clone())
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod provider;
 mod recovering;
 mod steady;
 pub(crate) mod support;
+mod transacting;
 pub(crate) mod waiting;
 
 use std::sync::Arc;
