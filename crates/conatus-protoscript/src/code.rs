@@ -3,15 +3,13 @@
 
 use crate::builtins::Builtin;
 use crate::diagnostic::Span;
-use crate::eval::Value;
 use crate::host::Host;
-use crate::syntax::{Arithmetic, Comparison};
-use crate::types::{FunctionId, ProtoId, Symbol, Type};
+use crate::syntax::Comparison;
+use crate::types::{Address, Arithmetic, FunctionId, ProtoId, Symbol, Type};
+use crate::values::Value;
 
 /// A slot in the running function's frame. `this` and the parameters come first.
 pub(crate) type Register = u32;
-/// An index into [`Program::code`].
-pub(crate) type Address = u32;
 
 /// Calls take their arguments from `base` upwards, may overwrite everything from there, and leave
 /// the result in `base`.

@@ -5,10 +5,10 @@ use serde_json::{Map, Value as Json};
 use crate::check::Checker;
 use crate::code::Function;
 use crate::diagnostic::{Report, Span};
-use crate::eval::{Fault, Outcome, Value, World, excerpt, fail};
 use crate::manifest::Entry;
 use crate::syntax::Name;
 use crate::types::{FunctionId, NAMES, ProtoId, Type};
+use crate::values::{Fault, Outcome, Value, World, excerpt, fail};
 
 const TOOL_TYPES: &str = "a tool takes and returns string, int, long, float, double, decimal, bool, JsonObject or JsonArray";
 
@@ -98,7 +98,9 @@ impl Export {
             return fail("the arguments must be an object");
         };
         let mut values = Vec::with_capacity(function.parameters.len() + 1);
-        values.extend(self.this.map(Value::Node));
+        if let Some(this) = self.this {
+            values.push(Value::Node(this));
+        }
         let mut problems = Vec::new();
         for (name, &ty) in function.parameter_names.iter().zip(&function.parameters) {
             match given.get(name).map(|argument| world.import(argument, ty)) {

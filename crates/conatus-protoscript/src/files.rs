@@ -78,10 +78,14 @@ impl Files {
         let first = self.resolve(&self.root, &project_file.text);
         let mut pending = vec![(first, project_file.clone())];
         while let Some((path, wanted)) = pending.pop() {
-            let read = path.and_then(|path| match seen.insert(path.clone()) {
-                true if deadline.has_passed() => Err("loading passed the limit on time".to_owned()),
-                true => Ok(Some((self.read(&path)?, path))),
-                false => Ok(None),
+            let read = path.and_then(|path| {
+                if !seen.insert(path.clone()) {
+                    return Ok(None);
+                }
+                if deadline.has_passed() {
+                    return Err("loading passed the limit on time".to_owned());
+                }
+                Ok(Some((self.read(&path)?, path)))
             });
             match read {
                 Ok(Some((text, path))) => {
@@ -197,14 +201,12 @@ impl Files {
         if pattern.len() > MAX_NAME {
             return vec![Err(format!("a pattern can have at most {MAX_NAME} bytes"))];
         }
-        let found = match start.contains('*') {
-            true => Err(
-                "`*` can only be in the file's name; use `include recursive` for folders"
-                    .to_owned(),
-            ),
-            false => self
-                .resolve(folder, start)
-                .and_then(|start| self.search(start, pattern, *recursive)),
+        let found = if start.contains('*') {
+            let problem = "`*` can only be in the file's name; use `include recursive` for folders";
+            Err(problem.to_owned())
+        } else {
+            self.resolve(folder, start)
+                .and_then(|start| self.search(start, pattern, *recursive))
         };
         match found {
             Ok(found) if found.is_empty() && !pattern.contains('*') => {
@@ -237,12 +239,16 @@ impl Files {
                     continue;
                 }
                 if !path.is_dir() {
-                    found.extend(matches(&pattern.to_lowercase(), &name).then_some(path));
+                    if matches(&pattern.to_lowercase(), &name) {
+                        found.insert(path);
+                    }
                 } else if recursive {
                     let real = self
                         .real(&path)
                         .map_err(|problem| format!("the folder `{name}`: {problem}"))?;
-                    folders.extend(seen.insert(real.clone()).then_some(real));
+                    if seen.insert(real.clone()) {
+                        folders.push(real);
+                    }
                 }
             }
         }

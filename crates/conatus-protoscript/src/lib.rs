@@ -28,7 +28,8 @@
 //! crate is the language alone, and depends on neither Tokio nor the rest of Conatus.
 //!
 //! Inside, `files` and `manifest` read the project, `syntax` parses it, `check` resolves its names
-//! and types into the operations of `code`, and `eval` runs those with the help of `builtins`.
+//! and types into the operations of `code`, and `machine` runs those on `values`, with the help of
+//! `builtins`. `loader` takes a project through these steps.
 
 // What the manifest says for tools is still read and checked.
 #![cfg_attr(not(feature = "tools"), allow(dead_code))]
@@ -37,21 +38,25 @@ mod builtins;
 mod check;
 mod code;
 mod diagnostic;
-mod eval;
+mod environment;
 mod exports;
 mod files;
 mod graph;
 mod host;
 mod limits;
 mod loader;
+mod machine;
 mod manifest;
 mod project;
 #[cfg(feature = "tools")]
 mod scripts;
 mod syntax;
 #[cfg(feature = "tools")]
+mod tool_options;
+#[cfg(feature = "tools")]
 mod tools;
 mod types;
+mod values;
 
 pub use diagnostic::{Diagnostic, LoadError};
 pub use host::{HostFunction, HostValue, Target};

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::diagnostic::{Report, Span};
-use crate::eval::json;
 use crate::limits::MAX_EXPORTS;
 use crate::syntax::Name;
+use crate::values::json;
 
 #[derive(Default)]
 pub(crate) struct Manifest {

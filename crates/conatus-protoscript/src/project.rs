@@ -7,12 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
-use crate::code::{Address, Program};
-use crate::diagnostic::{LoadError, Source};
-use crate::eval::{Fault, Machine, Meter, excerpt};
+use crate::code::Program;
+use crate::diagnostic::Source;
 use crate::exports::Export;
 use crate::limits::{Deadline, Limit, Limits};
-use crate::types::Type;
+use crate::machine::Machine;
+use crate::types::{Address, Type};
+use crate::values::{Fault, Meter, excerpt};
 
 /// A project that has loaded, with the state that its scripts keep from call to call. Clones share
 /// it.
@@ -29,20 +30,20 @@ use crate::types::Type;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Project(pub(crate) Arc<Shared>);
+pub struct Project(pub(crate) Arc<ProjectState>);
 
 /// All of a project that never changes.
 pub(crate) struct Loaded {
     pub program: Program,
     pub exports: Vec<Export>,
     #[cfg(feature = "tools")]
-    pub effects: crate::tools::Effects,
+    pub effects: crate::tool_options::Effects,
     /// The manifest, the project file, and then the rest.
     pub sources: Vec<Source>,
     pub limits: Limits,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct ProjectState {
     pub loaded: Loaded,
     by_name: HashMap<String, usize>,
     machine: Mutex<Machine>,
@@ -80,11 +81,6 @@ pub enum CallError {
 }
 
 impl Project {
-    /// Loads a project with the default options. [`Loader`](crate::Loader) has the others.
-    pub fn load(manifest: impl AsRef<std::path::Path>) -> Result<Self, LoadError> {
-        crate::Loader::new().load(manifest)
-    }
-
     pub(crate) fn new(loaded: Loaded, machine: Machine) -> Self {
         let by_name = loaded
             .exports
@@ -92,7 +88,7 @@ impl Project {
             .map(|export| export.entry.name.text.clone())
             .zip(0..)
             .collect();
-        Self(Arc::new(Shared {
+        Self(Arc::new(ProjectState {
             loaded,
             by_name,
             machine: Mutex::new(machine),
@@ -126,7 +122,7 @@ impl Project {
         arguments: &Json,
         deadline: Deadline,
     ) -> Result<Json, CallError> {
-        let Shared {
+        let ProjectState {
             loaded, machine, ..
         } = &*self.0;
         let machine = deadline

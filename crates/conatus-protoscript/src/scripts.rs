@@ -26,9 +26,9 @@ use crate::loader::Loader;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Scripts(Arc<Shared>);
+pub struct Scripts(Arc<ScriptsState>);
 
-struct Shared {
+struct ScriptsState {
     loader: Loader,
     tools: Tools,
     group: String,
@@ -47,7 +47,7 @@ impl Loader {
         tools: &Tools,
         group: &str,
     ) -> Result<Scripts, LoadError> {
-        let scripts = Scripts(Arc::new(Shared {
+        let scripts = Scripts(Arc::new(ScriptsState {
             loader: self,
             tools: tools.clone(),
             group: group.to_owned(),

@@ -1,6 +1,5 @@
 //! A project in an async program: calls that stay off the runtime, and exports as tools.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,20 +7,12 @@ use conatus_core::tool::{Effect, ErrorCode, SetupError, Tool, ToolError};
 use serde_json::{Map, Value as Json, json};
 
 use crate::code::Function;
-use crate::diagnostic::{LoadError, Report, Span};
+use crate::diagnostic::{LoadError, Report};
 use crate::exports::Export;
 use crate::limits::{Deadline, Limit, Limits};
-use crate::loader::Loader;
 use crate::manifest::Entry;
 use crate::project::{CallError, Loaded, Project};
 use crate::types::Type;
-
-/// The effect levels that the host chose.
-#[derive(Clone, Default)]
-pub(crate) struct Effects {
-    all: Option<Effect>,
-    by_export: BTreeMap<String, Effect>,
-}
 
 /// Stops the script when the call's future is dropped.
 struct Abandon(Arc<AtomicBool>);
@@ -131,53 +122,6 @@ impl Project {
         let mut report = Report::default();
         report.error(span, format!("cannot publish {error}"));
         report.into_error(sources)
-    }
-}
-
-impl Loader {
-    /// Sets the effect level of the project's tools.
-    ///
-    /// By default it is [`Effect::Idempotent`]: all that a script changes is in memory and lost in
-    /// a crash, so a call is rerun without asking anyone, but since that state may change an
-    /// answer, results are not cached. If any script calls a host function, which could do
-    /// anything, the default is [`Effect::Write`].
-    pub fn effect(mut self, effect: Effect) -> Self {
-        self.effects.all = Some(effect);
-        self
-    }
-
-    /// Sets the effect level of one export. The load fails if there is no export of that name.
-    pub fn export_effect(mut self, export: &str, effect: Effect) -> Self {
-        self.effects.by_export.insert(export.to_owned(), effect);
-        self
-    }
-
-    pub(crate) fn check_tool_names(&self, exports: &[Entry], report: &mut Report) {
-        let plain = |name: &str| {
-            name.len() <= 64 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
-        };
-        // Asking the registry compiles a schema, which takes longer than the rest of a small load.
-        for name in exports
-            .iter()
-            .map(|export| &export.name)
-            .filter(|name| !plain(&name.text))
-        {
-            if let Err(error) = Tool::declared(&name.text, "", json!({ "type": "object" })).check()
-            {
-                report.error(name.span, error.problem);
-            }
-        }
-        for name in self
-            .effects
-            .by_export
-            .keys()
-            .filter(|name| !exports.iter().any(|export| export.name.text == **name))
-        {
-            report.error(
-                Span::default(),
-                format!("the host sets the effect of `{name}`, which is not an export"),
-            );
-        }
     }
 }
 

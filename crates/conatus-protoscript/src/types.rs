@@ -6,6 +6,18 @@ pub(crate) type ProtoId = u32;
 pub(crate) type FunctionId = u32;
 /// The number that stands for a member's name once the project is checked.
 pub(crate) type Symbol = u32;
+/// The index of an operation in a program's code.
+pub(crate) type Address = u32;
+
+/// The operators that take two numbers and give one.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Type {

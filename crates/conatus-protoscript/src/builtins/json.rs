@@ -2,11 +2,11 @@
 //! boolean or container itself, with no wrapper.
 
 use super::{Builtin, GET_ITEM, SET_ITEM, constructor, function, lists, method, property};
-use crate::eval::{Outcome, Value, World, excerpt, number, throw};
 use crate::types::ExceptionKind;
 use crate::types::Type::{
     self, Any, Bool, Decimal, Double, Int, JsonArray, JsonObject, JsonValue, Long, Text, Void,
 };
+use crate::values::{Outcome, Value, World, excerpt, number, throw};
 
 const TO_JSON: Builtin = method("ToJSON", &[], Text, to_json);
 

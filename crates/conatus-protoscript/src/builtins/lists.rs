@@ -2,10 +2,10 @@
 //! the checker writes.
 
 use super::{Builtin, GET_ITEM, SET_ITEM, constructor, method, property};
-use crate::eval::heap::ITEM_BYTES;
-use crate::eval::{Outcome, Value, World, throw};
 use crate::types::ExceptionKind;
 use crate::types::Type::{Any, Bool, Int, List, Void};
+use crate::values::heap::ITEM_BYTES;
+use crate::values::{Outcome, Value, World, throw};
 
 const PUSH: Builtin = method("Add", &[Any], Void, |w, a| w.push(a[0], a[1]));
 pub(crate) static ADD: Builtin = PUSH;

@@ -7,8 +7,8 @@ mod nodes;
 mod numbers;
 mod text;
 
-use crate::eval::{Outcome, Value, World};
 use crate::types::Type;
+use crate::values::{Outcome, Value, World};
 pub(crate) use lists::ADD;
 pub(crate) use nodes::NEW_EXCEPTION;
 pub(crate) use numbers::FROM_JSON;

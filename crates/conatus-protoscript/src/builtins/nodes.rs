@@ -1,11 +1,11 @@
 //! The members of every prototype and instance, and of exceptions.
 
 use super::{Builtin, constructor, method, property};
-use crate::eval::heap::Object;
-use crate::eval::{Outcome, Value, World, throw};
 use crate::limits::MAX_ANCESTORS;
 use crate::types::Type::{Any, Bool, List, Node, Text, Void};
 use crate::types::{ExceptionKind, ProtoId};
+use crate::values::heap::Object;
+use crate::values::{Outcome, Value, World, throw};
 
 pub(super) static NODE: &[Builtin] = &[
     property("PrototypeName", Text, name),

@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use rust_decimal::{Decimal, RoundingStrategy};
 
 use super::{Builtin, function, method};
-use crate::eval::{Outcome, Value, World, excerpt, number, throw};
 use crate::types::ExceptionKind::{Argument, Format, Overflow};
 use crate::types::Type::{self, Any, Int, Number, Text};
+use crate::values::{Outcome, Value, World, excerpt, number, throw};
 
 pub(super) static BOOL: &[Builtin] = &[method("ToString", &[], Text, World::concat)];
 pub(super) static NUMBER: &[Builtin] =

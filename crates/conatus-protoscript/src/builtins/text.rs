@@ -1,10 +1,10 @@
 //! Strings. Lengths and positions count Unicode scalar values.
 
 use super::{Builtin, constructor, function, method, property};
-use crate::eval::heap::{ITEM_BYTES, Object};
-use crate::eval::{Outcome, Value, World, excerpt, fail, throw};
 use crate::types::ExceptionKind;
 use crate::types::Type::{Any, Bool, Builder, Int, List, Text};
+use crate::values::heap::{ITEM_BYTES, Object};
+use crate::values::{Outcome, Value, World, excerpt, fail, throw};
 
 pub(super) static STRING: &[Builtin] = &[
     property("Length", Int, |w, a| Value::count(w.measured(a[0])?.1)),

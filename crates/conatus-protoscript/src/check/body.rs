@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::Checker;
-use crate::code::{Address, Op, Register};
+use crate::code::{Op, Register};
 use crate::diagnostic::Span;
-use crate::eval::Value;
-use crate::eval::heap::Object;
 use crate::limits::Limit;
 use crate::syntax::Name;
-use crate::types::{FunctionId, ProtoId, Type};
+use crate::types::{Address, FunctionId, ProtoId, Type};
+use crate::values::Value;
+use crate::values::heap::Object;
 
 /// Where a piece of code stands, for looking up names.
 #[derive(Clone, Default)]

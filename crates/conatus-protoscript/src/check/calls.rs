@@ -6,11 +6,11 @@ use super::imports::last_segment;
 use super::paths::{Place, builtin};
 use crate::builtins::{self, ADD, Builtin, Form, NEW_EXCEPTION};
 use crate::code::{Linked, Op, Register};
-use crate::eval::Value;
-use crate::eval::heap::Object;
 use crate::host::Host;
 use crate::syntax::{Expr, ExprKind, Name};
 use crate::types::{FunctionId, ProtoId, Type};
+use crate::values::Value;
+use crate::values::heap::Object;
 
 #[derive(Clone, Copy)]
 pub(super) struct Arguments<'a> {
@@ -106,7 +106,7 @@ impl<'a> Checker<'a> {
                 base,
             );
         }
-        if let Some(host) = self.loader.hosts.get(text) {
+        if let Some(host) = self.environment.hosts.get(text) {
             return self.call_host(host, name, arguments, base);
         }
         match self.body.receivers.last() {
@@ -138,7 +138,7 @@ impl<'a> Checker<'a> {
     ) -> Operand {
         let text = name.text.as_str();
         if let Place::Class(class) = place {
-            if let Some(host) = self.loader.hosts.get(&format!("{class}.{text}")) {
+            if let Some(host) = self.environment.hosts.get(&format!("{class}.{text}")) {
                 return self.call_host(host, name, arguments, base);
             }
             let Some(builtin) = builtins::of_class(class)

@@ -7,16 +7,19 @@ use super::Checker;
 use super::body::Scope;
 use crate::code::{Function, Global};
 use crate::diagnostic::Span;
-use crate::eval::heap::{Node, Object};
 use crate::graph::Prototype;
 use crate::limits::{Limit, MAX_ANCESTORS, MAX_NAME};
-use crate::syntax::{self, Item, Member, Name, Statement, StatementKind, Variable};
+use crate::syntax::{
+    FunctionDeclaration, Item, Member, Name, PrototypeDeclaration, Statement, StatementKind,
+    Variable,
+};
 use crate::types::{FunctionId, ProtoId, Type};
+use crate::values::heap::{Node, Object};
 
 /// One declaration of a prototype, which may be one of several partial ones.
 pub(super) struct Part<'a> {
     pub id: ProtoId,
-    pub syntax: &'a syntax::Prototype,
+    pub syntax: &'a PrototypeDeclaration,
     /// The scope inside it.
     pub scope: Scope,
     /// Its file, and whether it is outside every namespace: the order in which parts are set up.
@@ -29,10 +32,10 @@ pub(super) struct Part<'a> {
 #[derive(Default)]
 pub(super) struct Outline<'a> {
     pub parts: Vec<Part<'a>>,
-    pub functions: Vec<(FunctionId, &'a syntax::Function, Scope)>,
+    pub functions: Vec<(FunctionId, &'a FunctionDeclaration, Scope)>,
     pub statements: Vec<(&'a Statement, Scope)>,
     /// The first declaration of each prototype.
-    first: Vec<&'a syntax::Prototype>,
+    first: Vec<&'a PrototypeDeclaration>,
 }
 
 impl<'a> Checker<'a> {
@@ -50,7 +53,7 @@ impl<'a> Checker<'a> {
         for (id, function, scope) in &mut outline.functions {
             self.body.scope = scope.clone();
             *id = self.declare_function(function, function.name.text.clone());
-            let taken = self.loader.hosts.contains_key(&function.name.text);
+            let taken = self.environment.hosts.contains_key(&function.name.text);
             if self.functions.insert(&function.name.text, *id).is_some() || taken {
                 self.repeated_function(&function.name);
             }
@@ -72,7 +75,9 @@ impl<'a> Checker<'a> {
         for item in files.iter().flatten() {
             if let Item::Reference { library, alias } = item {
                 self.reference(library);
-                libraries.extend(alias.as_ref().map(|alias| (&alias.text, &library.text)));
+                if let Some(alias) = alias {
+                    libraries.insert(&alias.text, &library.text);
+                }
             }
         }
         for item in files.iter().flatten() {
@@ -136,7 +141,7 @@ impl<'a> Checker<'a> {
         &mut self,
         outline: &mut Outline<'a>,
         order: (usize, bool),
-        syntax: &'a syntax::Prototype,
+        syntax: &'a PrototypeDeclaration,
         outer: &Scope,
     ) {
         let name = self.full_name(outer, &syntax.name);
@@ -314,7 +319,7 @@ impl<'a> Checker<'a> {
         );
     }
 
-    fn declare_function(&mut self, syntax: &'a syntax::Function, name: String) -> FunctionId {
+    fn declare_function(&mut self, syntax: &'a FunctionDeclaration, name: String) -> FunctionId {
         self.must_stop(syntax.name.span);
         let function = Function {
             name,

@@ -3,12 +3,12 @@
 use super::Checker;
 use super::body::Operand;
 use super::paths::Place;
-use crate::code::{Address, Op, Register};
+use crate::code::{Op, Register};
 use crate::diagnostic::Span;
-use crate::eval::Value;
-use crate::eval::heap::Object;
-use crate::syntax::{Arithmetic, Binary, Comparison, Expr, ExprKind, Link, Name, TypeTest, Unary};
-use crate::types::Type;
+use crate::syntax::{Binary, Comparison, Expr, ExprKind, Link, Name, TypeTest, Unary};
+use crate::types::{Address, Arithmetic, Type};
+use crate::values::Value;
+use crate::values::heap::Object;
 
 impl<'a> Checker<'a> {
     /// Checks an expression, which may be a call that gives nothing.
@@ -185,7 +185,9 @@ impl<'a> Checker<'a> {
             let operand = self.value(value);
             self.move_to(to, operand, value.span);
             ty = self.common_type(ty, operand.ty, value.span);
-            exits.extend(skip.map(|_| self.jump(span)));
+            if skip.is_some() {
+                exits.push(self.jump(span));
+            }
             self.land(skip);
         }
         self.land(exits);

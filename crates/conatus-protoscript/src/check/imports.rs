@@ -67,7 +67,7 @@ pub(super) fn last_segment(name: &str) -> &str {
 impl<'a> Checker<'a> {
     pub(super) fn reference(&mut self, library: &Name) {
         let name = library.text.strip_suffix(".dll").unwrap_or(&library.text);
-        if built_in_types(name).is_none() && !self.loader.libraries.contains(name) {
+        if built_in_types(name).is_none() && !self.environment.libraries.contains(name) {
             self.refuse(
                 library.span,
                 format!("the library `{}` is not available", library.text),
@@ -84,7 +84,9 @@ impl<'a> Checker<'a> {
             .find(|(full, _)| *full == ty.text);
         let hosted = [ty.text.as_str(), last_segment(&ty.text)]
             .into_iter()
-            .find(|name| self.loader.libraries.contains(library) && self.host_types.contains(name));
+            .find(|name| {
+                self.environment.libraries.contains(library) && self.host_types.contains(name)
+            });
         let target = built_in.map(|&(_, name)| name).or(hosted);
         if target.is_none() {
             self.refuse(

@@ -15,20 +15,20 @@ use std::collections::{HashMap, HashSet};
 
 use crate::code::{Op, Program};
 use crate::diagnostic::{Report, Span};
-use crate::eval::heap::Heap;
-use crate::eval::{Meter, World};
+use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::limits::Deadline;
 use crate::limits::Limit;
-use crate::loader::Loader;
 use crate::syntax::Item;
 use crate::types::{FunctionId, ProtoId, Symbol};
+use crate::values::heap::Heap;
+use crate::values::{Meter, World};
 
 pub(crate) struct Checker<'a> {
     pub program: Program,
     pub world: World,
     pub report: &'a mut Report,
-    loader: &'a Loader,
+    environment: &'a Environment,
     deadline: Deadline,
     /// How many statements and expressions have been checked.
     visited: u32,
@@ -50,20 +50,20 @@ pub(crate) struct Checker<'a> {
 /// Checks the items of each file. The program may be run only if the report stays clean.
 pub(crate) fn check<'a>(
     files: &'a [Vec<Item>],
-    loader: &'a Loader,
+    environment: &'a Environment,
     deadline: Deadline,
     report: &'a mut Report,
 ) -> Checker<'a> {
     let world = World {
-        heap: Heap::new(loader.limits.memory_bytes),
+        heap: Heap::new(environment.limits.memory_bytes),
         graph: Graph::default(),
-        meter: Meter::new(loader.limits.steps, deadline.clone()),
+        meter: Meter::new(environment.limits.steps, deadline.clone()),
     };
     let mut checker = Checker {
         program: Program::default(),
         world,
         report,
-        loader,
+        environment,
         deadline,
         visited: 0,
         stopped: false,
@@ -72,7 +72,7 @@ pub(crate) fn check<'a>(
         globals: HashMap::new(),
         symbols: HashMap::new(),
         aliases: HashMap::new(),
-        host_types: loader
+        host_types: environment
             .hosts
             .keys()
             .filter_map(|name| Some(name.rsplit_once('.')?.0))

@@ -5,9 +5,9 @@ use super::body::Operand;
 use super::imports::{WAY_FORWARD, is_familiar_from_dotnet};
 use crate::code::{Op, Register};
 use crate::diagnostic::Span;
-use crate::eval::Value;
 use crate::syntax::Name;
 use crate::types::{FunctionId, NAMES, ProtoId, Symbol, Type};
+use crate::values::Value;
 
 impl<'a> Checker<'a> {
     pub(super) fn symbol(&mut self, name: &'a str) -> Symbol {
@@ -183,7 +183,7 @@ impl<'a> Checker<'a> {
         let others = self
             .prototypes
             .keys()
-            .chain(self.loader.hosts.keys())
+            .chain(self.environment.hosts.keys())
             .map(String::as_str);
         match name {
             "base" => Some("call a parent's version as `(this cast Parent).Method()`".to_owned()),

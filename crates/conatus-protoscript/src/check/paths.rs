@@ -7,10 +7,10 @@ use super::imports::WAY_FORWARD;
 use crate::builtins::{self, Builtin, Form, GET_ITEM, SET_ITEM};
 use crate::code::{Op, Register};
 use crate::diagnostic::Span;
-use crate::eval::Value;
 use crate::limits::MAX_NAME;
 use crate::syntax::{Expr, ExprKind, Name, Step};
 use crate::types::{ProtoId, Symbol, Type};
+use crate::values::Value;
 
 /// What an expression refers to, with all but the last access already evaluated.
 #[derive(Clone, Copy)]
@@ -357,7 +357,7 @@ impl<'a> Checker<'a> {
     pub(super) fn no_such_function(&mut self, class: &str, name: &Name) {
         let built_in = builtins::of_class(class).iter().map(|builtin| builtin.name);
         let hosted = self
-            .loader
+            .environment
             .hosts
             .keys()
             .filter_map(|full| full.strip_prefix(class)?.strip_prefix('.'));

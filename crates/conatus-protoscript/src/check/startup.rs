@@ -7,9 +7,11 @@ use super::declarations::{Outline, Part};
 use super::paths::Place;
 use crate::code::{Extern, Function, Op};
 use crate::diagnostic::Span;
-use crate::eval::{Fault, Value};
-use crate::syntax::{self, Annotation, Expr, Member, Name, Statement, StatementKind, Variable};
+use crate::syntax::{
+    Annotation, Expr, FunctionDeclaration, Member, Name, Statement, StatementKind, Variable,
+};
 use crate::types::{FunctionId, ProtoId, Type};
+use crate::values::{Fault, Value};
 
 impl<'a> Checker<'a> {
     pub(super) fn define(&mut self, outline: &Outline<'a>) {
@@ -28,7 +30,8 @@ impl<'a> Checker<'a> {
                     self.program.startup.push(id)
                 }
                 StatementKind::Variable(_) => statements.push(id),
-                _ => statements.extend(self.loader.run_statements.then_some(id)),
+                _ if self.environment.run_statements => statements.push(id),
+                _ => {}
             }
         }
         self.bind_externs(outline);
@@ -83,7 +86,8 @@ impl<'a> Checker<'a> {
         if declared.is_none() {
             self.declare_global(variable, value.ty);
         }
-        if variable.value.is_none() || (variable.external && self.loader.values.contains_key(name))
+        if variable.value.is_none()
+            || (variable.external && self.environment.values.contains_key(name))
         {
             self.program.code.truncate(start as usize);
             self.program.spans.truncate(start as usize);
@@ -99,7 +103,7 @@ impl<'a> Checker<'a> {
     }
 
     fn bind_externs(&mut self, outline: &Outline<'a>) {
-        for (name, json) in &self.loader.values {
+        for (name, json) in &self.environment.values {
             let global = self.globals.get(name.as_str()).and_then(|&index| {
                 let global = &self.program.globals[index as usize];
                 global
@@ -250,7 +254,7 @@ impl<'a> Checker<'a> {
         Some(id)
     }
 
-    fn define_function(&mut self, id: FunctionId, syntax: &'a syntax::Function, scope: &Scope) {
+    fn define_function(&mut self, id: FunctionId, syntax: &'a FunctionDeclaration, scope: &Scope) {
         let parameters = self.program.function(id).parameters.clone();
         let returns = self.program.function(id).returns;
         let Name { text: name, span } = &syntax.name;

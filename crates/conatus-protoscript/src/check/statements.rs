@@ -4,11 +4,11 @@ use super::Checker;
 use super::body::{Enclosing, Operand};
 use super::paths::Place;
 use crate::builtins::FROM_JSON;
-use crate::code::{Address, Op, Register};
+use crate::code::{Op, Register};
 use crate::diagnostic::Span;
-use crate::eval::Value;
 use crate::syntax::{Assignment, Catch, Expr, Loop, Statement, StatementKind, Variable};
-use crate::types::{ExceptionKind, Type};
+use crate::types::{Address, ExceptionKind, Type};
+use crate::values::Value;
 
 const EXCEPTION: Type = Type::Exception(ExceptionKind::Plain);
 
@@ -60,9 +60,9 @@ impl<'a> Checker<'a> {
 
     fn block(&mut self, statements: &'a [Statement]) {
         self.scoped(|checker| {
-            statements
-                .iter()
-                .for_each(|statement| checker.statement(statement))
+            for statement in statements {
+                checker.statement(statement);
+            }
         });
     }
 

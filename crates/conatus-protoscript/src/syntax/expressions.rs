@@ -2,10 +2,10 @@
 
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
-use super::{Arithmetic, Binary, Comparison, Expr, ExprKind, Link, Name, Step, TypeTest, Unary};
+use super::{Binary, Comparison, Expr, ExprKind, Link, Name, Step, TypeTest, Unary};
 use crate::diagnostic::Span;
-use crate::eval::{Value, number};
-use crate::types::Type;
+use crate::types::{Arithmetic, Type};
+use crate::values::{Value, number};
 
 /// The precedence of `<`, which the type tests share.
 const RELATION: u8 = 4;

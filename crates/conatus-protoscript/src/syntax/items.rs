@@ -2,7 +2,10 @@
 
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser, Reported};
-use super::{Annotation, Expr, Function, Include, Item, Member, Name, Prototype, Variable};
+use super::{
+    Annotation, Expr, FunctionDeclaration, Include, Item, Member, Name, PrototypeDeclaration,
+    Variable,
+};
 use crate::limits::MAX_PARAMETERS;
 
 const MODIFIERS: [&str; 9] = [
@@ -140,7 +143,7 @@ impl Parser<'_> {
         Ok(annotations)
     }
 
-    fn prototype(&mut self, annotations: Vec<Annotation>) -> Parsed<Prototype> {
+    fn prototype(&mut self, annotations: Vec<Annotation>) -> Parsed<PrototypeDeclaration> {
         let partial = self.eat("partial");
         let external = self.eat("extern");
         self.expect("prototype")?;
@@ -161,7 +164,7 @@ impl Parser<'_> {
             self.semicolon()?;
             Vec::new()
         };
-        Ok(Prototype {
+        Ok(PrototypeDeclaration {
             annotations,
             partial,
             external,
@@ -224,7 +227,7 @@ impl Parser<'_> {
         Ok(Member::Field(field))
     }
 
-    fn function(&mut self, annotations: Vec<Annotation>) -> Parsed<Function> {
+    fn function(&mut self, annotations: Vec<Annotation>) -> Parsed<FunctionDeclaration> {
         self.expect("function")?;
         self.modifiers()?;
         let name = self.type_name()?;
@@ -247,7 +250,7 @@ impl Parser<'_> {
         name: Name,
         parameters: Vec<Variable>,
         returns: Name,
-    ) -> Parsed<Function> {
+    ) -> Parsed<FunctionDeclaration> {
         if parameters.len() > MAX_PARAMETERS {
             self.report.error(
                 name.span,
@@ -260,7 +263,7 @@ impl Parser<'_> {
         } else {
             Some(self.block()?)
         };
-        Ok(Function {
+        Ok(FunctionDeclaration {
             annotations,
             name,
             parameters,

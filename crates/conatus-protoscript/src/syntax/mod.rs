@@ -11,7 +11,8 @@ mod parser;
 mod statements;
 
 use crate::diagnostic::Span;
-use crate::eval::Value;
+use crate::types::Arithmetic;
+use crate::values::Value;
 pub(crate) use parser::parse;
 
 /// An identifier, or several joined by dots.
@@ -33,8 +34,8 @@ pub(crate) enum Item {
         alias: Option<Name>,
     },
     Namespace(Name, Vec<Item>),
-    Prototype(Prototype),
-    Function(Function),
+    Prototype(PrototypeDeclaration),
+    Function(FunctionDeclaration),
     Statement(Statement),
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct Annotation {
     pub arguments: Vec<Expr>,
 }
 
-pub(crate) struct Prototype {
+pub(crate) struct PrototypeDeclaration {
     pub annotations: Vec<Annotation>,
     pub partial: bool,
     pub external: bool,
@@ -60,11 +61,11 @@ pub(crate) struct Prototype {
 pub(crate) enum Member {
     Field(Variable),
     Setter(Name, Expr),
-    Function(Function),
-    Prototype(Prototype),
+    Function(FunctionDeclaration),
+    Prototype(PrototypeDeclaration),
 }
 
-pub(crate) struct Function {
+pub(crate) struct FunctionDeclaration {
     pub annotations: Vec<Annotation>,
     pub name: Name,
     pub parameters: Vec<Variable>,
@@ -197,15 +198,6 @@ pub(crate) enum Binary {
     And,
     Or,
     Coalesce,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
 }
 
 #[derive(Clone, Copy, PartialEq)]

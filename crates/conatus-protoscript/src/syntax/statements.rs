@@ -1,8 +1,9 @@
 //! Parses statements.
 
 use super::parser::{Parsed, Parser};
-use super::{Arithmetic, Assignment, Catch, Expr, ExprKind, Loop, Statement, StatementKind};
-use crate::eval::Value;
+use super::{Assignment, Catch, Expr, ExprKind, Loop, Statement, StatementKind};
+use crate::types::Arithmetic;
+use crate::values::Value;
 
 impl Parser<'_> {
     pub(super) fn block(&mut self) -> Parsed<Vec<Statement>> {

@@ -3,9 +3,8 @@
 use rust_decimal::Decimal;
 
 use super::heap::Ref;
-use crate::code::Address;
 use crate::limits::Limit;
-use crate::types::{ExceptionKind, FunctionId, Type};
+use crate::types::{Address, ExceptionKind, FunctionId, Type};
 
 /// Whatever does not fit here is in the heap, so values are copied and dropped for free.
 #[derive(Clone, Copy, Debug, PartialEq)]

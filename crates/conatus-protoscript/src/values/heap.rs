@@ -170,13 +170,13 @@ impl Heap {
         })
     }
 
-    pub(super) fn wants_collection(&self) -> bool {
+    pub(crate) fn wants_collection(&self) -> bool {
         self.used > self.collect_at
     }
 
     /// Frees all that cannot be reached from `roots`. Fails if the rest is over the limit and still
     /// growing: calls that keep nothing go on working after another has filled the heap.
-    pub(super) fn collect(&mut self, roots: impl Iterator<Item = Value>) -> Outcome<()> {
+    pub(crate) fn collect(&mut self, roots: impl Iterator<Item = Value>) -> Outcome<()> {
         let reached = self.mark(roots);
         let kept = reached
             .iter()
@@ -224,14 +224,21 @@ impl Heap {
         }
         while let Some(at) = unvisited.pop() {
             match &self[at] {
-                Object::Items(items) => items.iter().for_each(|&item| reach(item, &mut unvisited)),
-                Object::Entries(entries) => entries
-                    .values()
-                    .for_each(|&item| reach(item, &mut unvisited)),
-                Object::Node(node) => node
-                    .slots
-                    .iter()
-                    .for_each(|&(_, item)| reach(item, &mut unvisited)),
+                Object::Items(items) => {
+                    for &item in items {
+                        reach(item, &mut unvisited);
+                    }
+                }
+                Object::Entries(entries) => {
+                    for &item in entries.values() {
+                        reach(item, &mut unvisited);
+                    }
+                }
+                Object::Node(node) => {
+                    for &(_, item) in &node.slots {
+                        reach(item, &mut unvisited);
+                    }
+                }
                 Object::Free | Object::Text(..) | Object::Builder(_) => {}
             }
         }

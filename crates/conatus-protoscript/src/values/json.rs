@@ -24,9 +24,9 @@ pub(crate) fn members<'a>(
     container: &'a RawValue,
     each: impl FnMut(String, &'a RawValue) -> bool,
 ) -> serde_json::Result<()> {
-    struct Members<F>(F);
+    struct MemberVisitor<F>(F);
 
-    impl<'a, F: FnMut(String, &'a RawValue) -> bool> Visitor<'a> for Members<F> {
+    impl<'a, F: FnMut(String, &'a RawValue) -> bool> Visitor<'a> for MemberVisitor<F> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -52,7 +52,7 @@ pub(crate) fn members<'a>(
         }
     }
 
-    container.deserialize_any(Members(each))
+    container.deserialize_any(MemberVisitor(each))
 }
 
 /// Whether this has so many digits that reading it as a double may have changed it.

@@ -8,12 +8,11 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::{Outcome, Value, fail, throw};
-use crate::syntax::Arithmetic;
-use crate::types::{ExceptionKind, Type};
+use crate::types::{Arithmetic, ExceptionKind, Type};
 
 /// `None` on overflow or division by zero.
 #[inline]
-pub(super) fn integer(operator: Arithmetic, left: i64, right: i64) -> Option<i64> {
+pub(crate) fn integer(operator: Arithmetic, left: i64, right: i64) -> Option<i64> {
     match operator {
         Arithmetic::Add => left.checked_add(right),
         Arithmetic::Subtract => left.checked_sub(right),

@@ -1,14 +1,18 @@
-//! Runs operations, and keeps the frames, handlers and globals.
+//! A register machine that runs checked code, and keeps the frames, handlers and globals. It knows
+//! nothing of source text, threads or tools.
+//!
+//! Script calls are frames in a vector and never native calls, so no script can overflow the native
+//! stack.
 
 use std::cmp::Ordering;
 
-use super::heap::{Node, Object};
-use super::{Fault, Outcome, Value, World, fail, number, stop};
 use crate::builtins::{Builtin, Form};
-use crate::code::{Address, Extern, Linked, Op, Program, Register};
+use crate::code::{Extern, Linked, Op, Program, Register};
 use crate::limits::Limit;
-use crate::syntax::{Arithmetic, Comparison};
-use crate::types::{FunctionId, Symbol, Type};
+use crate::syntax::Comparison;
+use crate::types::{Address, Arithmetic, FunctionId, Symbol, Type};
+use crate::values::heap::{Node, Object};
+use crate::values::{Fault, Outcome, Value, World, fail, number, stop};
 
 /// All of a project that changes as it runs.
 pub(crate) struct Machine {
@@ -230,6 +234,7 @@ impl Machine {
         }
     }
 
+    // It stays out of line, so that the loop over the common operations stays small.
     #[inline(never)]
     fn operate(&mut self, program: &Program, frame: &mut Frame, op: Op) -> Outcome<()> {
         let world = &mut self.world;
