@@ -120,7 +120,10 @@ impl Server {
         .serve((input, output))
         .await
         {
-            Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
+            Ok(service) => {
+                service.waiting().await.map_err(io::Error::other)?;
+                Ok(())
+            }
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(io::Error::other(error)),
         }

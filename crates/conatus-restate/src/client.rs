@@ -80,17 +80,13 @@ impl Client {
     ) -> reqwest::Result<()> {
         let mut url = self.ingress.url(&[MAILBOX, mailbox, SERVE, "send"]);
         url.set_query(Some(&format!("delay={}ms", delay.as_millis())));
-        let sent = self
-            .ingress
-            .http
-            .post(url)
-            .json(&wake)
-            .timeout(PATIENCE)
-            .send()
-            .await;
-        sent.and_then(reqwest::Response::error_for_status)
-            .map(drop)
-            .map_err(reqwest::Error::without_url)
+        let request = self.ingress.http.post(url).json(&wake).timeout(PATIENCE);
+        let sent = request.send().await;
+        match sent.and_then(reqwest::Response::error_for_status) {
+            Ok(_) => Ok(()),
+            // The URL may hold a password.
+            Err(error) => Err(error.without_url()),
+        }
     }
 
     /// The operation has its place in the order once this returns.

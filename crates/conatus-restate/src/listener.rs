@@ -60,6 +60,7 @@ async fn accept(socket: TcpListener, endpoint: Endpoint, closing: Cancel) {
             _ = closing.cancelled() => break,
         }
     }
+    // New connections are refused while those that are open finish.
     drop(socket);
     while connections.join_next().await.is_some() {}
 }

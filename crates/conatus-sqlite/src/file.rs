@@ -12,7 +12,7 @@ use conatus_core::store::{Folder, HeldFile, OpenError};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
-use crate::read::text;
+use crate::sql::text;
 
 pub(crate) const NAME: &str = "conatus.db";
 const LOG: &str = "conatus.db-wal";

@@ -2,8 +2,10 @@
 //!
 //! This crate knows events and rows, and nothing of what they mean.
 
+mod error;
 mod file;
 mod read;
+mod sql;
 mod workers;
 mod write;
 
@@ -19,6 +21,7 @@ use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use crate::error::failed;
 use crate::workers::{Queue, Workers};
 
 /// With two, a long read such as a backup does not hold up the others.
@@ -120,6 +123,7 @@ impl SqliteStore {
     ///
     /// It blocks the thread until then. Later calls to any clone fail.
     pub fn close(&self) {
+        // The lock is released first, so other clones fail at once and do not wait for the threads.
         let open = self.0.write().take();
         drop(open);
     }
@@ -206,32 +210,4 @@ fn answered<T: Send + 'static>(
 
 fn closed() -> StoreError {
     StoreError::Failed("it is closed".into())
-}
-
-fn failed(cause: rusqlite::Error) -> StoreError {
-    if file::is_damage(&cause) {
-        return StoreError::Failed(format!(
-            "`{}` is damaged ({cause}): restore it from a backup",
-            file::NAME
-        ));
-    }
-    StoreError::Failed(
-        match cause.sqlite_error().map(|error| error.extended_code) {
-            Some(rusqlite::ffi::SQLITE_FULL) => {
-                format!("the disk that holds `{}` is full", file::NAME)
-            }
-            Some(rusqlite::ffi::SQLITE_IOERR_WRITE | rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => {
-                format!(
-                    "`{}` cannot be written: the disk is full or failing, or a quota or size limit is reached",
-                    file::NAME
-                )
-            }
-            _ => cause.to_string(),
-        },
-    )
-}
-
-/// SQLite's integers are signed. No count or sequence that is stored comes near their limit.
-fn clamp(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
 }

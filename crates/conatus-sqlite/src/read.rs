@@ -5,10 +5,10 @@ use std::sync::Arc;
 use conatus_core::Timestamp;
 use conatus_core::event::Event;
 use conatus_core::store::{Scan, StoreError, Table, decode};
-use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use crate::{clamp, failed};
+use crate::error::failed;
+use crate::sql::{clamp, text};
 
 /// The keys from `first` up to, but not including, `end`.
 pub(crate) struct Keys {
@@ -30,11 +30,6 @@ impl Keys {
         }
         keys
     }
-}
-
-/// Binds bytes as text, which SQLite compares byte by byte.
-pub(crate) fn text(bytes: &[u8]) -> ToSqlOutput<'_> {
-    ToSqlOutput::Borrowed(ValueRef::Text(bytes))
 }
 
 pub(crate) fn row(

@@ -6,9 +6,10 @@ use conatus_core::store::{Batch, HeldFile, Scan, StoreError, Write, encode};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::sync::oneshot;
 
-use crate::read::{self, Keys, text};
+use crate::error::failed;
+use crate::read::{self, Keys};
+use crate::sql::{clamp, text};
 use crate::workers::Queue;
-use crate::{clamp, failed};
 
 /// The most batches in one flush, which bounds how long the first of them waits.
 const MAX_GROUP: usize = 1024;

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use conatus_core::tool::{ErrorCode, Invocation, ToolError};
 use rmcp::ServiceError;
@@ -10,11 +9,10 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorCode as RpcCode,
     RequestMetaObject, ResourceContents,
 };
-use rmcp::transport::DynamicTransportError;
 use serde_json::Value;
 
-use super::connection::Shared;
-use super::http::HttpError;
+use super::faults::{never_connected, transport_fault};
+use super::status::Shared;
 use crate::{CORRELATION_ID, IDEMPOTENCY_KEY};
 
 /// Sends the call once. Dropping the future tells the server that the call is cancelled.
@@ -128,49 +126,5 @@ pub(super) fn fault(error: &ServiceError) -> ToolError {
             ToolError::failed(format!("its reply is longer than {max_line_length} bytes"))
         }
         other => ToolError::new(ErrorCode::Unhandled, other.to_string()),
-    }
-}
-
-fn over_http(error: &DynamicTransportError) -> Option<&HttpError> {
-    error.error.downcast_ref()
-}
-
-fn never_connected(error: &ServiceError) -> bool {
-    let ServiceError::TransportSend(error) = error else {
-        return false;
-    };
-    matches!(over_http(error), Some(HttpError::Client(error)) if error.is_connect())
-}
-
-pub(super) fn transport_fault(error: &DynamicTransportError) -> ToolError {
-    let refused = || {
-        ToolError::new(
-            ErrorCode::BadCredentials,
-            "it refused the credentials; check the token and its scope",
-        )
-    };
-    match over_http(error) {
-        Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => refused(),
-        Some(HttpError::UnexpectedServerResponse(text))
-            if text.starts_with("HTTP 401") || text.starts_with("HTTP 403") =>
-        {
-            refused()
-        }
-        Some(HttpError::HttpStatus(error)) => {
-            let fault = ToolError::failed(format!("it answered with HTTP status {}", error.status));
-            match error
-                .retry_after
-                .as_ref()
-                .and_then(|seconds| seconds.trim().parse().ok())
-            {
-                Some(seconds) => fault.retry_after(Duration::from_secs(seconds)),
-                None => fault.retryable(),
-            }
-            .detail("status", error.status)
-        }
-        Some(HttpError::Client(error)) => {
-            ToolError::failed(conatus_http::root_cause(error)).retryable()
-        }
-        _ => ToolError::failed(error.error.to_string()).retryable(),
     }
 }

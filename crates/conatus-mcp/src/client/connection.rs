@@ -1,19 +1,18 @@
 //! Keeps one server connected: starts it, follows its list of tools, and starts it again when it is
 //! lost.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::tool::{ErrorCode, ToolError, Tools};
-use serde::Serialize;
+use conatus_core::tool::{ToolError, Tools};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::session::{Link, Session};
+use super::status::{Latest, Shared, State, Status};
 use super::{Client, Endpoint, listing};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -25,9 +24,6 @@ const STEADY: Duration = Duration::from_secs(30);
 /// Nothing else shows that an idle HTTP server has gone or forgotten its session.
 const HTTP_REFRESH: Duration = Duration::from_secs(30);
 
-/// How long a call waits for a server that is being restarted.
-const PATIENCE: Duration = Duration::from_secs(10);
-
 /// A running [`Client`]. Dropping it stops the server in the background; [`stop`](Self::stop) also
 /// waits for that.
 #[must_use = "dropping a connection stops the server"]
@@ -37,56 +33,6 @@ pub struct Connection {
     _stop_on_drop: DropGuard,
 }
 
-/// How things stand with a server.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Status {
-    /// Whether calls reach it.
-    pub state: State,
-    /// Why it was last lost or could not be reached. It is cleared when the server is up.
-    pub error: Option<String>,
-    /// The version that it reports.
-    pub version: Option<String>,
-    /// The full names of the tools that are published.
-    pub tools: Vec<String>,
-    /// The server's names for its tools that neither `allow` nor `ask` matches.
-    pub hidden: Vec<String>,
-    /// Allowed tools that could not be published, each with the cause.
-    pub refused: BTreeMap<String, String>,
-    /// How often a working connection was lost.
-    pub restarts: u64,
-    /// How many attempts to connect have failed.
-    pub failures: u64,
-}
-
-/// Whether calls reach a server.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    /// It is being started, or started again after it was lost. Calls wait a little.
-    #[default]
-    Connecting,
-    /// Calls reach it.
-    Up,
-    /// The last attempt failed, and another will follow. Calls fail at once.
-    Down,
-    /// It was stopped, and its tools are gone.
-    Stopped,
-}
-
-/// What the published tools share with the task that keeps the connection.
-pub(super) struct Shared {
-    pub(super) client: Client,
-    latest: watch::Sender<Latest>,
-}
-
-#[derive(Default)]
-struct Latest {
-    status: Status,
-    link: Option<Link>,
-    code: Option<ErrorCode>,
-}
-
 impl Connection {
     pub(super) fn open(client: Client, tools: Tools) -> Self {
         let shared = Arc::new(Shared {
@@ -94,12 +40,12 @@ impl Connection {
             latest: watch::Sender::default(),
         });
         let stop = CancellationToken::new();
-        let keeper = Keeper {
+        let supervisor = Supervisor {
             shared: shared.clone(),
             tools,
             listed: None,
         };
-        tokio::spawn(keeper.run(stop.clone()));
+        tokio::spawn(supervisor.run(stop.clone()));
         Self {
             shared,
             _stop_on_drop: stop.clone().drop_guard(),
@@ -150,42 +96,15 @@ impl fmt::Debug for Connection {
     }
 }
 
-impl Shared {
-    /// The way to the server, once it is up.
-    pub(super) async fn link(&self) -> Result<Link, ToolError> {
-        let working = |latest: &Latest| latest.link.clone().filter(Link::is_open);
-        let settled = |latest: &Latest| {
-            working(latest).is_some() || matches!(latest.status.state, State::Down | State::Stopped)
-        };
-        let _ = timeout(PATIENCE, self.latest.subscribe().wait_for(settled)).await;
-        let latest = self.latest.borrow();
-        working(&latest).ok_or_else(|| {
-            let name = &self.client.name;
-            let code = latest.code.unwrap_or(ErrorCode::Failed);
-            let cause = latest
-                .status
-                .error
-                .as_deref()
-                .unwrap_or("it is not running");
-            let error = ToolError::new(
-                code,
-                format!("the call was not sent, because the server `{name}` is down: {cause}"),
-            );
-            ToolError {
-                retryable: code == ErrorCode::Failed && latest.status.state != State::Stopped,
-                ..error
-            }
-        })
-    }
-}
-
-struct Keeper {
+/// The task that keeps a server connected. Dropping it marks the server as stopped, also when its
+/// runtime ends first.
+struct Supervisor {
     shared: Arc<Shared>,
     tools: Tools,
     listed: Option<(Option<String>, Vec<rmcp::model::Tool>)>,
 }
 
-impl Keeper {
+impl Supervisor {
     async fn run(mut self, stop: CancellationToken) {
         let shared = self.shared.clone();
         let mut backoff = FIRST_BACKOFF;
@@ -303,7 +222,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.tools.remove_group(&self.shared.client.group());
         self.shared.latest.send_modify(|latest| {

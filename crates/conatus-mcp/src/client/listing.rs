@@ -10,8 +10,8 @@ use rmcp::model::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::connection::Shared;
 use super::session::Link;
+use super::status::Shared;
 use super::{Client, call};
 
 const MOST_TOOLS: usize = 10_000;

@@ -2,9 +2,11 @@
 
 mod call;
 mod connection;
+mod faults;
 mod http;
 mod listing;
 mod session;
+mod status;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,7 +18,8 @@ use conatus_core::tool::{
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
-pub use self::connection::{Connection, State, Status};
+pub use self::connection::Connection;
+pub use self::status::{State, Status};
 
 /// The settings for one MCP server. None of its tools exists until [`allow`](Self::allow) or
 /// [`ask`](Self::ask) names it; those that do are called `mcp::<server>::<tool>`.
@@ -77,7 +80,9 @@ impl Client {
             if !matches!(url.scheme(), "http" | "https") {
                 return Err("the URL must begin with http:// or https://".to_owned());
             }
-            client.held.extend(url.password().map(Secret::new));
+            if let Some(password) = url.password() {
+                client.held.push(Secret::new(password));
+            }
             client.endpoint = Some(Endpoint::Http(url, HeaderMap::new()));
             Ok(())
         })
@@ -150,8 +155,9 @@ impl Client {
     }
 
     fn conceal(mut self, secret: &str) -> Self {
-        self.secrets
-            .extend(Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        if !secret.trim().is_empty() {
+            self.secrets.push(secret.trim().to_owned());
+        }
         self.held.push(Secret::new(secret));
         self
     }

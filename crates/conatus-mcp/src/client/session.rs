@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::call::transport_fault;
+use super::faults::transport_fault;
 use super::{Client, Endpoint, http};
 
 /// How long a server has for each step of being stopped.
@@ -191,7 +191,8 @@ impl Session {
     /// Ends the session, and returns what the program had to say for itself, as the end of a
     /// sentence.
     pub(super) async fn close(mut self) -> String {
-        drop(self.service.take());
+        // This ends the protocol's task, which closes the program's input and so asks it to exit.
+        self.service = None;
         let mut account = String::new();
         if let Some((mut child, group)) = self.process.take() {
             if let Ok(Ok(status)) = timeout(GRACE, child.wait()).await {
@@ -241,7 +242,9 @@ async fn log(client: Client, stderr: ChildStderr, last_lines: Arc<Mutex<VecDeque
         bytes.clear();
         tracing::debug!(server = client.name, "{line}");
         let mut last_lines = last_lines.lock();
-        last_lines.extend(Some(line).filter(|line| !line.is_empty()));
+        if !line.is_empty() {
+            last_lines.push_back(line);
+        }
         if last_lines.len() > LAST_LINES {
             last_lines.pop_front();
         }

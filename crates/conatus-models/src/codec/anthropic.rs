@@ -61,7 +61,7 @@ impl Codec for Anthropic {
     }
 
     fn read_event(&self, event: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-        let event: Event<'_> = serde_json::from_slice(event)?;
+        let event: AnthropicEvent<'_> = serde_json::from_slice(event)?;
         if let Some(error) = event.error {
             return Err(Failure::reported(&error));
         }
@@ -98,7 +98,7 @@ impl Codec for Anthropic {
 }
 
 #[derive(Serialize)]
-struct Head<'a> {
+struct AnthropicHead<'a> {
     model: &'a str,
     max_tokens: u32,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -112,13 +112,13 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_choice: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
+    tools: Vec<AnthropicTool<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<[System<'a>; 1]>,
 }
 
 #[derive(Serialize)]
-struct Tool<'a> {
+struct AnthropicTool<'a> {
     name: &'a str,
     description: &'a str,
     input_schema: schema::Parameters<'a>,
@@ -138,7 +138,7 @@ struct Ephemeral {}
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Written<'a> {
+enum RequestBlock<'a> {
     Text {
         text: &'a str,
     },
@@ -171,7 +171,7 @@ enum Source<'a> {
     Url { url: &'a str },
 }
 
-fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
+fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> AnthropicHead<'a> {
     let settings = request.settings;
     let mut output_config = Value::Null;
     if let Some(Output::Schema(own)) = &settings.output
@@ -199,7 +199,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
             json!({"type": "adaptive"})
         }
     });
-    let tools = request.tools.iter().map(|tool| Tool {
+    let tools = request.tools.iter().map(|tool| AnthropicTool {
         name: &tool.name,
         description: &tool.description,
         input_schema: schema::Parameters {
@@ -208,7 +208,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         },
     });
     let cache_control = target.prompt_caching.then_some(Ephemeral {});
-    Head {
+    AnthropicHead {
         model: &target.model,
         max_tokens,
         stream,
@@ -258,22 +258,22 @@ fn continues_without_thinking(target: &Target, messages: &[Message]) -> bool {
 fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
     const NAMING: Naming = Naming::Plain;
     let blocks = message.parts().iter().filter_map(|part| match part {
-        Part::Text { text } => (!text.trim().is_empty()).then_some(Written::Text { text }),
-        Part::Image(Image::Url { url }) => Some(Written::Image {
+        Part::Text { text } => (!text.trim().is_empty()).then_some(RequestBlock::Text { text }),
+        Part::Image(Image::Url { url }) => Some(RequestBlock::Image {
             source: Source::Url { url },
         }),
-        Part::Image(Image::Data { media_type, base64 }) => Some(Written::Image {
+        Part::Image(Image::Data { media_type, base64 }) => Some(RequestBlock::Image {
             source: Source::Base64 {
                 media_type,
                 data: base64,
             },
         }),
-        Part::ToolCall(call) => Some(Written::ToolUse {
+        Part::ToolCall(call) => Some(RequestBlock::ToolUse {
             id: NAMING.id(&call.id),
             name: NAMING.name(&call.name),
             input: history::arguments(call),
         }),
-        Part::ToolResult(result) => Some(Written::ToolResult {
+        Part::ToolResult(result) => Some(RequestBlock::ToolResult {
             tool_use_id: NAMING.id(&result.call_id),
             content: if result.is_error && result.content.is_empty() {
                 "Error"
@@ -287,12 +287,12 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             let signed = own.opaque["signature"]
                 .as_str()
                 .filter(|signature| !signature.is_empty());
-            (signed.map(|signature| Written::Thinking {
+            (signed.map(|signature| RequestBlock::Thinking {
                 thinking: &own.text,
                 signature,
             }))
             .or_else(|| {
-                Some(Written::RedactedThinking {
+                Some(RequestBlock::RedactedThinking {
                     data: own.opaque["redacted"].as_str()?,
                 })
             })
@@ -303,27 +303,27 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
 
 /// A whole message, or any event of a stream.
 #[derive(Deserialize)]
-struct Event<'a> {
+struct AnthropicEvent<'a> {
     r#type: Option<String>,
     index: Option<usize>,
     #[serde(borrow)]
-    content: Option<Vec<Block<'a>>>,
-    content_block: Option<Block<'a>>,
-    delta: Option<Block<'a>>,
+    content: Option<Vec<ReplyBlock<'a>>>,
+    content_block: Option<ReplyBlock<'a>>,
+    delta: Option<ReplyBlock<'a>>,
     message: Option<Started>,
     stop_reason: Option<String>,
-    usage: Option<Tokens>,
+    usage: Option<AnthropicUsage>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
 struct Started {
-    usage: Option<Tokens>,
+    usage: Option<AnthropicUsage>,
 }
 
 /// A block of content, or a delta.
 #[derive(Deserialize)]
-struct Block<'a> {
+struct ReplyBlock<'a> {
     r#type: Option<String>,
     text: Option<String>,
     thinking: Option<String>,
@@ -338,14 +338,18 @@ struct Block<'a> {
 }
 
 #[derive(Deserialize)]
-struct Tokens {
+struct AnthropicUsage {
     input_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
     output_tokens: Option<u64>,
 }
 
-fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+fn start(
+    block: ReplyBlock<'_>,
+    index: Option<usize>,
+    draft: &mut Draft<'_, '_>,
+) -> Result<(), Failure> {
     match block.r#type.as_deref() {
         Some("tool_use") => {
             // A streamed call opens with an empty object, and its arguments follow.
@@ -373,7 +377,7 @@ fn start(block: Block<'_>, index: Option<usize>, draft: &mut Draft<'_, '_>) -> R
 }
 
 fn extend(
-    block: Block<'_>,
+    block: ReplyBlock<'_>,
     index: Option<usize>,
     draft: &mut Draft<'_, '_>,
 ) -> Result<(), Failure> {
@@ -400,7 +404,7 @@ fn extend(
     Ok(())
 }
 
-fn count(tokens: &Tokens, draft: &mut Draft<'_, '_>) {
+fn count(tokens: &AnthropicUsage, draft: &mut Draft<'_, '_>) {
     let input = [
         tokens.input_tokens,
         tokens.cache_read_input_tokens,

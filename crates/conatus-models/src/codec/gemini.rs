@@ -32,7 +32,7 @@ impl Codec for Gemini {
     }
 
     fn read_event(&self, event: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-        let response: Response<'_> = serde_json::from_slice(event)?;
+        let response: GeminiResponse<'_> = serde_json::from_slice(event)?;
         if let Some(error) = response.error {
             return Err(Failure::reported(&error));
         }
@@ -92,7 +92,7 @@ impl Codec for Gemini {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Head<'a> {
+struct GeminiHead<'a> {
     #[serde(skip_serializing_if = "Value::is_null")]
     generation_config: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,12 +106,12 @@ struct Head<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Tools<'a> {
-    function_declarations: Vec<Declaration<'a>>,
+    function_declarations: Vec<GeminiDeclaration<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Declaration<'a> {
+struct GeminiDeclaration<'a> {
     name: &'a str,
     description: &'a str,
     parameters_json_schema: schema::Parameters<'a>,
@@ -119,7 +119,7 @@ struct Declaration<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Written<'a> {
+struct RequestPart<'a> {
     #[serde(flatten)]
     data: Payload<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -162,7 +162,7 @@ fn is_minted(id: &&str) -> bool {
     id.starts_with(MINTED)
 }
 
-fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
+fn head<'a>(target: &Target, request: Request<'a>) -> GeminiHead<'a> {
     let settings = request.settings;
     let has_tools = !request.tools.is_empty();
     let is_before_3 = target.model.contains("gemini-2") || target.model.contains("gemini-1");
@@ -208,7 +208,7 @@ fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
             ToolChoice::Required => json!({"mode": "ANY"}),
             ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [name]}),
         });
-    let declarations = request.tools.iter().map(|tool| Declaration {
+    let declarations = request.tools.iter().map(|tool| GeminiDeclaration {
         name: &tool.name,
         description: &tool.description,
         parameters_json_schema: schema::Parameters {
@@ -216,7 +216,7 @@ fn head<'a>(target: &Target, request: Request<'a>) -> Head<'a> {
             allow_references: false,
         },
     });
-    Head {
+    GeminiHead {
         generation_config: config,
         tool_config: choice.map(|choice| json!({ "functionCallingConfig": choice })),
         tools: has_tools.then(|| {
@@ -267,7 +267,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
                     continue;
                 };
                 if let earlier @ Some(_) = signature.replace(next) {
-                    items.push(&Written {
+                    items.push(&RequestPart {
                         data: Payload::Text(""),
                         thought_signature: earlier,
                     })?;
@@ -275,14 +275,14 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
                 continue;
             }
         };
-        items.push(&Written {
+        items.push(&RequestPart {
             data,
             thought_signature: signature.take(),
         })?;
     }
     // A stream's last part may be empty text that carries only a signature.
     signature.map_or(Ok(()), |_| {
-        items.push(&Written {
+        items.push(&RequestPart {
             data: Payload::Text(""),
             thought_signature: signature,
         })
@@ -291,11 +291,11 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Response<'a> {
+struct GeminiResponse<'a> {
     #[serde(borrow)]
     candidates: Option<Vec<Candidate<'a>>>,
     prompt_feedback: Option<Feedback>,
-    usage_metadata: Option<Tokens>,
+    usage_metadata: Option<GeminiUsage>,
     error: Option<Value>,
 }
 
@@ -304,29 +304,29 @@ struct Response<'a> {
 struct Candidate<'a> {
     index: Option<u32>,
     #[serde(borrow)]
-    content: Option<Content<'a>>,
+    content: Option<GeminiContent<'a>>,
     finish_reason: Option<String>,
     finish_message: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Content<'a> {
+struct GeminiContent<'a> {
     #[serde(borrow)]
-    parts: Option<Vec<Said<'a>>>,
+    parts: Option<Vec<ReplyPart<'a>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Said<'a> {
+struct ReplyPart<'a> {
     text: Option<String>,
     thought: Option<bool>,
     thought_signature: Option<String>,
     #[serde(borrow)]
-    function_call: Option<Called<'a>>,
+    function_call: Option<GeminiCall<'a>>,
 }
 
 #[derive(Deserialize)]
-struct Called<'a> {
+struct GeminiCall<'a> {
     id: Option<String>,
     name: Option<String>,
     #[serde(borrow)]
@@ -341,14 +341,14 @@ struct Feedback {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Tokens {
+struct GeminiUsage {
     prompt_token_count: Option<u64>,
     candidates_token_count: Option<u64>,
     thoughts_token_count: Option<u64>,
     cached_content_token_count: Option<u64>,
 }
 
-fn take(part: Said<'_>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+fn take(part: ReplyPart<'_>, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
     if let Some(signature) = part.thought_signature {
         draft.keep(json!({ "signature": signature }))?;
     }

@@ -20,10 +20,10 @@ impl Codec for Ollama {
         let mut body = Body::open(target, request, &head(target, request, stream)?, "messages")?;
         let (system, messages) = history::system(request, false);
         if let Some(content) = system {
-            body.push(&Item {
+            body.push(&OllamaMessage {
                 role: "system",
                 content,
-                ..Item::default()
+                ..OllamaMessage::default()
             })?;
         }
         for message in messages {
@@ -40,7 +40,7 @@ impl Codec for Ollama {
         if let Some(said) = line.message {
             draft.think(said.thinking.unwrap_or_default(), Value::default)?;
             draft.say(said.content.unwrap_or_default())?;
-            for Called { id, function } in said.tool_calls.into_iter().flatten() {
+            for OllamaReplyCall { id, function } in said.tool_calls.into_iter().flatten() {
                 draft.call(
                     id,
                     function.name,
@@ -66,7 +66,7 @@ impl Codec for Ollama {
 }
 
 #[derive(Serialize)]
-struct Head<'a> {
+struct OllamaHead<'a> {
     model: &'a str,
     stream: bool,
     /// Unless these two are off, Ollama drops whatever does not fit, and says nothing.
@@ -92,7 +92,7 @@ struct Options {
 }
 
 #[derive(Default, Serialize)]
-struct Item<'a> {
+struct OllamaMessage<'a> {
     role: &'a str,
     content: Cow<'a, str>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -100,7 +100,7 @@ struct Item<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     images: Vec<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<Call<'a>>,
+    tool_calls: Vec<OllamaCall<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_name: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,18 +108,22 @@ struct Item<'a> {
 }
 
 #[derive(Serialize)]
-struct Call<'a> {
+struct OllamaCall<'a> {
     id: &'a str,
-    function: Function<'a>,
+    function: OllamaFunction<'a>,
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct OllamaFunction<'a> {
     name: Cow<'a, str>,
     arguments: Cow<'a, Value>,
 }
 
-fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<Head<'a>, Failure> {
+fn head<'a>(
+    target: &'a Target,
+    request: Request<'a>,
+    stream: bool,
+) -> Result<OllamaHead<'a>, Failure> {
     let settings = request.settings;
     let tools = match settings.tool_choice {
         None | Some(ToolChoice::Auto) => request.tools,
@@ -130,7 +134,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<He
             ));
         }
     };
-    Ok(Head {
+    Ok(OllamaHead {
         model: &target.model,
         stream,
         truncate: false,
@@ -163,12 +167,12 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Result<He
 
 fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(), Failure> {
     for result in message.tool_results() {
-        items.push(&Item {
+        items.push(&OllamaMessage {
             role: "tool",
             content: history::flagged(result),
             tool_name: Some(Naming::Free.name(&result.name)),
             tool_call_id: Some(&result.call_id),
-            ..Item::default()
+            ..OllamaMessage::default()
         })?;
     }
     let images = history::images(message).map(|image| match image {
@@ -177,14 +181,14 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             "Ollama cannot fetch an image: give its bytes",
         )),
     });
-    let calls = message.tool_calls().map(|call| Call {
+    let calls = message.tool_calls().map(|call| OllamaCall {
         id: &call.id,
-        function: Function {
+        function: OllamaFunction {
             name: Naming::Free.name(&call.name),
             arguments: history::arguments(call),
         },
     });
-    let item = Item {
+    let item = OllamaMessage {
         role: history::role_name(message.role()),
         content: history::text(message),
         thinking: message
@@ -195,7 +199,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             .collect(),
         images: images.collect::<Result<_, _>>()?,
         tool_calls: calls.collect(),
-        ..Item::default()
+        ..OllamaMessage::default()
     };
     if item.content.is_empty() && item.images.is_empty() && message.tool_results().next().is_some()
     {
@@ -207,7 +211,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
 #[derive(Deserialize)]
 struct Line<'a> {
     #[serde(borrow)]
-    message: Option<Said<'a>>,
+    message: Option<OllamaReply<'a>>,
     done: Option<bool>,
     done_reason: Option<String>,
     prompt_eval_count: Option<u64>,
@@ -216,22 +220,22 @@ struct Line<'a> {
 }
 
 #[derive(Deserialize)]
-struct Said<'a> {
+struct OllamaReply<'a> {
     content: Option<String>,
     thinking: Option<String>,
     #[serde(borrow)]
-    tool_calls: Option<Vec<Called<'a>>>,
+    tool_calls: Option<Vec<OllamaReplyCall<'a>>>,
 }
 
 #[derive(Deserialize)]
-struct Called<'a> {
+struct OllamaReplyCall<'a> {
     id: Option<String>,
     #[serde(borrow)]
-    function: CalledFunction<'a>,
+    function: OllamaReplyFunction<'a>,
 }
 
 #[derive(Deserialize)]
-struct CalledFunction<'a> {
+struct OllamaReplyFunction<'a> {
     name: Option<String>,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,

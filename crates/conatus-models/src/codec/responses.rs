@@ -24,9 +24,9 @@ impl Codec for Responses {
         // their own field.
         let (system, messages) = history::system(request, false);
         if let Some(content) = system {
-            body.push(&Written::Message {
+            body.push(&InputItem::Message {
                 role: "system",
-                content: Content::Text(content),
+                content: InputContent::Text(content),
             })?;
         }
         for message in messages {
@@ -36,7 +36,7 @@ impl Codec for Responses {
     }
 
     fn read_event(&self, bytes: &[u8], draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-        let event: Event<'_> = serde_json::from_slice(bytes)?;
+        let event: ResponsesEvent<'_> = serde_json::from_slice(bytes)?;
         let delta = event
             .delta
             .as_ref()
@@ -90,7 +90,7 @@ impl Codec for Responses {
 }
 
 #[derive(Serialize)]
-struct Head<'a> {
+struct ResponsesHead<'a> {
     model: &'a str,
     store: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,12 +108,12 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_choice: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
+    tools: Vec<ResponsesTool<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct Tool<'a> {
+struct ResponsesTool<'a> {
     #[serde(flatten)]
     function: schema::Function<'a>,
     strict: bool,
@@ -121,10 +121,10 @@ struct Tool<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Written<'a> {
+enum InputItem<'a> {
     Message {
         role: &'a str,
-        content: Content<'a>,
+        content: InputContent<'a>,
     },
     FunctionCall {
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,12 +141,12 @@ enum Written<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Content<'a> {
+enum InputContent<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<Value>),
 }
 
-fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
+fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> ResponsesHead<'a> {
     let settings = request.settings;
     let format = settings
         .output
@@ -161,7 +161,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         }
     });
     let declare = |tool| schema::Declaration::new(tool, target.vendor != Vendor::Xai).function;
-    Head {
+    ResponsesHead {
         model: &target.model,
         store: false,
         // Models that do not reason may refuse to be asked for it.
@@ -182,7 +182,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         tools: request
             .tools
             .iter()
-            .map(|tool| Tool {
+            .map(|tool| ResponsesTool {
                 function: declare(tool),
                 strict: false,
             })
@@ -200,7 +200,7 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         return replay(target, naming, message, items);
     }
     for result in message.tool_results() {
-        items.push(&Written::FunctionCallOutput {
+        items.push(&InputItem::FunctionCallOutput {
             call_id: naming.id(&result.call_id),
             output: history::flagged(result),
         })?;
@@ -212,17 +212,19 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         .map(|url| json!({"type": "input_image", "image_url": url, "detail": "auto"}))
         .collect();
     if !parts.is_empty() {
-        parts.extend((!text.is_empty()).then(|| json!({"type": "input_text", "text": text})));
-        items.push(&Written::Message {
+        if !text.is_empty() {
+            parts.push(json!({"type": "input_text", "text": text}));
+        }
+        items.push(&InputItem::Message {
             role,
-            content: Content::Parts(parts),
+            content: InputContent::Parts(parts),
         })
     } else if text.is_empty() && message.tool_results().next().is_some() {
         Ok(())
     } else {
-        items.push(&Written::Message {
+        items.push(&InputItem::Message {
             role,
-            content: Content::Text(text),
+            content: InputContent::Text(text),
         })
     }
 }
@@ -254,7 +256,7 @@ fn replay(
                 item["content"] = json!([{"type": "output_text", "text": text, "annotations": []}]);
                 items.push(&item)?;
             }
-            (Part::ToolCall(call), label) => items.push(&Written::FunctionCall {
+            (Part::ToolCall(call), label) => items.push(&InputItem::FunctionCall {
                 id: label.and_then(|label| label.get("id")),
                 call_id: naming.id(&call.id),
                 name: naming.name(&call.name),
@@ -275,7 +277,7 @@ fn replay(
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct ResponsesEvent<'a> {
     r#type: Option<String>,
     delta: Option<Value>,
     #[serde(borrow)]
@@ -285,12 +287,12 @@ struct Event<'a> {
 }
 
 #[derive(Deserialize)]
-struct Response<'a> {
+struct ResponseObject<'a> {
     status: Option<String>,
     #[serde(borrow)]
     output: Option<Vec<&'a RawValue>>,
     incomplete_details: Option<Incomplete>,
-    usage: Option<Tokens>,
+    usage: Option<ResponsesUsage>,
     error: Option<Value>,
 }
 
@@ -300,7 +302,7 @@ struct Incomplete {
 }
 
 #[derive(Deserialize)]
-struct Tokens {
+struct ResponsesUsage {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     total_tokens: Option<u64>,
@@ -308,7 +310,7 @@ struct Tokens {
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct OutputItem {
     r#type: Option<String>,
     id: Option<String>,
     phase: Option<String>,
@@ -336,7 +338,7 @@ fn words(parts: Option<Vec<Words>>) -> String {
 
 fn take(raw: &RawValue, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
     draft.position += 1;
-    let item: Item = serde_json::from_str(raw.get())?;
+    let item: OutputItem = serde_json::from_str(raw.get())?;
     let follows_reasoning = draft
         .pieces
         .iter()
@@ -392,7 +394,7 @@ fn take(raw: &RawValue, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
 
 /// Reads the closing form of a response, of whose items a stream has already given some or all.
 fn finish(bytes: &[u8], announced: &str, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-    let response: Response<'_> = serde_json::from_slice(bytes)?;
+    let response: ResponseObject<'_> = serde_json::from_slice(bytes)?;
     if let Some(error) = response.error {
         return Err(Failure::reported(&error));
     }

@@ -240,7 +240,9 @@ impl<'a> Tree<'a> {
                 .map(|(_, cell)| cell.entry())
                 .collect();
             let mut is_empty = cells.is_empty();
-            self.changed.extend((!removed.is_empty()).then_some(number));
+            if !removed.is_empty() {
+                self.changed.insert(number);
+            }
             for entry in removed {
                 self.free(entry);
             }
@@ -301,15 +303,16 @@ impl<'a> Tree<'a> {
                     .collect());
             }
             if first < last {
-                descent.rest = Some(match reverse {
-                    true => Span {
+                descent.rest = Some(if reverse {
+                    Span {
                         from: span.from.clone(),
                         to: children[last].0.clone().into(),
-                    },
-                    false => Span {
+                    }
+                } else {
+                    Span {
                         from: children[first + 1].0.clone().into(),
                         to: span.to.clone(),
-                    },
+                    }
                 });
             }
             descent.path.push((descent.leaf, place));

@@ -14,19 +14,19 @@ use crate::failure::Failure;
 struct Completion<'a> {
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Tokens>,
+    usage: Option<ChatUsage>,
     x_groq: Option<Box<Groq>>,
     error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
 struct Groq {
-    usage: Option<Tokens>,
+    usage: Option<ChatUsage>,
     error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
-struct Tokens {
+struct ChatUsage {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
     total_tokens: Option<u64>,
@@ -40,8 +40,8 @@ struct Tokens {
 #[derive(Deserialize)]
 struct Choice<'a> {
     index: Option<u32>,
-    message: Option<Box<Said>>,
-    delta: Option<Box<Said>>,
+    message: Option<Box<ChatReply>>,
+    delta: Option<Box<ChatReply>>,
     #[serde(borrow)]
     finish_reason: Option<Word<'a>>,
     native_finish_reason: Option<String>,
@@ -53,7 +53,7 @@ struct Choice<'a> {
 struct Word<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
-struct Said {
+struct ChatReply {
     /// A string, or Mistral's list of parts.
     content: Option<Value>,
     refusal: Option<String>,
@@ -67,12 +67,12 @@ struct Said {
 struct CallPiece {
     index: Option<usize>,
     id: Option<String>,
-    function: Option<Function>,
+    function: Option<FunctionPiece>,
     extra_content: Option<Box<Value>>,
 }
 
 #[derive(Default, Deserialize)]
-struct Function {
+struct FunctionPiece {
     name: Option<String>,
     /// A string of JSON, though some servers give the object itself.
     arguments: Option<Value>,
@@ -156,7 +156,7 @@ pub(super) fn completion(
     Ok(())
 }
 
-fn take(said: Said, is_whole: bool, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
+fn take(said: ChatReply, is_whole: bool, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
     let reasoning = [
         ("reasoning_content", said.reasoning_content),
         ("reasoning", said.reasoning),
@@ -239,7 +239,7 @@ fn keep_detail(detail: Value, draft: &mut Draft<'_, '_>) -> Result<(), Failure> 
 }
 
 fn join_call(piece: CallPiece, is_whole: bool, draft: &mut Draft<'_, '_>) -> Result<(), Failure> {
-    let Function { name, arguments } = piece.function.unwrap_or_default();
+    let FunctionPiece { name, arguments } = piece.function.unwrap_or_default();
     let index = piece.index;
     let id = piece.id.unwrap_or_default();
     let name = name.unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::failure::Failure;
 use crate::preset::Vendor;
 
 #[derive(Serialize)]
-struct Head<'a> {
+struct ChatHead<'a> {
     model: &'a str,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     stream: bool,
@@ -42,9 +42,9 @@ struct StreamOptions {
 }
 
 #[derive(Default, Serialize)]
-struct Item<'a> {
+struct ChatMessage<'a> {
     role: &'a str,
-    content: Option<Content<'a>>,
+    content: Option<ChatContent<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_call_id: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,27 +54,27 @@ struct Item<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     reasoning_details: Vec<&'a Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<Call<'a>>,
+    tool_calls: Vec<ChatCall<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Content<'a> {
+enum ChatContent<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<Value>),
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct Call<'a> {
+struct ChatCall<'a> {
     id: Cow<'a, str>,
-    function: Function<'a>,
+    function: ChatFunction<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     extra_content: Option<&'a Value>,
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct ChatFunction<'a> {
     name: Cow<'a, str>,
     arguments: String,
 }
@@ -87,7 +87,7 @@ pub(super) fn request(
     let mut body = Body::open(target, request, &head(target, request, stream), "messages")?;
     let (system, messages) = history::system(request, false);
     if let Some(system) = system {
-        body.push(&Item::new("system", system))?;
+        body.push(&ChatMessage::new("system", system))?;
     }
     let mut previous = Role::System;
     for message in messages {
@@ -96,7 +96,7 @@ pub(super) fn request(
         {
             // Mistral refuses a user's message straight after a result, as when a turn was
             // cancelled.
-            body.push(&Item::new("assistant", "OK.".into()))?;
+            body.push(&ChatMessage::new("assistant", "OK.".into()))?;
         }
         body.message(message, |items| encode(target, message, items))?;
         previous = message.role();
@@ -104,7 +104,7 @@ pub(super) fn request(
     Ok(body.close())
 }
 
-fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> {
+fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> ChatHead<'a> {
     let settings = request.settings;
     let is_openai = target.is_openai();
     let mut only = None;
@@ -133,7 +133,7 @@ fn head<'a>(target: &'a Target, request: Request<'a>, stream: bool) -> Head<'a> 
         .output
         .as_ref()
         .filter(|_| is_openai || request.tools.is_empty());
-    Head {
+    ChatHead {
         model: &target.model,
         stream,
         stream_options: (stream && target.vendor != Vendor::Mistral).then_some(StreamOptions { include_usage: true }),
@@ -159,8 +159,8 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
         _ => Naming::Free,
     };
     for result in message.tool_results() {
-        let item = Item::new("tool", history::flagged(result));
-        items.push(&Item {
+        let item = ChatMessage::new("tool", history::flagged(result));
+        items.push(&ChatMessage {
             tool_call_id: Some(naming.id(&result.call_id)),
             ..item
         })?;
@@ -174,14 +174,14 @@ fn encode(target: &Target, message: &Message, items: &mut Items<'_>) -> Result<(
             let parts = images
                 .chain((!text.is_empty()).then(|| json!({"type": "text", "text": text})))
                 .collect();
-            items.push(&Item {
+            items.push(&ChatMessage {
                 role: history::role_name(role),
-                content: Some(Content::Parts(parts)),
-                ..Item::default()
+                content: Some(ChatContent::Parts(parts)),
+                ..ChatMessage::default()
             })
         }
         _ if text.is_empty() && message.tool_results().next().is_some() => Ok(()),
-        role => items.push(&Item::new(history::role_name(role), text)),
+        role => items.push(&ChatMessage::new(history::role_name(role), text)),
     }
 }
 
@@ -191,20 +191,20 @@ fn assistant(
     message: &Message,
     items: &mut Items<'_>,
 ) -> Result<(), Failure> {
-    let mut item = Item {
+    let mut item = ChatMessage {
         role: "assistant",
-        ..Item::default()
+        ..ChatMessage::default()
     };
     let mut thinking = Vec::new();
     let mut extra_content = None;
     for part in message.parts() {
         if let Part::ToolCall(call) = part {
             let arguments = serde_json::to_string(&history::arguments(call))?;
-            let function = Function {
+            let function = ChatFunction {
                 name: naming.name(&call.name),
                 arguments,
             };
-            item.tool_calls.push(Call {
+            item.tool_calls.push(ChatCall {
                 id: naming.id(&call.id),
                 function,
                 extra_content: extra_content.take(),
@@ -240,10 +240,10 @@ fn assistant(
         return Ok(());
     }
     item.content = if thinking.is_empty() {
-        (!text.is_empty()).then_some(Content::Text(text))
+        (!text.is_empty()).then_some(ChatContent::Text(text))
     } else {
         let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
-        Some(Content::Parts(
+        Some(ChatContent::Parts(
             [json!({"type": "thinking", "thinking": thinking})]
                 .into_iter()
                 .chain(text)
@@ -253,11 +253,11 @@ fn assistant(
     items.push(&item)
 }
 
-impl<'a> Item<'a> {
+impl<'a> ChatMessage<'a> {
     fn new(role: &'a str, text: Cow<'a, str>) -> Self {
         Self {
             role,
-            content: Some(Content::Text(text)),
+            content: Some(ChatContent::Text(text)),
             ..Self::default()
         }
     }

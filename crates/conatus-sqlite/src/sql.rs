@@ -1,0 +1,13 @@
+//! Values as SQLite takes them.
+
+use rusqlite::types::{ToSqlOutput, ValueRef};
+
+/// Binds bytes as text, which SQLite compares byte by byte.
+pub(crate) fn text(bytes: &[u8]) -> ToSqlOutput<'_> {
+    ToSqlOutput::Borrowed(ValueRef::Text(bytes))
+}
+
+/// SQLite's integers are signed. No count or sequence that is stored comes near their limit.
+pub(crate) fn clamp(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
