@@ -6,7 +6,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use conatus_core::store::StoreError;
 use conatus_core::{DecideError, DeliverError, ImportError, Refused, TurnError};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 pub(crate) type ApiResult<T = Response> = Result<T, ApiError>;
 
@@ -14,16 +14,30 @@ pub(crate) type ApiResult<T = Response> = Result<T, ApiError>;
 #[derive(Debug)]
 pub(crate) struct ApiError {
     status: StatusCode,
+    body: ErrorBody,
+}
+
+/// A request was refused, or failed.
+#[derive(Debug, Serialize)]
+pub(crate) struct ErrorBody {
+    error: ErrorDetail,
+}
+
+#[derive(Debug, Serialize)]
+struct ErrorDetail {
+    /// What went wrong, for programs, such as `not_found`.
     code: &'static str,
+    /// The same for people.
     message: String,
 }
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        let message = message.to_string();
+        let error = ErrorDetail { code, message };
         Self {
             status,
-            code,
-            message: message.to_string(),
+            body: ErrorBody { error },
         }
     }
 
@@ -60,8 +74,8 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
 
-    pub(crate) fn body(&self) -> Value {
-        json!({"error": {"code": self.code, "message": self.message}})
+    pub(crate) fn body(&self) -> &ErrorBody {
+        &self.body
     }
 }
 

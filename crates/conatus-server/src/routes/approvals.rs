@@ -22,6 +22,7 @@ const LONGEST_REASON: usize = 8192;
 pub(super) struct NewDecision {
     decision: Choice,
     reason: Option<String>,
+    /// Who decides. It is `api` if left out.
     by: Option<String>,
 }
 
@@ -36,6 +37,7 @@ enum Choice {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewApproval {
+    /// The caller, as approvers see it.
     agent: String,
     tool: String,
     arguments: Map<String, Value>,

@@ -8,11 +8,11 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use conatus_core::model::Message;
 use conatus_core::{Assistant, Export, Host, Page, Refused, Summary, TurnError, TurnResult};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::paging::Paging;
+use super::paging::{Accepted, Subject};
 use crate::api::{Api, detached};
 use crate::body::{self, JsonBody};
 use crate::error::{ApiError, ApiResult};
@@ -21,6 +21,7 @@ use crate::redaction::Redaction;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewConversation {
+    /// The assistant. It is needed unless the host has only one.
     agent: Option<String>,
     system_prompt: Option<String>,
 }
@@ -29,12 +30,34 @@ pub(super) struct NewConversation {
 #[serde(deny_unknown_fields)]
 pub(super) struct NewTurn {
     message: String,
+    /// The assistant with which to make the conversation, if it does not exist.
     agent: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Owner {
+    /// The assistant for exports that name none.
     agent: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct StoredMessage {
+    /// The conversation's id.
+    id: String,
+    /// The id by which `/api/percepts/{id}` finds the message.
+    event: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Cancelled {
+    /// Whether a turn was open.
+    cancelled: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct Imported {
+    /// The conversations that were stored.
+    ids: Vec<String>,
 }
 
 pub(super) async fn list(
@@ -52,7 +75,7 @@ pub(super) async fn list(
 pub(super) async fn create(
     State(api): State<Api>,
     JsonBody(new): JsonBody<NewConversation>,
-) -> ApiResult<Json<Value>> {
+) -> ApiResult<Json<Subject>> {
     let conversation = assistant(&api.host, new.agent.as_deref())?.conversation();
     conversation
         .add(
@@ -61,7 +84,9 @@ pub(super) async fn create(
                 .map(Message::system),
         )
         .await?;
-    Ok(Json(json!({"id": conversation.id()})))
+    Ok(Json(Subject {
+        id: conversation.id().into(),
+    }))
 }
 
 pub(super) async fn summary(
@@ -104,7 +129,7 @@ pub(super) async fn message(
     State(api): State<Api>,
     Path(id): Path<String>,
     JsonBody(new): JsonBody<NewTurn>,
-) -> ApiResult<(StatusCode, Json<Value>)> {
+) -> ApiResult<Accepted<StoredMessage>> {
     let message = prepare(&api, &id, new).await?;
     let conversation = id.clone();
     let stored = async move {
@@ -114,10 +139,8 @@ pub(super) async fn message(
         )
         .await
     };
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(json!({"id": id, "event": detached(stored).await?})),
-    ))
+    let event = detached(stored).await?;
+    Ok(Accepted(StoredMessage { id, event }))
 }
 
 /// Checks a new turn, and makes its conversation if it names an agent.
@@ -178,16 +201,16 @@ fn message_time(api: &Api) -> Duration {
 pub(super) async fn cancel(
     State(api): State<Api>,
     Path(id): Path<String>,
-) -> ApiResult<Json<Value>> {
+) -> ApiResult<Json<Cancelled>> {
     let cancelled = detached(async move { Ok(api.host.cancel(&id).await?) }).await?;
-    Ok(Json(json!({"cancelled": cancelled})))
+    Ok(Json(Cancelled { cancelled }))
 }
 
 pub(super) async fn import(
     State(api): State<Api>,
     Query(owner): Query<Owner>,
     body: Body,
-) -> ApiResult<Json<Value>> {
+) -> ApiResult<Json<Imported>> {
     let _alone = api
         .importing
         .try_lock()
@@ -209,9 +232,8 @@ pub(super) async fn import(
         false => String::new(),
     };
     api.host.records().import(&exports, &owner).await?;
-    Ok(Json(
-        json!({"ids": exports.iter().map(|export| &export.id).collect::<Vec<_>>()}),
-    ))
+    let ids = exports.into_iter().map(|export| export.id).collect();
+    Ok(Json(Imported { ids }))
 }
 
 fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {

@@ -2,20 +2,32 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use conatus_core::{DeadLetter, Page};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::paging::Paging;
+use super::paging::{Accepted, Subject};
 use crate::api::{Api, detached};
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
+
+// The JSON of a dead letter, after redaction.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(super) struct ShownDeadLetter(Value);
+
+#[derive(Serialize)]
+pub(super) struct Retried {
+    /// How many dead letters were handed back.
+    retried: u64,
+}
 
 pub(super) async fn list(
     State(api): State<Api>,
     Query(page): Query<Paging>,
     Query(redaction): Query<Redaction>,
-) -> ApiResult<Json<Page<Value>>> {
+) -> ApiResult<Json<Page<ShownDeadLetter>>> {
     let Page { items, next } = api
         .host
         .records()
@@ -32,7 +44,7 @@ pub(super) async fn show(
     State(api): State<Api>,
     Path(id): Path<String>,
     Query(redaction): Query<Redaction>,
-) -> ApiResult<Json<Value>> {
+) -> ApiResult<Json<ShownDeadLetter>> {
     describe(
         &api.host
             .records()
@@ -47,35 +59,35 @@ pub(super) async fn show(
 pub(super) async fn retry(
     State(api): State<Api>,
     Path(id): Path<String>,
-) -> ApiResult<(StatusCode, Json<Value>)> {
+) -> ApiResult<Accepted<Subject>> {
     let existed = api.host.records().retry_dead_letter(&id).await?;
     existed
-        .then(|| (StatusCode::ACCEPTED, Json(json!({"id": id}))))
+        .then_some(Accepted(Subject { id }))
         .ok_or_else(unknown)
 }
 
-pub(super) async fn retry_all(State(api): State<Api>) -> ApiResult<(StatusCode, Json<Value>)> {
+pub(super) async fn retry_all(State(api): State<Api>) -> ApiResult<Accepted<Retried>> {
     let retried =
         detached(async move { Ok(api.host.records().retry_dead_letters().await?) }).await?;
-    Ok((StatusCode::ACCEPTED, Json(json!({"retried": retried}))))
+    Ok(Accepted(Retried { retried }))
 }
 
 pub(super) async fn discard(
     State(api): State<Api>,
     Path(id): Path<String>,
-) -> ApiResult<Json<Value>> {
+) -> ApiResult<Json<Subject>> {
     let existed = api.host.records().discard_dead_letter(&id).await?;
-    existed.then(|| Json(json!({"id": id}))).ok_or_else(unknown)
+    existed.then_some(Json(Subject { id })).ok_or_else(unknown)
 }
 
-fn describe(letter: &DeadLetter, redaction: Redaction) -> ApiResult<Value> {
+fn describe(letter: &DeadLetter, redaction: Redaction) -> ApiResult<ShownDeadLetter> {
     let mut described = serde_json::to_value(letter).map_err(ApiError::internal)?;
     for field in ["percept", "error", "report"] {
         if let Some(value) = described.get_mut(field) {
             redaction.json(value);
         }
     }
-    Ok(described)
+    Ok(ShownDeadLetter(described))
 }
 
 fn unknown() -> ApiError {

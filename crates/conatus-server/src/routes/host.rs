@@ -5,15 +5,22 @@ use axum::extract::{Query, State};
 use conatus_core::engine::Filter;
 use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot, Status};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::paging::{Paging, whole};
 use crate::Trigger;
 use crate::api::Api;
 use crate::error::ApiResult;
 
-pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Value>> {
-    api.check_running().map(|()| Json(json!({"status": "ok"})))
+/// The process is alive and takes requests.
+#[derive(Serialize)]
+pub(super) struct Health {
+    /// Always `ok`.
+    status: &'static str,
+}
+
+pub(super) async fn health(State(api): State<Api>) -> ApiResult<Json<Health>> {
+    api.check_running()?;
+    Ok(Json(Health { status: "ok" }))
 }
 
 pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
@@ -37,14 +44,16 @@ pub(super) async fn usage(
     ))
 }
 
+/// A source of percepts.
 #[derive(Serialize)]
-pub(super) struct Wired {
+pub(super) struct ListedTrigger {
     #[serde(flatten)]
     trigger: Trigger,
+    /// The agents that it can wake.
     agents: Vec<String>,
 }
 
-pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<Wired>> {
+pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<ListedTrigger>> {
     whole(api.server.triggers.iter().map(|trigger| {
         let hears = |agent: &&AgentInfo| {
             agent
@@ -59,7 +68,7 @@ pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<Wired>> {
             .filter(hears)
             .map(|agent| agent.name.clone())
             .collect();
-        Wired {
+        ListedTrigger {
             trigger: trigger.clone(),
             agents,
         }

@@ -1,15 +1,19 @@
-//! Lists and their pages.
+//! Lists and their pages, and other responses that several routes give.
 
 use std::num::NonZeroUsize;
 
 use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use conatus_core::Page;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// Which page of a list is wanted.
 #[derive(Deserialize)]
 pub(super) struct Paging {
+    /// The `next` of the page before. For events, it is the sequence after which to begin.
     after: Option<String>,
+    /// The most items in a page. No page has over 1,000.
     limit: Option<NonZeroUsize>,
 }
 
@@ -33,4 +37,19 @@ pub(super) fn whole<T>(items: impl IntoIterator<Item = T>) -> Json<Page<T>> {
         items: items.into_iter().collect(),
         next: None,
     })
+}
+
+/// JSON with the status 202: the work is stored, and goes on after the response.
+pub(super) struct Accepted<T>(pub(super) T);
+
+impl<T: Serialize> IntoResponse for Accepted<T> {
+    fn into_response(self) -> Response {
+        (StatusCode::ACCEPTED, Json(self.0)).into_response()
+    }
+}
+
+/// Names what a request has made or acted on.
+#[derive(Serialize)]
+pub(super) struct Subject {
+    pub(super) id: String,
 }

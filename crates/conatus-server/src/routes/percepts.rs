@@ -4,10 +4,10 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use conatus_core::{AccountEntry, Delivery, Page, Percept};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
+use super::paging::Accepted;
 use super::paging::whole;
 use crate::api::Api;
 use crate::body::JsonBody;
@@ -19,8 +19,21 @@ use crate::payload::Payload;
 pub(super) struct NewPercept {
     topic: String,
     payload: Option<Box<RawValue>>,
+    /// One key is one conversation for each agent.
     key: Option<String>,
+    /// A repeat within seven days is dropped.
     id: Option<String>,
+}
+
+/// What the sender of an event is told.
+#[derive(Serialize)]
+pub(crate) struct Receipt {
+    /// The id by which `/api/percepts/{id}` finds the event. A webhook's ping has none.
+    id: Option<String>,
+    /// How many agents it was stored for.
+    agents: usize,
+    /// Whether it was dropped as a repeat.
+    duplicate: bool,
 }
 
 pub(super) async fn deliver(
@@ -31,7 +44,7 @@ pub(super) async fn deliver(
         key,
         id,
     }): JsonBody<NewPercept>,
-) -> ApiResult<(StatusCode, Json<Value>)> {
+) -> ApiResult<Accepted<Receipt>> {
     // An unset variable in a script gives a blank id, and every later percept would be dropped as
     // its repeat.
     for (field, text) in [
@@ -64,7 +77,7 @@ pub(super) async fn deliver(
                 message,
             ))
         }
-        delivery => Ok((StatusCode::ACCEPTED, receipt(delivery, Some(&id)))),
+        delivery => Ok(Accepted(Receipt::new(delivery, Some(id)))),
     }
 }
 
@@ -85,12 +98,16 @@ pub(crate) fn fresh_id() -> String {
     uuid::Uuid::now_v7().simple().to_string()
 }
 
-/// What the sender of an event is told.
-pub(crate) fn receipt(delivery: Delivery, id: Option<&str>) -> Json<Value> {
-    let agents = if let Delivery::Stored(agents) = delivery {
-        agents
-    } else {
-        0
-    };
-    Json(json!({"id": id, "agents": agents, "duplicate": delivery == Delivery::Duplicate}))
+impl Receipt {
+    pub(crate) fn new(delivery: Delivery, id: Option<String>) -> Self {
+        let agents = match delivery {
+            Delivery::Stored(agents) => agents,
+            _ => 0,
+        };
+        Self {
+            id,
+            agents,
+            duplicate: delivery == Delivery::Duplicate,
+        }
+    }
 }

@@ -16,6 +16,7 @@ use crate::redaction::Redaction;
 
 #[derive(Deserialize)]
 pub(super) struct Below {
+    /// Only keys that begin with this.
     #[serde(default)]
     prefix: String,
 }

@@ -6,32 +6,79 @@ use std::panic::AssertUnwindSafe;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use conatus_core::Host;
-use conatus_core::tool::Tool;
+use conatus_core::tool::{ApprovalRule, Effect, Tool};
+use conatus_core::{Host, Page, Timestamp};
 use futures_util::FutureExt;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::api::{Api, Loaded, detached};
 use crate::error::{ApiError, ApiResult};
 
-pub(super) async fn list(State(api): State<Api>) -> Json<Value> {
-    let Loaded { at, errors } = api.loaded.lock().clone();
-    let status = match (api.reloading.try_lock(), &errors) {
-        (Err(_), _) => "loading",
-        (Ok(_), Some(_)) => "failed",
-        (Ok(_), None) => "loaded",
-    };
-    Json(json!({
-        "items": catalog(&api.host),
-        "next": null,
-        "status": status,
-        "errors": errors.unwrap_or_default(),
-        "loaded_at": at,
-        "reloadable": api.server.reload.is_some(),
-    }))
+/// The tools, and how the last reload went.
+#[derive(Serialize)]
+pub(super) struct Catalog {
+    #[serde(flatten)]
+    tools: Page<ListedTool>,
+    status: LoadStatus,
+    /// Why the last reload failed.
+    errors: Vec<String>,
+    /// When the tools in use were loaded.
+    loaded_at: Timestamp,
+    reloadable: bool,
 }
 
-pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum LoadStatus {
+    Loaded,
+    Loading,
+    Failed,
+}
+
+/// A tool, and how it has been used.
+#[derive(Serialize)]
+struct ListedTool {
+    #[serde(flatten)]
+    definition: Definition,
+    /// The assistants that may call it.
+    agents: Vec<String>,
+    calls: u64,
+    errors: u64,
+}
+
+#[derive(PartialEq, Serialize)]
+struct Definition {
+    name: String,
+    description: String,
+    version: String,
+    effect: Effect,
+    approval: Option<ApprovalRule>,
+    /// The JSON Schema of its arguments.
+    schema: Value,
+    metadata: BTreeMap<String, String>,
+}
+
+pub(super) async fn list(State(api): State<Api>) -> Json<Catalog> {
+    let Loaded { at, errors } = api.loaded.lock().clone();
+    let status = match (api.reloading.try_lock(), &errors) {
+        (Err(_), _) => LoadStatus::Loading,
+        (Ok(_), Some(_)) => LoadStatus::Failed,
+        (Ok(_), None) => LoadStatus::Loaded,
+    };
+    Json(Catalog {
+        tools: Page {
+            items: tools(&api.host),
+            next: None,
+        },
+        status,
+        errors: errors.unwrap_or_default(),
+        loaded_at: at,
+        reloadable: api.server.reload.is_some(),
+    })
+}
+
+pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Catalog>> {
     let nothing = || {
         ApiError::new(
             StatusCode::CONFLICT,
@@ -66,52 +113,55 @@ pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Value>> {
 }
 
 /// The shared tools and the assistants' own, each with the assistants that may call it.
-fn catalog(host: &Host) -> Vec<Value> {
-    let mut found: BTreeMap<String, Vec<(Value, Vec<&str>)>> = BTreeMap::new();
-    let mut add = |tool: &Tool, agent| {
+fn tools(host: &Host) -> Vec<ListedTool> {
+    let stats = host.tools().tool_stats();
+    let mut by_name: BTreeMap<String, Vec<ListedTool>> = BTreeMap::new();
+    let mut add = |tool: &Tool, agent: Option<&str>| {
         // Two assistants can each have a tool of their own under one name.
-        let namesakes = found.entry(tool.name().into()).or_default();
-        let described = describe(tool);
-        match namesakes.iter_mut().find(|(known, _)| *known == described) {
-            Some((_, agents)) => agents.extend(agent),
-            None => namesakes.push((described, Vec::from_iter(agent))),
+        let namesakes = by_name.entry(tool.name().into()).or_default();
+        let definition = Definition::of(tool);
+        let known = namesakes
+            .iter()
+            .position(|listed| listed.definition == definition);
+        let place = known.unwrap_or(namesakes.len());
+        if known.is_none() {
+            let stats = stats.get(tool.name()).cloned().unwrap_or_default();
+            namesakes.push(ListedTool {
+                definition,
+                agents: Vec::new(),
+                calls: stats.invoked,
+                errors: stats.errors.values().sum(),
+            });
+        }
+        if let Some(agent) = agent {
+            namesakes[place].agents.push(agent.into());
         }
     };
     for tool in host.tools().list().iter() {
         add(tool, None);
     }
     for agent in host.agents() {
-        if let Some(Ok(catalog)) = host
-            .assistant(&agent.name)
-            .map(|assistant| assistant.catalog())
+        if let Some(assistant) = host.assistant(&agent.name)
+            && let Ok(catalog) = assistant.catalog()
         {
             for tool in catalog.tools().iter() {
-                add(tool, Some(&*agent.name));
+                add(tool, Some(&agent.name));
             }
         }
     }
-    let stats = host.tools().tool_stats();
-    let mut items = Vec::new();
-    for (name, namesakes) in found {
-        let stats = stats.get(&*name).cloned().unwrap_or_default();
-        for (mut tool, agents) in namesakes {
-            tool["agents"] = agents.into();
-            tool["calls"] = stats.invoked.into();
-            tool["errors"] = stats.errors.values().sum::<u64>().into();
-            items.push(tool);
-        }
-    }
-    items
+    by_name.into_values().flatten().collect()
 }
 
-fn describe(tool: &Tool) -> Value {
-    json!({
-        "name": tool.name(),
-        "description": tool.description(),
-        "version": tool.version_label(),
-        "effect": tool.effect_level(),
-        "approval": tool.approval_rule(),
-        "schema": tool.input_schema(),
-        "metadata": tool.metadata(),
-    })
+impl Definition {
+    fn of(tool: &Tool) -> Self {
+        Self {
+            name: tool.name().into(),
+            description: tool.description().into(),
+            version: tool.version_label().into(),
+            effect: tool.effect_level(),
+            approval: tool.approval_rule().cloned(),
+            schema: tool.input_schema().clone(),
+            metadata: tool.metadata().clone(),
+        }
+    }
 }

@@ -14,14 +14,14 @@ use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use conatus_core::{Brake, Delivery};
-use serde_json::{Number, Value};
+use serde_json::Number;
 use sha2::{Digest, Sha256};
 
 use crate::api::Api;
 use crate::body::RawBody;
 use crate::error::{ApiError, ApiResult};
 use crate::payload::Payload;
-use crate::routes::percepts::{fresh_id, receipt};
+use crate::routes::percepts::{Receipt, fresh_id};
 use crate::signing::{self, Key, TOLERANCE, header, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
 
@@ -193,7 +193,7 @@ impl Webhook {
         &self,
         api: &Api,
         mut request: Request,
-    ) -> ApiResult<(StatusCode, Json<Value>)> {
+    ) -> ApiResult<(StatusCode, Json<Receipt>)> {
         let headers = std::mem::take(request.headers_mut());
         if let Sender::Alertmanager(token) | Sender::Token(token) = &self.sender
             && !headers
@@ -208,7 +208,10 @@ impl Webhook {
         let body = RawBody::from_request(request, api).await?;
         let _room = api.room_to_parse(body.bytes.len()).await;
         let Some(notice) = self.read(api, &headers, &body.bytes)? else {
-            return Ok((StatusCode::OK, receipt(Delivery::Stored(0), None)));
+            return Ok((
+                StatusCode::OK,
+                Json(Receipt::new(Delivery::Stored(0), None)),
+            ));
         };
         let (delivery, id) = api.admit(self.store(api, notice)).await?;
         // A sender cannot know which events are wanted, and would try again or give up on us after
@@ -218,7 +221,7 @@ impl Webhook {
         } else {
             StatusCode::ACCEPTED
         };
-        Ok((status, receipt(delivery, Some(&id))))
+        Ok((status, Json(Receipt::new(delivery, Some(id)))))
     }
 
     /// Checks the signature, and only then looks into the body.

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use conatus_core::model::{Image, Message, Part, Role, ToolCall};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::error::{ApiError, ApiResult};
@@ -23,6 +22,18 @@ pub(super) struct Request {
     pub(super) include_usage: bool,
     /// The fields that were given and have no effect.
     pub(super) unused: Vec<String>,
+}
+
+/// As in OpenAI's Chat Completions API.
+#[derive(Deserialize)]
+pub(in crate::routes) struct CompletionRequest {
+    /// The name of an assistant.
+    model: String,
+    messages: Vec<WireMessage>,
+    stream: Option<bool>,
+    stream_options: Option<StreamOptions>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,24 +76,19 @@ struct Function {
 }
 
 impl Request {
-    pub(super) fn read(mut fields: Map<String, Value>) -> ApiResult<Self> {
-        fields.retain(|_, value| !value.is_null());
-        let missing = |name| ApiError::invalid(format_args!("`{name}` is missing"));
-        let model = take(&mut fields, "model")?.ok_or_else(|| missing("model"))?;
-        let mut history =
-            messages(take(&mut fields, "messages")?.ok_or_else(|| missing("messages"))?)?;
+    pub(super) fn read(request: CompletionRequest) -> ApiResult<Self> {
+        let mut history = messages(request.messages)?;
         let message = history
             .pop()
             .filter(|last| last.role() == Role::User && !is_blank(last));
         let message = message
             .ok_or_else(|| ApiError::invalid("the last message must be a user's, and not empty"))?;
-        let stream = take(&mut fields, "stream")?.unwrap_or(false);
-        let options: StreamOptions = take(&mut fields, "stream_options")?.unwrap_or_default();
+        let options = request.stream_options.unwrap_or_default();
         let mut unused = Vec::new();
-        for (name, _) in fields
-            .into_iter()
-            .filter(|(name, value)| !is_what_happens(name, value))
-        {
+        for (name, value) in request.others {
+            if value.is_null() || is_what_happens(&name, &value) {
+                continue;
+            }
             if !UNUSED.split_whitespace().any(|known| known == name) {
                 let message = format!(
                     "`{name:.64}` cannot be honoured: an agent has its own tools and settings"
@@ -96,10 +102,10 @@ impl Request {
             unused.push(name);
         }
         Ok(Self {
-            model,
+            model: request.model,
             history,
             message,
-            stream,
+            stream: request.stream == Some(true),
             include_usage: options.include_usage == Some(true),
             unused,
         })
@@ -118,11 +124,6 @@ fn is_what_happens(name: &str, value: &Value) -> bool {
         "response_format" => *value == json!({"type": "text"}),
         _ => false,
     }
-}
-
-fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> ApiResult<Option<T>> {
-    let value = fields.remove(name).map(serde_json::from_value).transpose();
-    value.map_err(|cause| ApiError::invalid(format_args!("`{name}`: {:.300}", cause.to_string())))
 }
 
 fn is_blank(message: &Message) -> bool {

@@ -7,15 +7,14 @@ use axum::http::StatusCode;
 use axum::response::{Response, sse};
 use conatus_core::event::EventKind;
 use conatus_core::{TurnResult, Update};
-use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Completion, notice, outcome, usage};
+use super::response::{CompletionChunk, Head, notice};
 use crate::error::{ApiError, ApiResult};
 use crate::routes::events::{Follower, data, event_stream};
 
 pub(super) fn respond(
-    completion: Completion,
+    head: Head,
     follower: Follower,
     turn: impl Future<Output = ApiResult<TurnResult>> + Send + 'static,
     include_usage: bool,
@@ -23,7 +22,7 @@ pub(super) fn respond(
     let (out, mut frames) = mpsc::channel(16);
     let client = out.clone();
     let mut writer = Writer {
-        completion,
+        head,
         out,
         transcript: Transcript::default(),
     };
@@ -44,7 +43,7 @@ pub(super) fn respond(
 }
 
 struct Writer {
-    completion: Completion,
+    head: Head,
     out: mpsc::Sender<sse::Event>,
     transcript: Transcript,
 }
@@ -56,8 +55,7 @@ impl Writer {
         turn: impl Future<Output = ApiResult<TurnResult>>,
         include_usage: bool,
     ) -> ApiResult<()> {
-        self.send(self.chunk(json!({"role": "assistant", "content": ""}), None))
-            .await;
+        self.send(CompletionChunk::first(&self.head)).await;
         let mut turn = pin!(turn);
         let result = loop {
             tokio::select! {
@@ -75,13 +73,10 @@ impl Writer {
             let text = self.transcript.whole(&notice)?;
             self.say(text).await;
         }
-        let mut last = self.chunk(json!({}), Some("stop"));
-        last["conatus"] = outcome(&result);
-        self.send(last).await;
+        self.send(CompletionChunk::finish(&self.head, &result))
+            .await;
         if include_usage {
-            let mut chunk = self.completion.object("chat.completion.chunk", json!([]));
-            chunk["usage"] = usage(&result);
-            self.send(chunk).await;
+            self.send(CompletionChunk::usage(&self.head, &result)).await;
         }
         Ok(())
     }
@@ -107,18 +102,11 @@ impl Writer {
 
     async fn say(&self, text: String) {
         if !text.is_empty() {
-            self.send(self.chunk(json!({"content": text}), None)).await;
+            self.send(CompletionChunk::text(&self.head, text)).await;
         }
     }
 
-    fn chunk(&self, delta: Value, finish: Option<&str>) -> Value {
-        self.completion.object(
-            "chat.completion.chunk",
-            json!([{"index": 0, "delta": delta, "finish_reason": finish}]),
-        )
-    }
-
-    async fn send(&self, chunk: Value) {
+    async fn send(&self, chunk: CompletionChunk) {
         self.out
             .send(data(sse::Event::default(), &chunk))
             .await
