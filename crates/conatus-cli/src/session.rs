@@ -7,8 +7,7 @@ use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
-use conatus::event::{Event, EventKind};
-use conatus::model::Usage;
+use conatus::event::Event;
 use conatus::tool::Tools;
 use conatus::{
     Approval, Assistant, Cancel, Conversation, ConversationState, Decision, Records, StopReason,
@@ -338,56 +337,19 @@ pub(crate) async fn outcome(records: &Records, id: &str, turn: u32) -> Result<Op
     if state == ConversationState::Running || is_for_person && approvals.is_empty() {
         return Ok(None);
     }
-    let mut result =
-        json!({"conversation": id, "stop_reason": "awaiting_approval", "approvals": approvals});
-    let mut spent = Usage::default();
-    let mut last_words = None;
-    let mut model_error = None;
-    let mut is_reporting = false;
-    for event in events(records, id, 0)
-        .await?
-        .into_iter()
-        .filter(|event| event.turn == turn)
-    {
-        result["rounds"] = event.round.into();
-        match event.kind {
-            EventKind::ModelResponseReceived { message, usage, .. } => {
-                last_words = Some(message.text());
-                model_error = None;
-                spent += usage;
-            }
-            EventKind::ModelAwaited { error, usage, .. } => {
-                model_error = error;
-                spent += usage;
-            }
-            EventKind::ReportRequested { .. } => {
-                last_words = None;
-                is_reporting = true;
-            }
-            EventKind::TurnEnded {
-                stop_reason,
-                error,
-                usage,
-                ..
-            } => {
-                if is_reporting {
-                    result["report"] = last_words.into();
-                } else if stop_reason == StopReason::FinalAnswer {
-                    result["answer"] = last_words.into();
-                }
-                result["stop_reason"] = json!(stop_reason);
-                result["error"] = error.into();
-                result["usage"] = json!(usage);
-                return Ok(Some(serde_json::from_value(result)?));
-            }
-            _ => {}
+    let Some(turn) = records.turn(id, turn).await? else {
+        return Err(Failure::failed("the turn is gone"));
+    };
+    let mut result = turn.result();
+    if turn.ended_at.is_none() {
+        if state == ConversationState::Waiting {
+            let error = turn.model_wait.and_then(|wait| wait.error);
+            return Err(waits_for_model(id, error.as_deref()));
         }
+        // These include its specialists'.
+        result.approvals = approvals;
     }
-    if state == ConversationState::Waiting {
-        return Err(waits_for_model(id, model_error.as_deref()));
-    }
-    result["usage"] = json!(spent);
-    Ok(Some(serde_json::from_value(result)?))
+    Ok(Some(result))
 }
 
 fn waits_for_model(id: &str, error: Option<&str>) -> Failure {

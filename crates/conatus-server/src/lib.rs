@@ -17,6 +17,8 @@ mod routes;
 mod server;
 mod signing;
 mod slack;
+#[cfg(feature = "otel")]
+mod spans;
 mod token;
 #[cfg(feature = "otel")]
 mod traces;

@@ -12,9 +12,7 @@ use axum::response::{IntoResponse, Response};
 use conatus_core::event::{Event, EventKind};
 use conatus_core::model::Usage;
 use conatus_core::tool::{Latency, ToolStats};
-use conatus_core::{
-    AgentAccount, AgentSnapshot, Host, Snapshot, Status, Summary, Timestamp, Totals,
-};
+use conatus_core::{AgentAccount, AgentSnapshot, Host, Snapshot, Status, Summary, Totals, Turn};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -32,9 +30,9 @@ pub(crate) struct Metrics {
 
 #[derive(Default)]
 struct Turns {
-    /// By conversation, since when a model is being asked. A turn that waits in the store has no
-    /// entry.
-    asking: HashMap<Arc<str>, Timestamp>,
+    /// By conversation, the turns whose model is being asked, from that request on. A turn that
+    /// waits in the store has no entry.
+    asking: HashMap<Arc<str>, Turn>,
     /// By agent, the model that it asks first.
     models: HashMap<String, Arc<str>>,
     /// By agent and model.
@@ -62,7 +60,9 @@ impl Turns {
     fn note(&mut self, Summary { agent, .. }: &Summary, event: &Event) {
         match &event.kind {
             EventKind::ModelRequestStarted { model, .. } => {
-                self.asking.insert(event.conversation.clone(), event.at);
+                let mut turn = Turn::at(event);
+                turn.apply(event);
+                self.asking.insert(event.conversation.clone(), turn);
                 self.models.insert(agent.clone(), model.clone());
             }
             EventKind::ModelAwaited { usage, .. } => {
@@ -76,20 +76,18 @@ impl Turns {
                     *tokens += *usage;
                 }
             }
-            EventKind::ModelResponseReceived { usage, model, .. } => {
-                let Some(since) = self.asking.remove(&event.conversation) else {
+            EventKind::ModelResponseReceived { .. } => {
+                let Some(mut turn) = self.asking.remove(&event.conversation) else {
                     return;
                 };
-                let Some(model) = model.as_ref().or(self.models.get(agent)).cloned() else {
+                turn.apply(event);
+                let Some(round) = turn.rounds.pop() else {
                     return;
                 };
-                let (tokens, latency) = self.replies.entry((agent.clone(), model)).or_default();
-                let taken = event
-                    .at
-                    .duration_since(since)
-                    .try_into()
-                    .unwrap_or_default();
-                *tokens += *usage;
+                let taken = round.duration().unwrap_or_default();
+                let series = (agent.clone(), round.model);
+                let (tokens, latency) = self.replies.entry(series).or_default();
+                *tokens += round.usage;
                 latency.sum = latency.sum.saturating_add(taken);
                 latency.count += 1;
                 for (bucket, bound) in latency.buckets.iter_mut().zip(Latency::BOUNDS) {

@@ -35,7 +35,7 @@ impl Redaction {
         }
     }
 
-    fn is_on(self) -> bool {
+    pub(crate) fn is_on(self) -> bool {
         self.redact != Some(false)
     }
 }

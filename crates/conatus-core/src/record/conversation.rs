@@ -253,28 +253,35 @@ impl Records {
     /// One turn of a conversation, as far as it has come. Turns count from 1, and
     /// [`Summary::turns`] is the latest. It is not redacted.
     pub async fn turn(&self, id: &str, number: u32) -> Result<Option<Turn>, StoreError> {
-        self.turn_after(id, number, 0).await
+        self.read_turn(id, number, 0, |event| event).await
     }
 
-    /// The same, for a caller who knows that the events up to `after` have nothing of the turn.
-    pub(super) async fn turn_after(
+    /// The same, folded from [redacted](Event::redacted) events.
+    pub async fn redacted_turn(&self, id: &str, number: u32) -> Result<Option<Turn>, StoreError> {
+        self.read_turn(id, number, 0, |event| event.redacted())
+            .await
+    }
+
+    /// The events up to `after` must have nothing of the turn.
+    pub(super) async fn read_turn(
         &self,
         id: &str,
         number: u32,
         mut after: u64,
+        prepare: fn(Event) -> Event,
     ) -> Result<Option<Turn>, StoreError> {
         let mut transcript = Transcript::default();
         'reading: loop {
             let page = self.events(id, after, EVENTS_AT_ONCE).await?;
-            for event in &page.items {
+            for event in page.items {
                 if event.is_newer() {
                     return Err(StoreError::Newer(format!("the conversation {id}")));
                 }
                 if event.turn > number {
                     break 'reading;
                 }
-                transcript.apply(event);
                 after = event.sequence;
+                transcript.apply(&prepare(event));
             }
             if page.next.is_none() {
                 break;

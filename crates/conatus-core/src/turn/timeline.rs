@@ -4,6 +4,7 @@
 //! refuses nothing, so it can also follow redacted events, or join a turn that is under way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 use super::{ModelWait, is_blank, is_whole};
 use crate::Approval;
-use crate::clock::later;
+use crate::clock::{elapsed, later};
 use crate::event::{Brake, CallEnd, Event, EventKind, Input, StopReason, Trigger};
 use crate::model::{Finish, Message, Usage};
 
@@ -125,6 +126,13 @@ pub struct TurnCall {
     pub result: Option<CallEnd>,
     /// Whether a policy or a person refused it, or its approval expired.
     pub denied: bool,
+}
+
+impl Round {
+    /// How long it took, once it has ended.
+    pub fn duration(&self) -> Option<Duration> {
+        Some(elapsed(self.started_at, self.ended_at?))
+    }
 }
 
 impl Turn {
@@ -312,9 +320,7 @@ impl Turn {
         let call = self.open_call(event, &end.result.call_id, &end.result.name);
         // Calls that run together are stored together, so only its duration says when each ended.
         let ended_at = match (call.started_at, end.duration_ms) {
-            (Some(start), Some(millis)) => {
-                later(start, std::time::Duration::from_millis(millis.into()))
-            }
+            (Some(start), Some(millis)) => later(start, Duration::from_millis(millis.into())),
             _ => event.at,
         };
         call.ended_at = Some(ended_at);

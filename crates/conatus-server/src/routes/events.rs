@@ -17,6 +17,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::paging::Paging;
+use super::turns::TurnFrames;
 use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
@@ -30,6 +31,8 @@ const POLL: Duration = Duration::from_millis(250);
 pub(super) struct Scope {
     #[serde(default)]
     delegated: bool,
+    #[serde(default)]
+    turns: bool,
 }
 
 pub(super) async fn of_conversation(
@@ -37,7 +40,7 @@ pub(super) async fn of_conversation(
     Path(id): Path<String>,
     Query(page): Query<Paging>,
     Query(redaction): Query<Redaction>,
-    Query(Scope { delegated }): Query<Scope>,
+    Query(Scope { delegated, turns }): Query<Scope>,
     headers: HeaderMap,
 ) -> ApiResult {
     let records = api.host.records();
@@ -67,32 +70,56 @@ pub(super) async fn of_conversation(
             .collect();
         return Ok(Json(Page { items, next }).into_response());
     }
-    let mut follower = Follower::new(records, &id, after, delegated);
+    // A turn is folded from its first event, which the reader may have had already.
+    let mut follower = Follower::new(records, &id, if turns { 0 } else { after }, delegated);
     follower.look_back();
-    let updates = stream::unfold(Some(follower), move |follower| {
-        let id = id.clone();
-        async move {
-            let mut follower = follower?;
-            Some(match follower.next().await {
-                Ok(Update::Event(event)) if *event.conversation == id => {
-                    let place = event.sequence.to_string();
-                    (
-                        frame(Update::Event(event), redaction).id(place),
-                        Some(follower),
-                    )
-                }
-                Ok(update) => (frame(update, redaction), Some(follower)),
-                Err(error) => (
-                    data(
-                        sse::Event::default().event("error"),
-                        &ApiError::from(error).body(),
-                    ),
-                    None,
-                ),
-            })
-        }
+    let frames = Frames {
+        follower,
+        after,
+        redaction,
+        turns: turns.then(|| TurnFrames::new(after)),
+    };
+    let frames = stream::unfold(Some(frames), async |frames| {
+        let mut frames = frames?;
+        Some(match frames.next().await {
+            Ok(due) => (due, Some(frames)),
+            Err(error) => {
+                let last = sse::Event::default().event("error");
+                (vec![data(last, &ApiError::from(error).body())], None)
+            }
+        })
     });
-    respond(&api, updates)
+    respond(&api, frames.flat_map(stream::iter))
+}
+
+/// The stream of one conversation.
+struct Frames {
+    follower: Follower,
+    /// The last event that the reader had when it connected.
+    after: u64,
+    redaction: Redaction,
+    turns: Option<TurnFrames>,
+}
+
+impl Frames {
+    /// The frames for the next update.
+    async fn next(&mut self) -> Result<Vec<sse::Event>, StoreError> {
+        let event = match self.follower.next().await? {
+            Update::Event(event) if *event.conversation == self.follower.id => event,
+            other => return Ok(vec![frame(other, self.redaction)]),
+        };
+        let event = self.redaction.event(event);
+        let is_caught_up = self.follower.stored.is_empty();
+        let turns = self.turns.as_mut();
+        let turn = turns.and_then(|turns| turns.after(&event, is_caught_up));
+        let mut frames = Vec::new();
+        if event.sequence > self.after {
+            let head = sse::Event::default().id(event.sequence.to_string());
+            frames.push(data(head, &Update::Event(event)));
+        }
+        frames.extend(turn);
+        Ok(frames)
+    }
 }
 
 pub(super) async fn of_all(State(api): State<Api>) -> ApiResult {

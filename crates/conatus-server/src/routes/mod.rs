@@ -12,6 +12,7 @@ mod paging;
 pub(crate) mod percepts;
 mod society;
 mod tools;
+mod turns;
 
 use axum::Router;
 use axum::handler::Handler;
@@ -128,10 +129,15 @@ fn table() -> Vec<Route> {
                 "limit",
                 "redact",
                 "delegated",
+                "turns",
                 "last_event_id",
             ])
             .gives("Event[]")
             .streams(),
+        get("/api/conversations/{id}/turns/{number}", turns::one)
+            .named("getTurn", "One turn, with its rounds and calls.")
+            .with(&["redact"])
+            .gives("Turn"),
         post("/api/conversations/{id}/turns", conversations::turn)
             .named(
                 "runTurn",

@@ -173,3 +173,44 @@ async fn stopping_ends_streams_waiting_turns_and_half_sent_requests() {
     assert!(all.until("none").await.len() <= 2);
     assert_eq!(until_closed(half).await, "");
 }
+
+#[tokio::test]
+async fn a_stream_with_turns_gives_each_past_turn_once_and_the_open_one_as_it_changes() {
+    let model = Scripted::new().says("One.").says("Two.");
+    let model = model.calls("restart", json!({"password": "hunter2"}));
+    let site = Site::of(ops(model).tool(crate::site::restart())).await;
+    let path = site.conversation().await;
+    site.turn(&path, "Hi").await.ok();
+    site.turn(&path, "More").await.ok();
+    let turns = |frames: &[Frame]| -> Vec<_> {
+        let turns = frames.iter().filter(|frame| frame.name == "turn");
+        turns.map(|frame| frame.data.clone()).collect()
+    };
+    // The reader has had the second turn's last event, and perhaps not the frame after it.
+    let mut stream = site
+        .follow(&format!("{path}/events?turns=true&after=8"))
+        .await;
+    let mut second = stream.next().await.unwrap().data;
+    assert_eq!(second["update"], "turn");
+    second.as_object_mut().unwrap().remove("update");
+    assert_eq!(second, site.get(&format!("{path}/turns/2")).await.ok());
+    assert_eq!(second["rounds"][0]["reply"]["parts"][0]["text"], "Two.");
+
+    site.turn(&path, "Restart").await.ok();
+    let live = stream.until("approval_requested").await;
+    assert_eq!(ids(&live), [9, 10, 11, 12]);
+    assert_eq!(turns(&live).len(), 3);
+    let waiting = stream.next().await.unwrap().data;
+    assert_eq!(waiting["calls"][0]["approvals"][0]["tool"], "restart");
+    let third = format!("{path}/turns/3");
+    for shown in [waiting, site.get(&third).await.ok()] {
+        assert!(!shown.to_string().contains("hunter2"), "{shown}");
+    }
+    let whole = site.get(&format!("{third}?redact=false")).await.ok();
+    assert_eq!(whole["calls"][0]["arguments"]["password"], "hunter2");
+
+    let mut stream = site.follow(&format!("{path}/events?turns=true")).await;
+    assert_eq!(turns(&stream.until("approval_requested").await).len(), 2);
+    let missing = site.get(&format!("{path}/turns/4")).await;
+    assert_eq!(missing.refusal(), (404, "not_found"));
+}
