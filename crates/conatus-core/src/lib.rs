@@ -46,8 +46,8 @@ pub use kernel::{
 };
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{
-    AccountEntry, AgentAccount, ConversationState, DailyUsage, DeadLetter, DecideError, Export,
-    ImportError, Page, Problem, Pruned, Records, Status, Subscription, Summary, Totals,
-    Transaction, TypedTable, Update, WaitingFor,
+    AccountEntry, AgentAccount, Consumer, ConsumerStatus, ConversationState, DailyUsage,
+    DeadLetter, DecideError, Export, ImportError, OutboxItem, OutboxKind, Page, Problem, Pruned,
+    Records, Status, Subscription, Summary, Totals, Transaction, TypedTable, Update, WaitingFor,
 };
 pub use turn::{ModelWait, Round, Transcript, Turn, TurnCall};

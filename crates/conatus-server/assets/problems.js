@@ -32,6 +32,7 @@ const KINDS = new Map([
   ["backlog", { title: "Behind", link: ["conversations", "See the conversations"] }],
   ["agent_gone", { title: "Agent gone", advice: "Start a host that has it.", link: ["map", "See the agents"] }],
   ["schedule", { title: "Schedule", link: ["map", "See the triggers"] }],
+  ["consumer", { title: "Not delivered", advice: "Check the destination. What waits is sent once it is back." }],
   ["store", { title: "Store failing", advice: "Check the host's disk and its data folder." }],
   ["newer_format", { title: "Newer format", advice: "Run the newer release of Conatus." }],
 ]);

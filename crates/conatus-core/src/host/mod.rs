@@ -2,6 +2,7 @@
 
 mod assistants;
 mod builder;
+mod consumer;
 mod hosted_assistant;
 mod registration;
 mod service;

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::outbox::Announcement;
 use super::{MAX_PAGE, Page, Records, TIMERS, Timer};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::{ApprovalRule, Prepared};
@@ -44,6 +45,7 @@ impl Approval {
         batch
             .put(APPROVALS, &self.id, encode(self)?)
             .put(PENDING, &self.id, "null");
+        Announcement::of_approval(self, batch)?;
         self.wake_at(self.expires_at, batch)
     }
 
@@ -143,6 +145,7 @@ impl Records {
         arguments: Value,
         rule: ApprovalRule,
     ) -> Result<Approval, StoreError> {
+        self.learn_consumers().await?;
         let approval = self.new_approval(agent, tool, arguments, rule, Address::new(""));
         let mut batch = Batch::default();
         approval.raise(&mut batch)?;
@@ -239,6 +242,10 @@ impl Records {
                 batch
                     .delete(PENDING, id)
                     .delete(TIMERS, Timer::key(after.expires_at, id));
+            }
+            if after.decision != before.decision {
+                self.learn_consumers().await?;
+                Announcement::of_approval(&after, &mut batch)?;
             }
             after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
             match self.commit(batch).await {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{AccountEntry, WaitingFor};
 use super::inbox::{STEPS, Step, StepState};
+use super::outbox::Announcement;
 use super::{FEW, MAX_PAGE, Page, Records, Timer};
 use crate::event::{Arrival, EventState};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
@@ -80,6 +81,7 @@ impl DeadLetter {
 
     pub(super) fn keep_as(&self, entry: AccountEntry, batch: &mut Batch) -> Result<(), StoreError> {
         batch.put(DEAD_LETTERS, &self.id, encode(self)?);
+        Announcement::of_dead_letter(self, batch)?;
         self.enter(entry, batch)
     }
 

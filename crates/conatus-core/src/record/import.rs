@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::account::WaitingFor;
 use super::approval::APPROVALS;
 use super::conversation::CONVERSATIONS;
+use super::outbox::Announcement;
 use super::turn_account::TurnAccount;
 use super::{ConversationState, Export, ImportError, Records, Summary, check_id};
 use crate::Address;
@@ -40,6 +41,7 @@ impl Records {
                 &Address::keyed(export.agent.as_deref().unwrap_or(agent), &export.id),
             )?;
         }
+        self.learn_consumers().await?;
         let handles: Vec<_> = import.ids.iter().map(|id| self.handle(id)).collect();
         let mut journals = Vec::new();
         for handle in &handles {
@@ -102,7 +104,8 @@ impl<'a> Import<'a> {
                     .unwrap_or_default();
             }
         }
-        let (id, now): (Arc<str>, _) = (export.id.as_str().into(), self.records.clock().now());
+        let id: Arc<str> = export.id.as_str().into();
+        let now = self.records.clock().now();
         let mut events = export.events.clone();
         if !waits {
             for kind in machine.closing(&TurnEnd::cancelled(), below, false) {
@@ -127,19 +130,20 @@ impl<'a> Import<'a> {
         } else {
             ConversationState::Idle
         };
-        for (event, sequence) in events.into_iter().zip(1..) {
-            summary.note(&event);
-            encode(&event)?;
-            self.batch.append(Event {
-                conversation: id.clone(),
-                sequence,
-                ..event
-            });
+        for (event, sequence) in events.iter_mut().zip(1..) {
+            summary.note(event);
+            encode(event)?;
+            event.conversation = id.clone();
+            event.sequence = sequence;
         }
         for mut approval in machine.undecided() {
             approval.waiting = root.clone();
             approval.conversation = Some(export.id.clone());
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;
+            Announcement::of_pending(&approval, &events, &mut self.batch)?;
+        }
+        for event in events {
+            self.batch.append(event);
         }
         if parent.is_none() && waits && self.records.keeps_rows() {
             let mut account = TurnAccount {

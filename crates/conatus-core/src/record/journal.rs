@@ -10,6 +10,7 @@ use futures_util::future::try_join;
 use jiff::Timestamp;
 
 use super::conversation::fold;
+use super::outbox::Announcement;
 use super::turn_account::TurnAccount;
 use super::usage::Charge;
 use super::{
@@ -54,6 +55,9 @@ pub(crate) struct Journal {
     /// The conversations from the top of the delegation down to this one. Whoever listens to one of
     /// them hears this one.
     lineage: Vec<Arc<str>>,
+    /// An event after which no turn was open and no message queued, or 0. A reader of a later turn
+    /// can begin there.
+    idle_after: u64,
     events: Vec<Event>,
     /// Rows for the next commit.
     pub(crate) rows: Batch,
@@ -82,6 +86,7 @@ impl Journal {
             paused: None,
             reported: None,
             has_dependents: false,
+            idle_after: 0,
             events: Vec::new(),
             rows: Batch::default(),
             charges: Vec::new(),
@@ -96,6 +101,7 @@ impl Journal {
         // The writer before may have left a commit behind. If that failed, reading shows what is
         // true.
         self.settle().await.ok();
+        self.records.learn_consumers().await?;
         if !self.loaded {
             Box::pin(self.read()).await?;
         }
@@ -137,6 +143,7 @@ impl Journal {
         )
         .await?;
         self.machine = fold(&self.id, &events)?;
+        self.idle_after = 0;
         self.has_dependents = events.iter().any(|event| has_dependents(&event.kind));
         self.stored = summary.as_ref().map(|summary| summary.state);
         self.paused = self.stored.filter(|state| {
@@ -336,6 +343,12 @@ impl Journal {
                 self.resume()?;
             }
             _ => self.resume()?,
+        }
+        if !self.machine.is_busy() {
+            self.idle_after = self.machine.sequence;
+        }
+        if !self.records.0.consumers.is_empty() {
+            Announcement::of_event(event, &self.machine, self.idle_after, &mut self.rows)?;
         }
         self.machine.apply(event).map_err(StoreError::Invalid)?;
         if let EventKind::TurnStarted {

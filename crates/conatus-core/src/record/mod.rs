@@ -17,6 +17,7 @@ pub(crate) mod inbox;
 mod journal;
 mod model_wait;
 mod orphan;
+mod outbox;
 mod retention;
 mod shared;
 mod status;
@@ -45,6 +46,7 @@ pub(crate) use feed::EventObserver;
 pub(crate) use handle::Handle;
 pub(crate) use journal::{Journal, Pause, wake};
 pub(crate) use model_wait::{LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Woken};
+pub use outbox::{Consumer, ConsumerStatus, OutboxItem, OutboxKind};
 use parking_lot::Mutex;
 pub use retention::Pruned;
 use serde::Serialize;
@@ -96,6 +98,7 @@ struct Inner {
     scratch: bool,
     handles: handle::Handles,
     listeners: Arc<feed::Listeners>,
+    consumers: outbox::ConsumerNames,
     ledger: usage::Ledger,
     reserves: Arc<budget::Reserves>,
     model_wait_stored: Notify,
@@ -123,6 +126,7 @@ impl Inner {
             scratch: false,
             handles: Mutex::default(),
             listeners: Arc::default(),
+            consumers: outbox::ConsumerNames::default(),
             ledger: Mutex::default(),
             reserves: Arc::default(),
             model_wait_stored: Notify::new(),
@@ -226,6 +230,9 @@ impl Records {
     /// Like [`Store::commit`]. It tells the host of any timer that the batch sets, and the status
     /// of how it went.
     pub(crate) fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
+        if !batch.announcements.is_empty() {
+            return self.commit_announcing(batch);
+        }
         let sets_timer = !batch.wakes.is_empty();
         let is_empty = batch.writes.is_empty();
         let ended = std::mem::take(&mut batch.ended);

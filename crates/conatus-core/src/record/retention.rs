@@ -28,7 +28,8 @@ impl Records {
     /// that go on, ended approvals, and the closed entries of the account.
     ///
     /// It keeps all that is pending and, in a conversation that goes on, the system messages and
-    /// the last event. A conversation whose turn is running is left for the next time.
+    /// the last event. A conversation whose turn is running, or of which a
+    /// [consumer](Self::consume) has yet to be told something, is left for the next time.
     pub async fn prune(&self, cutoff: Timestamp) -> Result<Pruned, StoreError> {
         let mut pruned = Pruned::default();
         let mut after = None;
@@ -76,6 +77,10 @@ impl Records {
             return Ok(pruned);
         };
         let summary: Summary = decode(&row)?;
+        // A turn that ends after this look changes the summary, which the batch expects.
+        if self.has_undelivered(id).await? {
+            return Ok(pruned);
+        }
         if summary.state == ConversationState::Idle && summary.updated_at < cutoff {
             if !self.is_awaited(&summary).await? {
                 summary.delete(batch.forget(id, 0..=u64::MAX));

@@ -233,6 +233,17 @@ impl Records {
             let (subject, problem) = Problem::held_up(&error, now);
             self.note_trouble(subject, problem);
         }
+        match self.consumer_problems().await {
+            Ok(problems) => {
+                for problem in problems {
+                    status.add(problem);
+                }
+            }
+            Err(error) => {
+                let (subject, problem) = Problem::held_up(&error, now);
+                self.note_trouble(subject, problem);
+            }
+        }
         for ((agent, trouble), group) in groups {
             status.add(group.problem(&agent, trouble));
         }

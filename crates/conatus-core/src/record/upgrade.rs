@@ -22,6 +22,7 @@ impl Records {
     ///
     /// It can be cut short at any moment, and does nothing once it has finished.
     pub async fn upgrade(&self) -> Result<(), StoreError> {
+        self.learn_consumers().await?;
         if self.is_upgraded().await? {
             return Ok(());
         }

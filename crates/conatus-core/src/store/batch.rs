@@ -17,6 +17,8 @@ pub struct Batch {
     pub(crate) wakes: Vec<Wake>,
     /// The entries of the account that it ends, to be counted once it is committed.
     pub(crate) ended: Vec<Ended>,
+    /// What it has to tell durable consumers, as (key, row). Committing it writes a copy for each.
+    pub(crate) announcements: Vec<(String, String)>,
 }
 
 /// Says that a batch gives an instance work. One host then looks at its timers, and a cluster makes

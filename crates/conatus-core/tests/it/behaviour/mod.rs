@@ -2,6 +2,7 @@
 //! runs it too.
 
 mod approving;
+pub(crate) mod consuming;
 pub(crate) mod disk;
 mod gate;
 mod hosting;

@@ -1,0 +1,214 @@
+//! The rows of the outbox, and their keys.
+//!
+//! A key is `CONSUMER/LANE/POSITION`. The rows of a lane are delivered in order. A conversation is
+//! a lane whose positions are the sequences of its events, so no clock has a say in the order.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Event, EventKind};
+use crate::record::DeadLetter;
+use crate::store::{Batch, StoreError, Table, encode};
+use crate::turn::Machine;
+use crate::{Approval, Percept};
+
+pub(super) const OUTBOX: Table = Table("outbox");
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct OutboxRow {
+    pub(super) id: String,
+    pub(super) at: Timestamp,
+    /// An [`Announcement`] as JSON. It is kept as text, so that a worker which does not know its
+    /// kind can note the failure and leave it whole for one that does.
+    pub(super) announcement: String,
+    pub(super) failures: u32,
+    /// Why the last try failed.
+    pub(super) error: Option<String>,
+}
+
+/// What consumers are to be told.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Announcement {
+    /// The turn is folded when it is delivered, from the events above `after`.
+    TurnEnded {
+        conversation: String,
+        number: u32,
+        after: u64,
+    },
+    ApprovalRaised {
+        approval: Approval,
+        redact: Vec<String>,
+    },
+    ApprovalDecided(Approval),
+    /// Its payload is left out, and read when it is delivered.
+    DeadLetter(DeadLetter),
+}
+
+impl Announcement {
+    /// Adds to `batch` what an event announces, if anything. `machine` has not had the event yet,
+    /// and the conversation was idle after the event `idle_after`.
+    pub(crate) fn of_event(
+        event: &Event,
+        machine: &Machine,
+        idle_after: u64,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        match &event.kind {
+            EventKind::TurnEnded { .. } => Self::of_turn(event, idle_after, batch),
+            EventKind::ApprovalRequested {
+                approval, redact, ..
+            } => Self::of_request(approval, redact, event.sequence, batch),
+            EventKind::ApprovalDecided {
+                approval_id,
+                decision,
+            } => {
+                let mut undecided = machine.undecided().into_iter();
+                let Some(known) = undecided.find(|known| known.id == *approval_id) else {
+                    return Ok(());
+                };
+                let mut approval = Approval::clone(&known);
+                approval.decision = Some(decision.clone());
+                approval.decided_at = Some(event.at);
+                Self::of_decision(approval, event.sequence, batch)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn of_turn(end: &Event, after: u64, batch: &mut Batch) -> Result<(), StoreError> {
+        let conversation = &*end.conversation;
+        // Retention frees a conversation's id, so only the time tells two first turns apart.
+        let id = format!(
+            "turn/{conversation}/{}/{}",
+            end.turn,
+            end.at.as_millisecond()
+        );
+        let announcement = Self::TurnEnded {
+            conversation: conversation.into(),
+            number: end.turn,
+            after,
+        };
+        announcement.add(id, end.at, conversation, end.sequence, batch)
+    }
+
+    /// Announces an approval that has no conversation, and so no events, as it stands now.
+    pub(crate) fn of_approval(approval: &Approval, batch: &mut Batch) -> Result<(), StoreError> {
+        match (&approval.conversation, &approval.decision) {
+            (Some(_), _) => Ok(()),
+            (None, None) => Self::of_request(approval, &[], 0, batch),
+            (None, Some(_)) => Self::of_decision(approval.clone(), 1, batch),
+        }
+    }
+
+    /// Announces a pending approval that was raised earlier, among these events of its
+    /// conversation.
+    pub(crate) fn of_pending(
+        pending: &Approval,
+        events: &[Event],
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        for event in events {
+            if let EventKind::ApprovalRequested {
+                approval, redact, ..
+            } = &event.kind
+                && approval.id == pending.id
+            {
+                return Self::of_request(pending, redact, event.sequence, batch);
+            }
+        }
+        Self::of_approval(pending, batch)
+    }
+
+    pub(crate) fn of_dead_letter(letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
+        let mut percept = Percept::signal(letter.percept.topic().to_owned());
+        if let Some(id) = letter.percept.id() {
+            percept = percept.with_id(id);
+        }
+        // One that is handed back may fail again, under the same id.
+        let moment = letter.at.as_millisecond();
+        let id = format!("dead_letter/{}/{moment}", letter.id);
+        let lane = format!("dead_letter:{}", letter.id);
+        let announcement = Self::DeadLetter(DeadLetter {
+            percept,
+            ..letter.clone()
+        });
+        announcement.add(id, letter.at, &lane, moment.unsigned_abs(), batch)
+    }
+
+    fn of_request(
+        approval: &Approval,
+        redact: &[String],
+        position: u64,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let id = format!("approval/{}/raised", approval.id);
+        let announcement = Self::ApprovalRaised {
+            approval: approval.clone(),
+            redact: redact.into(),
+        };
+        announcement.add(
+            id,
+            approval.requested_at,
+            &lane_for(approval),
+            position,
+            batch,
+        )
+    }
+
+    fn of_decision(approval: Approval, position: u64, batch: &mut Batch) -> Result<(), StoreError> {
+        let id = format!("approval/{}/decided", approval.id);
+        let at = approval.decided_at.unwrap_or(approval.requested_at);
+        let lane = lane_for(&approval);
+        Self::ApprovalDecided(approval).add(id, at, &lane, position, batch)
+    }
+
+    /// Committing the batch makes a row of it for each consumer.
+    fn add(
+        &self,
+        id: String,
+        at: Timestamp,
+        lane: &str,
+        position: u64,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let row = OutboxRow {
+            id,
+            at,
+            announcement: encode(self)?,
+            failures: 0,
+            error: None,
+        };
+        let key = format!("{lane}/{position:020}");
+        batch.announcements.push((key, encode(&row)?));
+        Ok(())
+    }
+}
+
+/// No conversation's id has a colon.
+fn lane_for(approval: &Approval) -> String {
+    match &approval.conversation {
+        Some(conversation) => conversation.clone(),
+        None => format!("approval:{}", approval.id),
+    }
+}
+
+/// Adds to `batch` one consumer's rows for these announcements.
+pub(super) fn put_rows(consumer: &str, announcements: &[(String, String)], batch: &mut Batch) {
+    for (key, row) in announcements {
+        batch.put(OUTBOX, format!("{consumer}/{key}"), row);
+    }
+}
+
+pub(super) fn consumer_prefix(consumer: &str) -> String {
+    format!("{consumer}/")
+}
+
+pub(super) fn lane_prefix(consumer: &str, lane: &str) -> String {
+    format!("{consumer}/{lane}/")
+}
+
+/// The [`lane_prefix`] with which a key begins.
+pub(super) fn lane_prefix_of(key: &str) -> &str {
+    key.trim_end_matches(|character: char| character.is_ascii_digit())
+}
