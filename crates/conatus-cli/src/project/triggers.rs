@@ -25,16 +25,38 @@ pub(crate) struct Triggers {
     slack: Option<Slack>,
 }
 
+/// Removes Slack's consumer from the data of a project that no longer has the app. Its items would
+/// otherwise pile up, and keep their conversations from retention.
+struct WithoutSlack;
+
+impl conatus::Service for WithoutSlack {
+    async fn start(&mut self, host: &conatus::Host) -> conatus::Result {
+        match host.records().remove_consumer(Slack::CONSUMER).await {
+            Ok(None) => {}
+            Ok(Some(removed)) => tracing::warn!(
+                unposted = removed.waiting,
+                "The project no longer has [slack], so nothing more is kept for it."
+            ),
+            // A host must start on a full disk too.
+            Err(error) => tracing::warn!("What was kept for Slack stays for now: {error}"),
+        }
+        Ok(())
+    }
+}
+
 impl Triggers {
     /// Adds what runs with the host.
     pub(super) fn attach(&self, host: &mut HostBuilder) -> Result {
         for (_, schedule) in &self.schedules {
             host.runner(host.topics(), schedule.clone());
         }
-        self.slack
-            .iter()
-            .try_for_each(|slack| slack.attach(host))
-            .map_err(Failure::usage)
+        match &self.slack {
+            Some(slack) => slack.attach(host).map_err(Failure::usage),
+            None => {
+                host.service(WithoutSlack);
+                Ok(())
+            }
+        }
     }
 
     /// Adds the routes, and lists the schedules for the dashboard.

@@ -282,3 +282,19 @@ fn traces_go_where_the_standard_variable_says() {
     assert_eq!(host.process.stop(Signal::TERM), Some(0));
     has(&collector.requests()[0].0, &["POST /v1/traces"]);
 }
+
+#[tokio::test]
+async fn a_project_without_slack_drops_what_was_kept_for_it() {
+    let sandbox = Sandbox::with(OPS);
+    let store = conatus::sqlite::SqliteStore::open(sandbox.path(".conatus")).unwrap();
+    let records = conatus::Records::new(store.clone());
+    records.add_consumer("slack", &[]).await.unwrap();
+    store.close();
+    sandbox.run(&["chat", "-m", "echo hello"]).exits(0);
+    for is_first in [true, false] {
+        let mut host = sandbox.host(&[]);
+        assert_eq!(host.process.stop(Signal::INT), Some(0));
+        let log = host.process.log();
+        assert_eq!(log.contains("unposted=1"), is_first, "{log}");
+    }
+}

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use conatus_core::Percept;
-use conatus_core::store::Batch;
+use conatus_core::store::StoreError;
+use conatus_core::{Percept, Transaction};
 use serde_json::{Value, json};
 
-use super::threads::Place;
+use super::threads::{Place, follow};
 use super::{App, id, text};
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 
 /// Metadata of a percept whose turn gets no answer in Slack.
 pub(super) const QUIET: &str = "slack_quiet";
@@ -41,22 +41,21 @@ impl App {
         let Some((place, ts, percept)) = found else {
             return Ok(());
         };
-        let mut batch = Batch::default();
+        // First, so that no crash leaves a percept whose thread is unknown.
         if percept.metadata(QUIET).is_none() {
-            self.follow(&place, ts, &mut batch)?;
+            let place = &place;
+            let note = |tx: Transaction| async move { follow(&tx, place, ts) };
+            let noted = self.host.records().transact(note).await;
+            noted.map_err(|error| match error.downcast_ref::<StoreError>() {
+                Some(error) => ApiError::from(error.clone()),
+                None => ApiError::internal(error),
+            })?;
         }
-        // Batches apply in order, so no crash leaves a percept whose thread is unknown, and both
-        // can share a flush.
-        let followed = self.host.records().store().commit(batch);
+        let percept = place.label(percept).from_person();
         self.host
-            .deliver(
-                place
-                    .label(percept)
-                    .from_person()
-                    .with_metadata("slack_user", user),
-            )
+            .deliver(percept.with_metadata("slack_user", user))
             .await?;
-        Ok(followed.await?)
+        Ok(())
     }
 
     /// A mention, a direct message, or a follow-up in one of the app's threads that is not for

@@ -1,15 +1,18 @@
-//! A Slack app: messages come in as stored percepts, and answers and approvals go out from what is
-//! stored.
+//! A Slack app: messages come in as stored percepts, and answers and approvals go out through a
+//! durable consumer.
 
 mod approvals;
+mod buttons;
+mod card;
 mod client;
 mod events;
-mod lease;
-mod outbox;
+mod posting;
 mod replies;
 mod socket;
 mod text;
 mod threads;
+mod upgrade;
+mod upkeep;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
@@ -19,13 +22,13 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::post;
-use conatus_core::{Host, HostBuilder, Result, Service};
+use conatus_core::{Consumer, Host, HostBuilder, OutboxItem, OutboxKind, Result, Service};
 use parking_lot::Mutex;
 use reqwest::Url;
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 use self::client::Client;
-use self::outbox::Outbox;
 use crate::api::Api;
 use crate::body::{RawBody, parse_json};
 use crate::error::{ApiError, ApiResult};
@@ -64,26 +67,55 @@ struct App {
     settings: Slack,
     host: Host,
     client: Client,
-    outbox: Outbox,
+    /// Work that need not outlast the host.
+    tasks: Mutex<JoinSet<()>>,
     /// The id of the app's own user, once Slack has said it.
     user: OnceLock<String>,
 }
 
+/// With this many tasks waiting for Slack, no further person is told why a press did nothing.
+const MOST_TASKS: usize = 256;
+
+impl App {
+    async fn deliver(self: Arc<Self>, item: OutboxItem) -> Result {
+        match item.kind {
+            OutboxKind::TurnEnded(turn) => self.post_reply(&turn).await,
+            OutboxKind::ApprovalRaised {
+                approval, redact, ..
+            } => self.post_card(&approval.id, &redact).await,
+            OutboxKind::ApprovalDecided(approval) => {
+                self.end_card(&approval.id, approval.decision.as_ref())
+                    .await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        if tasks.len() < MOST_TASKS {
+            tasks.spawn(task);
+        }
+    }
+}
+
 impl Slack {
+    /// The name of the [consumer](conatus_core::Records::consume) that posts. After taking the app
+    /// out of a host for good, [remove](conatus_core::Records::remove_consumer) it.
+    pub const CONSUMER: &str = "slack";
+
     /// An app that posts with this bot token. It needs a [signing secret](Self::signing_secret) or
     /// an [app token](Self::app_token) too.
     pub fn new(bot_token: &str) -> Result<Self, TriggerError> {
-        let (app_token, signing, approvals_channel, reactions, running) = Default::default();
-        let bot_token = token(bot_token, "bot")?;
-        let api_url = "https://slack.com/api".into();
         Ok(Self {
-            bot_token,
-            app_token,
-            signing,
-            api_url,
-            approvals_channel,
-            reactions,
-            running,
+            bot_token: token(bot_token, "bot")?,
+            app_token: None,
+            signing: None,
+            api_url: "https://slack.com/api".into(),
+            approvals_channel: None,
+            reactions: Vec::new(),
+            running: Arc::default(),
         })
     }
 
@@ -155,7 +187,7 @@ impl Slack {
         }
         host.service(Attached {
             slack: self.clone(),
-            app: None,
+            running: None,
         });
         if let Some(token) = self.app_token.clone() {
             host.runner(
@@ -234,7 +266,7 @@ impl fmt::Debug for Slack {
 
 struct Attached {
     slack: Slack,
-    app: Option<Arc<App>>,
+    running: Option<(Arc<App>, Consumer)>,
 }
 
 impl Service for Attached {
@@ -248,17 +280,24 @@ impl Service for Attached {
             settings,
             host: host.clone(),
             client,
-            outbox: Outbox::new(),
+            tasks: Mutex::default(),
             user: OnceLock::new(),
         });
+        upgrade::upgrade(host).await?;
+        let poster = app.clone();
+        let deliver = move |item| poster.clone().deliver(item);
+        let consumer = host.records().consume(Slack::CONSUMER, deliver).await?;
+        app.spawn(app.clone().introduce());
+        app.spawn(app.clone().tidy_daily());
         *self.slack.running.lock() = Arc::downgrade(&app);
-        self.app.insert(app).open_outbox();
+        self.running = Some((app, consumer));
         Ok(())
     }
 
     async fn stop(&mut self) -> Result {
-        if let Some(app) = self.app.take() {
-            app.outbox.close().await;
+        if let Some((app, consumer)) = self.running.take() {
+            app.tasks.lock().abort_all();
+            consumer.stop().await;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use conatus_core::model::Scripted;
 use conatus_core::tool::ApprovalRule;
-use conatus_core::{Approval, Assistant, Clock, Decision, Percept, Verdict};
+use conatus_core::{Agent, Approval, Assistant, Clock, Context, Decision, Percept, Verdict};
 use serde_json::{Value, json};
 
 use super::workspace::{Workspace, mention, send, signed, start};
@@ -64,7 +64,7 @@ fn arguments(card: &Value) -> &str {
         .unwrap()
 }
 
-fn status(card: &Value) -> &str {
+pub(super) fn status(card: &Value) -> &str {
     card["blocks"][1]["text"]["text"].as_str().unwrap()
 }
 
@@ -276,6 +276,36 @@ async fn other_approvals_go_to_the_named_channel_and_show_a_withdrawal() {
 }
 
 #[tokio::test]
+async fn a_plain_agents_approval_is_posted_without_its_secrets_and_shows_its_end() {
+    struct Restarter;
+    impl Agent for Restarter {
+        async fn perceive(&mut self, _: &Percept, cx: &mut Context) -> conatus_core::Result {
+            cx.call_tool::<Value>("restart", json!({"service": "hunter2"}))
+                .await?;
+            Ok(())
+        }
+    }
+    let slack = Workspace::new().await;
+    let mut host = slack.host(ops(Scripted::new()));
+    host.tool(restart().redact("service"));
+    host.agent("plain", || Restarter)
+        .toolbox(|tools| tools.allow(["restart"]))
+        .on("restart");
+    let site = start(host, slack.app().approvals_channel("COPS").unwrap()).await;
+    site.host.deliver(Percept::signal("restart")).await.unwrap();
+    let (approval, card) = asked(&slack, &site).await;
+    assert_eq!(card["text"], "plain asks to call restart.");
+    assert!(!card.to_string().contains("hunter2"), "{card}");
+    let records = site.host.records();
+    records
+        .decide(&approval.id, Decision::approve("ada"))
+        .await
+        .unwrap();
+    site.host.stop().await;
+    assert_eq!(ending(&slack).await, "Approved by ada.");
+}
+
+#[tokio::test]
 async fn the_workers_of_a_cluster_post_each_message_once() {
     let slack = Workspace::new().await;
     let cluster = crate::simulated::Simulated::default();
@@ -298,7 +328,7 @@ async fn the_workers_of_a_cluster_post_each_message_once() {
             .pop()
     })
     .await;
-    // Each start looks for what has not been posted, while the first worker is posting it.
+    // Others start while the first worker is posting.
     let (two, three) = tokio::join!(worker(), worker());
     send(&two, mention("1.0", "restart")).await;
     let (approval, _) = asked(&slack, &two).await;

@@ -3,4 +3,5 @@
 mod answering;
 mod approving;
 mod socket;
+mod upgrading;
 mod workspace;
