@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use conatus_core::tool::Secret;
+use conatus_core::tool::{Secret, redact};
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -104,7 +104,13 @@ impl Secrets {
     }
 
     /// `text` on one line of bounded length, without any word that shows a secret or a part of one.
+    ///
+    /// A server may quote the request, so the process's other secrets and the values of keys such as
+    /// `password` go too. Every error of a provider passes here, so any log line may show one.
     pub(crate) fn scrub(&self, text: &str) -> String {
+        let mut text = serde_json::Value::from(Secret::conceal_all(text));
+        redact(&mut text, &[]);
+        let text = text.as_str().unwrap_or_default();
         let mut clean = String::new();
         for piece in text.trim().split_inclusive(|c| !in_word(c)) {
             if clean.len() >= LONGEST_MESSAGE {

@@ -159,3 +159,24 @@ fn the_error_of_a_dead_letter_is_redacted_wherever_the_command_shows_it() {
         assert!(shown.contains("cannot take"), "{place}: {shown}");
     }
 }
+
+#[test]
+fn what_a_failing_model_quotes_reaches_no_log_line() {
+    // A server may quote the request, which holds whatever the conversation does.
+    let quoted = format!(r#"cannot serve {{"password":"hunter2"}} for {MARKER}"#);
+    let failing = Mock::new(&[&response(500, &json!({"error": {"message": quoted}}))]);
+    let answering = Mock::new(&[&says("Spare.")]);
+    let spare = answering
+        .project("")
+        .replace("models.default", "models.spare");
+    let spare = spare.split("[agents").next().unwrap();
+    let project = failing.project("fallbacks = [\"spare\"]\nretries = 1");
+    let sandbox = Sandbox::with(&format!("{spare}{project}")).variable("OTHER_API_KEY", MARKER);
+    let ran = sandbox.run(&["chat", "-m", "Hi"]).exits(0);
+    has(
+        &ran.err,
+        &["is tried again", "a model failed", "cannot serve"],
+    );
+    assert!(!ran.err.contains("hunter2"), "{}", ran.err);
+    assert!(!ran.err.contains(MARKER), "{}", ran.err);
+}
