@@ -1,7 +1,6 @@
 //! `dead-letters`: the percepts that could not be handled.
 
 use conatus::DeadLetter;
-use conatus::tool::redact;
 use serde_json::{Value, json};
 
 use crate::args::{DeadLetters, DeadLettersAction as Action};
@@ -19,7 +18,7 @@ pub(super) async fn dead_letters(
     let data = Data::at(&place)?;
     match action.unwrap_or(Action::List) {
         Action::List => list(&data, output.json).await,
-        Action::Show { id } => print(format!("{:#}", redacted(&find(&data, &id).await?))),
+        Action::Show { id } => print(format!("{:#}", find(&data, &id).await?.redacted_json()?)),
         Action::Retry { id: Some(id), .. } => retry(&data, &id, output.json).await,
         Action::Retry { id: None, .. } => retry_all(&data, output.json).await,
         Action::Discard { id } => discard(&data, &id, output.json).await,
@@ -108,10 +107,12 @@ async fn list(data: &Data, as_json: bool) -> Result {
         records.dead_letters(after.as_deref(), 200).await
     })
     .await?;
+    let mut shown = Vec::new();
+    for letter in &letters {
+        shown.push(letter.redacted_json()?);
+    }
     if as_json {
-        return print_json(
-            &json!({"items": letters.iter().map(redacted).collect::<Vec<_>>(), "next": null}),
-        );
+        return print_json(&json!({"items": shown, "next": null}));
     }
     if letters.is_empty() {
         note(format!(
@@ -120,29 +121,17 @@ async fn list(data: &Data, as_json: bool) -> Result {
         ));
         return Ok(());
     }
-    let row = |letter: &DeadLetter| {
-        let mut error = json!(letter.error);
-        redact(&mut error, &[]);
+    let row = |(letter, shown): (&DeadLetter, &Value)| {
         [
             letter.id.clone(),
             local_time(letter.at),
             letter.to.agent().into(),
             one_line(letter.percept.topic(), 40),
-            one_line(error.as_str().unwrap_or_default(), 200),
+            one_line(shown["error"].as_str().unwrap_or_default(), 200),
         ]
     };
     print_table(
         ["DEAD LETTER", "GIVEN UP", "AGENT", "TOPIC", "ERROR"],
-        letters.iter().map(row),
+        letters.iter().zip(&shown).map(row),
     )
-}
-
-fn redacted(letter: &DeadLetter) -> Value {
-    let mut letter = json!(letter);
-    for field in ["percept", "error", "report"] {
-        if let Some(value) = letter.get_mut(field) {
-            redact(value, &[]);
-        }
-    }
-    letter
 }

@@ -9,6 +9,7 @@ use super::outbox::Announcement;
 use super::{FEW, MAX_PAGE, Page, Records, Timer};
 use crate::event::{Arrival, EventState};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
+use crate::tool::redact;
 use crate::{Address, Percept};
 
 pub(super) const DEAD_LETTERS: Table = Table("dead_letters");
@@ -61,6 +62,17 @@ impl DeadLetter {
             at,
             arrival: None,
         }
+    }
+
+    /// Its JSON for logs and APIs, with its percept, error and report [redacted](redact).
+    pub fn redacted_json(&self) -> serde_json::Result<serde_json::Value> {
+        let mut json = serde_json::to_value(self)?;
+        for field in ["percept", "error", "report"] {
+            if let Some(value) = json.get_mut(field) {
+                redact(value, &[]);
+            }
+        }
+        Ok(json)
     }
 
     /// A percept that was not in the account enters it as a dead letter.

@@ -81,13 +81,11 @@ pub(super) async fn discard(
 }
 
 fn describe(letter: &DeadLetter, redaction: Redaction) -> ApiResult<ShownDeadLetter> {
-    let mut described = serde_json::to_value(letter).map_err(ApiError::internal)?;
-    for field in ["percept", "error", "report"] {
-        if let Some(value) = described.get_mut(field) {
-            redaction.json(value);
-        }
-    }
-    Ok(ShownDeadLetter(described))
+    let described = match redaction.is_on() {
+        true => letter.redacted_json(),
+        false => serde_json::to_value(letter),
+    };
+    described.map(ShownDeadLetter).map_err(ApiError::internal)
 }
 
 fn unknown() -> ApiError {
