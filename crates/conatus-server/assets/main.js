@@ -46,8 +46,8 @@ function enter() {
   takeToken();
   const [, named, ...rest] = location.hash.split("/");
   const id = rest.join("/");
-  const inspecting = location.pathname.endsWith("/inspector") || new URLSearchParams(location.search).has("prompt");
-  const wanted = named === "events" ? "overview" : named || (inspecting ? "conversations" : "overview");
+  const hasPrompt = new URLSearchParams(location.search).has("prompt");
+  const wanted = named === "events" ? "overview" : named || (hasPrompt ? "conversations" : "overview");
   const section = SECTIONS.find(({ route }) => route === wanted);
   const leave = new AbortController();
   const decoded = new URLSearchParams(`id=${id}`).get("id") ?? "";

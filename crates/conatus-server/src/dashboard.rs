@@ -33,20 +33,13 @@ const FILES: &[(&str, &str, &str)] = files! {
 };
 
 pub(crate) fn router() -> Router<Api> {
-    let pages = Router::new()
-        .route(
-            "/",
-            get(async |OriginalUri(uri): OriginalUri| page(uri.path())),
-        )
-        .route("/inspector", get(async || Html(PAGE)));
-    FILES
-        .iter()
-        .fold(pages, |router, &(path, media_type, content)| {
-            router.route(
-                path,
-                get(async move || ([(header::CONTENT_TYPE, media_type)], content)),
-            )
-        })
+    let index = async |OriginalUri(uri): OriginalUri| page(uri.path());
+    let mut router = Router::new().route("/", get(index));
+    for &(path, media_type, content) in FILES {
+        let file = async move || ([(header::CONTENT_TYPE, media_type)], content);
+        router = router.route(path, get(file));
+    }
+    router
 }
 
 /// At `/prefix`, with no slash after it, a browser would look for the files beside the prefix and

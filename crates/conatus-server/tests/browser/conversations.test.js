@@ -56,11 +56,9 @@ test("a specialist's call is decided in the coordinator's turn", async (t) => {
 
 test("a prompt in the address is filled in and never sent", async (t) => {
   const { page, origin, api } = await visit(t);
-  for (const address of ["/", "/inspector"]) {
-    await page.goto(`${origin}${address}?agent=writer&prompt=${encodeURIComponent(MARKUP)}#token=${TOKEN}`);
-    assert.equal(await page.getByLabel("Message").inputValue(), MARKUP);
-    assert.equal(await page.getByLabel("Agent").inputValue(), "writer");
-  }
+  await page.goto(`${origin}/?agent=writer&prompt=${encodeURIComponent(MARKUP)}#token=${TOKEN}`);
+  assert.equal(await page.getByLabel("Message").inputValue(), MARKUP);
+  assert.equal(await page.getByLabel("Agent").inputValue(), "writer");
   assert.deepEqual((await api("conversations")).items, []);
 });
 
