@@ -88,7 +88,7 @@ pub(crate) enum Command {
         place: Place,
     },
     /// Offer chosen tools and agents to an MCP client, over standard input and output
-    Mcp(Mcp),
+    Mcp(OfferMcp),
     /// Print the JSON Schema of conatus.toml, for editors
     Schema,
     /// Print a shell's completions for this command
@@ -400,7 +400,7 @@ pub(crate) enum DeadLettersAction {
 
 #[derive(Args)]
 #[command(group(clap::ArgGroup::new("offer").required(true).multiple(true)))]
-pub(crate) struct Mcp {
+pub(crate) struct OfferMcp {
     #[command(flatten)]
     pub(crate) setup: Setup,
     /// Offer the tools that match this name or glob. May be repeated

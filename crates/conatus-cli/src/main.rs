@@ -7,12 +7,14 @@ mod data;
 mod expression;
 mod failure;
 mod logging;
+mod outcome;
 mod outlet;
 mod project;
 mod secrets;
 mod session;
 mod signals;
 mod story;
+mod suggest;
 mod system;
 mod terminal;
 

@@ -93,14 +93,15 @@ pub(crate) fn print_table<const N: usize>(
             0
         }
     });
-    rows.iter().try_for_each(|row| {
+    for row in &rows {
         let cells: Vec<_> = row
             .iter()
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}"))
             .collect();
-        print(cells.join("  ").trim_end())
-    })
+        print(cells.join("  ").trim_end())?;
+    }
+    Ok(())
 }
 
 /// Writes a line to standard error.

@@ -148,6 +148,7 @@ async fn accept(socket: TcpListener, router: Router, limits: Limits, closing: Ca
             }
         }
     }
+    // Closed now, so that a new client is refused and does not wait out the grace.
     drop(socket);
     timeout(GRACE, async { while served.join_next().await.is_some() {} })
         .await
@@ -167,7 +168,7 @@ fn serve(
         .header_read_timeout(limits.header_time)
         .max_header_size(HEADER_BYTES);
     stream.set_nodelay(true).ok();
-    let mut client = Client {
+    let mut client = Connection {
         stream,
         patience: limits.body_time,
         stalled: None,
@@ -178,12 +179,14 @@ fn serve(
                 http.serve_connection(TokioIo::new(&mut client), TowerToHyperService::new(router));
             let mut connection = pin!(connection);
             tokio::select! {
-                _ = &mut connection => {}
-                _ = closing.cancelled() => {
-                    connection.as_mut().graceful_shutdown();
-                    return drop(connection.await);
-                }
-            }
+                            _ = &mut connection => {}
+                            _ = closing.cancelled() => {
+                                connection.as_mut().graceful_shutdown();
+                                // A client that has gone is no failure of ours.
+            let _ = connection.await;
+            return;
+                            }
+                        }
         }
         // Closing with bytes unread resets the connection, and a client that is still sending would
         // miss our refusal.
@@ -198,13 +201,13 @@ fn serve(
 }
 
 /// A connection whose writes fail once the client has read nothing for too long.
-struct Client {
+struct Connection {
     stream: TcpStream,
     patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Client {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -214,7 +217,7 @@ impl AsyncRead for Client {
     }
 }
 
-impl AsyncWrite for Client {
+impl AsyncWrite for Connection {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -80,14 +80,13 @@ impl Trigger {
 impl Server {
     /// A server that answers to whoever shows `token`.
     pub fn new(token: Token) -> Self {
-        let (hosts, limits, reload, triggers, signed) = Default::default();
         Self {
             token,
-            hosts,
-            limits,
-            reload,
-            triggers,
-            signed,
+            hosts: Vec::new(),
+            limits: Limits::default(),
+            reload: None,
+            triggers: Vec::new(),
+            signed: Router::new(),
         }
     }
 

@@ -22,17 +22,17 @@ pub(super) async fn approvals(
     signals: &mut Signals,
 ) -> Result {
     let data = Data::at(&place)?;
-    let (decide, make): (_, fn(String) -> Decision) = match action {
+    let (decide, mut decision) = match action {
         None | Some(ApprovalsAction::List) => return list(&data, output.json).await,
-        Some(ApprovalsAction::Approve(decide)) => (decide, Decision::approve),
-        Some(ApprovalsAction::Deny(decide)) => (decide, Decision::deny),
+        Some(ApprovalsAction::Approve(decide)) => {
+            let decision = Decision::approve(decider(decide.by.as_deref()));
+            (decide, decision)
+        }
+        Some(ApprovalsAction::Deny(decide)) => {
+            let decision = Decision::deny(decider(decide.by.as_deref()));
+            (decide, decision)
+        }
     };
-    let mut decision = make(
-        decide
-            .by
-            .filter(|by| !by.trim().is_empty())
-            .unwrap_or_else(user_name),
-    );
     if let Some(reason) = decide.reason {
         decision = decision.because(reason);
     }
@@ -141,14 +141,21 @@ async fn list(data: &Data, as_json: bool) -> Result {
     if as_json {
         return print_json(&json!({"items": approvals, "next": null}));
     }
-    approvals
-        .iter()
-        .try_for_each(|approval| print(story::request(approval) + "\n"))?;
+    for approval in &approvals {
+        print(story::request(approval) + "\n")?;
+    }
     note(match approvals.is_empty() {
         true => format!("Nothing waits for approval in {}.", data.folder().display()),
         false => "Decide with `conatus approvals approve ID` or `deny ID`, and the same --project or --data.".into(),
     });
     Ok(())
+}
+
+fn decider(named: Option<&str>) -> String {
+    match named {
+        Some(name) if !name.trim().is_empty() => name.into(),
+        _ => user_name(),
+    }
 }
 
 /// Who is at the terminal, as far as the environment says.

@@ -13,11 +13,12 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use crate::args::Mcp;
+use crate::args::OfferMcp;
 use crate::data::{Access, Counts, Data, POLL};
 use crate::failure::{Failure, Result};
+use crate::outcome::outcome;
 use crate::project::Project;
-use crate::session::{Session, Watch, outcome};
+use crate::session::{Session, Watch};
 use crate::signals::Signals;
 
 /// The caller's name, as tools and approvers see it.
@@ -39,7 +40,10 @@ struct Backend {
     tasks: TaskTracker,
 }
 
-pub(super) async fn mcp(Mcp { setup, tool, agent }: Mcp, signals: &mut Signals) -> Result {
+pub(super) async fn mcp(
+    OfferMcp { setup, tool, agent }: OfferMcp,
+    signals: &mut Signals,
+) -> Result {
     let project = Project::load(&setup.path, setup.model)?;
     for pattern in &tool {
         project
@@ -161,7 +165,9 @@ async fn whole_turn(
     let mut result = session.send(agent, None, request, watch).await?;
     let records = session.data.read()?;
     let id = result.conversation.clone();
-    result.approvals.iter().for_each(announce);
+    for approval in &result.approvals {
+        announce(approval);
+    }
     while result.stop_reason == StopReason::AwaitingApproval {
         if timeout(POLL * 2, watch.cancel.cancelled()).await.is_ok() {
             match session.data.access().await? {

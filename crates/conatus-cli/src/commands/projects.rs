@@ -30,12 +30,13 @@ pub(super) fn init(folder: &Path) -> Result {
     let create = |name: &str, text: &str| {
         fs::File::create_new(folder.join(name))?.write_all(text.as_bytes())
     };
-    (fs::create_dir_all(folder).and_then(|()| {
-        TEMPLATE
-            .iter()
-            .try_for_each(|(name, text)| create(name, text))
-    }))
-    .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", folder.display())))?;
+    let unwritable = |error: std::io::Error| {
+        Failure::failed(format!("cannot write in {}: {error}", folder.display()))
+    };
+    fs::create_dir_all(folder).map_err(unwritable)?;
+    for (name, text) in TEMPLATE {
+        create(name, text).map_err(unwritable)?;
+    }
     if create(".gitignore", ".conatus/\n").is_err() {
         note(
             "Keep .conatus/ out of version control: it will hold the conversations and the API's token.",

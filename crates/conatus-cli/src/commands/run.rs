@@ -51,11 +51,10 @@ pub(super) async fn run(
             }
         };
         let token = data.token()?;
-        let server = allow_host
-            .iter()
-            .fold(Server::new(token.clone()), |server, name| {
-                server.allow_host(name)
-            });
+        let mut server = Server::new(token.clone());
+        for name in &allow_host {
+            server = server.allow_host(name);
+        }
         let server = reloading(triggers.serve(server, &token)?, &toolset);
         let listener = server
             .bind(listen.as_str())
@@ -100,10 +99,9 @@ pub(super) async fn run(
         }
     };
     let serve = async {
-        cluster
-            .restate
-            .iter()
-            .try_for_each(|url| data.move_to_cluster(url))?;
+        if let Some(url) = &cluster.restate {
+            data.move_to_cluster(url)?;
+        }
         let _posted = data.post(url, &token)?;
         let place = if cluster.restate.is_some() {
             "Restate".into()
@@ -185,7 +183,9 @@ fn reloading(server: Server, toolset: &Toolset) -> Server {
         async move {
             let mut problems = Vec::new();
             for scripts in projects.iter() {
-                problems.extend(scripts.reload().await.err().map(|error| error.to_string()));
+                if let Err(error) = scripts.reload().await {
+                    problems.push(error.to_string());
+                }
             }
             if problems.is_empty() {
                 Ok(())

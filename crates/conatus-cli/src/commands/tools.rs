@@ -17,7 +17,7 @@ use crate::terminal::{count, one_line, print, print_json, print_table};
 const CALLER: &str = "terminal";
 
 #[derive(Deserialize)]
-struct Line {
+struct CallLine {
     tool: String,
     arguments: Option<Value>,
 }
@@ -189,7 +189,7 @@ async fn call_each(toolbox: &Toolbox, approve: bool) -> Result {
             .trim_ascii();
         let result = match serde_json::from_slice(line) {
             _ if line.is_empty() => continue,
-            Ok(Line { tool, arguments }) => {
+            Ok(CallLine { tool, arguments }) => {
                 call(
                     toolbox,
                     &tool,

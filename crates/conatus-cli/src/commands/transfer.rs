@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use conatus::ReplayError;
 use conatus::sqlite::SqliteStore;
 use conatus::store::Folder;
+use conatus::tool::Tools;
+use conatus::{Divergence, ReplayError};
 use serde_json::{Value, json};
 
 use super::log::unknown;
@@ -74,7 +75,10 @@ pub(super) async fn import(
         return print_json(&json!({"ids": ids}));
     }
     note(format!("Imported {}.", count(ids.len(), "conversation")));
-    ids.into_iter().try_for_each(print)
+    for id in ids {
+        print(id)?;
+    }
+    Ok(())
 }
 
 pub(super) async fn replay(
@@ -91,29 +95,16 @@ pub(super) async fn replay(
     };
     let toolset = project.survey_tools().await?;
     toolset.ready().await;
-    let replayed = exports.iter().try_fold(0, |turns, export| {
-        let agent = project.choose_agent(export.agent.as_deref()).map_err(Err)?;
-        project
-            .team_without_models(&agent, &toolset.tools)
-            .replay(export)
-            .map(|same| turns + same)
-            .map_err(|error| match error {
-                ReplayError::Diverged(divergence) => Ok(divergence),
-                other => Err(other.into()),
-            })
-    });
+    let replayed = replay_all(&project, &toolset.tools, &exports);
     toolset.stop().await;
-    let divergence = match replayed {
-        Ok(turns) if output.json => {
+    let divergence = match replayed? {
+        Replayed::Same { turns } if output.json => {
             return print_json(&json!({"turns": turns, "divergence": null}));
         }
-        Ok(turns) => {
-            return print(format!(
-                "No divergence in {}.",
-                count(turns as usize, "turn")
-            ));
+        Replayed::Same { turns } => {
+            return print(format!("No divergence in {}.", count(turns, "turn")));
         }
-        Err(stopped) => stopped?,
+        Replayed::Diverged(divergence) => divergence,
     };
     let recorded = &divergence.recorded;
     let today = &divergence.today;
@@ -131,6 +122,25 @@ pub(super) async fn replay(
         .err()
         .filter(|failure| failure.message().is_some())
         .unwrap_or(Failure::Exit(1)))
+}
+
+enum Replayed {
+    Same { turns: usize },
+    Diverged(Box<Divergence>),
+}
+
+/// Replays up to the first divergence.
+fn replay_all(project: &Project, tools: &Tools, exports: &[conatus::Export]) -> Result<Replayed> {
+    let mut turns = 0;
+    for export in exports {
+        let agent = project.choose_agent(export.agent.as_deref())?;
+        match project.team_without_models(&agent, tools).replay(export) {
+            Ok(same) => turns += same as usize,
+            Err(ReplayError::Diverged(divergence)) => return Ok(Replayed::Diverged(divergence)),
+            Err(other) => return Err(other.into()),
+        }
+    }
+    Ok(Replayed::Same { turns })
 }
 
 pub(super) async fn backup(place: &Place, to: PathBuf) -> Result {

@@ -7,7 +7,7 @@ use cel::common::ast::{
 use cel::{Context, IdedExpr};
 
 use super::{LANGUAGE, Mistake, Purpose, syntax};
-use crate::project::suggest;
+use crate::suggest::suggest;
 
 /// The levels of the tree that evaluation recurses through. A loop takes several for each one that
 /// is written.

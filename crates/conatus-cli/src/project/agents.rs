@@ -8,8 +8,9 @@ use conatus::tool::{Patterns, Tools};
 
 use super::Project;
 use super::models::Shared;
-use super::source::{Report, suggest};
+use super::report::Report;
 use crate::failure::{Failure, Result};
+use crate::suggest::suggest;
 
 impl Project {
     pub(crate) fn agent_names(&self) -> Vec<&str> {

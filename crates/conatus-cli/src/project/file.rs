@@ -15,7 +15,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::values::{self, Approval, Period, PoliciesSchema, TopicOrTable, Variable};
+use super::schemas::{self, PoliciesSchema};
+use super::subscription_table::TopicOrTable;
+use super::values::{self, Approval, Period, Variable};
 
 /// A Conatus project. Paths are relative to this file, and secrets are named by variable.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -66,7 +68,7 @@ pub(super) struct Model {
     /// The output cap.
     pub(super) max_output_tokens: Option<NonZeroU32>,
     /// How hard the model thinks.
-    #[schemars(schema_with = "values::effort_schema")]
+    #[schemars(schema_with = "schemas::effort_schema")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) reasoning: Option<Effort>,
     /// Whether Anthropic is asked to cache the prompt, as it is by default.
@@ -107,7 +109,7 @@ pub(super) struct Agent {
     /// What wakes it: topic patterns such as `alerts/*` or `github/#`, or tables with a `topic`.
     pub(super) on: Vec<TopicOrTable>,
     /// Limits on its tokens, with those of its specialists.
-    #[schemars(schema_with = "values::budget_schema")]
+    #[schemars(schema_with = "schemas::budget_schema")]
     pub(super) budget: TokenBudget,
     /// The model requests of one turn: 8 by default, and 25 for a turn that an event starts.
     pub(super) max_rounds: Option<NonZeroU32>,
@@ -131,31 +133,6 @@ pub(super) struct Agent {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Subscription {
-    /// The topic pattern, such as `alerts/*`.
-    pub(super) topic: Option<String>,
-    /// A CEL condition on `topic` and `payload`. An event for which it is false wakes nobody.
-    pub(super) when: Option<String>,
-    /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one
-    /// conversation.
-    pub(super) key: Option<String>,
-    /// Gives the events of one key a single turn.
-    #[serde(deserialize_with = "values::batch")]
-    pub(super) batch: Option<Batch>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Batch {
-    /// The turn starts once no event has come for this long: by default a tenth of `max`, or 30
-    /// seconds.
-    pub(super) quiet: Option<Period>,
-    /// The turn starts this long after the first event at the latest: by default ten times `quiet`.
-    pub(super) max: Option<Period>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
 pub(super) struct Tool {
     /// What it does, and when a model should use it.
     pub(super) description: Option<String>,
@@ -170,11 +147,11 @@ pub(super) struct Tool {
     pub(super) output_schema: Option<PathBuf>,
     /// What a call does to the world, which decides retries, approval and recovery: `write` by
     /// default.
-    #[schemars(schema_with = "values::effect_schema")]
+    #[schemars(schema_with = "schemas::effect_schema")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) effect: Effect,
     /// Whether a person must approve each call. By default that is so for `external` tools alone.
-    #[schemars(schema_with = "values::approval_schema")]
+    #[schemars(schema_with = "schemas::approval_schema")]
     pub(super) approval: Option<Approval>,
     /// How long a call may take: 2 minutes by default.
     pub(super) timeout: Option<Period>,
@@ -208,10 +185,10 @@ pub(super) struct Mcp {
     /// The tools that need approval.
     pub(super) ask: Vec<String>,
     /// Who approves those, and how long a request stays open.
-    #[schemars(schema_with = "values::rule_schema")]
+    #[schemars(schema_with = "schemas::rule_schema")]
     pub(super) approval: ApprovalRule,
     /// Effect levels by name or glob. A tool with none is never repeated.
-    #[schemars(schema_with = "values::effects_schema")]
+    #[schemars(schema_with = "schemas::effects_schema")]
     pub(super) effects: BTreeMap<String, Effect>,
     /// Whether to believe the server's hints that a tool only reads or is idempotent.
     pub(super) trusted: bool,
@@ -248,7 +225,7 @@ pub(super) struct Schedule {
     /// The zone of `cron`, such as `America/New_York`: UTC by default.
     pub(super) timezone: Option<String>,
     /// What becomes of runs that fell due while no host ran: by default the latest runs once, late.
-    #[schemars(schema_with = "values::missed_schema")]
+    #[schemars(schema_with = "schemas::missed_schema")]
     #[serde(deserialize_with = "values::any_case")]
     pub(super) missed: Missed,
     /// Lets a run start while the one before is still under way. By default it waits.

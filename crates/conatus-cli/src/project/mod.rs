@@ -5,11 +5,18 @@
 
 mod agents;
 mod file;
+mod finding;
+mod mcp;
 mod models;
-mod source;
+mod programs;
+mod report;
+mod schemas;
+mod subscription_table;
 mod subscriptions;
 mod tools;
+mod toolset;
 mod triggers;
+mod unreadable;
 mod values;
 
 use std::collections::BTreeMap;
@@ -21,10 +28,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::file::File;
+use self::finding::{Finding, Level, fail_on};
 use self::models::Shared;
-use self::source::{Level, Report, Source, fail_on};
-pub(crate) use self::source::{Problem, suggest};
-pub(crate) use self::tools::Toolset;
+use self::report::{Report, Source};
+pub(crate) use self::toolset::Toolset;
 use self::triggers::Triggers;
 pub(crate) use self::values::Period;
 use crate::failure::{Failure, Result};
@@ -40,7 +47,7 @@ pub(crate) struct Project {
     model: Option<String>,
     /// The names of the program and script tools.
     tool_names: Vec<String>,
-    warnings: Vec<Problem>,
+    warnings: Vec<Finding>,
     /// The models that have been opened, by table. Each holds its admission point, so all who use a
     /// table share one.
     opened: Mutex<BTreeMap<String, Shared>>,
@@ -122,7 +129,7 @@ impl Project {
     }
 
     /// What is doubtful in the file, and the variables that it needs and this environment lacks.
-    pub(crate) fn warnings(&self) -> Vec<Problem> {
+    pub(crate) fn warnings(&self) -> Vec<Finding> {
         let mut report = Report::new(&self.source);
         report.problems.clone_from(&self.warnings);
         self.open_models(&self.agent_names(), &mut report);

@@ -8,9 +8,10 @@ use conatus::models::{Builder, Provider};
 
 use super::Project;
 use super::file::Model;
-use super::source::{Level, Report, suggest};
-use super::tools::refuse_secrets;
+use super::finding::Level;
+use super::report::{Report, refuse_secrets};
 use crate::failure::{Failure, Result};
+use crate::suggest::suggest;
 
 pub(super) type Shared = Arc<dyn model::Model>;
 

@@ -1,16 +1,19 @@
 //! The text of `conatus.toml`, and the problems found in it, each tied to its line.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::file::File;
+use super::finding::{Finding, Level, fail_on};
+use super::unreadable::{drop_entry, explain, place_of_item};
 use super::values::{Variable, is_secret_name, looks_like_a_key};
 use crate::expression::Mistake;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::terminal::one_line;
 
 /// Reading stops at this many mistakes.
@@ -24,37 +27,15 @@ pub(super) struct Source {
     pub(super) text: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Level {
-    /// Nothing can use the project.
-    Error,
-    /// The environment lacks something, which stops only the commands that need it.
-    Unset,
-    Warning,
-}
-
-#[derive(Clone, PartialEq, Serialize)]
-pub(crate) struct Problem {
-    pub(crate) level: Level,
-    file: PathBuf,
-    line: usize,
-    column: usize,
-    message: String,
-    help: Option<String>,
-    #[serde(skip)]
-    excerpt: String,
-}
-
 /// Collects problems. A place in the file is a path of keys, in which a string of a list or an
-/// [`item`] may stand.
+/// [`item`](super::unreadable::item) may stand.
 pub(super) struct Report<'a> {
     source: &'a Source,
     document: DeValue<'a>,
     /// The tables from which a key was dropped as unreadable, so that it is not also reported as
     /// missing.
     damaged: Vec<Vec<String>>,
-    pub(super) problems: Vec<Problem>,
+    pub(super) problems: Vec<Finding>,
 }
 
 impl<'a> Report<'a> {
@@ -212,7 +193,7 @@ impl<'a> Report<'a> {
     /// Adds the problems of a script project, which has files of its own.
     pub(super) fn scripts(&mut self, error: conatus::protoscript::LoadError) {
         self.problems
-            .extend(error.diagnostics.into_iter().map(|found| Problem {
+            .extend(error.diagnostics.into_iter().map(|found| Finding {
                 level: Level::Error,
                 excerpt: excerpt(found.line, &found.source_line, &found.marker),
                 file: found.file,
@@ -259,8 +240,11 @@ impl<'a> Report<'a> {
                 }
                 _ => None,
             };
-            let Some(found) = found else { break };
-            (span, node) = found;
+            let Some((found_span, found_node)) = found else {
+                break;
+            };
+            span = found_span;
+            node = found_node;
         }
         span
     }
@@ -278,7 +262,7 @@ impl<'a> Report<'a> {
         span: Range<usize>,
         message: &str,
         help: Option<String>,
-    ) -> Problem {
+    ) -> Finding {
         let text = &self.source.text;
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
@@ -316,7 +300,7 @@ impl<'a> Report<'a> {
         let file = self.source.path.clone();
         let message = one_line(&hide(&message), 1000);
         let help = help.as_deref().map(hide);
-        Problem {
+        Finding {
             level,
             file,
             line,
@@ -326,15 +310,6 @@ impl<'a> Report<'a> {
             excerpt: shown,
         }
     }
-}
-
-/// The part of a place that stands for an item of a list, counted from 0.
-pub(super) fn item(place: usize) -> String {
-    format!("[{place}]")
-}
-
-fn place_of_item(segment: &str) -> Option<usize> {
-    segment.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
 }
 
 fn is_separator(character: char) -> bool {
@@ -353,148 +328,26 @@ fn excerpt(line: usize, text: &str, marker: &str) -> String {
     format!("\n{line:>5} | {text}\n      | {marker}")
 }
 
-/// Removes the innermost entry for whose key and value `is_at_fault` holds, and gives its place.
-fn drop_entry(
-    table: &mut DeTable<'_>,
-    is_at_fault: &dyn Fn(Range<usize>, Range<usize>) -> bool,
-) -> Option<Vec<String>> {
-    for (key, value) in table.iter_mut() {
-        if let Some(place) = drop_within(value.get_mut(), is_at_fault) {
-            return Some([vec![key.get_ref().to_string()], place].concat());
-        }
-    }
-    let key = table
+/// Reports the values in the table `at` that belong in a variable, to be named under the key
+/// `instead`.
+pub(super) fn refuse_secrets(
+    at: &[&str],
+    values: &BTreeMap<String, String>,
+    instead: &str,
+    report: &mut Report<'_>,
+) {
+    let is_secret = |name: &str, value: &str| is_secret_name(name) && !value.is_empty();
+    for name in values
         .iter()
-        .find(|(key, value)| is_at_fault(key.span(), value.span()))?
-        .0
-        .clone();
-    table.remove(&key);
-    Some(vec![key.get_ref().to_string()])
-}
-
-fn drop_within(
-    value: &mut DeValue<'_>,
-    is_at_fault: &dyn Fn(Range<usize>, Range<usize>) -> bool,
-) -> Option<Vec<String>> {
-    match value {
-        DeValue::Table(table) => drop_entry(table, is_at_fault),
-        DeValue::Array(items) => items.iter_mut().enumerate().find_map(|(place, value)| {
-            drop_within(value.get_mut(), is_at_fault)
-                .map(|within| [vec![item(place)], within].concat())
-        }),
-        _ => None,
-    }
-}
-
-/// The reader's message in this file's terms, and what to do about it.
-fn explain(message: &str, place: &[String]) -> (String, Option<String>) {
-    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    let keys: Vec<_> = place
-        .iter()
-        .map(String::as_str)
-        .filter(|segment| place_of_item(segment).is_none())
-        .collect();
-    let (key, table) = keys
-        .split_last()
-        .map_or(("", String::new()), |(key, table)| (*key, table.join(".")));
-    match quoted.split_first() {
-        Some((_, known)) if message.starts_with("unknown field") => {
-            let mut by_variable = known.iter().copied().filter(|name| name.ends_with("_env"));
-            let exact = by_variable
-                .clone()
-                .find(|name| name.strip_suffix("_env") == Some(key));
-            if let Some(name) = exact.or(by_variable.next().filter(|_| is_secret_name(key))) {
-                let help =
-                    format!("put it in a variable, and give the variable's name as `{name}`");
-                return (
-                    format!("`{key}` would be a secret, and those are never written in this file"),
-                    Some(help),
-                );
-            }
-            let within = if table.is_empty() {
-                table
-            } else {
-                format!(" in [{table}]")
-            };
-            (
-                format!("unknown key `{key}`{within}"),
-                Some(suggest(key, known.iter().copied(), "keys")),
-            )
-        }
-        Some((wrong, known)) if message.starts_with("unknown variant") => (
-            format!("`{key}` cannot be \"{wrong}\""),
-            Some(suggest(wrong, known.iter().copied(), "choices")),
-        ),
-        _ => {
-            let (cause, expected) = message.rsplit_once(", expected ").unzip();
-            let expected = expected.map(|expected| match expected {
-                "a sequence" => "a list, such as [\"one\", \"two\"]",
-                "u32" | "u64" | "usize" => "a whole number",
-                "f64" => "a number",
-                "a boolean" => "true or false",
-                "a string" | "path string" => "text in quotes",
-                "a nonzero u16" => "a whole number from 1 to 65535",
-                _ if expected.starts_with("a nonzero") => "a whole number above 0",
-                _ if expected.starts_with("struct") || expected == "a map" => {
-                    "a table, under a heading or in { }"
-                }
-                _ => expected,
-            });
-            (
-                format!("`{key}`: {}", cause.unwrap_or(message)),
-                expected.map(|expected| format!("write {expected}")),
-            )
-        }
-    }
-}
-
-/// Names the nearest of `known`, or else lists them as the `kind` that there are.
-pub(crate) fn suggest<'a>(
-    wrong: &str,
-    known: impl IntoIterator<Item = &'a str>,
-    kind: &str,
-) -> String {
-    let (known, wrong): (Vec<_>, _) = (
-        known.into_iter().collect(),
-        one_line(wrong, 100).to_lowercase(),
-    );
-    match known
-        .iter()
-        .map(|name| (strsim::osa_distance(&name.to_lowercase(), &wrong), name))
-        .min()
+        .filter(|(name, value)| is_secret(name, value))
+        .map(|(name, _)| name)
     {
-        None => format!("there are no {kind}"),
-        Some((distance, name)) if distance <= wrong.len().div_ceil(3).min(3) => {
-            format!("did you mean `{name}`?")
-        }
-        Some(_) => format!("the {kind} are {}", one_line(&known.join(", "), 400)),
-    }
-}
-
-/// Fails with all of `problems`, if there are any.
-pub(super) fn fail_on(mut problems: Vec<Problem>) -> Result {
-    problems.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
-    let told: Vec<_> = problems.iter().map(Problem::to_string).collect();
-    if told.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::Usage(told.join("\n\nerror: ")))
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{}:{}: {}{}",
-            self.file.display(),
-            self.line,
-            self.column,
-            self.message,
-            self.excerpt
-        )?;
-        self.help
-            .iter()
-            .try_for_each(|help| write!(f, "\n  help: {help}"))
+        let message =
+            format!("`{name}` would be a secret, and those are never written in this file");
+        report.error(
+            &[at, &[name]].concat(),
+            message,
+            format!("put it in a variable, and name that in `{instead}`"),
+        );
     }
 }

@@ -7,9 +7,11 @@ use conatus::{Error, Percept};
 use serde_json::Value;
 
 use super::Project;
-use super::file::{Batch, Subscription};
-use super::source::{Level, Report, item};
-use super::values::{Period, TopicOrTable};
+use super::finding::Level;
+use super::report::Report;
+use super::subscription_table::{Batch, Subscription, TopicOrTable};
+use super::unreadable::item;
+use super::values::Period;
 use crate::expression::{Expression, Kind, Purpose};
 
 const VARIABLES: [(&str, Kind); 2] = [("topic", Kind::Text), ("payload", Kind::Unknown)];

@@ -7,7 +7,8 @@ use conatus::server::{Server, Slack, Token, Trigger, TriggerError, Webhook};
 use super::Project;
 use super::agents::check_name;
 use super::file::{self, WebhookKind};
-use super::source::{Level, Report};
+use super::finding::Level;
+use super::report::Report;
 use super::subscriptions::matches_topic;
 use super::values::Variable;
 use crate::failure::{Failure, Result};
@@ -82,14 +83,18 @@ impl Project {
         let mut webhooks = Vec::new();
         for (name, written) in &self.file.schedules {
             self.check_audience(&["schedules", name], &format!("schedule/{name}"), report);
-            if check_name(&["schedules", name], report) {
-                schedules.extend(schedule(name, written, report).map(|cron| (name.clone(), cron)));
+            if check_name(&["schedules", name], report)
+                && let Some(cron) = schedule(name, written, report)
+            {
+                schedules.push((name.clone(), cron));
             }
         }
         for (name, written) in &self.file.webhooks {
             self.check_audience(&["webhooks", name], &format!("{name}/#"), report);
-            if check_name(&["webhooks", name], report) {
-                webhooks.extend(webhook(name, written, report));
+            if check_name(&["webhooks", name], report)
+                && let Some(make) = webhook(name, written, report)
+            {
+                webhooks.push(make);
             }
         }
         let slack = self.file.slack.as_ref().and_then(|written| {
@@ -315,10 +320,8 @@ fn slack(written: &file::Slack, report: &mut Report<'_>) -> Option<Slack> {
             .map_err(|error| report.error(&["slack", key], error, ""))
             .ok()?;
     }
-    is_real.then(|| {
-        written
-            .reactions
-            .iter()
-            .fold(app, |app, emoji| app.reaction(emoji))
-    })
+    for emoji in &written.reactions {
+        app = app.reaction(emoji);
+    }
+    is_real.then_some(app)
 }

@@ -3,17 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use conatus::tool::{
-    ApprovalRule, Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, Retry,
-};
+use conatus::tool::ApprovalRule;
 use jiff::{Span, SpanRelativeTo};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
-
-use super::file::{Batch, Subscription};
 
 /// A duration, such as `500ms`, `90s`, `24h` or `30d`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -130,135 +125,4 @@ impl<'de> Visitor<'de> for Approval {
     fn visit_map<A: MapAccess<'de>>(self, rule: A) -> Result<Self, A::Error> {
         ApprovalRule::deserialize(MapAccessDeserializer::new(rule)).map(|rule| Self(Some(rule)))
     }
-}
-
-/// A subscription, which may be written as just its topic.
-#[derive(Default)]
-pub(super) struct TopicOrTable(pub(super) Subscription);
-
-impl<'de> Deserialize<'de> for TopicOrTable {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for TopicOrTable {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            "a topic pattern in quotes, or a table such as { topic = \"alerts/*\", when = '…' }",
-        )
-    }
-
-    fn visit_str<E>(self, topic: &str) -> Result<Self, E> {
-        Ok(Self(Subscription {
-            topic: Some(topic.into()),
-            ..Subscription::default()
-        }))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
-        Subscription::deserialize(MapAccessDeserializer::new(table)).map(Self)
-    }
-}
-
-impl JsonSchema for TopicOrTable {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "TopicOrTable".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let table =
-            json!({"allOf": [generator.subschema_for::<Subscription>()], "required": ["topic"]});
-        json_schema!({"anyOf": [{"type": "string"}, table]})
-    }
-}
-
-/// Reads a batch from a table only. The derived reader would also take a list, and ignore the end
-/// of it.
-pub(super) fn batch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Batch>, D::Error> {
-    deserializer.deserialize_any(Batch::default()).map(Some)
-}
-
-impl<'de> Visitor<'de> for Batch {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a table such as { quiet = \"30s\", max = \"5m\" }")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
-        Self::deserialize(MapAccessDeserializer::new(table))
-    }
-}
-
-pub(super) fn rule_schema(_: &mut SchemaGenerator) -> Schema {
-    closed(
-        json!({"approvers": {"type": "array", "items": {"type": "string"}}, "expires": {"type": "string"}}),
-    )
-}
-
-pub(super) fn approval_schema(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"anyOf": [{"type": "boolean"}, rule_schema(generator)]})
-}
-
-pub(super) fn budget_schema(_: &mut SchemaGenerator) -> Schema {
-    let tokens = json!({"type": "integer", "minimum": 0});
-    closed(json!({"tokens_per_turn": tokens, "tokens_per_day": tokens}))
-}
-
-pub(super) fn effect_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"enum": ["pure", "idempotent", "write", "external"]})
-}
-
-pub(super) fn effects_schema(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "additionalProperties": effect_schema(generator)})
-}
-
-pub(super) fn missed_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"enum": ["run_late", "skip"]})
-}
-
-pub(super) fn effort_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"enum": ["none", "low", "medium", "high"]})
-}
-
-/// Stands for [`Policies`] in the schema, which is read off their defaults.
-pub(super) struct PoliciesSchema;
-
-impl JsonSchema for PoliciesSchema {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Policies".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        schema_of_defaults(&json!(Policies {
-            timeout: Some(Duration::from_mins(2)),
-            retry: Some(Retry::default()),
-            rate_limit: Some(RateLimit::default()),
-            concurrency: Some(Concurrency::default()),
-            budget: Some(Budget::default()),
-            circuit_breaker: Some(CircuitBreaker::default()),
-            cache: Some(Cache::default()),
-        }))
-    }
-}
-
-fn schema_of_defaults(value: &Value) -> Schema {
-    match value {
-        Value::Object(keys) => closed(
-            keys.iter()
-                .map(|(key, value)| (key, schema_of_defaults(value)))
-                .collect(),
-        ),
-        Value::Null => json_schema!({"type": "string"}),
-        Value::Bool(_) => json_schema!({"type": "boolean", "default": value}),
-        Value::Number(_) => json_schema!({"type": "number", "default": value}),
-        _ => json_schema!({"type": "string", "default": value}),
-    }
-}
-
-fn closed(properties: Value) -> Schema {
-    json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
 }

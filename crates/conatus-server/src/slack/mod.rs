@@ -8,6 +8,7 @@ mod client;
 mod events;
 mod posting;
 mod replies;
+mod route;
 mod socket;
 mod text;
 mod threads;
@@ -17,23 +18,15 @@ mod upkeep;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
-use axum::routing::post;
 use conatus_core::{Consumer, Host, HostBuilder, OutboxItem, OutboxKind, Result, Service};
 use parking_lot::Mutex;
 use reqwest::Url;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::JoinSet;
 
 use self::client::Client;
-use crate::api::Api;
-use crate::body::{RawBody, parse_json};
-use crate::error::{ApiError, ApiResult};
-use crate::signing::{Key, TOLERANCE, check_time, json_or_form, required, trimmed};
-use crate::{Server, Token, Trigger, TriggerError};
+use crate::signing::{Key, trimmed};
+use crate::{Token, TriggerError};
 
 /// A Slack app. It wakes agents on `slack/message` and `slack/reaction`, with one conversation for
 /// each thread, and posts the assistants' answers and approvals there.
@@ -120,7 +113,7 @@ impl Slack {
     }
 
     /// Takes events and button presses at `POST /slack/events` of each [server that has the
-    /// app](Server::slack).
+    /// app](crate::Server::slack).
     pub fn signing_secret(self, secret: &str) -> Result<Self, TriggerError> {
         Ok(Self {
             signing: Some(Key::new(
@@ -203,56 +196,6 @@ impl Slack {
 
     fn app(&self) -> Option<Arc<App>> {
         self.running.lock().upgrade()
-    }
-
-    async fn receive(&self, key: &Key, api: &Api, headers: &HeaderMap, body: &[u8]) -> ApiResult {
-        let time = required(headers, "x-slack-request-timestamp")?;
-        let given = required(headers, "x-slack-signature")?.strip_prefix("v0=");
-        key.sign(&[b"v0:", time.as_bytes(), b":", body])
-            .among(given.and_then(|given| hex::decode(given).ok()))?;
-        check_time(time, api.host.records().clock().now(), TOLERANCE)?;
-        let payload: Value = parse_json(&json_or_form(body), api.limits().nesting)?;
-        if payload["type"] == "url_verification" {
-            return Ok(Json(json!({"challenge": payload["challenge"]})).into_response());
-        }
-        let detached = || {
-            ApiError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "stopping",
-                "the Slack app is not attached to a host",
-            )
-        };
-        api.admit(self.app().ok_or_else(detached)?.take(&payload))
-            .await?;
-        Ok(StatusCode::OK.into_response())
-    }
-}
-
-impl Server {
-    /// Lists a Slack app, and adds `POST /slack/events` if it has a signing secret. A server takes
-    /// one app.
-    #[must_use]
-    pub fn slack(mut self, slack: &Slack) -> Self {
-        if self.triggers.iter().any(|other| other.kind == "slack") {
-            tracing::error!("a server takes one Slack app, so the second has no route");
-            return self;
-        }
-        if let Some(key) = slack.signing.clone() {
-            let signed = Arc::new((slack.clone(), key));
-            let receive = async move |State(api): State<Api>, headers: HeaderMap, body: RawBody| {
-                signed
-                    .0
-                    .receive(&signed.1, &api, &headers, &body.bytes)
-                    .await
-            };
-            self.signed = self.signed.route("/slack/events", post(receive));
-        }
-        let detail = if slack.app_token.is_some() {
-            "Socket Mode"
-        } else {
-            "POST /slack/events"
-        };
-        self.trigger(Trigger::new("slack", "slack", "slack/*").detail(detail))
     }
 }
 

@@ -79,7 +79,9 @@ pub(super) fn pieces(text: &str, overflow: &str) -> Vec<String> {
             after('\n').or_else(|| after(' ')).unwrap_or(most)
         });
         let (piece, more) = rest.split_at(end);
-        pieces.extend((!piece.trim().is_empty()).then(|| escape(piece)));
+        if !piece.trim().is_empty() {
+            pieces.push(escape(piece));
+        }
         rest = more;
     }
     pieces

@@ -7,7 +7,7 @@ use conatus_core::store::{Batch, Scan, StoreError, Table, decode, encode};
 use conatus_core::{Records, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Notice, digest};
+use super::notice::{Notice, digest};
 use crate::error::{ApiError, ApiResult};
 use crate::payload::Payload;
 

@@ -4,7 +4,7 @@
 use axum::http::HeaderMap;
 use serde_json::value::RawValue;
 
-use super::{Notice, digest, is_event};
+use super::notice::{Notice, digest, is_event};
 use crate::error::{ApiError, ApiResult};
 use crate::payload::{Payload, fields};
 use crate::signing::{Key, header, json_or_form, required};

@@ -3,31 +3,23 @@
 
 mod alertmanager;
 mod github;
+mod notice;
+mod receiving;
 mod standard;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::{FromRequest, Request, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::{Request, State};
 use axum::routing::post;
-use conatus_core::{Brake, Delivery};
-use serde_json::Number;
-use sha2::{Digest, Sha256};
 
+use self::notice::is_plain;
 use crate::api::Api;
-use crate::body::RawBody;
-use crate::error::{ApiError, ApiResult};
-use crate::payload::Payload;
-use crate::routes::percepts::{Receipt, fresh_id};
-use crate::signing::{self, Key, TOLERANCE, header, trimmed};
+use crate::signing::{self, Key, TOLERANCE, trimmed};
 use crate::{Server, Token, Trigger, TriggerError};
 
 const KIND: &str = "webhook";
-/// A longer key or id is replaced by its digest.
-const LONGEST_LABEL: usize = 512;
 
 /// A route, `POST /hooks/<name>`, whose requests become percepts on `<name>/<event>`.
 ///
@@ -56,14 +48,6 @@ enum Sender {
     Standard(Key, Duration),
     Alertmanager(Token),
     Token(Token),
-}
-
-/// What a request says has happened.
-struct Notice {
-    event: String,
-    id: Option<String>,
-    key: Option<String>,
-    payload: Payload,
 }
 
 impl Webhook {
@@ -189,133 +173,6 @@ impl Webhook {
         }
     }
 
-    async fn receive(
-        &self,
-        api: &Api,
-        mut request: Request,
-    ) -> ApiResult<(StatusCode, Json<Receipt>)> {
-        let headers = std::mem::take(request.headers_mut());
-        if let Sender::Alertmanager(token) | Sender::Token(token) = &self.sender
-            && !headers
-                .get("authorization")
-                .is_some_and(|given| token.authorizes(given.as_bytes()))
-        {
-            return Err(ApiError::unauthorized(
-                "send this webhook's token as `Authorization: Bearer <token>`",
-            ));
-        }
-        // It is held to the end, so that the bodies which wait for room take bounded memory too.
-        let body = RawBody::from_request(request, api).await?;
-        let _room = api.room_to_parse(body.bytes.len()).await;
-        let Some(notice) = self.read(api, &headers, &body.bytes)? else {
-            return Ok((
-                StatusCode::OK,
-                Json(Receipt::new(Delivery::Stored(0), None)),
-            ));
-        };
-        let (delivery, id) = api.admit(self.store(api, notice)).await?;
-        // A sender cannot know which events are wanted, and would try again or give up on us after
-        // an error.
-        let status = if delivery == Delivery::Stored(0) {
-            StatusCode::OK
-        } else {
-            StatusCode::ACCEPTED
-        };
-        Ok((status, Json(Receipt::new(delivery, Some(id)))))
-    }
-
-    /// Checks the signature, and only then looks into the body.
-    fn read(&self, api: &Api, headers: &HeaderMap, body: &[u8]) -> ApiResult<Option<Notice>> {
-        let nesting = api.limits().nesting;
-        let id = match &self.sender {
-            Sender::GitHub(key) => return github::read(key, headers, body, nesting),
-            Sender::Alertmanager(_) => {
-                return alertmanager::read(Payload::parse(body, nesting)?).map(Some);
-            }
-            Sender::Standard(key, tolerance) => Some(standard::verify(
-                key,
-                headers,
-                body,
-                api.host.records().clock().now(),
-                *tolerance,
-            )?),
-            Sender::Token(_) => header(headers, "idempotency-key"),
-        };
-        let payload = match header(headers, "content-type") {
-            _ if body.is_empty() => Payload::of(&())?,
-            Some(media_type) if media_type.to_ascii_lowercase().starts_with("text/") => {
-                Payload::of(&String::from_utf8_lossy(body))?
-            }
-            _ => Payload::parse(body, nesting)?,
-        };
-        let event = payload
-            .at::<String>("/type")
-            .filter(|event| is_event(event))
-            .unwrap_or_else(|| "event".into());
-        Ok(Some(Notice {
-            event,
-            id: id.map(Into::into),
-            key: None,
-            payload,
-        }))
-    }
-
-    /// Stores an event, or enters it into the account as filtered, and gives its id too.
-    async fn store(&self, api: &Api, notice: Notice) -> ApiResult<(Delivery, String)> {
-        let is_unwanted = matches!(self.sender, Sender::GitHub(_))
-            && !self.takes_bots
-            && github::is_comment_by_bot(&notice);
-        let Notice {
-            event,
-            mut id,
-            key,
-            payload,
-        } = notice;
-        let chosen = self.pointer.as_ref().and_then(|pointer| {
-            let text = payload
-                .at::<String>(pointer)
-                .filter(|text| !text.trim().is_empty());
-            text.or_else(|| Some(payload.at::<Number>(pointer)?.to_string()))
-        });
-        let mut percept = payload.into_percept(format!("{}/{event}", self.name));
-        if let (Sender::Alertmanager(_), Some(content), Some(group)) = (&self.sender, &id, &key) {
-            let group = digest(format!("{}/{group}", self.name));
-            id = Some(
-                alertmanager::identify(api.host.records(), &group, content, self.window).await?,
-            );
-            if self.merges && event == "firing" {
-                percept = percept.merging(group);
-            }
-        }
-        if let Some(key) = chosen.or(key) {
-            percept = percept.with_key(label(key));
-        }
-        // An id that the sender does not know will not come again.
-        let window = if id.is_some() {
-            self.window
-        } else {
-            Duration::ZERO
-        };
-        let id = format!("hooks/{}/{}", self.name, id.map_or_else(fresh_id, label));
-        let percept = percept.with_id(&id);
-        let topics = api.host.topics();
-        if is_unwanted {
-            return Ok((
-                topics
-                    .dismiss(percept, "it is a comment by a bot", Some(Brake::Bot))
-                    .await?,
-                id,
-            ));
-        }
-        let delivery = topics.deliver_once_in(window, percept.clone()).await?;
-        if delivery == Delivery::Stored(0) {
-            topics
-                .dismiss(percept, "no agent listens to its topic", None)
-                .await?;
-        }
-        Ok((delivery, id))
-    }
-
     fn kind(&self) -> &'static str {
         match self.sender {
             Sender::GitHub(_) => "github",
@@ -362,28 +219,4 @@ impl fmt::Debug for Webhook {
 
 fn secret_of(name: &str) -> String {
     format!("the secret of the webhook `{name}`")
-}
-
-fn is_plain(text: &str, marks: &[u8]) -> bool {
-    (1..=64).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
-}
-
-/// Whether it can be one segment of a topic.
-fn is_event(text: &str) -> bool {
-    is_plain(text, b"-_.:")
-}
-
-fn label(text: String) -> String {
-    if text.len() > LONGEST_LABEL {
-        digest(text)
-    } else {
-        text
-    }
-}
-
-fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(&Sha256::digest(bytes)[..16])
 }

@@ -11,8 +11,9 @@ use super::approvals::user_name;
 use crate::args::Chat;
 use crate::data::Data;
 use crate::failure::{Failure, Result};
+use crate::outcome::awaited;
 use crate::project::Project;
-use crate::session::{Session, Watch, awaited};
+use crate::session::{Session, Watch};
 use crate::signals::Signals;
 use crate::story;
 use crate::terminal::{aside, count, note};
@@ -124,7 +125,7 @@ impl Talk<'_> {
             None => Vec::new(),
         };
         while !self.view.is_terminated() {
-            let turn = match waiting.drain(..).next() {
+            let turn = match std::mem::take(&mut waiting).into_iter().next() {
                 Some(approval) => match self.put_to_user(&approval, &mut input).await? {
                     Some(decision) => self.decide(&approval, decision).await,
                     None => continue,

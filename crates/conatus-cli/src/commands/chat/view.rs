@@ -99,7 +99,7 @@ impl View {
                 }
             }
         };
-        for update in std::iter::from_fn(|| updates.try_recv().ok()) {
+        while let Ok(update) = updates.try_recv() {
             self.show(update);
         }
         self.wait_for(None);
@@ -144,11 +144,10 @@ impl View {
             }
             StopReason::Cancelled => note("The turn was cancelled."),
             reason => {
-                let cause: String = result
-                    .error
-                    .iter()
-                    .map(|error| format!(": {error}"))
-                    .collect();
+                let cause = match &result.error {
+                    Some(error) => format!(": {error}"),
+                    None => String::new(),
+                };
                 note(format!(
                     "error: the turn ended without an answer ({reason}){cause}"
                 ));
