@@ -26,6 +26,8 @@ mod webhook;
 
 pub use limits::Limits;
 pub use listener::Listener;
+/// The library of the registry that [`Server::metrics`] takes.
+pub use prometheus_client;
 pub use server::{Server, Trigger};
 pub use signing::TriggerError;
 pub use slack::Slack;

@@ -6,6 +6,7 @@ use std::{fmt, io};
 use axum::Router;
 use axum::middleware::{from_fn_with_state, map_response};
 use conatus_core::{BoxFuture, Host};
+use prometheus_client::registry::Registry;
 use serde::Serialize;
 
 use crate::api::Api;
@@ -38,6 +39,8 @@ pub struct Server {
     pub(crate) limits: Limits,
     pub(crate) reload: Option<Reload>,
     pub(crate) triggers: Vec<Trigger>,
+    /// The program's own metrics.
+    pub(crate) registries: Vec<Arc<Registry>>,
     /// Routes that check their own signatures. They need no token, and answer to any host name.
     pub(crate) signed: Router<Api>,
 }
@@ -86,6 +89,7 @@ impl Server {
             limits: Limits::default(),
             reload: None,
             triggers: Vec::new(),
+            registries: Vec::new(),
             signed: Router::new(),
         }
     }
@@ -136,6 +140,14 @@ impl Server {
         self
     }
 
+    /// Adds the series of your own `registry` to `GET /metrics`. Names that begin with `conatus_`
+    /// are taken.
+    #[must_use]
+    pub fn metrics(mut self, registry: impl Into<Arc<Registry>>) -> Self {
+        self.registries.push(registry.into());
+        self
+    }
+
     /// Makes your application's own `routes` need this server's token. Routes that are added
     /// afterwards do not.
     pub fn protect<S: Clone + Send + Sync + 'static>(&self, routes: Router<S>) -> Router<S> {
@@ -168,7 +180,7 @@ impl Server {
             .layer(from_fn_with_state(api.clone(), guard::same_site));
         let open = routes::router(Access::Open).merge(signed);
         let all = open.merge(own_site).layer(map_response(guard::finish));
-        all.layer(from_fn_with_state(api.clone(), metrics::count))
+        all.layer(from_fn_with_state(api.metrics.clone(), metrics::count))
             .with_state(api)
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::paging::{Paging, whole};
 use crate::Trigger;
 use crate::api::Api;
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 
 /// The process is alive and takes requests.
 #[derive(Serialize)]
@@ -29,6 +29,11 @@ pub(super) async fn status(State(api): State<Api>) -> Json<Status> {
 
 pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {
     Json(api.host.snapshot())
+}
+
+pub(super) async fn metrics(State(api): State<Api>) -> ApiResult {
+    let scraped = api.metrics.scrape(&api.host, &api.server.registries).await;
+    scraped.map_err(ApiError::internal)
 }
 
 pub(super) async fn agents(State(api): State<Api>) -> Json<Page<AgentInfo>> {

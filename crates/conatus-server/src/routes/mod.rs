@@ -230,7 +230,7 @@ fn table() -> Vec<Route> {
             .named("listDirectory", "The directory.")
             .with(PAGED)
             .gives("Entry[]"),
-        get("/metrics", crate::metrics::scrape)
+        get("/metrics", host::metrics)
             .named("getMetrics", "Prometheus text.")
             .gives_as("text/plain", "Text"),
         get("/v1/models", openai::models)

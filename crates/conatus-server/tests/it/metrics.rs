@@ -2,6 +2,8 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use conatus_core::model::{Fallback, Finish, Message, ModelError, Reply, Role, Scripted, Usage};
+use conatus_server::prometheus_client::metrics::counter::Counter;
+use conatus_server::prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
 use crate::site::{Outage, Site, hosting, ops, restart, restarting, server};
@@ -140,6 +142,41 @@ async fn metrics_count_turns_tokens_tools_and_responses() {
         ),
         2
     );
+}
+
+#[tokio::test]
+async fn the_buckets_of_a_histogram_count_each_call_once() {
+    let (_, text, _) = after_some_work().await;
+    for (series, count) in [
+        (
+            r#"tool_duration_seconds_bucket{tool="restart",le="120"}"#,
+            1,
+        ),
+        (
+            r#"tool_duration_seconds_bucket{tool="restart",le="+Inf"}"#,
+            1,
+        ),
+        (r#"tool_duration_seconds_count{tool="restart"}"#, 1),
+        (
+            r#"model_reply_duration_seconds_bucket{agent="ops",model="scripted:steps",le="120"}"#,
+            3,
+        ),
+    ] {
+        let line = format!("\nconatus_{series} {count}\n");
+        assert!(text.contains(&line), "no {line} in {text}");
+    }
+}
+
+#[tokio::test]
+async fn a_program_adds_series_of_its_own() {
+    let refunds = Counter::<u64>::default();
+    let mut registry = Registry::default();
+    registry.register("shop_refunds", "Refunds paid", refunds.clone());
+    let site = Site::start(hosting(ops(Scripted::new())), server().metrics(registry)).await;
+    refunds.inc_by(3);
+    let text = site.get("/metrics").await.text;
+    assert!(text.contains("\nshop_refunds_total 3\n"), "{text}");
+    assert!(text.contains("\nconatus_ok 1\n"), "{text}");
 }
 
 #[tokio::test]
