@@ -48,6 +48,15 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
                 asked(input, most)
             )
         }
+        EventKind::ViewExtended(added) => {
+            let source = short(&added.source);
+            match &added.error {
+                Some(error) => format!("{source} fails to add to the message: {}", short(error)),
+                None if added.text.is_empty() => format!("{source} adds nothing to the message"),
+                None => format!("{source} adds to the message: {}", short(&added.text)),
+            }
+        }
+        EventKind::ViewTrimmed(trim) => one_line(&trim.to_string(), usize::MAX),
         EventKind::ModelRequestStarted { model, .. } => format!("asks {model}"),
         EventKind::ModelAwaited { error: None, .. } => {
             "the turn waits for the model, which is busy".into()

@@ -31,7 +31,8 @@ mod turn;
 pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use approval::{Approval, Decision, Refusal, Verdict};
 pub use assistant::{
-    Assistant, Conversation, Divergence, ReplayError, TokenBudget, TurnError, TurnResult,
+    Addition, Assistant, Conversation, Divergence, NewTurn, ReplayError, TokenBudget, TurnError,
+    TurnResult,
 };
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;
@@ -50,4 +51,4 @@ pub use record::{
     DeadLetter, DecideError, Export, ImportError, OutboxItem, OutboxKind, Page, Problem, Pruned,
     Records, Status, Subscription, Summary, Totals, Transaction, TypedTable, Update, WaitingFor,
 };
-pub use turn::{ModelWait, Round, Transcript, Turn, TurnCall};
+pub use turn::{ModelWait, Round, Transcript, Turn, TurnCall, TurnTrim};

@@ -305,7 +305,6 @@ impl Builder {
             settings: self.settings,
             retries: self.retries,
             admission: AdmissionPoint::new(self.concurrency.and_then(NonZeroUsize::new)),
-            fitted_tokens: u64::MAX.into(),
         })))
     }
 

@@ -1,7 +1,7 @@
 //! Model providers for Conatus: one thin codec for each API, over one HTTP transport.
 //!
-//! [`Provider`] is a model behind an API, named `PROVIDER:NAME`. It retries, fits requests to the
-//! context window, and keeps credentials out of its errors. This crate knows nothing of agents or
+//! [`Provider`] is a model behind an API, named `PROVIDER:NAME`. It retries, says when a request is
+//! too long, and keeps credentials out of its errors. This crate knows nothing of agents or
 //! of running tools.
 //!
 //! ```no_run

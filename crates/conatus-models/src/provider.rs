@@ -1,9 +1,8 @@
-//! A model behind an API: fitting, retries and errors around the exchange.
+//! A model behind an API: retries and errors around the exchange.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -61,9 +60,6 @@ pub(crate) struct Inner {
     pub(crate) settings: Settings,
     pub(crate) retries: u32,
     pub(crate) admission: AdmissionPoint,
-    /// The size that last fitted after an overflow, so that the next overflow is put right in one
-    /// try.
-    pub(crate) fitted_tokens: AtomicU64,
 }
 
 impl Provider {
@@ -89,6 +85,14 @@ impl Model for Provider {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(self.0.reply(request, Reader::new(on_delta)))
+    }
+
+    fn context_tokens(&self) -> Option<u32> {
+        self.0.target.context_tokens
+    }
+
+    fn default_settings(&self) -> Option<&Settings> {
+        Some(&self.0.settings)
     }
 
     fn admission(&self) -> Option<&AdmissionPoint> {
@@ -118,49 +122,13 @@ impl Inner {
         request.instructions = instructions.as_deref();
         let invalid = |cause: &dyn fmt::Display| ModelError::new(format!("{}: {cause}", self.name));
         check(request).map_err(|cause| invalid(&cause))?;
-        let mut messages = request
-            .fit(self.target.context_tokens)
-            .map_err(|cause| invalid(&cause))?;
-        let mut aim = None;
-        let mut spent = Usage::default();
-        loop {
-            let request = request.messages(&messages);
-            let body = self
-                .codec
-                .write(&self.target, request, reader.is_streamed());
-            let body = body.map_err(|failure| invalid(&failure.message))?;
-            let (mut outcome, overflowed) = match self.send(body, request, began, &mut reader).await
-            {
-                Ok(reply) => {
-                    let overflowed = self.filled_the_window(&reply, &settings);
-                    (Ok(reply), overflowed)
-                }
-                Err((error, kind)) => (Err(error), kind == Kind::Overflow),
-            };
-            if let Ok(reply) = &mut outcome {
-                spent += reply.usage;
-                reply.usage = spent;
-            }
-            if !overflowed {
-                if let Some(aim) = aim.filter(|_| outcome.is_ok()) {
-                    self.fitted_tokens.store(aim, Ordering::Relaxed);
-                }
-                return outcome;
-            }
-            let tokens = (request.estimated_tokens() * 2 / 3)
-                .min(self.fitted_tokens.load(Ordering::Relaxed));
-            let Some(fewer) = request.shrink(tokens) else {
-                return outcome;
-            };
-            tracing::info!(
-                model = self.name,
-                messages = fewer.len(),
-                "the request overflowed, so less is sent"
-            );
-            messages = Cow::Owned(fewer);
-            aim = Some(tokens);
-            reader.discard();
-        }
+        let body = self
+            .codec
+            .write(&self.target, request, reader.is_streamed())
+            .map_err(|failure| invalid(&failure.message))?;
+        let mut reply = self.send(body, request, began, &mut reader).await?;
+        reply.overflowed = self.filled_the_window(&reply, &settings);
+        Ok(reply)
     }
 
     /// Whether a reply was cut off because a long prompt left it no room.
@@ -194,15 +162,12 @@ impl Inner {
         request: Request<'_>,
         began: Instant,
         reader: &mut Reader<'_>,
-    ) -> Result<Reply, (ModelError, Kind)> {
+    ) -> Result<Reply, ModelError> {
         let mut attempts = 0;
         loop {
             attempts += 1;
             let mut headers = self.headers.clone();
-            let secrets = self
-                .authorize(&mut headers)
-                .await
-                .map_err(|error| (error, Kind::Lasting))?;
+            let secrets = self.authorize(&mut headers).await?;
             let mut draft = Draft::new(reader);
             let exchanged = self
                 .transport
@@ -221,7 +186,7 @@ impl Inner {
                 .wait_before_retry(&failure, attempts, began)
                 .filter(|_| !is_left_to_admission)
             else {
-                return Err((error, failure.kind));
+                return Err(error);
             };
             tracing::warn!(%error, ?wait, "a model request failed, and is tried again");
             reader.discard();
@@ -301,7 +266,8 @@ impl Inner {
             Kind::Passing | Kind::Unreachable => ModelError::retryable(message),
             Kind::RateLimited => ModelError::rate_limited(message, None),
             Kind::Unusable => ModelError::unavailable(message),
-            Kind::Lasting | Kind::ModelMistake | Kind::Overflow => ModelError::new(message),
+            Kind::Overflow => ModelError::overflow(message),
+            Kind::Lasting | Kind::ModelMistake => ModelError::new(message),
         };
         error.retry_after = failure.wait;
         error

@@ -2,13 +2,13 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Call, Round, Span, Turn } from "./turns.js" */
-/** @import { Input, Message, Usage } from "./types.js" */
+/** @import { Input, Message, Trim, Usage, ViewAddition } from "./types.js" */
 
 import { brakeName } from "./account.js";
 import { parse } from "./api.js";
 import { verdict } from "./approval.js";
 import { h } from "./dom.js";
-import { duration, plural, sentence, tokens } from "./format.js";
+import { duration, number, plural, sentence, tokens } from "./format.js";
 import { conversationLink, eventLink, folded, json, pill, problem, time, visible } from "./parts.js";
 import { layOut, textOf, usageOf } from "./turns.js";
 import { now } from "./view.js";
@@ -85,6 +85,26 @@ function questions(inputs) {
   if (inputs.length === 1) return all();
   const title = `${plural(inputs.length, "event")} share this turn`;
   return inputs.length > MOST_UNFOLDED ? folded(title, all) : h("div", {}, h("h3", {}, title), all());
+}
+
+/** @param {ViewAddition} addition */
+function additionNote({ source, text, untrusted, error }) {
+  const name = h("code", {}, visible(source));
+  if (error) return h("p.notice.warn", {}, name, " could not add to the message. ", visible(sentence(error)));
+  if (!text) return null;
+  return folded(["Added to the message by ", name, untrusted && pill("Untrusted", "quiet")], () => data(text));
+}
+
+/** @param {Trim} trim */
+function trimNote({ model, left_out, result_bytes, overflowed }) {
+  return h(
+    "p.aside.muted",
+    {},
+    overflowed && "The request was too long. ",
+    visible(model),
+    left_out ? ` is not sent the oldest ${plural(left_out, "message")}.` : " is sent every message.",
+    result_bytes !== undefined && ` Its tool results are shortened to ${number(result_bytes)} bytes.`,
+  );
 }
 
 /**
@@ -220,6 +240,7 @@ export function timeline(turn, agent, asking, paused) {
         "li",
         { key: round.number },
         folded(row(round, "model", label, round.usage), reply),
+        turn.trims.filter((trim) => trim.place === place).map(trimNote),
         waitNote(round, turn),
         round !== answer && round.text && h("p.aside.words", { dir: "auto" }, round.text),
         round.rejection && h("p.aside", {}, pill("Rejected", "warn"), " ", round.rejection),
@@ -253,6 +274,7 @@ export function timeline(turn, agent, asking, paused) {
       ),
     ),
     questions(turn.inputs),
+    turn.additions.map(additionNote),
     turn.slowed &&
       h("p.muted", {}, "This turn was held back, because its conversation had had its turns for the hour."),
     rounds.length > 0 && h("ol.steps", {}, rounds.map(roundSteps)),

@@ -1,6 +1,6 @@
 // A conversation's events, folded into turns, rounds and calls. It knows nothing of the page.
 
-/** @import { Brake, CallEnd, Decision, Event, Input, Message, TurnEnd, Usage } from "./types.js" */
+/** @import { Brake, CallEnd, Decision, Event, Input, Message, Trim, TurnEnd, Usage, ViewAddition } from "./types.js" */
 
 import { total } from "./format.js";
 
@@ -16,6 +16,7 @@ import { total } from "./format.js";
 /** @typedef {{since: string, error?: string}} Wait A round's wait in the store for its model. */
 /**
  * @typedef {{number: number, at: string, inputs: Input[], slowed: boolean, rounds: Round[],
+ *   additions: ViewAddition[], trims: (Trim & {place: number})[],
  *   limit?: {error: string, brake?: Brake, round: number}, ending?: TurnEnd & Event}} Turn
  */
 
@@ -92,8 +93,17 @@ export class Transcript {
           inputs: taken.length > 1 ? taken : [event],
           slowed: event.slowed ?? false,
           rounds: [],
+          additions: [],
+          trims: [],
         };
         return void this.entries.push(this.open);
+      }
+      case "view_extended":
+        return void this.open?.additions.push(event);
+      case "view_trimmed": {
+        // It belongs to the round that has no reply yet, or else to the one that is about to start.
+        const place = (this.open?.rounds.length ?? 0) - (round && !round.usage ? 1 : 0);
+        return void this.open?.trims.push({ ...event, place });
       }
       case "model_request_started": {
         const wait = round?.usage ? undefined : round?.wait;

@@ -217,10 +217,24 @@ export interface TurnEnd {
   usage: Usage;
   dead_letter?: boolean;
 }
+export interface ViewAddition {
+  source: string;
+  text?: string;
+  untrusted?: boolean;
+  error?: string;
+}
+export interface Trim {
+  model: string;
+  left_out: number;
+  result_bytes?: number;
+  overflowed?: boolean;
+}
 export type Event = { conversation: string; sequence: number; turn: number; round: number; at: string } & (
   | { kind: "message_added" | "reply_rejected"; message: Message }
   | ({ kind: "message_queued" } & Input)
   | ({ kind: "turn_started"; queued?: boolean; takes?: number[]; slowed?: boolean } & Input)
+  | ({ kind: "view_extended" } & ViewAddition)
+  | ({ kind: "view_trimmed" } & Trim)
   | { kind: "model_request_started"; model: string }
   | { kind: "model_awaited"; error?: string; usage: Usage }
   | { kind: "model_response_received"; message: Message; usage: Usage; model?: string }

@@ -28,4 +28,5 @@ pages! {
     tools: "docs/tools.md",
     triggers: "docs/triggers.md",
     unattended: "docs/unattended.md",
+    view: "docs/view.md",
 }

@@ -1,23 +1,20 @@
 //! The step that asks the model: admission, budget, fallbacks, and the wait when no model can
 //! answer.
 
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use tracing::Instrument;
 
 use super::driver::Driver;
 use super::replies::{is_empty, storable, without_calls};
 use crate::clock::{elapsed, later};
 use crate::event::{EventKind, StopReason, redacted_text};
 use crate::model::{
-    self, AdmissionPoint, Delta, FailureKind, Model, ModelError, NotAdmitted, OnDelta, Permit,
-    Priority, Reply, Settings, ToolChoice, Usage,
+    AdmissionPoint, Delta, FailureKind, Model, ModelError, NotAdmitted, Permit, Priority, Reply,
+    Usage,
 };
 use crate::record::{Estimate, LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Reservation};
 use crate::store::StoreError;
@@ -59,7 +56,7 @@ struct Tries {
     /// fill the record.
     is_silent: bool,
     refusals: u32,
-    /// The tokens of replies that were empty.
+    /// The tokens of replies that were empty, or had no room to finish.
     wasted: Usage,
 }
 
@@ -85,7 +82,9 @@ impl Driver<'_> {
             return self.give_up(StopReason::Budget, spent).map(|()| None);
         }
         let is_silent = self.model_wait().is_some();
+        let routes = &*self.member.config.routes;
         if !is_silent {
+            self.trim_before(&routes[0])?;
             self.record_request(self.handle.records.clock().now())?;
         }
         self.journal.flush().await?;
@@ -96,7 +95,6 @@ impl Driver<'_> {
             refusals: 0,
             wasted: Usage::default(),
         };
-        let routes = &*self.member.config.routes;
         loop {
             let mut errors = Vec::new();
             let mut may_queue_again = false;
@@ -121,7 +119,7 @@ impl Driver<'_> {
                 continue;
             }
             let error = ModelError::of_all(errors);
-            if error.kind == FailureKind::Request || !self.scope.may_wait {
+            if error.kind.is_of_request() || !self.scope.may_wait {
                 return self
                     .give_up(StopReason::Failed, error.message)
                     .map(|()| None);
@@ -130,55 +128,89 @@ impl Driver<'_> {
         }
     }
 
+    /// Asks one model, and again with a shorter view for as long as it finds the view too long.
     async fn try_route(
         &mut self,
         route: &Route,
         is_last: bool,
         tries: &mut Tries,
     ) -> Result<Tried, StoreError> {
+        if self.trim_before(route)? {
+            self.journal.flush().await?;
+        }
+        if let Err(error) = self.check_fit(route) {
+            return Ok(Tried::Failed(error));
+        }
+        // Each trim after an overflow leaves less than the one before, so this ends.
+        loop {
+            if let Some(tried) = self.try_once(route, is_last, tries).await? {
+                return Ok(tried);
+            }
+            self.journal.flush().await?;
+        }
+    }
+
+    /// Makes one request. It gives nothing if the model overflowed, and a trim is recorded.
+    async fn try_once(
+        &mut self,
+        route: &Route,
+        is_last: bool,
+        tries: &mut Tries,
+    ) -> Result<Option<Tried>, StoreError> {
         let (permit, reservation) = match self.admit(route, tries.day).await? {
             Ok(admitted) => admitted,
-            Err(tried) => return Ok(tried),
+            Err(tried) => return Ok(Some(tried)),
         };
         let is_paced = permit.has_company() && tries.refusals < MOST_REFUSALS;
         let began = tries.is_silent.then(|| self.handle.records.clock().now());
         let mut reply = match self.request(route, is_paced).await {
-            None => return Ok(Tried::Settled),
+            None => return Ok(Some(Tried::Settled)),
             Some(Ok(reply)) => reply,
             Some(Err(error)) => {
                 if permit.failed(&error, is_paced) {
-                    return Ok(Tried::Refused(error));
+                    return Ok(Some(Tried::Refused(error)));
+                }
+                if error.kind == FailureKind::Overflow && self.trim_after_overflow(route)? {
+                    return Ok(None);
                 }
                 if !is_last {
                     tracing::warn!(model = &*route.name, error = %redacted_text(&error), "a model failed");
                 }
-                return Ok(Tried::Failed(error));
+                return Ok(Some(Tried::Failed(error)));
             }
         };
         permit.served();
         if reply.usage.total() == 0 {
             // A server that counts nothing must not make a budget endless.
             reply.usage = Usage::new(
-                self.model_request().estimated_tokens(),
+                self.estimated_tokens(route),
                 reply.message.estimated_tokens(),
             );
         }
         self.charge(tries.day, reply.usage, reservation);
+        if reply.overflowed && self.trim_after_overflow(route)? {
+            self.discard(&reply, tries);
+            return Ok(None);
+        }
         if is_empty(&reply) && !self.is_reporting() && (self.scope.may_wait || !is_last) {
-            tries.wasted += reply.usage;
-            let publish = self.journal.text_publisher();
-            publish(Delta::Discard);
+            self.discard(&reply, tries);
             self.journal.flush().await?;
-            return Ok(Tried::Failed(ModelError::retryable(format!(
-                "{}: the model's reply was empty",
-                route.name
-            ))));
+            let error = format!("{}: the model's reply was empty", route.name);
+            return Ok(Some(Tried::Failed(ModelError::retryable(error))));
         }
         if let Some(began) = began {
             self.record_request(began)?;
         }
         reply.usage += tries.wasted;
-        self.receive(reply, route).map(|()| Tried::Settled)
+        self.receive(reply, route)?;
+        Ok(Some(Tried::Settled))
+    }
+
+    /// Counts a reply that is of no use, and has its readers forget it.
+    fn discard(&self, reply: &Reply, tries: &mut Tries) {
+        tries.wasted += reply.usage;
+        let publish = self.journal.text_publisher();
+        publish(Delta::Discard);
     }
 
     /// Waits for a slot at the model, and then for room in the budgets.
@@ -188,12 +220,11 @@ impl Driver<'_> {
         day: Option<Date>,
     ) -> Result<Result<(Permit, Option<Reservation>), Tried>, StoreError> {
         let entered = {
-            let request = self.model_request();
-            let entering = pin!(
-                route
-                    .admission
-                    .enter(self.priority(), || request.estimated_tokens())
-            );
+            // Only a request that has to queue is measured.
+let bare = self.without_messages(None);
+let view = self.journal.machine.view.of(&route.name);
+let tokens = || bare.estimated_tokens() + view.tokens;
+            let entering = pin!(route.admission.enter(self.priority(), tokens));
             self.scope.stop.or(entering).await
         };
         let permit = match entered {
@@ -208,7 +239,7 @@ impl Driver<'_> {
         };
         let output_cap = self.member.config.settings.max_output_tokens;
         let estimate = Estimate {
-            input: self.model_request().estimated_tokens(),
+            input: self.estimated_tokens(route),
             output_cap,
         };
         let reserved = self
@@ -301,14 +332,6 @@ impl Driver<'_> {
         })
     }
 
-    fn is_reporting(&self) -> bool {
-        self.journal
-            .machine
-            .turn
-            .as_ref()
-            .is_some_and(|turn| turn.limit_reached.is_some())
-    }
-
     /// Ends the turn without an answer. If all that it lacks is its report, it ends for the limit
     /// that it had reached.
     fn give_up(&mut self, reason: StopReason, error: String) -> Result<(), StoreError> {
@@ -334,85 +357,10 @@ impl Driver<'_> {
         self.journal.record_at(
             at,
             EventKind::ModelRequestStarted {
-                model: self.member.model_name.clone(),
+                model: self.member.config.routes[0].name.clone(),
                 setup,
             },
         )
-    }
-
-    fn model_request(&self) -> model::Request<'_> {
-        model::Request {
-            instructions: self.member.config.instructions.as_deref(),
-            messages: &self.journal.machine.history,
-            tools: if self.is_reporting() {
-                &[]
-            } else {
-                self.catalog.specs()
-            },
-            settings: &self.member.config.settings,
-            paced: false,
-        }
-    }
-
-    /// The model's reply, unless the turn is told to stop first.
-    async fn request(&mut self, route: &Route, paced: bool) -> Option<Result<Reply, ModelError>> {
-        if self.scope.stop.reason().is_some() {
-            return None;
-        }
-        let settings = self.settings();
-        let request = self
-            .model_request()
-            .settings(settings.as_deref().unwrap_or(&self.member.config.settings));
-        let mut publisher = self
-            .journal
-            .is_followed()
-            .then(|| self.journal.text_publisher());
-        let mut on_delta = publisher.as_mut().map(|publish| publish as OnDelta<'_>);
-        let span = tracing::info_span!("model", name = &*route.name);
-        let reply = model::attempt(
-            &*route.model,
-            model::Request { paced, ..request },
-            &mut on_delta,
-        );
-        let reply = pin!(AssertUnwindSafe(reply).catch_unwind().instrument(span));
-        let reply = self.scope.stop.or(reply).await?;
-        Some(reply.unwrap_or_else(|_| Err(ModelError::new("the model's client panicked"))))
-    }
-
-    /// This request's settings, where they differ from the assistant's.
-    fn settings(&self) -> Option<Box<Settings>> {
-        let usual = &self.member.config.settings;
-        if self.is_reporting() {
-            return Some(Box::new(Settings {
-                output: None,
-                tool_choice: None,
-                ..usual.clone()
-            }));
-        }
-        // A call that is forced in every round would leave no round for the answer.
-        let release = matches!(
-            usual.tool_choice,
-            Some(ToolChoice::Required | ToolChoice::Tool(_))
-        ) && self
-            .journal
-            .machine
-            .turn
-            .as_ref()
-            .is_some_and(|turn| turn.round > 1);
-        (release || self.form.is_some()).then(|| {
-            let output = self
-                .form
-                .as_ref()
-                .map(|form| model::Output::Schema(form.schema.clone()));
-            Box::new(
-                Settings {
-                    output,
-                    tool_choice: release.then_some(ToolChoice::Auto),
-                    ..Settings::new()
-                }
-                .or(usual),
-            )
-        })
     }
 
     fn receive(&mut self, reply: Reply, route: &Route) -> Result<(), StoreError> {
@@ -422,6 +370,7 @@ impl Driver<'_> {
             usage,
             cut_call,
             model,
+            overflowed: _,
         } = reply;
         let message = if self.is_reporting() {
             without_calls(&message)
@@ -435,12 +384,14 @@ impl Driver<'_> {
             .flat_map(|tool| tool.redacted_paths())
             .cloned()
             .collect();
-        let model = model.or_else(|| Some(route.name.clone()));
+        let model = model.unwrap_or_else(|| route.name.clone());
+        let asked = (model != route.name).then(|| route.name.clone());
         self.record_progress(EventKind::ModelResponseReceived {
             message,
             finish,
             usage,
-            model,
+            model: Some(model),
+            asked,
             cut_call,
             redact,
         })

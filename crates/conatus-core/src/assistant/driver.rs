@@ -342,6 +342,7 @@ impl<'a> Driver<'a> {
                 self.journal.machine.next(&self.rules())
             };
             match step {
+                Some(Step::Extend(place)) => Box::pin(self.add_to_view(place)).await?,
                 Some(Step::Ask) => {
                     if let Some(wait) = self.ask().await? {
                         return Ok(Some(Pause::Model(wait)));

@@ -2,6 +2,7 @@
 //!
 //! `turn` decides what is due and `record` stores it. This module does the I/O in between.
 
+mod additions;
 mod asking;
 mod conversation;
 mod delegation;
@@ -10,12 +11,15 @@ mod intake;
 mod paying;
 mod replay;
 mod replies;
+mod request;
 mod result;
 mod steps;
 mod team;
 
 use std::sync::{Arc, OnceLock};
 
+use additions::AddToView;
+pub use additions::{Addition, NewTurn};
 pub(crate) use asking::Route;
 pub use conversation::Conversation;
 pub(crate) use driver::{Driver, Handler};
@@ -67,9 +71,10 @@ type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 pub(crate) struct Config {
     pub(crate) name: Arc<str>,
     pub(crate) description: Option<String>,
-    model: Arc<dyn Model>,
+    /// The model, or those that it stands for. There is at least one.
     pub(crate) routes: Arc<[Route]>,
     instructions: Option<String>,
+    additions: Vec<(Arc<str>, AddToView)>,
     settings: Settings,
     pub(crate) toolbox: Option<Toolbox>,
     /// The host's tools, once it is registered with one.
@@ -118,8 +123,8 @@ impl Assistant {
             name: "assistant".into(),
             description: None,
             routes: Route::all_of(&model).into(),
-            model,
             instructions: None,
+            additions: Vec::new(),
             settings: Settings::new(),
             toolbox: None,
             registry: None,
@@ -421,7 +426,7 @@ impl std::fmt::Debug for Assistant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Assistant")
             .field("name", &self.name())
-            .field("model", &self.config.model.name())
+            .field("model", &self.config.routes[0].name)
             .finish()
     }
 }

@@ -39,8 +39,8 @@ impl Assistant {
     /// Checks a recorded conversation against today's instructions, tools, policy and limits, and
     /// gives the number of turns that came out the same.
     ///
-    /// The replies, results and decisions are the recorded ones: no model is asked and no tool
-    /// runs. Daily budgets and tool middleware play no part.
+    /// The replies, results, decisions, additions and trims are the recorded ones: no model is
+    /// asked and no tool runs. Daily budgets and tool middleware play no part.
     ///
     /// ```
     /// # use conatus_core::{Assistant, model::Scripted};
@@ -222,6 +222,7 @@ fn difference_between_calls(
 ) -> Option<String> {
     let recorded = match kind {
         EventKind::ModelRequestStarted { .. }
+        | EventKind::ViewExtended(_)
         | EventKind::ReplyRejected { .. }
         | EventKind::ReportRequested { .. } => None,
         // A turn that has asked for its report ends in this way, whether or not it gets one.
@@ -245,6 +246,18 @@ fn difference_between_calls(
     };
     match (kind, machine.next(rules)?) {
         (EventKind::ModelRequestStarted { .. }, Step::Ask) => None,
+        (EventKind::ViewExtended(added), Step::Extend(place))
+            if added.source == rules.additions[place] =>
+        {
+            None
+        }
+        (_, Step::Extend(place)) => Some(format!(
+            "`{}` would add to the view",
+            rules.additions[place]
+        )),
+        (EventKind::ViewExtended(added), Step::Ask) => {
+            Some(format!("`{}` would not add to the view", added.source))
+        }
         (_, Step::Tell(today)) if today.name() == kind.name() => None,
         (_, Step::End(ending)) => (recorded != Some(ending.stop_reason)).then(|| ends(&ending)),
         (_, Step::Tell(EventKind::ReplyRejected { message })) => {

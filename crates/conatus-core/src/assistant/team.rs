@@ -21,8 +21,9 @@ pub(super) struct Team(Vec<Member>);
 
 pub(super) struct Member {
     pub(super) config: Arc<Config>,
-    pub(super) model_name: Arc<str>,
     pub(super) toolbox: Toolbox,
+    /// In step with the configuration's.
+    additions: Vec<Arc<str>>,
     specialists: Vec<String>,
     /// In step with `specialists`.
     places: Vec<usize>,
@@ -64,7 +65,7 @@ impl Team {
                     })
             };
             members.push(Member {
-                model_name: config.model.name().into(),
+                additions: addition_names(&config)?,
                 toolbox: toolbox(&config, root.registry.as_ref(), &specialists)?,
                 places: specialists.iter().map(place).collect(),
                 specialists: specialists
@@ -93,6 +94,18 @@ impl Team {
             .find(|(other, _)| *other == name)
             .map(|(_, place)| &self.0[*place])
     }
+}
+
+fn addition_names(config: &Config) -> Result<Vec<Arc<str>>, SetupError> {
+    let mut names = Vec::new();
+    for (name, _) in &config.additions {
+        if names.contains(name) {
+            let problem = format!("two functions add to its view under the name `{name}`");
+            return Err(SetupError::new(&config.name, problem));
+        }
+        names.push(name.clone());
+    }
+    Ok(names)
 }
 
 fn toolbox(
@@ -208,6 +221,7 @@ impl Member {
             limits: *limits,
             catalog,
             specialists: &self.specialists,
+            additions: &self.additions,
             may_delegate,
             allowance: Allowance {
                 tokens: allowance

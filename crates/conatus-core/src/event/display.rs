@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::Value;
 
-use super::{Event, EventKind, Input};
+use super::{Event, EventKind, Input, Trim};
 use crate::Verdict;
 use crate::model::{Message, Part};
 use crate::tool::redact;
@@ -29,6 +29,12 @@ impl Event {
                 error: Some(error), ..
             } => {
                 redact_json(error);
+            }
+            EventKind::ViewExtended(added) => {
+                redact_json(&mut added.text);
+                if let Some(error) = &mut added.error {
+                    redact_json(error);
+                }
             }
             EventKind::TurnStarted { input, .. } | EventKind::MessageQueued(input) => {
                 redact_payload(&mut input.message)
@@ -137,6 +143,11 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
             write!(out, "{agent}: ")?;
             asked(input, out)
         }
+        EventKind::ViewExtended(added) => {
+            let text = added.error.as_ref().unwrap_or(&added.text);
+            write!(out, "{}: {}", added.source, Short(text))
+        }
+        EventKind::ViewTrimmed(trim) => write!(out, "{trim}"),
         EventKind::ModelRequestStarted { model, .. } => out.write_str(model),
         EventKind::ModelAwaited { error, .. } => {
             out.write_str(error.as_deref().unwrap_or("the model is busy"))
@@ -221,6 +232,25 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
                 " ({} tokens in, {} out)",
                 usage.input_tokens, usage.output_tokens
             )
+        }
+    }
+}
+
+/// What the model is sent, in words.
+impl fmt::Display for Trim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.model)?;
+        if self.overflowed {
+            f.write_str(" finds the request too long, and")?;
+        }
+        match self.left_out {
+            0 => f.write_str(" is sent every message")?,
+            1 => f.write_str(" is not sent the oldest message")?,
+            count => write!(f, " is not sent the oldest {count} messages")?,
+        }
+        match self.result_bytes {
+            Some(bytes) => write!(f, ", and gets tool results shortened to {bytes} bytes"),
+            None => Ok(()),
         }
     }
 }

@@ -4,6 +4,7 @@ mod display;
 mod sink;
 mod trigger;
 pub(crate) mod untrusted;
+mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde_json::Value;
 pub use sink::{ConsoleSink, JsonLinesSink, MemorySink, Sink};
 pub(crate) use trigger::{Arrival, Ended};
 pub use trigger::{Brake, EventState, Trigger};
+pub use view::{LearnedWindow, Trim, ViewAddition};
 
 use crate::model::{Finish, Message, ToolResult, Usage};
 use crate::tool::ErrorCode;
@@ -99,6 +101,10 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         slowed: bool,
     },
+    /// A function of the program was asked what it adds to the turn's message.
+    ViewExtended(ViewAddition),
+    /// What one model is sent was cut to fit its window. The history stays whole.
+    ViewTrimmed(Trim),
     /// The model is about to be asked. After a crash, a round may have this twice.
     ModelRequestStarted {
         /// The model, as `PROVIDER:NAME`.
@@ -128,6 +134,9 @@ pub enum EventKind {
         /// The model that answered, as `PROVIDER:NAME`. Format 1 does not have it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         model: Option<Arc<str>>,
+        /// The model that was asked, if it gave another name as the one that answered.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        asked: Option<Arc<str>>,
         /// Whether the output cap fell inside a call.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         cut_call: bool,
@@ -226,6 +235,8 @@ impl EventKind {
             Self::MessageAdded { .. } => "message_added",
             Self::MessageQueued(_) => "message_queued",
             Self::TurnStarted { .. } => "turn_started",
+            Self::ViewExtended(_) => "view_extended",
+            Self::ViewTrimmed(_) => "view_trimmed",
             Self::ModelRequestStarted { .. } => "model_request_started",
             Self::ModelResponseReceived { .. } => "model_response_received",
             Self::ModelAwaited { .. } => "model_awaited",
@@ -242,6 +253,11 @@ impl EventKind {
             Self::TurnEnded { .. } => "turn_ended",
             Self::Unknown => "unknown",
         }
+    }
+
+    /// Whether it changes only what a model is sent, and not the history.
+    pub(crate) fn changes_view(&self) -> bool {
+        matches!(self, Self::ViewExtended(_) | Self::ViewTrimmed(_))
     }
 
     /// How a call ended, if this is one of the three kinds that close one.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
+use super::direct::Asker;
 use super::{
     Delta, Finish, Message, Mismatch, Model, ModelError, OnDelta, OutputSchema, Reply, Request,
     Settings, ToolSpec, Usage,
@@ -44,7 +45,14 @@ pub struct Chat {
     /// How often [`extract`](Self::extract) asks again after a reply of the wrong form. It starts
     /// at 2.
     pub re_asks: u32,
+    link: Link,
+}
+
+/// The model, and what its replies so far have taken and shown.
+#[derive(Clone)]
+struct Link {
     model: Arc<dyn Model>,
+    asker: Asker,
     usage: Usage,
 }
 
@@ -79,19 +87,23 @@ impl Chat {
             tools: Vec::new(),
             settings: Settings::new(),
             re_asks: 2,
-            model: Arc::new(model),
-            usage: Usage::default(),
+            link: Link {
+                model: Arc::new(model),
+                asker: Asker::default(),
+                usage: Usage::default(),
+            },
         }
     }
 
     /// Carries on with another model, of any provider.
     pub fn set_model(&mut self, model: impl Model) {
-        self.model = Arc::new(model);
+        self.link.model = Arc::new(model);
+        self.link.asker = Asker::default();
     }
 
     /// The tokens of every reply so far, including those that were cut off or asked for again.
     pub fn usage(&self) -> Usage {
-        self.usage
+        self.link.usage
     }
 
     /// Asks for a reply to the messages as they stand. It adds nothing to them.
@@ -136,13 +148,8 @@ impl Chat {
         let mut messages = self.messages_with(&question);
         let mut re_asks = self.re_asks;
         loop {
-            let reply = whole(
-                &self.model,
-                Request::new(&messages).settings(&settings),
-                None,
-                &mut self.usage,
-            )
-            .await?;
+            let request = Request::new(&messages).settings(&settings);
+            let reply = self.link.whole_reply(request, None).await?;
             match schema.parse(&reply.message.text()) {
                 Ok(value) => {
                     self.messages.extend([question, reply.message]);
@@ -169,7 +176,7 @@ impl Chat {
         let request = Request::new(messages)
             .tools(&self.tools)
             .settings(&self.settings);
-        let reply = whole(&self.model, request, on_delta, &mut self.usage).await?;
+        let reply = self.link.whole_reply(request, on_delta).await?;
         if let Some(question) = question {
             self.messages.extend([question, reply.message.clone()]);
         }
@@ -181,29 +188,28 @@ impl Chat {
     }
 }
 
-async fn whole(
-    model: &dyn Model,
-    request: Request<'_>,
-    on_delta: Option<OnDelta<'_>>,
-    usage: &mut Usage,
-) -> Result<Reply, ChatError> {
-    if request.messages.is_empty() {
-        return Err(ModelError::new("there are no messages to reply to").into());
-    }
-    let reply = model
-        .reply(request, on_delta.map(|on_delta| on_delta as _))
-        .await?;
-    *usage += reply.usage;
-    match reply.finish {
-        Finish::Stop | Finish::ToolCalls => Ok(reply),
-        Finish::Length | Finish::ContentFilter => Err(ChatError::CutOff(reply)),
+impl Link {
+    async fn whole_reply(
+        &mut self,
+        request: Request<'_>,
+        mut on_delta: Option<OnDelta<'_>>,
+    ) -> Result<Reply, ChatError> {
+        if request.messages.is_empty() {
+            return Err(ModelError::new("there are no messages to reply to").into());
+        }
+        let reply = self.asker.ask(&*self.model, request, &mut on_delta).await?;
+        self.usage += reply.usage;
+        match reply.finish {
+            Finish::Stop | Finish::ToolCalls => Ok(reply),
+            Finish::Length | Finish::ContentFilter => Err(ChatError::CutOff(reply)),
+        }
     }
 }
 
 impl fmt::Debug for Chat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Chat")
-            .field("model", &self.model.name())
+            .field("model", &self.link.model.name())
             .field("messages", &self.messages)
             .finish_non_exhaustive()
     }

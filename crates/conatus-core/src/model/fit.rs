@@ -1,9 +1,9 @@
-//! Fitting a request to a model's window. The conversation itself is never changed.
-
-use std::borrow::Cow;
+//! Working out what to leave out of a conversation so that a request fits a model's window.
+//!
+//! These are pure functions. An assistant's view and a [`Chat`](super::Chat) both use them.
 
 use super::tokens::BYTES_PER_TOKEN;
-use super::{Message, ModelError, Part, Request, Role, ToolResult};
+use super::{Message, Model, ModelError, Part, Role, Settings, ToolResult};
 
 /// Ends a tool result that was shortened, so that the model does not take it for the whole.
 const SHORTENED: &str =
@@ -15,158 +15,198 @@ const SHORTEST_RESULT: usize = 256;
 /// The most that is kept free for a reply which has no output cap.
 const REPLY_TOKENS: u64 = 4_096;
 
-impl<'a> Request<'a> {
-    /// The messages to send, given the settings' window and a model that can hold `context_tokens`.
-    ///
-    /// Whole turns are left out, oldest first, so a call never loses its results. System messages
-    /// and the current turn stay. If those are still too long, the turn's longest tool results are
-    /// shortened, with a note that says so. If even that is not enough, the request fails. A
-    /// [`Model`](super::Model) does this for itself.
-    pub fn fit(&self, context_tokens: Option<u32>) -> Result<Cow<'a, [Message]>, ModelError> {
-        let mut messages = match self.settings.window {
-            Some(0) => return Err(ModelError::new("the window must hold at least one message")),
-            Some(window) => latest(self.messages, window),
-            None => Cow::Borrowed(self.messages),
-        };
-        let Some(context) = context_tokens.map(u64::from) else {
-            return Ok(messages);
-        };
-        let reply = self
-            .settings
+/// What a model says that it can hold, under the settings of one request.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    /// The most messages, not counting system messages.
+    pub(crate) messages: Option<usize>,
+    /// The most tokens of a request that still leave room for the reply.
+    pub(crate) tokens: Option<u64>,
+    context: Option<u64>,
+}
+
+/// The bounds on the messages of one request.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) messages: Option<usize>,
+    pub(crate) tokens: Option<u64>,
+    /// How much of `tokens` to fill when something has to go. The rest is room to grow.
+    pub(crate) fill_percent: u64,
+}
+
+/// What is left out of a list of messages. The default leaves out nothing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Cut {
+    /// Of the messages before this place, only system messages are sent.
+    pub(crate) start: usize,
+    /// Longer tool results are shortened to this.
+    pub(crate) result_bytes: Option<usize>,
+}
+
+impl Window {
+    pub(crate) fn of(model: &dyn Model, settings: &Settings) -> Self {
+        let defaults = model.default_settings();
+        let output_cap = settings
             .max_output_tokens
-            .map_or(REPLY_TOKENS.min(context / 8), u64::from);
-        let room = context - reply.min(context / 2);
-        for reduce in [without_old_turns, with_shorter_results] {
-            let excess = self
-                .messages(&messages)
-                .estimated_tokens()
-                .saturating_sub(room);
-            if excess == 0 {
-                return Ok(messages);
-            }
-            if let Some(fewer) = reduce(&messages, excess) {
-                messages = Cow::Owned(fewer);
-            }
-        }
-        match self.messages(&messages).estimated_tokens() {
-            needed if needed > context => Err(ModelError::new(format!(
-                "the instructions, tools and current turn take about {needed} tokens, which do not fit the context \
-                 window of {context}: shorten them, or raise `context_tokens`"
-            ))),
-            _ => Ok(messages),
+            .or_else(|| defaults?.max_output_tokens);
+        let context = model.context_tokens().map(u64::from);
+        Self {
+            messages: settings.window.or_else(|| defaults?.window),
+            tokens: context.map(|context| {
+                let reply = output_cap.map_or(REPLY_TOKENS.min(context / 8), u64::from);
+                context - reply.min(context / 2)
+            }),
+            context,
         }
     }
 
-    /// Fewer messages, aiming at `tokens` in all, for when a server has found this request too
-    /// long.
+    /// Refuses a request that has been cut as far as it can be, and still cannot be sent.
+    pub(crate) fn check(
+        &self,
+        model: &str,
+        tokens: impl FnOnce() -> u64,
+    ) -> Result<(), ModelError> {
+        if self.messages == Some(0) {
+            return Err(ModelError::new(format!(
+                "{model}: the window must hold at least one message"
+            )));
+        }
+        let Some(context) = self.context else {
+            return Ok(());
+        };
+        let needed = tokens();
+        if needed <= context {
+            return Ok(());
+        }
+        Err(ModelError::new(format!(
+            "{model}: the instructions, tools and current turn take about {needed} tokens, which do \
+             not fit the context window of {context}: shorten them, or raise `context_tokens`"
+        )))
+    }
+}
+
+impl Cut {
+    /// The cut that brings `messages` within `bounds`, or as near as it can.
     ///
-    /// It leaves out old turns if there are any, and otherwise shortens tool results. `None` means
-    /// that nothing more can go.
-    pub fn shrink(&self, tokens: u64) -> Option<Vec<Message>> {
-        let excess = self.estimated_tokens().saturating_sub(tokens).max(1);
-        without_old_turns(self.messages, excess)
-            .or_else(|| with_shorter_results(self.messages, excess))
+    /// Whole turns go, oldest first, so a call never loses its results. System messages stay, and
+    /// so does the turn that begins at `current`. If those are still too long, that turn's longest
+    /// tool results are shortened.
+    pub(crate) fn within(messages: &[Message], current: usize, bounds: Bounds) -> Self {
+        let (old, turn) = messages.split_at(current);
+        let most_tokens = bounds.tokens.unwrap_or(u64::MAX);
+        let most_messages = bounds.messages.unwrap_or(usize::MAX);
+        let system = old.iter().filter(|message| is_system(message));
+        let mut tokens: u64 = system.chain(turn).map(Message::estimated_tokens).sum();
+        if tokens > most_tokens {
+            return Self {
+                start: current,
+                result_bytes: result_limit(turn, tokens, bounds),
+            };
+        }
+
+        let mut count = turn.iter().filter(|message| !is_system(message)).count();
+        // The oldest turn that fits, and the oldest that also leaves room to grow.
+        let mut fitting = current;
+        let mut roomy = current;
+        for (place, message) in old.iter().enumerate().rev() {
+            if is_system(message) {
+                continue;
+            }
+            tokens += message.estimated_tokens();
+            count += 1;
+            if count > most_messages {
+                return Self::starting_at(fitting);
+            }
+            if tokens > most_tokens {
+                return Self::starting_at(roomy);
+            }
+            if message.starts_turn() {
+                // The turn just before the current one is worth more than room to grow.
+                if fitting == current || tokens <= bounds.share_of(most_tokens) {
+                    roomy = place;
+                }
+                fitting = place;
+            }
+        }
+        Self::default()
+    }
+
+    fn starting_at(start: usize) -> Self {
+        Self {
+            start,
+            result_bytes: None,
+        }
+    }
+
+    /// What is sent of `messages`.
+    pub(crate) fn apply(self, messages: &[Message]) -> Vec<Message> {
+        let (old, kept) = messages.split_at(self.start);
+        let system = old.iter().filter(|message| is_system(message)).cloned();
+        let limit = self.result_bytes.unwrap_or(usize::MAX).max(SHORTEST_RESULT);
+        let kept = kept.iter().map(|message| shortened(message, limit));
+        system.chain(kept).collect()
+    }
+
+    /// How many of `messages` are not sent.
+    pub(crate) fn left_out(self, messages: &[Message]) -> usize {
+        let old = &messages[..self.start];
+        old.iter().filter(|message| !is_system(message)).count()
+    }
+}
+
+impl Bounds {
+    fn share_of(&self, tokens: u64) -> u64 {
+        tokens.saturating_mul(self.fill_percent) / 100
     }
 }
 
 /// Where the current turn starts: at the question that is being answered.
-pub(super) fn current_turn(messages: &[Message]) -> usize {
+pub(crate) fn current_turn(messages: &[Message]) -> usize {
     messages.iter().rposition(Message::starts_turn).unwrap_or(0)
 }
 
-fn latest(messages: &[Message], window: usize) -> Cow<'_, [Message]> {
-    let mut counted = (0..messages.len())
-        .rev()
-        .filter(|&at| messages[at].role() != Role::System);
-    let Some(last_outside) = counted.nth(window) else {
-        return Cow::Borrowed(messages);
+fn is_system(message: &Message) -> bool {
+    message.role() == Role::System
+}
+
+/// The greatest length for the results of `turn` that brings a request of `tokens` within `bounds`.
+fn result_limit(turn: &[Message], tokens: u64, bounds: Bounds) -> Option<usize> {
+    let results = turn.iter().flat_map(Message::tool_results);
+    let lengths: Vec<usize> = results.map(|result| result.content.len()).collect();
+    let tokens_at = |limit: usize| -> u64 {
+        let cut = lengths.iter().map(|length| limit.min(*length) as u64);
+        cut.map(|bytes| bytes.div_ceil(BYTES_PER_TOKEN)).sum()
     };
-    let start = (last_outside + 1..messages.len()).find(|&at| messages[at].starts_turn());
-    Cow::Owned(starting_at(
-        messages,
-        start.unwrap_or_else(|| current_turn(messages)),
-    ))
-}
+    let longest = lengths.iter().copied().max()?;
+    let others = tokens - tokens_at(longest);
+    let allowed = bounds.share_of(bounds.tokens?.saturating_sub(others));
 
-fn without_old_turns(messages: &[Message], excess: u64) -> Option<Vec<Message>> {
-    let mut start = current_turn(messages);
-    let mut saved = 0;
-    for (at, message) in messages[..start].iter().enumerate() {
-        if saved >= excess && message.starts_turn() {
-            start = at;
-            break;
-        }
-        if message.role() != Role::System {
-            saved += message.estimated_tokens();
-        }
-    }
-    (saved > 0).then(|| starting_at(messages, start))
-}
-
-fn starting_at(messages: &[Message], start: usize) -> Vec<Message> {
-    let (old, kept) = messages.split_at(start);
-    old.iter()
-        .filter(|message| message.role() == Role::System)
-        .chain(kept)
-        .cloned()
-        .collect()
-}
-
-/// Cuts every tool result to one length: the greatest that saves `excess` tokens.
-fn with_shorter_results(messages: &[Message], excess: u64) -> Option<Vec<Message>> {
-    let lengths: Vec<usize> = messages
-        .iter()
-        .flat_map(Message::tool_results)
-        .map(|r| r.content.len())
-        .collect();
-    let saved = |limit: usize| {
-        lengths
-            .iter()
-            .map(|length| length.saturating_sub(limit) as u64)
-            .sum::<u64>()
-    };
     let mut limit = SHORTEST_RESULT;
-    let mut too_long = lengths.iter().copied().max()?;
+    let mut too_long = longest;
     while limit + 1 < too_long {
         let middle = limit.midpoint(too_long);
-        if saved(middle) / BYTES_PER_TOKEN >= excess {
+        if tokens_at(middle) <= allowed {
             limit = middle;
         } else {
             too_long = middle;
         }
     }
-    (saved(limit) > 0).then(|| {
-        messages
-            .iter()
-            .map(|message| shortened(message, limit))
-            .collect()
-    })
+    (limit < longest).then_some(limit)
 }
 
 fn shortened(message: &Message, limit: usize) -> Message {
-    if message
-        .tool_results()
-        .all(|result| result.content.len() <= limit)
-    {
+    let is_long = |result: &ToolResult| result.content.len() > limit;
+    if !message.tool_results().any(is_long) {
         return message.clone();
     }
     let parts = message.parts().iter().map(|part| match part {
-        Part::ToolResult(ToolResult {
-            call_id,
-            name,
-            content,
-            is_error,
-        }) if content.len() > limit => {
-            let content = [
-                &content[..content.floor_char_boundary(limit - SHORTENED.len())],
-                SHORTENED,
-            ]
-            .concat();
+        Part::ToolResult(result) if is_long(result) => {
+            let end = result.content.floor_char_boundary(limit - SHORTENED.len());
             Part::ToolResult(ToolResult {
-                call_id: call_id.clone(),
-                name: name.clone(),
-                content,
-                is_error: *is_error,
+                call_id: result.call_id.clone(),
+                name: result.name.clone(),
+                content: [&result.content[..end], SHORTENED].concat(),
+                is_error: result.is_error,
             })
         }
         part => part.clone(),

@@ -282,6 +282,18 @@ impl Message {
         Ok(())
     }
 
+    /// A copy with one more text at its end.
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        let mut parts = self.parts().to_vec();
+        parts.push(Part::Text { text });
+        Self(Arc::new(Content {
+            role: self.role(),
+            parts,
+            follow_up: self.0.follow_up,
+            encoded: OnceLock::new(),
+        }))
+    }
+
     fn of_text(role: Role, text: String) -> Self {
         Self::new(role, vec![Part::Text { text }])
     }

@@ -4,6 +4,7 @@
 
 mod admission;
 mod chat;
+mod direct;
 mod fallback;
 mod fit;
 mod message;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 pub use admission::AdmissionPoint;
 pub(crate) use admission::{NotAdmitted, Permit, Priority};
 pub use chat::{Chat, ChatError};
+pub(crate) use direct::attempt;
 pub use fallback::Fallback;
-pub(crate) use fallback::attempt;
+pub(crate) use fit::{Bounds, Cut, Window, current_turn};
 pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
 pub use output::{Mismatch, OutputSchema};
 pub use reply::{Delta, FailureKind, Finish, ModelError, Reply, Usage};
@@ -60,12 +62,26 @@ pub trait Model: Send + Sync + 'static {
     /// Asks for one reply. With `on_delta` the reply is streamed, and still returned whole at the
     /// end.
     ///
+    /// The request is sent as it is: an assistant or a [`Chat`] has fitted it to the window. If it
+    /// is too long all the same, a [`ModelError::overflow`] has them try again with less.
+    ///
     /// Dropping the future abandons the request.
     fn reply<'a>(
         &'a self,
         request: Request<'a>,
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>>;
+
+    /// How many tokens a request and its reply may have together, if that is known.
+    fn context_tokens(&self) -> Option<u32> {
+        None
+    }
+
+    /// The settings that it applies where a request sets none. Their output cap and window decide
+    /// how much it is sent.
+    fn default_settings(&self) -> Option<&Settings> {
+        None
+    }
 
     /// The admission point that all assistants on this model share. Without one, each assistant has
     /// its own.
@@ -91,6 +107,14 @@ impl<M: Model + ?Sized> Model for Arc<M> {
         on_delta: Option<OnDelta<'a>>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         M::reply(self, request, on_delta)
+    }
+
+    fn context_tokens(&self) -> Option<u32> {
+        M::context_tokens(self)
+    }
+
+    fn default_settings(&self) -> Option<&Settings> {
+        M::default_settings(self)
     }
 
     fn admission(&self) -> Option<&AdmissionPoint> {

@@ -20,6 +20,9 @@ pub struct Reply {
     pub usage: Usage,
     /// Whether the output cap fell inside a tool call. That call is not in `message`.
     pub cut_call: bool,
+    /// Whether it was cut off because the request left it too little of the window. It is then
+    /// asked for again with fewer messages, if any can go.
+    pub overflowed: bool,
     /// The model that answered, where that may be another than the one that was asked.
     pub model: Option<Arc<str>>,
 }
@@ -32,6 +35,7 @@ impl Reply {
             finish,
             usage,
             cut_call: false,
+            overflowed: false,
             model: None,
         }
     }
@@ -134,10 +138,20 @@ pub struct ModelError {
 pub enum FailureKind {
     /// The request's own. Its turn fails.
     Request,
+    /// The request is longer than the model's window. It is made again with less, if anything can
+    /// go.
+    Overflow,
     /// The model serves nobody now. Stored work waits for it.
     Unavailable,
     /// The provider is sent more than it takes. Fewer requests are sent at once.
     RateLimited,
+}
+
+impl FailureKind {
+    /// Whether waiting for the model cannot help.
+    pub(crate) fn is_of_request(self) -> bool {
+        matches!(self, Self::Request | Self::Overflow)
+    }
 }
 
 impl ModelError {
@@ -148,6 +162,14 @@ impl ModelError {
             retryable: false,
             kind: FailureKind::Request,
             retry_after: None,
+        }
+    }
+
+    /// A refusal of a request that is longer than the model's window.
+    pub fn overflow(message: impl Into<String>) -> Self {
+        Self {
+            kind: FailureKind::Overflow,
+            ..Self::new(message)
         }
     }
 
@@ -186,10 +208,7 @@ impl ModelError {
         let causes: Vec<&str> = errors.iter().map(|error| &*error.message).collect();
         let mut all = Self::new(format!("every model failed: {}", causes.join("; then ")));
         all.retryable = errors.iter().any(|error| error.retryable);
-        if errors
-            .iter()
-            .any(|error| error.kind != FailureKind::Request)
-        {
+        if errors.iter().any(|error| !error.kind.is_of_request()) {
             all.kind = FailureKind::Unavailable;
         }
         all

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Message, Part, Request};
+use super::{Message, Output, Part, Request};
 
 /// English runs at about four bytes a token, and code and other scripts at about three.
 pub(super) const BYTES_PER_TOKEN: u64 = 3;
@@ -23,7 +23,12 @@ impl Request<'_> {
             .tools
             .iter()
             .map(|t| FRAMING + text(&t.name) + text(&t.description) + json(&t.parameters));
+        let form = match &self.settings.output {
+            Some(Output::Schema(schema)) => json(schema.as_json()),
+            _ => 0,
+        };
         instructions
+            + form
             + tools.sum::<u64>()
             + self
                 .messages

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Page, Records};
 use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
-use crate::event::{Event, untrusted};
+use crate::event::{Event, EventKind, untrusted};
 use crate::model::{Message, Role, Usage};
 use crate::store::{Batch, Scan, StoreError, Table, encode};
 use crate::turn::{Machine, Transcript, Turn};
@@ -245,9 +245,31 @@ impl Records {
         Ok(Page { items, next })
     }
 
-    /// The history of a conversation, as the model reads it.
+    /// The whole history of a conversation. A model may have been [sent](Self::sent) more or less.
     pub async fn messages(&self, id: &str) -> Result<Vec<Message>, StoreError> {
-        Ok(fold(id, &self.all_events(id).await?)?.history)
+        history(id, &self.all_events(id).await?)
+    }
+
+    /// The messages that a model was sent for one request, after all additions and trims.
+    ///
+    /// `sequence` is that of a `model_response_received` event, for the request that got this reply,
+    /// or of a `model_request_started`, for the first try of its round. Any other gives `None`.
+    /// Turns that retention has removed are missing from the answer.
+    pub async fn sent(&self, id: &str, sequence: u64) -> Result<Option<Vec<Message>>, StoreError> {
+        let events = self.all_events(id).await?;
+        let Some(place) = events.iter().position(|event| event.sequence == sequence) else {
+            return Ok(None);
+        };
+        let model = match &events[place].kind {
+            EventKind::ModelRequestStarted { model, .. } => model,
+            // Format 1 names no model here, and has no trims either.
+            EventKind::ModelResponseReceived { model, asked, .. } => {
+                asked.as_deref().or(model.as_deref()).unwrap_or_default()
+            }
+            _ => return Ok(None),
+        };
+        let machine = fold(id, &events[..place])?;
+        Ok(Some(machine.view.of(model).messages.clone()))
     }
 
     /// One turn of a conversation, as far as it has come. Turns count from 1, and
@@ -312,10 +334,22 @@ impl Records {
 }
 
 pub(super) fn fold(id: &str, events: &[Event]) -> Result<Machine, StoreError> {
+    read(id, events, Machine::of)
+}
+
+pub(super) fn history(id: &str, events: &[Event]) -> Result<Vec<Message>, StoreError> {
+    read(id, events, Machine::history)
+}
+
+fn read<T>(
+    id: &str,
+    events: &[Event],
+    fold: fn(&[Event]) -> Result<T, String>,
+) -> Result<T, StoreError> {
     if events.iter().any(Event::is_newer) {
         return Err(StoreError::Newer(format!("the conversation {id}")));
     }
-    Machine::of(events).map_err(|cause| {
+    fold(events).map_err(|cause| {
         StoreError::Invalid(format!("the conversation {id} cannot be read: {cause}"))
     })
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::conversation::fold;
+use super::conversation::history;
 use super::{Records, agent_kit};
 use crate::BoxFuture;
 use crate::event::{Event, EventKind};
@@ -113,9 +113,9 @@ impl Export {
         }
     }
 
-    /// The history, as the model reads it.
+    /// The whole history.
     pub fn messages(&self) -> Result<Vec<Message>, StoreError> {
-        Ok(fold(&self.id, &self.events)?.history)
+        history(&self.id, &self.events)
     }
 
     /// A copy in which every event is [redacted](Event::redacted).

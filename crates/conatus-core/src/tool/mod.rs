@@ -68,4 +68,5 @@ pub use program::Program;
 pub use redact::{REDACTED, redact};
 pub use registry::Tools;
 pub use secrets::Secret;
+pub(crate) use secrets::without_secrets;
 pub use toolbox::Toolbox;

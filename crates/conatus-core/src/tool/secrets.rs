@@ -178,6 +178,12 @@ fn is_number(text: &str) -> bool {
     text.parse::<serde_json::Number>().is_ok()
 }
 
+/// `text` without any [`Secret`] of the process.
+pub(crate) fn without_secrets(mut text: String) -> String {
+    Concealer::new(&[]).text(&mut text);
+    text
+}
+
 /// Removes the secrets of the process, and those of one call, which may be of any length.
 pub(super) struct Concealer<'a> {
     known: Option<Arc<Search>>,

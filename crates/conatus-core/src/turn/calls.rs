@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Repeats, Rules, Step, TurnEnd};
+use super::{Repeats, Rules, Step, TurnEnd, View};
 use crate::event::{Brake, CallEnd, Event, EventKind, StopReason};
 use crate::gate::{self, Action, CallRecord};
 use crate::model::{Message, Part, Role, ToolCall, ToolResult, Usage};
@@ -161,12 +161,14 @@ impl Calls {
         Ok(())
     }
 
-    /// Once every call has its result, adds them to `history` in the order of the calls and says
+    /// Once every call has its result, adds them to `view` in the order of the calls and says
     /// so.
-    pub(super) fn finish_into(&mut self, history: &mut Vec<Message>) -> bool {
+    pub(super) fn finish_into(&self, view: &mut View) -> bool {
         let finished = self.open().next().is_none();
         if finished {
-            history.extend(self.calls.drain(..).filter_map(|call| call.result));
+            for result in self.calls.iter().filter_map(|call| call.result.as_ref()) {
+                view.push(result);
+            }
         }
         finished
     }

@@ -10,6 +10,7 @@ mod repeats;
 mod step;
 mod timeline;
 mod transcript;
+mod view;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -21,8 +22,9 @@ use jiff::Timestamp;
 use repeats::Repeats;
 use serde::Serialize;
 pub(crate) use step::{Allowance, Form, Limits, Rules, Step, TurnEnd};
-pub use timeline::{Round, Turn, TurnCall};
+pub use timeline::{Round, Turn, TurnCall, TurnTrim};
 pub use transcript::Transcript;
+pub(crate) use view::{Fit, View};
 
 use crate::Approval;
 use crate::clock::is_ahead;
@@ -36,7 +38,7 @@ const DELIVERIES: usize = 128;
 /// A conversation, as its events leave it.
 #[derive(Default)]
 pub(crate) struct Machine {
-    pub(crate) history: Vec<Message>,
+    pub(crate) view: View,
     pub(crate) backlog: Backlog,
     pub(crate) sequence: u64,
     /// The number of the latest turn.
@@ -66,6 +68,8 @@ pub(crate) struct OpenTurn {
     pub(crate) model_wait: Option<ModelWait>,
     /// The limit for which it has asked for a report.
     pub(crate) limit_reached: Option<String>,
+    /// The functions that have been asked to add to its message.
+    extended_by: Vec<Arc<str>>,
     repeats: Repeats,
     phase: Phase,
 }
@@ -129,6 +133,15 @@ impl Machine {
         Ok(machine)
     }
 
+    /// The history after `events`: the messages as they were written, whatever a model was sent.
+    pub(crate) fn history(events: &[Event]) -> Result<Vec<Message>, String> {
+        let mut machine = Self::default();
+        for event in events.iter().filter(|event| !event.kind.changes_view()) {
+            machine.apply(event)?;
+        }
+        Ok(machine.view.into_whole())
+    }
+
     /// Takes one more event. It refuses, with the reason, one that could not have happened here.
     pub(crate) fn apply(&mut self, event: &Event) -> Result<(), String> {
         self.fold(event)
@@ -152,7 +165,7 @@ impl Machine {
                 check_input(&input.message)?;
                 self.backlog.push(event.sequence, input.clone());
             }
-            (EventKind::MessageAdded { message }, None) => self.history.push(message.clone()),
+            (EventKind::MessageAdded { message }, None) => self.view.push(message),
             (
                 EventKind::TurnStarted {
                     input,
@@ -178,7 +191,7 @@ impl Machine {
                     turn.brakes.push(Brake::Slowed);
                 }
                 self.backlog.note_start(input, event.at);
-                self.history.push(input.message.clone());
+                self.view.start_turn(&input.message);
                 self.turns = event.turn;
                 self.turn = Some(turn);
             }
@@ -224,7 +237,7 @@ impl Machine {
                 self.outcome = Some(outcome);
             }
             (kind, Some(turn)) => {
-                turn.fold(event, &mut self.history)?;
+                turn.fold(event, &mut self.view)?;
                 if let EventKind::ModelRequestStarted {
                     setup: Some(setup), ..
                 } = kind
@@ -321,6 +334,7 @@ impl OpenTurn {
             brakes: Vec::new(),
             model_wait: None,
             limit_reached: None,
+            extended_by: Vec::new(),
             repeats: Repeats::default(),
             phase: Phase::Due,
         }
@@ -356,8 +370,15 @@ impl OpenTurn {
         }
     }
 
-    fn fold(&mut self, event: &Event, history: &mut Vec<Message>) -> Result<(), String> {
+    fn fold(&mut self, event: &Event, view: &mut View) -> Result<(), String> {
         match (&event.kind, &mut self.phase) {
+            (EventKind::ViewExtended(added), Phase::Due) if self.round == 0 => {
+                self.extended_by.push(added.source.clone());
+                if !added.text.is_empty() {
+                    view.add_to_last(&added.text);
+                }
+            }
+            (EventKind::ViewTrimmed(trim), Phase::Due | Phase::Asking) => view.trim(trim)?,
             (EventKind::ModelRequestStarted { .. }, Phase::Due | Phase::Asking) => {
                 self.round = event.round;
                 self.phase = Phase::Asking;
@@ -376,7 +397,7 @@ impl OpenTurn {
                 Phase::Due | Phase::Replied { .. },
             ) => {
                 check_input(message)?;
-                history.push(message.clone());
+                view.push(message);
                 self.limit_reached = Some(error.clone());
                 self.note_brakes(brake.as_slice());
                 // The report belongs to the last round.
@@ -409,18 +430,18 @@ impl OpenTurn {
                     }
                 };
                 if calls || whole && !is_blank(message) {
-                    history.push(message.clone());
+                    view.push(message);
                 }
                 self.usage += *usage;
             }
             (EventKind::ReplyRejected { message }, Phase::Replied { .. }) => {
                 check_input(message)?;
-                history.push(message.clone());
+                view.push(message);
                 self.phase = Phase::Due;
             }
             (kind, Phase::Calling(calls)) => {
                 calls.fold(kind, &mut self.repeats)?;
-                if calls.finish_into(history) {
+                if calls.finish_into(view) {
                     self.phase = Phase::Due;
                 }
                 if let Some(end) = kind.call_end() {

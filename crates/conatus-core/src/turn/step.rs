@@ -1,5 +1,7 @@
 //! The step that is due in the open turn.
 
+use std::sync::Arc;
+
 use super::calls::Plan;
 use super::{Machine, OpenTurn, Phase, is_blank};
 use crate::event::{Brake, EventKind, StopReason};
@@ -54,6 +56,8 @@ pub(crate) struct Rules<'a> {
     pub(crate) limits: Limits,
     pub(crate) catalog: &'a Catalog,
     pub(crate) specialists: &'a [String],
+    /// The names of the functions that add to the view.
+    pub(crate) additions: &'a [Arc<str>],
     pub(crate) may_delegate: bool,
     /// Its tokens take the turn's own budget into account.
     pub(crate) allowance: Allowance,
@@ -70,7 +74,9 @@ pub(crate) struct Form {
 }
 
 pub(crate) enum Step {
-    /// Ask the model.
+    /// Ask the function at this place in [`Rules::additions`] what it adds to the turn's message.
+    Extend(usize),
+    /// Ask the model, after the [trim](super::View::trim_before) that its window calls for.
     Ask,
     /// Record this event, which tells the model something about its reply or about a limit.
     Tell(EventKind),
@@ -127,6 +133,11 @@ impl Machine {
         Some(match &turn.phase {
             Phase::Due | Phase::Asking if is_spent => {
                 Step::End(TurnEnd::new(StopReason::Budget, TurnEnd::TURN_BUDGET))
+            }
+            Phase::Due if turn.round == 0 => {
+                let is_due = |name| !turn.extended_by.contains(name);
+                let due = rules.additions.iter().position(is_due);
+                due.map_or(Step::Ask, Step::Extend)
             }
             Phase::Due | Phase::Asking => Step::Ask,
             Phase::Replied {
@@ -215,7 +226,7 @@ impl OpenTurn {
         match finish {
             Finish::ContentFilter => fail("the provider's content filter cut the reply off".into()),
             _ if cut_call || reply.tool_calls().next().is_some() => {
-                again(Message::user(CUT_CALL), &cut())
+                again(Message::follow_up(CUT_CALL), &cut())
             }
             Finish::Length => fail(cut()),
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
@@ -276,7 +287,7 @@ impl OpenTurn {
         let error = format!("{limit} is reached: {fault}");
         Some(match self.input.is_event() {
             true => Step::Tell(EventKind::ReportRequested {
-                message: Message::user(REPORT),
+                message: Message::follow_up(REPORT),
                 error,
                 brake,
             }),

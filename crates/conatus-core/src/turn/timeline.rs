@@ -13,7 +13,9 @@ use serde_json::Value;
 use super::{ModelWait, is_blank, is_whole};
 use crate::Approval;
 use crate::clock::{elapsed, later};
-use crate::event::{Brake, CallEnd, Event, EventKind, Input, StopReason, Trigger};
+use crate::event::{
+    Brake, CallEnd, Event, EventKind, Input, StopReason, Trigger, Trim, ViewAddition,
+};
 use crate::model::{Finish, Message, Usage};
 
 /// One turn, as far as its events have been applied. [`Records::turn`](crate::Records::turn) reads
@@ -48,6 +50,10 @@ pub struct Turn {
     pub dequeued: Vec<u64>,
     /// Whether it had to wait because its key had had too many turns.
     pub slowed: bool,
+    /// What the program added to its message.
+    pub additions: Vec<ViewAddition>,
+    /// The trims that were made to fit a model's window.
+    pub trims: Vec<TurnTrim>,
     /// Its requests to the model.
     pub rounds: Vec<Round>,
     /// The calls of all its rounds, in order.
@@ -100,6 +106,17 @@ pub struct Round {
     pub rejection: Option<String>,
 }
 
+/// A trim of what a [`Turn`] sends to a model.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TurnTrim {
+    /// The place in [`Turn::rounds`] of the request that it was made for, which may not have begun.
+    pub place: usize,
+    /// What is left out.
+    #[serde(flatten)]
+    pub trim: Trim,
+}
+
 /// A call that a [`Turn`] makes, to a tool or a specialist.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -147,6 +164,8 @@ impl Turn {
             inputs: Vec::new(),
             dequeued: Vec::new(),
             slowed: false,
+            additions: Vec::new(),
+            trims: Vec::new(),
             rounds: Vec::new(),
             calls: Vec::new(),
             model_wait: None,
@@ -171,6 +190,14 @@ impl Turn {
             EventKind::TurnStarted { input, slowed, .. } => {
                 self.inputs = vec![input.clone()];
                 self.slowed = *slowed;
+            }
+            EventKind::ViewExtended(added) => self.additions.push(added.clone()),
+            EventKind::ViewTrimmed(trim) => {
+                let answered = self.rounds.iter().filter(|round| round.reply.is_some());
+                self.trims.push(TurnTrim {
+                    place: answered.count(),
+                    trim: trim.clone(),
+                });
             }
             EventKind::ModelRequestStarted { model, .. } => self.begin_round(event, model),
             EventKind::ModelAwaited { error, usage } => {

@@ -8,6 +8,7 @@ mod layers;
 mod model_chat;
 mod model_fit;
 mod model_scripts;
+mod narrow_model;
 mod society_blackboard;
 mod society_contracts;
 mod society_directory;

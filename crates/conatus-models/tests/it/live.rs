@@ -131,9 +131,10 @@ async fn live_overflow_is_refitted_or_reported() {
         builder("openai", "LIVE_OPENAI_URL", ""),
     ] {
         let model = builder.build().unwrap();
-        let reply = ask(&model, Request::new(&messages).tools(&[add()]), true)
-            .await
-            .unwrap();
+        let mut chat = Chat::new(model.clone());
+        chat.messages = messages.to_vec();
+        chat.tools.push(add());
+        let reply = chat.prompt_streamed(|_| {}).await.unwrap();
         assert_eq!(
             calls(&reply),
             json!([["add", {"a": 17, "b": 25}]]),

@@ -1,9 +1,12 @@
 //! Requests that are longer than the model's window.
 
-use conatus_core::model::{Finish, Message, Part, Request, Role, ToolCall};
+use conatus_core::Assistant;
+use conatus_core::model::{
+    Chat, ChatError, Delta, Finish, Message, Model, Part, Role, Settings, ToolCall,
+};
 use serde_json::json;
 
-use crate::server::{APIS, Answer, Server, ask};
+use crate::server::{APIS, Answer, Server};
 
 /// Refuses a body of more than 6,000 bytes in the given words.
 async fn small_window(status: u16, words: &'static str) -> Server {
@@ -27,28 +30,42 @@ fn long_conversation() -> Vec<Message> {
         .collect()
 }
 
+fn chat(model: impl Model, messages: Vec<Message>) -> Chat {
+    let mut chat = Chat::new(model);
+    chat.messages = messages;
+    chat
+}
+
 #[tokio::test]
 async fn a_known_window_is_fitted_before_sending() {
     let server = small_window(400, "").await;
-    let messages = long_conversation();
     for name in APIS {
         let model = server.builder(name).context_tokens(1_500).build().unwrap();
-        ask(
-            &model,
-            Request::new(&messages).instructions("the rules"),
-            false,
-        )
-        .await
-        .unwrap();
+        let conversation = Assistant::new(model)
+            .instructions("the rules")
+            .conversation();
+        let mut earlier = long_conversation();
+        let question = earlier.pop().unwrap();
+        conversation.add(earlier).await.unwrap();
+        let result = conversation.send(question).await.unwrap();
+        assert_eq!(result.error, None, "{name}");
         let sent = server.last().body.to_string();
-        assert!(
-            ["the rules", "question 99", "the question"]
-                .iter()
-                .all(|part| sent.contains(part)),
-            "{name}: {sent}"
-        );
+        for part in ["the rules", "question 99", "the question"] {
+            assert!(sent.contains(part), "{name}: {sent}");
+        }
     }
     assert_eq!(server.received().len(), APIS.len());
+}
+
+#[tokio::test]
+async fn a_window_in_the_models_own_settings_holds() {
+    let server = small_window(400, "").await;
+    let builder = server
+        .builder("openai:m")
+        .settings(Settings::new().window(3));
+    let mut chat = chat(builder.build().unwrap(), long_conversation());
+    chat.prompt().await.unwrap();
+    assert_eq!(server.last().body["messages"].as_array().unwrap().len(), 3);
 }
 
 #[tokio::test]
@@ -69,12 +86,12 @@ async fn an_overflow_that_the_server_reports_is_refitted() {
         (413, "Request too large"),
     ] {
         let server = small_window(status, words).await;
-        let messages = long_conversation();
         let model = server.builder("openai:m").retries(0).build().unwrap();
-        ask(&model, Request::new(&messages), false).await.unwrap();
+        let mut chat = chat(model, long_conversation());
+        chat.prompt().await.unwrap();
         assert!(server.last().body.to_string().contains("question 99"));
         let first_time = server.received().len();
-        ask(&model, Request::new(&messages), false).await.unwrap();
+        chat.prompt().await.unwrap();
         assert_eq!(
             server.received().len() - first_time,
             2,
@@ -93,12 +110,13 @@ async fn a_huge_result_breaks_neither_its_turn_nor_the_next() {
         arguments: json!({}),
     };
     let asking = Message::new(Role::Assistant, vec![Part::ToolCall(call.clone())]);
-    let mut messages = vec![
+    let messages = vec![
         "Read the logs".into(),
         asking,
         Message::tool_result(&call, "é".repeat(100_000)),
     ];
-    let reply = ask(&model, Request::new(&messages), false).await.unwrap();
+    let mut chat = chat(model, messages);
+    let reply = chat.prompt().await.unwrap();
     assert!(
         server
             .last()
@@ -106,8 +124,8 @@ async fn a_huge_result_breaks_neither_its_turn_nor_the_next() {
             .to_string()
             .contains("é\\n[The rest of this result is left out")
     );
-    messages.extend([reply.message, "Thanks".into()]);
-    ask(&model, Request::new(&messages), false).await.unwrap();
+    chat.messages.extend([reply.message, "Thanks".into()]);
+    chat.prompt().await.unwrap();
 }
 
 #[tokio::test]
@@ -118,9 +136,12 @@ async fn a_question_that_cannot_fit_is_an_error() {
         Message::assistant("Hi."),
         Message::user("x".repeat(9_000)),
     ];
-    let error = ask(&server.model("ollama:m"), Request::new(&messages), false)
-        .await
-        .unwrap_err();
+    let failure = chat(server.model("ollama:m"), messages.into())
+        .prompt()
+        .await;
+    let Err(ChatError::Model(error)) = failure else {
+        panic!("{failure:?}");
+    };
     assert!(error.message.contains("raise `context_tokens`"), "{error}");
     assert!(!error.retryable, "{error}");
     assert_eq!(server.received().len(), 2);
@@ -132,11 +153,17 @@ async fn a_reply_that_ran_out_of_window_is_asked_for_with_more_room() {
         let counts = json!({"done": true, "done_reason": "length", "prompt_eval_count": input, "eval_count": 7});
         Answer::lines([json!({"message": {"content": "Once"}}), counts])
     };
-    let messages = long_conversation();
     let server = Server::giving([cut(4_090), Answer::saying("Hi.")]).await;
-    let reply = ask(&server.model("ollama:m"), Request::new(&messages), true)
+    let mut shown = String::new();
+    let reply = chat(server.model("ollama:m"), long_conversation())
+        .prompt_streamed(|delta| match delta {
+            Delta::Text(text) => shown.push_str(text),
+            Delta::Discard => shown.clear(),
+            _ => {}
+        })
         .await
         .unwrap();
+    assert_eq!(shown, "Hi.");
     assert_eq!(reply.finish, Finish::Stop);
     assert_eq!(
         reply.usage.output_tokens,
@@ -144,11 +171,7 @@ async fn a_reply_that_ran_out_of_window_is_asked_for_with_more_room() {
     );
 
     let server = Server::giving([cut(3_000), Answer::saying("Hi.")]).await;
-    assert_eq!(
-        ask(&server.model("ollama:m"), Request::new(&messages), true)
-            .await
-            .unwrap()
-            .finish,
-        Finish::Length
-    );
+    let mut chat = chat(server.model("ollama:m"), long_conversation());
+    let failure = chat.prompt_streamed(|_| {}).await;
+    assert!(matches!(failure, Err(ChatError::CutOff(_))), "{failure:?}");
 }

@@ -7,6 +7,7 @@ mod following;
 mod importing;
 mod reading;
 mod replaying;
+mod viewing;
 
 use crate::behaviour::support;
 use crate::store;

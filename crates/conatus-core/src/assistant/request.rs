@@ -1,0 +1,142 @@
+//! One request to one model: what it is sent, the trims that make that fit, and the exchange.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use tracing::Instrument;
+
+use super::Route;
+use super::driver::Driver;
+use crate::event::{EventKind, Trim};
+use crate::model::{
+    self, ModelError, OnDelta, Output, Reply, Request, Settings, ToolChoice, Window,
+};
+use crate::store::StoreError;
+use crate::turn::{Fit, View};
+
+impl Driver<'_> {
+    /// Records the trim that is due before `route` is asked, and says whether there was one.
+    pub(super) fn trim_before(&mut self, route: &Route) -> Result<bool, StoreError> {
+        self.trim(route, View::trim_before)
+    }
+
+    /// Records a trim after `route` has found its view too long, and says whether anything could
+    /// go.
+    pub(super) fn trim_after_overflow(&mut self, route: &Route) -> Result<bool, StoreError> {
+        self.trim(route, View::trim_after_overflow)
+    }
+
+    fn trim(
+        &mut self,
+        route: &Route,
+        plan: fn(&View, &Fit<'_>) -> Option<Trim>,
+    ) -> Result<bool, StoreError> {
+        let machine = &self.journal.machine;
+        let fit = Fit {
+            model: &route.name,
+            window: self.window(route),
+            turn: machine.turns,
+            overhead: &|| self.overhead(),
+        };
+        let Some(trim) = plan(&machine.view, &fit) else {
+            return Ok(false);
+        };
+        self.journal.record(EventKind::ViewTrimmed(trim))?;
+        Ok(true)
+    }
+
+    /// Refuses a view that is too long for `route` even after its trim.
+    pub(super) fn check_fit(&self, route: &Route) -> Result<(), ModelError> {
+        let tokens = || self.estimated_tokens(route);
+        self.window(route).check(&route.name, tokens)
+    }
+
+    /// Roughly how many tokens `route` reads for the next request.
+    pub(super) fn estimated_tokens(&self, route: &Route) -> u64 {
+        self.overhead() + self.journal.machine.view.of(&route.name).tokens
+    }
+
+    fn window(&self, route: &Route) -> Window {
+        Window::of(&*route.model, &self.member.config.settings)
+    }
+
+    /// The tokens of all but the messages.
+    fn overhead(&self) -> u64 {
+        let settings = self.special_settings();
+        self.without_messages(settings.as_deref())
+            .estimated_tokens()
+    }
+
+    /// The next request, with the assistant's own settings unless there are `special` ones.
+    pub(super) fn without_messages<'a>(&'a self, special: Option<&'a Settings>) -> Request<'a> {
+        let config = &self.member.config;
+        let mut request = Request::new(&[]).settings(special.unwrap_or(&config.settings));
+        request.instructions = config.instructions.as_deref();
+        if !self.is_reporting() {
+            request.tools = self.catalog.specs();
+        }
+        request
+    }
+
+    /// This request's settings, where they differ from the assistant's.
+    fn special_settings(&self) -> Option<Box<Settings>> {
+        let usual = &self.member.config.settings;
+        if self.is_reporting() {
+            return Some(Box::new(Settings {
+                output: None,
+                tool_choice: None,
+                ..usual.clone()
+            }));
+        }
+        // A call that is forced in every round would leave no round for the answer.
+        let forces_call = matches!(
+            usual.tool_choice,
+            Some(ToolChoice::Required | ToolChoice::Tool(_))
+        );
+        let turn = self.journal.machine.turn.as_ref();
+        let releases = forces_call && turn.is_some_and(|turn| turn.round > 1);
+        if !releases && self.form.is_none() {
+            return None;
+        }
+        let mut settings = usual.clone();
+        if releases {
+            settings.tool_choice = Some(ToolChoice::Auto);
+        }
+        if let Some(form) = &self.form {
+            settings.output = Some(Output::Schema(form.schema.clone()));
+        }
+        Some(Box::new(settings))
+    }
+
+    pub(super) fn is_reporting(&self) -> bool {
+        let turn = self.journal.machine.turn.as_ref();
+        turn.is_some_and(|turn| turn.limit_reached.is_some())
+    }
+
+    /// The model's reply, unless the turn is told to stop first.
+    pub(super) async fn request(
+        &mut self,
+        route: &Route,
+        paced: bool,
+    ) -> Option<Result<Reply, ModelError>> {
+        if self.scope.stop.reason().is_some() {
+            return None;
+        }
+        let settings = self.special_settings();
+        let view = self.journal.machine.view.of(&route.name);
+        let request = self
+            .without_messages(settings.as_deref())
+            .messages(&view.messages);
+        let mut publisher = self
+            .journal
+            .is_followed()
+            .then(|| self.journal.text_publisher());
+        let mut on_delta = publisher.as_mut().map(|publish| publish as OnDelta<'_>);
+        let span = tracing::info_span!("model", name = &*route.name);
+        let reply = model::attempt(&*route.model, Request { paced, ..request }, &mut on_delta);
+        let reply = pin!(AssertUnwindSafe(reply).catch_unwind().instrument(span));
+        let reply = self.scope.stop.or(reply).await?;
+        Some(reply.unwrap_or_else(|_| Err(ModelError::new("the model's client panicked"))))
+    }
+}
