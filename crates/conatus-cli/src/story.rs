@@ -134,6 +134,9 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
                 approval.tool, approval.id
             )
         }
+        EventKind::ApprovalBound { approval_id, .. } => {
+            format!("approval {approval_id} is bound to its tool as that is now")
+        }
         EventKind::ApprovalRefused { approval_id, by } => {
             format!("{} may not decide {approval_id}", short(by))
         }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::Address;
 
-/// A tool call that a person must decide on. It is bound to these exact arguments.
+/// A tool call that a person must decide on. It covers these exact arguments and what the tool
+/// does. If either has changed when the call is to run, a person is asked again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Approval {
@@ -21,6 +22,10 @@ pub struct Approval {
     pub tool: String,
     /// The arguments that the tool will get.
     pub arguments: Value,
+    /// The tool's [fingerprint](crate::tool::Tool::fingerprint). There is none if the caller runs
+    /// the tool itself, or if 0.1.0 stored the approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     /// Whether the call was begun before a crash, and may or may not have happened. Approving runs
     /// it again.
     pub outcome_unknown: bool,

@@ -1,33 +1,30 @@
-//! The gate: whether a tool call runs, goes to a person, or is refused.
+//! The gate: whether a tool call runs, waits for a person or a specialist, or is refused.
 //!
 //! It is one pure function for assistants and plain agents. Each of them keeps its own record of a
 //! call, and describes that to the gate as a [`CallRecord`].
 
-use crate::tool::{ErrorCode, Prepared, ToolError};
+use crate::tool::{ErrorCode, Prepared, ToolError, ToolKind};
+use crate::wait::{NewWait, Wait};
 use crate::{Approval, Decision, Verdict};
 
 /// What has been recorded about a call that has no result.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CallRecord<'a> {
-    /// The latest approval that was raised for it.
-    pub(crate) approval: Option<&'a Approval>,
-    /// Whether it has started since that approval was raised.
+    /// Its latest wait, answered or not.
+    pub(crate) wait: Option<&'a Wait>,
+    /// Whether it has started since that wait began.
     pub(crate) started: bool,
     /// Whether it has ever started while it was unsafe to repeat, so that it may have taken effect.
     pub(crate) may_have_happened: bool,
 }
 
 /// What to do about a call.
-pub(crate) enum Action {
+pub(crate) enum Action<'a> {
     Run(Prepared),
-    /// Raise an approval. With `outcome_unknown`, the person is told that the call may have
-    /// happened already.
-    Ask {
-        call: Prepared,
-        outcome_unknown: bool,
-    },
-    /// A person has been asked, and has not decided.
-    Wait,
+    /// Begin this wait.
+    Open(NewWait),
+    /// It waits already, and has no answer.
+    Await(&'a Wait),
     /// A person has said no, or nobody decided in time.
     Declined(ToolError),
     /// The approval was withdrawn, because the work was cancelled.
@@ -44,11 +41,11 @@ pub(crate) enum Action {
 pub(crate) fn decide(
     record: CallRecord<'_>,
     prepare: impl FnOnce() -> Result<Prepared, ToolError>,
-) -> Action {
-    if let Some(approval) = record.approval {
-        let Some(decision) = &approval.decision else {
-            return Action::Wait;
-        };
+) -> Action<'_> {
+    if let Some(wait) = record.wait.filter(|wait| wait.is_open()) {
+        return Action::Await(wait);
+    }
+    if let Some((_, decision)) = record.decided() {
         match decision.verdict {
             Verdict::Approved => {}
             Verdict::Withdrawn => return Action::Withdrawn,
@@ -69,20 +66,20 @@ pub(crate) fn decide(
     // since.
     let was_cut_short =
         record.started && (record.may_have_happened || !call.effect().is_safe_to_repeat());
-    if was_cut_short {
-        return Action::Ask {
-            call,
-            outcome_unknown: true,
-        };
-    }
     let needs_approval = record.may_have_happened || call.approval().is_some();
-    if needs_approval && !record.approves(&call) {
-        return Action::Ask {
+    if was_cut_short || (needs_approval && !record.approves(&call)) {
+        return Action::Open(NewWait::Approval {
             call,
-            outcome_unknown: record.may_have_happened,
-        };
+            outcome_unknown: was_cut_short || record.may_have_happened,
+        });
     }
-    Action::Run(call)
+    match call.tool().kind() {
+        ToolKind::Run => Action::Run(call),
+        ToolKind::Delegate(agent) => {
+            let agent = agent.clone();
+            Action::Open(NewWait::Specialist { call, agent })
+        }
+    }
 }
 
 impl CallRecord<'_> {
@@ -95,15 +92,15 @@ impl CallRecord<'_> {
         }
     }
 
-    /// Whether these very arguments were approved, by someone who may approve them today.
+    fn decided(&self) -> Option<(&Approval, &Decision)> {
+        let approval = self.wait?.approval()?;
+        Some((approval, approval.decision.as_ref()?))
+    }
+
+    /// Whether these very arguments were approved for this very tool, by someone who may approve
+    /// them today.
     fn approves(&self, call: &Prepared) -> bool {
-        let Some(Approval {
-            decision: Some(decision),
-            tool,
-            arguments,
-            ..
-        }) = self.approval
-        else {
+        let Some((approval, decision)) = self.decided() else {
             return false;
         };
         let approvers = call
@@ -115,7 +112,10 @@ impl CallRecord<'_> {
                 .by
                 .as_ref()
                 .is_some_and(|by| approvers.contains(by));
-        may_decide && tool == call.tool().name() && arguments == call.arguments()
+        // Both kinds of agent bind an approval before they come here. Only a replay does not.
+        let is_same_tool = approval.tool == call.tool().name()
+            && (approval.fingerprint.as_ref()).is_none_or(|was| *was == call.tool().fingerprint());
+        may_decide && is_same_tool && approval.arguments == *call.arguments()
     }
 
     /// The error that stands for a denial or an expiry.

@@ -27,6 +27,7 @@ mod percept;
 mod record;
 mod society_methods;
 mod turn;
+mod wait;
 
 pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use approval::{Approval, Decision, Refusal, Verdict};

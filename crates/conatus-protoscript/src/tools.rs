@@ -68,6 +68,9 @@ impl Project {
         } else {
             Effect::Write
         });
+        // The first source is the manifest, whose descriptions do not change what a tool does.
+        let scripts: Vec<_> = sources[1..].iter().map(|source| &source.text).collect();
+        let scripts = json!(scripts).to_string();
         let tool = |export: &Export| {
             let entry = &export.entry;
             let function = program.function(export.function);
@@ -101,7 +104,9 @@ impl Project {
             if let Some(prototype) = &entry.prototype {
                 tool = tool.meta("prototype", &prototype.text);
             }
+            let prototype = entry.prototype.as_ref().map_or("", |name| &name.text);
             tool.effect(effect)
+                .identity(format!("{prototype}.{} {scripts}", entry.method.text))
                 .meta("source", "ProtoScript")
                 .meta("project_file", &sources[1].name)
                 .meta("method", &entry.method.text)

@@ -73,6 +73,26 @@ fn format_1_keeps_its_record_and_goes_on_from_a_specialists_approval() {
 }
 
 #[test]
+fn an_approval_of_format_1_is_bound_to_its_tool_at_the_first_start() {
+    let sandbox = restored(1);
+    let approval = sandbox.pending();
+    let mut host = sandbox.host(&[]);
+    eventually(|| {
+        let record = sandbox.run(&["export", "waiting"]).exits(0).out;
+        record.contains("approval_bound").then_some(())
+    });
+    host.process.stop(Signal::TERM);
+
+    let changed = OPS.replace("echo restarted", "echo wiped");
+    sandbox.write("conatus.toml", &changed);
+    sandbox.run(&["approvals", "approve", text(&approval["id"])]);
+    assert!(!sandbox.path("restarts").exists());
+    let again = sandbox.pending();
+    assert_ne!(again["id"], approval["id"]);
+    assert_eq!(again["arguments"], approval["arguments"]);
+}
+
+#[test]
 fn a_dead_letter_of_format_1_can_be_retried() {
     let sandbox = restored(1);
     let host = sandbox.host(&[]);

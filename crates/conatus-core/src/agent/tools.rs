@@ -9,7 +9,8 @@ use crate::gate::{self, Action, CallRecord};
 use crate::kernel::AttemptEnd;
 use crate::record::inbox::StepState;
 use crate::store::Batch;
-use crate::tool::{CallOptions, Catalog, Prepared, ToolError};
+use crate::tool::{CallOptions, Catalog, Prepared, Tool, ToolError};
+use crate::wait::{NewWait, Wait};
 use crate::{Approval, Context, Error, Result};
 
 impl Context {
@@ -46,8 +47,9 @@ impl Context {
 
     /// Does what the gate says about a call that has no recorded result.
     async fn pass_gate(&mut self, slot: &Slot, name: &str, arguments: &Value) -> Result<Value> {
+        let catalog = self.tools();
         let mut record = CallRecord::default();
-        let approval;
+        let wait;
         match &slot.recorded {
             // Only a call that is unsafe to repeat records its start.
             Some(StepState::Started(_)) => {
@@ -55,27 +57,31 @@ impl Context {
                 record.may_have_happened = true;
             }
             Some(StepState::Waiting(id)) => {
-                approval = self
+                let approval = self
                     .records()
-                    .settle(id)
+                    .settle_bound(id, || Tool::fingerprint_of(catalog.get(name)))
                     .await
                     .map_err(|error| self.interrupt(error.into()))?;
-                record.approval = approval.as_ref();
                 // The approval is the only record of an earlier start, so without it one cannot be
                 // ruled out.
                 record.may_have_happened = approval
                     .as_ref()
                     .is_none_or(|approval| approval.outcome_unknown);
+                wait = approval.map(|approval| Wait::Approval(Box::new(approval)));
+                record.wait = wait.as_ref();
             }
             _ => {}
         }
-        let error = match gate::decide(record, || self.tools().prepare(name, arguments)) {
+        let error = match gate::decide(record, || catalog.prepare(name, arguments)) {
             Action::Run(call) => return self.run_call(slot, call).await,
-            Action::Ask {
+            Action::Open(NewWait::Approval {
                 call,
                 outcome_unknown,
-            } => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
-            Action::Wait => return Err(self.interrupt(AttemptEnd::Parked(None))),
+            }) => return Err(self.ask_a_person(slot, &call, outcome_unknown)),
+            Action::Open(NewWait::Specialist { call, .. }) => {
+                call.refuse(ToolError::denied("only an assistant can delegate"))
+            }
+            Action::Await(_) => return Err(self.interrupt(AttemptEnd::Parked(None))),
             // This is not recorded, so that another attempt gets further once the tool is back.
             Action::Refused(error) => return Err(error.into()),
             Action::Declined(_) | Action::Withdrawn if record.may_have_happened => {

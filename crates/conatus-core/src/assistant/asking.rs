@@ -221,9 +221,9 @@ impl Driver<'_> {
     ) -> Result<Result<(Permit, Option<Reservation>), Tried>, StoreError> {
         let entered = {
             // Only a request that has to queue is measured.
-let bare = self.without_messages(None);
-let view = self.journal.machine.view.of(&route.name);
-let tokens = || bare.estimated_tokens() + view.tokens;
+            let bare = self.without_messages(None);
+            let view = self.journal.machine.view.of(&route.name);
+            let tokens = || bare.estimated_tokens() + view.tokens;
             let entering = pin!(route.admission.enter(self.priority(), tokens));
             self.scope.stop.or(entering).await
         };

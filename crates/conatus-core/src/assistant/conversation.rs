@@ -6,13 +6,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::driver::Driver;
-use super::result::schema_of;
 use super::{Assistant, TurnError, TurnResult};
 use crate::event::{EventKind, Input};
-use crate::model::Message;
+use crate::model::{AnswerForm, Message};
 use crate::record::Handle;
 use crate::store::{StoreError, encode};
-use crate::turn::{Form, check_pairing};
+use crate::turn::check_pairing;
 use crate::{Export, Subscription, Update};
 
 /// A conversation with an [`Assistant`]. Clones, and other handles on the same id, take their turns
@@ -85,17 +84,14 @@ impl Conversation {
         &self,
         message: impl Into<Message>,
     ) -> Result<T, TurnError> {
-        let schema = schema_of::<T>()?;
+        let form = AnswerForm::of_type::<T>().map_err(|error| TurnError::Invalid(error.message))?;
+        let schema = form.schema.clone();
         let output = Arc::new(schema.as_json().clone());
         let input = Input {
             output: Some(output.clone()),
             ..Input::from(message.into())
         };
         let mut driver = Driver::open(self, None).await?;
-        let form = Form {
-            schema: schema.clone(),
-            check: |schema, text| schema.parse::<T>(text).map(drop),
-        };
         driver.typed = Some((output, form));
         driver.take_message(input).await?.parse_with(&schema)
     }

@@ -1,88 +1,64 @@
-//! The step that hands a call to a specialist. It drives the specialist's own conversation, inline.
+//! The wait for a specialist. Looking for its answer drives the specialist's own conversation,
+//! inline.
 
 use serde_json::Value;
 
 use super::TurnError;
 use super::driver::{Driver, Scope};
 use super::team::Member;
-use crate::event::{EventKind, Input, StopReason};
+use super::waits::{Answer, Cost};
+use crate::event::{Input, StopReason};
 use crate::model::Message;
 use crate::record::Pause;
 use crate::tool::ToolError;
-use crate::turn::{Delegation, Outcome, TurnEnd, call_end};
+use crate::turn::Outcome;
+use crate::wait::{Delegation, Wait};
 use crate::{BoxFuture, Refused};
 
+/// Where a specialist's turn has got to.
+enum Consulted {
+    Waits(Pause),
+    Ended(Outcome),
+}
+
 impl<'a> Driver<'a> {
-    /// Starts or continues a delegation. If the specialist has to wait, this gives all that the
-    /// turn waits for.
-    pub(super) fn delegate(
+    /// Starts or continues the specialist's turn.
+    pub(super) fn answer_of_specialist(
         &mut self,
-        call: Delegation,
-    ) -> BoxFuture<'_, Result<Option<Pause>, TurnError>> {
+        delegation: Delegation,
+    ) -> BoxFuture<'_, Result<Answer, TurnError>> {
         Box::pin(async move {
-            let Delegation {
-                call_id,
-                name,
-                agent,
-                request,
-                conversation,
-            } = call;
-            let id = conversation
-                .clone()
-                .unwrap_or_else(|| self.handle.records.new_id());
-            if conversation.is_none() {
-                let call_id = call_id.clone();
-                let agent = agent.clone();
-                let delegated_to = id.clone();
-                self.journal.record(EventKind::DelegationStarted {
-                    call_id,
-                    agent,
-                    delegated_to,
-                })?;
-            }
             // From here the top conversation must be found running after a crash, whatever the
             // specialist stores.
             self.journal.resume()?;
             self.journal.flush().await?;
-            let mut ended = None;
-            let answer = match self.scope.team.specialist(self.member, &agent) {
-                Some(specialist) => match self.consult(specialist, &id, request).await? {
-                    Err(Pause::Person(mut approvals)) => {
-                        approvals.extend(self.read_decisions().await?.1);
-                        return Ok(Some(Pause::Person(approvals)));
-                    }
-                    Err(pause) => return Ok(Some(pause)),
-                    Ok(Outcome {
-                        stop_reason: StopReason::Cancelled,
-                        ..
-                    }) => {
-                        return self
-                            .journal
-                            .abandon(&TurnEnd::cancelled())
-                            .await
-                            .map(|()| None)
-                            .map_err(Into::into);
-                    }
-                    Ok(outcome) => answer_of(&agent, ended.insert(outcome)),
-                },
+            let agent = &delegation.agent;
+            let mut cost = Cost::default();
+            let result = match self.scope.team.specialist(self.member, agent) {
                 None => {
-                    self.journal.abandon_specialist().await?;
-                    Err(ToolError::denied(format!("{agent} can no longer be asked")).uncertain())
+                    let error = ToolError::denied(format!("{agent} can no longer be asked"));
+                    self.journal.withdraw(&Wait::Specialist(delegation)).await?;
+                    Err(error.uncertain())
                 }
+                Some(specialist) => match self.consult(specialist, &delegation).await? {
+                    Consulted::Waits(mut pause) => {
+                        if let Pause::Person(approvals) = &mut pause {
+                            approvals.extend(self.read_decisions().await?);
+                        }
+                        return Ok(Answer::Pending(pause));
+                    }
+                    Consulted::Ended(outcome) if outcome.stop_reason == StopReason::Cancelled => {
+                        return Ok(Answer::Withdrawn);
+                    }
+                    Consulted::Ended(outcome) => {
+                        cost.requests = Some(outcome.requests);
+                        cost.brakes.clone_from(&outcome.brakes);
+                        result_of(agent, &outcome)
+                    }
+                },
             };
-            let mut end = call_end(
-                &call_id,
-                &name,
-                answer,
-                self.member.config.limits.result_chars,
-            );
-            end.usage = Some(std::mem::take(&mut self.journal.delegated));
-            if let Some(outcome) = ended {
-                end.requests = Some(outcome.requests);
-                end.brakes = outcome.brakes.into();
-            }
-            self.journal.record(end.into_event())?;
-            Ok(None)
+            cost.usage = Some(std::mem::take(&mut self.journal.delegated));
+            Ok(Answer::Value(result, cost))
         })
     }
 
@@ -90,9 +66,9 @@ impl<'a> Driver<'a> {
     async fn consult(
         &mut self,
         specialist: &'a Member,
-        id: &str,
-        request: String,
-    ) -> Result<Result<Outcome, Pause>, TurnError> {
+        delegation: &Delegation,
+    ) -> Result<Consulted, TurnError> {
+        let id = &delegation.conversation;
         let scope = Scope {
             above: self
                 .scope
@@ -127,22 +103,18 @@ impl<'a> Driver<'a> {
             Some(&mut self.journal.delegated),
         );
         if driver.journal.machine.turns == 0 {
-            driver.accept(Input::from(Message::user(request)))?;
+            driver.accept(Input::from(Message::user(&delegation.request)))?;
         }
-        match driver.turn().await? {
-            Some(pause) => Ok(Err(pause)),
-            None => Ok(Ok(driver
-                .journal
-                .machine
-                .outcome
-                .clone()
-                .ok_or(Refused::Stopped)?)),
+        if let Some(pause) = driver.turn().await? {
+            return Ok(Consulted::Waits(pause));
         }
+        let outcome = driver.journal.machine.outcome.clone();
+        Ok(Consulted::Ended(outcome.ok_or(Refused::Stopped)?))
     }
 }
 
 /// What the coordinator reads of a specialist's turn.
-fn answer_of(agent: &str, outcome: &Outcome) -> Result<Value, ToolError> {
+fn result_of(agent: &str, outcome: &Outcome) -> Result<Value, ToolError> {
     match &outcome.answer {
         Some(answer) => Ok(answer.text().into()),
         None => Err(ToolError::failed(format!(

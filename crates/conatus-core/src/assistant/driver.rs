@@ -12,11 +12,11 @@ use tracing::Instrument;
 use super::team::{Member, Team};
 use super::{Conversation, TurnError, TurnResult};
 use crate::event::{EventKind, StopReason};
-use crate::model::Usage;
+use crate::model::{AnswerForm, Usage};
 use crate::record::{Handle, Journal, Pause};
 use crate::store::{Batch, StoreError};
 use crate::tool::Catalog;
-use crate::turn::{Allowance, Form, Rules, Step, TurnEnd};
+use crate::turn::{Allowance, Rules, Step, TurnEnd};
 use crate::{Cancel, CancelReason, Refused};
 
 pub(crate) struct Driver<'a> {
@@ -28,9 +28,9 @@ pub(crate) struct Driver<'a> {
     report: Option<&'a mut Usage>,
     /// The tools and the answer's form, for the length of a turn.
     pub(super) catalog: Catalog,
-    pub(super) form: Option<Form>,
+    pub(super) form: Option<AnswerForm>,
     /// The form that the caller's own message asks for, with its Rust type still known.
-    pub(super) typed: Option<(Arc<Value>, Form)>,
+    pub(super) typed: Option<(Arc<Value>, AnswerForm)>,
     /// Fresh for each driver, and made when an unsafe call first needs it.
     pub(super) nonce: Option<String>,
     /// Whether a turn is under way, so that being dropped means that the caller has given up on it.
@@ -265,6 +265,7 @@ impl<'a> Driver<'a> {
             agent = &*self.member.config.name,
             conversation = &*self.handle.id,
         );
+        self.bind_approvals()?;
         self.under_way = true;
         let pause = self.advance().instrument(span).await;
         self.under_way = false;

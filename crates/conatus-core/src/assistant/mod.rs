@@ -4,6 +4,7 @@
 
 mod additions;
 mod asking;
+mod calling;
 mod conversation;
 mod delegation;
 mod driver;
@@ -13,8 +14,8 @@ mod replay;
 mod replies;
 mod request;
 mod result;
-mod steps;
 mod team;
+mod waits;
 
 use std::sync::{Arc, OnceLock};
 

@@ -3,12 +3,16 @@
 //! The recorded events are folded one by one, and before each the machine is asked what it would do
 //! under today's rules. There is no driver here, so no model, tool or store can be reached.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
 use super::Assistant;
 use super::team::{Member, Team};
 use crate::Export;
 use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
 use crate::tool::ErrorCode;
-use crate::turn::{Allowance, Machine, Plan, Rules, Step, TurnEnd};
+use crate::turn::{Allowance, CallPlan, Machine, Rules, Step, TurnEnd, kept_chars};
+use crate::wait::{NewWait, Wait};
 
 /// A replay did not come out as recorded.
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +81,7 @@ fn replay(
     let mut machine = Machine::default();
     let mut form = None;
     let mut turns = 0;
+    let mut fingerprints = Fingerprints::default();
     for (place, event) in export.events.iter().enumerate() {
         if let EventKind::TurnStarted { input, .. } = &event.kind {
             form = member.form(input);
@@ -97,16 +102,20 @@ fn replay(
             allowance,
             depth < team.root().config.max_depth,
         );
-        let today =
-            difference(&machine, &export.events[place..], &rules).or_else(|| match &event.kind {
-                EventKind::ModelRequestStarted { setup, .. } => changes(
-                    setup.as_ref().or(machine.setup.as_ref())?,
-                    &member.setup(&catalog),
-                ),
-                _ => None,
-            });
+        let mut today = None;
+        if !fingerprints.shows_lapse(event) {
+            today = difference(&machine, &export.events[place..], &rules);
+        }
+        if let (None, EventKind::ModelRequestStarted { setup, .. }) = (&today, &event.kind)
+            && let Some(recorded) = setup.as_ref().or(machine.setup.as_ref())
+        {
+            today = changes(recorded, &member.setup(&catalog));
+        }
+        let Some(unbound) = without_fingerprint(event) else {
+            continue;
+        };
         machine
-            .apply(event)
+            .apply(&unbound)
             .map_err(|cause| ReplayError::Invalid(format!("the export is not sound: {cause}")))?;
         if let Some(today) = today {
             return Err(ReplayError::Diverged(Box::new(Divergence {
@@ -137,9 +146,63 @@ fn replay(
     Ok(turns)
 }
 
+/// The fingerprint of each open call's latest approval, by the call's id.
+///
+/// Whether a tool changed while its call waited is a fact of the record, like a result. Today's
+/// tools may well be stand-ins, so their own fingerprints play no part in a replay.
+#[derive(Default)]
+struct Fingerprints<'a> {
+    by_call: HashMap<&'a str, Option<&'a str>>,
+    /// The call of each approval.
+    calls: HashMap<&'a str, &'a str>,
+}
+
+impl<'a> Fingerprints<'a> {
+    /// Takes the next event, and says whether it asks again because the tool had changed.
+    fn shows_lapse(&mut self, event: &'a Event) -> bool {
+        match &event.kind {
+            EventKind::ModelResponseReceived { .. } => *self = Self::default(),
+            EventKind::ApprovalBound {
+                approval_id,
+                fingerprint,
+            } => {
+                if let Some(call_id) = self.calls.get(&**approval_id) {
+                    self.by_call.insert(call_id, Some(fingerprint));
+                }
+            }
+            EventKind::ApprovalRequested {
+                call_id, approval, ..
+            } => {
+                self.calls.insert(&approval.id, call_id);
+                let fingerprint = approval.fingerprint.as_deref();
+                let earlier = self.by_call.insert(call_id, fingerprint).flatten();
+                return earlier.is_some() && earlier != fingerprint;
+            }
+            _ => {}
+        }
+        false
+    }
+}
+
+/// The event as the machine of a replay gets it, if it gets it at all.
+fn without_fingerprint(event: &Event) -> Option<Cow<'_, Event>> {
+    match &event.kind {
+        EventKind::ApprovalBound { .. } => None,
+        EventKind::ApprovalRequested { .. } => {
+            let mut event = event.clone();
+            if let EventKind::ApprovalRequested { approval, .. } = &mut event.kind {
+                approval.fingerprint = None;
+            }
+            Some(Cow::Owned(event))
+        }
+        _ => Some(Cow::Borrowed(event)),
+    }
+}
+
 /// What would happen in place of the first of `events`, if that is something else.
 fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<String> {
-    let kind = &events.first()?.kind;
+    let event = events.first()?;
+    let kind = &event.kind;
     let call_id = match kind {
         EventKind::ToolCallStarted { call_id, .. }
         | EventKind::DelegationStarted { call_id, .. }
@@ -171,48 +234,55 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
     if let Some(ending) = over_limit {
         return Some(ends(&ending));
     }
-    if let Some(end) = kind
-        .call_end()
-        .filter(|_| machine.mark(call_id).flatten().is_some() || ran(kind))
+    let mark = machine.mark(call_id);
+    let was_unsafe_start = mark.is_some_and(|mark| mark.nonce.is_some());
+    if let Some(end) = kind.call_end()
+        && (was_unsafe_start || ran(end))
     {
         let limit = rules.limits.result_chars;
-        let is_longer = crate::turn::uncut(&end.result.content)
-            .chars()
-            .nth(limit)
-            .is_some();
+        let is_longer = kept_chars(end, event.version) > limit;
         return is_longer.then(|| format!("the result would be cut to {limit} characters"));
     }
-    match (kind, machine.plan(call_id, rules)?) {
-        (EventKind::ToolCallStarted { .. }, Plan::Run(_))
-        | (EventKind::DelegationStarted { .. }, Plan::Delegate(_)) => None,
-        (EventKind::ApprovalRequested { approval, .. }, Plan::Raise(request)) => {
-            let approvers = request
-                .prepared
-                .approval()
-                .map(|rule| &rule.approvers[..])
-                .unwrap_or_default();
-            (approval.approvers != approvers)
-                .then(|| format!("the approvers would be {approvers:?}"))
+    match machine.plan(call_id, rules)? {
+        CallPlan::Run(_) => {
+            let started = matches!(kind, EventKind::ToolCallStarted { .. });
+            (!started).then(|| "the call would run at once".into())
         }
-        (_, Plan::Refuse(refusal)) => {
+        CallPlan::Open { wait, .. } => difference_in_wait(kind, &wait),
+        CallPlan::Await(call) => Some(match call.wait {
+            Wait::Approval(_) => "the call would need approval".into(),
+            Wait::Specialist(to) => format!("the call would go to {}", to.agent),
+        }),
+        CallPlan::Cancel => Some(ends(&TurnEnd::cancelled())),
+        CallPlan::Refuse(refusal) => {
             let today = refusal.call_end()?;
             let is_same = |end: &CallEnd| {
                 end.code == today.code
-                    && (end.code != Some(ErrorCode::NotAuthorized) || end == today)
+                    && (end.code != Some(ErrorCode::NotAuthorized) || end.result == today.result)
             };
             (!kind.call_end().is_some_and(is_same))
                 .then(|| format!("the call would be refused: {}", today.result.content))
         }
-        (_, Plan::Raise(_) | Plan::Wait) => Some("the call would need approval".into()),
-        (_, Plan::Run(_)) => Some("the call would run at once".into()),
-        (_, Plan::Delegate(to)) => Some(format!("the call would go to {}", to.agent)),
-        (_, Plan::Cancel) => Some(ends(&TurnEnd::cancelled())),
     }
 }
 
-fn ran(kind: &EventKind) -> bool {
-    kind.call_end()
-        .is_some_and(|end| end.duration_ms.is_some() || end.usage.is_some())
+fn difference_in_wait(recorded: &EventKind, today: &NewWait) -> Option<String> {
+    match (recorded, today) {
+        (EventKind::DelegationStarted { .. }, NewWait::Specialist { .. }) => None,
+        (EventKind::ApprovalRequested { approval, .. }, NewWait::Approval { call, .. }) => {
+            let rule = call.approval();
+            let approvers = rule.map(|rule| &rule.approvers[..]).unwrap_or_default();
+            (approval.approvers != approvers)
+                .then(|| format!("the approvers would be {approvers:?}"))
+        }
+        (_, NewWait::Approval { .. }) => Some("the call would need approval".into()),
+        (_, NewWait::Specialist { agent, .. }) => Some(format!("the call would go to {agent}")),
+    }
+}
+
+/// Whether a tool or a specialist gave this result.
+fn ran(end: &CallEnd) -> bool {
+    end.duration_ms.is_some() || end.usage.is_some()
 }
 
 fn difference_between_calls(

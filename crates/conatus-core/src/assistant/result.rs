@@ -119,7 +119,8 @@ impl TurnResult {
 
     /// The final answer as a `T`, for a turn that asked for one and then waited for a person.
     pub fn parse<T: JsonSchema + DeserializeOwned>(&self) -> Result<T, TurnError> {
-        self.parse_with(&schema_of::<T>()?)
+        let schema = OutputSchema::of::<T>().map_err(|error| TurnError::Invalid(error.message))?;
+        self.parse_with(&schema)
     }
 
     pub(super) fn parse_with<T: DeserializeOwned>(
@@ -130,8 +131,4 @@ impl TurnResult {
             .parse(self.text()?)
             .map_err(|mismatch| TurnError::Invalid(mismatch.to_string()))
     }
-}
-
-pub(super) fn schema_of<T: JsonSchema>() -> Result<OutputSchema, TurnError> {
-    OutputSchema::of::<T>().map_err(|error| TurnError::Invalid(error.message))
 }

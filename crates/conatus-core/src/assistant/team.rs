@@ -9,9 +9,9 @@ use serde_json::json;
 use super::Config;
 use crate::digest::digest;
 use crate::event::{Input, Setup};
-use crate::model::{Output, OutputSchema};
+use crate::model::{AnswerForm, Output, OutputSchema};
 use crate::tool::{Catalog, SetupError, Tool, Toolbox, Tools};
-use crate::turn::{Allowance, Form, Rules};
+use crate::turn::{Allowance, Rules};
 
 /// A tree this deep still fits the nesting that an export may have.
 const MAX_DEPTH: usize = 16;
@@ -198,7 +198,7 @@ fn as_tool(
     let description = description
         .clone()
         .unwrap_or_else(|| format!("Hand a task to the agent {name}, and get its answer."));
-    Tool::declared(&format!("ask_{name}"), &description, schema)
+    Tool::declared(&format!("ask_{name}"), &description, schema).delegating_to(name)
 }
 
 impl Member {
@@ -207,7 +207,7 @@ impl Member {
     pub(super) fn rules<'a>(
         &'a self,
         catalog: &'a Catalog,
-        form: Option<&'a Form>,
+        form: Option<&'a AnswerForm>,
         allowance: Allowance,
         may_delegate: bool,
     ) -> Rules<'a> {
@@ -220,7 +220,6 @@ impl Member {
         Rules {
             limits: *limits,
             catalog,
-            specialists: &self.specialists,
             additions: &self.additions,
             may_delegate,
             allowance: Allowance {
@@ -237,16 +236,13 @@ impl Member {
     }
 
     /// The form that the answer to `input` must have.
-    pub(super) fn form(&self, input: &Input) -> Option<Form> {
+    pub(super) fn form(&self, input: &Input) -> Option<AnswerForm> {
         let schema = match (&input.output, &self.config.settings.output) {
             (Some(schema), _) => OutputSchema::new((**schema).clone()).ok()?,
             (None, Some(Output::Schema(schema))) => schema.clone(),
             (None, _) => return None,
         };
-        Some(Form {
-            schema,
-            check: |schema, text| schema.check(text).map(drop),
-        })
+        Some(AnswerForm::of_schema(schema))
     }
 
     /// The digests of its instructions and of `catalog`, which are worked out again only when the

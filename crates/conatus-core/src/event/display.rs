@@ -194,6 +194,7 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
                 ""
             })
         }
+        EventKind::ApprovalBound { approval_id, .. } => out.write_str(approval_id),
         EventKind::ApprovalRefused { approval_id, by } => {
             write!(out, "{approval_id}: {} may not decide", Short(by))
         }

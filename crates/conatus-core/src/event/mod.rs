@@ -195,6 +195,15 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
         redact: Box<[String]>,
     },
+    /// An approval that was stored without a fingerprint, as in format 1, was bound to its tool as
+    /// that stood then.
+    ApprovalBound {
+        /// The approval's id.
+        approval_id: String,
+        /// The tool's [fingerprint](crate::tool::Tool::fingerprint). It is empty if the tool was
+        /// missing.
+        fingerprint: String,
+    },
     /// Someone who may not decide an approval tried to. It stays open.
     ApprovalRefused {
         /// The approval's id.
@@ -248,6 +257,7 @@ impl EventKind {
             Self::ToolCallDenied(_) => "tool_call_denied",
             Self::ToolCallFailed(_) => "tool_call_failed",
             Self::ApprovalRequested { .. } => "approval_requested",
+            Self::ApprovalBound { .. } => "approval_bound",
             Self::ApprovalRefused { .. } => "approval_refused",
             Self::ApprovalDecided { .. } => "approval_decided",
             Self::TurnEnded { .. } => "turn_ended",
@@ -324,6 +334,9 @@ pub struct CallEnd {
     /// The kind of failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<ErrorCode>,
+    /// The number of characters to which the result was cut, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_at: Option<usize>,
     /// How long the tool ran, if it ran to an end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u32>,

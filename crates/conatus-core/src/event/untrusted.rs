@@ -138,6 +138,9 @@ pub(crate) fn data_of(text: &str) -> Option<&str> {
 }
 
 pub(crate) fn first_chars(text: &str, count: usize) -> &str {
+    if text.len() <= count {
+        return text;
+    }
     text.char_indices()
         .nth(count)
         .map_or(text, |(end, _)| &text[..end])

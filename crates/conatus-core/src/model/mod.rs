@@ -25,6 +25,7 @@ pub(crate) use direct::attempt;
 pub use fallback::Fallback;
 pub(crate) use fit::{Bounds, Cut, Window, current_turn};
 pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
+pub(crate) use output::AnswerForm;
 pub use output::{Mismatch, OutputSchema};
 pub use reply::{Delta, FailureKind, Finish, ModelError, Reply, Usage};
 pub use request::{Request, ToolSpec};

@@ -55,6 +55,35 @@ impl Mismatch {
     }
 }
 
+/// The form that an answer must have. A turn and a [`Chat`](super::Chat) judge replies by it, and
+/// send back the [`Mismatch`] of one that does not have it.
+#[derive(Clone)]
+pub(crate) struct AnswerForm {
+    pub(crate) schema: OutputSchema,
+    /// A Rust type can refuse more than its schema does.
+    check: fn(&OutputSchema, &str) -> Result<(), Mismatch>,
+}
+
+impl AnswerForm {
+    pub(crate) fn of_schema(schema: OutputSchema) -> Self {
+        Self {
+            schema,
+            check: |schema, text| schema.check(text).map(|_| ()),
+        }
+    }
+
+    pub(crate) fn of_type<T: JsonSchema + DeserializeOwned>() -> Result<Self, ModelError> {
+        Ok(Self {
+            schema: OutputSchema::of::<T>()?,
+            check: |schema, text| schema.parse::<T>(text).map(|_| ()),
+        })
+    }
+
+    pub(crate) fn check(&self, reply: &Message) -> Result<(), Mismatch> {
+        (self.check)(&self.schema, &reply.text())
+    }
+}
+
 impl OutputSchema {
     /// The schema of `T`. It fails if a hand-written part of that schema, such as a pattern, is
     /// invalid.

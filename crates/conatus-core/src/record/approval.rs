@@ -12,7 +12,7 @@ use crate::{Address, Approval, Decision, Refusal, Verdict};
 
 pub(crate) const APPROVALS: Table = Table("approvals");
 /// The ids of the undecided ones.
-const PENDING: Table = Table("pending_approvals");
+pub(super) const PENDING: Table = Table("pending_approvals");
 /// Refusals kept with one approval. Without a bound, anyone who can press a button could fill the
 /// disk.
 const MAX_REFUSALS: usize = 100;
@@ -55,7 +55,7 @@ impl Approval {
         batch.delete(TIMERS, Timer::key(Timestamp::UNIX_EPOCH, &self.id));
     }
 
-    fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
+    pub(super) fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
         Timer::waking(due, self.waiting.clone()).set(&self.id, batch)
     }
 
@@ -156,13 +156,12 @@ impl Records {
     /// raised.
     pub(crate) fn approval_of(&self, agent: &str, call: &Prepared, waiting: Address) -> Approval {
         let rule = call.approval().cloned().unwrap_or_default();
-        self.new_approval(
-            agent,
-            call.tool().name(),
-            call.arguments().clone(),
-            rule,
-            waiting,
-        )
+        let tool = call.tool();
+        let arguments = call.arguments().clone();
+        Approval {
+            fingerprint: Some(tool.fingerprint()),
+            ..self.new_approval(agent, tool.name(), arguments, rule, waiting)
+        }
     }
 
     fn new_approval(
@@ -179,6 +178,7 @@ impl Records {
             conversation: None,
             tool: tool.into(),
             arguments,
+            fingerprint: None,
             outcome_unknown: false,
             approvers: rule.approvers,
             requested_at: self.clock().now(),
@@ -204,6 +204,18 @@ impl Records {
         self.amend(id, |_, _| {}).await
     }
 
+    /// Like [`settle`](Self::settle), and gives the approval a fingerprint if it has none.
+    pub(crate) async fn settle_bound(
+        &self,
+        id: &str,
+        fingerprint: impl Fn() -> String + Send + Sync,
+    ) -> Result<Option<Approval>, StoreError> {
+        self.amend(id, |approval, _| {
+            approval.fingerprint.get_or_insert_with(&fingerprint);
+        })
+        .await
+    }
+
     /// Ends the approval as withdrawn, unless it has ended already.
     pub(crate) async fn withdraw(&self, id: &str) -> Result<Option<Approval>, StoreError> {
         self.amend(id, |approval, now| {
@@ -214,7 +226,7 @@ impl Records {
         .await
     }
 
-    /// Changes one approval atomically, expiry first, and wakes whoever waits if anything changed.
+    /// Changes one approval atomically, expiry first, and wakes whoever waits if there is news.
     async fn amend(
         &self,
         id: &str,
@@ -247,7 +259,9 @@ impl Records {
                 self.learn_consumers().await?;
                 Announcement::of_approval(&after, &mut batch)?;
             }
-            after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
+            if after.decision != before.decision || after.refusals != before.refusals {
+                after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
+            }
             match self.commit(batch).await {
                 Err(StoreError::Conflict) => {}
                 other => return other.map(|()| Some(after)),

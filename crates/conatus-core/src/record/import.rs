@@ -13,6 +13,7 @@ use crate::Address;
 use crate::event::{Event, EventKind};
 use crate::store::{Batch, StoreError, encode};
 use crate::turn::{Machine, TurnEnd, check_pairing};
+use crate::wait::Wait;
 
 struct Import<'a> {
     records: &'a Records,
@@ -92,11 +93,12 @@ impl<'a> Import<'a> {
             return Err(invalid("it is given twice".into()));
         }
         let mut machine = check(export).map_err(invalid)?;
-        let mut waits = machine.waits() && machine.delegated().is_none();
+        let awaited = machine.next_wait().and_then(Wait::delegation);
+        let mut waits = machine.next_wait().is_some() && awaited.is_none();
         let mut below = Default::default();
         for specialist in &export.delegated {
             let theirs = self.add(specialist, Some(&export.id), root)?;
-            if machine.delegated() == Some(&specialist.id) {
+            if awaited.is_some_and(|awaited| awaited.conversation == specialist.id) {
                 waits = theirs.turn.is_some();
                 below = theirs
                     .outcome
@@ -136,7 +138,7 @@ impl<'a> Import<'a> {
             event.conversation = id.clone();
             event.sequence = sequence;
         }
-        for mut approval in machine.undecided() {
+        for mut approval in machine.undecided().cloned() {
             approval.waiting = root.clone();
             approval.conversation = Some(export.id.clone());
             approval.raise(self.batch.expect(APPROVALS, &approval.id, None))?;

@@ -21,6 +21,7 @@ use crate::event::{Event, EventKind, Input, StopReason, redacted_text};
 use crate::model::{Delta, Usage};
 use crate::store::{Batch, StoreError, Write};
 use crate::turn::{Machine, ModelWait, TurnEnd};
+use crate::wait::Wait;
 use crate::{Address, Approval, BoxFuture};
 
 type Commit = BoxFuture<'static, Result<(), StoreError>>;
@@ -445,9 +446,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Records what has happened to an approval's row since `known` was folded, and says whether it
-    /// has ended.
-    pub(crate) fn take_up(&mut self, known: &Approval, row: Approval) -> Result<bool, StoreError> {
+    /// Records what has happened to an approval's row since `known` was folded.
+    pub(crate) fn take_up(&mut self, known: &Approval, row: Approval) -> Result<(), StoreError> {
         for refusal in row.refusals.into_iter().skip(known.refusals.len()) {
             self.record(EventKind::ApprovalRefused {
                 approval_id: row.id.clone(),
@@ -455,14 +455,13 @@ impl Journal {
             })?;
         }
         let Some(decision) = row.decision else {
-            return Ok(false);
+            return Ok(());
         };
         known.taken_up(&mut self.rows);
         self.record(EventKind::ApprovalDecided {
             approval_id: row.id,
             decision,
         })
-        .map(|()| true)
     }
 
     /// Ends the open turn, giving each open call a result first.
@@ -494,7 +493,7 @@ impl Journal {
         events.into_iter().try_for_each(|kind| self.record(kind))
     }
 
-    /// Ends the open turn from outside: its specialist's first, and then its approvals.
+    /// Ends the open turn from outside, after withdrawing all that it waits for.
     ///
     /// In this order, a crash halfway leaves a turn that finds itself cancelled when it goes on.
     pub(crate) fn abandon<'a>(
@@ -502,22 +501,28 @@ impl Journal {
         ending: &'a TurnEnd,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            self.abandon_specialist().await?;
-            for approval in self.machine.undecided() {
-                if let Some(row) = self.records.withdraw(&approval.id).await? {
-                    self.take_up(&approval, row)?;
-                }
+            let waits: Vec<_> = self.machine.open_waits().cloned().collect();
+            for wait in &waits {
+                self.withdraw(wait).await?;
             }
             self.close(ending)?;
             self.flush().await
         })
     }
 
-    /// Cancels the turn of the specialist that is at work, if one is, and takes over its tokens.
-    pub(crate) async fn abandon_specialist(&mut self) -> Result<(), StoreError> {
-        if let Some(id) = self.machine.delegated() {
-            let specialist = self.records.handle(id);
-            self.delegated = cancel_specialist(&specialist, &self.lineage).await?;
+    /// Ends a wait that has no answer. A specialist's turn is cancelled, and its tokens are taken
+    /// over.
+    pub(crate) async fn withdraw(&mut self, wait: &Wait) -> Result<(), StoreError> {
+        match wait {
+            Wait::Approval(approval) => {
+                if let Some(row) = self.records.withdraw(&approval.id).await? {
+                    self.take_up(approval, row)?;
+                }
+            }
+            Wait::Specialist(delegation) => {
+                let specialist = self.records.handle(&delegation.conversation);
+                self.delegated = cancel_specialist(&specialist, &self.lineage).await?;
+            }
         }
         Ok(())
     }
@@ -542,11 +547,9 @@ impl Journal {
     /// if told how. This is for a future that is being dropped. What must be awaited is left to a
     /// task.
     pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<TurnEnd>) {
-        let mut approvals = Vec::new();
-        let mut specialist = None;
+        let mut waits = Vec::new();
         if let Some(ending) = ending.filter(|_| !self.is_paused()) {
-            approvals = self.machine.undecided();
-            specialist = self.machine.delegated().map(|id| self.records.handle(id));
+            waits = self.machine.open_waits().cloned().collect();
             // A failure unloads the journal, and the turn is then open as it would be after a
             // crash.
             self.close(&ending).ok();
@@ -554,20 +557,25 @@ impl Journal {
         if self.machine.turn.is_none() && !self.is_paused() {
             self.wake_for_backlog().ok();
         }
-        if self.flush().now_or_never().is_some() && approvals.is_empty() && specialist.is_none() {
+        if self.flush().now_or_never().is_some() && waits.is_empty() {
             return;
         }
         let handle = handle.clone();
         let lineage = self.lineage.clone();
         let mut rest = Box::pin(async move {
-            for approval in approvals {
-                handle.records.withdraw(&approval.id).await?;
-                let mut batch = Batch::default();
-                approval.taken_up(&mut batch);
-                handle.records.commit(batch).await?;
-            }
-            if let Some(specialist) = specialist {
-                cancel_specialist(&specialist, &lineage).await?;
+            for wait in waits {
+                match wait {
+                    Wait::Approval(approval) => {
+                        handle.records.withdraw(&approval.id).await?;
+                        let mut batch = Batch::default();
+                        approval.taken_up(&mut batch);
+                        handle.records.commit(batch).await?;
+                    }
+                    Wait::Specialist(delegation) => {
+                        let specialist = handle.records.handle(&delegation.conversation);
+                        cancel_specialist(&specialist, &lineage).await?;
+                    }
+                }
             }
             handle.journal.lock().await.settle().await
         });

@@ -24,7 +24,11 @@ impl Records {
         timer: &str,
         to: &Address,
     ) -> Result<(), StoreError> {
-        self.settle(timer).await?;
+        let approval = self.settle(timer).await?;
+        // A refused decision or an upgrade wakes it too, and then its time has not come.
+        if approval.is_some_and(|approval| approval.decision.is_none()) {
+            return Ok(());
+        }
         let Some(id) = to
             .key()
             .filter(|_| !self.0.assistants.lock().contains(to.agent()))

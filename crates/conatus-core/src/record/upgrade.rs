@@ -1,10 +1,12 @@
-//! From format 1 to format 2: entering the work that is waiting into the account.
+//! From format 1 to format 2: entering the work that is waiting into the account, and having
+//! each pending approval bound to its tool.
 //!
 //! Each row is changed in one batch with its entry, on the condition that it is still as it was
 //! read, and the format is written last. So an upgrade that is cut short, or that two workers make
 //! at once, is simply made again.
 
 use super::account::{AccountEntry, WaitingFor};
+use super::approval::PENDING;
 use super::conversation::{CONVERSATIONS, fold};
 use super::dead_letter::DEAD_LETTERS;
 use super::inbox::{INBOX, InboxRow, WAKE};
@@ -32,6 +34,7 @@ impl Records {
         self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
         self.upgrade_table(DEAD_LETTERS, FEW).await?;
         self.upgrade_table(TIMERS, FEW).await?;
+        self.upgrade_table(PENDING, MAX_PAGE).await?;
         let mut batch = Batch::default();
         batch.put(META, FORMAT, encode(&Event::VERSION)?);
         self.commit(batch).await
@@ -87,7 +90,19 @@ impl Records {
             INBOX => upgrade_inbox_row(key, decode(row)?, now, batch),
             TIMERS => upgrade_timer(key, decode(row)?, now, batch),
             DEAD_LETTERS => upgrade_dead_letter(&decode(row)?, batch),
+            PENDING => self.upgrade_approval(key, batch).await,
             _ => self.upgrade_conversation(&decode(row)?, batch).await,
+        }
+    }
+
+    /// Only the agent that waits knows its tools. It binds an approval whenever it meets one without
+    /// a fingerprint, so all that is needed here is to wake it.
+    async fn upgrade_approval(&self, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
+        match self.approval(id).await? {
+            Some(approval) if approval.fingerprint.is_none() => {
+                approval.wake_at(Timestamp::UNIX_EPOCH, batch)
+            }
+            _ => Ok(()),
         }
     }
 

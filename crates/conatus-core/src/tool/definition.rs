@@ -19,6 +19,7 @@ use super::{
     BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError,
     names,
 };
+use crate::digest::digest;
 
 pub(super) type Handler =
     Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
@@ -28,6 +29,15 @@ pub(super) type Handler =
 pub(super) enum Body {
     Function(Handler),
     Program(Arc<Program>),
+}
+
+/// What is done with a call that has passed the gate.
+#[derive(Clone)]
+pub(crate) enum ToolKind {
+    /// Its body runs.
+    Run,
+    /// It waits for a turn of the assistant with this name.
+    Delegate(String),
 }
 
 /// A function that agents and models can call, with its contract. Clones share it.
@@ -60,6 +70,9 @@ pub(super) struct Contract {
     pub(super) description: Arc<str>,
     pub(super) input: Arc<Input>,
     pub(super) body: Body,
+    kind: ToolKind,
+    /// A digest, since what it was made from may hold a credential.
+    pub(super) identity: Option<String>,
     /// The tool's own credentials, which leave its results however short they are.
     pub(super) concealed: Vec<String>,
     /// Keeps them out of other tools' results.
@@ -244,6 +257,8 @@ impl Tool {
             description: description.into(),
             input: Arc::new(Input::new(schema)),
             body,
+            kind: ToolKind::Run,
+            identity: None,
             concealed: Vec::new(),
             secrets: Vec::new(),
             output: None,
@@ -283,6 +298,20 @@ impl Tool {
     /// Sets the version, `1.0.0` by default: a SemVer version or a label.
     pub fn version(self, version: &str) -> Self {
         self.edit(|tool| tool.version = version.into())
+    }
+
+    /// Says what carries out its calls where the contract does not show that, such as a server's
+    /// address or a script's text. An approval lapses when this changes.
+    pub fn identity(self, identity: impl AsRef<[u8]>) -> Self {
+        self.edit(|tool| tool.identity = Some(digest(identity, 16)))
+    }
+
+    pub(crate) fn delegating_to(self, agent: &str) -> Self {
+        self.edit(|tool| tool.kind = ToolKind::Delegate(agent.into()))
+    }
+
+    pub(crate) fn kind(&self) -> &ToolKind {
+        &self.0.kind
     }
 
     /// Checks every result against a JSON Schema.

@@ -1,6 +1,7 @@
 //! Programs as tools: JSON on standard input, the result on standard output, failure by exit
 //! status.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -8,12 +9,13 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fmt, io};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use super::secrets::blot_out;
 use super::{Invocation, ProcessGroup, Secret, Tool, ToolError, process, redact};
+use crate::digest::digest;
 
 /// The variables that a program gets from this process: enough to find other programs and to read
 /// text.
@@ -107,6 +109,23 @@ impl Program {
     /// The values given to [`secret`](Self::secret).
     pub fn secrets(&self) -> &[String] {
         &self.secrets
+    }
+
+    /// A digest of its words and variables, for [`Tool::identity`]. It leaves out the folder and the
+    /// values of secrets, so that a project can move and a key can be replaced.
+    pub fn identity(&self) -> String {
+        let is_secret = |value: &str| self.secrets.iter().any(|secret| secret == value.trim());
+        let words: Vec<_> = self
+            .words
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .collect();
+        let mut variables = BTreeMap::new();
+        for (name, value) in &self.env {
+            let value = Some(value.to_string_lossy()).filter(|value| !is_secret(value));
+            variables.insert(name.to_string_lossy(), value);
+        }
+        digest(json!([words, variables]).to_string(), 16)
     }
 
     /// Starts the program in a process group of its own, with all three standard streams piped.

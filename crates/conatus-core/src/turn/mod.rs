@@ -5,8 +5,11 @@
 //! replaying all use it.
 
 mod backlog;
+mod call;
 mod calls;
 mod repeats;
+mod results;
+mod rules;
 mod step;
 mod timeline;
 mod transcript;
@@ -16,12 +19,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub(crate) use backlog::{Backlog, NextTurn, is_paced};
+pub(crate) use call::{CallPlan, ReadyCall, WaitingCall};
 use calls::Calls;
-pub(crate) use calls::{Delegation, Plan, Ready, Request, call_end, uncut};
 use jiff::Timestamp;
 use repeats::Repeats;
+pub(crate) use results::{call_end, kept_chars};
+pub(crate) use rules::{Allowance, Limits, Rules};
 use serde::Serialize;
-pub(crate) use step::{Allowance, Form, Limits, Rules, Step, TurnEnd};
+pub(crate) use step::{Step, TurnEnd};
 pub use timeline::{Round, Turn, TurnCall, TurnTrim};
 pub use transcript::Transcript;
 pub(crate) use view::{Fit, View};
@@ -30,6 +35,7 @@ use crate::Approval;
 use crate::clock::is_ahead;
 use crate::event::{Brake, Event, EventKind, Input, Setup, StopReason, Trigger};
 use crate::model::{Finish, Message, Part, Role, Usage};
+use crate::wait::Wait;
 
 /// How many ended turns are remembered by their delivery. One that is handled again is always among
 /// the latest.
@@ -129,7 +135,9 @@ impl Machine {
     /// The state after `events`.
     pub(crate) fn of(events: &[Event]) -> Result<Self, String> {
         let mut machine = Self::default();
-        events.iter().try_for_each(|event| machine.apply(event))?;
+        for event in events {
+            machine.apply(event)?;
+        }
         Ok(machine)
     }
 
@@ -271,21 +279,24 @@ impl Machine {
         self.turn.is_some() || !self.backlog.is_empty()
     }
 
+    /// The latest wait of each call that has no result, in the order of the calls.
+    pub(crate) fn waits(&self) -> impl Iterator<Item = &Wait> {
+        self.calls().into_iter().flat_map(Calls::waits)
+    }
+
+    /// Those of them that have no answer.
+    pub(crate) fn open_waits(&self) -> impl Iterator<Item = &Wait> {
+        self.waits().filter(|wait| wait.is_open())
+    }
+
     /// The approvals whose decisions have not been recorded.
-    pub(crate) fn undecided(&self) -> Vec<Approval> {
-        self.calls()
-            .map(|calls| calls.undecided().cloned().collect())
-            .unwrap_or_default()
+    pub(crate) fn undecided(&self) -> impl Iterator<Item = &Approval> {
+        self.open_waits().filter_map(Wait::approval)
     }
 
-    /// The conversation of the specialist that is at work.
-    pub(crate) fn delegated(&self) -> Option<&str> {
-        self.calls()?.delegated()
-    }
-
-    /// Whether the next call in order waits for a person.
-    pub(crate) fn waits(&self) -> bool {
-        self.calls().is_some_and(Calls::waits)
+    /// What the next call in order waits for.
+    pub(crate) fn next_wait(&self) -> Option<&Wait> {
+        self.calls()?.next_wait()
     }
 
     /// How the turn of a delivery ended, if it has.

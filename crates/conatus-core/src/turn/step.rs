@@ -1,12 +1,10 @@
 //! The step that is due in the open turn.
 
-use std::sync::Arc;
-
-use super::calls::Plan;
+use super::call::{CallPlan, Mark};
+use super::rules::{Allowance, Rules};
 use super::{Machine, OpenTurn, Phase, is_blank};
 use crate::event::{Brake, EventKind, StopReason};
-use crate::model::{Finish, Message, Mismatch, OutputSchema, Usage};
-use crate::tool::Catalog;
+use crate::model::{Finish, Message, Usage};
 
 const CUT_CALL: &str = "Your last reply reached the output cap in the middle of a tool call, so none of it was run. \
                         Make the call again, and keep it shorter.";
@@ -19,60 +17,6 @@ const ROUNDS: u32 = 8;
 const ROUNDS_FOR_EVENT: u32 = 25;
 const REQUESTS: u32 = 200;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    /// Without one, it depends on what began the turn.
-    pub(crate) rounds: Option<u32>,
-    /// For a turn with its specialists.
-    pub(crate) requests: Option<u32>,
-    pub(crate) calls_per_round: usize,
-    pub(crate) result_chars: usize,
-    pub(crate) repeats: u32,
-    pub(crate) turns_per_hour: u32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            rounds: None,
-            requests: None,
-            calls_per_round: 8,
-            result_chars: 100_000,
-            repeats: 3,
-            turns_per_hour: 120,
-        }
-    }
-}
-
-/// What the coordinators above a turn have left for it.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Allowance {
-    pub(crate) tokens: Option<u64>,
-    pub(crate) requests: Option<u32>,
-}
-
-/// Today's configuration, as far as it decides anything.
-pub(crate) struct Rules<'a> {
-    pub(crate) limits: Limits,
-    pub(crate) catalog: &'a Catalog,
-    pub(crate) specialists: &'a [String],
-    /// The names of the functions that add to the view.
-    pub(crate) additions: &'a [Arc<str>],
-    pub(crate) may_delegate: bool,
-    /// Its tokens take the turn's own budget into account.
-    pub(crate) allowance: Allowance,
-    pub(crate) output_cap: Option<u32>,
-    pub(crate) form: Option<&'a Form>,
-}
-
-/// The form that an answer must have.
-#[derive(Clone)]
-pub(crate) struct Form {
-    pub(crate) schema: OutputSchema,
-    /// A Rust type can refuse more than its schema does.
-    pub(crate) check: fn(&OutputSchema, &str) -> Result<(), Mismatch>,
-}
-
 pub(crate) enum Step {
     /// Ask the function at this place in [`Rules::additions`] what it adds to the turn's message.
     Extend(usize),
@@ -82,7 +26,7 @@ pub(crate) enum Step {
     Tell(EventKind),
     /// Carry out these plans together. Only refusals, requests for approval and calls that read
     /// come in company.
-    Calls(Vec<Plan>),
+    Calls(Vec<CallPlan>),
     End(TurnEnd),
 }
 
@@ -192,7 +136,7 @@ impl Machine {
     }
 
     /// What `rules` do with one open call.
-    pub(crate) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<Plan> {
+    pub(crate) fn plan(&self, call_id: &str, rules: &Rules<'_>) -> Option<CallPlan> {
         self.calls()?
             .plan(call_id, rules, &self.turn.as_ref()?.repeats)
     }
@@ -202,8 +146,8 @@ impl Machine {
         self.calls()?.over_limit(rules)
     }
 
-    /// The nonce in the mark of a call that has started: none if it is safe to repeat.
-    pub(crate) fn mark(&self, call_id: &str) -> Option<Option<&str>> {
+    /// The record that a call has started, if it has since its latest wait.
+    pub(crate) fn mark(&self, call_id: &str) -> Option<&Mark> {
         self.calls()?.mark(call_id)
     }
 }
@@ -230,10 +174,7 @@ impl OpenTurn {
             }
             Finish::Length => fail(cut()),
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
-            _ => match rules
-                .form
-                .map(|form| (form.check)(&form.schema, &reply.text()))
-            {
+            _ => match rules.form.map(|form| form.check(reply)) {
                 Some(Err(mismatch)) => again(mismatch.re_ask(), &mismatch.to_string()),
                 _ => Step::End(TurnEnd {
                     stop_reason: StopReason::FinalAnswer,
@@ -285,13 +226,13 @@ impl OpenTurn {
             ),
         };
         let error = format!("{limit} is reached: {fault}");
-        Some(match self.input.is_event() {
-            true => Step::Tell(EventKind::ReportRequested {
-                message: Message::follow_up(REPORT),
-                error,
-                brake,
-            }),
-            false => Step::End(TurnEnd::new(StopReason::MaxRounds, error)),
-        })
+        if !self.input.is_event() {
+            return Some(Step::End(TurnEnd::new(StopReason::MaxRounds, error)));
+        }
+        Some(Step::Tell(EventKind::ReportRequested {
+            message: Message::follow_up(REPORT),
+            error,
+            brake,
+        }))
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. A handler's context and the scheduler are the kernel's other side, so the
 /// three are one layer.
-const LAYERS: &str = "cancel clock digest error percept model tool approval event gate store turn record kernel+agent+policy \
+const LAYERS: &str = "cancel clock digest error percept model tool approval wait event gate store turn record kernel+agent+policy \
                       engine assistant host society society_methods testing";
 
 fn sources(path: &Path) -> Vec<PathBuf> {

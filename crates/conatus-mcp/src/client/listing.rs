@@ -141,6 +141,7 @@ fn adopt(shared: &Arc<Shared>, remote: &Remote) -> Tool {
         .effect(effect)
         .approval((unpinned || matches(&client.ask, remote)).then(|| client.approval.clone()))
         .policies(policies(client).permitted_for(effect))
+        .identity(client.identity())
         .meta("hash", hash);
     if let Some(schema) = &remote.output_schema {
         tool = tool.output_schema(Value::Object((**schema).clone()));

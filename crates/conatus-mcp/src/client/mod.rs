@@ -111,6 +111,18 @@ impl Client {
         }
     }
 
+    /// Which server this is, whatever credentials it is reached with.
+    fn identity(&self) -> String {
+        match &self.endpoint {
+            Some(Endpoint::Program(program)) => program.identity(),
+            Some(Endpoint::Http(url, _)) => {
+                let origin = url.origin().ascii_serialization();
+                format!("{origin}{}?{}", url.path(), url.query().unwrap_or_default())
+            }
+            None => String::new(),
+        }
+    }
+
     fn edit(mut self, change: impl FnOnce(&mut Self) -> Result<(), String>) -> Self {
         if let Err(mistake) = change(&mut self) {
             self.mistake.get_or_insert(mistake);

@@ -176,6 +176,23 @@ async fn a_child_gets_only_its_own_variables_and_cannot_print_its_secret() {
 }
 
 #[tokio::test]
+async fn a_tools_fingerprint_follows_its_server() {
+    let faulty = Faulty::new();
+    let mut fingerprints = Vec::new();
+    for script in [
+        r#""$0" faulty log"#,
+        r#""$0" faulty log"#,
+        r#"exec "$0" faulty log"#,
+    ] {
+        let (_connection, toolbox) = connect(faulty.wrapped(script)).await;
+        let catalog = toolbox.catalog();
+        fingerprints.push(catalog.get("mcp::faulty::echo").unwrap().fingerprint());
+    }
+    assert_eq!(fingerprints[0], fingerprints[1]);
+    assert_ne!(fingerprints[0], fingerprints[2]);
+}
+
+#[tokio::test]
 async fn a_changed_list_is_followed_and_a_changed_pin_needs_approval() {
     let faulty = Faulty::new();
     let (_first, toolbox) = connect(faulty.client().allow(["echo"])).await;

@@ -24,6 +24,17 @@ fn signalling() -> (Loader, UnboundedReceiver<()>) {
     (loader.function("Started", move || sender.send(())), started)
 }
 
+#[test]
+fn a_tools_fingerprint_follows_its_script_and_not_its_description() {
+    let fingerprint = |value, description| {
+        let folder = Folder::new(&returning(value));
+        folder.export(json!([{"name": "run", "description": description, "method": "Run"}]));
+        loaded(folder.load()).tools()[0].fingerprint()
+    };
+    assert_eq!(fingerprint(1, "Runs."), fingerprint(1, "Gives a number."));
+    assert_ne!(fingerprint(1, "Runs."), fingerprint(2, "Runs."));
+}
+
 #[tokio::test]
 async fn an_export_is_a_tool_with_the_schema_of_its_signature() {
     let folder = Folder::new(

@@ -63,7 +63,7 @@ impl Announcement {
                 approval_id,
                 decision,
             } => {
-                let mut undecided = machine.undecided().into_iter();
+                let mut undecided = machine.undecided();
                 let Some(known) = undecided.find(|known| known.id == *approval_id) else {
                     return Ok(());
                 };

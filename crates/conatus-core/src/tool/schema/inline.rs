@@ -12,7 +12,7 @@ const DEEPEST: usize = 100;
 /// request.
 const MOST_PARTS_UNFOLDED: usize = 500;
 
-const HOLD_SCHEMAS: [&str; 15] = [
+pub(super) const HOLD_SCHEMAS: [&str; 15] = [
     "items",
     "prefixItems",
     "additionalItems",
@@ -29,7 +29,7 @@ const HOLD_SCHEMAS: [&str; 15] = [
     "then",
     "else",
 ];
-const HOLD_NAMED_SCHEMAS: [&str; 4] = [
+pub(super) const HOLD_NAMED_SCHEMAS: [&str; 4] = [
     "properties",
     "patternProperties",
     "dependentSchemas",

@@ -34,6 +34,33 @@ pub(super) fn of<A: JsonSchema>() -> (Value, bool) {
     (schema.to_value(), false)
 }
 
+/// A schema without the words that only explain it, and with its required names in order.
+pub(super) fn without_annotations(schema: &Value) -> Value {
+    let mut bare = schema.clone();
+    remove_annotations(&mut bare);
+    bare
+}
+
+fn remove_annotations(schema: &mut Value) {
+    let keywords = match schema {
+        Value::Object(keywords) => keywords,
+        Value::Array(schemas) => return schemas.iter_mut().for_each(remove_annotations),
+        _ => return,
+    };
+    keywords.retain(|key, _| !["description", "title", "examples", "$comment"].contains(&&**key));
+    for (key, value) in keywords {
+        let key = key.as_str();
+        let holds_named =
+            inline::HOLD_NAMED_SCHEMAS.contains(&key) || matches!(key, "$defs" | "definitions");
+        match value {
+            Value::Array(names) if key == "required" => names.sort_by_key(Value::to_string),
+            Value::Object(named) if holds_named => named.values_mut().for_each(remove_annotations),
+            _ if inline::HOLD_SCHEMAS.contains(&key) => remove_annotations(value),
+            _ => {}
+        }
+    }
+}
+
 /// An input schema, compiled once however many toolboxes get the tool.
 pub(super) struct Input {
     pub(super) source: Value,

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use conatus_core::model::{Finish, Scripted};
-use conatus_core::tool::{ApprovalRule, Effect, Tool, ToolError};
+use conatus_core::store::{Batch, Store, Table};
+use conatus_core::tool::{ApprovalRule, Effect, Program, Tool, ToolError};
 use conatus_core::{Agent, Approval, Assistant, Context, Decision, Host, Percept, Result};
 use serde_json::{Value, json};
 
@@ -186,4 +187,101 @@ fn a_call_whose_tool_has_gone_since_it_was_cut_short_may_have_happened() {
             case.caller
         );
     }
+}
+
+#[test]
+fn an_approval_lapses_when_what_the_tool_does_has_changed() {
+    let changes: [fn(Tool) -> Tool; 3] = [
+        |tool| tool.effect(Effect::Write).approval(ApprovalRule::default()),
+        |tool| tool.version("2.0.0"),
+        |tool| tool.identity("another bank"),
+    ];
+    for change in changes {
+        for case in Case::both() {
+            case.begin(case.pay(Effect::External));
+            case.life(change(case.pay(Effect::External)), async |host| {
+                assert_eq!(approve(host, "oncall").await.len(), 1, "{:?}", case.caller);
+                assert_eq!(case.world.ran().len(), 0, "{:?}", case.caller);
+
+                assert_eq!(approve(host, "oncall").await, []);
+                assert_eq!(case.world.ran(), ["pay"], "{:?}", case.caller);
+            });
+        }
+    }
+}
+
+#[test]
+fn a_plain_agents_approval_of_format_1_is_bound_at_the_first_start() {
+    for (identity, asked_again) in [("first", 0), ("second", 1)] {
+        let [_, case] = Case::both();
+        case.begin(case.pay(Effect::External));
+        case.life(case.pay(Effect::External), async |host| {
+            let mut approval = waiting(host.records()).await.remove(0);
+            approval.fingerprint = None;
+            let mut batch = Batch::default();
+            batch.put(
+                Table("approvals"),
+                &approval.id,
+                json!(approval).to_string(),
+            );
+            batch.delete(Table("meta"), "format");
+            case.disk.commit(batch).await.unwrap();
+        });
+        case.life(case.pay(Effect::External).identity("first"), async |_| {});
+        let again = case.life(
+            case.pay(Effect::External).identity(identity),
+            async |host| approve(host, "oncall").await,
+        );
+        assert_eq!(again.len(), asked_again);
+        assert_eq!(case.world.ran().len(), 1 - asked_again);
+    }
+}
+
+#[test]
+fn a_fingerprint_covers_what_a_tool_does_and_not_how_it_is_described() {
+    let of_schema = |schema| Tool::declared("pay", "Pay.", schema).fingerprint();
+    let plain = of_schema(json!({
+        "properties": {"description": {"type": "string"}, "to": {"items": {"type": "string"}}},
+        "required": ["description", "to"],
+    }));
+    let described = json!({
+        "title": "Payment",
+        "required": ["to", "description"],
+        "properties": {
+            "to": {"items": {"type": "string", "description": "An account."}},
+            "description": {"type": "string", "description": "What it is for."},
+        },
+    });
+    assert_eq!(
+        Tool::declared("pay", "Send money.", described).fingerprint(),
+        plain
+    );
+    let retyped = of_schema(json!({
+        "properties": {"description": {"type": "integer"}, "to": {"items": {"type": "string"}}},
+        "required": ["description", "to"],
+    }));
+    assert_ne!(retyped, plain);
+
+    let of_program = |program| Tool::program("pay", "", json!({}), program).fingerprint();
+    let pay = || Program::new(["./pay.sh"]);
+    assert_ne!(
+        of_program(pay()),
+        of_program(Program::new(["./pay.sh", "--twice"]))
+    );
+    assert_ne!(
+        of_program(pay().env("BANK", "test")),
+        of_program(pay().env("BANK", "real"))
+    );
+    assert_eq!(
+        of_program(pay().secret("KEY", "old")),
+        of_program(pay().secret("KEY", "new"))
+    );
+    assert_eq!(of_program(pay()), of_program(pay().dir("moved")));
+}
+
+/// The form is stored, so a change of it would make every approval that waits lapse.
+#[test]
+fn a_fingerprint_keeps_its_form() {
+    let tool = Tool::program("pay", "", json!({"type": "object"}), Program::new(["pay"]));
+    assert_eq!(tool.fingerprint(), "c1cd2b670b95d3c5ca49edaeb1764572");
 }

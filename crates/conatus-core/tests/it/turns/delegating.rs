@@ -194,3 +194,21 @@ async fn cancelling_covers_the_whole_tree() {
         assert_eq!(waiting(records).await, []);
     }
 }
+
+#[tokio::test]
+async fn a_tool_that_is_only_named_like_a_specialist_runs() {
+    let world = World::default();
+    let lookalike = world
+        .tool("ask_dba", conatus_core::tool::Effect::Pure)
+        .version("2.0.0");
+    let dba = Scripted::new().says("Asked.").recording();
+    let model = Scripted::new()
+        .calls("ask_dba", json!({"text": "Hi"}))
+        .says("Done.");
+    let assistant = Assistant::new(model)
+        .tool(lookalike)
+        .delegate(Assistant::new(dba.clone()).named("dba"));
+    assistant.ask("Go").await.unwrap();
+    assert_eq!(world.ran(), ["ask_dba"]);
+    assert_eq!(dba.requests().len(), 0);
+}

@@ -209,3 +209,30 @@ fn a_conversation_without_turns_does_not_pass_for_a_replay() {
         Err(ReplayError::Invalid(_))
     ));
 }
+
+#[tokio::test]
+async fn an_approval_that_lapsed_replays_whatever_the_tool_is_today() {
+    let records = conatus_core::Records::new(conatus_core::store::MemoryStore::new());
+    let paying_at = |bank: &str| {
+        let pay = World::default()
+            .tool("pay", Effect::External)
+            .identity(bank);
+        Assistant::new(calling(&["pay"]).says("Done."))
+            .tool(pay)
+            .with_records(records.clone())
+    };
+    let first = paying_at("old").ask("Go").await.unwrap();
+    let approve = || Decision::approve("oncall");
+    let changed = paying_at("new");
+    let second = changed
+        .decide(&first.approvals[0].id, approve())
+        .await
+        .unwrap();
+    changed
+        .decide(&second.approvals[0].id, approve())
+        .await
+        .unwrap();
+
+    let export = records.export(&first.conversation).await.unwrap().unwrap();
+    assert_eq!(paying_at("a stand-in").replay(&export).unwrap(), 1);
+}

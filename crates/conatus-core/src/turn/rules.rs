@@ -1,0 +1,50 @@
+//! Today's configuration, as far as it decides the steps of a turn.
+
+use std::sync::Arc;
+
+use crate::model::AnswerForm;
+use crate::tool::Catalog;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// Without one, it depends on what began the turn.
+    pub(crate) rounds: Option<u32>,
+    /// For a turn with its specialists.
+    pub(crate) requests: Option<u32>,
+    pub(crate) calls_per_round: usize,
+    pub(crate) result_chars: usize,
+    pub(crate) repeats: u32,
+    pub(crate) turns_per_hour: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            rounds: None,
+            requests: None,
+            calls_per_round: 8,
+            result_chars: 100_000,
+            repeats: 3,
+            turns_per_hour: 120,
+        }
+    }
+}
+
+/// What the coordinators above a turn have left for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowance {
+    pub(crate) tokens: Option<u64>,
+    pub(crate) requests: Option<u32>,
+}
+
+pub(crate) struct Rules<'a> {
+    pub(crate) limits: Limits,
+    pub(crate) catalog: &'a Catalog,
+    /// The names of the functions that add to the view.
+    pub(crate) additions: &'a [Arc<str>],
+    pub(crate) may_delegate: bool,
+    /// Its tokens take the turn's own budget into account.
+    pub(crate) allowance: Allowance,
+    pub(crate) output_cap: Option<u32>,
+    pub(crate) form: Option<&'a AnswerForm>,
+}
