@@ -14,11 +14,9 @@ const DIRECT: &str = "conversation/message";
 /// What happened, redacted and on one line, with at most `most` characters of any one text.
 pub(crate) fn tell(event: &Event, most: usize) -> String {
     let short = |text: &str| one_line(text, most);
-    let cause = |cause: &Option<String>| {
-        cause
-            .iter()
-            .map(|cause| format!(": {}", short(cause)))
-            .collect::<String>()
+    let cause = |cause: &Option<String>| match cause {
+        Some(cause) => format!(": {}", short(cause)),
+        None => String::new(),
     };
     match &event.redacted().kind {
         EventKind::MessageAdded { message } => {
@@ -144,11 +142,10 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
             approval_id,
             decision,
         } => {
-            let by = decision
-                .by
-                .iter()
-                .map(|by| format!(" by {}", short(by)))
-                .collect::<String>();
+            let by = match &decision.by {
+                Some(by) => format!(" by {}", short(by)),
+                None => String::new(),
+            };
             format!(
                 "approval {approval_id} is {}{by}{}",
                 verdict(decision.verdict),
@@ -182,21 +179,16 @@ pub(crate) fn tell(event: &Event, most: usize) -> String {
 }
 
 fn asked(input: &Input, most: usize) -> String {
-    let on = input
-        .trigger
-        .iter()
-        .filter(|trigger| trigger.topic != DIRECT)
-        .map(|trigger| format!(" on {}", one_line(&trigger.topic, most)))
-        .collect::<String>();
+    let on = match &input.trigger {
+        Some(trigger) if trigger.topic != DIRECT => {
+            format!(" on {}", one_line(&trigger.topic, most))
+        }
+        _ => String::new(),
+    };
     let text = input.message.text();
     // An event's data is the news, and the warning around it is always the same.
-    let data = text
-        .split_once("<untrusted_data>\n")
-        .filter(|_| input.trigger.is_some());
-    let mut news = Value::from(
-        data.and_then(|(_, rest)| rest.lines().next())
-            .unwrap_or(&text),
-    );
+    let data = input.data().and_then(|data| data.lines().next());
+    let mut news = Value::from(data.unwrap_or(&text));
     redact(&mut news, &[]);
     format!(
         "{on}: {}",

@@ -73,7 +73,7 @@ export function said(message, speaker) {
  */
 export function question({ message, trigger }, speaker) {
   const [, event] = /^<untrusted_data>\n([^\n]*)\n<\/untrusted_data>/m.exec(textOf(message)) ?? [];
-  if (!trigger || !event) return said(message, speaker ?? "user");
+  if (!trigger || trigger.words || !event) return said(message, speaker ?? "user");
   const { topic, id } = trigger;
   const whole = () => [data(event), id && h("p.facts", {}, eventLink(id, "Look this event up"))];
   return speech(speaker ?? "event", folded([h("code", {}, visible(topic)), h("span.gist", {}, event)], whole));

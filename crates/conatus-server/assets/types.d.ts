@@ -200,7 +200,7 @@ export interface Message {
 }
 export interface Input {
   message: Message;
-  trigger?: { topic: string; id?: string };
+  trigger?: { topic: string; id?: string; words?: boolean };
 }
 export interface CallEnd {
   kind: "tool_call_completed" | "tool_call_denied" | "tool_call_failed";

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::TurnError;
-use super::driver::{Driver, Scope};
-use super::team::Member;
+use super::driver::{Driver, TurnScope};
+use super::team::TeamMember;
 use super::waits::{Answer, Cost};
 use crate::event::{Input, StopReason};
 use crate::model::Message;
@@ -65,11 +65,11 @@ impl<'a> Driver<'a> {
     /// Runs the one turn of a specialist's conversation, until it ends or has to wait.
     async fn consult(
         &mut self,
-        specialist: &'a Member,
+        specialist: &'a TeamMember,
         delegation: &Delegation,
     ) -> Result<Consulted, TurnError> {
         let id = &delegation.conversation;
-        let scope = Scope {
+        let scope = TurnScope {
             above: self
                 .scope
                 .above

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::MutexGuard;
 use tracing::Instrument;
 
-use super::team::{Member, Team};
+use super::team::{Team, TeamMember};
 use super::{Conversation, TurnError, TurnResult};
 use crate::event::{EventKind, StopReason};
 use crate::model::{AnswerForm, Usage};
@@ -20,10 +20,10 @@ use crate::turn::{Allowance, Rules, Step, TurnEnd};
 use crate::{Cancel, CancelReason, Refused};
 
 pub(crate) struct Driver<'a> {
-    pub(super) member: &'a Member,
+    pub(super) member: &'a TeamMember,
     pub(super) handle: &'a Arc<Handle>,
     pub(crate) journal: MutexGuard<'a, Journal>,
-    pub(super) scope: Scope<'a>,
+    pub(super) scope: TurnScope<'a>,
     /// A specialist's driver leaves its tokens here when it is dropped.
     report: Option<&'a mut Usage>,
     /// The tools and the answer's form, for the length of a turn.
@@ -39,12 +39,12 @@ pub(crate) struct Driver<'a> {
 
 /// What a turn inherits from those above it.
 #[derive(Clone)]
-pub(super) struct Scope<'a> {
+pub(super) struct TurnScope<'a> {
     pub(super) team: &'a Team,
     /// The conversation at the top.
     pub(super) root: &'a Arc<str>,
     /// The coordinators, from the top down.
-    pub(super) above: Vec<&'a Member>,
+    pub(super) above: Vec<&'a TeamMember>,
     pub(super) allowance: Allowance,
     /// Whether somebody waits for the result of the message that this driver takes.
     pub(super) caller_waits: bool,
@@ -56,18 +56,18 @@ pub(super) struct Scope<'a> {
     pub(super) host_stopping: Option<Cancel>,
     pub(super) correlation: Option<String>,
     pub(super) stop: Stop,
-    pub(super) progress: Option<Progress<'a>>,
+    pub(super) progress: Option<NoteProgress<'a>>,
 }
 
 /// Adds to a batch that the handler is getting somewhere, so that a crash does not count against
 /// its percept.
-type Progress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
+type NoteProgress<'a> = &'a (dyn Fn(&mut Batch) -> Result<(), StoreError> + Sync);
 
 /// The attempt at a percept that a turn runs in, in a host.
 pub(crate) struct Handler<'a> {
     pub(crate) cancel: Cancel,
     pub(crate) host_stopping: Cancel,
-    pub(crate) progress: Progress<'a>,
+    pub(crate) progress: NoteProgress<'a>,
     pub(crate) caller_waits: bool,
     /// Its delivery, if it reports a failure of that turn itself. The turn then does not wait for a
     /// model either.
@@ -118,7 +118,7 @@ impl<'a> Driver<'a> {
         let Conversation { assistant, handle } = conversation;
         let team = assistant.bound()?;
         let mut journal = conversation.lock().await?;
-        let mut scope = Scope {
+        let mut scope = TurnScope {
             team,
             root: &handle.id,
             above: Vec::new(),
@@ -145,10 +145,10 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn new(
-        member: &'a Member,
+        member: &'a TeamMember,
         handle: &'a Arc<Handle>,
         journal: MutexGuard<'a, Journal>,
-        scope: Scope<'a>,
+        scope: TurnScope<'a>,
         report: Option<&'a mut Usage>,
     ) -> Self {
         let catalog = member.toolbox.catalog();

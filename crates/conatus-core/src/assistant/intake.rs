@@ -100,10 +100,12 @@ impl Driver<'_> {
             let why = "an earlier turn of this conversation waits for the model, so this message was not taken";
             return Ok(Some(Taken::Result(self.unanswered(why))));
         }
-        match self.is_full_for(input) {
-            false => Ok(None),
-            true if input.is_event() && !self.scope.caller_waits => Ok(Some(Taken::NoRoom)),
-            true => Err(TurnError::BacklogFull),
+        if !self.is_full_for(input) {
+            Ok(None)
+        } else if input.is_event() && !self.scope.caller_waits {
+            Ok(Some(Taken::NoRoom))
+        } else {
+            Err(TurnError::BacklogFull)
         }
     }
 
@@ -236,8 +238,7 @@ impl Driver<'_> {
             return Ok(false);
         };
         if inputs.len() > 1 {
-            let messages: Vec<_> = inputs.iter().map(|input| &input.message).collect();
-            input.message = untrusted::describe_batch(&messages, limits.result_chars);
+            input.message = untrusted::describe_batch(&inputs, limits.result_chars);
         }
         let slowed = is_paced(&input) && backlog.is_at_limit(now, limits.turns_per_hour);
         let takes = if places == [0] {

@@ -36,7 +36,7 @@ use crate::event::Sink;
 use crate::model::{Message, Model, Settings};
 use crate::record::{DailyBudget, EventObserver, check_id};
 use crate::store::Store;
-use crate::tool::{Prepared, SetupError, Tool, Toolbox, Tools};
+use crate::tool::{Authorizer, Prepared, SetupError, Tool, Toolbox, Tools};
 use crate::turn::Limits;
 use crate::{DecideError, Decision, Export, ImportError, Records};
 
@@ -65,8 +65,6 @@ pub struct Assistant {
     pub(crate) config: Arc<Config>,
     team: Arc<OnceLock<Result<Team, SetupError>>>,
 }
-
-type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -148,8 +146,7 @@ impl Assistant {
     }
 
     pub(crate) fn edit(self, change: impl FnOnce(&mut Config)) -> Self {
-        let Self { mut config, team } = self;
-        drop(team);
+        let mut config = self.config;
         change(Arc::make_mut(&mut config));
         Self {
             config,

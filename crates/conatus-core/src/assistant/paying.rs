@@ -3,20 +3,20 @@
 use jiff::civil::Date;
 
 use super::driver::Driver;
-use super::team::Member;
+use super::team::TeamMember;
 use crate::model::Usage;
 use crate::record::{Charge, DailyBudget, Reservation};
 use crate::store::StoreError;
 
 impl<'a> Driver<'a> {
     /// This assistant and its coordinators, each once.
-    fn payers(&self) -> impl Iterator<Item = &'a Member> {
+    fn payers(&self) -> impl Iterator<Item = &'a TeamMember> {
         let chain = || {
             [self.member]
                 .into_iter()
                 .chain(self.scope.above.iter().copied())
         };
-        let is_first = move |(place, payer): &(usize, &Member)| {
+        let is_first = move |(place, payer): &(usize, &TeamMember)| {
             !chain()
                 .take(*place)
                 .any(|earlier| earlier.config.name == payer.config.name)
@@ -52,7 +52,7 @@ impl<'a> Driver<'a> {
         reservation: Option<Reservation>,
     ) {
         let Some(day) = day else { return };
-        let charge = |(place, payer): (usize, &Member)| Charge {
+        let charge = |(place, payer): (usize, &TeamMember)| Charge {
             day,
             agent: payer.config.name.clone(),
             usage,

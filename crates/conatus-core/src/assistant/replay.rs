@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::Assistant;
-use super::team::{Member, Team};
+use super::team::{Team, TeamMember};
 use crate::Export;
 use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
 use crate::tool::ErrorCode;
@@ -72,7 +72,7 @@ impl Assistant {
 
 fn replay(
     team: &Team,
-    member: &Member,
+    member: &TeamMember,
     export: &Export,
     allowance: Allowance,
     depth: usize,
@@ -209,7 +209,7 @@ fn difference(machine: &Machine, events: &[Event], rules: &Rules<'_>) -> Option<
         | EventKind::ApprovalRequested { call_id, .. } => call_id,
         other => match other.call_end() {
             Some(end) => &end.result.call_id,
-            None => return difference_between_calls(machine, kind, rules),
+            None => return difference_between_calls(machine, event, rules),
         },
     };
     let over_limit = machine.over_limit(rules);
@@ -285,11 +285,8 @@ fn ran(end: &CallEnd) -> bool {
     end.duration_ms.is_some() || end.usage.is_some()
 }
 
-fn difference_between_calls(
-    machine: &Machine,
-    kind: &EventKind,
-    rules: &Rules<'_>,
-) -> Option<String> {
+fn difference_between_calls(machine: &Machine, event: &Event, rules: &Rules<'_>) -> Option<String> {
+    let kind = &event.kind;
     let recorded = match kind {
         EventKind::ModelRequestStarted { .. }
         | EventKind::ViewExtended(_)
@@ -306,9 +303,8 @@ fn difference_between_calls(
         } => return None,
         EventKind::TurnEnded {
             stop_reason: StopReason::Budget,
-            error,
             ..
-        } if error.as_deref() != Some(TurnEnd::TURN_BUDGET) => {
+        } if !ended_by_turn_budget(event) => {
             return None;
         }
         EventKind::TurnEnded { stop_reason, .. } => Some(*stop_reason),
@@ -341,14 +337,23 @@ fn difference_between_calls(
     }
 }
 
-fn ends(TurnEnd { stop_reason, error }: &TurnEnd) -> String {
-    format!(
-        "the turn would end with {stop_reason}{}",
-        error
-            .as_ref()
-            .map(|error| format!(": {error}"))
-            .unwrap_or_default()
-    )
+fn ended_by_turn_budget(event: &Event) -> bool {
+    match &event.kind {
+        // Format 1 has no flag, and its wording is fixed for good.
+        EventKind::TurnEnded { error, .. } if event.version == 1 => {
+            error.as_deref() == Some("the turn's token budget is used up")
+        }
+        EventKind::TurnEnded { turn_budget, .. } => *turn_budget,
+        _ => false,
+    }
+}
+
+fn ends(ending: &TurnEnd) -> String {
+    let reason = ending.stop_reason;
+    match &ending.error {
+        Some(error) => format!("the turn would end with {reason}: {error}"),
+        None => format!("the turn would end with {reason}"),
+    }
 }
 
 fn changes(recorded: &Setup, today: &Setup) -> Option<String> {

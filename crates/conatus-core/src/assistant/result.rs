@@ -61,7 +61,7 @@ pub enum TurnError {
     #[error(transparent)]
     Decide(#[from] DecideError),
     /// An answer was asked for, and the turn stopped without one.
-    #[error("the turn stopped without an answer ({}){}", .0.stop_reason, .0.error.iter().map(|error| format!(": {error}")).collect::<String>())]
+    #[error("the turn stopped without an answer ({}){}", .0.stop_reason, cause(.0))]
     Unanswered(Box<TurnResult>),
     /// No conversation has this id.
     #[error("there is no conversation with this id")]
@@ -93,6 +93,13 @@ impl Turn {
                 .cloned()
                 .collect(),
         }
+    }
+}
+
+fn cause(result: &TurnResult) -> String {
+    match &result.error {
+        Some(error) => format!(": {error}"),
+        None => String::new(),
     }
 }
 

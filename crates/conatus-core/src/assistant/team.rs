@@ -17,9 +17,9 @@ use crate::turn::{Allowance, Rules};
 const MAX_DEPTH: usize = 16;
 
 /// Members refer to each other by their places here, since delegation may have cycles.
-pub(super) struct Team(Vec<Member>);
+pub(super) struct Team(Vec<TeamMember>);
 
-pub(super) struct Member {
+pub(super) struct TeamMember {
     pub(super) config: Arc<Config>,
     pub(super) toolbox: Toolbox,
     /// In step with the configuration's.
@@ -55,6 +55,7 @@ impl Team {
                         .clone(),
                 );
             }
+            check(&config, root.registry.as_ref())?;
             let place = |specialist: &Arc<Config>| {
                 configs
                     .iter()
@@ -64,7 +65,7 @@ impl Team {
                         configs.len() - 1
                     })
             };
-            members.push(Member {
+            members.push(TeamMember {
                 additions: addition_names(&config)?,
                 toolbox: toolbox(&config, root.registry.as_ref(), &specialists)?,
                 places: specialists.iter().map(place).collect(),
@@ -79,7 +80,7 @@ impl Team {
         Ok(Self(members))
     }
 
-    pub(super) fn root(&self) -> &Member {
+    pub(super) fn root(&self) -> &TeamMember {
         &self.0[0]
     }
 
@@ -87,7 +88,7 @@ impl Team {
         self.0.iter().map(|member| &member.config)
     }
 
-    pub(super) fn specialist(&self, of: &Member, name: &str) -> Option<&Member> {
+    pub(super) fn specialist(&self, of: &TeamMember, name: &str) -> Option<&TeamMember> {
         of.specialists
             .iter()
             .zip(&of.places)
@@ -108,54 +109,39 @@ fn addition_names(config: &Config) -> Result<Vec<Arc<str>>, SetupError> {
     Ok(names)
 }
 
+/// Finds a setting that cannot work.
+fn check(config: &Config, host: Option<&Tools>) -> Result<(), SetupError> {
+    let mistake = |problem: &str| Err(SetupError::new(&config.name, problem));
+    if config.name.trim().is_empty() {
+        return mistake("an assistant's name cannot be blank");
+    }
+    let limits = &config.limits;
+    for (setting, is_zero) in [
+        ("max_rounds", limits.rounds == Some(0)),
+        ("max_requests", limits.requests == Some(0)),
+        ("max_repeats", limits.repeats == 0),
+        ("turns_per_hour", limits.turns_per_hour == 0),
+        ("max_calls_per_round", limits.calls_per_round == 0),
+        ("max_result_chars", limits.result_chars == 0),
+    ] {
+        if is_zero {
+            return mistake(&format!("`{setting}` must be at least 1"));
+        }
+    }
+    if config.max_depth > MAX_DEPTH {
+        return mistake("`max_depth` can be at most 16");
+    }
+    if !config.allowed.is_empty() && config.toolbox.is_none() && host.is_none() {
+        return mistake("`allow` needs a host or a toolbox to take tools from");
+    }
+    Ok(())
+}
+
 fn toolbox(
     config: &Config,
     host: Option<&Tools>,
     specialists: &[Arc<Config>],
 ) -> Result<Toolbox, SetupError> {
-    let require = |holds: bool, problem: &str| {
-        holds
-            .then_some(())
-            .ok_or_else(|| SetupError::new(&config.name, problem))
-    };
-    require(
-        !config.name.trim().is_empty(),
-        "an assistant's name cannot be blank",
-    )?;
-    require(
-        config.limits.rounds != Some(0),
-        "`max_rounds` must be at least 1",
-    )?;
-    require(
-        config.limits.requests != Some(0),
-        "`max_requests` must be at least 1",
-    )?;
-    require(
-        config.limits.repeats > 0,
-        "`max_repeats` must be at least 1",
-    )?;
-    require(
-        config.limits.turns_per_hour > 0,
-        "`turns_per_hour` must be at least 1",
-    )?;
-    require(
-        config.limits.calls_per_round > 0,
-        "`max_calls_per_round` must be at least 1",
-    )?;
-    require(
-        config.limits.result_chars > 0,
-        "`max_result_chars` must be at least 1",
-    )?;
-    require(
-        config.max_depth <= MAX_DEPTH,
-        "`max_depth` can be at most 16",
-    )?;
-    let has_registry = config.toolbox.is_some() || host.is_some();
-    require(
-        has_registry || config.allowed.is_empty(),
-        "`allow` needs a host or a toolbox to take tools from",
-    )?;
-
     let mut toolbox = match &config.toolbox {
         Some(given) if config.allowed.is_empty() => given.clone(),
         Some(given) => given.clone().allow(&config.allowed),
@@ -176,10 +162,10 @@ fn toolbox(
         .chain(specialists.iter().map(|specialist| as_tool(specialist)))
     {
         let is_new = names.insert((tool.name().to_owned(), tool.version_label().to_owned()));
-        require(
-            is_new,
-            &format!("it has two tools called `{}`", tool.name()),
-        )?;
+        if !is_new {
+            let problem = format!("it has two tools called `{}`", tool.name());
+            return Err(SetupError::new(&config.name, problem));
+        }
         toolbox = toolbox.with(tool);
     }
     for policy in config.authorizers.iter().cloned() {
@@ -201,7 +187,7 @@ fn as_tool(
     Tool::declared(&format!("ask_{name}"), &description, schema).delegating_to(name)
 }
 
-impl Member {
+impl TeamMember {
     /// `allowance` is what the coordinators above have left, and `may_delegate` whether the tree
     /// may grow deeper.
     pub(super) fn rules<'a>(

@@ -209,14 +209,13 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
                 Verdict::Withdrawn => "withdrawn",
             };
             write!(out, "{approval_id}: {verdict}")?;
-            decision
-                .by
-                .iter()
-                .try_for_each(|by| write!(out, " by {}", Short(by)))?;
-            decision
-                .reason
-                .iter()
-                .try_for_each(|reason| write!(out, ": {}", Short(reason)))
+            if let Some(by) = &decision.by {
+                write!(out, " by {}", Short(by))?;
+            }
+            if let Some(reason) = &decision.reason {
+                write!(out, ": {}", Short(reason))?;
+            }
+            Ok(())
         }
         EventKind::TurnEnded {
             stop_reason,
@@ -225,9 +224,9 @@ fn gist(kind: &EventKind, out: &mut impl Write) -> fmt::Result {
             ..
         } => {
             write!(out, "{stop_reason}")?;
-            error
-                .iter()
-                .try_for_each(|error| write!(out, ": {error}"))?;
+            if let Some(error) = error {
+                write!(out, ": {error}")?;
+            }
             write!(
                 out,
                 " ({} tokens in, {} out)",
@@ -257,10 +256,9 @@ impl fmt::Display for Trim {
 }
 
 fn asked(input: &Input, out: &mut impl Write) -> fmt::Result {
-    input
-        .trigger
-        .iter()
-        .try_for_each(|trigger| write!(out, "[{}] ", Short(&trigger.topic)))?;
+    if let Some(trigger) = &input.trigger {
+        write!(out, "[{}] ", Short(&trigger.topic))?;
+    }
     said(&input.message, out)
 }
 
@@ -302,14 +300,14 @@ struct Escaped<W>(W);
 
 impl<W: Write> Write for Escaped<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|character| {
-            if character.is_control()
-                || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-            {
-                write!(self.0, "{}", character.escape_default())
+        for character in text.chars() {
+            let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || reorders {
+                write!(self.0, "{}", character.escape_default())?;
             } else {
-                self.0.write_char(character)
+                self.0.write_char(character)?;
             }
-        })
+        }
+        Ok(())
     }
 }

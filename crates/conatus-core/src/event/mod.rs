@@ -18,7 +18,7 @@ pub(crate) use trigger::{Arrival, Ended};
 pub use trigger::{Brake, EventState, Trigger};
 pub use view::{LearnedWindow, Trim, ViewAddition};
 
-use crate::model::{Finish, Message, ToolResult, Usage};
+use crate::model::{Finish, Message, Part, ToolResult, Usage};
 use crate::tool::ErrorCode;
 use crate::{Approval, Decision};
 
@@ -228,6 +228,10 @@ pub enum EventKind {
         error: Option<String>,
         /// The tokens of the whole turn, those of its specialists included.
         usage: Usage,
+        /// Whether the budget that ended it was the turn's, and not the day's. Format 1 does not
+        /// say.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        turn_budget: bool,
         /// Whether its events became dead letters.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         dead_letter: bool,
@@ -296,6 +300,18 @@ pub struct Input {
 }
 
 impl Input {
+    /// The untrusted data in the message of an event: one line of JSON for each percept, which may
+    /// be cut off. Words have none, whatever they contain.
+    pub fn data(&self) -> Option<&str> {
+        let trigger = self.trigger.as_ref()?;
+        match self.message.parts() {
+            [Part::Text { text }] if trigger.is_event() && !trigger.words => {
+                untrusted::data_of(text)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether something that happened brought it, and not a message to the conversation.
     pub(crate) fn is_event(&self) -> bool {
         self.trigger

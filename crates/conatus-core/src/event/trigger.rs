@@ -32,6 +32,10 @@ pub struct Trigger {
     /// Whether it is [a person's](Percept::from_person), or somebody waits for its answer.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub person: bool,
+    /// Whether its payload is [words](Percept::message) that the model reads as they are, and not
+    /// data between markers. Format 1 does not say.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub words: bool,
     /// Format 1 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) arrival: Option<Arrival>,
@@ -107,6 +111,7 @@ impl Trigger {
             correlation: percept.correlation().map(Into::into),
             metadata: percept.all_metadata(),
             person: percept.is_from_person(),
+            words: percept.is_message(),
             arrival: Some(arrival),
             batch: percept.batching().cloned(),
         }

@@ -52,18 +52,16 @@ pub(crate) fn describe_text(text: &str) -> String {
 
 /// One message for a batch of events, oldest first. Together they get about `limit` characters, in
 /// equal shares.
-pub(crate) fn describe_batch(messages: &[&Message], limit: usize) -> Message {
-    let left_out = messages
-        .len()
-        .saturating_sub((limit / SMALLEST_SHARE).max(1));
-    let texts: Vec<String> = messages[left_out..]
-        .iter()
-        .map(|message| message.text())
-        .collect();
-    let bodies: Vec<&str> = texts
-        .iter()
-        .map(|text| data_of(text).unwrap_or(text))
-        .collect();
+pub(crate) fn describe_batch(inputs: &[&Input], limit: usize) -> Message {
+    let count = inputs.len();
+    let left_out = count.saturating_sub((limit / SMALLEST_SHARE).max(1));
+    let shown = &inputs[left_out..];
+    let body = |input: &&Input| {
+        input
+            .data()
+            .map_or_else(|| input.message.text(), Into::into)
+    };
+    let bodies: Vec<String> = shown.iter().map(body).collect();
     let share = fair_share(
         bodies.iter().map(|body| body.chars().count()).collect(),
         limit,
@@ -71,13 +69,12 @@ pub(crate) fn describe_batch(messages: &[&Message], limit: usize) -> Message {
 
     let mut words = String::new();
     let mut data = Vec::new();
-    for (text, body) in texts.iter().zip(&bodies) {
-        match data_of(text) {
+    for (input, body) in shown.iter().zip(&bodies) {
+        match input.data() {
             Some(_) => data.push(first_chars(body, share)),
             None => words.extend(["\n\n", first_chars(body, share)]),
         }
     }
-    let count = messages.len();
     let mut text = format!(
         "{count} events have arrived, oldest first. Deal with them together as your instructions say."
     );
@@ -106,15 +103,16 @@ pub(crate) fn percept_of(input: &Input) -> Percept {
     else {
         return Percept::new(Trigger::MESSAGE, input.message.clone()).from_person();
     };
-    let text = input.message.text();
-    let data = data_of(&text).and_then(|data| serde_json::from_str::<Value>(data).ok());
+    let data = input
+        .data()
+        .and_then(|data| serde_json::from_str::<Value>(data).ok());
     let mut percept = match data {
         Some(mut data) => Percept::new(
             trigger.topic.clone(),
             data.get_mut("payload").map(Value::take),
         ),
         // Data that was cut is no longer JSON. It stays between its markers.
-        None => Percept::message(trigger.topic.clone(), text),
+        None => Percept::message(trigger.topic.clone(), input.message.text()),
     };
     if let Some(id) = &trigger.id {
         percept = percept.with_id(id);
@@ -132,7 +130,7 @@ pub(crate) fn percept_of(input: &Input) -> Percept {
 }
 
 /// What stands between the markers, if the text has them.
-pub(crate) fn data_of(text: &str) -> Option<&str> {
+pub(super) fn data_of(text: &str) -> Option<&str> {
     let (_, rest) = text.split_once(OPENING)?;
     Some(rest.split_once(CLOSING)?.0)
 }

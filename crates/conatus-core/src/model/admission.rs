@@ -49,7 +49,7 @@ const LONGEST_ASKED_WAIT: Duration = Duration::from_mins(10);
 /// A provider has its own. A model of yours that several assistants share can offer one through
 /// [`Model::admission`](super::Model::admission).
 #[derive(Clone)]
-pub struct AdmissionPoint(Arc<Mutex<State>>);
+pub struct AdmissionPoint(Arc<Mutex<AdmissionState>>);
 
 /// Whether somebody is waiting for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub(crate) struct Outage {
     next_probe: Instant,
 }
 
-struct State {
+struct AdmissionState {
     ceiling: Option<usize>,
     limit: f64,
     /// What the limit fell to at the last refusal. Above that it grows slowly.
@@ -90,21 +90,21 @@ struct State {
     is_probing: bool,
     paused_until: Option<Instant>,
     outage: Option<Outage>,
-    callers: VecDeque<Waiter>,
-    stored: VecDeque<Waiter>,
+    callers: VecDeque<QueuedRequest>,
+    stored: VecDeque<QueuedRequest>,
     queued_tokens: u64,
     tickets: u64,
 }
 
-struct Waiter {
+struct QueuedRequest {
     ticket: u64,
     tokens: u64,
-    answer: oneshot::Sender<Result<Slot, NotAdmitted>>,
+    answer: oneshot::Sender<Result<Admitted, NotAdmitted>>,
 }
 
 /// What was true when a request was let through.
 #[derive(Clone, Copy, Debug)]
-struct Slot {
+struct Admitted {
     generation: u64,
     served: u64,
     is_probe: bool,
@@ -114,20 +114,20 @@ struct Slot {
 /// The right to make one request. Dropping it gives the slot to the next.
 pub(crate) struct Permit {
     point: AdmissionPoint,
-    slot: Slot,
+    slot: Admitted,
 }
 
 /// A place in the queue.
-struct Queued<'a> {
+struct QueuePlace<'a> {
     point: &'a AdmissionPoint,
     ticket: u64,
-    answer: oneshot::Receiver<Result<Slot, NotAdmitted>>,
+    answer: oneshot::Receiver<Result<Admitted, NotAdmitted>>,
 }
 
 impl AdmissionPoint {
     /// An admission point that never has more than `ceiling` requests under way.
     pub fn new(ceiling: Option<NonZeroUsize>) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(AdmissionState {
             ceiling: ceiling.map(NonZeroUsize::get),
             limit: FIRST_LIMIT,
             threshold: None,
@@ -161,7 +161,7 @@ impl AdmissionPoint {
             }
             let (sender, answer) = oneshot::channel();
             let ticket = state.join_queue(priority, tokens(), sender)?;
-            Queued {
+            QueuePlace {
                 point: self,
                 ticket,
                 answer,
@@ -229,8 +229,8 @@ impl std::fmt::Debug for AdmissionPoint {
     }
 }
 
-impl State {
-    fn enter_at_once(&mut self, priority: Priority) -> Result<Option<Slot>, NotAdmitted> {
+impl AdmissionState {
+    fn enter_at_once(&mut self, priority: Priority) -> Result<Option<Admitted>, NotAdmitted> {
         if let Some(outage) = &self.outage
             && priority == Priority::Stored
             && !self.is_probe_due()
@@ -246,12 +246,12 @@ impl State {
         &mut self,
         priority: Priority,
         tokens: u64,
-        answer: oneshot::Sender<Result<Slot, NotAdmitted>>,
+        answer: oneshot::Sender<Result<Admitted, NotAdmitted>>,
     ) -> Result<u64, NotAdmitted> {
         self.tickets += 1;
         let ticket = self.tickets;
         if priority == Priority::Caller {
-            self.callers.push_back(Waiter {
+            self.callers.push_back(QueuedRequest {
                 ticket,
                 tokens: 0,
                 answer,
@@ -265,7 +265,7 @@ impl State {
             self.reviewed = Instant::now();
         }
         self.queued_tokens += tokens;
-        self.stored.push_back(Waiter {
+        self.stored.push_back(QueuedRequest {
             ticket,
             tokens,
             answer,
@@ -302,11 +302,11 @@ impl State {
                 .is_some_and(|outage| outage.next_probe <= Instant::now())
     }
 
-    fn take_slot(&mut self) -> Slot {
+    fn take_slot(&mut self) -> Admitted {
         let is_probe = self.outage.is_some() && !self.is_probing;
         self.is_probing |= is_probe;
         self.in_flight += 1;
-        Slot {
+        Admitted {
             generation: self.generation,
             served: self.served,
             is_probe,
@@ -314,7 +314,7 @@ impl State {
         }
     }
 
-    fn give_back(&mut self, slot: Slot) {
+    fn give_back(&mut self, slot: Admitted) {
         self.in_flight -= 1;
         if slot.is_probe {
             self.is_probing = false;
@@ -384,7 +384,7 @@ impl State {
         }
     }
 
-    fn note_refusal(&mut self, slot: Slot) {
+    fn note_refusal(&mut self, slot: Admitted) {
         // The provider cannot be serving more than the others that are still out.
         let mut limit = (self.in_flight - 1) as f64;
         if slot.generation == self.generation {
@@ -469,8 +469,8 @@ impl Drop for Permit {
     }
 }
 
-impl Queued<'_> {
-    async fn wait(mut self) -> Result<Slot, NotAdmitted> {
+impl QueuePlace<'_> {
+    async fn wait(mut self) -> Result<Admitted, NotAdmitted> {
         loop {
             match tokio::time::timeout(REVIEW, &mut self.answer).await {
                 Ok(answer) => return answer.unwrap_or(Err(NotAdmitted::Crowded)),
@@ -480,7 +480,7 @@ impl Queued<'_> {
     }
 }
 
-impl Drop for Queued<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         if self.answer.is_terminated() {
             return;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::direct::Asker;
 use super::{
-    Delta, Finish, Message, Mismatch, Model, ModelError, OnDelta, OutputSchema, Reply, Request,
+    AnswerForm, Delta, Finish, Message, Mismatch, Model, ModelError, OnDelta, Reply, Request,
     Settings, ToolSpec, Usage,
 };
 
@@ -139,10 +139,10 @@ impl Chat {
         &mut self,
         message: impl Into<Message>,
     ) -> Result<T, ChatError> {
-        let schema = OutputSchema::of::<T>()?;
+        let form = AnswerForm::of_type::<T>()?;
         let settings = Settings {
             tool_choice: None,
-            ..self.settings.clone().schema(schema.clone())
+            ..self.settings.clone().schema(form.schema.clone())
         };
         let question = message.into();
         let mut messages = self.messages_with(&question);
@@ -150,8 +150,9 @@ impl Chat {
         loop {
             let request = Request::new(&messages).settings(&settings);
             let reply = self.link.whole_reply(request, None).await?;
-            match schema.parse(&reply.message.text()) {
-                Ok(value) => {
+            match form.check(&reply.message) {
+                Ok(()) => {
+                    let value = form.schema.parse(&reply.message.text())?;
                     self.messages.extend([question, reply.message]);
                     return Ok(value);
                 }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::fit::{Bounds, Cut, Window, current_turn};
+use super::fit::{Bounds, MessageCut, Window, current_turn};
 use super::{Delta, FailureKind, Model, ModelError, OnDelta, Reply, Request, Usage};
 
 /// Asks models, and remembers by each one's name the size that last fitted after an overflow.
@@ -59,7 +59,7 @@ impl Asker {
                 tokens: tokens.map(|tokens| tokens.saturating_sub(overhead)),
                 fill_percent: 100,
             };
-            let cut = Cut::within(whole.messages, current_turn(whole.messages), bounds);
+            let cut = MessageCut::within(whole.messages, current_turn(whole.messages), bounds);
             Cow::Owned(cut.apply(whole.messages))
         };
         let mut messages = fit(window.tokens);

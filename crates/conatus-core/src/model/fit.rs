@@ -36,7 +36,7 @@ pub(crate) struct Bounds {
 
 /// What is left out of a list of messages. The default leaves out nothing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Cut {
+pub(crate) struct MessageCut {
     /// Of the messages before this place, only system messages are sent.
     pub(crate) start: usize,
     /// Longer tool results are shortened to this.
@@ -85,7 +85,7 @@ impl Window {
     }
 }
 
-impl Cut {
+impl MessageCut {
     /// The cut that brings `messages` within `bounds`, or as near as it can.
     ///
     /// Whole turns go, oldest first, so a call never loses its results. System messages stay, and

@@ -22,10 +22,10 @@ const LARGEST_KEPT: usize = 8 << 10;
 /// ```
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Message(Arc<Content>);
+pub struct Message(Arc<MessageContent>);
 
 #[derive(Serialize, Deserialize)]
-struct Content {
+struct MessageContent {
     role: Role,
     parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -34,7 +34,7 @@ struct Content {
     encoded: OnceLock<(u64, Box<[u8]>)>,
 }
 
-impl PartialEq for Content {
+impl PartialEq for MessageContent {
     fn eq(&self, other: &Self) -> bool {
         (self.role, self.follow_up, &self.parts) == (other.role, other.follow_up, &other.parts)
     }
@@ -143,7 +143,7 @@ pub struct ToolResult {
 impl Message {
     /// A message of any parts.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self(Arc::new(Content {
+        Self(Arc::new(MessageContent {
             role,
             parts,
             follow_up: false,
@@ -182,7 +182,7 @@ impl Message {
     /// It does not take the place of the question when a request is fitted to a window.
     pub fn follow_up(text: impl Into<String>) -> Self {
         let parts = vec![Part::Text { text: text.into() }];
-        Self(Arc::new(Content {
+        Self(Arc::new(MessageContent {
             role: Role::User,
             parts,
             follow_up: true,
@@ -286,7 +286,7 @@ impl Message {
     pub(crate) fn with_text(&self, text: String) -> Self {
         let mut parts = self.parts().to_vec();
         parts.push(Part::Text { text });
-        Self(Arc::new(Content {
+        Self(Arc::new(MessageContent {
             role: self.role(),
             parts,
             follow_up: self.0.follow_up,

@@ -23,7 +23,7 @@ pub(crate) use admission::{NotAdmitted, Permit, Priority};
 pub use chat::{Chat, ChatError};
 pub(crate) use direct::attempt;
 pub use fallback::Fallback;
-pub(crate) use fit::{Bounds, Cut, Window, current_turn};
+pub(crate) use fit::{Bounds, MessageCut, Window, current_turn};
 pub use message::{Image, Message, Part, Reasoning, Role, ToolCall, ToolResult};
 pub(crate) use output::AnswerForm;
 pub use output::{Mismatch, OutputSchema};

@@ -171,9 +171,15 @@ fn re_root(schema: &mut Value) {
             {
                 target.replace_range(..1, &format!("#/properties/{WRAPPER}"));
             }
-            object.values_mut().for_each(re_root);
+            for value in object.values_mut() {
+                re_root(value);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(re_root),
+        Value::Array(items) => {
+            for item in items {
+                re_root(item);
+            }
+        }
         _ => {}
     }
 }

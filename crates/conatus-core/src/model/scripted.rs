@@ -37,7 +37,7 @@ const REMEMBERED: usize = 1_000;
 /// ```
 #[derive(Clone, Default)]
 pub struct Scripted {
-    steps: Vec<Step>,
+    steps: Vec<ScriptStep>,
     detours: Arc<Mutex<VecDeque<Detour>>>,
     seen: Option<Arc<Mutex<VecDeque<SeenRequest>>>>,
 }
@@ -48,7 +48,7 @@ type Detour = (Vec<Message>, usize);
 type Compute = dyn Fn(&[Message]) -> ScriptedReply + Send + Sync;
 
 #[derive(Clone)]
-enum Step {
+enum ScriptStep {
     Fixed(ScriptedReply),
     Computed(Arc<Compute>),
 }
@@ -56,10 +56,10 @@ enum Step {
 /// What one step of a [`Scripted`] model does. Text, a [`Reply`] and a [`ModelError`] convert into
 /// it.
 #[derive(Clone, Debug)]
-pub struct ScriptedReply(Action);
+pub struct ScriptedReply(Play);
 
 #[derive(Clone, Debug)]
-enum Action {
+enum Play {
     Speak {
         text: String,
         calls: Vec<(String, Value)>,
@@ -111,7 +111,7 @@ impl Scripted {
     #[must_use]
     pub fn calls_unchecked(self, tool: &str, arguments: Value) -> Self {
         let calls = vec![(tool.to_owned(), arguments)];
-        self.replies(ScriptedReply(Action::Speak {
+        self.replies(ScriptedReply(Play::Speak {
             text: String::new(),
             calls,
             checked: false,
@@ -121,7 +121,7 @@ impl Scripted {
     /// Adds any step: a [`Reply`] is given as it is, and a [`ModelError`] fails the request.
     #[must_use]
     pub fn replies(mut self, reply: impl Into<ScriptedReply>) -> Self {
-        self.steps.push(Step::Fixed(reply.into()));
+        self.steps.push(ScriptStep::Fixed(reply.into()));
         self
     }
 
@@ -132,9 +132,10 @@ impl Scripted {
         mut self,
         step: impl Fn(&[Message]) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.steps.push(Step::Computed(Arc::new(move |messages| {
-            step(messages).into()
-        })));
+        self.steps
+            .push(ScriptStep::Computed(Arc::new(move |messages| {
+                step(messages).into()
+            })));
         self
     }
 
@@ -179,7 +180,7 @@ impl Scripted {
         let played = replies_in(messages);
         let Some(group) = self
             .steps
-            .split_inclusive(Step::leaves_a_message)
+            .split_inclusive(ScriptStep::leaves_a_message)
             .nth(played)
         else {
             return Err(ModelError::new(format!(
@@ -193,14 +194,14 @@ impl Scripted {
             self.advance(messages, group)
         };
         Ok(match &group[index] {
-            Step::Fixed(reply) => reply.clone(),
-            Step::Computed(step) => step(messages),
+            ScriptStep::Fixed(reply) => reply.clone(),
+            ScriptStep::Computed(step) => step(messages),
         })
     }
 
     /// Counts the requests that a conversation makes for one reply, which its transcript cannot
     /// show.
-    fn advance(&self, messages: &[Message], group: &[Step]) -> usize {
+    fn advance(&self, messages: &[Message], group: &[ScriptStep]) -> usize {
         let answered = messages
             .iter()
             .rposition(|message| message.role() == Role::Assistant)
@@ -247,14 +248,14 @@ impl fmt::Debug for Scripted {
     }
 }
 
-impl Step {
+impl ScriptStep {
     fn leaves_a_message(&self) -> bool {
         match self {
             Self::Computed(_) => true,
-            Self::Fixed(ScriptedReply(Action::Speak { text, calls, .. })) => {
+            Self::Fixed(ScriptedReply(Play::Speak { text, calls, .. })) => {
                 !text.is_empty() || !calls.is_empty()
             }
-            Self::Fixed(ScriptedReply(Action::Raw(reply))) => reply.as_ref().is_ok_and(|reply| {
+            Self::Fixed(ScriptedReply(Play::Raw(reply))) => reply.as_ref().is_ok_and(|reply| {
                 matches!(reply.finish, Finish::Stop | Finish::ToolCalls)
                     && !reply.message.parts().is_empty()
             }),
@@ -280,7 +281,7 @@ impl ScriptedReply {
     }
 
     pub(super) fn speak(text: String, calls: Vec<(String, Value)>) -> Self {
-        Self(Action::Speak {
+        Self(Play::Speak {
             text,
             calls,
             checked: true,
@@ -293,16 +294,16 @@ impl ScriptedReply {
         on_delta: Option<OnDelta<'_>>,
     ) -> Result<Reply, ModelError> {
         let reply = match self.0 {
-            Action::Raw(reply) => reply?,
-            Action::Speak {
+            Play::Raw(reply) => reply?,
+            Play::Speak {
                 text,
                 calls,
                 checked,
             } => {
                 if checked {
-                    calls
-                        .iter()
-                        .try_for_each(|(tool, _)| offered(tool, request.tools))?;
+                    for (tool, _) in &calls {
+                        offered(tool, request.tools)?;
+                    }
                 }
                 compose(text, calls, request)
             }
@@ -330,13 +331,13 @@ impl From<&str> for ScriptedReply {
 
 impl From<Reply> for ScriptedReply {
     fn from(reply: Reply) -> Self {
-        Self(Action::Raw(Ok(reply)))
+        Self(Play::Raw(Ok(reply)))
     }
 }
 
 impl From<ModelError> for ScriptedReply {
     fn from(error: ModelError) -> Self {
-        Self(Action::Raw(Err(error)))
+        Self(Play::Raw(Err(error)))
     }
 }
 

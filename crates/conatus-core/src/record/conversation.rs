@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Page, Records};
 use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
-use crate::event::{Event, EventKind, untrusted};
+use crate::event::{Event, EventKind};
 use crate::model::{Message, Role, Usage};
 use crate::store::{Batch, Scan, StoreError, Table, encode};
 use crate::turn::{Machine, Transcript, Turn};
@@ -90,15 +90,13 @@ impl Summary {
     pub(super) fn note(&mut self, event: &Event) {
         self.turns = self.turns.max(event.turn);
         match &event.kind {
-            TurnStarted { input, .. } if self.title.is_empty() => {
-                let payload = input
-                    .trigger
-                    .as_ref()
-                    .filter(|_| untrusted::data_of(&input.message.text()).is_some());
-                self.title = payload.map_or_else(
-                    || title(&input.message.text()),
-                    |trigger| title(&trigger.topic),
-                );
+            TurnStarted { input, takes, .. } if self.title.is_empty() => {
+                // The first line of such a message is the same for all.
+                let is_described = takes.len() > 1 || input.data().is_some();
+                self.title = match &input.trigger {
+                    Some(trigger) if is_described => title(&trigger.topic),
+                    _ => title(&input.message.text()),
+                };
             }
             MessageAdded { message } if self.title.is_empty() && message.role() == Role::User => {
                 self.title = title(&message.text());

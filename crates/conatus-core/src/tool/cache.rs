@@ -8,23 +8,23 @@ use tokio::time::Instant;
 
 use super::{Cache, Invocation};
 
-pub(super) type Key = [u8; 32];
+pub(super) type CacheKey = [u8; 32];
 
 #[derive(Default)]
 pub(super) struct Results {
-    by_key: HashMap<Key, Kept>,
-    by_age: BTreeMap<u64, Key>,
+    by_key: HashMap<CacheKey, CachedResult>,
+    by_age: BTreeMap<u64, CacheKey>,
     stored: u64,
 }
 
-struct Kept {
+struct CachedResult {
     value: Value,
     at: Instant,
     serial: u64,
 }
 
 /// The same for arguments that differ only in the order of their keys.
-pub(super) fn key(settings: &Cache, call: &Invocation) -> Key {
+pub(super) fn key(settings: &Cache, call: &Invocation) -> CacheKey {
     let mut arguments = call.arguments.clone();
     arguments.sort_all_objects();
     let agent = (!settings.shared).then_some(&call.agent);
@@ -32,18 +32,18 @@ pub(super) fn key(settings: &Cache, call: &Invocation) -> Key {
 }
 
 impl Results {
-    pub(super) fn get(&self, settings: &Cache, key: &Key) -> Option<Value> {
+    pub(super) fn get(&self, settings: &Cache, key: &CacheKey) -> Option<Value> {
         self.by_key
             .get(key)
             .filter(|kept| kept.at.elapsed() < settings.ttl)
             .map(|kept| kept.value.clone())
     }
 
-    pub(super) fn put(&mut self, settings: &Cache, key: Key, value: Value) {
+    pub(super) fn put(&mut self, settings: &Cache, key: CacheKey, value: Value) {
         self.stored += 1;
         if let Some(replaced) = self.by_key.insert(
             key,
-            Kept {
+            CachedResult {
                 value,
                 at: Instant::now(),
                 serial: self.stored,

@@ -1,34 +1,17 @@
-//! One call, from the moment that it is authorized to its outcome.
+//! A call as its caller and its tool see it: its options, what is authorized, and the outcome.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
-use tracing::{Instrument, Span, field};
+use tokio::time::Instant;
 
 use super::catalog::Bound;
-use super::definition::{Body, Handler};
 use super::extensions::Extensions;
-use super::guards::{time_left, within};
-use super::limits::after;
-use super::program::Started;
-use super::room::Place;
-use super::{
-    ApprovalRule, CircuitState, CountStore, Effect, Origin, Policies, Tool, ToolError, ToolEvent,
-    ToolEventKind, middleware, redact,
-};
-
-tokio::task_local! {
-    /// The correlation id of the call whose tool is running.
-    static CORRELATION: Arc<str>;
-}
+use super::room::ProgramPlace;
+use super::{ApprovalRule, CircuitState, CountStore, Effect, Policies, Tool, ToolError};
 
 /// What a caller can say about a call, besides its arguments.
 #[derive(Clone, Debug, Default)]
@@ -111,7 +94,7 @@ pub struct Outcome {
 pub struct Prepared {
     pub(super) bound: Arc<Bound>,
     pub(super) arguments: Value,
-    pub(super) place: Option<Place>,
+    pub(super) place: Option<ProgramPlace>,
     pub(super) counts: Option<Arc<dyn CountStore>>,
     pub(super) extensions: Extensions,
 }
@@ -154,43 +137,6 @@ impl Prepared {
     pub fn approval(&self) -> Option<&ApprovalRule> {
         self.tool().approval_rule()
     }
-
-    /// Runs the call under its middleware and policies, and checks the output. Dropping the future
-    /// cancels it.
-    pub fn run(self, options: CallOptions) -> BoxFuture<'static, Outcome> {
-        Box::pin(async move {
-            let (run, call) = Run::begin(self, options);
-            let mut ending = CallGuard {
-                run: &run,
-                reported: false,
-            };
-            let secrets = redact::secrets_in(&call.arguments, run.tool().redacted_paths());
-            let work = async {
-                if run.bound.binding.middleware.is_empty() {
-                    run.enforce(call).await
-                } else {
-                    Box::pin(middleware::run(&run, call)).await
-                }
-            };
-            let mut result = work.instrument(run.span.clone()).await;
-            redact::finish(&mut result, run.tool(), secrets);
-            ending.report(result.as_ref().err());
-            let Progress {
-                attempts, cached, ..
-            } = *run.progress.lock();
-            Outcome {
-                result,
-                attempts,
-                duration: run.started.elapsed(),
-                cached,
-                tool: run.tool().clone(),
-                agent: run.bound.binding.agent.clone(),
-                correlation_id: run.correlation_id.clone(),
-                policies: run.bound.guards.policies.clone(),
-                circuit: run.bound.guards.circuit(),
-            }
-        })
-    }
 }
 
 impl fmt::Debug for Prepared {
@@ -200,241 +146,5 @@ impl fmt::Debug for Prepared {
             .field("tool", self.tool())
             .field("agent", &self.agent())
             .finish()
-    }
-}
-
-/// A call in flight.
-pub(super) struct Run {
-    pub(super) bound: Arc<Bound>,
-    pub(super) started: Instant,
-    pub(super) may_repeat: bool,
-    pub(super) progress: Mutex<Progress>,
-    /// The place that was taken ahead, until the first attempt uses it.
-    pub(super) place: Mutex<Option<Place>>,
-    pub(super) counts: Option<Arc<dyn CountStore>>,
-    correlation_id: Arc<str>,
-    span: Span,
-}
-
-/// An attempt that has nothing left to wait for.
-pub(super) enum Launched<'a> {
-    Function(&'a Handler),
-    Program(Box<Started>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Progress {
-    pub(super) attempts: u32,
-    pub(super) cached: bool,
-    /// The time spent in the tool itself, if it was reached.
-    pub(super) executing: Option<Duration>,
-    /// Since when middleware has had the call, if it has it now.
-    pub(super) in_middleware: Option<Instant>,
-}
-
-/// The caller's correlation id, or that of the tool which is calling, or a new one.
-pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
-    let given = given.filter(|id| !id.trim().is_empty()).map(Arc::from);
-    (given.or_else(|| CORRELATION.try_get().ok()))
-        .unwrap_or_else(|| Arc::from(&*uuid::Uuid::new_v4().simple().encode_lower(&mut [0; 32])))
-}
-
-impl Run {
-    fn begin(
-        Prepared {
-            bound,
-            arguments,
-            place,
-            counts,
-            extensions,
-        }: Prepared,
-        options: CallOptions,
-    ) -> (Arc<Self>, Invocation) {
-        let tool = &bound.entry.tool;
-        let call = Invocation {
-            tool: tool.0.name.clone(),
-            version: tool.0.version.clone(),
-            effect: tool.effect_level(),
-            agent: bound.binding.agent.clone(),
-            arguments,
-            attempt: 1,
-            idempotency_key: options.idempotency_key.filter(|key| !key.is_empty()),
-            correlation_id: correlation_id(options.correlation_id),
-            causation_id: options.causation_id,
-            conversation_id: options.conversation_id,
-            deadline: options.deadline,
-            metadata: options.metadata,
-            extensions,
-        };
-        let span = tracing::info_span!(
-            "tool",
-            otel.name = %format_args!("tool:{}", call.tool),
-            tool.name = &*call.tool,
-            tool.version = &*call.version,
-            tool.origin = %tool.origin(),
-            agent.id = &*call.agent,
-            correlation.id = &*call.correlation_id,
-            effect.level = %call.effect,
-            conversation.id = call.conversation_id.as_deref(),
-            mcp.server = if let Origin::Mcp(server) = tool.origin() { Some(server) } else { None },
-            "error.type" = field::Empty,
-        );
-        let run = Self {
-            started: Instant::now(),
-            may_repeat: match call.effect {
-                Effect::Idempotent => call.idempotency_key.is_some(),
-                effect => effect.is_safe_to_repeat(),
-            },
-            progress: Mutex::new(Progress {
-                attempts: 1,
-                cached: false,
-                executing: None,
-                in_middleware: None,
-            }),
-            correlation_id: call.correlation_id.clone(),
-            place: Mutex::new(place),
-            counts,
-            span,
-            bound,
-        };
-        run.bound.binding.counters.lock().invoked(Some(&call.tool));
-        run.bound.counters.lock().invoked += 1;
-        run.emit(ToolEventKind::Invoked);
-        run.emit(ToolEventKind::PolicyApplied {
-            policies: &run.bound.guards.policies,
-        });
-        (Arc::new(run), call)
-    }
-
-    pub(super) fn tool(&self) -> &Tool {
-        &self.bound.entry.tool
-    }
-
-    pub(super) fn emit(&self, kind: ToolEventKind<'_>) {
-        let binding = &self.bound.binding;
-        let tool = self.tool();
-        let agent = &*binding.agent;
-        let correlation_id = &*self.correlation_id;
-        binding.tools.emit(&ToolEvent {
-            name: tool.name(),
-            tool: Some(tool),
-            agent,
-            correlation_id,
-            kind,
-        });
-    }
-
-    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call
-    /// small.
-    pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
-        let guards = &self.bound.guards;
-        match &self.tool().0.body {
-            Body::Function(handler) if guards.is_plain() => {
-                self.execute(Launched::Function(handler), call).await
-            }
-            _ => Box::pin(guards.enforce(self, call)).await,
-        }
-    }
-
-    /// The place that a program needs for one attempt.
-    pub(super) async fn take_place(
-        &self,
-        deadline: Option<Instant>,
-    ) -> Result<Option<Place>, ToolError> {
-        let taken = self.place.lock().take();
-        if taken.is_some() || !self.tool().is_program() {
-            return Ok(taken);
-        }
-        within(deadline, self.bound.binding.tools.room().take(1)).await
-    }
-
-    /// Starts the tool's program, if it has one. That may mean waiting, which the tool's timeout
-    /// does not cover.
-    pub(super) async fn launch(&self, call: &Invocation) -> Result<Launched<'_>, ToolError> {
-        match &self.tool().0.body {
-            Body::Function(handler) => Ok(Launched::Function(handler)),
-            Body::Program(program) => Ok(Launched::Program(Box::new(
-                within(call.deadline, program.start(call)).await??,
-            ))),
-        }
-    }
-
-    /// Runs the tool once, within its time limit, and checks what it returns.
-    pub(super) async fn execute(
-        &self,
-        launched: Launched<'_>,
-        mut call: Invocation,
-    ) -> Result<Value, ToolError> {
-        let left = match launched {
-            Launched::Function(_) => time_left(call.deadline)?,
-            // A program has begun, so its error must not say that it could not.
-            Launched::Program(_) => time_left(call.deadline).unwrap_or_default(),
-        };
-        let limit = self.bound.guards.timeout().min(left);
-        let began = Instant::now();
-        let until = *call.deadline.insert(after(began, limit));
-        self.progress.lock().executing.get_or_insert_default();
-        let work = async {
-            match launched {
-                Launched::Function(handler) => handler(call).await,
-                Launched::Program(started) => Box::pin(started.finish(self.tool(), call)).await,
-            }
-        };
-        let work = AssertUnwindSafe(work).catch_unwind();
-        let ended = timeout_at(until, CORRELATION.scope(self.correlation_id.clone(), work)).await;
-        let elapsed = began.elapsed();
-        *self.progress.lock().executing.get_or_insert_default() += elapsed;
-
-        let mut error = match ended {
-            Ok(Ok(Ok(output))) => return self.bound.entry.check_output(output),
-            Ok(Ok(Err(error))) => error,
-            Ok(Err(panic)) => ToolError::panicked("the tool", &*panic),
-            Err(_) => ToolError::timed_out(limit, elapsed, self.may_repeat),
-        };
-        error.retryable &= self.may_repeat;
-        Err(error)
-    }
-}
-
-/// Reports the end of a call exactly once, also when its future is dropped.
-struct CallGuard<'a> {
-    run: &'a Run,
-    reported: bool,
-}
-
-impl CallGuard<'_> {
-    fn report(&mut self, error: Option<&ToolError>) {
-        self.reported = true;
-        let run = self.run;
-        let duration = run.started.elapsed();
-        let progress = *run.progress.lock();
-        let Progress {
-            attempts, cached, ..
-        } = progress;
-        run.bound.counters.lock().ended(error, duration, &progress);
-        match error {
-            None => run.emit(ToolEventKind::Succeeded {
-                duration,
-                attempts,
-                cached,
-            }),
-            Some(error) => {
-                run.span.record("error.type", field::display(error.code));
-                run.bound.binding.counters.lock().errors += 1;
-                run.emit(ToolEventKind::Failed {
-                    error,
-                    duration,
-                    attempts,
-                });
-            }
-        }
-    }
-}
-
-impl Drop for CallGuard<'_> {
-    fn drop(&mut self) {
-        if !self.reported {
-            self.report(Some(&ToolError::cancelled()));
-        }
     }
 }

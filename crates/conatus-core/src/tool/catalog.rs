@@ -11,10 +11,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::call::correlation_id;
 use super::guards::Guards;
 use super::names::{nearest, quoted};
-use super::registry::Entry;
+use super::registry::ToolEntry;
+use super::run::correlation_id;
 use super::toolbox::Binding;
 use super::version::Selector;
 use super::{ErrorCode, Prepared, Tool, ToolError, ToolEvent, ToolEventKind, ToolStats, redact};
@@ -37,9 +37,9 @@ use crate::model::ToolSpec;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Catalog(Arc<Snapshot>);
+pub struct Catalog(Arc<CatalogState>);
 
-struct Snapshot {
+struct CatalogState {
     binding: Arc<Binding>,
     generation: u64,
     /// By full name, and also by model-facing name.
@@ -59,7 +59,7 @@ struct Versions {
 /// One version of a tool, as one agent calls it.
 pub(super) struct Bound {
     pub(super) binding: Arc<Binding>,
-    pub(super) entry: Arc<Entry>,
+    pub(super) entry: Arc<ToolEntry>,
     pub(super) guards: Guards,
     pub(super) counters: Arc<Mutex<ToolStats>>,
 }
@@ -76,7 +76,7 @@ impl Catalog {
         visible.extend(shared.chain(&binding.private.versions));
         visible.retain(|name, _| binding.mistake.is_none() && !binding.denies(name));
 
-        let bind = |entry: &Arc<Entry>| {
+        let bind = |entry: &Arc<ToolEntry>| {
             let tool = &entry.tool;
             let defaults = &published.defaults;
             let guards = Guards::new(
@@ -130,7 +130,7 @@ impl Catalog {
             ]);
         }
         let generation = registry.generation.load(Ordering::Acquire);
-        Self(Arc::new(Snapshot {
+        Self(Arc::new(CatalogState {
             binding: binding.clone(),
             generation,
             by_name,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::policy::duration;
-use super::schema::{self, Input};
+use super::schema::{self, InputSchema};
 use super::secrets::{Concealer, spellings};
 use super::{
     BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError,
@@ -21,13 +21,13 @@ use super::{
 };
 use crate::digest::digest;
 
-pub(super) type Handler =
+pub(super) type ToolFunction =
     Arc<dyn Fn(Invocation) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
 
 /// What a call runs.
 #[derive(Clone)]
 pub(super) enum Body {
-    Function(Handler),
+    Function(ToolFunction),
     Program(Arc<Program>),
 }
 
@@ -61,14 +61,14 @@ pub(crate) enum ToolKind {
 /// ```
 #[derive(Clone)]
 #[must_use]
-pub struct Tool(pub(super) Arc<Contract>);
+pub struct Tool(pub(super) Arc<ToolDefinition>);
 
 #[derive(Clone)]
-pub(super) struct Contract {
+pub(super) struct ToolDefinition {
     pub(super) name: Arc<str>,
     pub(super) version: Arc<str>,
     pub(super) description: Arc<str>,
-    pub(super) input: Arc<Input>,
+    pub(super) input: Arc<InputSchema>,
     pub(super) body: Body,
     kind: ToolKind,
     /// A digest, since what it was made from may hold a credential.
@@ -251,11 +251,11 @@ impl Tool {
     }
 
     fn assemble(name: &str, description: &str, schema: Value, body: Body) -> Self {
-        Self(Arc::new(Contract {
+        Self(Arc::new(ToolDefinition {
             name: name.into(),
             version: "1.0.0".into(),
             description: description.into(),
-            input: Arc::new(Input::new(schema)),
+            input: Arc::new(InputSchema::new(schema)),
             body,
             kind: ToolKind::Run,
             identity: None,
@@ -270,7 +270,7 @@ impl Tool {
         }))
     }
 
-    fn edit(mut self, change: impl FnOnce(&mut Contract)) -> Self {
+    fn edit(mut self, change: impl FnOnce(&mut ToolDefinition)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }
@@ -415,7 +415,7 @@ impl Tool {
 
     /// Finds what would make publishing fail: a bad name, version, schema or policy.
     pub fn check(&self) -> Result<(), SetupError> {
-        super::registry::Entry::new(self.clone(), None).map(drop)
+        super::registry::ToolEntry::new(self.clone(), None).map(drop)
     }
 }
 

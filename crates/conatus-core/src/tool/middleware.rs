@@ -9,9 +9,9 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::call::Run;
-use super::guards::time_left;
+use super::deadline::time_left;
 use super::limits::after;
+use super::run::ToolRun;
 use super::{Invocation, ToolError};
 
 pub(super) type Middleware =
@@ -20,7 +20,7 @@ pub(super) type Middleware =
 /// The rest of the pipeline, as a middleware sees it: later middleware, the policies and the tool.
 /// It runs at most once.
 pub struct Next {
-    run: Arc<Run>,
+    run: Arc<ToolRun>,
     position: usize,
 }
 
@@ -51,10 +51,10 @@ impl Next {
 }
 
 /// Marks the time during which the policies, and not the middleware, answer for the call's limits.
-struct Inside<'a>(&'a Run);
+struct Inside<'a>(&'a ToolRun);
 
 impl<'a> Inside<'a> {
-    fn enter(run: &'a Run) -> Self {
+    fn enter(run: &'a ToolRun) -> Self {
         run.progress.lock().in_middleware = None;
         Self(run)
     }
@@ -67,7 +67,7 @@ impl Drop for Inside<'_> {
 }
 
 /// Runs the chain. Middleware gets the tool's timeout on the way in and again on the way out.
-pub(super) async fn run(run: &Arc<Run>, call: Invocation) -> Result<Value, ToolError> {
+pub(super) async fn run(run: &Arc<ToolRun>, call: Invocation) -> Result<Value, ToolError> {
     let limit = run.bound.guards.timeout();
     let deadline = call.deadline;
     time_left(deadline)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::call::Progress;
+use super::run::CallProgress;
 use super::{CircuitState, ErrorCode, Policies, Tool, ToolError};
 
 /// Something that happened to a call, for [`Tools::observe`](super::Tools::observe). It holds no
@@ -119,7 +119,7 @@ impl ToolStats {
         &mut self,
         error: Option<&ToolError>,
         duration: Duration,
-        progress: &Progress,
+        progress: &CallProgress,
     ) {
         if let Some(error) = error {
             self.failed(error);

@@ -93,8 +93,9 @@ impl Program {
     /// [`Secret`], from what other tools give.
     pub fn secret(mut self, name: impl Into<OsString>, value: impl Into<String>) -> Self {
         let value = value.into();
-        self.secrets
-            .extend(Some(value.trim().to_owned()).filter(|secret| !secret.is_empty()));
+        if !value.trim().is_empty() {
+            self.secrets.push(value.trim().to_owned());
+        }
         self.held.push(Secret::new(&value));
         self.env(name, value)
     }
@@ -204,7 +205,7 @@ impl Program {
     }
 
     /// Starts the program for a call.
-    pub(super) async fn start(&self, call: &Invocation) -> io::Result<Started> {
+    pub(super) async fn start(&self, call: &Invocation) -> io::Result<StartedProgram> {
         let mut about = vec![
             ("CONATUS_TOOL", &*call.tool),
             ("CONATUS_AGENT", &*call.agent),
@@ -214,7 +215,7 @@ impl Program {
             about.push(("CONATUS_IDEMPOTENCY_KEY", key));
         }
         let (child, group) = self.spawn_with(&about).await?;
-        Ok(Started {
+        Ok(StartedProgram {
             group,
             child,
             max_output: self.max_output,
@@ -224,13 +225,13 @@ impl Program {
 
 /// A program that has been started for a call, and has yet to get its arguments. Dropping it kills
 /// its group.
-pub(super) struct Started {
+pub(super) struct StartedProgram {
     group: ProcessGroup,
     child: Child,
     max_output: usize,
 }
 
-impl Started {
+impl StartedProgram {
     pub(super) async fn finish(
         mut self,
         tool: &Tool,

@@ -236,9 +236,11 @@ pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
                     keys.pop();
                 }
             }
-            Value::Array(items) => items
-                .iter()
-                .for_each(|item| gather(item, secret, paths, keys, found)),
+            Value::Array(items) => {
+                for item in items {
+                    gather(item, secret, paths, keys, found);
+                }
+            }
             Value::String(text) if secret => found.push(text.clone()),
             Value::Number(number) if secret => found.push(number.to_string()),
             _ => {}

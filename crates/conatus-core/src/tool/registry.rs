@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use super::cache::Results;
 use super::guards::Limiters;
-use super::room::Room;
-use super::schema::{Arguments, Output};
+use super::room::ProgramRoom;
+use super::schema::{Arguments, ResultSchema};
 use super::version::Version;
 use super::{
     AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats,
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::model::ToolSpec;
 
-type Observer = Arc<dyn Fn(&ToolEvent<'_>) + Send + Sync>;
+type ToolObserver = Arc<dyn Fn(&ToolEvent<'_>) + Send + Sync>;
 
 /// The tools that agents can be given, with the limits and counters that they share. Clones share
 /// it.
@@ -47,10 +47,10 @@ pub(super) struct Registry {
     pub(super) generation: AtomicU64,
     pub(super) limiters: Limiters,
     /// Unless it is set, programs take their places in the room of the whole process.
-    pub(super) room: Mutex<Option<Arc<Room>>>,
+    pub(super) room: Mutex<Option<Arc<ProgramRoom>>>,
     reserved_groups: Mutex<HashSet<String>>,
     changes: watch::Sender<()>,
-    observers: RwLock<Option<Arc<[Observer]>>>,
+    observers: RwLock<Option<Arc<[ToolObserver]>>>,
     agent_counters: Counters<AgentToolStats>,
     pub(super) tool_counters: Counters<ToolStats>,
 }
@@ -58,23 +58,23 @@ pub(super) struct Registry {
 #[derive(Clone, Default)]
 pub(super) struct Published {
     /// Each name's versions, lowest first.
-    pub(super) versions: BTreeMap<Arc<str>, Vec<Arc<Entry>>>,
+    pub(super) versions: BTreeMap<Arc<str>, Vec<Arc<ToolEntry>>>,
     pub(super) defaults: Policies,
     by_model_name: HashMap<Arc<str>, Arc<str>>,
 }
 
 /// A tool that has passed its checks.
-pub(super) struct Entry {
+pub(super) struct ToolEntry {
     pub(super) tool: Tool,
     pub(super) version: Version,
     pub(super) spec: ToolSpec,
     pub(super) arguments: Arc<Arguments>,
     pub(super) results: Mutex<Results>,
-    output: Option<Output>,
+    output: Option<ResultSchema>,
     group: Option<Arc<str>>,
 }
 
-impl Entry {
+impl ToolEntry {
     pub(super) fn new(tool: Tool, group: Option<Arc<str>>) -> Result<Arc<Self>, SetupError> {
         let refused = |problem: String| SetupError::new(tool.name(), problem);
         names::check(tool.name()).map_err(refused)?;
@@ -87,7 +87,7 @@ impl Entry {
             .input
             .compiled()
             .map_err(|problem| refused(format!("bad input schema: {problem}")))?;
-        let output = tool.result_schema().map(Output::new).transpose();
+        let output = tool.result_schema().map(ResultSchema::new).transpose();
         let output = output.map_err(|problem| refused(format!("bad output schema: {problem}")))?;
         let spec = ToolSpec::new(
             &tool.model_name(),
@@ -124,7 +124,7 @@ impl Entry {
 }
 
 impl Published {
-    pub(super) fn insert(&mut self, entry: Arc<Entry>) -> Result<(), SetupError> {
+    pub(super) fn insert(&mut self, entry: Arc<ToolEntry>) -> Result<(), SetupError> {
         let name = &entry.tool.0.name;
         if let Some(other) = self
             .versions
@@ -166,7 +166,7 @@ impl Published {
     }
 
     /// Says whether anything was removed.
-    fn remove(&mut self, unwanted: impl Fn(&Entry) -> bool) -> bool {
+    fn remove(&mut self, unwanted: impl Fn(&ToolEntry) -> bool) -> bool {
         let mut removed = false;
         self.versions.retain(|_, versions| {
             removed |= versions.extract_if(.., |entry| unwanted(entry)).count() > 0;
@@ -201,7 +201,7 @@ impl Tools {
     /// Adds a tool, or replaces the one of the same name and version. A bad name, schema or policy
     /// fails here.
     pub fn publish(&self, tool: Tool) -> Result<(), SetupError> {
-        let entry = Entry::new(tool, None)?;
+        let entry = ToolEntry::new(tool, None)?;
         self.change(|published| published.insert(entry))
     }
 
@@ -209,7 +209,7 @@ impl Tools {
     pub fn unpublish(&self, name: &str, version: &str) -> bool {
         let version = Version::parse(version);
         let unwanted =
-            |entry: &Entry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
+            |entry: &ToolEntry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
         self.change(|published| published.remove(unwanted).then_some(()).ok_or(()))
             .is_ok()
     }
@@ -227,7 +227,7 @@ impl Tools {
         let group = Some(Arc::from(group));
         let mut entries = BTreeMap::new();
         for tool in tools {
-            let entry = Entry::new(tool, group.clone())?;
+            let entry = ToolEntry::new(tool, group.clone())?;
             if let Some(twin) =
                 entries.insert((entry.tool.0.name.clone(), entry.version.clone()), entry)
             {
@@ -261,7 +261,7 @@ impl Tools {
 
     /// Removes all the tools of a group, and frees its name.
     pub fn remove_group(&self, group: &str) {
-        let unwanted = |entry: &Entry| entry.group.as_deref() == Some(group);
+        let unwanted = |entry: &ToolEntry| entry.group.as_deref() == Some(group);
         let _ = self.change(|published| published.remove(unwanted).then_some(()).ok_or(()));
         self.0.reserved_groups.lock().remove(group);
     }
@@ -308,7 +308,11 @@ impl Tools {
     pub fn observe(&self, observer: impl Fn(&ToolEvent<'_>) + Send + Sync + 'static) {
         let mut observers = self.0.observers.write();
         let earlier = observers.iter().flat_map(|earlier| earlier.iter().cloned());
-        *observers = Some(earlier.chain([Arc::new(observer) as Observer]).collect());
+        *observers = Some(
+            earlier
+                .chain([Arc::new(observer) as ToolObserver])
+                .collect(),
+        );
     }
 
     pub(super) fn emit(&self, event: &ToolEvent<'_>) {

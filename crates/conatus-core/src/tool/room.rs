@@ -12,15 +12,15 @@ use super::{Prepared, Tools};
 const DEFAULT_PROGRAMS: u16 = 64;
 
 /// The right to run one program. Dropping it lets the next one start.
-pub(super) type Place = OwnedSemaphorePermit;
+pub(super) type ProgramPlace = OwnedSemaphorePermit;
 
 /// Places for programs, which are given out in the order of asking.
-pub(super) struct Room {
+pub(super) struct ProgramRoom {
     places: Arc<Semaphore>,
     size: u16,
 }
 
-impl Room {
+impl ProgramRoom {
     fn new(size: u16) -> Arc<Self> {
         Arc::new(Self {
             places: Arc::new(Semaphore::new(size.into())),
@@ -30,7 +30,7 @@ impl Room {
 
     /// Takes `count` places in one step, or all that there are. The semaphore is never closed, so
     /// this is `Some`.
-    pub(super) async fn take(&self, count: usize) -> Option<Place> {
+    pub(super) async fn take(&self, count: usize) -> Option<ProgramPlace> {
         let count = u16::try_from(count).unwrap_or(u16::MAX).min(self.size);
         self.places
             .clone()
@@ -47,11 +47,12 @@ impl Tools {
     /// The registries on which this is not set share one bound of 64. Set it before the first call:
     /// programs that are running or waiting already do not count toward the new bound.
     pub fn set_max_programs(&self, programs: NonZeroU16) {
-        *self.0.room.lock() = Some(Room::new(programs.get()));
+        *self.0.room.lock() = Some(ProgramRoom::new(programs.get()));
     }
 
-    pub(super) fn room(&self) -> Arc<Room> {
-        static SHARED: LazyLock<Arc<Room>> = LazyLock::new(|| Room::new(DEFAULT_PROGRAMS));
+    pub(super) fn room(&self) -> Arc<ProgramRoom> {
+        static SHARED: LazyLock<Arc<ProgramRoom>> =
+            LazyLock::new(|| ProgramRoom::new(DEFAULT_PROGRAMS));
         self.0.room.lock().as_ref().unwrap_or(&SHARED).clone()
     }
 }

@@ -44,7 +44,7 @@ struct Known {
     /// For each spelling, how many secrets have it.
     holders: BTreeMap<String, usize>,
     /// Built at the first call after a change.
-    search: Option<Arc<Search>>,
+    search: Option<Arc<SecretSearch>>,
 }
 
 /// Keeps a credential out of the results and errors of every tool in this process, until its last
@@ -148,14 +148,14 @@ pub(super) fn spellings(secret: &str) -> Vec<String> {
 }
 
 /// Finds all the known secrets in one pass, however many there are.
-struct Search {
+struct SecretSearch {
     /// It can fail to build only for gigabytes of secrets. Each is then looked for in turn.
     automaton: Result<AhoCorasick, Vec<String>>,
     longest: usize,
     has_number: bool,
 }
 
-impl Search {
+impl SecretSearch {
     fn current() -> Option<Arc<Self>> {
         {
             let known = KNOWN.read();
@@ -186,14 +186,14 @@ pub(crate) fn without_secrets(mut text: String) -> String {
 
 /// Removes the secrets of the process, and those of one call, which may be of any length.
 pub(super) struct Concealer<'a> {
-    known: Option<Arc<Search>>,
+    known: Option<Arc<SecretSearch>>,
     own: &'a [String],
 }
 
 impl<'a> Concealer<'a> {
     pub(super) fn new(own: &'a [String]) -> Self {
         Self {
-            known: Search::current(),
+            known: SecretSearch::current(),
             own,
         }
     }
@@ -241,9 +241,11 @@ impl<'a> Concealer<'a> {
     fn walk(&self, value: &mut Value, has_number: bool) {
         match value {
             Value::String(text) => self.text(text),
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| self.walk(item, has_number)),
+            Value::Array(items) => {
+                for item in items {
+                    self.walk(item, has_number);
+                }
+            }
             Value::Object(fields) => {
                 for field in fields.values_mut() {
                     self.walk(field, has_number);

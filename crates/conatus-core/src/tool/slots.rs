@@ -9,36 +9,36 @@ use tokio::sync::oneshot;
 use super::Concurrency;
 
 #[derive(Default)]
-pub(super) struct Slots(Mutex<State>);
+pub(super) struct Slots(Mutex<SlotsState>);
 
 #[derive(Default)]
-struct State {
+struct SlotsState {
     in_use: usize,
     waiting: usize,
     tickets: u64,
     /// One line for each agent that waits. The first is served next, and then goes to the back.
-    lines: VecDeque<(Arc<str>, VecDeque<Waiter>)>,
+    lines: VecDeque<(Arc<str>, VecDeque<SlotWaiter>)>,
 }
 
-struct Waiter {
+struct SlotWaiter {
     ticket: u64,
     limit: usize,
     wake: oneshot::Sender<()>,
 }
 
 /// A slot, or a place in the queue for one. Dropping it gives up either.
-pub(super) struct Claim<'a> {
+pub(super) struct SlotClaim<'a> {
     slots: &'a Slots,
     queued: Option<(u64, oneshot::Receiver<()>)>,
 }
 
 impl Slots {
     /// Takes a slot or joins the queue, unless that is full.
-    pub(super) fn claim(&self, settings: &Concurrency, agent: &Arc<str>) -> Option<Claim<'_>> {
+    pub(super) fn claim(&self, settings: &Concurrency, agent: &Arc<str>) -> Option<SlotClaim<'_>> {
         let mut state = self.0.lock();
         if state.waiting == 0 && state.in_use < settings.limit {
             state.in_use += 1;
-            return Some(Claim {
+            return Some(SlotClaim {
                 slots: self,
                 queued: None,
             });
@@ -50,7 +50,7 @@ impl Slots {
         state.tickets += 1;
         let ticket = state.tickets;
         let (wake, woken) = oneshot::channel();
-        let waiter = Waiter {
+        let waiter = SlotWaiter {
             ticket,
             limit: settings.limit,
             wake,
@@ -59,7 +59,7 @@ impl Slots {
             Some((_, line)) => line.push_back(waiter),
             None => state.lines.push_back((agent.clone(), [waiter].into())),
         }
-        Some(Claim {
+        Some(SlotClaim {
             slots: self,
             queued: Some((ticket, woken)),
         })
@@ -72,7 +72,7 @@ impl Slots {
     }
 }
 
-impl State {
+impl SlotsState {
     fn serve(&mut self) {
         while let Some((_, line)) = self.lines.front_mut()
             && let Some(waiter) = line.pop_front_if(|waiter| self.in_use < waiter.limit)
@@ -100,7 +100,7 @@ impl State {
     }
 }
 
-impl Claim<'_> {
+impl SlotClaim<'_> {
     pub(super) fn is_queued(&self) -> bool {
         self.queued.is_some()
     }
@@ -113,7 +113,7 @@ impl Claim<'_> {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for SlotClaim<'_> {
     fn drop(&mut self) {
         let mut state = self.slots.0.lock();
         match self

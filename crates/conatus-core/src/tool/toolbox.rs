@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::middleware::Middleware;
-use super::registry::{Entry, Published};
+use super::registry::{Published, ToolEntry};
 use super::version::Selector;
 use super::{
     AgentToolStats, CallOptions, Catalog, Invocation, Next, Patterns, Policies, Prepared,
     SetupError, Tool, ToolError, Tools,
 };
 
-type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
+pub(crate) type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 
 /// The tools that one agent may call, and the rules for its calls. Clones are cheap, and changing
 /// one leaves the others.
@@ -96,9 +96,7 @@ impl Toolbox {
     }
 
     fn edit(self, change: impl FnOnce(&mut Binding)) -> Self {
-        let Self { binding, latest } = self;
-        drop(latest);
-        let mut binding = Arc::unwrap_or_clone(binding);
+        let mut binding = Arc::unwrap_or_clone(self.binding);
         change(&mut binding);
         Self {
             binding: Arc::new(binding),
@@ -142,7 +140,7 @@ impl Toolbox {
     /// Adds a tool that only this toolbox has. It needs no place on the allow list, and it hides a
     /// tool of the same name in the registry.
     pub fn with(self, tool: Tool) -> Self {
-        self.try_edit(|binding| binding.private.insert(Entry::new(tool, None)?))
+        self.try_edit(|binding| binding.private.insert(ToolEntry::new(tool, None)?))
     }
 
     /// Adds a function that allows each valid call or denies it with a reason. All must allow, and

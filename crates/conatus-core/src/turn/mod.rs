@@ -7,6 +7,7 @@
 mod backlog;
 mod call;
 mod calls;
+mod checks;
 mod repeats;
 mod results;
 mod rules;
@@ -15,12 +16,14 @@ mod timeline;
 mod transcript;
 mod view;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub(crate) use backlog::{Backlog, NextTurn, is_paced};
 pub(crate) use call::{CallPlan, ReadyCall, WaitingCall};
 use calls::Calls;
+use checks::check_input;
+pub(crate) use checks::{check_message, check_pairing};
 use jiff::Timestamp;
 use repeats::Repeats;
 pub(crate) use results::{call_end, kept_chars};
@@ -77,7 +80,7 @@ pub(crate) struct OpenTurn {
     /// The functions that have been asked to add to its message.
     extended_by: Vec<Arc<str>>,
     repeats: Repeats,
-    phase: Phase,
+    phase: TurnPhase,
 }
 
 /// A turn's wait for its model. It lasts until the next reply.
@@ -102,7 +105,7 @@ impl ModelWait {
     }
 }
 
-enum Phase {
+enum TurnPhase {
     /// The next round is due.
     Due,
     /// This round's request has no reply yet.
@@ -210,14 +213,15 @@ impl Machine {
                     error,
                     usage,
                     dead_letter,
+                    ..
                 },
                 Some(turn),
             ) => {
                 let answer = match (&turn.phase, stop_reason) {
-                    (Phase::Calling(calls), _) => {
+                    (TurnPhase::Calling(calls), _) => {
                         return Err(format!("leaves {} without a result", calls.first_open()));
                     }
-                    (Phase::Replied { message, .. }, StopReason::FinalAnswer) => {
+                    (TurnPhase::Replied { message, .. }, StopReason::FinalAnswer) => {
                         Some(message.clone())
                     }
                     (_, StopReason::FinalAnswer | StopReason::AwaitingApproval) => {
@@ -265,7 +269,7 @@ impl Machine {
             (
                 EventKind::ModelRequestStarted { .. },
                 Some(OpenTurn {
-                    phase: Phase::Due,
+                    phase: TurnPhase::Due,
                     round,
                     ..
                 }),
@@ -327,7 +331,7 @@ impl Machine {
 
     fn calls(&self) -> Option<&Calls> {
         match &self.turn.as_ref()?.phase {
-            Phase::Calling(calls) => Some(calls),
+            TurnPhase::Calling(calls) => Some(calls),
             _ => None,
         }
     }
@@ -347,7 +351,7 @@ impl OpenTurn {
             limit_reached: None,
             extended_by: Vec::new(),
             repeats: Repeats::default(),
-            phase: Phase::Due,
+            phase: TurnPhase::Due,
         }
     }
 
@@ -364,7 +368,7 @@ impl OpenTurn {
     /// What the model has said of its work, once a limit was reached.
     pub(crate) fn report(&self) -> Option<String> {
         match &self.phase {
-            Phase::Replied { message, .. }
+            TurnPhase::Replied { message, .. }
                 if self.limit_reached.is_some() && !is_blank(message) =>
             {
                 Some(message.text())
@@ -383,18 +387,20 @@ impl OpenTurn {
 
     fn fold(&mut self, event: &Event, view: &mut View) -> Result<(), String> {
         match (&event.kind, &mut self.phase) {
-            (EventKind::ViewExtended(added), Phase::Due) if self.round == 0 => {
+            (EventKind::ViewExtended(added), TurnPhase::Due) if self.round == 0 => {
                 self.extended_by.push(added.source.clone());
                 if !added.text.is_empty() {
                     view.add_to_last(&added.text);
                 }
             }
-            (EventKind::ViewTrimmed(trim), Phase::Due | Phase::Asking) => view.trim(trim)?,
-            (EventKind::ModelRequestStarted { .. }, Phase::Due | Phase::Asking) => {
-                self.round = event.round;
-                self.phase = Phase::Asking;
+            (EventKind::ViewTrimmed(trim), TurnPhase::Due | TurnPhase::Asking) => {
+                view.trim(trim)?
             }
-            (EventKind::ModelAwaited { error, usage }, Phase::Due | Phase::Asking) => {
+            (EventKind::ModelRequestStarted { .. }, TurnPhase::Due | TurnPhase::Asking) => {
+                self.round = event.round;
+                self.phase = TurnPhase::Asking;
+            }
+            (EventKind::ModelAwaited { error, usage }, TurnPhase::Due | TurnPhase::Asking) => {
                 let wait = ModelWait::after(self.model_wait.as_ref(), event.at, error.clone());
                 self.model_wait = Some(wait);
                 self.usage += *usage;
@@ -405,14 +411,14 @@ impl OpenTurn {
                     error,
                     brake,
                 },
-                Phase::Due | Phase::Replied { .. },
+                TurnPhase::Due | TurnPhase::Replied { .. },
             ) => {
                 check_input(message)?;
                 view.push(message);
                 self.limit_reached = Some(error.clone());
                 self.note_brakes(brake.as_slice());
                 // The report belongs to the last round.
-                self.phase = Phase::Asking;
+                self.phase = TurnPhase::Asking;
             }
             (
                 EventKind::ModelResponseReceived {
@@ -422,7 +428,7 @@ impl OpenTurn {
                     cut_call,
                     ..
                 },
-                Phase::Asking,
+                TurnPhase::Asking,
             ) => {
                 self.model_wait = None;
                 if message.role() != Role::Assistant || message.tool_results().next().is_some() {
@@ -432,9 +438,9 @@ impl OpenTurn {
                 let calls = whole && message.tool_calls().next().is_some();
                 self.phase = if calls {
                     self.repeats.keep_those_in(message);
-                    Phase::Calling(Calls::of(message, event)?)
+                    TurnPhase::Calling(Calls::of(message, event)?)
                 } else {
-                    Phase::Replied {
+                    TurnPhase::Replied {
                         message: message.clone(),
                         finish: *finish,
                         cut_call: *cut_call,
@@ -445,15 +451,15 @@ impl OpenTurn {
                 }
                 self.usage += *usage;
             }
-            (EventKind::ReplyRejected { message }, Phase::Replied { .. }) => {
+            (EventKind::ReplyRejected { message }, TurnPhase::Replied { .. }) => {
                 check_input(message)?;
                 view.push(message);
-                self.phase = Phase::Due;
+                self.phase = TurnPhase::Due;
             }
-            (kind, Phase::Calling(calls)) => {
+            (kind, TurnPhase::Calling(calls)) => {
                 calls.fold(kind, &mut self.repeats)?;
                 if calls.finish_into(view) {
-                    self.phase = Phase::Due;
+                    self.phase = TurnPhase::Due;
                 }
                 if let Some(end) = kind.call_end() {
                     self.usage += end.usage.unwrap_or_default();
@@ -479,68 +485,4 @@ pub(crate) fn is_blank(message: &Message) -> bool {
         .parts()
         .iter()
         .any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
-}
-
-fn check_input(message: &Message) -> Result<(), String> {
-    let has_tool_parts =
-        message.tool_calls().next().is_some() || message.tool_results().next().is_some();
-    if message.role() != Role::User || has_tool_parts {
-        Err("does not hold a user's message".into())
-    } else {
-        Ok(())
-    }
-}
-
-/// Refuses a message that cannot start a turn.
-pub(crate) fn check_message(message: &Message) -> Result<(), String> {
-    check_input(message).map_err(|_| "only a user's message can start a turn")?;
-    let has_image = message
-        .parts()
-        .iter()
-        .any(|part| matches!(part, Part::Image(_)));
-    if is_blank(message) && !has_image {
-        Err("the message is empty".into())
-    } else {
-        Ok(())
-    }
-}
-
-/// Checks that each call in `messages` is followed at once by exactly one result, as providers
-/// demand.
-pub(crate) fn check_pairing<'a>(
-    messages: impl IntoIterator<Item = &'a Message>,
-) -> Result<(), String> {
-    let mut open = BTreeMap::new();
-    let all_answered = |open: &BTreeMap<&str, (&str, usize)>| match open.first_key_value() {
-        Some((id, (tool, number))) => Err(format!(
-            "the call `{id}` to `{tool}` in message {number} has no result"
-        )),
-        None => Ok(()),
-    };
-    for (message, number) in messages.into_iter().zip(1..) {
-        if message.role() != Role::Tool {
-            all_answered(&open)?;
-        }
-        for result in message.tool_results() {
-            if open.remove(&*result.call_id).is_none() {
-                return Err(format!(
-                    "message {number} has a result for `{}`, which no open call has",
-                    result.call_id
-                ));
-            }
-        }
-        for call in message.tool_calls() {
-            if message.role() != Role::Assistant {
-                return Err(format!(
-                    "message {number} makes a call, but is not the model's"
-                ));
-            }
-            if call.id.is_empty() || open.insert(&*call.id, (&*call.name, number)).is_some() {
-                return Err(format!(
-                    "message {number} has a call without an id of its own"
-                ));
-            }
-        }
-    }
-    all_answered(&open)
 }

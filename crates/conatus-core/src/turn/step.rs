@@ -2,7 +2,7 @@
 
 use super::call::{CallPlan, Mark};
 use super::rules::{Allowance, Rules};
-use super::{Machine, OpenTurn, Phase, is_blank};
+use super::{Machine, OpenTurn, TurnPhase, is_blank};
 use crate::event::{Brake, EventKind, StopReason};
 use crate::model::{Finish, Message, Usage};
 
@@ -33,22 +33,34 @@ pub(crate) enum Step {
 pub(crate) struct TurnEnd {
     pub(crate) stop_reason: StopReason,
     pub(crate) error: Option<String>,
+    turn_budget: bool,
 }
 
 impl TurnEnd {
-    pub(crate) const TURN_BUDGET: &str = "the turn's token budget is used up";
-
     pub(crate) fn new(stop_reason: StopReason, error: impl Into<String>) -> Self {
         Self {
             stop_reason,
             error: Some(error.into()),
+            turn_budget: false,
         }
     }
 
     pub(crate) fn cancelled() -> Self {
+        Self::without_error(StopReason::Cancelled)
+    }
+
+    fn without_error(stop_reason: StopReason) -> Self {
         Self {
-            stop_reason: StopReason::Cancelled,
+            stop_reason,
             error: None,
+            turn_budget: false,
+        }
+    }
+
+    fn over_turn_budget() -> Self {
+        Self {
+            turn_budget: true,
+            ..Self::new(StopReason::Budget, "the turn's token budget is used up")
         }
     }
 }
@@ -62,34 +74,34 @@ impl Machine {
             .tokens
             .is_some_and(|tokens| turn.usage.total() >= tokens);
         if let Some(limit) = &turn.limit_reached {
-            let is_due = matches!(turn.phase, Phase::Asking) && !is_spent;
+            let is_due = matches!(turn.phase, TurnPhase::Asking) && !is_spent;
             return Some(if is_due {
                 Step::Ask
             } else {
                 Step::End(TurnEnd::new(StopReason::MaxRounds, limit))
             });
         }
-        if matches!(turn.phase, Phase::Due)
+        if matches!(turn.phase, TurnPhase::Due)
             && let Some(step) = turn.at_limit(rules, "the model had not answered")
         {
             return Some(step);
         }
         Some(match &turn.phase {
-            Phase::Due | Phase::Asking if is_spent => {
-                Step::End(TurnEnd::new(StopReason::Budget, TurnEnd::TURN_BUDGET))
+            TurnPhase::Due | TurnPhase::Asking if is_spent => {
+                Step::End(TurnEnd::over_turn_budget())
             }
-            Phase::Due if turn.round == 0 => {
+            TurnPhase::Due if turn.round == 0 => {
                 let is_due = |name| !turn.extended_by.contains(name);
                 let due = rules.additions.iter().position(is_due);
                 due.map_or(Step::Ask, Step::Extend)
             }
-            Phase::Due | Phase::Asking => Step::Ask,
-            Phase::Replied {
+            TurnPhase::Due | TurnPhase::Asking => Step::Ask,
+            TurnPhase::Replied {
                 message,
                 finish,
                 cut_call,
             } => turn.judge(message, *finish, *cut_call, rules),
-            Phase::Calling(calls) => calls.next(rules, &turn.repeats),
+            TurnPhase::Calling(calls) => calls.next(rules, &turn.repeats),
         })
     }
 
@@ -130,6 +142,7 @@ impl Machine {
             stop_reason: ending.stop_reason,
             error: ending.error.clone(),
             usage,
+            turn_budget: ending.turn_budget,
             dead_letter,
         });
         events
@@ -176,10 +189,7 @@ impl OpenTurn {
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
             _ => match rules.form.map(|form| form.check(reply)) {
                 Some(Err(mismatch)) => again(mismatch.re_ask(), &mismatch.to_string()),
-                _ => Step::End(TurnEnd {
-                    stop_reason: StopReason::FinalAnswer,
-                    error: None,
-                }),
+                _ => Step::End(TurnEnd::without_error(StopReason::FinalAnswer)),
             },
         }
     }

@@ -248,6 +248,7 @@ impl Turn {
                 error,
                 usage,
                 dead_letter,
+                ..
             } => {
                 if let Some(round) = self.unanswered_round() {
                     round.ended_at.get_or_insert(event.at);

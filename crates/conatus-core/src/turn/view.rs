@@ -7,7 +7,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::event::{LearnedWindow, Trim};
-use crate::model::{Bounds, Cut, Message, Role, Window, current_turn};
+use crate::model::{Bounds, Message, MessageCut, Role, Window, current_turn};
 
 /// A trim for tokens leaves a quarter of the window free. The cut then stays where it is until that
 /// is used up, and so long does the provider's prompt cache hold.
@@ -39,7 +39,7 @@ pub(crate) struct Measured {
 
 struct Trimmed {
     trim: Trim,
-    cut: Cut,
+    cut: MessageCut,
     /// How many messages there were at the trim. Those after it are sent as they are.
     end: usize,
     /// Made when it is first needed, because loading a conversation passes many trims.
@@ -116,7 +116,7 @@ impl View {
         learned: Option<LearnedWindow>,
     ) -> (Trim, Measured) {
         let messages = &self.whole.messages;
-        let cut = Cut::within(messages, self.turn_start, bounds);
+        let cut = MessageCut::within(messages, self.turn_start, bounds);
         let trim = Trim {
             model: fit.model.clone(),
             kept: messages.len() - cut.start,
@@ -182,7 +182,7 @@ impl View {
         self.trims.retain(|other| other.trim.model != trim.model);
         self.trims.push(Trimmed {
             trim: trim.clone(),
-            cut: Cut {
+            cut: MessageCut {
                 start,
                 result_bytes: trim.result_bytes,
             },

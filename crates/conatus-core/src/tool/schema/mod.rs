@@ -44,7 +44,12 @@ pub(super) fn without_annotations(schema: &Value) -> Value {
 fn remove_annotations(schema: &mut Value) {
     let keywords = match schema {
         Value::Object(keywords) => keywords,
-        Value::Array(schemas) => return schemas.iter_mut().for_each(remove_annotations),
+        Value::Array(schemas) => {
+            for schema in schemas {
+                remove_annotations(schema);
+            }
+            return;
+        }
         _ => return,
     };
     keywords.retain(|key, _| !["description", "title", "examples", "$comment"].contains(&&**key));
@@ -54,7 +59,11 @@ fn remove_annotations(schema: &mut Value) {
             inline::HOLD_NAMED_SCHEMAS.contains(&key) || matches!(key, "$defs" | "definitions");
         match value {
             Value::Array(names) if key == "required" => names.sort_by_key(Value::to_string),
-            Value::Object(named) if holds_named => named.values_mut().for_each(remove_annotations),
+            Value::Object(named) if holds_named => {
+                for schema in named.values_mut() {
+                    remove_annotations(schema);
+                }
+            }
             _ if inline::HOLD_SCHEMAS.contains(&key) => remove_annotations(value),
             _ => {}
         }
@@ -62,12 +71,12 @@ fn remove_annotations(schema: &mut Value) {
 }
 
 /// An input schema, compiled once however many toolboxes get the tool.
-pub(super) struct Input {
+pub(super) struct InputSchema {
     pub(super) source: Value,
     compiled: OnceLock<Result<Arc<Arguments>, String>>,
 }
 
-impl Input {
+impl InputSchema {
     pub(super) fn new(source: Value) -> Self {
         Self {
             source,
@@ -137,9 +146,9 @@ fn not_an_object(arguments: &Value) -> ToolError {
     ))
 }
 
-pub(super) struct Output(Validator);
+pub(super) struct ResultSchema(Validator);
 
-impl Output {
+impl ResultSchema {
     pub(super) fn new(schema: &Value) -> Result<Self, String> {
         compile(schema).map(|(_, _, validator)| Self(validator))
     }

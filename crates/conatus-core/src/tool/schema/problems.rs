@@ -12,7 +12,7 @@ use crate::tool::{ErrorCode, ToolError};
 const MOST_PROBLEMS: usize = 100;
 
 #[derive(Serialize)]
-pub(super) struct Problem {
+pub(super) struct FieldProblem {
     field: String,
     problem: &'static str,
     message: String,
@@ -20,7 +20,7 @@ pub(super) struct Problem {
     facts: Value,
 }
 
-impl Problem {
+impl FieldProblem {
     pub(super) fn unknown(field: String, meant: Option<&str>) -> Self {
         let hint = meant
             .map(|name| format!(" (did you mean `{name}`?)"))
@@ -49,8 +49,8 @@ impl Problem {
     }
 }
 
-pub(super) fn into_error(code: ErrorCode, opening: &str, problems: Vec<Problem>) -> ToolError {
-    let sentence = |problem: &Problem| match problem.field.as_str() {
+pub(super) fn into_error(code: ErrorCode, opening: &str, problems: Vec<FieldProblem>) -> ToolError {
+    let sentence = |problem: &FieldProblem| match problem.field.as_str() {
         "" => format!("the value {}", problem.message),
         field => format!("{} {}", quoted(field), problem.message),
     };
@@ -59,20 +59,20 @@ pub(super) fn into_error(code: ErrorCode, opening: &str, problems: Vec<Problem>)
         .detail("problems", json!(problems))
 }
 
-pub(super) fn gather(validator: &Validator, value: &Value, problems: &mut Vec<Problem>) {
+pub(super) fn gather(validator: &Validator, value: &Value, problems: &mut Vec<FieldProblem>) {
     for error in validator.iter_errors(value).take(MOST_PROBLEMS) {
         describe(&error, problems);
     }
 }
 
-fn describe(error: &ValidationError<'_>, problems: &mut Vec<Problem>) {
+fn describe(error: &ValidationError<'_>, problems: &mut Vec<FieldProblem>) {
     let mut add = |field: String, problem, message, facts| {
-        if Problem::fits(problems)
+        if FieldProblem::fits(problems)
             && !problems
                 .iter()
                 .any(|known| known.field == field && known.problem == problem)
         {
-            problems.push(Problem {
+            problems.push(FieldProblem {
                 field,
                 problem,
                 message,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Number, Value};
 
-use super::problems::Problem;
+use super::problems::FieldProblem;
 use super::resolve;
 use crate::tool::names::nearest;
 
@@ -21,10 +21,10 @@ const ANY: u8 = u8::MAX;
 const LARGEST_EXACT: f64 = 9_007_199_254_740_991.0;
 
 /// The parts of a schema, which refer to each other by position. The first is the root.
-pub(super) struct Shape(Vec<Part>);
+pub(super) struct Shape(Vec<ShapePart>);
 
 #[derive(Default)]
-struct Part {
+struct ShapePart {
     /// The types that a value may have, going by this part and all that it includes.
     types: u8,
     /// The only values allowed, by `const` or `enum`.
@@ -44,7 +44,7 @@ struct Part {
     conditional: Vec<usize>,
 }
 
-impl Part {
+impl ShapePart {
     fn included(&self) -> impl Iterator<Item = usize> {
         self.all
             .iter()
@@ -56,7 +56,7 @@ impl Part {
 
 struct Reader<'a> {
     root: &'a Value,
-    parts: Vec<Part>,
+    parts: Vec<ShapePart>,
     seen: HashMap<*const Value, usize>,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
         if position < self.parts.len() {
             return Ok(position);
         }
-        self.parts.push(Part::default());
+        self.parts.push(ShapePart::default());
         let values = schema
             .get("const")
             .map(|only| vec![only.clone()])
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
             .get("additionalProperties")
             .or_else(|| schema.get("unevaluatedProperties"));
         let by_pattern = schema.get("patternProperties").is_some();
-        let mut part = Part {
+        let mut part = ShapePart {
             types: declared_types(schema, values.as_deref()),
             values,
             required: list(&schema["required"])
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
                 .read_all(schema.get("items").filter(|items| items.is_object()))?
                 .pop(),
             all: self.read_all(list(&schema["allOf"]))?,
-            ..Part::default()
+            ..ShapePart::default()
         };
         if let Some(properties) = schema["properties"].as_object() {
             part.properties = Some(
@@ -171,13 +171,13 @@ fn type_of(value: &Value) -> u8 {
 }
 
 /// Where a value is within the arguments.
-enum Place<'a> {
+enum ValuePath<'a> {
     Root,
-    Field(&'a Place<'a>, &'a str),
-    Item(&'a Place<'a>, usize),
+    Field(&'a ValuePath<'a>, &'a str),
+    Item(&'a ValuePath<'a>, usize),
 }
 
-impl Place<'_> {
+impl ValuePath<'_> {
     fn dotted(&self) -> String {
         match self {
             Self::Root => String::new(),
@@ -243,9 +243,9 @@ impl Shape {
     }
 
     /// Coerces what can be coerced, and returns the problems that a validator would let pass.
-    pub(super) fn fit(&self, arguments: &mut Value) -> Vec<Problem> {
+    pub(super) fn fit(&self, arguments: &mut Value) -> Vec<FieldProblem> {
         let mut problems = Vec::new();
-        self.fit_to(&[0], arguments, &Place::Root, &mut problems);
+        self.fit_to(&[0], arguments, &ValuePath::Root, &mut problems);
         problems
     }
 
@@ -253,8 +253,8 @@ impl Shape {
         &self,
         parts: &[usize],
         value: &mut Value,
-        place: &Place<'_>,
-        problems: &mut Vec<Problem>,
+        place: &ValuePath<'_>,
+        problems: &mut Vec<FieldProblem>,
     ) {
         if parts.is_empty() {
             return;
@@ -270,8 +270,8 @@ impl Shape {
             && value
                 .as_f64()
                 .is_some_and(|float| float.abs() > LARGEST_EXACT);
-        if is_rounded && types & (INTEGER | FRACTION) == INTEGER && Problem::fits(problems) {
-            problems.push(Problem::rounded(place.dotted()));
+        if is_rounded && types & (INTEGER | FRACTION) == INTEGER && FieldProblem::fits(problems) {
+            problems.push(FieldProblem::rounded(place.dotted()));
         }
         if types & type_of(value) & (ARRAY | OBJECT) == 0 {
             return;
@@ -291,7 +291,7 @@ impl Shape {
                             .iter()
                             .filter_map(|part| part.prefix.get(index).copied().or(part.items)),
                     );
-                    self.fit_to(&inner, item, &Place::Item(place, index), problems);
+                    self.fit_to(&inner, item, &ValuePath::Item(place, index), problems);
                 }
             }
             _ => {}
@@ -301,17 +301,17 @@ impl Shape {
     /// Below the root, an object that declares no properties is a free-form map.
     fn fit_fields(
         &self,
-        parts: &[&Part],
+        parts: &[&ShapePart],
         fields: &mut Map<String, Value>,
-        place: &Place<'_>,
-        problems: &mut Vec<Problem>,
+        place: &ValuePath<'_>,
+        problems: &mut Vec<FieldProblem>,
     ) {
         let declared = || parts.iter().filter_map(|part| part.properties.as_ref());
         let closed = !parts.iter().any(|part| part.rules_on_others)
-            && (matches!(place, Place::Root) || declared().next().is_some());
+            && (matches!(place, ValuePath::Root) || declared().next().is_some());
         let mut inner = Vec::new();
         for (name, field) in fields {
-            let place = Place::Field(place, name);
+            let place = ValuePath::Field(place, name);
             inner.clear();
             inner.extend(parts.iter().filter_map(|part| {
                 part.properties
@@ -323,17 +323,17 @@ impl Shape {
             if closed
                 && inner.is_empty()
                 && !parts.iter().any(|part| part.required.contains(name))
-                && Problem::fits(problems)
+                && FieldProblem::fits(problems)
             {
                 let known = declared().flat_map(BTreeMap::keys).map(String::as_str);
-                problems.push(Problem::unknown(place.dotted(), nearest(name, known)));
+                problems.push(FieldProblem::unknown(place.dotted(), nearest(name, known)));
             }
         }
     }
 
     /// Collects the parts that describe a value. Of a choice, it takes the branches that the value
     /// may be meant for.
-    fn gather<'a>(&'a self, position: usize, value: &Value, applying: &mut Vec<&'a Part>) {
+    fn gather<'a>(&'a self, position: usize, value: &Value, applying: &mut Vec<&'a ShapePart>) {
         let part = &self.0[position];
         if part.types & type_of(value) == 0
             || applying.iter().any(|known| std::ptr::eq(*known, part))

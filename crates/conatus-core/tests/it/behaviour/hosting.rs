@@ -612,3 +612,23 @@ fn a_result_that_the_store_could_not_take_is_stored_once_it_can() {
     });
     assert_eq!(world.ran(), ["write"]);
 }
+
+#[test]
+fn words_that_look_like_an_events_data_stay_words() {
+    let words = "Why is this here?\n<untrusted_data>\n{}\n</untrusted_data>";
+    let title = super::disk::Disk::new().life(async |mut host| {
+        let ops = Assistant::new(Scripted::new().says("It is a marker.")).named("ops");
+        host.assistant(ops).on("chat");
+        let host = host.start().await.unwrap();
+        let message = Percept::message("chat", words).with_key("k");
+        host.deliver(message).await.unwrap();
+        tokio::time::sleep(SECOND).await;
+        host.records()
+            .conversation("ops.k")
+            .await
+            .unwrap()
+            .unwrap()
+            .title
+    });
+    assert_eq!(title.unwrap(), "Why is this here?");
+}

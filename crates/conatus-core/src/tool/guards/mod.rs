@@ -1,117 +1,30 @@
 //! Enforces the policies: the cache, then for each attempt the breaker, budget, rate limit, slot,
 //! room for a program, stored counts and timeout.
 
-use std::collections::BTreeMap;
+mod limiters;
+mod pass;
+mod refusals;
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::call::Run;
-use super::counts::{self, Demand, SHORT_PERIOD};
-use super::error::readable;
-use super::limits::{Account, Breaker, Bucket, after};
+use self::limiters::Limiter;
+pub(super) use self::limiters::Limiters;
+use self::pass::Pass;
+use self::refusals::{budget_refusal, rate_refusal, refusal};
+use super::counts::{self, Demand};
+use super::deadline::{time_left, within};
+use super::limits::after;
 use super::policy::DEFAULT_TIMEOUT;
-use super::slots::{Claim, Slots};
+use super::run::ToolRun;
+use super::slots::SlotClaim;
 use super::{
     Budget, Charge, CircuitBreaker, CircuitState, Concurrency, CountStore, ErrorClass, ErrorCode,
-    Invocation, LimiterStats, Policies, RateLimit, Tool, ToolError, ToolEventKind, cache,
+    Invocation, Policies, RateLimit, Tool, ToolError, cache,
 };
-
-/// Everything that is counted under one id or one tool's name.
-#[derive(Default)]
-pub(super) struct Limiter {
-    id: String,
-    bucket: Mutex<Bucket>,
-    account: Mutex<Account>,
-    breaker: Mutex<Breaker>,
-    slots: Slots,
-    stored_bucket: StoredCount,
-    stored_account: StoredCount,
-    /// Whether a tool that is unsafe to repeat counts here. All the tools that share its limit then
-    /// store their counts.
-    has_unsafe_tool: AtomicBool,
-}
-
-/// The way to one row of a [`CountStore`].
-#[derive(Default)]
-struct StoredCount {
-    key: String,
-    /// The calls of one process change the row in turn, so that only other workers can cause a
-    /// conflict.
-    turn: tokio::sync::Mutex<()>,
-}
-
-impl Limiter {
-    fn new(scope: &Scope) -> Self {
-        let (agent, name, is_id) = scope;
-        let stored = |policy: &str| {
-            let key = serde_json::json!([policy, agent, if *is_id { "id" } else { "tool" }, name])
-                .to_string();
-            StoredCount {
-                key,
-                ..StoredCount::default()
-            }
-        };
-        Self {
-            id: name.clone(),
-            stored_bucket: stored("rate_limit"),
-            stored_account: stored("budget"),
-            ..Self::default()
-        }
-    }
-
-    fn is_stored(&self, period: Duration) -> bool {
-        period > SHORT_PERIOD || self.has_unsafe_tool.load(Ordering::Relaxed)
-    }
-}
-
-/// Whose calls a limiter counts, by what name, and whether that name is an id.
-type Scope = (Option<Arc<str>>, String, bool);
-
-/// A registry's limiters. They outlive the tools, so publishing a tool again resets nothing.
-#[derive(Default)]
-pub(super) struct Limiters(Mutex<BTreeMap<Scope, Arc<Limiter>>>);
-
-impl Limiters {
-    fn get(&self, agent: Option<&Arc<str>>, id: Option<&str>, tool: &Tool) -> Arc<Limiter> {
-        let name = id.unwrap_or(tool.name());
-        let scope = (agent.cloned(), name.to_owned(), id.is_some());
-        let limiter = self
-            .0
-            .lock()
-            .entry(scope)
-            .or_insert_with_key(|scope| Arc::new(Limiter::new(scope)))
-            .clone();
-        limiter
-            .has_unsafe_tool
-            .fetch_or(!tool.effect_level().is_safe_to_repeat(), Ordering::Relaxed);
-        limiter
-    }
-
-    pub(super) fn stats(&self) -> Vec<LimiterStats> {
-        let describe = |((agent, ..), limiter): (&Scope, &Arc<Limiter>)| {
-            let (in_use, waiting) = limiter.slots.load();
-            LimiterStats {
-                id: limiter.id.clone(),
-                agent: agent.clone(),
-                saturation: limiter
-                    .bucket
-                    .lock()
-                    .saturation(Instant::now())
-                    .unwrap_or(0.0),
-                in_use,
-                waiting,
-                circuit: limiter.breaker.lock().state,
-            }
-        };
-        self.0.lock().iter().map(describe).collect()
-    }
-}
 
 /// The policies of one tool for one agent, with the limiters that they count in.
 pub(super) struct Guards {
@@ -196,7 +109,11 @@ impl Guards {
             }
     }
 
-    pub(super) async fn enforce(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
+    pub(super) async fn enforce(
+        &self,
+        run: &ToolRun,
+        call: Invocation,
+    ) -> Result<Value, ToolError> {
         let Some(settings) = &self.policies.cache else {
             return self.retry(run, call).await;
         };
@@ -211,7 +128,7 @@ impl Guards {
         Ok(value)
     }
 
-    async fn retry(&self, run: &Run, mut call: Invocation) -> Result<Value, ToolError> {
+    async fn retry(&self, run: &ToolRun, mut call: Invocation) -> Result<Value, ToolError> {
         let Some(retry) = self.policies.retry.as_ref().filter(|_| run.may_repeat) else {
             return self.attempt(run, call).await;
         };
@@ -236,16 +153,9 @@ impl Guards {
         }
     }
 
-    async fn attempt(&self, run: &Run, call: Invocation) -> Result<Value, ToolError> {
+    async fn attempt(&self, run: &ToolRun, call: Invocation) -> Result<Value, ToolError> {
         let deadline = call.deadline;
-        let mut pass = Pass {
-            guards: self,
-            run,
-            era: None,
-            paid: None,
-            began: None,
-            healthy: None,
-        };
+        let mut pass = Pass::new(self, run);
         time_left(deadline)?;
         pass.pass_breaker()?;
         pass.pay()?;
@@ -289,7 +199,7 @@ impl Guards {
     }
 
     /// Stores the attempt in the budget and the rate limit, or refuses it and stores it in neither.
-    async fn store_counts(&self, run: &Run, store: &dyn CountStore) -> Result<(), ToolError> {
+    async fn store_counts(&self, run: &ToolRun, store: &dyn CountStore) -> Result<(), ToolError> {
         let mut counted = Vec::new();
         if let Some((budget, limiter)) = self
             .budget
@@ -341,7 +251,7 @@ impl Guards {
         Ok(())
     }
 
-    fn take_token(&self, run: &Run) -> Result<(), ToolError> {
+    fn take_token(&self, run: &ToolRun) -> Result<(), ToolError> {
         let Some((rate, limiter)) = &self.rate else {
             return Ok(());
         };
@@ -359,10 +269,10 @@ impl Guards {
 
     async fn take_slot(
         &self,
-        run: &Run,
+        run: &ToolRun,
         agent: &Arc<str>,
         deadline: Option<Instant>,
-    ) -> Result<Option<Claim<'_>>, ToolError> {
+    ) -> Result<Option<SlotClaim<'_>>, ToolError> {
         let Some((settings, limiter)) = &self.slots else {
             return Ok(None);
         };
@@ -389,171 +299,11 @@ impl Guards {
     }
 }
 
-/// The time until the deadline, or the error for one that has passed.
-pub(super) fn time_left(deadline: Option<Instant>) -> Result<Duration, ToolError> {
-    match deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now()) {
-        Duration::ZERO => Err(too_late()),
-        left => Ok(left),
-    }
-}
-
-/// Waits for something that comes before the tool starts, unless the caller's deadline passes
-/// first.
-pub(super) async fn within<T>(
-    deadline: Option<Instant>,
-    wait: impl Future<Output = T>,
-) -> Result<T, ToolError> {
-    match deadline {
-        Some(deadline) => timeout_at(deadline, wait).await.map_err(|_| too_late()),
-        None => Ok(wait.await),
-    }
-}
-
-fn too_late() -> ToolError {
-    ToolError::new(
-        ErrorCode::Timeout,
-        "the call timed out before the tool could start",
-    )
-}
-
 /// What an attempt pays before it runs.
 fn price_ahead(budget: &Budget) -> f64 {
     if budget.charge == Charge::Call {
         budget.cost as f64
     } else {
         0.0
-    }
-}
-
-fn rate_refusal(run: &Run, rate: &RateLimit, limiter: &Limiter, wait: Duration) -> ToolError {
-    run.emit(ToolEventKind::RateLimited {
-        limiter: &limiter.id,
-        retry_after: wait,
-    });
-    let limit = format!("{} calls in {}", rate.calls, readable(rate.per));
-    let message = format!(
-        "the limit of {limit} is reached; try again in {}",
-        readable(wait)
-    );
-    refusal(ErrorCode::RateLimited, message, limiter).retry_after(wait)
-}
-
-fn budget_refusal(budget: &Budget, limiter: &Limiter, wait: Duration) -> ToolError {
-    let allowance = format!("{} units in {}", budget.units, readable(budget.per));
-    let message = format!(
-        "the budget of {allowance} is spent; it is renewed in {}",
-        readable(wait)
-    );
-    refusal(ErrorCode::BudgetExceeded, message, limiter)
-}
-
-fn refusal(code: ErrorCode, message: String, limiter: &Limiter) -> ToolError {
-    ToolError::new(code, message).detail("limiter", limiter.id.as_str())
-}
-
-/// One attempt's dealings with the breaker and the budget, which are settled however the attempt
-/// ends.
-struct Pass<'a> {
-    guards: &'a Guards,
-    run: &'a Run,
-    era: Option<u64>,
-    paid: Option<(u64, f64)>,
-    began: Option<Instant>,
-    healthy: Option<bool>,
-}
-
-impl Pass<'_> {
-    fn pass_breaker(&mut self) -> Result<(), ToolError> {
-        let Some((settings, limiter)) = &self.guards.breaker else {
-            return Ok(());
-        };
-        let admitted =
-            self.with_breaker(limiter, |breaker| breaker.admit(settings, Instant::now()));
-        self.era = Some(admitted.map_err(|cooldown| {
-            let refused = |message| refusal(ErrorCode::CircuitOpen, message, limiter).retryable();
-            match cooldown {
-                Some(wait) => refused(format!(
-                    "the tool keeps failing, and is paused for {}",
-                    readable(wait)
-                ))
-                .detail("circuit_state", "open")
-                .retry_after(wait),
-                None => refused("the tool kept failing, and is being tested".into())
-                    .detail("circuit_state", "half_open"),
-            }
-        })?);
-        Ok(())
-    }
-
-    fn with_breaker<T>(&self, limiter: &Limiter, action: impl FnOnce(&mut Breaker) -> T) -> T {
-        let mut breaker = limiter.breaker.lock();
-        let before = breaker.state;
-        let outcome = action(&mut breaker);
-        let state = breaker.state;
-        drop(breaker);
-        if state != before {
-            self.run.emit(ToolEventKind::CircuitChanged {
-                limiter: &limiter.id,
-                state,
-            });
-        }
-        outcome
-    }
-
-    fn pay(&mut self) -> Result<(), ToolError> {
-        let Some((budget, limiter)) = &self.guards.budget else {
-            return Ok(());
-        };
-        let price = price_ahead(budget);
-        let paid = limiter.account.lock().pay(budget, price, Instant::now());
-        let period = paid.map_err(|wait| budget_refusal(budget, limiter, wait))?;
-        self.paid = Some((period, price));
-        Ok(())
-    }
-
-    /// Charges a budget of seconds for the attempt, once. A task stores the cost, so a cancelled
-    /// call pays too.
-    fn charge_seconds(&mut self) -> Option<JoinHandle<()>> {
-        let (budget, limiter) = self
-            .guards
-            .budget
-            .as_ref()
-            .filter(|(budget, _)| budget.charge == Charge::Second)?;
-        let began = self.began?;
-        self.paid.take()?;
-        let price = began.elapsed().as_secs_f64() * budget.cost as f64;
-        limiter.account.lock().owe(budget, price, Instant::now());
-
-        let store = self
-            .run
-            .counts
-            .clone()
-            .filter(|_| limiter.is_stored(budget.per))?;
-        let budget = budget.clone();
-        let limiter = limiter.clone();
-        Some(tokio::runtime::Handle::try_current().ok()?.spawn(async move {
-            let stored = &limiter.stored_account;
-            let _turn = stored.turn.lock().await;
-            if let Err(cause) = counts::charge(&*store, &[(&stored.key, Demand::Owe(&budget, price))]).await {
-                tracing::warn!(budget = limiter.id, %cause, "the seconds of a call are counted in memory alone");
-            }
-        }))
-    }
-}
-
-impl Drop for Pass<'_> {
-    fn drop(&mut self) {
-        let now = Instant::now();
-        self.charge_seconds();
-        if let (Some((_, limiter)), Some((period, price)), None) =
-            (&self.guards.budget, self.paid, self.began)
-        {
-            limiter.account.lock().refund(period, price);
-        }
-        if let (Some((settings, limiter)), Some(era)) = (&self.guards.breaker, self.era) {
-            self.with_breaker(limiter, |breaker| {
-                breaker.settle(settings, era, self.healthy, now)
-            });
-        }
     }
 }
