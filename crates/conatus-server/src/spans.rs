@@ -63,6 +63,26 @@ impl Spans {
             EventKind::ModelRequestStarted { .. } | EventKind::ToolCallStarted { .. } => {
                 self.apply(summary, event);
             }
+            EventKind::ViewExtended(added) => {
+                let mut attributes = vec![
+                    KeyValue::new("conatus.source", added.source.clone()),
+                    KeyValue::new("conatus.failed", added.error.is_some()),
+                ];
+                if self.content {
+                    attributes.push(KeyValue::new("conatus.text", added.text.clone()));
+                }
+                self.mark(summary, event, attributes);
+            }
+            EventKind::ViewTrimmed(trim) => {
+                let left_out = i64::try_from(trim.left_out).unwrap_or(i64::MAX);
+                let attributes = vec![
+                    KeyValue::new("conatus.model", trim.model.clone()),
+                    KeyValue::new("conatus.left_out", left_out),
+                    KeyValue::new("conatus.results_shortened", trim.result_bytes.is_some()),
+                    KeyValue::new("conatus.overflowed", trim.overflowed),
+                ];
+                self.mark(summary, event, attributes);
+            }
             EventKind::ModelResponseReceived { .. } => {
                 let running = self.apply(summary, event);
                 if let Some(round) = running.turn.rounds.last() {
@@ -95,6 +115,15 @@ impl Spans {
                         .write_call(&end.result.call_id, event.at);
                 }
             }
+        }
+    }
+
+    /// Adds an event to its turn's span. It opens none, because nothing would end the span of a try
+    /// that fails during a wait.
+    fn mark(&self, summary: &Summary, event: &Event, attributes: Vec<KeyValue>) {
+        if let Some(running) = self.running.get(&summary.id) {
+            let span = running.span.span();
+            span.add_event_with_timestamp(event.kind.name(), moment(event.at), attributes);
         }
     }
 

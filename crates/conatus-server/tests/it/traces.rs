@@ -280,3 +280,40 @@ fn without_an_endpoint_there_is_no_exporter() {
         std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("OTEL_"));
     assert!(is_configured || Traces::from_env().unwrap().is_none());
 }
+
+#[tokio::test]
+#[ignore = "the other tests of traces run it"]
+async fn traced_view() {
+    let Some(traces) = std::env::var_os(CHILD).and_then(|_| Traces::from_env().unwrap()) else {
+        return;
+    };
+    let assistant = ops(Scripted::new().says("Noted."))
+        .settings(conatus_core::model::Settings::new().window(1))
+        .add_to_view("notes", |_| async {
+            Ok(conatus_core::Addition::trusted("marker"))
+        });
+    let mut host = hosting(assistant);
+    host.service(traces);
+    let host = host.start().await.unwrap();
+    let id = host.create_conversation("ops").await.unwrap();
+    for message in ["One", "Two"] {
+        host.run_turn(&id, message).await.unwrap().text().unwrap();
+    }
+    host.stop().await;
+}
+
+#[tokio::test]
+async fn changes_to_the_view_are_events_of_the_turns_span() {
+    let (succeeded, exports) = collect_from("traces::traced_view", &[]).await;
+    assert!(succeeded);
+    let names: Vec<_> = exports
+        .iter()
+        .flat_map(|(_, export)| &export.resource_spans)
+        .flat_map(|resource| &resource.scope_spans)
+        .flat_map(|scope| &scope.spans)
+        .flat_map(|span| &span.events)
+        .map(|event| &event.name)
+        .collect();
+    assert_eq!(names, ["view_extended", "view_extended", "view_trimmed"]);
+    assert!(!format!("{exports:?}").contains("marker"));
+}
