@@ -20,16 +20,18 @@ mod cancel;
 mod clock;
 mod digest;
 mod error;
+mod executor;
 mod gate;
 mod host;
 mod kernel;
+mod mailboxes;
 mod percept;
 mod record;
 mod society_methods;
 mod turn;
 mod wait;
 
-pub use agent::{Agent, AgentRef, AskError, Capability, Context, Knowledge, Mape, MapeK, Target};
+pub use agent::{Agent, AgentRef, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use approval::{Approval, Decision, Refusal, Verdict};
 pub use assistant::{
     Addition, Assistant, Conversation, Divergence, NewTurn, ReplayError, TokenBudget, TurnError,
@@ -43,8 +45,8 @@ pub use futures_util::future::BoxFuture;
 pub use host::{AgentInfo, EngineId, Host, HostBuilder, Registration, Service, StartError};
 pub use jiff::Timestamp;
 pub use kernel::{
-    AgentSnapshot, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused, SendError,
-    Snapshot, Stopped,
+    AgentSnapshot, AskError, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused,
+    SendError, Snapshot, Stopped,
 };
 pub use percept::{Address, Kind, Percept, ValueError};
 pub use record::{

@@ -1,14 +1,17 @@
 //! Talking to one agent from outside the host.
 
+use std::future::ready;
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::mail::await_answer;
 use crate::kernel::{
-    DIRECT, Instance, Item, Kernel, Once, Origin, REPEAT_WINDOW, Recipient, ReplyTo,
+    self, DIRECT, Instance, Item, Mailboxes, Once, REPEAT_WINDOW, Recipient, ReplyTo,
 };
+use crate::percept::Shared;
 use crate::{
     Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target,
 };
@@ -36,48 +39,45 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct AgentRef {
-    pub(crate) kernel: Arc<Kernel>,
-    pub(crate) instance: Arc<Instance>,
+    pub(super) mailboxes: Arc<dyn Mailboxes>,
+    pub(super) instance: Arc<dyn Instance>,
+    /// Whether it is a keyed agent's bare name, so that each percept picks its instance.
+    pub(super) is_routed: bool,
 }
 
 impl AgentRef {
+    pub(crate) fn new(
+        mailboxes: &Arc<dyn Mailboxes>,
+        name: &str,
+        key: Option<&str>,
+    ) -> Result<Self, Refused> {
+        let agent = mailboxes.kernel().registry.agent_at(name, key)?;
+        Ok(Self {
+            mailboxes: mailboxes.clone(),
+            instance: mailboxes.instance(agent, key),
+            is_routed: agent.definition.keyed && key.is_none(),
+        })
+    }
+
     /// The agent's address.
     pub fn address(&self) -> &Address {
-        &self.instance.address
+        self.instance.address()
     }
 
     /// A handle to this keyed agent's instance for `key`.
     pub fn key(&self, key: &str) -> Result<Self, Refused> {
-        Ok(Self {
-            instance: self.kernel.instance(self.address().agent(), Some(key))?,
-            kernel: self.kernel.clone(),
-        })
+        Self::new(&self.mailboxes, self.address().agent(), Some(key))
     }
 
     /// Queues a percept in memory, waiting for room.
-    #[inline]
-    #[expect(
-        clippy::manual_async_fn,
-        reason = "an `async fn` copies its arguments once more, which shows in a profile"
-    )]
-    pub fn send(
-        &self,
-        percept: Percept,
-    ) -> impl Future<Output = Result<Receipt, SendError>> + Send {
-        async move {
-            match self.kernel.send_plain(&self.instance, percept) {
-                None => Ok(Receipt::Accepted),
-                Some(percept) => Box::pin(self.queue(percept, None)).await,
-            }
-        }
+    pub async fn send(&self, percept: Percept) -> Result<Receipt, SendError> {
+        self.queue(percept, None).await
     }
 
     /// Queues a percept in memory if there is room now.
     pub fn try_send(&self, percept: Percept) -> Result<Receipt, SendError> {
-        match Target::from(self).resolve(&self.kernel, &percept) {
-            Ok(to) => self
-                .kernel
-                .try_send(&to, Item::new(percept, DIRECT), Origin::Outside),
+        match Target::from(self).resolve(&self.mailboxes, &percept) {
+            Ok(to) => self.mailboxes.try_send(&to, Item::new(percept, DIRECT)),
             Err(reason) => Err(SendError { reason, percept }),
         }
     }
@@ -94,7 +94,7 @@ impl AgentRef {
         self.queue(percept, Some(reply))
             .await
             .map_err(|error| error.reason)?;
-        await_answer(answer).await
+        Ok(await_answer(answer).await?.read()?)
     }
 
     /// Stores a percept for this agent, waiting for room. An [id](Percept::with_id) that this
@@ -105,10 +105,10 @@ impl AgentRef {
     }
 
     /// Stores a percept, and gives the wait for its answer.
-    pub(crate) async fn deliver_question<T: DeserializeOwned + Clone + 'static>(
+    pub(crate) async fn deliver_question(
         &self,
         percept: Percept,
-    ) -> Result<impl Future<Output = Result<T, AskError>> + use<T>, AskError> {
+    ) -> Result<impl Future<Output = Result<Shared, AskError>> + use<>, AskError> {
         let (reply, answer) = oneshot::channel();
         match self.store(percept, Some(reply)).await {
             Ok(Delivery::Stored(_)) => Ok(await_answer(answer)),
@@ -120,14 +120,12 @@ impl AgentRef {
         }
     }
 
-    async fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> Result<Receipt, SendError> {
-        match Target::from(self).resolve(&self.kernel, &percept) {
-            Ok(to) => {
-                self.kernel
-                    .send(&to, Item::new(percept, DIRECT).replying(reply))
-                    .await
-            }
-            Err(reason) => Err(SendError { reason, percept }),
+    fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> kernel::Sending<'_> {
+        match Target::from(self).resolve(&self.mailboxes, &percept) {
+            Ok(to) => self
+                .mailboxes
+                .send(&to, Item::new(percept, DIRECT).replying(reply)),
+            Err(reason) => Either::Left(ready(Err(SendError { reason, percept }))),
         }
     }
 
@@ -137,7 +135,7 @@ impl AgentRef {
         reply: Option<ReplyTo>,
     ) -> Result<Delivery, DeliverError> {
         let instance = Target::from(self)
-            .resolve(&self.kernel, &percept)?
+            .resolve(&self.mailboxes, &percept)?
             .into_owned();
         let scope = serde_json::json!([self.address().agent(), self.address().key()]);
         let revives = !percept.is_from_person();
@@ -153,7 +151,7 @@ impl AgentRef {
             reply,
             note: None,
         };
-        self.kernel.deliver(vec![recipient], Vec::new(), once).await
+        kernel::deliver(&self.mailboxes, vec![recipient], Vec::new(), once).await
     }
 }
 

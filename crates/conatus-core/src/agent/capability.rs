@@ -40,11 +40,11 @@ impl Capabilities {
         self.0.iter().map(|(name, _)| *name).collect()
     }
 
-    #[inline]
     pub(crate) fn attach(&self, cx: &mut Context) -> Result {
-        self.0.iter().try_for_each(|(_, capability)| {
+        for (_, capability) in &self.0 {
             catch_unwind(AssertUnwindSafe(|| capability.attach(cx)))
-                .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-        })
+                .map_err(|panic| Error::from_panic(&*panic))??;
+        }
+        Ok(())
     }
 }

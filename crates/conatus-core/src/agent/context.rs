@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::StepLog;
+use super::capability::Capabilities;
 use super::mail::Outgoing;
-use crate::kernel::{AttemptEnd, DIRECT, EngineIndex, Instance, Kernel, Outcome};
+use crate::kernel::{
+    AttemptEnd, DIRECT, EngineIndex, Instance, Item, ItemOutcome, Kernel, Mailboxes, StepLog,
+};
 use crate::percept::Shared;
 use crate::record::inbox::STEPS;
 use crate::store::{Batch, StoreError};
@@ -29,7 +31,9 @@ use crate::{Address, Cancel, Capability, EventState, Knowledge, Percept, Records
 /// ```
 pub struct Context {
     pub(crate) kernel: Arc<Kernel>,
-    pub(crate) instance: Arc<Instance>,
+    pub(crate) mailboxes: Arc<dyn Mailboxes>,
+    capabilities: Arc<Capabilities>,
+    pub(crate) instance: Arc<dyn Instance>,
     pub(crate) knowledge: Knowledge,
     engine: EngineIndex,
     attempt: u32,
@@ -37,9 +41,6 @@ pub struct Context {
     pub(crate) is_awaited: bool,
     pub(super) correlation: Option<String>,
     pub(super) outbox: Vec<Outgoing>,
-    /// Agents that this worker has yet to hand to the scheduler. It does so as it fetches its next,
-    /// under one lock.
-    pub(crate) readied: Vec<Arc<Instance>>,
     pub(super) reply: Option<Shared>,
     pub(super) step_log: Option<Box<StepLog>>,
     items: Knowledge,
@@ -48,15 +49,12 @@ pub struct Context {
 impl Context {
     /// The agent instance that is running.
     pub fn address(&self) -> &Address {
-        &self.instance.address
+        self.instance.address()
     }
 
     /// The engine that the percept came through, unless it was sent straight to the agent.
     pub fn engine(&self) -> Option<&str> {
-        self.kernel
-            .engine_names
-            .get(usize::from(self.engine))
-            .map(String::as_str)
+        self.kernel.registry.engine_name(self.engine)
     }
 
     /// The item's id: 32 hex digits, the same in every attempt.
@@ -82,7 +80,7 @@ impl Context {
 
     /// The host's capability of this type, if it has one.
     pub fn capability<C: Capability>(&self) -> Option<Arc<C>> {
-        self.kernel.capabilities.get()
+        self.capabilities.get()
     }
 
     /// The host's records. What is read or changed through them is not a step: for that, use
@@ -104,9 +102,16 @@ impl Context {
         tracing::info!(target: "conatus::agent", agent = %self.address(), attempt = self.attempt, correlation, "{message}");
     }
 
-    pub(crate) fn new(kernel: Arc<Kernel>, instance: Arc<Instance>) -> Self {
+    pub(crate) fn new(
+        kernel: Arc<Kernel>,
+        mailboxes: Arc<dyn Mailboxes>,
+        capabilities: Arc<Capabilities>,
+        instance: Arc<dyn Instance>,
+    ) -> Self {
         Self {
             kernel,
+            mailboxes,
+            capabilities,
             instance,
             knowledge: Knowledge::new(),
             engine: DIRECT,
@@ -114,7 +119,6 @@ impl Context {
             is_awaited: false,
             correlation: None,
             outbox: Vec::new(),
-            readied: Vec::new(),
             reply: None,
             step_log: None,
             items: Knowledge::new(),
@@ -126,7 +130,6 @@ impl Context {
             .get_or_insert_with(|| Box::new(StepLog::new(&self.kernel.records)))
     }
 
-    #[inline]
     pub(crate) fn is_stored(&self) -> bool {
         self.step_log
             .as_ref()
@@ -138,11 +141,6 @@ impl Context {
         self.is_stored() && self.records().is_lasting()
     }
 
-    #[inline]
-    pub(crate) fn has_step_log(&self) -> bool {
-        self.step_log.is_some()
-    }
-
     pub(crate) fn has_steps(&self) -> bool {
         self.step_log
             .as_ref()
@@ -150,35 +148,26 @@ impl Context {
     }
 
     /// How the item is counted, if its handler has said.
-    pub(crate) fn outcome(&self) -> Option<Outcome> {
+    pub(crate) fn outcome(&self) -> Option<ItemOutcome> {
         self.step_log.as_ref()?.outcome
     }
 
     /// Why the attempt cannot count, whatever its handler returned.
-    #[inline]
     pub(crate) fn interruption(&mut self) -> Option<AttemptEnd> {
         self.step_log.as_mut()?.interruption()
     }
 
-    #[inline]
-    pub(crate) fn begin(
-        &mut self,
-        engine: EngineIndex,
-        attempt: u32,
-        percept: &Percept,
-        step_log: Option<Box<StepLog>>,
-    ) {
-        self.engine = engine;
-        self.attempt = attempt;
-        self.step_log = step_log;
-        if self.correlation.is_some() || percept.correlation().is_some() {
-            self.correlation = percept.correlation().map(String::from);
-        }
+    /// Begins an attempt at `item`, and borrows its log until the commit or the roll-back.
+    pub(crate) fn begin(&mut self, item: &mut Item) {
+        self.engine = item.engine;
+        self.attempt = item.failures + 1;
+        self.is_awaited = item.is_awaited();
+        self.step_log = item.take_step_log();
+        self.correlation = item.percept.correlation().map(String::from);
         self.items = Knowledge::new();
     }
 
     /// Whether the attempt's success must reach the store before it counts.
-    #[inline]
     pub(crate) fn must_store(&self) -> bool {
         self.is_stored() || (self.knowledge.has_changes() && self.records().is_lasting())
     }
@@ -189,7 +178,7 @@ impl Context {
         let mut batch = Batch::default();
         if self.records().is_lasting() {
             self.knowledge
-                .write_changes(&self.instance.address, &mut batch)?;
+                .write_changes(self.instance.address(), &mut batch)?;
         }
         if let Some(step_log) = &self.step_log
             && let Some(stored) = &step_log.stored
@@ -205,38 +194,33 @@ impl Context {
             }
         }
         if self.sends_are_stored() {
-            self.outbox
-                .iter_mut()
-                .try_for_each(|outgoing| outgoing.write(&self.kernel, &mut batch))?;
+            for outgoing in &mut self.outbox {
+                outgoing.write(&*self.mailboxes, &mut batch)?;
+            }
         }
         self.records().commit(batch).await
     }
 
-    /// Lets the attempt take effect in memory, and returns its reply. The agents that it made ready
-    /// are in `readied`.
-    #[inline]
-    pub(crate) fn commit(&mut self) -> Option<Shared> {
+    /// Lets the attempt take effect in memory, gives each of its sends to `post`, and returns its
+    /// reply.
+    pub(crate) fn commit(&mut self, mut post: impl FnMut(Outgoing)) -> Option<Shared> {
         self.knowledge.commit();
         self.step_log = None;
-        if !self.outbox.is_empty() {
-            self.post();
+        for outgoing in self.outbox.drain(..) {
+            post(outgoing);
         }
         self.reply.take()
     }
 
-    fn post(&mut self) {
-        for outgoing in self.outbox.drain(..) {
-            self.readied.extend(outgoing.post(&self.kernel));
-        }
-    }
-
-    /// Undoes the attempt, and returns what it recorded.
-    pub(crate) fn roll_back(&mut self) -> Option<Box<StepLog>> {
+    /// Undoes the attempt, and leaves what it has recorded with `item`.
+    pub(crate) fn roll_back(&mut self, item: &mut Item) {
         self.knowledge.roll_back();
         for outgoing in self.outbox.drain(..) {
-            outgoing.withdraw(&self.kernel);
+            self.mailboxes.release(outgoing.place);
         }
         self.reply = None;
-        self.step_log.take().map(StepLog::rewound)
+        if let Some(step_log) = self.step_log.take() {
+            item.set_step_log(step_log.rewound());
+        }
     }
 }

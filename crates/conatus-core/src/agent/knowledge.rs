@@ -112,7 +112,6 @@ impl Knowledge {
         self.0.as_ref().map_or(0, |facts| facts.version)
     }
 
-    #[inline]
     pub(crate) fn has_changes(&self) -> bool {
         self.0
             .as_ref()
@@ -134,7 +133,6 @@ impl Knowledge {
         }
     }
 
-    #[inline]
     pub(crate) fn commit(&mut self) {
         if let Some(facts) = self
             .0

@@ -4,145 +4,103 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::Either;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::kernel::{DIRECT, Instance, Item, Kernel, Origin, Reservation};
+use crate::kernel::{DIRECT, Instance, Item, Mailboxes, Offer, Place, Sender};
 use crate::percept::Shared;
 use crate::record::Timer;
 use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, StoreError};
-use crate::{Address, AgentRef, Context, Percept, Refused, Result, SendError, ValueError};
+use crate::{Address, AgentRef, AskError, Context, Percept, Refused, Result, SendError};
 
 /// Where to send: made from an agent's name, an [`Address`] or an [`AgentRef`].
 ///
 /// Sent to a keyed agent's bare name, a percept goes to the instance for its own key.
 #[derive(Clone, Copy)]
-pub struct Target<'a>(Place<'a>);
+pub struct Target<'a>(Destination<'a>);
 
 #[derive(Clone, Copy)]
-enum Place<'a> {
+enum Destination<'a> {
     Name(&'a str, Option<&'a str>),
     Handle(&'a AgentRef),
 }
 
 impl<'a> From<&'a str> for Target<'a> {
     fn from(agent: &'a str) -> Self {
-        Self(Place::Name(agent, None))
+        Self(Destination::Name(agent, None))
     }
 }
 
 impl<'a> From<&'a Address> for Target<'a> {
     fn from(address: &'a Address) -> Self {
-        Self(Place::Name(address.agent(), address.key()))
+        Self(Destination::Name(address.agent(), address.key()))
     }
 }
 
 impl<'a> From<&'a AgentRef> for Target<'a> {
     fn from(agent: &'a AgentRef) -> Self {
-        Self(Place::Handle(agent))
+        Self(Destination::Handle(agent))
     }
 }
 
 impl<'a> Target<'a> {
-    #[inline]
-    pub(crate) fn resolve(
+    /// The instance that `percept` goes to.
+    pub(super) fn resolve(
         self,
-        kernel: &Arc<Kernel>,
+        mailboxes: &Arc<dyn Mailboxes>,
         percept: &Percept,
-    ) -> Result<Cow<'a, Arc<Instance>>, Refused> {
+    ) -> Result<Cow<'a, Arc<dyn Instance>>, Refused> {
+        if let Destination::Handle(agent) = self.0 {
+            if !Arc::ptr_eq(&agent.mailboxes, mailboxes) {
+                return Err(Refused::FOREIGN_HANDLE);
+            }
+            if !agent.is_routed {
+                return Ok(Cow::Borrowed(&agent.instance));
+            }
+        }
+        let (agent, key) = self.name();
+        mailboxes.route(agent, key, percept).map(Cow::Owned)
+    }
+
+    fn name(self) -> (&'a str, Option<&'a str>) {
         match self.0 {
-            Place::Handle(agent) if !Arc::ptr_eq(&agent.kernel, kernel) => {
-                Err(Refused::Invalid("the handle is another host's"))
-            }
-            Place::Handle(agent) if agent.address().key().is_some() => {
-                Ok(Cow::Borrowed(&agent.instance))
-            }
-            Place::Handle(agent) if !kernel.agent_of(&agent.instance).definition.keyed => {
-                Ok(Cow::Borrowed(&agent.instance))
-            }
-            Place::Handle(agent) => kernel
-                .routed(agent.address().agent(), None, percept)
-                .map(Cow::Owned),
-            Place::Name(agent, key) => kernel.routed(agent, key, percept).map(Cow::Owned),
+            Destination::Name(agent, key) => (agent, key),
+            Destination::Handle(agent) => (agent.address().agent(), agent.address().key()),
         }
     }
-}
-
-/// An ask got no answer.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum AskError {
-    /// The question was not taken, or the host stopped before it was answered.
-    #[error("the question was not answered: {0}")]
-    Refused(#[from] Refused),
-    /// The question could not be stored.
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    /// The agent did not get to the end of it, for this reason.
-    #[error("the agent did not answer: {0}")]
-    Failed(String),
-    /// The time ran out. The agent may still handle the question.
-    #[error("there was no answer within {0:?}")]
-    Timeout(Duration),
-    /// Each of these agents waits for the next, so none could go on.
-    #[error("the question would close a cycle: {}", .0.iter().map(Address::to_string).collect::<Vec<_>>().join(" → "))]
-    Cycle(Vec<Address>),
-    /// The answer is of another type.
-    #[error(transparent)]
-    Type(#[from] ValueError),
 }
 
 /// A send that leaves when its handler succeeds.
-pub(super) struct Outgoing {
-    place: Reservation,
-    percept: Percept,
-    delay: Option<Duration>,
-    /// Once it is written to the store: the item to queue, or none if a stored timer or a cluster
-    /// will.
-    written: Option<Option<Box<Item>>>,
+pub(crate) struct Outgoing {
+    pub(crate) place: Place,
+    /// There is none once a stored timer has taken the percept over.
+    pub(crate) item: Option<Item>,
+    pub(crate) delay: Option<Duration>,
 }
 
 impl Outgoing {
-    pub(super) fn write(&mut self, kernel: &Kernel, batch: &mut Batch) -> Result<(), StoreError> {
-        let to = &self.place.instance;
-        let percept = self.percept.clone();
-        self.written = Some(match self.delay {
-            None => kernel
-                .write_inbox_row(kernel.inbox_row(&to.address, percept, DIRECT, None), batch)?
-                .map(Box::new),
-            Some(delay) => {
-                // It must fit the inbox when it falls due.
-                encode_bounded(&[&percept])?;
-                let due = kernel.records.clock().after(delay);
-                let to = to.address.clone();
-                Timer::sending(due, to, percept).set(&kernel.records.new_id(), batch)?;
-                None
-            }
-        });
-        Ok(())
-    }
-
-    /// Lets it go, and returns its receiver if that must now be scheduled.
-    #[inline]
-    pub(super) fn post(self, kernel: &Arc<Kernel>) -> Option<Arc<Instance>> {
-        match (self.written, self.delay) {
-            (None, None) => {
-                return kernel.fill_quietly(self.place, Item::new(self.percept, DIRECT));
-            }
-            (Some(Some(item)), _) => return kernel.fill_quietly(self.place, *item),
-            (None, Some(delay)) => {
-                kernel.delay(self.place.instance, Item::new(self.percept, DIRECT), delay)
-            }
-            (Some(None), _) => kernel.release(&self.place),
-        }
-        None
-    }
-
-    pub(super) fn withdraw(self, kernel: &Kernel) {
-        kernel.release(&self.place);
+    /// Makes it a stored percept, or a stored timer, of `batch`.
+    pub(super) fn write(
+        &mut self,
+        mailboxes: &dyn Mailboxes,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let kernel = mailboxes.kernel();
+        let to = self.place.instance.address();
+        let Some(Item { percept, .. }) = self.item.take() else {
+            return Ok(());
+        };
+        let Some(delay) = self.delay else {
+            let row = kernel.inbox_row(to, percept, DIRECT);
+            self.item = Some(mailboxes.write(row, None, batch)?);
+            return Ok(());
+        };
+        // It must fit the inbox when it falls due.
+        encode_bounded(&[&percept])?;
+        let due = kernel.records.clock().after(delay);
+        Timer::sending(due, to.clone(), percept).set(&kernel.records.new_id(), batch)
     }
 }
 
@@ -151,7 +109,6 @@ impl Context {
     /// waits: without room the percept comes back now.
     ///
     /// If the percept being handled is a stored one, so is what it sends.
-    #[inline]
     pub fn send<'a>(
         &mut self,
         to: impl Into<Target<'a>>,
@@ -190,62 +147,56 @@ impl Context {
     where
         T: Serialize + DeserializeOwned + Clone + 'static,
     {
-        let kernel = self.kernel.clone();
+        let mailboxes = self.mailboxes.clone();
         let to = to.into();
         let slot = self.slot(&format!("ask:{}", percept.topic()), (to.name(), &percept))?;
         if let Some(answer) = self.recorded(&slot) {
             return answer;
         }
-        let to = to.resolve(&kernel, &percept).map_err(AskError::from)?;
+        let to = to.resolve(&mailboxes, &percept).map_err(AskError::from)?;
         let (reply, answer) = oneshot::channel();
         self.correlate(&mut percept);
-        let waiting = if kernel.records.is_shared() {
-            Either::Left(
-                match kernel
-                    .post_question(&self.instance.address, &to, percept, reply)
-                    .await
-                {
-                    Err(AskError::Store(error)) => return Err(self.interrupt(error.into())),
-                    other => other?,
-                },
-            )
-        } else {
-            let waiting = Waiting::begin(&kernel, self.address(), &to.address)?;
-            let item = Item::new(percept, DIRECT).replying(Some(reply));
-            kernel
-                .try_send(&to, item, Origin::Handler)
-                .map_err(|error| AskError::from(error.reason))?;
-            Either::Right(waiting)
+        let waiting = Asking {
+            mailboxes: &*mailboxes,
+            asker: self.address().clone(),
         };
+        match mailboxes.ask(&waiting.asker, &to, percept, reply).await {
+            Err(AskError::Store(error)) => return Err(self.interrupt(error.into())),
+            asked => asked?,
+        }
         let cancel = self.cancellation();
-        let answer: T = tokio::select! {
+        let answer: Shared = tokio::select! {
             biased;
             answer = tokio::time::timeout(limit, await_answer(answer)) => answer.unwrap_or(Err(AskError::Timeout(limit)))?,
             _ = cancel.cancelled() => return Err(AskError::Failed("the asker was cancelled".into()).into()),
         };
         drop(waiting);
+        let answer: T = answer.read().map_err(AskError::from)?;
         self.record_value(&slot, &answer, Batch::default()).await?;
         Ok(answer)
     }
 
-    #[inline(always)]
     fn enclose(
         &mut self,
         to: Target<'_>,
         mut percept: Percept,
         delay: Option<Duration>,
     ) -> Result<(), SendError> {
-        let place = to
-            .resolve(&self.kernel, &percept)
-            .and_then(|to| self.kernel.reserve(&to, &percept, self.sends_are_stored()));
+        let offer = Offer {
+            percept: &percept,
+            engine: DIRECT,
+            sender: Sender::Handler,
+            stored: self.sends_are_stored(),
+        };
+        let instance = to.resolve(&self.mailboxes, &percept);
+        let place = instance.and_then(|to| self.mailboxes.reserve(&to, offer));
         match place {
             Ok(place) => {
                 self.correlate(&mut percept);
                 self.outbox.push(Outgoing {
                     place,
-                    percept,
+                    item: Some(Item::new(percept, DIRECT)),
                     delay,
-                    written: None,
                 });
                 Ok(())
             }
@@ -253,56 +204,31 @@ impl Context {
         }
     }
 
-    #[inline]
     fn correlate(&self, percept: &mut Percept) {
-        if let Some(correlation) = self
-            .correlation
-            .as_ref()
-            .filter(|_| percept.correlation().is_none())
+        if let Some(correlation) = &self.correlation
+            && percept.correlation().is_none()
         {
             *percept = percept.clone().with_correlation(correlation);
         }
     }
 }
 
-impl<'a> Target<'a> {
-    fn name(self) -> (&'a str, Option<&'a str>) {
-        match self.0 {
-            Place::Name(agent, key) => (agent, key),
-            Place::Handle(agent) => (agent.address().agent(), agent.address().key()),
-        }
-    }
-}
-
-pub(super) async fn await_answer<T: DeserializeOwned + Clone + 'static>(
+pub(super) async fn await_answer(
     answer: oneshot::Receiver<Result<Shared, AskError>>,
-) -> Result<T, AskError> {
-    Ok(answer
+) -> Result<Shared, AskError> {
+    answer
         .await
-        .map_err(|_| AskError::Failed("the question was dropped".into()))??
-        .read()?)
+        .map_err(|_| AskError::Failed("the question was dropped".into()))?
 }
 
-/// An entry in the graph of who waits for whom.
-struct Waiting<'a>(&'a Kernel, Address);
-
-impl<'a> Waiting<'a> {
-    fn begin(kernel: &'a Kernel, asker: &Address, asked: &Address) -> Result<Self, AskError> {
-        let mut asks = kernel.asks.lock();
-        // The graph never holds a cycle, so this walk ends.
-        let chain = || std::iter::successors(Some(asked), |waiter| asks.get(*waiter));
-        if chain().any(|waiter| waiter == asker) {
-            return Err(AskError::Cycle(
-                [asker].into_iter().chain(chain()).cloned().collect(),
-            ));
-        }
-        asks.insert(asker.clone(), asked.clone());
-        Ok(Self(kernel, asker.clone()))
-    }
+/// Ends a handler's wait for an answer, however that ends.
+struct Asking<'a> {
+    mailboxes: &'a dyn Mailboxes,
+    asker: Address,
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Asking<'_> {
     fn drop(&mut self) {
-        self.0.asks.lock().remove(&self.1);
+        self.mailboxes.stop_waiting(&self.asker);
     }
 }

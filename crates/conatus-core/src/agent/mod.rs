@@ -14,10 +14,9 @@ pub(crate) use capability::Capabilities;
 pub use capability::Capability;
 pub use context::Context;
 pub use knowledge::Knowledge;
-pub use mail::{AskError, Target};
+pub(crate) use mail::Outgoing;
+pub use mail::Target;
 pub use mape::{Mape, MapeK};
-pub(crate) use steps::StepLog;
-pub(crate) use tools::Raised;
 
 use crate::{BoxFuture, Percept, Result};
 

@@ -6,21 +6,18 @@ use serde_json::Value;
 
 use super::steps::Slot;
 use crate::gate::{self, Action, CallRecord};
-use crate::kernel::AttemptEnd;
+use crate::kernel::{AttemptEnd, Raised};
 use crate::record::inbox::StepState;
 use crate::store::Batch;
 use crate::tool::{CallOptions, Catalog, Prepared, Tool, ToolError};
 use crate::wait::{NewWait, Wait};
-use crate::{Approval, Context, Error, Result};
+use crate::{Context, Error, Result};
 
 impl Context {
     /// The tools that this agent may call.
     pub fn tools(&self) -> Catalog {
-        self.kernel
-            .agent_of(&self.instance)
-            .definition
-            .toolbox
-            .catalog()
+        let agent = &self.kernel.registry.agents()[self.instance.agent()];
+        agent.definition.toolbox.catalog()
     }
 
     /// Calls a tool. If the tool fails, the error holds a [`ToolError`].
@@ -99,7 +96,7 @@ impl Context {
             // A call that a crash or a stop cuts short needs a person, and one without a mark does
             // not.
             call.wait_for_room().await;
-            if self.kernel.stopping.reason().is_some() && self.sends_are_stored() {
+            if self.kernel.lifecycle.stopping.reason().is_some() && self.sends_are_stored() {
                 return Err(self.interrupt(AttemptEnd::Suspended));
             }
             let mark = StepState::Started(uuid::Uuid::new_v4().simple().to_string());
@@ -147,11 +144,4 @@ impl Context {
             step,
         }))))
     }
-}
-
-/// An approval to store, and the step that waits for it. Neither exists without the other.
-pub(crate) struct Raised {
-    pub(crate) approval: Approval,
-    pub(crate) index: u32,
-    pub(crate) step: crate::record::inbox::Step,
 }

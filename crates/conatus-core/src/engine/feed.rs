@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use super::on::{self, Verdict};
 use super::{DynRunner, Engine, Filter};
 use crate::event::Arrival;
-use crate::kernel::{EngineIndex, Item, Kernel, Once, REPEAT_WINDOW, Recipient};
-use crate::store::{Batch, StoreError};
+use crate::kernel::{self, EngineIndex, Item, Kernel, Mailboxes, Once, REPEAT_WINDOW, Recipient};
+use crate::store::StoreError;
 use crate::{
     AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, Error, EventState, Percept,
     Records, Refused,
@@ -24,7 +24,7 @@ use crate::{
 /// Where a runner reports to its engine. Clones share the engine.
 #[derive(Clone)]
 pub struct Feed {
-    kernel: Arc<Kernel>,
+    mailboxes: Arc<dyn Mailboxes>,
     index: EngineIndex,
     engine: Arc<RwLock<Box<dyn Engine>>>,
     filters: Arc<RwLock<HashMap<Address, Vec<Filter>>>>,
@@ -41,16 +41,15 @@ impl Feed {
             let Verdict::Take(percept, _) = self.judge(&to, percept) else {
                 continue;
             };
-            match self.kernel.routed(to.agent(), to.key(), &percept) {
+            match self.mailboxes.route(to.agent(), to.key(), &percept) {
                 Ok(to) => {
-                    taken += usize::from(
-                        self.kernel
-                            .send(&to, Item::new(percept, self.index))
-                            .await
-                            .is_ok(),
-                    )
+                    let sent = self
+                        .mailboxes
+                        .send(&to, Item::new(percept, self.index))
+                        .await;
+                    taken += usize::from(sent.is_ok());
                 }
-                Err(reason) => self.kernel.fault(
+                Err(reason) => self.kernel().fault(
                     &format!("`{}` was not sent to `{to}`", percept.topic()),
                     &reason,
                 ),
@@ -87,7 +86,7 @@ impl Feed {
     ) -> Result<Delivery, DeliverError> {
         percept.check().map_err(Refused::Invalid)?;
         let work = self
-            .kernel
+            .kernel()
             .contain("an engine", || self.engine.read().work(percept.clone()))
             .unwrap_or_default();
         let mut agents: Vec<_> = work.iter().map(|(to, _)| Some(to.agent())).collect();
@@ -101,9 +100,13 @@ impl Feed {
             entry.brakes.extend(brake);
             entry
         };
-        self.kernel
-            .deliver(Vec::new(), agents.into_iter().map(entry).collect(), None)
-            .await
+        kernel::deliver(
+            &self.mailboxes,
+            Vec::new(),
+            agents.into_iter().map(entry).collect(),
+            None,
+        )
+        .await
     }
 
     /// Delivers one run of recurring work, such as a schedule's, with its id remembered for `window`.
@@ -152,7 +155,7 @@ impl Feed {
                         entry.brakes.push(Brake::Overlap);
                         unhandled.push(entry);
                     }
-                    let instance = self.kernel.routed(to.agent(), to.key(), &percept)?;
+                    let instance = self.mailboxes.route(to.agent(), to.key(), &percept)?;
                     recipients.push(Recipient {
                         instance,
                         percept,
@@ -163,7 +166,7 @@ impl Feed {
                 }
             }
         }
-        self.kernel.deliver(recipients, unhandled, once).await
+        kernel::deliver(&self.mailboxes, recipients, unhandled, once).await
     }
 
     fn judge(&self, to: &Address, percept: Percept) -> Verdict {
@@ -200,17 +203,17 @@ impl Feed {
 
     /// The host's records, for its clock and for what a runner must remember across restarts.
     pub fn records(&self) -> &Records {
-        &self.kernel.records
+        &self.kernel().records
     }
 
     /// Attaches an agent to the engine, or gives it one more filter.
     pub fn attach(&self, agent: &Address, filter: impl Into<Filter>) -> Result<(), Refused> {
-        self.kernel.instance(agent.agent(), agent.key())?;
+        let registered = self
+            .kernel()
+            .registry
+            .agent_at(agent.agent(), agent.key())?;
         let filter = filter.into();
-        let is_assistant = self
-            .kernel
-            .agent(agent.agent())
-            .is_some_and(|agent| agent.definition.conversational.is_some());
+        let is_assistant = registered.definition.conversational.is_some();
         if filter.batches() && !is_assistant {
             return Err(Refused::Invalid(
                 "only an assistant can take percepts in batches",
@@ -220,9 +223,13 @@ impl Feed {
         Ok(())
     }
 
-    pub(crate) fn new(kernel: Arc<Kernel>, index: EngineIndex, engine: Box<dyn Engine>) -> Self {
+    pub(crate) fn new(
+        mailboxes: Arc<dyn Mailboxes>,
+        index: EngineIndex,
+        engine: Box<dyn Engine>,
+    ) -> Self {
         Self {
-            kernel,
+            mailboxes,
             index,
             engine: Arc::new(RwLock::new(engine)),
             filters: Arc::default(),
@@ -231,9 +238,10 @@ impl Feed {
     }
 
     pub(crate) fn attach_all(&self, agent: &Address, filters: &[Filter]) {
-        self.kernel.contain("attaching an agent to an engine", || {
-            self.engine.write().attach(agent, filters)
-        });
+        self.kernel()
+            .contain("attaching an agent to an engine", || {
+                self.engine.write().attach(agent, filters)
+            });
         if !filters.is_empty() {
             self.filters
                 .write()
@@ -243,47 +251,37 @@ impl Feed {
         }
     }
 
-    /// Whether this worker is the one to report a timer's firing: no other has for most of a
-    /// period.
-    pub(super) async fn is_first_within(
+    /// Whether this host is the one to report a timer's firing.
+    pub(super) async fn claim_tick(
         &self,
         period: Duration,
         timer: &str,
     ) -> Result<bool, StoreError> {
-        if !self.records().is_shared() {
-            return Ok(true);
-        }
-        let mut batch = Batch::default();
-        let window = period - (period / 10).min(Duration::from_secs(1));
-        let is_new = self
-            .records()
-            .mark_seen(
-                &format!("timer:{} {timer}", self.name()),
-                window,
-                &mut batch,
-            )
-            .await?;
-        Ok(is_new && self.records().commit_unless_gone(batch).await?)
+        let name = format!("{} {timer}", self.name());
+        self.mailboxes.claim_tick(name, period).await
+    }
+
+    fn kernel(&self) -> &Kernel {
+        self.mailboxes.kernel()
     }
 
     fn name(&self) -> &str {
-        self.kernel
-            .engine_names
-            .get(usize::from(self.index))
-            .map_or("", String::as_str)
+        self.kernel()
+            .registry
+            .engine_name(self.index)
+            .unwrap_or_default()
     }
 
     fn work(&self, percept: Percept) -> Result<Vec<(Address, Percept)>, Refused> {
         percept
             .check()
             .map_err(Refused::Invalid)
-            .inspect_err(|reason| self.kernel.fault("a percept was refused", reason))?;
+            .inspect_err(|reason| self.kernel().fault("a percept was refused", reason))?;
         let work = self
-            .kernel
+            .kernel()
             .contain("an engine", || self.engine.read().work(percept));
         let work = work.ok_or(Refused::Rejected("its engine panicked"))?;
-        self.kernel
-            .counts
+        self.kernel()
             .unrouted
             .fetch_add(u64::from(work.is_empty()), Ordering::Relaxed);
         Ok(work)
@@ -298,7 +296,7 @@ impl Feed {
             ..self.clone()
         };
         let stopping = feed.stopping.clone();
-        let task = self.kernel.runtime.spawn(async move {
+        let task = self.kernel().runtime.spawn(async move {
             let mut delay = SOONEST;
             loop {
                 let began = Instant::now();
@@ -306,7 +304,7 @@ impl Feed {
                 let Err(error) = ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) else {
                     return;
                 };
-                feed.kernel.fault(
+                feed.kernel().fault(
                     &format!("a runner of the engine `{}` failed", feed.name()),
                     &error,
                 );

@@ -92,7 +92,7 @@ impl Runner for Timer {
         firings.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let name = self.name();
         while feed.until_stopping(firings.tick()).await.is_some() {
-            if feed.is_first_within(self.period, &name).await? {
+            if feed.claim_tick(self.period, &name).await? {
                 feed.send(self.percept.clone()).await;
             }
         }

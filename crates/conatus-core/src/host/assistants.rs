@@ -1,19 +1,19 @@
 //! Adding assistants to a host, and talking to them through it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use super::hosted_assistant::{Hosted, Instance};
+use super::hosted_assistant::{AssistantInstance, Hosted};
 use crate::event::{Sink, Trigger};
 use crate::model::Message;
-use crate::record::{EventObserver, wake};
-use crate::store::{Batch, StoreError};
+use crate::record::EventObserver;
 use crate::turn::check_message;
 use crate::{
-    AgentRef, AskError, Assistant, DeliverError, Host, HostBuilder, Percept, Refused, Registration,
-    Result, Service, Timestamp, TurnError, TurnResult,
+    AgentRef, AskError, Assistant, DeliverError, Host, HostBuilder, Percept, Records, Refused,
+    Registration, Result, Service, Timestamp, TurnError, TurnResult,
 };
 
 /// How long a host without a store remembers, unless it is told otherwise.
@@ -55,7 +55,7 @@ impl HostBuilder {
             .assistants
             .push((self.agents.len(), assistant, hosted.clone()));
         let shared = hosted.clone();
-        let registration = self.keyed(&config.name, move |_| Instance {
+        let registration = self.keyed(&config.name, move |_| AssistantInstance {
             hosted: shared.clone(),
             kept: None,
         });
@@ -131,16 +131,19 @@ impl HostBuilder {
 }
 
 impl Roster {
-    /// Puts the assistants and the sinks on the host's records.
-    pub(super) fn attach(self, host: &Host) {
+    /// Puts the assistants and the sinks on the host's records, and gives the assistants by name.
+    pub(super) fn attach(self, records: &Records) -> BTreeMap<String, Assistant> {
         for sink in self.sinks {
-            host.records().add_observer(sink);
+            records.add_observer(sink);
         }
+        let mut by_name = BTreeMap::new();
         for (_, assistant, hosted) in self.assistants {
-            hosted
+            let assistant = hosted
                 .0
-                .get_or_init(|| assistant.with_records(host.records().clone()));
+                .get_or_init(|| assistant.with_records(records.clone()));
+            by_name.insert(assistant.name().to_owned(), assistant.clone());
         }
+        by_name
     }
 }
 
@@ -148,14 +151,11 @@ impl Host {
     /// The assistant of this name, on the host's records and tools. Turns that are run on it
     /// directly pass the kernel by, and are cancelled if their future is dropped.
     pub fn assistant(&self, name: &str) -> Option<Assistant> {
-        Hosted::in_host(self, name)
+        self.0.assistants.get(name).cloned()
     }
 
     pub(super) fn assistants(&self) -> impl Iterator<Item = Assistant> {
-        self.agents()
-            .iter()
-            .filter(|agent| agent.assistant)
-            .filter_map(|agent| self.assistant(&agent.name))
+        self.0.assistants.values().cloned()
     }
 
     /// Stores an empty conversation with the assistant `agent`, and gives its id.
@@ -194,16 +194,20 @@ impl Host {
         let failure = |error| match error {
             AskError::Refused(reason) => reason.into(),
             AskError::Store(error) => error.into(),
-            AskError::Failed(why) if why == TurnError::BacklogFull.to_string() => {
-                TurnError::BacklogFull
-            }
             other => TurnError::GivenUp(other.to_string()),
         };
         let answer = instance
-            .deliver_question::<TurnResult>(Percept::new(Trigger::MESSAGE, message).from_person())
+            .deliver_question(Percept::new(Trigger::MESSAGE, message).from_person())
             .await
             .map_err(failure)?;
-        Ok(async move { answer.await.map_err(failure) })
+        Ok(async move {
+            let answer = answer.await.map_err(failure)?;
+            // A message that was not taken has no turn, and so no result.
+            if answer.is_null() {
+                return Err(TurnError::BacklogFull);
+            }
+            answer.read().map_err(|error| failure(error.into()))
+        })
     }
 
     /// Stores a message for a conversation, and gives its id in the
@@ -265,25 +269,6 @@ impl Host {
         let assistant = self.assistant(&summary.agent);
         let _open = assistant.map(|assistant| assistant.open(conversation));
         Ok(self.records().cancel(conversation).await?)
-    }
-
-    /// Has the kernel wake each conversation that was running when its process stopped. A cluster
-    /// does that itself.
-    pub(super) async fn resume_turns(&self) -> Result<(), StoreError> {
-        let mut after = None;
-        while !self.records().is_shared() && self.agents().iter().any(|agent| agent.assistant) {
-            let page = self.records().running(after.as_deref(), usize::MAX).await?;
-            let mut batch = Batch::default();
-            for (id, agent) in &page.items {
-                wake(agent, id, &mut batch)?;
-            }
-            if !batch.writes.is_empty() {
-                self.records().commit(batch).await?;
-            }
-            let Some(next) = page.next else { break };
-            after = Some(next);
-        }
-        Ok(())
     }
 }
 

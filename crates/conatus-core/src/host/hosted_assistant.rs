@@ -1,7 +1,6 @@
 //! An assistant as an agent in a host: keyed by conversation, with its progress in events rather
 //! than in steps.
 
-use std::any::Any;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,15 +10,15 @@ use serde_json::json;
 use crate::assistant::{Driver, Handler, Taken};
 use crate::digest::digest;
 use crate::event::{Arrival, Input, StopReason, Trigger, untrusted};
-use crate::kernel::{self, Conversational, Outcome};
+use crate::kernel::{self, Conversational, ItemOutcome};
 use crate::model::Message;
 use crate::record::check_id;
 use crate::record::inbox::WAKE;
 use crate::store::{Batch, StoreError};
 use crate::turn::{self, TurnEnd};
 use crate::{
-    Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Host, Kind, Percept,
-    Refused, Result, TurnError, TurnResult,
+    Address, Agent, Assistant, BoxFuture, Context, Conversation, Error, Kind, Percept, Refused,
+    Result, TurnError, TurnResult,
 };
 
 /// How long an event waits in its mailbox while its conversation's backlog is full.
@@ -30,19 +29,13 @@ const NO_ROOM: Duration = Duration::from_secs(5);
 pub(super) struct Hosted(pub(super) OnceLock<Assistant>);
 
 /// The agent for one conversation, or without a key for the ticks.
-pub(super) struct Instance {
+pub(super) struct AssistantInstance {
     pub(super) hosted: Arc<Hosted>,
     /// Keeps the history in memory between turns.
     pub(super) kept: Option<Conversation>,
 }
 
 impl Hosted {
-    pub(super) fn in_host(host: &Host, name: &str) -> Option<Assistant> {
-        let kernel = host.agent(name).ok()?.kernel;
-        let conversational: &dyn Any = kernel.agent(name)?.definition.conversational.as_deref()?;
-        conversational.downcast_ref::<Self>()?.0.get().cloned()
-    }
-
     /// The conversation of an item. One without a key gets its own, and the same one after a crash.
     fn open(&self, address: &Address, item: &str) -> Result<Conversation, TurnError> {
         let assistant = self.0.get().ok_or(Refused::Stopped)?;
@@ -95,18 +88,18 @@ impl Hosted {
 /// did neither.
 fn is_accounted(trigger: &Trigger, outcome: &turn::Outcome) -> bool {
     outcome.dead_letter
-        || (trigger.arrival.is_some() && counted_as(outcome.stop_reason) != Outcome::Failed)
+        || (trigger.arrival.is_some() && counted_as(outcome.stop_reason) != ItemOutcome::Failed)
 }
 
-fn counted_as(reason: StopReason) -> Outcome {
+fn counted_as(reason: StopReason) -> ItemOutcome {
     match reason {
-        StopReason::FinalAnswer => Outcome::Succeeded,
-        StopReason::AwaitingApproval => Outcome::Waiting,
-        StopReason::Cancelled => Outcome::Cancelled,
+        StopReason::FinalAnswer => ItemOutcome::Succeeded,
+        StopReason::AwaitingApproval => ItemOutcome::Waiting,
+        StopReason::Cancelled => ItemOutcome::Cancelled,
         StopReason::MaxRounds
         | StopReason::ToolCallLimit
         | StopReason::Budget
-        | StopReason::Failed => Outcome::Failed,
+        | StopReason::Failed => ItemOutcome::Failed,
     }
 }
 
@@ -117,10 +110,6 @@ impl Conversational for Hosted {
             Some(key) => Some(assistant.conversation_id(key)),
             None => (percept.kind() != Kind::Tick).then(|| assistant.records().new_id()),
         }
-    }
-
-    fn wake(&self) -> Percept {
-        Percept::signal(WAKE)
     }
 
     fn give_up<'a>(
@@ -148,15 +137,18 @@ impl Conversational for Hosted {
 /// What has become of a percept when its handler ends.
 struct Handled {
     result: Option<TurnResult>,
-    outcome: Outcome,
+    outcome: ItemOutcome,
     /// Whether the conversation keeps its entry in the account.
     is_accounted: bool,
 }
 
-impl Agent for Instance {
+impl Agent for AssistantInstance {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
         // An outside sender can choose any topic, and reaches an agent through an engine.
         let own_topic = Some(percept.topic()).filter(|_| cx.engine().is_none());
+        // The sender of a message reads a failure in the answer. Any other failure must be a dead
+        // letter.
+        let is_told = cx.is_awaited && own_topic == Some(Trigger::MESSAGE);
         let Handled {
             result,
             outcome,
@@ -164,19 +156,20 @@ impl Agent for Instance {
         } = match self.converse(percept, own_topic, cx).await {
             Ok(Some(handled)) => handled,
             Ok(None) => return Err(cx.interrupt(kernel::AttemptEnd::Postponed(NO_ROOM))),
+            // `Host::begin_turn` reads the empty answer as this error.
+            Err(error @ TurnError::BacklogFull) if is_told && percept.is_from_person() => {
+                return Err(cx.interrupt(kernel::AttemptEnd::Declined(error.into())));
+            }
             Err(TurnError::Store(error)) => return Err(cx.interrupt(error.into())),
             Err(TurnError::Refused(Refused::Stopped)) if cx.cancellation().reason().is_none() => {
                 return Err(cx.interrupt(kernel::AttemptEnd::Suspended));
             }
             Err(error) => return Err(Error::from(error).permanent()),
         };
-        if outcome == Outcome::Cancelled && cx.cancellation().reason().is_some() {
+        if outcome == ItemOutcome::Cancelled && cx.cancellation().reason().is_some() {
             return Err(Error::msg("the turn was interrupted"));
         }
-        // The sender of a message reads a failure in the result. Any other failure must be a dead
-        // letter.
-        let is_told = cx.is_awaited && own_topic == Some(Trigger::MESSAGE);
-        if outcome == Outcome::Failed && !is_accounted && !is_told && own_topic != Some(WAKE) {
+        if outcome == ItemOutcome::Failed && !is_accounted && !is_told && own_topic != Some(WAKE) {
             return Err(
                 Error::msg(result.and_then(|result| result.error).unwrap_or_default()).permanent(),
             );
@@ -193,7 +186,7 @@ impl Agent for Instance {
     }
 }
 
-impl Instance {
+impl AssistantInstance {
     /// Gives nothing if the conversation has no room for the percept.
     async fn converse(
         &mut self,
@@ -214,7 +207,7 @@ impl Instance {
             _ => Some(input(percept, own_topic, &conversation.assistant, cx)?),
         };
         let cancel = cx.cancellation();
-        let host_stopping = cx.kernel.stopping.clone();
+        let host_stopping = cx.kernel.lifecycle.stopping.clone();
         let caller_waits = cx.is_awaited;
         // The next tick stands for this one, so a tick does not wait for the model.
         let reported = (caller_waits || percept.kind() == Kind::Tick).then(|| delivery.clone());
@@ -254,12 +247,12 @@ impl Instance {
             },
             None if machine.origin_of(&delivery).is_some() => Handled {
                 result,
-                outcome: Outcome::Waiting,
+                outcome: ItemOutcome::Waiting,
                 is_accounted: true,
             },
             None => Handled {
                 result,
-                outcome: Outcome::Failed,
+                outcome: ItemOutcome::Failed,
                 is_accounted: false,
             },
         }))
@@ -271,7 +264,7 @@ async fn go_on(driver: &mut Driver<'_>) -> Result<Handled, TurnError> {
     let result = driver.drain(None).await?;
     let outcome = match &result {
         Some(result) if !driver.journal.is_paused() => counted_as(result.stop_reason),
-        _ => Outcome::Waiting,
+        _ => ItemOutcome::Waiting,
     };
     Ok(Handled {
         result,

@@ -1,12 +1,15 @@
 //! The host: it owns the kernel, the engines and the services, and starts and stops them in order.
 
+mod assembly;
 mod assistants;
 mod builder;
 mod consumer;
 mod hosted_assistant;
 mod registration;
 mod service;
+mod starting;
 mod status;
+mod tidying;
 mod waking;
 mod wiring;
 
@@ -19,15 +22,15 @@ use parking_lot::Mutex;
 pub use registration::{AgentInfo, Registration};
 use serde_json::Value;
 pub use service::Service;
-pub use wiring::StartError;
+pub use starting::StartError;
 
+use crate::agent::Capabilities;
 use crate::engine::{Feed, Running};
-use crate::kernel::Kernel;
-use crate::store::Cluster;
+use crate::kernel::{self, Kernel, Mailboxes};
 use crate::tool::Tools;
 use crate::{
-    AgentRef, Capability, DeliverError, Delivery, Error, Percept, Problem, Records, Refused,
-    Snapshot, Stopped,
+    AgentRef, Assistant, Capability, DeliverError, Delivery, Error, Outcomes, Percept, Problem,
+    Records, Refused, Snapshot, Stopped,
 };
 
 type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
@@ -54,7 +57,12 @@ type Check = Box<dyn Fn() -> Option<Problem> + Send + Sync>;
 pub struct Host(Arc<Inner>);
 
 struct Inner {
+    /// Which builder made it.
+    builder: u64,
     kernel: Arc<Kernel>,
+    mailboxes: Arc<dyn Mailboxes>,
+    capabilities: Arc<Capabilities>,
+    assistants: BTreeMap<String, Assistant>,
     /// The built-in engine, then the others in the order of their ids.
     feeds: Vec<Feed>,
     tools: Tools,
@@ -62,7 +70,6 @@ struct Inner {
     metrics: Vec<(String, MetricsProvider)>,
     checks: Vec<Check>,
     drain: Duration,
-    cluster: Option<Arc<dyn Cluster>>,
     /// What has started, in order.
     started: tokio::sync::Mutex<Started>,
     failure: Mutex<Option<Error>>,
@@ -70,8 +77,8 @@ struct Inner {
 
 #[derive(Default)]
 struct Started {
-    /// The tasks that wake waiting turns.
-    wakers: tokio::task::JoinSet<()>,
+    /// The tasks that wake waiting turns, and remove old rows.
+    tasks: tokio::task::JoinSet<()>,
     runners: Vec<Running>,
     services: Vec<Box<dyn service::DynService>>,
     stopped: Option<Stopped>,
@@ -85,10 +92,7 @@ impl Host {
 
     /// A handle to the agent of this name.
     pub fn agent(&self, name: &str) -> Result<AgentRef, Refused> {
-        Ok(AgentRef {
-            instance: self.0.kernel.instance(name, None)?,
-            kernel: self.0.kernel.clone(),
-        })
+        AgentRef::new(&self.0.mailboxes, name, None)
     }
 
     /// The registered agents, in the order of registration.
@@ -118,7 +122,7 @@ impl Host {
         self.0
             .feeds
             .get(usize::from(engine.index))
-            .filter(|_| engine.builder == self.0.kernel.builder)
+            .filter(|_| engine.builder == self.0.builder)
     }
 
     /// Conversations, approvals and dead letters.
@@ -133,18 +137,18 @@ impl Host {
 
     /// The capability of this type, if there is one.
     pub fn capability<C: Capability>(&self) -> Option<Arc<C>> {
-        self.0.kernel.capabilities.get()
+        self.0.capabilities.get()
     }
 
     /// The type names of the capabilities.
     pub fn capabilities(&self) -> Vec<&'static str> {
-        self.0.kernel.capabilities.names()
+        self.0.capabilities.names()
     }
 
     /// The state of every agent, with its metrics. Its cost follows the number of instances in
     /// memory.
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = self.0.kernel.snapshot();
+        let mut snapshot = kernel::snapshot(&*self.0.mailboxes);
         for agent in &mut snapshot.agents {
             for (provider, provide) in &self.0.metrics {
                 let metrics = self
@@ -179,18 +183,18 @@ impl Host {
 
     /// Resolves once the host has begun to stop, or has [failed](Self::fail).
     pub async fn stopping(&self) {
-        self.0.kernel.stopping.cancelled().await;
+        self.0.kernel.lifecycle.stopping.cancelled().await;
     }
 
     /// Reports a fatal error, such as a service's lost socket. [`HostBuilder::run`] then stops and
     /// returns it.
     pub fn fail(&self, error: Error) {
         self.0.failure.lock().get_or_insert(error);
-        self.0.kernel.stopping.cancel();
+        self.0.kernel.lifecycle.stopping.cancel();
     }
 
     async fn wind_down(&self) -> Stopped {
-        self.0.kernel.stopping.cancel();
+        self.0.kernel.lifecycle.stopping.cancel();
         let mut started = self.0.started.lock().await;
         if let Some(stopped) = started.stopped {
             return stopped;
@@ -205,14 +209,17 @@ impl Host {
         while let Some(runner) = started.runners.pop() {
             runner.stop().await;
         }
-        started.wakers.shutdown().await;
-        let stopped = self.0.kernel.stop(self.0.drain).await;
+        started.tasks.shutdown().await;
+        self.0.mailboxes.drain(self.0.drain).await;
+        let outcomes = Outcomes::of(self.0.kernel.registry.agents());
+        let stopped = Stopped {
+            dropped: outcomes.dropped,
+            suspended: outcomes.suspended,
+        };
         for service in late {
             self.stop_service(service).await;
         }
-        if let Some(cluster) = &self.0.cluster {
-            cluster.leave().await;
-        }
+        self.0.mailboxes.disconnect().await;
         *started.stopped.insert(stopped)
     }
 

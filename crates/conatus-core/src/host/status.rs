@@ -20,7 +20,7 @@ impl Host {
         self.records().probe_store().await;
         let mut status = self
             .records()
-            .status_of_agents(|name| kernel.agent(name).is_some())
+            .status_of_agents(|name| kernel.registry.agent(name).is_some())
             .await;
         for agent in self.agents() {
             status.agents.entry(agent.name.clone()).or_default();

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::inbox::Post;
-use super::{EngineIndex, Instance, Kernel, Origin, Refused, ReplyTo};
+use super::errors::Refused;
+use super::item::ReplyTo;
+use super::mailboxes::{Instance, Mailboxes, Offer, Sender};
+use super::post::Post;
+use super::registry::EngineIndex;
+use super::shared::Kernel;
 use crate::event::Arrival;
 use crate::record::inbox::SEEN;
 use crate::store::StoreError;
@@ -38,7 +42,7 @@ pub enum DeliverError {
 }
 
 pub(crate) struct Recipient {
-    pub(crate) instance: Arc<Instance>,
+    pub(crate) instance: Arc<dyn Instance>,
     pub(crate) percept: Percept,
     pub(crate) engine: EngineIndex,
     pub(crate) reply: Option<ReplyTo>,
@@ -55,126 +59,109 @@ pub(crate) struct Once {
     pub(crate) revives: bool,
 }
 
-impl Kernel {
-    /// Stores a percept for all of its recipients or none, together with the entries of those that
-    /// it was kept from.
-    pub(crate) async fn deliver(
-        self: &Arc<Self>,
-        recipients: Vec<Recipient>,
-        filtered: Vec<AccountEntry>,
-        once: Option<Once>,
-    ) -> Result<Delivery, DeliverError> {
-        let mut post = Post::new(self);
-        if let Some(once) = &once
-            && !self
-                .records
-                .mark_seen(&once.seen_as, once.window, &mut post.batch)
-                .await?
-        {
-            return self.take_repeat(&recipients, once).await;
-        }
-        let delivery = match recipients.len() {
-            0 if filtered.is_empty() => return Ok(Delivery::Stored(0)),
-            0 => Delivery::Filtered,
-            count => Delivery::Stored(count),
-        };
-        for entry in filtered {
-            entry.write(&mut post.batch)?;
-        }
-        let mut origin = Origin::Outside;
-        let mut questions = Vec::new();
-        for Recipient {
-            instance,
-            percept,
-            engine,
-            mut reply,
-            note,
-        } in recipients
-        {
-            percept.check().map_err(Refused::Invalid)?;
-            let place = self
-                .reserve_stored(&instance, &percept, engine, origin)
-                .await?;
-            let mut inbox_row = self.inbox_row(&place.instance.address, percept, engine, None);
-            // A sender who waits for the answer has not been told yet that the percept is taken.
-            if reply.is_none() {
-                inbox_row.arrival = Some(Arrival {
-                    note,
-                    ..Arrival::new(&inbox_row.id, self.records.clock().now())
-                });
-            }
-            if let Some(reply) = reply.take_if(|_| self.records.is_shared()) {
-                inbox_row.asked = true;
-                questions.push((inbox_row.id.clone(), reply));
-            }
-            post.add(place, |batch| {
-                if let Some(arrival) = &inbox_row.arrival {
-                    AccountEntry::of(&inbox_row.percept, Some(inbox_row.to.agent()), arrival)
-                        .write(batch)?;
-                }
-                Ok(self
-                    .write_inbox_row(inbox_row, batch)?
-                    .map(|item| item.replying(reply)))
-            })?;
-            origin = Origin::OutsideAgain;
-        }
-        match (post.commit().await, once) {
-            // Without a row, the conflict was with the removal of an expired one, and the sender
-            // must try again.
-            (Err(StoreError::Conflict), Some(once))
-                if self
-                    .records
-                    .store()
-                    .get(SEEN, &once.seen_as)
-                    .await?
-                    .is_some() =>
+/// Stores a percept for all of its recipients or none, together with the entries of those that it
+/// was kept from.
+pub(crate) async fn deliver(
+    mailboxes: &Arc<dyn Mailboxes>,
+    recipients: Vec<Recipient>,
+    filtered: Vec<AccountEntry>,
+    once: Option<Once>,
+) -> Result<Delivery, DeliverError> {
+    let kernel = mailboxes.kernel();
+    let records = &kernel.records;
+    let mut post = Post::new(mailboxes.clone());
+    if let Some(once) = &once
+        && !records
+            .mark_seen(&once.seen_as, once.window, &mut post.batch)
+            .await?
+    {
+        return take_repeat(kernel, &recipients, once).await;
+    }
+    let delivery = match recipients.len() {
+        0 if filtered.is_empty() => return Ok(Delivery::Stored(0)),
+        0 => Delivery::Filtered,
+        count => Delivery::Stored(count),
+    };
+    for entry in filtered {
+        entry.write(&mut post.batch)?;
+    }
+    let mut sender = Sender::Outside;
+    for recipient in recipients {
+        add_recipient(&**mailboxes, &mut post, recipient, sender).await?;
+        sender = Sender::OutsideAgain;
+    }
+    let committed = post.commit().await;
+    // Another sender of the same id got there first. Without its row, the conflict was with the
+    // removal of an expired one, and this sender must try again.
+    if let (Err(StoreError::Conflict), Some(once)) = (&committed, once)
+        && records.store().get(SEEN, &once.seen_as).await?.is_some()
+    {
+        return Ok(duplicate(kernel));
+    }
+    committed?;
+    Ok(delivery)
+}
+
+/// Waits for room, and adds one recipient's row and entry to `post`.
+async fn add_recipient(
+    mailboxes: &dyn Mailboxes,
+    post: &mut Post,
+    to: Recipient,
+    sender: Sender,
+) -> Result<(), DeliverError> {
+    let kernel = mailboxes.kernel();
+    to.percept.check().map_err(Refused::Invalid)?;
+    let offer = Offer {
+        percept: &to.percept,
+        engine: to.engine,
+        sender,
+        stored: true,
+    };
+    let place = mailboxes.reserve_when_room(&to.instance, offer).await?;
+    let mut row = kernel.inbox_row(to.instance.address(), to.percept, to.engine);
+    // A sender who waits for the answer has not been told yet that the percept is taken.
+    if to.reply.is_some() {
+        return Ok(post.add(place, row, to.reply)?);
+    }
+    let arrival = Arrival {
+        note: to.note,
+        ..Arrival::new(&row.id, kernel.records.clock().now())
+    };
+    let entry = AccountEntry::of(&row.percept, Some(row.to.agent()), &arrival);
+    row.arrival = Some(arrival);
+    post.add(place, row, None)?;
+    Ok(entry.write(&mut post.batch)?)
+}
+
+/// A repeat is dropped, but for the agents at which the first is a dead letter. They get that one
+/// again.
+async fn take_repeat(
+    kernel: &Kernel,
+    recipients: &[Recipient],
+    once: &Once,
+) -> Result<Delivery, DeliverError> {
+    let mut revived = 0;
+    if once.revives
+        && let Some(id) = recipients.first().and_then(|first| first.percept.id())
+    {
+        for entry in kernel.records.open_entries(id).await? {
+            let is_its =
+                |to: &Recipient| entry.agent.as_deref() == Some(to.instance.address().agent());
+            if let Some(dead_letter) = &entry.dead_letter
+                && recipients.iter().any(is_its)
+                && kernel.records.retry_dead_letter(dead_letter).await?
             {
-                Ok(self.duplicate())
-            }
-            (committed, _) => {
-                committed?;
-                for (id, reply) in questions {
-                    self.fetch_answer(id, reply);
-                }
-                Ok(delivery)
+                revived += 1;
             }
         }
     }
-
-    /// A repeat is dropped, but for the agents at which the first is a dead letter. They get that
-    /// one again.
-    async fn take_repeat(
-        &self,
-        recipients: &[Recipient],
-        once: &Once,
-    ) -> Result<Delivery, DeliverError> {
-        let mut revived = 0;
-        if let Some(id) = recipients
-            .first()
-            .and_then(|first| first.percept.id())
-            .filter(|_| once.revives)
-        {
-            for entry in self.records.open_entries(id).await? {
-                let is_its =
-                    |to: &Recipient| entry.agent.as_deref() == Some(to.instance.address.agent());
-                if let Some(id) = entry
-                    .dead_letter
-                    .as_ref()
-                    .filter(|_| recipients.iter().any(is_its))
-                {
-                    revived += usize::from(self.records.retry_dead_letter(id).await?);
-                }
-            }
-        }
-        Ok(if revived == 0 {
-            self.duplicate()
-        } else {
-            Delivery::Stored(revived)
-        })
+    match revived {
+        0 => Ok(duplicate(kernel)),
+        _ => Ok(Delivery::Stored(revived)),
     }
+}
 
-    fn duplicate(&self) -> Delivery {
-        self.counts.duplicates.fetch_add(1, Ordering::Relaxed);
-        Delivery::Duplicate
-    }
+fn duplicate(kernel: &Kernel) -> Delivery {
+    kernel.duplicates.fetch_add(1, Ordering::Relaxed);
+    Delivery::Duplicate
 }

@@ -1,13 +1,12 @@
-//! Starting the kernel, and draining it.
+//! How far a host is from stopped, and waiting for its work to end.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::sync::Notify;
 
-use super::{Kernel, Phase, Registered};
-use crate::CancelReason;
+use crate::{Cancel, CancelReason};
 
 /// What was left when a host stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,90 +18,95 @@ pub struct Stopped {
     pub suspended: u64,
 }
 
-impl Kernel {
-    /// Lets the work that [`recover`](Self::recover) has queued begin.
-    pub(crate) fn start(self: &Arc<Self>, suspects: Vec<super::recovery::Suspect>) {
-        let kernel = self.clone();
-        let timers = async move {
-            if !kernel.records.is_shared() {
-                kernel.try_suspects(suspects).await;
-                kernel.run_timers().await;
-            }
-        };
-        self.serving_limits.is_open.store(true, Ordering::SeqCst);
-        let spawn = &self.runtime;
-        *self.chores.lock() = vec![
-            spawn.spawn(timers),
-            spawn.spawn(self.clone().tidy()),
-            spawn.spawn(self.clone().ring_alarms()),
-        ];
+/// A host only ever moves down this list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Only handlers may send.
+    Draining = 1,
+    /// Nothing is taken, and nothing starts.
+    Stopped = 2,
+}
+
+#[derive(Default)]
+pub(crate) struct Lifecycle {
+    /// Raised when the host begins to stop. Stored work then starts no unsafe call.
+    pub(crate) stopping: Cancel,
+    /// Raised when running handlers must end.
+    pub(crate) halted: Cancel,
+    /// The [`Phase`], or 0 while the host is open.
+    phase: AtomicU8,
+    /// How many [`PendingWork`]s there are.
+    pending: AtomicUsize,
+    work_ended: Notify,
+}
+
+/// Work that is in no mailbox and no handler, and that a drain waits for until this is dropped: a
+/// retry that waits for its time, or a delivery on its way to the store.
+pub(crate) struct PendingWork(Arc<Lifecycle>);
+
+impl Drop for PendingWork {
+    fn drop(&mut self) {
+        self.0.pending.fetch_sub(1, Ordering::SeqCst);
+        self.0.note_work_ended();
+    }
+}
+
+impl Lifecycle {
+    pub(crate) fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::SeqCst) >= phase as u8
     }
 
-    /// Takes no more from outside, finishes what it can within `limit`, and cancels the rest.
-    pub(crate) async fn stop(self: &Arc<Self>, limit: Duration) -> Stopped {
+    /// Takes no more from outside.
+    pub(crate) fn begin_drain(&self) {
         self.phase
             .fetch_max(Phase::Draining as u8, Ordering::SeqCst);
-        self.dismiss_senders();
-        let mut chores = std::mem::take(&mut *self.chores.lock());
-        // Draining needs the alarms, which are last. Stored timers wait for the next start.
-        chores
-            .iter()
-            .rev()
-            .skip(1)
-            .for_each(tokio::task::JoinHandle::abort);
-        if timeout(limit / 2, self.quiet()).await.is_err() {
-            // Stored work that began now might be cut off in the middle of a tool. It is safer
-            // where it is.
-            if self.records.is_lasting() && !self.records.is_shared() {
-                self.inbox.gate.lock().get_or_insert_default();
-            }
-            timeout(limit / 2, self.quiet()).await.ok();
-        }
-        self.hurry();
-        // Only a handler that blocks its thread is still there after this.
-        timeout(Duration::from_secs(2), self.quiet()).await.ok();
-        self.silence_alarms();
-        for instance in self.agents.iter().flat_map(Registered::instances) {
-            let mut state = instance.lock();
-            let mailbox = std::mem::take(&mut state.mailbox);
-            let agent = state.agent_state.agent.take();
-            drop(state);
-            for item in mailbox {
-                self.abandon(&instance, item);
-            }
-            self.contain("dropping an agent", || drop(agent));
-        }
-        for chore in chores.drain(..) {
-            chore.abort();
-            chore.await.ok();
-        }
-        let outcomes = self.outcomes(&self.agents);
-        Stopped {
-            dropped: outcomes.dropped,
-            suspended: outcomes.suspended,
-        }
     }
 
-    /// Ends a drain now.
-    pub(crate) fn hurry(&self) {
+    /// Ends a drain now, and cancels the handlers that are running.
+    pub(crate) fn halt(&self) {
         self.phase.store(Phase::Stopped as u8, Ordering::SeqCst);
-        self.halt.raise(CancelReason::Shutdown);
-        self.quiet.notify_waiters();
+        self.halted.raise(CancelReason::Shutdown);
+        self.work_ended.notify_waiters();
     }
 
-    async fn quiet(&self) {
-        loop {
-            let changed = self.quiet.notified();
-            let stopped = self.has_reached(Phase::Stopped);
-            {
-                let queue = self.run_queue.lock();
-                if queue.is_quiet(stopped)
-                    && (stopped || self.postponed.load(Ordering::SeqCst) == 0)
-                {
+    pub(crate) fn pending_work(self: &Arc<Self>) -> PendingWork {
+        self.pending.fetch_add(1, Ordering::SeqCst);
+        PendingWork(self.clone())
+    }
+
+    /// Has a drain look again. Call it after the change that may have ended the last work.
+    ///
+    /// While the host is open nobody waits. A drain that begins just after this check sees the
+    /// change itself, since it sets the phase before it first looks.
+    pub(crate) fn note_work_ended(&self) {
+        if self.has_reached(Phase::Draining) {
+            self.work_ended.notify_waiters();
+        }
+    }
+
+    /// Waits up to `limit` until `is_idle` holds and no work is pending, and says whether it did.
+    pub(crate) async fn wait_for_quiet(&self, limit: Duration, is_idle: impl Fn() -> bool) -> bool {
+        // Work goes back and forth between pending and the mailboxes, and is always entered in the
+        // one before it leaves the other. So pending work is looked for on both sides of `is_idle`.
+        let is_settled =
+            || self.has_reached(Phase::Stopped) || self.pending.load(Ordering::SeqCst) == 0;
+        let quiet = async {
+            loop {
+                // Made before looking, so that an end in between is not missed.
+                let ended = self.work_ended.notified();
+                if is_settled() && is_idle() && is_settled() {
                     return;
                 }
+                ended.await;
             }
-            changed.await;
-        }
+        };
+        tokio::time::timeout(limit, quiet).await.is_ok()
+    }
+
+    /// [Halts](Self::halt), and waits for the handlers to end. Only one that blocks its thread is
+    /// still there afterwards.
+    pub(crate) async fn halt_and_wait(&self, is_idle: impl Fn() -> bool) {
+        self.halt();
+        self.wait_for_quiet(Duration::from_secs(2), is_idle).await;
     }
 }

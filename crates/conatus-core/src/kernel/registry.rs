@@ -1,31 +1,35 @@
-//! Registered agents, and the table of each one's instances.
+//! The agents and engines of a host, as they were registered. They do not change while it runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-
-use super::instance::Status;
-use super::stats::Outcome;
-use super::{EngineIndex, Instance, Kernel, Refused};
-use crate::agent::DynAgent;
+use super::errors::Refused;
+use super::stats::ItemOutcome;
 use crate::policy::Policies;
 use crate::store::StoreError;
 use crate::tool::Toolbox;
-use crate::{AccountEntry, Address, BoxFuture, Knowledge, Percept};
+use crate::{Address, BoxFuture, Percept};
 
-pub(crate) type Factory = Box<dyn Fn(&str) -> Box<dyn DynAgent> + Send + Sync>;
+/// Which engine an item came through, which picks its policies.
+pub(crate) type EngineIndex = u16;
+/// An item that was sent straight to its agent.
+pub(crate) const DIRECT: EngineIndex = EngineIndex::MAX;
 
-/// An agent as it was registered.
+pub(crate) struct Registry {
+    agents: Vec<Registered>,
+    by_name: HashMap<Arc<str>, usize>,
+    engines: Vec<String>,
+}
+
+/// An agent's settings.
 pub(crate) struct Definition {
     pub(crate) name: Arc<str>,
-    pub(crate) factory: Factory,
     pub(crate) keyed: bool,
     pub(crate) policies: Policies,
+    /// The policies for the work of each engine that it is attached to.
     pub(crate) attachments: Vec<(EngineIndex, Policies)>,
-    pub(crate) knowledge: Knowledge,
     pub(crate) toolbox: Toolbox,
     pub(crate) idle_time: Duration,
     pub(crate) most_idle: usize,
@@ -33,13 +37,10 @@ pub(crate) struct Definition {
 }
 
 /// What the kernel must know of an agent that keeps its progress in conversations rather than in
-/// steps.
-pub(crate) trait Conversational: std::any::Any + Send + Sync {
+/// steps. Both questions come up when there is no instance of the agent to ask.
+pub(crate) trait Conversational: Send + Sync {
     /// The key of the instance that handles a routed percept.
     fn key(&self, percept: &Percept) -> Option<String>;
-
-    /// The percept that tells an instance to look at the approvals that it waits for.
-    fn wake(&self) -> Percept;
 
     /// Closes whatever the item with this id left open, because the kernel gives it up.
     ///
@@ -54,47 +55,87 @@ pub(crate) trait Conversational: std::any::Any + Send + Sync {
     ) -> BoxFuture<'a, Result<bool, StoreError>>;
 }
 
+/// One agent, with the count of how its items have ended.
 pub(crate) struct Registered {
+    /// Its place in the registry.
+    pub(crate) index: usize,
     pub(crate) definition: Definition,
-    pub(super) preemptive: bool,
-    /// Whether its direct sends stay in memory, under the built-in backpressure and admission.
-    pub(super) plain: bool,
-    /// The instance without a key. It is never evicted.
-    sole: std::sync::OnceLock<Arc<Instance>>,
-    keyed: RwLock<HashMap<Arc<str>, Arc<Instance>>>,
-    /// Instances with a sweep ahead of them.
-    pub(super) idle: AtomicUsize,
-    pub(super) outcomes: [AtomicU64; Outcome::COUNT],
-    /// The ids and entries of its dead letters that were never stored percepts, oldest ahead.
-    pub(super) dead: Mutex<std::collections::VecDeque<(String, AccountEntry)>>,
+    /// Whether a new percept may interrupt the one that an instance is handling.
+    pub(crate) is_preemptive: bool,
+    outcomes: [AtomicU64; ItemOutcome::COUNT],
 }
 
-impl Registered {
-    pub(super) fn new(mut definition: Definition, is_shared: bool) -> Self {
-        if is_shared {
-            definition.idle_time = Duration::ZERO;
-        }
-        let preempts = |set: &Policies| set.preemption.is_some();
+impl Definition {
+    fn is_preemptive(&self) -> bool {
+        let attached = self.attachments.iter().map(|(_, policies)| policies);
+        let mut all = attached.chain([&self.policies]);
         // A turn that gave way would be cancelled for good, so assistants are not preempted.
-        let preemptive = definition.conversational.is_none()
-            && (preempts(&definition.policies)
-                || definition.attachments.iter().any(|(_, set)| preempts(set)));
-        Self {
-            preemptive,
-            plain: !is_shared
-                && definition.policies.backpressure.is_none()
-                && definition.policies.admission.is_none(),
-            definition,
-            sole: std::sync::OnceLock::new(),
-            keyed: RwLock::default(),
-            idle: AtomicUsize::new(0),
-            outcomes: Default::default(),
-            dead: Mutex::default(),
+        self.conversational.is_none() && all.any(|policies| policies.preemption.is_some())
+    }
+}
+
+impl Registry {
+    pub(crate) fn new(definitions: Vec<Definition>, engines: Vec<String>) -> Self {
+        let mut registry = Self {
+            agents: Vec::new(),
+            by_name: HashMap::new(),
+            engines,
+        };
+        for (index, definition) in definitions.into_iter().enumerate() {
+            registry.by_name.insert(definition.name.clone(), index);
+            registry.agents.push(Registered {
+                index,
+                is_preemptive: definition.is_preemptive(),
+                definition,
+                outcomes: Default::default(),
+            });
+        }
+        registry
+    }
+
+    /// Every agent, in the order of registration.
+    pub(crate) fn agents(&self) -> &[Registered] {
+        &self.agents
+    }
+
+    pub(crate) fn agent(&self, name: &str) -> Option<&Registered> {
+        self.by_name.get(name).map(|index| &self.agents[*index])
+    }
+
+    /// The agent of an address, if it can have an instance there.
+    pub(crate) fn agent_at(&self, name: &str, key: Option<&str>) -> Result<&Registered, Refused> {
+        let agent = self
+            .agent(name)
+            .ok_or_else(|| Refused::UnknownAgent(name.into()))?;
+        match key {
+            Some(_) if !agent.definition.keyed => Err(Refused::Invalid("this agent is not keyed")),
+            Some(key) if key.len() > Percept::MAX_LABEL => {
+                Err(Refused::Invalid("a key is at most 1,024 bytes"))
+            }
+            _ => Ok(agent),
         }
     }
 
-    #[inline]
-    pub(super) fn policies(&self, engine: EngineIndex) -> &Policies {
+    /// The name of an engine, or nothing for [`DIRECT`].
+    pub(crate) fn engine_name(&self, engine: EngineIndex) -> Option<&str> {
+        self.engines.get(usize::from(engine)).map(String::as_str)
+    }
+
+    /// The engine of this name. A stored percept whose engine is gone counts as [`DIRECT`].
+    pub(crate) fn engine_index(&self, name: Option<&str>) -> EngineIndex {
+        let index = self
+            .engines
+            .iter()
+            .position(|engine| Some(engine.as_str()) == name);
+        index
+            .and_then(|index| index.try_into().ok())
+            .unwrap_or(DIRECT)
+    }
+}
+
+impl Registered {
+    /// The policies for work that comes through `engine`.
+    pub(crate) fn policies(&self, engine: EngineIndex) -> &Policies {
         let attached = self
             .definition
             .attachments
@@ -103,112 +144,21 @@ impl Registered {
         attached.map_or(&self.definition.policies, |(_, policies)| policies)
     }
 
-    pub(super) fn count(&self, outcome: Outcome, items: u64) {
-        self.outcomes[outcome as usize].fetch_add(items, Ordering::Relaxed);
+    pub(crate) fn count(&self, outcome: ItemOutcome) {
+        self.outcomes[outcome as usize].fetch_add(1, Ordering::Relaxed);
     }
 
-    pub(super) fn instances(&self) -> Vec<Arc<Instance>> {
-        self.sole
-            .get()
-            .into_iter()
-            .chain(self.keyed.read().values())
-            .cloned()
-            .collect()
+    /// Counts a percept that its mailbox did not take, and passes the reason on.
+    pub(crate) fn count_refusal(&self, reason: Refused) -> Refused {
+        match reason {
+            Refused::Full | Refused::Rejected(_) => self.count(ItemOutcome::Rejected),
+            Refused::Shed => self.count(ItemOutcome::Shed),
+            _ => {}
+        }
+        reason
     }
 
-    /// Takes the instance out of the table if `unused` holds for it. Handles to it then look it up
-    /// again.
-    pub(super) fn evict(
-        &self,
-        instance: &Instance,
-        unused: impl FnOnce(&super::instance::State) -> bool,
-    ) {
-        let Some(key) = &instance.address.key else {
-            return;
-        };
-        let mut table = self.keyed.write();
-        let mut state = instance.lock();
-        if state.status != Status::Evicted && unused(&state) {
-            state.status = Status::Evicted;
-            table.remove(key);
-            if table.capacity() > 1024 && table.len() < table.capacity() / 8 {
-                table.shrink_to_fit();
-            }
-        }
-    }
-}
-
-impl Kernel {
-    pub(crate) fn agent(&self, name: &str) -> Option<&Registered> {
-        self.names.get(name).map(|index| &self.agents[*index])
-    }
-
-    #[inline]
-    pub(crate) fn agent_of(&self, instance: &Instance) -> &Registered {
-        &self.agents[instance.agent as usize]
-    }
-
-    /// The instance at an address, made if it is not in memory. The agent itself is built by its
-    /// first item.
-    pub(crate) fn instance(&self, name: &str, key: Option<&str>) -> Result<Arc<Instance>, Refused> {
-        let index = *self
-            .names
-            .get(name)
-            .ok_or_else(|| Refused::UnknownAgent(name.into()))?;
-        let agent = &self.agents[index];
-        let make = |key| {
-            Arc::new(Instance::new(
-                Address {
-                    agent: agent.definition.name.clone(),
-                    key,
-                },
-                index,
-                self.now(),
-            ))
-        };
-        let Some(key) = key else {
-            return Ok(agent.sole.get_or_init(|| make(None)).clone());
-        };
-        if !agent.definition.keyed {
-            return Err(Refused::Invalid("this agent is not keyed"));
-        }
-        if key.len() > Percept::MAX_LABEL {
-            return Err(Refused::Invalid("a key is at most 1,024 bytes"));
-        }
-        if let Some(found) = agent.keyed.read().get(key) {
-            return Ok(found.clone());
-        }
-        let mut made = false;
-        let found = (agent.keyed.write().entry(key.into()))
-            .or_insert_with_key(|key| {
-                made = true;
-                make(Some(key.clone()))
-            })
-            .clone();
-        if made {
-            // Otherwise an instance that never gets an item would stay for ever.
-            self.sweep_later(&found, &mut found.lock());
-        }
-        Ok(found)
-    }
-
-    /// The instance that a percept for this address belongs to. A keyed agent's bare name leaves it
-    /// to the percept.
-    pub(crate) fn routed(
-        &self,
-        name: &str,
-        key: Option<&str>,
-        percept: &Percept,
-    ) -> Result<Arc<Instance>, Refused> {
-        let Some(agent) = self
-            .agent(name)
-            .filter(|agent| agent.definition.keyed && key.is_none())
-        else {
-            return self.instance(name, key);
-        };
-        match &agent.definition.conversational {
-            Some(conversational) => self.instance(name, conversational.key(percept).as_deref()),
-            None => self.instance(name, percept.key()),
-        }
+    pub(super) fn counted(&self, outcome: ItemOutcome) -> u64 {
+        self.outcomes[outcome as usize].load(Ordering::Relaxed)
     }
 }

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::instance::Status;
-use super::stats::{Outcome, smooth};
-use super::{Kernel, Registered};
+use super::mailboxes::{InstanceLoad, Mailboxes};
+use super::registry::Registered;
+use super::stats::ItemOutcome;
 
 /// How many instances of a keyed agent a snapshot names.
 const BUSIEST: usize = 20;
@@ -129,125 +129,109 @@ pub struct Outcomes {
     pub collapsed: u64,
 }
 
-impl Kernel {
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        let now = self.now();
-        let agents: Vec<_> = self
-            .agents
-            .iter()
-            .map(|agent| self.agent_snapshot(agent, now))
-            .collect();
-        let outcomes = self.outcomes(&self.agents);
-        let throughput = {
-            let queue = self.run_queue.lock();
-            smooth(
-                queue.throughput,
-                queue.handled as f64,
-                now.saturating_sub(queue.since),
-            )
-        };
-        Snapshot {
-            total_agents: agents.iter().map(|agent| agent.instances).sum(),
-            running_agents: agents.iter().map(|agent| agent.running).sum(),
-            queued_items: agents.iter().map(|agent| agent.queue_length).sum(),
-            rejected_items: outcomes.rejected + outcomes.shed,
-            total_handled_items: outcomes.succeeded,
-            throughput_per_second: rounded(throughput, 2),
-            worker_count: self.workers,
-            in_cluster: self.records.is_shared(),
-            timestamp: self.records.clock().now(),
-            outcomes,
-            duplicates: self.counts.duplicates.load(Ordering::Relaxed),
-            unrouted: self.counts.unrouted.load(Ordering::Relaxed),
-            faults: self.counts.faults.load(Ordering::Relaxed),
-            agents,
-        }
+pub(crate) fn snapshot(mailboxes: &dyn Mailboxes) -> Snapshot {
+    let kernel = mailboxes.kernel();
+    let registered = kernel.registry.agents();
+    let agents: Vec<_> = registered
+        .iter()
+        .map(|agent| agent_snapshot(mailboxes, agent))
+        .collect();
+    let outcomes = Outcomes::of(registered);
+    let activity = mailboxes.activity();
+    Snapshot {
+        total_agents: agents.iter().map(|agent| agent.instances).sum(),
+        running_agents: agents.iter().map(|agent| agent.running).sum(),
+        queued_items: agents.iter().map(|agent| agent.queue_length).sum(),
+        rejected_items: outcomes.rejected + outcomes.shed,
+        total_handled_items: outcomes.succeeded,
+        throughput_per_second: rounded(activity.attempts_per_second, 2),
+        worker_count: activity.workers,
+        in_cluster: activity.in_cluster,
+        timestamp: kernel.records.clock().now(),
+        outcomes,
+        duplicates: kernel.duplicates.load(Ordering::Relaxed),
+        unrouted: kernel.unrouted.load(Ordering::Relaxed),
+        faults: kernel.faults.load(Ordering::Relaxed),
+        agents,
     }
+}
 
-    fn agent_snapshot(&self, agent: &Registered, now: u64) -> AgentSnapshot {
-        let outcomes = self.outcomes(std::slice::from_ref(agent));
-        let keyed = agent.definition.keyed;
-        let instances = agent.instances();
-        let mut all = AgentSnapshot {
-            id: agent.definition.name.to_string(),
-            keyed,
-            instances: usize::from(!keyed),
-            total_handled: outcomes.succeeded,
-            rejected: outcomes.rejected + outcomes.shed,
-            outcomes,
-            ..AgentSnapshot::default()
-        };
-        let mut timed = 0.0;
-        let mut ranked = Vec::new();
-        for instance in &instances {
-            let state = instance.lock();
-            let load = state.load(now);
-            let is_running = state.status == Status::Running;
-            // A handle to a keyed agent's bare name is no instance until it is used.
-            let used = is_running || load.queue_length > 0 || state.agent_state.agent.is_some();
-            all.instances += usize::from(keyed && (used || instance.address.key.is_some()));
-            all.running += usize::from(is_running);
-            all.queue_length += load.queue_length;
-            all.queue_growth_rate += load.queue_growth_rate;
-            all.utilization_percent = all.utilization_percent.max(load.utilization_percent);
-            all.avg_execution_ms += load.average_ms;
-            timed += f64::from(load.average_ms > 0.0);
-            ranked.extend(instance.address.key().map(|key| (key, is_running, load)));
-            if ranked.len() >= 4 * BUSIEST {
-                keep_busiest(&mut ranked);
-            }
+fn agent_snapshot(mailboxes: &dyn Mailboxes, agent: &Registered) -> AgentSnapshot {
+    let outcomes = Outcomes::of(std::slice::from_ref(agent));
+    let keyed = agent.definition.keyed;
+    let mut all = AgentSnapshot {
+        id: agent.definition.name.to_string(),
+        keyed,
+        instances: usize::from(!keyed),
+        total_handled: outcomes.succeeded,
+        rejected: outcomes.rejected + outcomes.shed,
+        outcomes,
+        ..AgentSnapshot::default()
+    };
+    // How many instances have handled an item, and so have a time.
+    let mut timed = 0.0;
+    mailboxes.visit_instances(agent, &mut |instance: InstanceLoad<'_>| {
+        let load = instance.load;
+        all.instances += usize::from(keyed && instance.is_used);
+        all.running += usize::from(instance.is_running);
+        all.queue_length += load.queue_length;
+        all.queue_growth_rate += load.queue_growth_rate;
+        all.utilization_percent = all.utilization_percent.max(load.utilization_percent);
+        all.avg_execution_ms += load.average_ms;
+        timed += f64::from(load.average_ms > 0.0);
+        if let Some(key) = instance.key {
+            all.busiest.push(InstanceSnapshot {
+                key: key.into(),
+                is_running: instance.is_running,
+                queue_length: load.queue_length,
+                avg_execution_ms: rounded(load.average_ms, 1),
+                utilization_percent: rounded(load.utilization_percent, 1),
+            });
         }
-        keep_busiest(&mut ranked);
-        AgentSnapshot {
-            is_running: all.running > 0,
-            avg_execution_ms: rounded(all.avg_execution_ms / f64::max(timed, 1.0), 1),
-            queue_growth_rate: rounded(all.queue_growth_rate, 1),
-            utilization_percent: rounded(all.utilization_percent, 1),
-            busiest: (ranked.into_iter())
-                .map(|(key, is_running, load)| InstanceSnapshot {
-                    key: key.into(),
-                    is_running,
-                    queue_length: load.queue_length,
-                    avg_execution_ms: rounded(load.average_ms, 1),
-                    utilization_percent: rounded(load.utilization_percent, 1),
-                })
-                .collect(),
-            ..all
+        if all.busiest.len() >= 4 * BUSIEST {
+            keep_busiest(&mut all.busiest);
         }
+    });
+    keep_busiest(&mut all.busiest);
+    AgentSnapshot {
+        is_running: all.running > 0,
+        avg_execution_ms: rounded(all.avg_execution_ms / f64::max(timed, 1.0), 1),
+        queue_growth_rate: rounded(all.queue_growth_rate, 1),
+        utilization_percent: rounded(all.utilization_percent, 1),
+        ..all
     }
+}
 
-    pub(super) fn outcomes(&self, agents: &[Registered]) -> Outcomes {
-        let sum = |outcome: Outcome| {
-            agents
-                .iter()
-                .map(|agent| agent.outcomes[outcome as usize].load(Ordering::Relaxed))
-                .sum()
-        };
-        Outcomes {
-            succeeded: sum(Outcome::Succeeded),
-            waiting: sum(Outcome::Waiting),
-            cancelled: sum(Outcome::Cancelled),
-            failed: sum(Outcome::Failed),
-            timed_out: sum(Outcome::TimedOut),
-            preempted: sum(Outcome::Preempted),
-            expired: sum(Outcome::Expired),
-            dropped: sum(Outcome::Dropped),
-            suspended: sum(Outcome::Suspended),
-            rejected: sum(Outcome::Rejected),
-            shed: sum(Outcome::Shed),
-            collapsed: sum(Outcome::Collapsed),
+impl Outcomes {
+    /// How the items of these agents have ended.
+    pub(crate) fn of(agents: &[Registered]) -> Self {
+        let sum = |outcome| agents.iter().map(|agent| agent.counted(outcome)).sum();
+        Self {
+            succeeded: sum(ItemOutcome::Succeeded),
+            waiting: sum(ItemOutcome::Waiting),
+            cancelled: sum(ItemOutcome::Cancelled),
+            failed: sum(ItemOutcome::Failed),
+            timed_out: sum(ItemOutcome::TimedOut),
+            preempted: sum(ItemOutcome::Preempted),
+            expired: sum(ItemOutcome::Expired),
+            dropped: sum(ItemOutcome::Dropped),
+            suspended: sum(ItemOutcome::Suspended),
+            rejected: sum(ItemOutcome::Rejected),
+            shed: sum(ItemOutcome::Shed),
+            collapsed: sum(ItemOutcome::Collapsed),
         }
     }
 }
 
-fn keep_busiest(ranked: &mut Vec<(&str, bool, crate::policy::AgentLoad)>) {
-    ranked.sort_by(|(a_key, a_runs, a), (b_key, b_runs, b)| {
-        let by_work = (b.queue_length, b_runs).cmp(&(a.queue_length, a_runs));
-        by_work
+fn keep_busiest(instances: &mut Vec<InstanceSnapshot>) {
+    instances.sort_by(|a, b| {
+        b.queue_length
+            .cmp(&a.queue_length)
+            .then(b.is_running.cmp(&a.is_running))
             .then(b.utilization_percent.total_cmp(&a.utilization_percent))
-            .then(a_key.cmp(b_key))
+            .then(a.key.cmp(&b.key))
     });
-    ranked.truncate(BUSIEST);
+    instances.truncate(BUSIEST);
 }
 
 fn rounded(value: f64, decimals: i32) -> f64 {

@@ -4,7 +4,7 @@ use crate::policy::AgentLoad;
 
 /// How an item ended. Every item that is offered to an agent ends in exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum ItemOutcome {
     Succeeded,
     Waiting,
     Cancelled,
@@ -19,16 +19,16 @@ pub(crate) enum Outcome {
     Collapsed,
 }
 
-impl Outcome {
+impl ItemOutcome {
     pub(super) const COUNT: usize = Self::Collapsed as usize + 1;
 }
 
 /// Rates are sampled over at least this many nanoseconds.
-pub(super) const WINDOW: u64 = 500_000_000;
+pub(crate) const WINDOW: u64 = 500_000_000;
 
 /// `0.8 × previous + 0.2 × sample` for each half second of `span`, where the sample is `amount` a
 /// second.
-pub(super) fn smooth(previous: f64, amount: f64, span: u64) -> f64 {
+fn smooth(previous: f64, amount: f64, span: u64) -> f64 {
     if span == 0 {
         return previous;
     }
@@ -38,9 +38,9 @@ pub(super) fn smooth(previous: f64, amount: f64, span: u64) -> f64 {
 
 /// One instance's recent work. Handling an item only adds to the window; reading changes nothing.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stats {
+pub(crate) struct Stats {
     /// When the window began. The last item ended less than [`WINDOW`] after that.
-    pub(super) since: u64,
+    pub(crate) since: u64,
     busy: u64,
     queue_then: u32,
     average_ms: f32,
@@ -49,7 +49,7 @@ pub(super) struct Stats {
 }
 
 impl Stats {
-    pub(super) fn starting(now: u64) -> Self {
+    pub(crate) fn starting(now: u64) -> Self {
         Self {
             since: now,
             ..Self::default()
@@ -57,8 +57,7 @@ impl Stats {
     }
 
     /// Adds `items` that took `busy` nanoseconds together and ended `now`.
-    #[inline]
-    pub(super) fn add(&mut self, items: u32, busy: u64, queue: usize, now: u64) {
+    pub(crate) fn add(&mut self, items: u32, busy: u64, queue: usize, now: u64) {
         let each = busy as f32 / (1e6 * items.max(1) as f32);
         self.average_ms = if self.average_ms == 0.0 {
             each
@@ -71,7 +70,7 @@ impl Stats {
     }
 
     /// The load `now`, with `running` nanoseconds of a handler that has not ended.
-    pub(super) fn load(mut self, running: u64, queue: usize, now: u64) -> AgentLoad {
+    pub(crate) fn load(mut self, running: u64, queue: usize, now: u64) -> AgentLoad {
         if running > 0 {
             self.close_window(self.queue_then as usize, now.saturating_sub(running));
             self.busy += running;
@@ -92,7 +91,6 @@ impl Stats {
 
     /// Folds the window into the smoothed figures if it is long enough, so that a long rest dilutes
     /// no new work.
-    #[inline]
     fn close_window(&mut self, queue: usize, at: u64) {
         if at.saturating_sub(self.since) >= WINDOW {
             let load = self.load(0, queue, at);
@@ -102,5 +100,35 @@ impl Stats {
             self.busy = 0;
             self.queue_then = queue as u32;
         }
+    }
+}
+
+/// How many items a host handles in a second.
+#[derive(Default)]
+pub(crate) struct Throughput {
+    /// Items handled since `since`.
+    handled: u64,
+    since: u64,
+    /// The smoothed rate before that.
+    earlier: f64,
+}
+
+impl Throughput {
+    /// Adds `items` that ended `now`.
+    pub(crate) fn add(&mut self, items: u32, now: u64) {
+        if now.saturating_sub(self.since) >= WINDOW {
+            self.earlier = self.per_second(now);
+            self.handled = 0;
+            self.since = now;
+        }
+        self.handled += u64::from(items);
+    }
+
+    pub(crate) fn per_second(&self, now: u64) -> f64 {
+        smooth(
+            self.earlier,
+            self.handled as f64,
+            now.saturating_sub(self.since),
+        )
     }
 }

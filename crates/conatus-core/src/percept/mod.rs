@@ -183,7 +183,6 @@ impl Percept {
     }
 
     /// What it is about, in segments split by `/`.
-    #[inline]
     pub fn topic(&self) -> &str {
         &self.topic
     }
@@ -195,13 +194,11 @@ impl Percept {
     }
 
     /// What sort of work it is.
-    #[inline]
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
     /// See [`with_priority`](Self::with_priority).
-    #[inline]
     pub fn priority(&self) -> i32 {
         self.priority
     }
@@ -217,13 +214,11 @@ impl Percept {
     }
 
     /// See [`with_deadline`](Self::with_deadline).
-    #[inline]
     pub fn deadline(&self) -> Option<Timestamp> {
         self.labels.as_ref()?.deadline
     }
 
     /// See [`with_correlation`](Self::with_correlation).
-    #[inline]
     pub fn correlation(&self) -> Option<&str> {
         self.labels.as_ref()?.correlation.as_deref()
     }

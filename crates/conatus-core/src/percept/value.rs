@@ -32,7 +32,6 @@ pub struct ValueError {
 impl Shared {
     pub(crate) const NULL: Self = Self::Inline(None);
 
-    #[inline]
     pub(crate) fn new(value: impl Serialize + Send + Sync + 'static) -> Self {
         let any: &dyn Any = &value;
         let number = (any.downcast_ref::<u64>().copied())
@@ -70,7 +69,6 @@ impl Shared {
             .map(|json| json.get())
     }
 
-    #[inline]
     pub(crate) fn read<T: DeserializeOwned + Clone + 'static>(&self) -> Result<T, ValueError> {
         match self {
             Self::Inline(None) => T::deserialize(&Value::Null),

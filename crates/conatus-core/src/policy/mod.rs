@@ -3,6 +3,9 @@
 //! Six are plain functions, set through [`Policies`]. The seventh, [`Scheduling`], holds the agents
 //! that are ready. A policy must not block or send. If one panics, the built-in one decides in its
 //! place.
+//!
+//! Ordering, preemption and scheduling are asked while a queue is locked, so they must not call
+//! the host at all. The others may look at it, as with [`Host::snapshot`](crate::Host::snapshot).
 
 mod scheduling;
 
@@ -10,6 +13,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use scheduling::Schedulable;
 pub use scheduling::{AgentLoad, Fairness, Ready, RoundRobin, Scheduling, TimeSlice};
 
 use crate::{Error, Percept};
@@ -167,7 +171,6 @@ pub enum Pressure {
 }
 
 /// Throttles in-memory sends from `soft` queued items, and takes nothing more from `hard`.
-#[inline]
 pub fn throttle(soft: usize, hard: usize) -> impl Fn(Load) -> Pressure + Copy {
     move |load| match load.queued {
         queued if queued >= hard => Pressure::Full,
@@ -217,7 +220,6 @@ const STORED_CAPACITY: usize = 10_000;
 
 /// A mailbox is full at `capacity` items, or 10,000 for a stored percept. An overdue percept is
 /// rejected.
-#[inline]
 pub fn bounded(capacity: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
     move |_, mailbox| {
         if mailbox.overdue {
@@ -250,7 +252,6 @@ pub fn defer_then_reject(
 }
 
 /// Higher priority goes ahead, and then the earlier deadline. No deadline comes last.
-#[inline]
 pub fn by_urgency(a: &Percept, b: &Percept) -> Ordering {
     b.priority()
         .cmp(&a.priority())

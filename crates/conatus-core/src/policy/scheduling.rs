@@ -1,12 +1,13 @@
 //! Which ready agent runs next.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::Address;
-use crate::kernel::Instance;
 
 /// The scheduling policy: a queue of the idle agents that have work due. It is the same for the
 /// whole host.
@@ -30,8 +31,17 @@ pub trait Scheduling: Send + 'static {
 
 /// An idle agent with work due.
 pub struct Ready {
-    pub(crate) instance: Arc<Instance>,
+    pub(crate) instance: Arc<dyn Schedulable>,
+    /// When its host started.
     pub(crate) epoch: Instant,
+}
+
+/// What a scheduling policy may ask of an instance.
+pub(crate) trait Schedulable: Any + Send + Sync {
+    fn address(&self) -> &Address;
+
+    /// Its load when the host has run for `uptime`.
+    fn load(&self, uptime: Duration) -> AgentLoad;
 }
 
 /// How hard one agent instance is working.
@@ -51,14 +61,12 @@ pub struct AgentLoad {
 impl Ready {
     /// Which agent it is.
     pub fn address(&self) -> &Address {
-        &self.instance.address
+        self.instance.address()
     }
 
     /// How hard it is working.
     pub fn load(&self) -> AgentLoad {
-        self.instance
-            .lock()
-            .load(crate::kernel::nanos(self.epoch.elapsed()))
+        self.instance.load(self.epoch.elapsed())
     }
 }
 

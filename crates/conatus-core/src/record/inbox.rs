@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Records;
+use super::{DeadLetter, Records};
 use crate::event::Arrival;
+use crate::percept::Shared;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ToolError;
 use crate::{Address, Percept};
@@ -22,6 +23,16 @@ pub(crate) const RUNS: Table = Table("runs");
 pub(crate) const STEPS: Table = Table("steps");
 /// For each delivered id, the time until which a repeat is dropped.
 pub(crate) const SEEN: Table = Table("seen");
+
+/// In a cluster: the answers to questions, by the id of the question.
+pub(crate) const ANSWERS: Table = Table("answers");
+
+/// An answer whose asker has gone is removed this long after the question.
+const UNCLAIMED: Duration = Duration::from_hours(30 * 24);
+
+/// A percept is given up when the process has died this often while it ran alone and recorded
+/// nothing.
+const MOST_CRASHES: u32 = 5;
 
 /// The topic that tells an assistant to go on from what is stored.
 pub(crate) const WAKE: &str = "conversation/wake";
@@ -49,6 +60,37 @@ pub(crate) struct InboxRow {
     pub(crate) resumed: bool,
 }
 
+impl InboxRow {
+    /// Adds to `batch` the dead letter of a percept that no instance can take.
+    pub(crate) fn write_undeliverable(
+        self,
+        why: &str,
+        now: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        if self.asked {
+            write_answer(&self.id, Err(why), batch)?;
+        }
+        tracing::error!(agent = %self.to, topic = self.percept.topic(), id = self.id, "dead letter: {why}");
+        let mut dead_letter = DeadLetter::new(self.id, self.to, self.percept, why.into(), now);
+        dead_letter.arrival = self.arrival;
+        dead_letter.keep(batch)
+    }
+}
+
+/// A handler's reply, if it made one, or why it did not get to the end.
+pub(crate) type Answer<'a> = Result<Option<&'a Shared>, &'a str>;
+
+/// Adds to `batch` the answer to the question `id`.
+pub(crate) fn write_answer(
+    id: &str,
+    answer: Answer<'_>,
+    batch: &mut Batch,
+) -> Result<(), StoreError> {
+    batch.put(ANSWERS, id, encode_bounded(&answer)?);
+    Ok(())
+}
+
 /// How the handling of a stored percept has gone so far.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Run {
@@ -62,10 +104,30 @@ pub(crate) struct Run {
     pub(crate) crashes: u32,
     /// Crashes since its last progress, alone or not.
     pub(crate) suspected: u32,
-    /// In a cluster: it holds up its mailbox until then. The last moment there is means until it is
-    /// woken.
+    /// In a cluster: it holds up its mailbox until then. `Timestamp::MAX` stands for a wait that
+    /// only a wake ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) held: Option<Timestamp>,
+}
+
+impl Run {
+    /// What is left of a run that was under way when its process died.
+    ///
+    /// A handler that had recorded something is not to blame. One that had not is suspected, and
+    /// the crash is charged to it only if nothing else could have caused it.
+    pub(crate) fn after_crash(mut self, ran_alone: bool) -> Self {
+        self.running = false;
+        if !self.progress {
+            self.suspected += 1;
+            self.crashes += u32::from(ran_alone);
+        }
+        self
+    }
+
+    /// Whether its percept has killed the process so often that it is to be given up.
+    pub(crate) fn is_fatal(self) -> bool {
+        self.crashes >= MOST_CRASHES
+    }
 }
 
 /// One recorded step of a handler.
@@ -121,6 +183,25 @@ impl Records {
             .expect(SEEN, id, seen)
             .put(SEEN, id, encode(&self.clock().after(window))?);
         Ok(is_new)
+    }
+
+    /// Forgets the answers that nobody has come for.
+    pub(crate) async fn forget_answers(&self) -> Result<(), StoreError> {
+        let cutoff = self.earliest_id(UNCLAIMED);
+        let older = Scan {
+            reverse: true,
+            ..Scan::page(Some(&cutoff), 64)
+        };
+        loop {
+            let mut batch = Batch::default();
+            for (id, _) in self.store().scan(ANSWERS, older).await? {
+                batch.delete(ANSWERS, id);
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.commit(batch).await?;
+        }
     }
 
     /// Forgets the delivered ids whose time has run out.

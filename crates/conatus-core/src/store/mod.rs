@@ -145,7 +145,10 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// A store did not do what it was asked. A batch that fails has changed nothing.
+/// A store did not do what it was asked.
+///
+/// A batch that fails has changed nothing, with one exception: after [`Failed`](Self::Failed) from
+/// a [`Cluster`], whose answer may have been lost, all of it may have taken effect.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// An expectation of the batch did not hold, or an event was out of sequence.

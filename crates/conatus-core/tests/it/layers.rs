@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-/// From the bottom up. A handler's context and the scheduler are the kernel's other side, so the
-/// three are one layer.
-const LAYERS: &str = "cancel clock digest error percept model tool approval wait event gate store turn record kernel+agent+policy \
-                      engine assistant host society society_methods testing";
+/// From the bottom up.
+const LAYERS: &str = "cancel clock digest error percept model tool approval wait event gate store turn record policy kernel \
+                      agent executor mailboxes engine assistant host society society_methods testing";
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     path.read_dir().map_or_else(
@@ -71,7 +70,7 @@ async fn a_program_cannot_take_the_name_of_a_table_that_the_core_uses() {
     let records = Records::new(MemoryStore::new());
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut tables = 0;
-    for folder in ["record", "kernel", "agent"] {
+    for folder in ["record", "kernel", "agent", "mailboxes"] {
         for file in sources(&root.join(folder)) {
             let text = std::fs::read_to_string(&file).unwrap().leak();
             for rest in text.split(": Table = Table(\"").skip(1) {

@@ -232,7 +232,7 @@ async fn a_percept_that_kills_workers_is_singled_out() {
                 .iter()
                 .map(|letter| format!("{}: {}", letter.to, letter.error))
                 .collect();
-            assert_eq!(dead, ["killer: a worker died 7 times while handling it"]);
+            assert_eq!(dead, ["killer: the process died 7 times while handling it"]);
             assert_eq!(life, 7);
             return nothing_is_left(&host).await;
         }

@@ -1,0 +1,157 @@
+//! Starting a host in order, and running it until a signal.
+
+use super::service::DynService;
+use super::{EngineId, Host, HostBuilder, tidying, waking};
+use crate::engine::DynRunner;
+use crate::store::StoreError;
+use crate::{Error, Result, Stopped};
+
+/// A host did not start. Whatever had started has been stopped again.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The mistakes in how it was put together.
+    #[error("the host is wired wrongly: {}", .0.join("; "))]
+    Wiring(Vec<String>),
+    /// The stored work could not be taken up.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The cluster could not be joined.
+    #[error("the cluster could not be joined: {0}")]
+    Cluster(Error),
+    /// A service did not start.
+    #[error("a service did not start: {0}")]
+    Service(Error),
+}
+
+impl HostBuilder {
+    /// Checks the wiring, and then starts the kernel with its stored work, the runners and the
+    /// services, in that order.
+    pub async fn start(mut self) -> Result<Host, StartError> {
+        self.add_timers();
+        let mut problems = self.bind_assistants();
+        problems.extend(self.wiring_problems());
+        if !problems.is_empty() {
+            return Err(StartError::Wiring(problems));
+        }
+        let runners = std::mem::take(&mut self.runners);
+        let services = std::mem::take(&mut self.services);
+        let host = self.assemble();
+        if let Err(error) = host.start_in_order(runners, services).await {
+            host.stop().await;
+            return Err(error);
+        }
+        Ok(host)
+    }
+
+    /// Starts the host, runs it until SIGINT, SIGTERM or a [fatal error](Host::fail), and stops it.
+    ///
+    /// A second signal gives up on the drain. Stored work is taken up at the next start either way.
+    pub async fn run(self) -> Result<Stopped> {
+        // A worker waits for its cluster for as long as that takes.
+        let mut signals = Signals::listen()?;
+        let is_worker = self.cluster.is_some();
+        let host = tokio::select! {
+            biased;
+            host = self.start() => host?,
+            () = signals.next(), if is_worker => return Ok(Stopped::default()),
+        };
+        let signalled = tokio::select! {
+            () = signals.next() => true,
+            () = host.stopping() => false,
+        };
+        let second_signal = async {
+            if !signalled {
+                signals.next().await;
+            }
+            signals.next().await;
+            host.0.kernel.lifecycle.halt();
+            std::future::pending().await
+        };
+        let stopped = tokio::select! {
+            stopped = host.stop() => stopped,
+            never = second_signal => never,
+        };
+        let failure = host.0.failure.lock().take();
+        failure.map_or(Ok(stopped), Err)
+    }
+}
+
+impl Host {
+    async fn start_in_order(
+        &self,
+        runners: Vec<(EngineId, Box<dyn DynRunner>)>,
+        services: Vec<Box<dyn DynService>>,
+    ) -> Result<(), StartError> {
+        let records = self.records();
+        let mailboxes = &self.0.mailboxes;
+        let (early, late): (Vec<_>, Vec<_>) = services
+            .into_iter()
+            .partition(|service| service.outlasts_agents());
+        // Held throughout, so that a stop waits for the start and then finds all that has started.
+        let mut started = self.0.started.lock().await;
+        mailboxes.connect().await.map_err(StartError::Cluster)?;
+        records.upgrade().await?;
+        // Before any service, which may deliver: the inbox must be read before it is written.
+        mailboxes.recover().await?;
+        for mut service in early {
+            service.start(self).await.map_err(StartError::Service)?;
+            started.services.push(service);
+        }
+        mailboxes.start();
+        started.tasks.spawn(tidying::tidy(self.0.kernel.clone()));
+        if !self.0.assistants.is_empty() {
+            started
+                .tasks
+                .spawn(waking::wake_as_models_allow(records.clone(), self.routes()));
+            started
+                .tasks
+                .spawn(waking::wake_when_clock_goes_back(records.clone()));
+        }
+        for (engine, runner) in runners {
+            if let Some(feed) = self.feed(engine) {
+                started.runners.push(feed.start(runner));
+            }
+        }
+        for mut service in late {
+            service.start(self).await.map_err(StartError::Service)?;
+            started.services.push(service);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(not(unix))]
+struct Signals;
+
+#[cfg(not(unix))]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self)
+    }
+
+    async fn next(&mut self) {
+        tokio::signal::ctrl_c().await.ok();
+    }
+}

@@ -1,0 +1,23 @@
+//! Removing the rows that nothing needs any more, whatever the retention.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::kernel::Kernel;
+
+/// Forgets old delivery ids, closed entries of the account and unclaimed answers, once an hour. It
+/// runs until it is dropped.
+pub(super) async fn tidy(kernel: Arc<Kernel>) {
+    let records = &kernel.records;
+    loop {
+        tokio::time::sleep(Duration::from_hours(1)).await;
+        let results = [
+            records.forget_seen().await,
+            records.forget_old_entries().await,
+            records.forget_answers().await,
+        ];
+        if let Some(error) = results.into_iter().find_map(Result::err) {
+            kernel.fault("old rows were not removed", &error);
+        }
+    }
+}

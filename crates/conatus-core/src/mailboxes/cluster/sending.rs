@@ -1,0 +1,137 @@
+//! The way into a shared mailbox. A mailbox has no bound: what is bounded is how many percepts are
+//! on their way from this worker to the store.
+
+use std::sync::Arc;
+
+use super::ClusterMailboxes;
+use super::rows::{TICKS, tick_key, write_row};
+use crate::kernel::{
+    DIRECT, Instance, Item, ItemOutcome, Offer, Place, Receipt, Refused, SendError, Sender,
+};
+use crate::policy::{Admission, Mailbox, bounded};
+use crate::record::inbox::InboxRow;
+use crate::store::{Batch, StoreError};
+
+pub(super) const MOST_PLACES: usize = 50_000;
+
+impl ClusterMailboxes {
+    /// Takes a place if there is one now. A refusal is not counted.
+    pub(super) fn try_reserve(
+        &self,
+        to: &Arc<dyn Instance>,
+        offer: Offer<'_>,
+    ) -> Result<Place, Refused> {
+        if offer.sender.is_shut_out(&self.kernel) {
+            return Err(Refused::Stopped);
+        }
+        let mailbox = Mailbox {
+            len: 0,
+            busy: false,
+            stored: true,
+            overdue: self.kernel.is_overdue(offer.percept),
+        };
+        if offer.sender != Sender::Store
+            && let Admission::Reject(reason) = bounded(usize::MAX)(offer.percept, mailbox)
+        {
+            return Err(Refused::Rejected(reason));
+        }
+        let is_bounded = matches!(offer.sender, Sender::Outside | Sender::Handler);
+        let mut has_room = false;
+        self.places.send_if_modified(|places| {
+            has_room = !is_bounded || *places < MOST_PLACES;
+            *places += usize::from(has_room);
+            // Nobody waits for there to be less room.
+            false
+        });
+        if !has_room {
+            return Err(Refused::Full);
+        }
+        Ok(Place {
+            instance: to.clone(),
+            defer: None,
+        })
+    }
+
+    pub(super) fn free_place(&self) {
+        self.places.send_modify(|places| *places -= 1);
+    }
+
+    pub(super) fn count_refusal(&self, to: &Arc<dyn Instance>, reason: Refused) -> Refused {
+        self.kernel.registry.agents()[to.agent()].count_refusal(reason)
+    }
+
+    /// Stores a percept that on one machine would stay in memory. It has its place in the order
+    /// once this returns, and is stored whether or not the future is polled.
+    pub(super) fn begin_send(
+        &self,
+        to: &Arc<dyn Instance>,
+        mut item: Item,
+    ) -> Result<impl Future<Output = Result<Receipt, SendError>> + use<>, SendError> {
+        let reply = item.take_reply();
+        let mut row = self
+            .kernel
+            .inbox_row(to.address(), item.percept, item.engine);
+        row.asked = reply.is_some();
+        let (this, batch) = match self.prepare_send(to, &row) {
+            Ok(prepared) => prepared,
+            Err(reason) => return Err(SendError::of(row.percept, self.count_refusal(to, reason))),
+        };
+        let committed = self.kernel.records.commit(batch);
+        let agent = to.agent();
+        let stored = self.kernel.runtime.spawn(async move {
+            let committed = committed.await;
+            this.free_place();
+            let agent = &this.kernel.registry.agents()[agent];
+            match committed {
+                Ok(()) => {
+                    if let Some(reply) = reply {
+                        this.fetch_answer(row.id, reply);
+                    }
+                    Some(Receipt::Accepted)
+                }
+                // Its only condition is that no such tick waits.
+                Err(StoreError::Conflict) => {
+                    agent.count(ItemOutcome::Collapsed);
+                    Some(Receipt::Collapsed)
+                }
+                Err(error) => {
+                    this.kernel.fault("a percept was not sent", &error);
+                    agent.count(ItemOutcome::Rejected);
+                    None
+                }
+            }
+        });
+        Ok(async move {
+            let receipt = stored.await.ok().flatten();
+            let not_stored = Refused::Rejected("the cluster did not store it");
+            receipt.ok_or_else(|| SendError::of(row.percept, not_stored))
+        })
+    }
+
+    /// Takes a place for `row`, and gives the batch that stores it.
+    fn prepare_send(
+        &self,
+        to: &Arc<dyn Instance>,
+        row: &InboxRow,
+    ) -> Result<(Arc<Self>, Batch), Refused> {
+        let this = self.this.upgrade().ok_or(Refused::Stopped)?;
+        row.percept.check().map_err(Refused::Invalid)?;
+        let mut batch = Batch::default();
+        write_row(row, &mut batch).map_err(|_| {
+            Refused::Invalid("in a cluster a payload must be JSON of at most 16 MiB")
+        })?;
+        if !row.asked
+            && let Some(key) = tick_key(row)
+        {
+            batch.expect(TICKS, &key, None).put(TICKS, key, "null");
+        }
+        let offer = Offer {
+            percept: &row.percept,
+            engine: DIRECT,
+            sender: Sender::Outside,
+            stored: true,
+        };
+        let _place = self.try_reserve(to, offer)?;
+        Ok((this, batch))
+    }
+}
