@@ -10,7 +10,7 @@ const RETRY_MS = 1000;
  * Follows a conversation until `leave`, through restarts of the host. A hidden tab holds no connection.
  * @param {string} id
  * @param {AbortSignal} leave
- * @param {(update: Update) => void} onUpdate gets each event once, and `lagged` as each connection opens and ends
+ * @param {(update: Update) => void} onUpdate gets each event once, each turn as it changes, and `lagged` as each connection opens and ends
  */
 export async function watch(id, leave, onUpdate) {
   let after = 0;
@@ -20,7 +20,7 @@ export async function watch(id, leave, onUpdate) {
     document.addEventListener("visibilitychange", () => hide.abort(), { signal });
     try {
       if (!document.hidden) {
-        await follow(path`conversations/${id}/events?delegated=true&after=${after}`, signal, (update) => {
+        await follow(path`conversations/${id}/events?delegated=true&turns=true&after=${after}`, signal, (update) => {
           if (update.update === "event" && update.conversation === id) after = update.sequence;
           onUpdate(update);
         });

@@ -1,8 +1,8 @@
 // One turn: what was asked, its rounds and calls in time, and the answer.
 
 /** @import { Child } from "./dom.js" */
-/** @import { Call, Round, Span, Turn } from "./turns.js" */
-/** @import { Input, Message, Trim, Usage, ViewAddition } from "./types.js" */
+/** @import { Draft, Span } from "./turns.js" */
+/** @import { Input, Message, Round, Trim, Turn, TurnCall, Usage, ViewAddition } from "./types.js" */
 
 import { brakeName } from "./account.js";
 import { parse } from "./api.js";
@@ -10,7 +10,7 @@ import { verdict } from "./approval.js";
 import { h } from "./dom.js";
 import { duration, number, plural, sentence, tokens } from "./format.js";
 import { conversationLink, eventLink, folded, json, pill, problem, time, visible } from "./parts.js";
-import { layOut, textOf, usageOf } from "./turns.js";
+import { layOut, textOf } from "./turns.js";
 import { now } from "./view.js";
 
 /** A batch of more events than this is folded. */
@@ -30,11 +30,11 @@ const STOPS = {
  * @param {boolean} needsApproval
  * @param {boolean} needsModel
  */
-function outcome({ ending }, needsApproval, needsModel) {
-  if (!ending && needsApproval) return pill("Needs approval", "warn");
-  if (!ending) return needsModel ? pill("Waits for a model", "warn") : pill("Running", "busy");
-  if (ending.stop_reason === "final_answer") return pill("Answered", "good");
-  return pill(STOPS[ending.stop_reason] ?? ending.stop_reason, "bad");
+function outcome({ stop_reason }, needsApproval, needsModel) {
+  if (!stop_reason && needsApproval) return pill("Needs approval", "warn");
+  if (!stop_reason) return needsModel ? pill("Waits for a model", "warn") : pill("Running", "busy");
+  if (stop_reason === "final_answer") return pill("Answered", "good");
+  return pill(STOPS[stop_reason] ?? stop_reason, "bad");
 }
 
 /** @param {string} text which may be JSON */
@@ -112,12 +112,17 @@ function trimNote({ model, left_out, result_bytes, overflowed }) {
  * @param {Round} round
  * @param {Turn} turn
  */
-function waitNote({ wait, usage, start = 0 }, { ending }) {
+function waitNote({ wait, reply, started_at }, { ended_at }) {
   if (!wait) return null;
   const cause = visible(sentence(wait.error ?? "other work had all of its capacity"));
-  if (usage || ending) {
-    const end = usage ? start : Date.parse(ending?.at ?? "");
-    return h("p.aside.muted", {}, `Waited ${duration(end - Date.parse(wait.since))} for its model. `, cause);
+  const until = reply ? started_at : ended_at;
+  if (until) {
+    return h(
+      "p.aside.muted",
+      {},
+      `Waited ${duration(Date.parse(until) - Date.parse(wait.since))} for its model. `,
+      cause,
+    );
   }
   const outlook = ["The wait began ", time(wait.since), ". The turn goes on by itself, or is given up after a day."];
   return h(
@@ -129,14 +134,14 @@ function waitNote({ wait, usage, start = 0 }, { ending }) {
 }
 
 /** @param {Turn} turn */
-function limitNote({ limit }) {
+function limitNote({ limit_reached, limit_brake }) {
   return (
-    limit &&
+    limit_reached &&
     h(
       "p.notice.warn",
       {},
-      limit.brake && [pill(`Brake: ${brakeName(limit.brake)}`, "warn"), " "],
-      sentence(limit.error),
+      limit_brake && [pill(`Brake: ${brakeName(limit_brake)}`, "warn"), " "],
+      sentence(limit_reached),
       " It was asked to report what it found and did.",
     )
   );
@@ -145,15 +150,30 @@ function limitNote({ limit }) {
 /**
  * @param {Turn} turn
  * @param {string} agent
- * @param {(call: Call) => Child[]} asking the approvals that a call waits for
+ * @param {(call: TurnCall) => Child[]} asking the approvals that a call waits for
  * @param {boolean} paused whether the conversation waits in the store, which it also does for a specialist's model
+ * @param {Draft} draft
  */
-export function timeline(turn, agent, asking, paused) {
-  const { rounds, ending, limit } = turn;
-  const calls = rounds.flatMap((round) => round.calls);
-  const places = layOut([...rounds, ...calls], ending ? Date.parse(ending.at) : now());
+export function timeline(turn, agent, asking, paused, draft) {
+  const { rounds, calls } = turn;
+  const end = turn.ended_at ? Date.parse(turn.ended_at) : now();
+  const places = layOut([...rounds, ...calls], end);
   const last = rounds.at(-1);
-  const answer = last && !last.calls.length && !last.rejection ? last : undefined;
+  const answer = last && !callsOf(last).length && !last.rejection ? last : undefined;
+
+  /** @param {Round} round */
+  function callsOf(round) {
+    return round.is_report ? [] : calls.filter((call) => call.round === round.number);
+  }
+
+  /**
+   * @param {Round} round
+   * @returns {Draft}
+   */
+  function wordsOf({ reply, ended_at }) {
+    if (reply) return { text: textOf(reply), reasoning: textOf(reply, "reasoning") };
+    return ended_at ? { text: "", reasoning: "" } : draft;
+  }
 
   /**
    * @param {Span} span
@@ -172,12 +192,11 @@ export function timeline(turn, agent, asking, paused) {
     ];
   }
 
-  /** @param {Call} call */
+  /** @param {TurnCall} call */
   function callStep(call) {
-    const { result, specialist } = call;
+    const { result, specialist, delegated_to } = call;
     const waits = asking(call);
-    const trouble =
-      result && { tool_call_failed: "Failed", tool_call_denied: "Denied", tool_call_completed: "" }[result.kind];
+    const trouble = result?.code && (call.denied ? "Denied" : "Failed");
     const brakes = result?.brakes ?? [];
     const refused = !specialist && brakes.length > 0;
     const label = [
@@ -204,8 +223,8 @@ export function timeline(turn, agent, asking, paused) {
           brakes.map((brake) => pill(`Brake: ${brakeName(brake)}`, "warn")),
           refused && "It did not run, because it had just run with the same arguments too often.",
         ),
-      specialist && h("p.aside", {}, conversationLink(specialist.conversation, `See what ${specialist.agent} did`)),
-      [...call.approvals.values()].map((decision) => decision && h("div.aside", {}, verdict(decision))),
+      delegated_to && h("p.aside", {}, conversationLink(delegated_to, `See what ${specialist} did`)),
+      call.approvals.map(({ decision }) => decision && h("div.aside", {}, verdict(decision))),
       waits,
     );
   }
@@ -215,8 +234,10 @@ export function timeline(turn, agent, asking, paused) {
    * @param {number} place
    */
   function roundSteps(round, place) {
+    const { text, reasoning } = wordsOf(round);
+    const made = callsOf(round);
     const label = [
-      place === limit?.round ? "Report" : `Round ${round.number}`,
+      round.is_report ? "Report" : `Round ${round.number}`,
       h("span.muted", {}, round.model),
       round.repeated && pill("Asked again", "warn"),
     ];
@@ -224,33 +245,34 @@ export function timeline(turn, agent, asking, paused) {
       h(
         "div.detail",
         {},
-        round.reasoning && [h("h3", {}, "Reasoning"), h("pre", {}, round.reasoning)],
+        reasoning && [h("h3", {}, "Reasoning"), h("pre", {}, reasoning)],
         h("h3", {}, "Reply"),
         h(
           "pre",
           {},
-          round.text ||
-            (round.end === undefined || (round.wait && !round.usage)
+          text ||
+            (!round.ended_at || (round.wait && !round.reply)
               ? "Nothing yet"
-              : `No text, and ${plural(round.calls.length, "call")}`),
+              : `No text, and ${plural(made.length, "call")}`),
         ),
       );
     return [
       h(
         "li",
         { key: round.number },
-        folded(row(round, "model", label, round.usage), reply),
+        folded(row(round, "model", label, round.reply ? round.usage : undefined), reply),
         turn.trims.filter((trim) => trim.place === place).map(trimNote),
         waitNote(round, turn),
-        round !== answer && round.text && h("p.aside.words", { dir: "auto" }, round.text),
+        round !== answer && text && h("p.aside.words", { dir: "auto" }, text),
         round.rejection && h("p.aside", {}, pill("Rejected", "warn"), " ", round.rejection),
       ),
-      round.calls.map(callStep),
+      made.map(callStep),
     ];
   }
 
   const waiting = calls.some((call) => asking(call).length);
-  const writing = answer && answer.end === undefined;
+  const writing = answer && !answer.ended_at;
+  const words = answer && wordsOf(answer);
   return h(
     "article.card.turn",
     { key: turn.number, "aria-label": `Turn ${turn.number}` },
@@ -262,15 +284,15 @@ export function timeline(turn, agent, asking, paused) {
         "span.row",
         { role: "status" },
         outcome(turn, waiting, paused),
-        ending?.dead_letter && pill("Dead letter", "bad"),
+        turn.dead_letter && pill("Dead letter", "bad"),
         turn.slowed && pill("Slowed", "warn"),
       ),
       h(
         "p.facts",
         {},
-        time(turn.at),
-        h("span", {}, duration((ending ? Date.parse(ending.at) : now()) - Date.parse(turn.at))),
-        h("span", {}, `${tokens(usageOf(turn))} tokens`),
+        time(turn.started_at),
+        h("span", {}, duration(end - Date.parse(turn.started_at))),
+        h("span", {}, `${tokens(turn.usage)} tokens`),
       ),
     ),
     questions(turn.inputs),
@@ -279,13 +301,13 @@ export function timeline(turn, agent, asking, paused) {
       h("p.muted", {}, "This turn was held back, because its conversation had had its turns for the hour."),
     rounds.length > 0 && h("ol.steps", {}, rounds.map(roundSteps)),
     limitNote(turn),
-    (answer?.text || writing) &&
-      speech(limit ? "report" : agent, [
-        answer?.text || h("span.muted", {}, answer?.reasoning),
+    (words?.text || writing) &&
+      speech(turn.limit_reached ? "report" : agent, [
+        words?.text || h("span.muted", {}, words?.reasoning),
         writing && h("span.caret"),
       ]),
-    ending?.error !== limit?.error && problem(ending?.error ?? ""),
-    ending?.dead_letter &&
+    turn.error !== turn.limit_reached && problem(turn.error ?? ""),
+    turn.dead_letter &&
       h(
         "p",
         {},

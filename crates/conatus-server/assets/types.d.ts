@@ -203,19 +203,10 @@ export interface Input {
   trigger?: { topic: string; id?: string; words?: boolean };
 }
 export interface CallEnd {
-  kind: "tool_call_completed" | "tool_call_denied" | "tool_call_failed";
-  call_id: string;
   content: string;
-  duration_ms?: number;
+  code?: string;
   usage?: Usage;
   brakes?: Brake[];
-}
-export interface TurnEnd {
-  kind: "turn_ended";
-  stop_reason: string;
-  error?: string;
-  usage: Usage;
-  dead_letter?: boolean;
 }
 export interface ViewAddition {
   source: string;
@@ -230,29 +221,61 @@ export interface Trim {
   overflowed?: boolean;
 }
 export type Event = { conversation: string; sequence: number; turn: number; round: number; at: string } & (
-  | { kind: "message_added" | "reply_rejected"; message: Message }
+  | { kind: "message_added"; message: Message }
   | ({ kind: "message_queued" } & Input)
-  | ({ kind: "turn_started"; queued?: boolean; takes?: number[]; slowed?: boolean } & Input)
-  | ({ kind: "view_extended" } & ViewAddition)
-  | ({ kind: "view_trimmed" } & Trim)
-  | { kind: "model_request_started"; model: string }
-  | { kind: "model_awaited"; error?: string; usage: Usage }
-  | { kind: "model_response_received"; message: Message; usage: Usage; model?: string }
-  | { kind: "report_requested"; error: string; brake?: Brake }
-  | { kind: "tool_call_started"; call_id: string }
-  | { kind: "delegation_started"; call_id: string; agent: string; delegated_to: string }
-  | { kind: "approval_requested"; call_id: string; approval: Approval }
-  | { kind: "approval_refused" }
-  | ({ kind: "approval_decided"; approval_id: string } & Decision)
-  | CallEnd
-  | TurnEnd
+  | { kind: "turn_started" | "turn_ended" }
 );
-export interface Export {
-  events: Event[];
-  delegated?: Export[];
+export interface ModelWait {
+  since: string;
+  error: string | null;
+}
+export interface Round {
+  number: number;
+  is_report: boolean;
+  repeated: boolean;
+  model: string;
+  started_at: string;
+  ended_at: string | null;
+  wait: ModelWait | null;
+  reply: Message | null;
+  usage: Usage;
+  rejection: string | null;
+}
+export interface TurnCall {
+  id: string;
+  round: number;
+  name: string;
+  arguments: unknown;
+  approvals: Approval[];
+  specialist: string | null;
+  delegated_to: string | null;
+  started_at: string | null;
+  ended_at: string | null;
+  result: CallEnd | null;
+  denied: boolean;
+}
+export interface Turn {
+  conversation: string;
+  number: number;
+  started_at: string;
+  inputs: Input[];
+  dequeued: number[];
+  slowed: boolean;
+  additions: ViewAddition[];
+  trims: (Trim & { place: number })[];
+  rounds: Round[];
+  calls: TurnCall[];
+  limit_reached: string | null;
+  limit_brake: Brake | null;
+  usage: Usage;
+  ended_at: string | null;
+  stop_reason: string | null;
+  error: string | null;
+  dead_letter: boolean;
 }
 export type Update =
   | ({ update: "event" } & Event)
+  | ({ update: "turn" } & Turn)
   | { update: "text" | "reasoning"; conversation: string; text: string }
   | { update: "discard"; conversation: string }
   | { update: "lagged" };

@@ -1,7 +1,6 @@
-// The inspector: one conversation, live.
+// One conversation, live.
 
-/** @import { Call } from "../turns.js" */
-/** @import { Event, Export, Input, Summary, Update } from "../types.js" */
+/** @import { Event, Input, Summary, Turn, TurnCall, Update } from "../types.js" */
 
 import { get, path, send } from "../api.js";
 import { ApprovalCard } from "../approval.js";
@@ -11,7 +10,7 @@ import { number, plural, tokens, total } from "../format.js";
 import { button, conversationLink, empty, folded, heading, json, problem, statePill } from "../parts.js";
 import { watch } from "../stream.js";
 import { question, said, timeline } from "../timeline.js";
-import { Transcript, usageOf } from "../turns.js";
+import { openCalls, Transcript } from "../turns.js";
 import { Action, redraw, refresh } from "../view.js";
 
 const TURNS_AT_ONCE = 20;
@@ -26,19 +25,19 @@ const EVENTS_AT_ONCE = 500;
 export const firstMessages = new Map();
 
 /**
- * The ids of the approvals that a specialist waits for, or its own specialists.
- * @param {Export} specialist
- * @returns {string[]}
+ * The ids of the approvals that a call waits for: its own, its specialist's, and those further down.
+ * @param {TurnCall} call
+ * @returns {Promise<string[]>}
  */
-function pendingIn({ events, delegated = [] }) {
-  const transcript = new Transcript();
-  events.forEach((event) => transcript.add(event));
-  return [...transcript.openCalls.flatMap(undecided), ...delegated.flatMap(pendingIn)];
-}
-
-/** @param {Call} call */
-function undecided({ approvals }) {
-  return [...approvals].flatMap(([id, decision]) => (decision ? [] : id));
+async function awaitedBy({ approvals, delegated_to }) {
+  const own = approvals.flatMap(({ id, decision }) => (decision ? [] : id));
+  if (!delegated_to) return own;
+  // A specialist's conversation is stored a moment after the event that names it.
+  const absent = (/** @type {{status: number}} */ error) => (error.status === 404 ? undefined : Promise.reject(error));
+  /** @type {Turn | undefined} */
+  const turn = await get(path`conversations/${delegated_to}/turns/1`).catch(absent);
+  const below = await Promise.all(openCalls(turn).map(awaitedBy));
+  return [...own, ...below.flat()];
 }
 
 /** @param {Event[]} events */
@@ -90,7 +89,7 @@ export function conversation(id, leave) {
   const composer = new Composer(firstMessages.get(id) ?? "", (message) =>
     send("POST", path`conversations/${id}/messages`, { message }),
   );
-  /** @type {Map<Call, ApprovalCard[]>} */
+  /** By `keyOf` an open call. @type {Map<string, ApprovalCard[]>} */
   const asking = new Map();
   /** @type {Summary | undefined} */
   let summary;
@@ -100,10 +99,13 @@ export function conversation(id, leave) {
   function onUpdate(update) {
     const ours = update.update === "lagged" || update.conversation === id;
     if (update.update === "event") {
-      if (ours) transcript.add(update);
+      if (ours) transcript.addEvent(update);
       if (/^(approval_|turn_|delegation_|model_awaited)/.test(update.kind)) refresh();
+    } else if (update.update === "turn") {
+      transcript.setTurn(update);
+      if (openCalls(update).some((call) => call.approvals.length || call.delegated_to)) refresh();
     } else if (ours && "text" in update) {
-      if (transcript.writing) transcript.writing[update.update] += update.text;
+      transcript.draft[update.update] += update.text;
     } else if (ours) {
       transcript.discard();
     }
@@ -112,26 +114,26 @@ export function conversation(id, leave) {
     else if (firstMessages.delete(id)) void composer.send();
   }
 
-  /** @param {Call} call */
+  /** @param {TurnCall} call */
+  const keyOf = (call) => `${transcript.open?.number}/${call.round}/${call.id}`;
+
+  /** @param {TurnCall} call */
   async function findApprovals(call) {
-    // A specialist's conversation is stored a moment after the event that names it.
-    const absent = (/** @type {{status: number}} */ error) =>
-      error.status === 404 ? { events: [] } : Promise.reject(error);
-    const below = call.specialist
-      ? pendingIn(await get(path`conversations/${call.specialist.conversation}`).catch(absent))
-      : [];
-    const cards = [...undecided(call), ...below].map(
+    const key = keyOf(call);
+    const cards = (await awaitedBy(call)).map(
       async (wanted) =>
-        asking.get(call)?.find(({ approval }) => approval.id === wanted) ??
+        asking.get(key)?.find(({ approval }) => approval.id === wanted) ??
         new ApprovalCard(await get(path`approvals/${wanted}`)),
     );
-    asking.set(call, await Promise.all(cards));
+    asking.set(key, await Promise.all(cards));
   }
 
-  /** @param {Call} call */
+  /** @param {TurnCall} call */
   function cardsOf(call) {
-    const isOpen = (/** @type {ApprovalCard} */ { approval }) => !call.result && !call.approvals.get(approval.id);
-    return (asking.get(call) ?? []).filter(isOpen).map((card) => card.view(id));
+    if (call.result) return [];
+    const isOpen = (/** @type {ApprovalCard} */ { approval }) =>
+      !call.approvals.some(({ id, decision }) => id === approval.id && decision);
+    return (asking.get(keyOf(call)) ?? []).filter(isOpen).map((card) => card.view(id));
   }
 
   function showEarlier() {
@@ -143,14 +145,14 @@ export function conversation(id, leave) {
   return {
     async load() {
       summary = await get(path`conversations/${id}/summary`);
-      await Promise.all(transcript.openCalls.map(findApprovals));
+      await Promise.all(openCalls(transcript.open).map(findApprovals));
     },
     view() {
       if (!summary) return null;
       const { agent, parent, title, turns } = summary;
       const { entries, queued, events, open } = transcript;
       const paused = summary.state === "waiting";
-      const usage = total(entries.filter((entry) => "rounds" in entry).map(usageOf));
+      const usage = total(entries.flatMap((entry) => ("rounds" in entry ? entry.usage : [])));
       const cancel = () => cancelling.run(() => send("POST", path`conversations/${id}/cancel`));
       const facts = h(
         "span.facts",
@@ -174,7 +176,7 @@ export function conversation(id, leave) {
           .slice(-shown)
           .map((entry) =>
             "rounds" in entry
-              ? timeline(entry, agent, cardsOf, paused)
+              ? timeline(entry, agent, cardsOf, paused, transcript.draft)
               : h("div.card.turn", {}, said(entry, entry.role)),
           ),
         queue(queued, paused && !open),
