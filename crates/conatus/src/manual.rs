@@ -11,6 +11,7 @@ pages! {
     readme: "README.md",
     assistants: "docs/assistants.md",
     cluster: "docs/cluster.md",
+    consumers: "docs/consumers.md",
     contract_net: "docs/contract-net.md",
     durability: "docs/durability.md",
     events: "docs/events.md",
