@@ -34,8 +34,8 @@ mod wait;
 pub use agent::{Agent, AgentRef, Capability, Context, Knowledge, Mape, MapeK, Target};
 pub use approval::{Approval, Decision, Refusal, Verdict};
 pub use assistant::{
-    Addition, Assistant, Conversation, Divergence, NewTurn, ReplayError, TokenBudget, TurnError,
-    TurnResult,
+    Addition, Assistant, Conversation, Divergence, NewTurn, ReplayError, Specialist, TokenBudget,
+    TurnError, TurnResult,
 };
 pub use cancel::{Cancel, CancelReason};
 pub use clock::Clock;

@@ -30,6 +30,7 @@ pub use result::{TurnError, TurnResult};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub use team::Specialist;
 use team::Team;
 
 use crate::event::Sink;
@@ -84,8 +85,8 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     max_depth: usize,
     budget: TokenBudget,
-    pub(crate) specialists: Vec<Arc<Config>>,
-    pub(crate) named: Vec<String>,
+    pub(crate) specialists: Vec<Specialist>,
+    /// The assistants among which specialists are found by name.
     colleagues: Vec<Arc<Config>>,
     sinks: Vec<EventObserver>,
     records: Records,
@@ -134,7 +135,6 @@ impl Assistant {
             max_depth: 4,
             budget: TokenBudget::default(),
             specialists: Vec::new(),
-            named: Vec::new(),
             colleagues: Vec::new(),
             sinks: Vec::new(),
             records: Records::scratch(),
@@ -275,22 +275,25 @@ impl Assistant {
         self.edit(|config| config.budget = budget)
     }
 
-    /// Offers `specialist` to the model as the tool `ask_<name>`. It works on this assistant's
+    /// Offers a specialist to the model as the tool `ask_<name>`. It works on this assistant's
     /// records.
+    ///
+    /// Give the assistant itself, or its name, which allows cycles. A name is looked up in the host,
+    /// or in the [`team`](Self::team) of the assistant whose turn it is.
     #[must_use]
-    pub fn delegate(self, specialist: Assistant) -> Self {
-        self.edit(|config| config.specialists.push(specialist.config))
+    pub fn delegate(self, specialist: impl Into<Specialist>) -> Self {
+        self.delegates([specialist])
     }
 
-    /// Like [`delegate`](Self::delegate) by name, which allows cycles. The names are looked up in
-    /// the host, or in the [`team`](Self::team) of the assistant whose turn it is.
+    /// Like [`delegate`](Self::delegate), for several.
     #[must_use]
-    pub fn delegates(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.edit(|config| config.named.extend(names.into_iter().map(Into::into)))
+    pub fn delegates(self, specialists: impl IntoIterator<Item = impl Into<Specialist>>) -> Self {
+        let specialists = specialists.into_iter().map(Into::into);
+        self.edit(|config| config.specialists.extend(specialists))
     }
 
-    /// Makes assistants known by name to this one and to its specialists. It may be among them
-    /// itself.
+    /// Makes assistants known by name to this one and to its specialists, as a host does. It offers
+    /// none of them to the model, and may be among them itself.
     #[must_use]
     pub fn team(self, assistants: impl IntoIterator<Item = Assistant>) -> Self {
         self.edit(|config| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::Config;
+use super::{Assistant, Config};
 use crate::digest::digest;
 use crate::event::{Input, Setup};
 use crate::model::{AnswerForm, Output, OutputSchema};
@@ -16,6 +16,59 @@ use crate::turn::{Allowance, Rules};
 /// A tree this deep still fits the nesting that an export may have.
 const MAX_DEPTH: usize = 16;
 
+/// An assistant to [delegate](Assistant::delegate) to. An [`Assistant`] converts into it, and so does
+/// a name.
+#[derive(Clone)]
+pub struct Specialist {
+    name: Arc<str>,
+    /// Without it, the name is looked up.
+    given: Option<Arc<Config>>,
+}
+
+impl Specialist {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its configuration, as a specialist of `coordinator` in a turn of `root`.
+    fn find(&self, coordinator: &Config, root: &Arc<Config>) -> Result<Arc<Config>, SetupError> {
+        let mut known = [root]
+            .into_iter()
+            .chain(&coordinator.colleagues)
+            .chain(&root.colleagues);
+        let given = self.given.as_ref();
+        let found = given.or_else(|| known.find(|other| other.name == self.name));
+        found.cloned().ok_or_else(|| {
+            let problem = format!("it delegates to `{}`, which is not known", self.name);
+            SetupError::new(&coordinator.name, problem)
+        })
+    }
+}
+
+impl From<Assistant> for Specialist {
+    fn from(assistant: Assistant) -> Self {
+        Self {
+            name: assistant.config.name.clone(),
+            given: Some(assistant.config),
+        }
+    }
+}
+
+impl<Name: Into<String>> From<Name> for Specialist {
+    fn from(name: Name) -> Self {
+        Self {
+            name: name.into().into(),
+            given: None,
+        }
+    }
+}
+
+impl std::fmt::Debug for Specialist {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Specialist").field(&self.name).finish()
+    }
+}
+
 /// Members refer to each other by their places here, since delegation may have cycles.
 pub(super) struct Team(Vec<TeamMember>);
 
@@ -24,8 +77,7 @@ pub(super) struct TeamMember {
     pub(super) toolbox: Toolbox,
     /// In step with the configuration's.
     additions: Vec<Arc<str>>,
-    specialists: Vec<String>,
-    /// In step with `specialists`.
+    /// Where each of the configuration's specialists is in the team.
     places: Vec<usize>,
     /// The catalog is kept so that its address cannot be another's.
     setup: Mutex<Option<(Catalog, Arc<Setup>)>>,
@@ -36,24 +88,9 @@ impl Team {
         let mut configs = vec![root.clone()];
         let mut members = Vec::new();
         while let Some(config) = configs.get(members.len()).cloned() {
-            let mut specialists = config.specialists.clone();
-            for name in &config.named {
-                let mut known = [root]
-                    .into_iter()
-                    .chain(&config.colleagues)
-                    .chain(&root.colleagues);
-                let unknown = || {
-                    SetupError::new(
-                        &config.name,
-                        format!("it delegates to `{name}`, which is not known"),
-                    )
-                };
-                specialists.push(
-                    known
-                        .find(|other| *other.name == **name)
-                        .ok_or_else(unknown)?
-                        .clone(),
-                );
+            let mut specialists = Vec::new();
+            for specialist in &config.specialists {
+                specialists.push(specialist.find(&config, root)?);
             }
             check(&config, root.registry.as_ref())?;
             let place = |specialist: &Arc<Config>| {
@@ -69,10 +106,6 @@ impl Team {
                 additions: addition_names(&config)?,
                 toolbox: toolbox(&config, root.registry.as_ref(), &specialists)?,
                 places: specialists.iter().map(place).collect(),
-                specialists: specialists
-                    .iter()
-                    .map(|specialist| specialist.name.to_string())
-                    .collect(),
                 setup: Mutex::default(),
                 config,
             });
@@ -89,11 +122,8 @@ impl Team {
     }
 
     pub(super) fn specialist(&self, of: &TeamMember, name: &str) -> Option<&TeamMember> {
-        of.specialists
-            .iter()
-            .zip(&of.places)
-            .find(|(other, _)| *other == name)
-            .map(|(_, place)| &self.0[*place])
+        let mut specialists = of.places.iter().map(|place| &self.0[*place]);
+        specialists.find(|member| *member.config.name == *name)
     }
 }
 

@@ -62,11 +62,8 @@ impl HostBuilder {
         registration.conversational = Some(hosted);
         registration.info.assistant = true;
         registration.info.description = config.description.clone().unwrap_or_default();
-        let specialists = config
-            .specialists
-            .iter()
-            .map(|specialist| specialist.name.to_string());
-        registration.info.delegates = specialists.chain(config.named.iter().cloned()).collect();
+        let specialists = config.specialists.iter();
+        registration.info.delegates = specialists.map(|each| each.name().into()).collect();
         // An idle instance holds its whole history, and reading it again is quick.
         registration.keep_idle(Duration::from_secs(60), 1024);
         registration.toolbox(|host| {

@@ -91,7 +91,7 @@ async fn a_cycle_ends_at_the_greatest_depth() {
         let model = Scripted::new().calls(&format!("ask_{to}"), json!({"request": "You do it"}));
         Assistant::new(model.then(|seen| format!("<{}", Scripted::last_result(seen))))
             .named(name)
-            .delegates([to])
+            .delegate(to)
     };
     let team = [passing("a", "b"), passing("b", "a")];
     for (depth, a) in [(4, team[0].clone()), (16, team[0].clone().max_depth(16))] {
