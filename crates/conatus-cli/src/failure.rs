@@ -47,3 +47,15 @@ impl<E: std::error::Error> From<E> for Failure {
         Self::failed(error)
     }
 }
+
+/// Runs `work`, and drops it at a signal. Signals are caught so that turns are closed and the
+/// programs of tools end with the command.
+pub(crate) async fn or_stop<T>(
+    signals: &mut conatus::Signals,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        result = work => result,
+        _ = signals.next() => Err(Failure::INTERRUPTED),
+    }
+}

@@ -12,7 +12,6 @@ mod outlet;
 mod project;
 mod secrets;
 mod session;
-mod signals;
 mod story;
 mod suggest;
 mod system;
@@ -22,11 +21,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use conatus::Signals;
 use serde_json::json;
 
 use crate::args::{Arguments, Command, LogFormat};
 use crate::failure::Result;
-use crate::signals::Signals;
 
 fn main() -> ExitCode {
     let status = run_and_report(Arguments::parse());

@@ -42,7 +42,9 @@ pub use clock::Clock;
 pub use error::{Error, Result};
 pub use event::{Brake, EventState, StopReason};
 pub use futures_util::future::BoxFuture;
-pub use host::{AgentInfo, EngineId, Host, HostBuilder, Registration, Service, StartError};
+pub use host::{
+    AgentInfo, EngineId, Host, HostBuilder, Registration, Service, Signal, Signals, StartError,
+};
 pub use jiff::Timestamp;
 pub use kernel::{
     AgentSnapshot, AskError, DeliverError, Delivery, InstanceSnapshot, Outcomes, Receipt, Refused,

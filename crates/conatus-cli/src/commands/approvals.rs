@@ -1,15 +1,14 @@
 //! `approvals`: listing and deciding.
 
-use conatus::{Approval, DecideError, Decision, Verdict};
+use conatus::{Approval, DecideError, Decision, Signals, Verdict};
 use serde_json::json;
 
 use super::chat::View;
 use crate::args::{Approvals, ApprovalsAction, Place};
 use crate::data::{Access, Data, pending_approvals};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, or_stop};
 use crate::project::{self, Project};
 use crate::session::{Session, Watch};
-use crate::signals::Signals;
 use crate::story;
 use crate::terminal::{aside, note, print, print_json};
 
@@ -74,7 +73,7 @@ pub(super) async fn approvals(
         let mut view = View::new(&session, output.json);
         let (watch, updates) = Watch::new();
         let result = async {
-            signals.or_stop(session.prepare(&agent)).await?;
+            or_stop(signals, session.prepare(&agent)).await?;
             let result = view
                 .attend(
                     session.decide(&approval, decision, &watch),
@@ -90,7 +89,7 @@ pub(super) async fn approvals(
         session.close().await;
         return result;
     }
-    let decided = match signals.or_stop(data.access()).await? {
+    let decided = match or_stop(signals, data.access()).await? {
         Access::Own(owned) => owned.records().decide(&approval.id, decision).await?,
         Access::Host(api) => api.decide(&approval.id, &decision).await?,
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conatus::tool::{ApprovalRule, Prepared, Tool, ToolError};
-use conatus::{Approval, Cancel, StopReason, TurnResult, Verdict};
+use conatus::{Approval, Cancel, Signals, StopReason, TurnResult, Verdict};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -15,11 +15,10 @@ use tokio_util::task::TaskTracker;
 
 use crate::args::OfferMcp;
 use crate::data::{Access, Counts, Data, POLL};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, or_stop};
 use crate::outcome::outcome;
 use crate::project::Project;
 use crate::session::{Session, Watch};
-use crate::signals::Signals;
 
 /// The caller's name, as tools and approvers see it.
 const CALLER: &str = "mcp";
@@ -73,7 +72,7 @@ pub(super) async fn mcp(
             .serve_stdio()
             .await?)
     };
-    let result = signals.or_stop(serve).await;
+    let result = or_stop(signals, serve).await;
     backend.tasks.close();
     timeout(Duration::from_secs(5), backend.tasks.wait())
         .await

@@ -13,10 +13,10 @@ mod tools;
 mod transfer;
 
 use clap::CommandFactory;
+use conatus::Signals;
 
 use crate::args::{Arguments, Command};
-use crate::failure::Result;
-use crate::signals::Signals;
+use crate::failure::{Result, or_stop};
 use crate::{project, terminal};
 
 /// Runs a command. Those that have turns or a host to wind down take the signals, and the others
@@ -27,16 +27,16 @@ pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
         Command::Chat(arguments) => chat::chat(arguments, &mut signals).await,
         Command::Approvals(arguments) => approvals::approvals(arguments, &mut signals).await,
         Command::Mcp(arguments) => mcp::mcp(arguments, &mut signals).await,
-        Command::Status(arguments) => signals.or_stop(status::status(arguments)).await,
-        Command::Ask(arguments) => signals.or_stop(ask::ask(arguments)).await,
-        Command::Tools(arguments) => signals.or_stop(tools::tools(arguments)).await,
-        Command::Log(arguments) => signals.or_stop(log::log(arguments)).await,
-        Command::Export(arguments) => signals.or_stop(transfer::export(arguments)).await,
-        Command::Import(arguments) => signals.or_stop(transfer::import(arguments)).await,
-        Command::Replay(arguments) => signals.or_stop(transfer::replay(arguments)).await,
+        Command::Status(arguments) => or_stop(&mut signals, status::status(arguments)).await,
+        Command::Ask(arguments) => or_stop(&mut signals, ask::ask(arguments)).await,
+        Command::Tools(arguments) => or_stop(&mut signals, tools::tools(arguments)).await,
+        Command::Log(arguments) => or_stop(&mut signals, log::log(arguments)).await,
+        Command::Export(arguments) => or_stop(&mut signals, transfer::export(arguments)).await,
+        Command::Import(arguments) => or_stop(&mut signals, transfer::import(arguments)).await,
+        Command::Replay(arguments) => or_stop(&mut signals, transfer::replay(arguments)).await,
         Command::Backup { to, place } => transfer::backup(&place, to).await,
         Command::DeadLetters(arguments) => {
-            signals.or_stop(dead_letters::dead_letters(arguments)).await
+            or_stop(&mut signals, dead_letters::dead_letters(arguments)).await
         }
         Command::Init { dir } => projects::init(&dir),
         Command::Check { path, output } => projects::check(&path, output),

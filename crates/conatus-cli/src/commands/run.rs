@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use conatus::Signals;
 use conatus::StopReason;
 use conatus::event::{Event, EventKind};
 use conatus::protoscript::Scripts;
@@ -13,9 +14,8 @@ use futures_util::future::Either;
 
 use crate::args::{Cluster, Run};
 use crate::data::{Access, Api, Data, Owned};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, or_stop};
 use crate::project::{Project, Toolset};
-use crate::signals::Signals;
 use crate::{logging, story, terminal};
 
 /// How long the start waits for MCP servers, whose tools the turns that it resumes may need.
@@ -128,7 +128,7 @@ pub(super) async fn run(
     };
     let served = serve.await;
     tracing::info!("Stopping once the work under way is done. A second signal stops at once.");
-    let stopped = signals.or_stop(async { Ok(host.stop().await) }).await?;
+    let stopped = or_stop(&mut signals, async { Ok(host.stop().await) }).await?;
     toolset.stop().await;
     tracing::info!(
         suspended = stopped.suspended,

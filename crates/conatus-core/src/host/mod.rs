@@ -7,6 +7,7 @@ mod consumer;
 mod hosted_assistant;
 mod registration;
 mod service;
+mod signals;
 mod starting;
 mod status;
 mod tidying;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 pub use registration::{AgentInfo, Registration};
 use serde_json::Value;
 pub use service::Service;
+pub use signals::{Signal, Signals};
 pub use starting::StartError;
 
 use crate::agent::Capabilities;

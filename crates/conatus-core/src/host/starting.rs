@@ -1,7 +1,7 @@
 //! Starting a host in order, and running it until a signal.
 
 use super::service::DynService;
-use super::{EngineId, Host, HostBuilder, tidying, waking};
+use super::{EngineId, Host, HostBuilder, Signals, tidying, waking};
 use crate::engine::DynRunner;
 use crate::store::StoreError;
 use crate::{Error, Result, Stopped};
@@ -43,7 +43,8 @@ impl HostBuilder {
         Ok(host)
     }
 
-    /// Starts the host, runs it until SIGINT, SIGTERM or a [fatal error](Host::fail), and stops it.
+    /// Starts the host, runs it until a [signal](super::Signal) or a [fatal error](Host::fail), and
+    /// stops it.
     ///
     /// A second signal gives up on the drain. Stored work is taken up at the next start either way.
     pub async fn run(self) -> Result<Stopped> {
@@ -53,10 +54,10 @@ impl HostBuilder {
         let host = tokio::select! {
             biased;
             host = self.start() => host?,
-            () = signals.next(), if is_worker => return Ok(Stopped::default()),
+            _ = signals.next(), if is_worker => return Ok(Stopped::default()),
         };
         let signalled = tokio::select! {
-            () = signals.next() => true,
+            _ = signals.next() => true,
             () = host.stopping() => false,
         };
         let second_signal = async {
@@ -117,41 +118,5 @@ impl Host {
             started.services.push(service);
         }
         Ok(())
-    }
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-#[cfg(not(unix))]
-struct Signals;
-
-#[cfg(not(unix))]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self)
-    }
-
-    async fn next(&mut self) {
-        tokio::signal::ctrl_c().await.ok();
     }
 }

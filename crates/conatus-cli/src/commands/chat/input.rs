@@ -4,14 +4,14 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use conatus::Signals;
 use conatus::store::Folder;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::failure::Result;
-use crate::signals::Signals;
+use crate::failure::{Result, or_stop};
 
 pub(super) enum Line {
     Text(String),
@@ -84,7 +84,7 @@ impl Input {
                 .ok_or(ReadlineError::Eof)?
                 .map_err(Into::into),
         });
-        match signals.or_stop(async { Ok(reading.await?) }).await? {
+        match or_stop(signals, async { Ok(reading.await?) }).await? {
             Ok(text) => Ok(Line::Text(text.trim_start_matches('\u{feff}').into())),
             Err(ReadlineError::Interrupted) => Ok(Line::Interrupted),
             Err(ReadlineError::Eof) => Ok(Line::End),

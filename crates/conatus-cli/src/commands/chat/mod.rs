@@ -3,18 +3,17 @@
 mod input;
 mod view;
 
-use conatus::{Approval, Decision, StopReason, TurnResult};
+use conatus::{Approval, Decision, Signals, StopReason, TurnResult};
 
 use self::input::{Input, Line};
 pub(super) use self::view::View;
 use super::approvals::user_name;
 use crate::args::Chat;
 use crate::data::Data;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, or_stop};
 use crate::outcome::awaited;
 use crate::project::Project;
 use crate::session::{Session, Watch};
-use crate::signals::Signals;
 use crate::story;
 use crate::terminal::{aside, count, note};
 
@@ -59,7 +58,7 @@ pub(super) async fn chat(
         signals,
     };
     let result = async {
-        chat.signals.or_stop(session.prepare(&chat.agent)).await?;
+        or_stop(chat.signals, session.prepare(&chat.agent)).await?;
         match message {
             Some(message) => {
                 let result = chat.send(&message).await?;

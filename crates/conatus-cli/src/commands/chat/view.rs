@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use conatus::event::{Event, EventKind};
 use conatus::model::Finish;
-use conatus::{Approval, StopReason, TurnResult, Update};
+use conatus::{Approval, Signal, Signals, StopReason, TurnResult, Update};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::failure::{Failure, Result};
 use crate::session::{Session, Watch};
-use crate::signals::{Signal, Signals};
 use crate::story;
 use crate::terminal::{self, Typing, aside, note, one_line};
 
