@@ -121,7 +121,7 @@ fn each_item_comes_in_order_and_under_one_id_whichever_write_a_crash_follows() {
                 let denial = Decision::deny("ada");
                 host.records().decide(&approval.id, denial).await.unwrap();
             }
-            sleep(2 * SECOND).await;
+            sleep(super::TAKEOVER + 2 * SECOND).await;
             host.stop().await;
             host.records().consumers().await.unwrap()[0].waiting
         };

@@ -40,9 +40,10 @@ impl Disk {
         let (start, seed) = *self.0.next.lock().unwrap();
         let killed = Cancel::new();
         *self.0.killed.lock().unwrap() = killed.clone();
-        let result = testing::simulate(seed, async |mut host| {
+        let result = testing::simulate(seed, async |_| {
             let clock = Clock::starting_at(start);
-            host.clock(clock).store(self.clone());
+            let mut host = super::host_on(self.clone(), Some(seed));
+            host.clock(clock);
             let result = tokio::select! {
                 biased;
                 _ = killed.cancelled() => None,

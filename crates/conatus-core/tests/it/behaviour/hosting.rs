@@ -17,8 +17,8 @@ use super::store;
 use super::support::*;
 
 fn builder(store: impl Store, clock: Clock) -> HostBuilder {
-    let mut builder = Host::builder();
-    builder.store(store).clock(clock).workers(1);
+    let mut builder = super::host_on(store, None);
+    builder.clock(clock);
     builder
 }
 
@@ -402,7 +402,7 @@ async fn a_turn_that_keeps_crashing_the_process_is_closed_as_failed() {
             .says("Well."),
     )
     .tools(world.tools());
-    for life in 1..=6 {
+    for life in 1..=super::FATAL_DEATHS + 1 {
         let process = Process::on(&store, None);
         let living = async {
             let host = start(process.clone(), clock, &assistant).await;
@@ -414,6 +414,7 @@ async fn a_turn_that_keeps_crashing_the_process_is_closed_as_failed() {
         process.kill_at(reached(&world, life), living).await;
     }
     let host = start(store, clock, &assistant).await;
+    sleep(SECOND).await;
     assert_eq!(
         ending(host.records(), "ops.k").await["stop_reason"],
         "failed"
@@ -536,7 +537,7 @@ async fn a_decision_for_an_agent_that_is_gone_makes_a_dead_letter_and_the_call_n
         .decide(&approval.id, Decision::approve("operator"))
         .await
         .unwrap();
-    sleep(SECOND).await;
+    sleep(super::UNSERVED + SECOND).await;
     let dead = without
         .records()
         .dead_letters(None, 10)
@@ -555,35 +556,37 @@ async fn a_decision_for_an_agent_that_is_gone_makes_a_dead_letter_and_the_call_n
     assert_eq!(world.ran(), [""; 0]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_turn_is_not_preempted() {
-    let model = Scripted::new()
-        .calls("read", json!({"seconds": 10}))
-        .says("Read.")
-        .says("Next.");
-    let mut host = builder(store(), clock());
-    host.policies(
-        Policies::new()
-            .preemption(|_, _| conatus_core::policy::Preemption::Cooperative { requeue: true }),
-    );
-    host.assistant(
-        Assistant::new(model)
-            .tools(World::default().tools())
-            .named("ops"),
-    )
-    .on("*");
-    let host = host.start().await.unwrap();
-    for _ in 0..2 {
-        host.deliver(Percept::signal("alert").with_key("k"))
-            .await
-            .unwrap();
-        sleep(SECOND).await;
+with_queues! {
+    #[tokio::test(start_paused = true)]
+    async fn a_turn_is_not_preempted() {
+        let model = Scripted::new()
+            .calls("read", json!({"seconds": 10}))
+            .says("Read.")
+            .says("Next.");
+        let mut host = builder(store(), clock());
+        host.policies(
+            Policies::new()
+                .preemption(|_, _| conatus_core::policy::Preemption::Cooperative { requeue: true }),
+        );
+        host.assistant(
+            Assistant::new(model)
+                .tools(World::default().tools())
+                .named("ops"),
+        )
+        .on("*");
+        let host = host.start().await.unwrap();
+        for _ in 0..2 {
+            host.deliver(Percept::signal("alert").with_key("k"))
+                .await
+                .unwrap();
+            sleep(SECOND).await;
+        }
+        until(host.records(), "ops.k", "turn_ended", 2).await;
+        assert_eq!(
+            host.records().messages("ops.k").await.unwrap()[3].text(),
+            "Read."
+        );
     }
-    until(host.records(), "ops.k", "turn_ended", 2).await;
-    assert_eq!(
-        host.records().messages("ops.k").await.unwrap()[3].text(),
-        "Read."
-    );
 }
 
 #[test]

@@ -325,7 +325,10 @@ fn a_percept_that_kills_the_process_is_singled_out() {
     life(&disk, &world, async |host| {
         assert_eq!(
             dead(host).await,
-            ["clerk/b step kill: the process died 5 times while handling it"]
+            [format!(
+                "clerk/b step kill: the process died {} times while handling it",
+                super::FATAL_DEATHS
+            )]
         );
     });
     assert!((5..20).contains(&kills), "{kills}");
@@ -445,7 +448,7 @@ fn a_full_disk_acknowledges_nothing_and_costs_no_attempt() {
         pass(600).await;
         // The mark of the unsafe call cannot be written, so it does not run.
         assert_eq!(world.text(), "step");
-        assert_eq!(host.snapshot().queued_items, 1);
+        assert_eq!(host.snapshot().queued_items, usize::from(super::HAS_QUEUES));
         disk.set_full(false);
         pass(100).await;
         assert_eq!(world.text(), "step charge");
@@ -499,7 +502,11 @@ fn work_for_an_agent_that_is_gone_is_kept() {
     let disk = Disk::new();
     let world = World::default();
     life(&disk, &world, async |host| deliver(host, "a", "slow").await);
-    let letters = disk.life(async |host| dead(&host.start().await.unwrap()).await);
+    let letters = disk.life(async |host| {
+        let host = host.start().await.unwrap();
+        tokio::time::sleep(super::UNSERVED).await;
+        dead(&host).await
+    });
     assert_eq!(
         letters.unwrap(),
         ["clerk/a slow: there is no agent named `clerk`"]
@@ -530,31 +537,33 @@ fn what_cannot_be_read_back_is_refused() {
     assert_eq!(world.text(), "done");
 }
 
-#[test]
-fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer() {
-    let disk = Disk::new();
-    let world = World::default();
-    life(&disk, &world, async |host| {
-        host.publish(Percept::new("fail", "x".repeat(17 << 20)))
-            .await;
-        deliver(host, "a", "remind").await;
-        pass(10).await;
-        let id = host
-            .records()
-            .dead_letters(None, 1)
-            .await
-            .unwrap()
-            .items
-            .remove(0)
-            .id;
-        host.records().retry_dead_letter(&id).await.unwrap();
-        pass(3600).await;
-        assert_eq!(world.text(), "reminded");
-        assert_eq!(
-            dead(host).await,
-            ["clerk fail: it is too large for the inbox"]
-        );
-    });
+with_queues! {
+    #[test]
+    fn a_retried_dead_letter_that_is_too_large_for_the_inbox_holds_up_no_other_timer() {
+        let disk = Disk::new();
+        let world = World::default();
+        life(&disk, &world, async |host| {
+            host.publish(Percept::new("fail", "x".repeat(17 << 20)))
+                .await;
+            deliver(host, "a", "remind").await;
+            pass(10).await;
+            let id = host
+                .records()
+                .dead_letters(None, 1)
+                .await
+                .unwrap()
+                .items
+                .remove(0)
+                .id;
+            host.records().retry_dead_letter(&id).await.unwrap();
+            pass(3600).await;
+            assert_eq!(world.text(), "reminded");
+            assert_eq!(
+                dead(host).await,
+                ["clerk fail: it is too large for the inbox"]
+            );
+        });
+    }
 }
 
 struct Early;
@@ -600,26 +609,28 @@ fn many_suspects_hold_up_other_work_for_seconds_at_most() {
     assert_eq!(world.text(), "unrelated");
 }
 
-#[test]
-fn a_timer_that_waits_for_room_holds_up_no_approval() {
-    let disk = Disk::new();
-    let world = World::default();
-    disk.life(async |mut host| {
-        host.policies(
-            conatus_core::policy::Policies::new()
-                .backpressure(conatus_core::policy::throttle(3, 3)),
+with_queues! {
+    #[test]
+    fn a_timer_that_waits_for_room_holds_up_no_approval() {
+        let disk = Disk::new();
+        let world = World::default();
+        disk.life(async |mut host| {
+            host.policies(
+                conatus_core::policy::Policies::new()
+                    .backpressure(conatus_core::policy::throttle(3, 3)),
+            );
+            let host = start(host, &world, &disk).await;
+            deliver(&host, "b", "remind").await;
+            pass(1).await;
+            for topic in ["refund", "one", "two"] {
+                deliver(&host, "a", topic).await;
+            }
+            pass(86_410).await;
+        });
+        assert!(
+            world.text().ends_with("did not run] one two reminded"),
+            "{}",
+            world.text()
         );
-        let host = start(host, &world, &disk).await;
-        deliver(&host, "b", "remind").await;
-        pass(1).await;
-        for topic in ["refund", "one", "two"] {
-            deliver(&host, "a", topic).await;
-        }
-        pass(86_410).await;
-    });
-    assert!(
-        world.text().ends_with("did not run] one two reminded"),
-        "{}",
-        world.text()
-    );
+    }
 }

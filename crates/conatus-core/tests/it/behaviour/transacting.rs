@@ -8,8 +8,8 @@ use conatus_core::model::Scripted;
 use conatus_core::store::Scan;
 use conatus_core::tool::{Invocation, Tool, ToolError};
 use conatus_core::{
-    Address, Agent, Assistant, Context, Error, Host, HostBuilder, Percept, Records, Result,
-    Timestamp, Transaction, TypedTable,
+    Address, Agent, Assistant, Context, Error, HostBuilder, Percept, Records, Result, Timestamp,
+    Transaction, TypedTable,
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -158,8 +158,8 @@ async fn a_tool_finds_the_records_and_what_middleware_has_added() {
             .map_err(|error| ToolError::failed(error.to_string()))?;
         Ok(json!(counted))
     };
-    let mut host = Host::builder();
-    host.store(store()).clock(clock());
+    let mut host = super::host_on(store(), None);
+    host.clock(clock());
     let model = Scripted::new().calls("count", json!({})).says("Counted.");
     let tool = Tool::dynamic("count", "Counts.", json!({"type": "object"}), count);
     host.assistant(Assistant::new(model).named("ops").tool(tool))

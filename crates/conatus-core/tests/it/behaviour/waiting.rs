@@ -19,8 +19,8 @@ use super::support::*;
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);
 
 pub(crate) async fn start(store: impl Store, clock: Clock, assistant: Assistant) -> Host {
-    let mut host = Host::builder();
-    host.store(store).clock(clock).workers(1);
+    let mut host = super::host_on(store, None);
+    host.clock(clock);
     host.assistant(assistant.named("ops")).on("*");
     host.start().await.unwrap()
 }
@@ -353,8 +353,8 @@ async fn a_batch_is_one_turn_for_each_key_whichever_write_the_host_crashes_at() 
                 .when(|percept| Ok(percept.id() != Some("info")))
                 .key(|_| Ok("checkout".into()))
                 .batch(30 * SECOND, 5 * MINUTE);
-            let mut host = Host::builder();
-            host.store(store).clock(clock).workers(1);
+            let mut host = super::host_on(store, None);
+            host.clock(clock);
             host.assistant(Assistant::new(model.with_admission(None)).named("ops"))
                 .on(on);
             let host = host.start().await.unwrap();

@@ -1,6 +1,7 @@
 //! Hosts as the workers of a cluster, which is simulated here. `conatus-restate` runs `together` on
 //! a real one.
 
+mod behaviour;
 mod consuming;
 mod losing_workers;
 mod simulated;

@@ -261,3 +261,29 @@ async fn the_built_in_policy_decides_for_one_that_panics() {
     assert_eq!(log.text(), "busy high low low");
     assert!(host.snapshot().faults >= 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn backpressure_and_admission_may_look_at_the_host() {
+    let running = std::sync::Arc::new(std::sync::OnceLock::<conatus_core::Host>::new());
+    let queued = {
+        let running = running.clone();
+        move || running.get().unwrap().snapshot().queued_items
+    };
+    let queued_too = queued.clone();
+    let policies = Policies::new()
+        .backpressure(move |_| match queued() {
+            0..100 => Pressure::Normal,
+            _ => Pressure::Shed,
+        })
+        .admission(move |_, _| match queued_too() {
+            0..2 => Admission::Accept,
+            _ => Admission::Reject("two wait already"),
+        });
+    let (host, a, _) = start(|host, _| _ = host.policies(policies)).await;
+    running.set(host.clone()).unwrap();
+    occupy(&a, 10).await;
+    a.send(say("one")).await.unwrap();
+    a.send(say("two")).await.unwrap();
+    let refused = a.send(say("three")).await.unwrap_err();
+    assert_eq!(refused.reason, Refused::Rejected("two wait already"));
+}

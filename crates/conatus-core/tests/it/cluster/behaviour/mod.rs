@@ -1,0 +1,51 @@
+//! The parts of the behaviour suite that run a host, once more with that host as the worker of a
+//! cluster. Every percept then comes to its handler through a wake request and a claim.
+
+#![allow(
+    clippy::duplicate_mod,
+    dead_code,
+    unused_imports,
+    reason = "the same tests are built for a second kind of host, without the users of their helpers"
+)]
+
+/// Leaves out a test that needs percepts to wait in memory.
+macro_rules! with_queues {
+    ($test:item) => {};
+}
+
+#[path = "../../behaviour/consuming.rs"]
+mod consuming;
+#[path = "../../behaviour/disk.rs"]
+mod disk;
+mod dispatch;
+#[path = "../../behaviour/gate.rs"]
+mod gate;
+#[path = "../../behaviour/hosting.rs"]
+mod hosting;
+#[path = "../../behaviour/plain_agents.rs"]
+mod plain_agents;
+#[path = "../../behaviour/transacting.rs"]
+mod transacting;
+#[path = "../../behaviour/waiting.rs"]
+mod waiting;
+
+use std::time::Duration;
+
+use conatus_core::store::Store;
+use conatus_core::{Host, HostBuilder};
+
+use crate::behaviour::{provider, support};
+use crate::store;
+
+// What a cluster does differently, as `docs/cluster.md` says.
+const FATAL_DEATHS: usize = 7;
+const UNSERVED: Duration = Duration::from_secs(601);
+const TAKEOVER: Duration = Duration::from_secs(41);
+const HAS_QUEUES: bool = false;
+
+/// A cluster takes no seed.
+fn host_on(store: impl Store, _seed: Option<u64>) -> HostBuilder {
+    let mut host = Host::builder();
+    host.cluster(dispatch::Dispatch::on(store));
+    host
+}
