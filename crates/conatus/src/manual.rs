@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     assistants: "docs/assistants.md",
+    capabilities: "docs/capabilities.md",
     cluster: "docs/cluster.md",
     consumers: "docs/consumers.md",
     contract_net: "docs/contract-net.md",
