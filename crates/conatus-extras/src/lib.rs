@@ -5,6 +5,8 @@
 
 mod cron;
 mod jsonl;
+mod script_file;
 
 pub use cron::{Cron, CronError, Firings, Missed, MissedRuns};
 pub use jsonl::JsonlStore;
+pub use script_file::ScriptFile;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conatus_core::BoxFuture;
-use conatus_core::model::{AdmissionPoint, Model, ModelError, ScriptFile, Settings};
+use conatus_core::model::{AdmissionPoint, Model, ModelError, Settings};
+use conatus_extras::ScriptFile;
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT,
 };

@@ -49,6 +49,7 @@ pub mod engine {
 /// A step: messages and tool declarations in, one reply out. It knows no vendor and runs no tool.
 pub mod model {
     pub use conatus_core::model::*;
+    pub use conatus_extras::ScriptFile;
 }
 
 /// Storage: logs of events and tables of rows, changed by atomic batches.

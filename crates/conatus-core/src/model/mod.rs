@@ -11,7 +11,6 @@ mod message;
 mod output;
 mod reply;
 mod request;
-mod script_file;
 mod scripted;
 mod settings;
 mod tokens;
@@ -29,7 +28,6 @@ pub(crate) use output::AnswerForm;
 pub use output::{Mismatch, OutputSchema};
 pub use reply::{Delta, FailureKind, Finish, ModelError, Reply, Usage};
 pub use request::{Request, ToolSpec};
-pub use script_file::ScriptFile;
 pub use scripted::{Scripted, ScriptedReply, SeenRequest};
 pub use settings::{Effort, Output, Settings, ToolChoice};
 

@@ -271,7 +271,7 @@ impl ScriptedReply {
 
     /// Calls several tools in one reply.
     pub fn calls<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        Self::speak(
+        Self::new(
             String::new(),
             calls
                 .into_iter()
@@ -280,7 +280,8 @@ impl ScriptedReply {
         )
     }
 
-    pub(super) fn speak(text: String, calls: Vec<(String, Value)>) -> Self {
+    /// Says `text`, unless it is empty, and calls each tool with its arguments.
+    pub fn new(text: String, calls: Vec<(String, Value)>) -> Self {
         Self(Play::Speak {
             text,
             calls,
@@ -288,7 +289,9 @@ impl ScriptedReply {
         })
     }
 
-    pub(super) fn play(
+    /// Gives it as the reply to `request`, for a [`Model`] that picks its own steps. It fails if it
+    /// calls a tool that was not offered.
+    pub fn play(
         self,
         request: Request<'_>,
         on_delta: Option<OnDelta<'_>>,
@@ -319,7 +322,7 @@ impl ScriptedReply {
 
 impl From<String> for ScriptedReply {
     fn from(text: String) -> Self {
-        Self::speak(text, Vec::new())
+        Self::new(text, Vec::new())
     }
 }
 
@@ -379,7 +382,7 @@ fn compose(text: String, calls: Vec<(String, Value)>, request: Request<'_>) -> R
     Reply::new(message, finish, usage)
 }
 
-pub(super) fn replies_in(messages: &[Message]) -> usize {
+fn replies_in(messages: &[Message]) -> usize {
     messages
         .iter()
         .filter(|message| message.role() == Role::Assistant)

@@ -1,4 +1,4 @@
-//! Reading the conversations of Buffaly Agent Kit: its export, and the folders that it saves in.
+//! The formats of Buffaly Agent Kit: its export, and its file of saves.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,15 +9,16 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::export::read_one;
 use super::{Export, ImportError};
 use crate::Clock;
 use crate::event::{Event, EventKind};
 use crate::model::{Message, Part, Role, ToolCall, ToolResult};
 use crate::turn::check_pairing;
 
-const LATEST: &str = "conversation.json";
-const SAVES: &str = "conversations.jsonl";
+/// The file that holds a conversation's latest state, in a folder named by its id.
+pub(super) const LATEST: &str = "conversation.json";
+/// The file to which every save is appended.
+pub(super) const SAVES: &str = "conversations.jsonl";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -158,65 +159,8 @@ fn message(json: Value) -> Result<Message, String> {
     Ok(Message::new(role, parts.collect()))
 }
 
-/// Reads a store's folder, the folder above it, or the folder of one conversation.
-pub(super) fn read_folder(folder: &Path) -> Result<Vec<Export>, ImportError> {
-    if folder.join(LATEST).is_file() {
-        return read_one(&folder.join(LATEST)).map(|export| vec![export]);
-    }
-    let folder = Some(folder.join(".agentkit"))
-        .filter(|inner| inner.is_dir())
-        .unwrap_or_else(|| folder.into());
-    let mut found = BTreeMap::new();
-    for entry in folder.read_dir().map_err(|cause| at(&folder, cause))? {
-        let file = entry
-            .map_err(|cause| at(&folder, cause))?
-            .path()
-            .join(LATEST);
-        if file.is_file() {
-            let export = read_one(&file)?;
-            if let Some(earlier) = found.insert(export.id.clone(), export) {
-                return Err(at(
-                    &file,
-                    format!("another folder holds the conversation {:?} too", earlier.id),
-                ));
-            }
-        }
-    }
-    let saves = folder.join(SAVES);
-    for (id, state) in if saves.is_file() {
-        last_saves(&saves)?
-    } else {
-        BTreeMap::new()
-    } {
-        if let std::collections::btree_map::Entry::Vacant(entry) = found.entry(id) {
-            entry.insert(Export::parse(&state).map_err(|cause| at(&saves, cause))?);
-        }
-    }
-    if found.is_empty() {
-        return Err(at(
-            &folder,
-            format!("there is no `<id>/{LATEST}` here, and nothing in a `{SAVES}`"),
-        ));
-    }
-    Ok(found.into_values().collect())
-}
-
-pub(super) fn read_saves(file: &Path) -> Result<Vec<Export>, ImportError> {
-    let saves = last_saves(file)?;
-    if saves.is_empty() {
-        return Err(at(
-            file,
-            "it holds no conversation that Agent Kit has saved",
-        ));
-    }
-    saves
-        .values()
-        .map(|state| Export::parse(state).map_err(|cause| at(file, cause)))
-        .collect()
-}
-
 /// The last state of each id. A last line that a crash has cut short is skipped.
-fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
+pub(super) fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
     let mut saves = BTreeMap::new();
     let mut torn = None;
     for (line, number) in BufReader::new(File::open(file).map_err(|cause| at(file, cause))?)
@@ -231,7 +175,9 @@ fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
         if line.is_empty() {
             continue;
         }
-        torn.take().map_or(Ok(()), Err)?;
+        if let Some(error) = torn {
+            return Err(error);
+        }
         match serde_json::from_slice::<Save>(line) {
             Ok(save) => {
                 saves.insert(save.id, save.state);
@@ -250,6 +196,6 @@ fn last_saves(file: &Path) -> Result<BTreeMap<String, String>, ImportError> {
     Ok(saves)
 }
 
-fn at(path: &Path, cause: impl Display) -> ImportError {
+pub(super) fn at(path: &Path, cause: impl Display) -> ImportError {
     ImportError::Invalid(format!("{}: {cause}", path.display()))
 }

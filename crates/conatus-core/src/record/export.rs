@@ -1,19 +1,13 @@
 //! A conversation as one document, to keep, move or replay.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::Records;
 use super::conversation::history;
-use super::{Records, agent_kit};
 use crate::BoxFuture;
 use crate::event::{Event, EventKind};
 use crate::model::Message;
 use crate::store::StoreError;
-
-/// The largest file that is read.
-const MAX_FILE: u64 = 1 << 30;
 
 /// A conversation with all its events, and those of its specialists. Its JSON is a promise.
 ///
@@ -65,51 +59,13 @@ impl Export {
     pub const VERSION: u32 = 2;
 
     pub(crate) fn empty(id: &str, agent: Option<&str>) -> Self {
-        let (events, delegated) = Default::default();
         Self {
             version: Self::VERSION,
             id: id.into(),
             agent: agent.map(Into::into),
-            events,
-            delegated,
+            events: Vec::new(),
+            delegated: Vec::new(),
             redacted: false,
-        }
-    }
-
-    /// Reads the JSON of an export, ours or Agent Kit's.
-    pub fn parse(json: &str) -> Result<Self, ImportError> {
-        let json = json.trim_start_matches('\u{feff}');
-        let invalid =
-            |cause| ImportError::Invalid(format!("it is not an exported conversation: {cause}"));
-        let fields: std::collections::HashMap<String, &serde_json::value::RawValue> =
-            serde_json::from_str(json).map_err(invalid)?;
-        match fields
-            .get("version")
-            .map(|version| version.get().parse::<u32>())
-        {
-            Some(Ok(version)) if version > Self::VERSION => Err(ImportError::Invalid(format!(
-                "the export has format {version}, from a newer version of Conatus"
-            ))),
-            None if !fields.contains_key("events") => {
-                agent_kit::convert(serde_json::from_str::<Value>(json).map_err(invalid)?)
-            }
-            _ => serde_json::from_str(json).map_err(invalid),
-        }
-    }
-
-    /// Reads a file with one export, or the conversations in a folder or `conversations.jsonl` of
-    /// Agent Kit's.
-    pub fn read(path: impl AsRef<Path>) -> Result<Vec<Self>, ImportError> {
-        let path = path.as_ref();
-        if path.is_dir() {
-            agent_kit::read_folder(path)
-        } else if path
-            .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
-        {
-            agent_kit::read_saves(path)
-        } else {
-            read_one(path).map(|export| vec![export])
         }
     }
 
@@ -133,17 +89,6 @@ impl Export {
             ..Self::empty(&self.id, self.agent.as_deref())
         }
     }
-}
-
-pub(super) fn read_one(path: &Path) -> Result<Export, ImportError> {
-    let in_file = |cause: &dyn std::fmt::Display| {
-        ImportError::Invalid(format!("{}: {cause}", path.display()))
-    };
-    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
-        return Err(in_file(&"an export may have at most 1 GiB"));
-    }
-    Export::parse(&std::fs::read_to_string(path).map_err(|cause| in_file(&cause))?)
-        .map_err(|cause| in_file(&cause))
 }
 
 impl Records {

@@ -10,6 +10,7 @@ mod budget;
 mod conversation;
 mod dead_letter;
 mod export;
+mod export_file;
 mod feed;
 mod handle;
 mod import;

@@ -2,7 +2,6 @@
 
 mod behaviour;
 mod cluster;
-mod cron;
 mod kernel;
 mod layers;
 mod model_chat;
@@ -15,6 +14,7 @@ mod society_directory;
 mod society_support;
 mod society_tools;
 mod society_watching;
+mod store;
 mod tool_arguments;
 mod tool_calls;
 mod tool_counts;

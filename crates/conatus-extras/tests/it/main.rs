@@ -1,3 +1,5 @@
 //! Schedules, script files and the JSON Lines store, through their public API.
 
+mod cron;
 mod jsonl;
+mod script_files;

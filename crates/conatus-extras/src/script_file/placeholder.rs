@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::model::{Message, Role};
+use conatus_core::model::{Message, Role};
 
 const ROOTS: [&str; 5] = ["message", "match", "result", "results", "failed"];
 

@@ -6,27 +6,26 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use conatus_core::BoxFuture;
+use conatus_core::model::{
+    Message, Model, ModelError, OnDelta, Reply, Request, Role, ScriptedReply,
+};
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::placeholder::{Condition, Facts, Template};
-use super::fit::current_turn;
-use super::scripted::replies_in;
-use super::{Message, Model, ModelError, OnDelta, Reply, Request, Role, ScriptedReply};
-use crate::BoxFuture;
 
 const LARGEST_FILE: u64 = 8 << 20;
 
 /// A model that plays prepared replies from JSON, for samples and tests that need no key.
 ///
 /// The current user message chooses a script, and the replies given since that message choose its
-/// next reply. Placeholders bring in the real message and tool results. The manual's page on models
-/// describes the format.
+/// next reply. Placeholders bring in the real message and tool results. The manual's page on prepared
+/// replies describes the format.
 ///
 /// ```
-/// use conatus_core::model::ScriptFile;
-///
+/// # use conatus_extras::ScriptFile;
 /// let model = ScriptFile::parse("replies.json", r#"{"scripts": [
 ///     {"when": "restart (?<service>\\w+)", "replies": [
 ///         {"call": "restart", "arguments": {"service": "{{match.service}}"}},
@@ -133,7 +132,8 @@ impl ScriptFile {
     }
 
     fn next_reply(&self, request: Request<'_>) -> Result<ScriptedReply, String> {
-        let turn = &request.messages[current_turn(request.messages)..];
+        let start = request.messages.iter().rposition(Message::starts_turn);
+        let turn = &request.messages[start.unwrap_or(0)..];
         let message = turn.first().map(Message::text).unwrap_or_default();
         let system = request
             .messages
@@ -164,7 +164,10 @@ impl ScriptFile {
             .map_or("the default script".to_owned(), |p| {
                 format!("the script `{}`", p.0)
             });
-        let number = replies_in(turn) + 1;
+        let given = turn
+            .iter()
+            .filter(|message| message.role() == Role::Assistant);
+        let number = given.count() + 1;
         let reply = script
             .replies
             .get(number - 1)
@@ -208,7 +211,9 @@ impl Pattern {
         for (number, (name, found)) in self.0.capture_names().zip(captures.iter()).enumerate() {
             let Some(found) = found else { continue };
             groups.insert(number.to_string(), found.as_str().into());
-            groups.extend(name.map(|name| (name.to_owned(), found.as_str().into())));
+            if let Some(name) = name {
+                groups.insert(name.to_owned(), found.as_str().into());
+            }
         }
         groups
     }
@@ -241,7 +246,7 @@ impl Prepared {
                 .transpose()?;
             Ok((call.clone(), arguments.unwrap_or_else(|| Map::new().into())))
         });
-        Ok(ScriptedReply::speak(
+        Ok(ScriptedReply::new(
             text.unwrap_or_default(),
             calls.collect::<Result<_, String>>()?,
         ))
