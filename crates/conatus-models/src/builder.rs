@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conatus_core::BoxFuture;
 use conatus_core::model::{AdmissionPoint, Model, ModelError, Settings};
 use conatus_extras::ScriptFile;
 use reqwest::header::{
@@ -20,11 +19,8 @@ use crate::codec::{self, Target};
 use crate::endpoint;
 use crate::preset::{self, Api, Preset, SCRIPTED, Vendor};
 use crate::provider::{Inner, Provider};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, TokenSource, secret_header};
 use crate::transport::{Limits, Transport};
-
-pub(crate) type TokenSource =
-    Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
@@ -61,8 +57,20 @@ pub struct Builder {
     variables: Variables,
 }
 
+impl Provider {
+    /// The model `PROVIDER:NAME`, with its key and address from the provider's usual variables.
+    pub fn new(name: &str) -> Result<Self, ModelError> {
+        Self::builder(name).build()
+    }
+
+    /// The model `PROVIDER:NAME`, with options to follow.
+    pub fn builder(name: &str) -> Builder {
+        Builder::new(name)
+    }
+}
+
 impl Builder {
-    pub(crate) fn new(name: &str) -> Self {
+    fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),
             base_url: None,
@@ -226,13 +234,13 @@ impl Builder {
     /// request.
     pub fn check(&self) -> Result<(), ModelError> {
         if let Some(script) = self.script()? {
-            return ScriptFile::load(script).map(drop);
+            ScriptFile::load(script)?;
+            return Ok(());
         }
         let preset = self.preset()?;
-        self.base_url
-            .as_ref()
-            .map(|url| endpoint::parse(preset, url.expose_secret()))
-            .transpose()?;
+        if let Some(url) = &self.base_url {
+            endpoint::parse(preset, url.expose_secret())?;
+        }
         self.add_own_headers(&mut HeaderMap::new(), &mut Secrets::default())
     }
 
@@ -272,16 +280,16 @@ impl Builder {
         self.add_own_headers(&mut headers, &mut secrets)?;
 
         let api_version = self.variable("OPENAI_API_VERSION");
-        let [plain_url, stream_url] = [false, true].map(|stream| {
-            endpoint::address_of(preset, &base, model, stream, api_version.as_deref())
-        });
-        let transport = Transport::new(plain_url, stream_url, self.limits).map_err(|cause| {
-            ModelError::new(format!(
-                "{}: cannot set up HTTP: {}",
-                self.name,
-                secrets.scrub(&cause.to_string())
-            ))
-        })?;
+        let address =
+            |stream| endpoint::address_of(preset, &base, model, stream, api_version.as_deref());
+        let transport =
+            Transport::new(address(false), address(true), self.limits).map_err(|cause| {
+                ModelError::new(format!(
+                    "{}: cannot set up HTTP: {}",
+                    self.name,
+                    secrets.scrub(&cause.to_string())
+                ))
+            })?;
         let maker = if is_official {
             preset.name.to_owned()
         } else {
@@ -468,16 +476,6 @@ fn looks_like_a_key(variable: &str) -> bool {
     let is_random = |word: &str| word.len() >= 20 && word.contains(|c: char| c.is_ascii_digit());
     variable.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         || variable.split('_').any(is_random)
-}
-
-pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, ModelError> {
-    let mut value = HeaderValue::from_str(value).map_err(|_| {
-        ModelError::new(format!(
-            "{source} holds a character that cannot be sent, such as a line break"
-        ))
-    })?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 impl fmt::Debug for Builder {

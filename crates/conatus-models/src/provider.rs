@@ -15,11 +15,10 @@ use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, sleep};
 
-use crate::builder::{Builder, TokenSource, secret_header};
 use crate::codec::{Codec, Draft, Reader, Target};
 use crate::failure::{Failure, Kind};
 use crate::preset::{Api, Preset};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, TokenSource, secret_header};
 use crate::transport::Transport;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -60,18 +59,6 @@ pub(crate) struct Inner {
     pub(crate) settings: Settings,
     pub(crate) retries: u32,
     pub(crate) admission: AdmissionPoint,
-}
-
-impl Provider {
-    /// The model `PROVIDER:NAME`, with its key and address from the provider's usual variables.
-    pub fn new(name: &str) -> Result<Self, ModelError> {
-        Self::builder(name).build()
-    }
-
-    /// The model `PROVIDER:NAME`, with options to follow.
-    pub fn builder(name: &str) -> Builder {
-        Builder::new(name)
-    }
 }
 
 impl Model for Provider {

@@ -1,10 +1,14 @@
 //! Keeps credentials out of text that a server or a library wrote, and out of tools' results.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use conatus_core::BoxFuture;
+use conatus_core::model::ModelError;
 use conatus_core::tool::{Secret, redact};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
+use reqwest::header::HeaderValue;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -32,6 +36,9 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "sig",
     "code",
 ];
+
+pub(crate) type TokenSource =
+    Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Secrets {
@@ -65,7 +72,7 @@ impl Secrets {
     pub(crate) fn add_token(&mut self, token: &str) {
         self.add_sent(token);
         let secret = Secret::new(token);
-        let mut tokens = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tokens = self.tokens.lock();
         tokens.retain(|kept| *kept != secret);
         tokens.push_front(secret);
         tokens.truncate(KEPT_TOKENS);
@@ -142,6 +149,16 @@ impl Secrets {
             .filter(|secret| !secret.chars().all(in_word));
         spanning.fold(clean, |clean, secret| clean.replace(secret, "[redacted]"))
     }
+}
+
+pub(crate) fn secret_header(source: &str, value: &str) -> Result<HeaderValue, ModelError> {
+    let mut value = HeaderValue::from_str(value).map_err(|_| {
+        ModelError::new(format!(
+            "{source} holds a character that cannot be sent, such as a line break"
+        ))
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 fn in_word(c: char) -> bool {
