@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use conatus::tool::{Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
+use conatus::tool::{Budget, Cache, CircuitBreaker, Concurrency, Policies, RateLimit, RetryPolicy};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
@@ -48,7 +48,7 @@ impl JsonSchema for PoliciesSchema {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         schema_of_defaults(&json!(Policies {
             timeout: Some(Duration::from_mins(2)),
-            retry: Some(Retry::default()),
+            retry: Some(RetryPolicy::default()),
             rate_limit: Some(RateLimit::default()),
             concurrency: Some(Concurrency::default()),
             budget: Some(Budget::default()),

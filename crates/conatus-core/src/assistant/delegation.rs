@@ -6,19 +6,19 @@ use serde_json::Value;
 use super::TurnError;
 use super::driver::{Driver, TurnScope};
 use super::team::TeamMember;
-use super::waits::{Answer, Cost};
+use super::waits::{Cost, WaitAnswer};
 use crate::event::{Input, StopReason};
 use crate::model::Message;
 use crate::record::Pause;
 use crate::tool::ToolError;
-use crate::turn::Outcome;
+use crate::turn::TurnOutcome;
 use crate::wait::{Delegation, Wait};
 use crate::{BoxFuture, Refused};
 
 /// Where a specialist's turn has got to.
 enum Consulted {
     Waits(Pause),
-    Ended(Outcome),
+    Ended(TurnOutcome),
 }
 
 impl<'a> Driver<'a> {
@@ -26,7 +26,7 @@ impl<'a> Driver<'a> {
     pub(super) fn answer_of_specialist(
         &mut self,
         delegation: Delegation,
-    ) -> BoxFuture<'_, Result<Answer, TurnError>> {
+    ) -> BoxFuture<'_, Result<WaitAnswer, TurnError>> {
         Box::pin(async move {
             // From here the top conversation must be found running after a crash, whatever the
             // specialist stores.
@@ -45,10 +45,10 @@ impl<'a> Driver<'a> {
                         if let Pause::Person(approvals) = &mut pause {
                             approvals.extend(self.read_decisions().await?);
                         }
-                        return Ok(Answer::Pending(pause));
+                        return Ok(WaitAnswer::Pending(pause));
                     }
                     Consulted::Ended(outcome) if outcome.stop_reason == StopReason::Cancelled => {
-                        return Ok(Answer::Withdrawn);
+                        return Ok(WaitAnswer::Withdrawn);
                     }
                     Consulted::Ended(outcome) => {
                         cost.requests = Some(outcome.requests);
@@ -58,7 +58,7 @@ impl<'a> Driver<'a> {
                 },
             };
             cost.usage = Some(std::mem::take(&mut self.journal.delegated));
-            Ok(Answer::Value(result, cost))
+            Ok(WaitAnswer::Value(result, cost))
         })
     }
 
@@ -114,7 +114,7 @@ impl<'a> Driver<'a> {
 }
 
 /// What the coordinator reads of a specialist's turn.
-fn result_of(agent: &str, outcome: &Outcome) -> Result<Value, ToolError> {
+fn result_of(agent: &str, outcome: &TurnOutcome) -> Result<Value, ToolError> {
     match &outcome.answer {
         Some(answer) => Ok(answer.text().into()),
         None => Err(ToolError::failed(format!(

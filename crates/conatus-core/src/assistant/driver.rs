@@ -16,7 +16,7 @@ use crate::model::{AnswerForm, Usage};
 use crate::record::{Handle, Journal, Pause};
 use crate::store::{Batch, StoreError};
 use crate::tool::Catalog;
-use crate::turn::{Allowance, Rules, Step, TurnEnd};
+use crate::turn::{Allowance, Rules, TurnEnd, TurnStep};
 use crate::{Cancel, CancelReason, Refused};
 
 pub(crate) struct Driver<'a> {
@@ -343,19 +343,19 @@ impl<'a> Driver<'a> {
                 self.journal.machine.next(&self.rules())
             };
             match step {
-                Some(Step::Extend(place)) => Box::pin(self.add_to_view(place)).await?,
-                Some(Step::Ask) => {
+                Some(TurnStep::Extend(place)) => Box::pin(self.add_to_view(place)).await?,
+                Some(TurnStep::Ask) => {
                     if let Some(wait) = self.ask().await? {
                         return Ok(Some(Pause::Model(wait)));
                     }
                 }
-                Some(Step::Tell(kind)) => self.journal.record(kind)?,
-                Some(Step::Calls(plans)) => {
+                Some(TurnStep::Tell(kind)) => self.journal.record(kind)?,
+                Some(TurnStep::Calls(plans)) => {
                     if let Some(pause) = self.carry_out(plans).await? {
                         return Ok(Some(pause));
                     }
                 }
-                Some(Step::End(ending)) => self.journal.close(&ending)?,
+                Some(TurnStep::End(ending)) => self.journal.close(&ending)?,
                 None => self.journal.abandon(&self.scope.stop.ending()).await?,
             }
         }

@@ -11,7 +11,7 @@ use super::team::{Team, TeamMember};
 use crate::Export;
 use crate::event::{CallEnd, Event, EventKind, Setup, StopReason};
 use crate::tool::ErrorCode;
-use crate::turn::{Allowance, CallPlan, Machine, Rules, Step, TurnEnd, kept_chars};
+use crate::turn::{Allowance, CallPlan, Machine, Rules, TurnEnd, TurnStep, kept_chars};
 use crate::wait::{NewWait, Wait};
 
 /// A replay did not come out as recorded.
@@ -311,29 +311,29 @@ fn difference_between_calls(machine: &Machine, event: &Event, rules: &Rules<'_>)
         _ => return None,
     };
     match (kind, machine.next(rules)?) {
-        (EventKind::ModelRequestStarted { .. }, Step::Ask) => None,
-        (EventKind::ViewExtended(added), Step::Extend(place))
+        (EventKind::ModelRequestStarted { .. }, TurnStep::Ask) => None,
+        (EventKind::ViewExtended(added), TurnStep::Extend(place))
             if added.source == rules.additions[place] =>
         {
             None
         }
-        (_, Step::Extend(place)) => Some(format!(
+        (_, TurnStep::Extend(place)) => Some(format!(
             "`{}` would add to the view",
             rules.additions[place]
         )),
-        (EventKind::ViewExtended(added), Step::Ask) => {
+        (EventKind::ViewExtended(added), TurnStep::Ask) => {
             Some(format!("`{}` would not add to the view", added.source))
         }
-        (_, Step::Tell(today)) if today.name() == kind.name() => None,
-        (_, Step::End(ending)) => (recorded != Some(ending.stop_reason)).then(|| ends(&ending)),
-        (_, Step::Tell(EventKind::ReplyRejected { message })) => {
+        (_, TurnStep::Tell(today)) if today.name() == kind.name() => None,
+        (_, TurnStep::End(ending)) => (recorded != Some(ending.stop_reason)).then(|| ends(&ending)),
+        (_, TurnStep::Tell(EventKind::ReplyRejected { message })) => {
             Some(format!("the model would be told: {}", message.text()))
         }
-        (_, Step::Tell(_)) => {
+        (_, TurnStep::Tell(_)) => {
             Some("the turn would reach a limit, and the model would be asked for a report".into())
         }
-        (_, Step::Ask) => Some("the model would be asked again".into()),
-        (_, Step::Calls(_)) => Some("the calls would be made".into()),
+        (_, TurnStep::Ask) => Some("the model would be asked again".into()),
+        (_, TurnStep::Calls(_)) => Some("the calls would be made".into()),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::event::StopReason;
 use crate::model::{Message, OutputSchema, Usage};
 use crate::store::StoreError;
 use crate::tool::SetupError;
-use crate::turn::{Outcome, Turn};
+use crate::turn::{Turn, TurnOutcome};
 use crate::{Approval, DecideError, Refused};
 
 /// A turn that has ended, or waits for a person. A reached limit and a model's error are results
@@ -104,7 +104,7 @@ fn cause(result: &TurnResult) -> String {
 }
 
 impl TurnResult {
-    pub(super) fn of(conversation: &str, outcome: &Outcome) -> Self {
+    pub(super) fn of(conversation: &str, outcome: &TurnOutcome) -> Self {
         Self {
             conversation: conversation.into(),
             stop_reason: outcome.stop_reason,

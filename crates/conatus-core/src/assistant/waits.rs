@@ -14,7 +14,7 @@ use crate::wait::{NewWait, Wait};
 use crate::{Address, Approval};
 
 /// What has come of a wait.
-pub(super) enum Answer {
+pub(super) enum WaitAnswer {
     /// Nothing yet. The turn is left as rows, until all of this is answered.
     Pending(Pause),
     /// A decision is recorded, with which the call goes through the gate again.
@@ -73,9 +73,9 @@ impl Driver<'_> {
             Wait::Specialist(delegation) => self.answer_of_specialist(delegation).await?,
         };
         match answer {
-            Answer::Pending(pause) => return Ok(Some(pause)),
-            Answer::Decided => {}
-            Answer::Value(result, cost) => {
+            WaitAnswer::Pending(pause) => return Ok(Some(pause)),
+            WaitAnswer::Decided => {}
+            WaitAnswer::Value(result, cost) => {
                 let limit = self.member.config.limits.result_chars;
                 let mut end = call_end(&call.call_id, &call.name, result, limit);
                 end.usage = cost.usage;
@@ -83,18 +83,18 @@ impl Driver<'_> {
                 end.brakes = cost.brakes.into();
                 self.journal.record(end.into_event())?;
             }
-            Answer::Withdrawn => self.journal.abandon(&TurnEnd::cancelled()).await?,
+            WaitAnswer::Withdrawn => self.journal.abandon(&TurnEnd::cancelled()).await?,
         }
         Ok(None)
     }
 
-    async fn answer_of_person(&mut self) -> Result<Answer, StoreError> {
+    async fn answer_of_person(&mut self) -> Result<WaitAnswer, StoreError> {
         let asked = self.journal.machine.undecided().count();
         let pending = self.read_decisions().await?;
         if pending.len() < asked {
-            Ok(Answer::Decided)
+            Ok(WaitAnswer::Decided)
         } else {
-            Ok(Answer::Pending(Pause::Person(pending)))
+            Ok(WaitAnswer::Pending(Pause::Person(pending)))
         }
     }
 

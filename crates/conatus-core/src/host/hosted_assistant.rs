@@ -86,7 +86,7 @@ impl Hosted {
 
 /// Whether the end of a turn closed the entry of its event, or made a dead letter of it. Format 1
 /// did neither.
-fn is_accounted(trigger: &Trigger, outcome: &turn::Outcome) -> bool {
+fn is_accounted(trigger: &Trigger, outcome: &turn::TurnOutcome) -> bool {
     outcome.dead_letter
         || (trigger.arrival.is_some() && counted_as(outcome.stop_reason) != ItemOutcome::Failed)
 }

@@ -71,7 +71,7 @@ pub(super) enum Demand<'a> {
 
 /// The answer to one [`Demand`].
 #[derive(Clone, Copy)]
-pub(super) struct Answer {
+pub(super) struct CountAnswer {
     pub(super) is_granted: bool,
     /// For a budget, the time until it is renewed. For a rate limit that refuses, the time until it
     /// has a token.
@@ -92,7 +92,7 @@ struct Count {
 pub(super) async fn charge(
     store: &dyn CountStore,
     demands: &[(&str, Demand<'_>)],
-) -> Result<Vec<Answer>, BoxError> {
+) -> Result<Vec<CountAnswer>, BoxError> {
     for conflicts in 0..MOST_CONFLICTS {
         let mut answers = Vec::new();
         let mut charges = Vec::new();
@@ -136,7 +136,7 @@ pub(super) async fn charge(
 }
 
 impl Count {
-    fn meet(&mut self, demand: Demand<'_>, now: Timestamp) -> Answer {
+    fn meet(&mut self, demand: Demand<'_>, now: Timestamp) -> CountAnswer {
         let now = now.max(self.at);
         match demand {
             Demand::Token(rate) => self.take_token(rate, now),
@@ -145,12 +145,12 @@ impl Count {
                 let units = budget.units as f64;
                 let is_granted = self.used < units && self.used + price <= units;
                 self.used += price;
-                Answer { is_granted, wait }
+                CountAnswer { is_granted, wait }
             }
             Demand::Owe(budget, price) => {
                 let wait = self.renew(budget, now);
                 self.used += price;
-                Answer {
+                CountAnswer {
                     is_granted: true,
                     wait,
                 }
@@ -158,7 +158,7 @@ impl Count {
         }
     }
 
-    fn take_token(&mut self, rate: &RateLimit, now: Timestamp) -> Answer {
+    fn take_token(&mut self, rate: &RateLimit, now: Timestamp) -> CountAnswer {
         let calls = f64::from(rate.calls);
         let seconds_per_call = rate.per.as_secs_f64() / calls;
         let refilled = now.duration_since(self.at).as_secs_f64() / seconds_per_call;
@@ -167,7 +167,7 @@ impl Count {
         let wait = Duration::try_from_secs_f64((self.used - calls).max(0.0) * seconds_per_call)
             .unwrap_or(rate.per);
         // The clock tells whole milliseconds, so less than one is no reason to refuse.
-        Answer {
+        CountAnswer {
             is_granted: wait < Duration::from_millis(1),
             wait,
         }

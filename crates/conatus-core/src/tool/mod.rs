@@ -66,7 +66,9 @@ pub use limits::CircuitState;
 pub use middleware::Next;
 pub use names::{Origin, Patterns};
 pub use observe::{AgentToolStats, Latency, LimiterStats, ToolEvent, ToolEventKind, ToolStats};
-pub use policy::{Budget, Cache, Charge, CircuitBreaker, Concurrency, Policies, RateLimit, Retry};
+pub use policy::{
+    Budget, Cache, Charge, CircuitBreaker, Concurrency, Policies, RateLimit, RetryPolicy,
+};
 pub use process::ProcessGroup;
 pub use program::Program;
 pub use redact::{REDACTED, redact};

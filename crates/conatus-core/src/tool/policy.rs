@@ -12,9 +12,9 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// specific setting wins.
 ///
 /// ```
-/// use conatus_core::tool::{Policies, RateLimit, Retry};
+/// use conatus_core::tool::{Policies, RateLimit, RetryPolicy};
 ///
-/// let in_code = Policies { retry: Some(Retry::times(2)), rate_limit: Some(RateLimit::default()), ..Policies::default() };
+/// let in_code = Policies { retry: Some(RetryPolicy::times(2)), rate_limit: Some(RateLimit::default()), ..Policies::default() };
 /// let in_a_file = serde_json::json!({"retry": {"retries": 2}, "rate_limit": {"calls": 10, "per": "1s"}});
 /// assert_eq!(serde_json::from_value::<Policies>(in_a_file).unwrap(), in_code);
 /// ```
@@ -26,7 +26,7 @@ pub struct Policies {
     pub timeout: Option<Duration>,
     /// Tries again after a retryable error, where the effect level allows.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry: Option<Retry>,
+    pub retry: Option<RetryPolicy>,
     /// Refuses calls that come too fast.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_limit: Option<RateLimit>,
@@ -48,7 +48,7 @@ pub struct Policies {
 /// is longer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Retry {
+pub struct RetryPolicy {
     /// Attempts after the first: 0 by default.
     pub retries: u32,
     /// The first wait: 200 ms.
@@ -63,13 +63,13 @@ pub struct Retry {
     pub within: Duration,
 }
 
-impl Default for Retry {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self::times(0)
     }
 }
 
-impl Retry {
+impl RetryPolicy {
     /// Up to `retries` more attempts, with the default waits.
     pub fn times(retries: u32) -> Self {
         Self {

@@ -14,7 +14,7 @@ use super::cache::Results;
 use super::guards::Limiters;
 use super::room::ProgramRoom;
 use super::schema::{Arguments, ResultSchema};
-use super::version::Version;
+use super::version::ToolVersion;
 use super::{
     AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats,
     Toolbox, names,
@@ -38,10 +38,10 @@ type ToolObserver = Arc<dyn Fn(&ToolEvent<'_>) + Send + Sync>;
 /// # Ok::<_, conatus_core::tool::SetupError>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Tools(pub(super) Arc<Registry>);
+pub struct Tools(pub(super) Arc<ToolRegistry>);
 
 #[derive(Default)]
-pub(super) struct Registry {
+pub(super) struct ToolRegistry {
     pub(super) published: RwLock<Published>,
     /// Rises with each change, while `published` is locked.
     pub(super) generation: AtomicU64,
@@ -66,7 +66,7 @@ pub(super) struct Published {
 /// A tool that has passed its checks.
 pub(super) struct ToolEntry {
     pub(super) tool: Tool,
-    pub(super) version: Version,
+    pub(super) version: ToolVersion,
     pub(super) spec: ToolSpec,
     pub(super) arguments: Arc<Arguments>,
     pub(super) results: Mutex<Results>,
@@ -78,7 +78,7 @@ impl ToolEntry {
     pub(super) fn new(tool: Tool, group: Option<Arc<str>>) -> Result<Arc<Self>, SetupError> {
         let refused = |problem: String| SetupError::new(tool.name(), problem);
         names::check(tool.name()).map_err(refused)?;
-        let version = Version::parse(tool.version_label()).map_err(refused)?;
+        let version = ToolVersion::parse(tool.version_label()).map_err(refused)?;
         tool.own_policies()
             .check_for(tool.effect_level())
             .map_err(|error| refused(error.to_string()))?;
@@ -207,7 +207,7 @@ impl Tools {
 
     /// Removes one version of a tool, and says whether it was there.
     pub fn unpublish(&self, name: &str, version: &str) -> bool {
-        let version = Version::parse(version);
+        let version = ToolVersion::parse(version);
         let unwanted =
             |entry: &ToolEntry| entry.tool.name() == name && version.as_ref() == Ok(&entry.version);
         self.change(|published| published.remove(unwanted).then_some(()).ok_or(()))

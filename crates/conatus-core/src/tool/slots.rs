@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::Concurrency;
 
 #[derive(Default)]
-pub(super) struct Slots(Mutex<SlotsState>);
+pub(super) struct CallSlots(Mutex<SlotsState>);
 
 #[derive(Default)]
 struct SlotsState {
@@ -28,11 +28,11 @@ struct SlotWaiter {
 
 /// A slot, or a place in the queue for one. Dropping it gives up either.
 pub(super) struct SlotClaim<'a> {
-    slots: &'a Slots,
+    slots: &'a CallSlots,
     queued: Option<(u64, oneshot::Receiver<()>)>,
 }
 
-impl Slots {
+impl CallSlots {
     /// Takes a slot or joins the queue, unless that is full.
     pub(super) fn claim(&self, settings: &Concurrency, agent: &Arc<str>) -> Option<SlotClaim<'_>> {
         let mut state = self.0.lock();

@@ -4,12 +4,12 @@ use semver::VersionReq;
 
 /// Ordered as SemVer orders versions, with labels below them all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Version {
+pub(super) enum ToolVersion {
     Label(String),
     Numbered(semver::Version),
 }
 
-impl Version {
+impl ToolVersion {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_ascii_lowercase();
         if let Ok(version) = lower.parse() {
@@ -37,7 +37,7 @@ fn is_numeric_prefix(text: &str) -> bool {
 pub(super) enum Selector {
     #[default]
     Any,
-    Exactly(Version),
+    Exactly(ToolVersion),
     Range(VersionReq),
 }
 
@@ -52,7 +52,7 @@ impl Selector {
             _ if text.starts_with('^') => text.to_ascii_lowercase(),
             _ if is_numeric_prefix(prefix) => format!("{prefix}.*"),
             _ => {
-                return Version::parse(text)
+                return ToolVersion::parse(text)
                     .map(Self::Exactly)
                     .map_err(|_| refused());
             }
@@ -60,13 +60,13 @@ impl Selector {
         range.parse().map(Self::Range).map_err(|_| refused())
     }
 
-    pub(super) fn accepts(&self, version: &Version) -> bool {
+    pub(super) fn accepts(&self, version: &ToolVersion) -> bool {
         match (self, version) {
-            (Self::Any, Version::Numbered(version)) => version.pre.is_empty(),
-            (Self::Any, Version::Label(_)) => true,
+            (Self::Any, ToolVersion::Numbered(version)) => version.pre.is_empty(),
+            (Self::Any, ToolVersion::Label(_)) => true,
             (Self::Exactly(wanted), _) => wanted == version,
-            (Self::Range(range), Version::Numbered(version)) => range.matches(version),
-            (Self::Range(_), Version::Label(_)) => false,
+            (Self::Range(range), ToolVersion::Numbered(version)) => range.matches(version),
+            (Self::Range(_), ToolVersion::Label(_)) => false,
         }
     }
 }

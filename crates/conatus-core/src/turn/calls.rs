@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::call::{CallKey, CallPlan, CallState, Mark};
 use super::repeats::Repeats;
 use super::rules::Rules;
-use super::{Step, TurnEnd, View};
+use super::{TurnEnd, TurnStep, View};
 use crate::event::{CallEnd, Event, EventKind, StopReason};
 use crate::model::{Message, Part, Role, ToolCall, Usage};
 use crate::tool::Effect;
@@ -118,9 +118,9 @@ impl Calls {
         is_finished
     }
 
-    pub(super) fn next(&self, rules: &Rules<'_>, repeats: &Repeats) -> Step {
+    pub(super) fn next(&self, rules: &Rules<'_>, repeats: &Repeats) -> TurnStep {
         if let Some(ending) = self.over_limit(rules) {
-            return Step::End(ending);
+            return TurnStep::End(ending);
         }
         let tool = |call: &CallState| rules.catalog.get(&call.name);
         let plan = |(index, _): (usize, &CallState)| self.plan_at(index, rules, repeats);
@@ -131,7 +131,7 @@ impl Calls {
         };
         let mut open = self.open();
         if !self.begun && self.calls.iter().all(only_reads) {
-            return Step::Calls(open.map(plan).collect());
+            return TurnStep::Calls(open.map(plan).collect());
         }
         let mut plans = Vec::from_iter(open.next().map(plan));
         // A person gets all the approvals of a reply at once.
@@ -147,7 +147,7 @@ impl Calls {
             };
             plans.extend(open.filter(will_ask).map(plan));
         }
-        Step::Calls(plans)
+        TurnStep::Calls(plans)
     }
 
     pub(super) fn over_limit(&self, rules: &Rules<'_>) -> Option<TurnEnd> {

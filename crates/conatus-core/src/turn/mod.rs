@@ -29,7 +29,7 @@ use repeats::Repeats;
 pub(crate) use results::{call_end, kept_chars};
 pub(crate) use rules::{Allowance, Limits, Rules};
 use serde::Serialize;
-pub(crate) use step::{Step, TurnEnd};
+pub(crate) use step::{TurnEnd, TurnStep};
 pub use timeline::{Round, Turn, TurnCall, TurnTrim};
 pub use transcript::Transcript;
 pub(crate) use view::{Fit, View};
@@ -55,10 +55,10 @@ pub(crate) struct Machine {
     pub(crate) turn: Option<OpenTurn>,
     pub(crate) setup: Option<Arc<Setup>>,
     /// How the latest ended turn ended.
-    pub(crate) outcome: Option<Outcome>,
+    pub(crate) outcome: Option<TurnOutcome>,
     /// When it did.
     pub(crate) ended_at: Option<Timestamp>,
-    delivered: VecDeque<(Arc<Trigger>, Outcome)>,
+    delivered: VecDeque<(Arc<Trigger>, TurnOutcome)>,
 }
 
 /// The open turn.
@@ -120,7 +120,7 @@ enum TurnPhase {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Outcome {
+pub(crate) struct TurnOutcome {
     pub(crate) stop_reason: StopReason,
     pub(crate) answer: Option<Message>,
     /// What the model said when a limit was reached.
@@ -229,7 +229,7 @@ impl Machine {
                     }
                     _ => None,
                 };
-                let outcome = Outcome {
+                let outcome = TurnOutcome {
                     stop_reason: *stop_reason,
                     answer,
                     report: turn.report(),
@@ -304,7 +304,7 @@ impl Machine {
     }
 
     /// How the turn of a delivery ended, if it has.
-    pub(crate) fn outcome_of(&self, delivery: &str) -> Option<&(Arc<Trigger>, Outcome)> {
+    pub(crate) fn outcome_of(&self, delivery: &str) -> Option<&(Arc<Trigger>, TurnOutcome)> {
         self.delivered
             .iter()
             .find(|(trigger, _)| trigger.delivery == delivery)

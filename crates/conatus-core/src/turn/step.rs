@@ -17,7 +17,7 @@ const ROUNDS: u32 = 8;
 const ROUNDS_FOR_EVENT: u32 = 25;
 const REQUESTS: u32 = 200;
 
-pub(crate) enum Step {
+pub(crate) enum TurnStep {
     /// Ask the function at this place in [`Rules::additions`] what it adds to the turn's message.
     Extend(usize),
     /// Ask the model, after the [trim](super::View::trim_before) that its window calls for.
@@ -67,7 +67,7 @@ impl TurnEnd {
 
 impl Machine {
     /// What is due in the open turn, if there is one.
-    pub(crate) fn next(&self, rules: &Rules<'_>) -> Option<Step> {
+    pub(crate) fn next(&self, rules: &Rules<'_>) -> Option<TurnStep> {
         let turn = self.turn.as_ref()?;
         let is_spent = rules
             .allowance
@@ -76,9 +76,9 @@ impl Machine {
         if let Some(limit) = &turn.limit_reached {
             let is_due = matches!(turn.phase, TurnPhase::Asking) && !is_spent;
             return Some(if is_due {
-                Step::Ask
+                TurnStep::Ask
             } else {
-                Step::End(TurnEnd::new(StopReason::MaxRounds, limit))
+                TurnStep::End(TurnEnd::new(StopReason::MaxRounds, limit))
             });
         }
         if matches!(turn.phase, TurnPhase::Due)
@@ -88,14 +88,14 @@ impl Machine {
         }
         Some(match &turn.phase {
             TurnPhase::Due | TurnPhase::Asking if is_spent => {
-                Step::End(TurnEnd::over_turn_budget())
+                TurnStep::End(TurnEnd::over_turn_budget())
             }
             TurnPhase::Due if turn.round == 0 => {
                 let is_due = |name| !turn.extended_by.contains(name);
                 let due = rules.additions.iter().position(is_due);
-                due.map_or(Step::Ask, Step::Extend)
+                due.map_or(TurnStep::Ask, TurnStep::Extend)
             }
-            TurnPhase::Due | TurnPhase::Asking => Step::Ask,
+            TurnPhase::Due | TurnPhase::Asking => TurnStep::Ask,
             TurnPhase::Replied {
                 message,
                 finish,
@@ -166,11 +166,17 @@ impl Machine {
 }
 
 impl OpenTurn {
-    fn judge(&self, reply: &Message, finish: Finish, cut_call: bool, rules: &Rules<'_>) -> Step {
-        let fail = |error: String| Step::End(TurnEnd::new(StopReason::Failed, error));
+    fn judge(
+        &self,
+        reply: &Message,
+        finish: Finish,
+        cut_call: bool,
+        rules: &Rules<'_>,
+    ) -> TurnStep {
+        let fail = |error: String| TurnStep::End(TurnEnd::new(StopReason::Failed, error));
         let again = |message, fault: &str| {
             self.at_limit(rules, fault)
-                .unwrap_or(Step::Tell(EventKind::ReplyRejected { message }))
+                .unwrap_or(TurnStep::Tell(EventKind::ReplyRejected { message }))
         };
         let cut = || match rules.output_cap {
             Some(tokens) => format!(
@@ -189,7 +195,7 @@ impl OpenTurn {
             _ if is_blank(reply) => fail("the model's reply was empty".into()),
             _ => match rules.form.map(|form| form.check(reply)) {
                 Some(Err(mismatch)) => again(mismatch.re_ask(), &mismatch.to_string()),
-                _ => Step::End(TurnEnd::without_error(StopReason::FinalAnswer)),
+                _ => TurnStep::End(TurnEnd::without_error(StopReason::FinalAnswer)),
             },
         }
     }
@@ -223,7 +229,7 @@ impl OpenTurn {
     }
 
     /// What happens in place of another round, if the turn may have none.
-    fn at_limit(&self, rules: &Rules<'_>, fault: &str) -> Option<Step> {
+    fn at_limit(&self, rules: &Rules<'_>, fault: &str) -> Option<TurnStep> {
         let rounds = self.round_limit(rules);
         let brake = (self.round < rounds).then_some(Brake::Requests);
         let limit = match (brake, rules.allowance.requests) {
@@ -237,9 +243,9 @@ impl OpenTurn {
         };
         let error = format!("{limit} is reached: {fault}");
         if !self.input.is_event() {
-            return Some(Step::End(TurnEnd::new(StopReason::MaxRounds, error)));
+            return Some(TurnStep::End(TurnEnd::new(StopReason::MaxRounds, error)));
         }
-        Some(Step::Tell(EventKind::ReportRequested {
+        Some(TurnStep::Tell(EventKind::ReportRequested {
             message: Message::follow_up(REPORT),
             error,
             brake,

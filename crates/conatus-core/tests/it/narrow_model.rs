@@ -10,6 +10,9 @@ use conatus_core::model::{
 use parking_lot::Mutex;
 use serde_json::json;
 
+/// A request's messages, and whether it was served.
+type Seen = (Vec<Message>, bool);
+
 /// It refuses what its window does not hold. While it is offered tools, it calls `read` once for
 /// each number in the question, with that number as `length`. Then it answers.
 #[derive(Clone)]
@@ -17,8 +20,7 @@ pub(crate) struct Narrow {
     name: &'static str,
     stated: Option<u32>,
     real: Arc<AtomicU64>,
-    /// Each request's messages, and whether it was served.
-    seen: Arc<Mutex<Vec<(Vec<Message>, bool)>>>,
+    seen: Arc<Mutex<Vec<Seen>>>,
 }
 
 impl Narrow {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use conatus_core::tool::{
-    ApprovalRule, CallOptions, Effect, ErrorCode, Policies, Program, RateLimit, Retry, Tools,
+    ApprovalRule, CallOptions, Effect, ErrorCode, Policies, Program, RateLimit, RetryPolicy, Tools,
 };
 use conatus_mcp::{Client, State};
 use serde_json::json;
@@ -269,7 +269,7 @@ async fn a_server_that_exits_in_a_call_fails_it_once_and_is_restarted() {
     ] {
         let faulty = Faulty::new();
         let policies = Policies {
-            retry: Some(Retry::times(3)),
+            retry: Some(RetryPolicy::times(3)),
             ..Default::default()
         };
         let (connection, toolbox) = connect(faulty.wrapped(script).policies(policies)).await;

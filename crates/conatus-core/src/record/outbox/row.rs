@@ -67,7 +67,7 @@ impl Announcement {
                 let Some(known) = undecided.find(|known| known.id == *approval_id) else {
                     return Ok(());
                 };
-                let mut approval = Approval::clone(&known);
+                let mut approval = Approval::clone(known);
                 approval.decision = Some(decision.clone());
                 approval.decided_at = Some(event.at);
                 Self::of_decision(approval, event.sequence, batch)

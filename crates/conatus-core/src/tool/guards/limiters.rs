@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::tool::counts::SHORT_PERIOD;
 use crate::tool::limits::{Account, Breaker, Bucket};
-use crate::tool::slots::Slots;
+use crate::tool::slots::CallSlots;
 use crate::tool::{LimiterStats, Tool};
 
 /// Everything that is counted under one id or one tool's name.
@@ -20,7 +20,7 @@ pub(super) struct Limiter {
     pub(super) bucket: Mutex<Bucket>,
     pub(super) account: Mutex<Account>,
     pub(super) breaker: Mutex<Breaker>,
-    pub(super) slots: Slots,
+    pub(super) slots: CallSlots,
     pub(super) stored_bucket: StoredCount,
     pub(super) stored_account: StoredCount,
     /// Whether a tool that is unsafe to repeat counts here. All the tools that share its limit then
