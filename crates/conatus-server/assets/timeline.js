@@ -92,7 +92,7 @@ function additionNote({ source, text, untrusted, error }) {
   const name = h("code", {}, visible(source));
   if (error) return h("p.notice.warn", {}, name, " could not add to the message. ", visible(sentence(error)));
   if (!text) return null;
-  return folded(["Added to the message by ", name, untrusted && pill("Untrusted", "quiet")], () => data(text));
+  return folded(["Added to the message by ", name, " ", untrusted && pill("Untrusted", "quiet")], () => data(text));
 }
 
 /** @param {Trim} trim */

@@ -147,3 +147,30 @@ test("visits to conversations and running turns leave the browser its connection
   }
   assert.equal(await site.page.getByText("Running").count(), 7);
 });
+
+test("a turn shows what was added to its message, and what its model was not sent", async (t) => {
+  const { page, origin, api } = await visit(t);
+  const says = (role, text) => ({ role, parts: [{ type: "text", text }] });
+  const usage = { input_tokens: 9, output_tokens: 1 };
+  const model = "test:small";
+  const events = [
+    { turn: 0, kind: "message_added", message: says("user", "Long ago") },
+    { kind: "turn_started", agent: "writer", message: says("user", "Hi") },
+    { kind: "view_extended", source: "notes", text: MARKUP, untrusted: true },
+    { kind: "view_extended", source: "search", error: "no index" },
+    { round: 1, kind: "model_request_started", model },
+    { round: 1, kind: "view_trimmed", model, kept: 1, left_out: 1, overflowed: true },
+    { round: 1, kind: "model_response_received", message: says("assistant", "Hello."), finish: "stop", usage },
+    { round: 1, kind: "turn_ended", stop_reason: "final_answer", usage },
+  ];
+  const common = { version: 2, conversation: "viewed", turn: 1, round: 0, at: new Date().toISOString() };
+  const numbered = events.map((event, place) => ({ ...common, sequence: place + 1, ...event }));
+  await api("import", { version: 2, id: "viewed", agent: "writer", events: numbered });
+
+  await page.goto(`${origin}/#token=${TOKEN}`);
+  await page.getByRole("link", { name: "Long ago" }).click();
+  await sees(page, "The request was too long. test:small is not sent the oldest 1 message.");
+  await sees(page, "search could not add to the message. No index.");
+  await page.getByText("Added to the message by notes").click();
+  await sees(page, MARKUP);
+});
