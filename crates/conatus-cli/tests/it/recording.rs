@@ -146,3 +146,36 @@ fn damaged_data_is_refused_and_left_alone() {
     }
     assert_eq!(sandbox.read(".conatus/conatus.db"), rubbish);
 }
+
+#[test]
+fn the_log_tells_what_was_added_to_the_view_and_what_was_left_out() {
+    let says = |text| json!({"role": "user", "parts": [{"type": "text", "text": text}]});
+    let mut events = [
+        json!({"kind": "message_added", "message": says("Long ago")}),
+        json!({"kind": "turn_started", "agent": "ops", "message": says("Hi")}),
+        json!({"kind": "view_extended", "source": "notes", "text": "{\"password\": \"hunter2\"}"}),
+        json!({"kind": "view_trimmed", "model": "test:small", "kept": 1, "left_out": 1}),
+    ];
+    for (event, sequence) in events.iter_mut().zip(1..) {
+        event["version"] = 2.into();
+        event["conversation"] = "viewed".into();
+        event["sequence"] = sequence.into();
+        event["turn"] = u32::from(sequence > 1).into();
+        event["round"] = 0.into();
+        event["at"] = "2030-01-01T12:00:00Z".into();
+    }
+    let export = json!({"version": 2, "id": "viewed", "agent": "ops", "events": events});
+    let sandbox = Sandbox::with(OPS);
+    sandbox.write("viewed.json", &export.to_string());
+    sandbox.run(&["import", "viewed.json"]).exits(0);
+
+    let log = sandbox.run(&["log", "viewed"]).exits(0).out;
+    has(
+        &log,
+        &[
+            "notes adds to the message",
+            "test:small is not sent the oldest message",
+        ],
+    );
+    assert!(!log.contains("hunter2"), "{log}");
+}
