@@ -1,7 +1,7 @@
 //! How far a host is from stopped, and waiting for its work to end.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -35,8 +35,9 @@ pub(crate) struct Lifecycle {
     pub(crate) halted: Cancel,
     /// The [`Phase`], or 0 while the host is open.
     phase: AtomicU8,
-    /// How many [`PendingWork`]s there are.
-    pending: AtomicUsize,
+    /// How many [`PendingWork`]s have ever been made, and how many of them dropped.
+    pending_begun: AtomicU64,
+    pending_ended: AtomicU64,
     work_ended: Notify,
 }
 
@@ -46,7 +47,7 @@ pub(crate) struct PendingWork(Arc<Lifecycle>);
 
 impl Drop for PendingWork {
     fn drop(&mut self) {
-        self.0.pending.fetch_sub(1, Ordering::SeqCst);
+        self.0.pending_ended.fetch_add(1, Ordering::SeqCst);
         self.0.note_work_ended();
     }
 }
@@ -70,7 +71,7 @@ impl Lifecycle {
     }
 
     pub(crate) fn pending_work(self: &Arc<Self>) -> PendingWork {
-        self.pending.fetch_add(1, Ordering::SeqCst);
+        self.pending_begun.fetch_add(1, Ordering::SeqCst);
         PendingWork(self.clone())
     }
 
@@ -87,14 +88,19 @@ impl Lifecycle {
     /// Waits up to `limit` until `is_idle` holds and no work is pending, and says whether it did.
     pub(crate) async fn wait_for_quiet(&self, limit: Duration, is_idle: impl Fn() -> bool) -> bool {
         // Work goes back and forth between pending and the mailboxes, and is always entered in the
-        // one before it leaves the other. So pending work is looked for on both sides of `is_idle`.
-        let is_settled =
-            || self.has_reached(Phase::Stopped) || self.pending.load(Ordering::SeqCst) == 0;
+        // one before it leaves the other. So idle mailboxes count only if nothing was pending at any
+        // time while they were looked at: all that has begun by the end had ended by the start.
+        let is_quiet = || {
+            let ended = self.pending_ended.load(Ordering::SeqCst);
+            is_idle()
+                && (self.has_reached(Phase::Stopped)
+                    || self.pending_begun.load(Ordering::SeqCst) == ended)
+        };
         let quiet = async {
             loop {
                 // Made before looking, so that an end in between is not missed.
                 let ended = self.work_ended.notified();
-                if is_settled() && is_idle() && is_settled() {
+                if is_quiet() {
                     return;
                 }
                 ended.await;

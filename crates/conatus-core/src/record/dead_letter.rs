@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::account::{AccountEntry, WaitingFor};
+use super::inbox::{InboxRow, write_answer};
 use super::inbox::{STEPS, Step, StepState};
 use super::outbox::Announcement;
 use super::{FEW, MAX_PAGE, Page, Records, Timer};
@@ -111,6 +112,24 @@ impl DeadLetter {
             .delete(DEAD_LETTERS, id)
             .delete(PERCEPTS, id)
             .delete_prefix(STEPS, format!("{id}/"));
+    }
+}
+
+impl InboxRow {
+    /// Adds to `batch` the dead letter of a percept that no instance can take.
+    pub(crate) fn write_undeliverable(
+        self,
+        why: &str,
+        now: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        if self.asked {
+            write_answer(&self.id, Err(why), batch)?;
+        }
+        tracing::error!(agent = %self.to, topic = self.percept.topic(), id = self.id, "dead letter: {why}");
+        let mut dead_letter = DeadLetter::new(self.id, self.to, self.percept, why.into(), now);
+        dead_letter.arrival = self.arrival;
+        dead_letter.keep(batch)
     }
 }
 

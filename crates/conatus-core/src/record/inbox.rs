@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{DeadLetter, Records};
+use super::Records;
 use crate::event::Arrival;
 use crate::percept::Shared;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
@@ -58,24 +58,6 @@ pub(crate) struct InboxRow {
     /// It was a dead letter, and the store may hold steps of it.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) resumed: bool,
-}
-
-impl InboxRow {
-    /// Adds to `batch` the dead letter of a percept that no instance can take.
-    pub(crate) fn write_undeliverable(
-        self,
-        why: &str,
-        now: Timestamp,
-        batch: &mut Batch,
-    ) -> Result<(), StoreError> {
-        if self.asked {
-            write_answer(&self.id, Err(why), batch)?;
-        }
-        tracing::error!(agent = %self.to, topic = self.percept.topic(), id = self.id, "dead letter: {why}");
-        let mut dead_letter = DeadLetter::new(self.id, self.to, self.percept, why.into(), now);
-        dead_letter.arrival = self.arrival;
-        dead_letter.keep(batch)
-    }
 }
 
 /// A handler's reply, if it made one, or why it did not get to the end.

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::inbox::encode_bounded;
 use super::{Records, TIMERS, Timer, TypedTable};
-use crate::store::{Batch, StoreError, Table, decode};
+use crate::store::{Batch, StoreError, Table, Write, decode};
 use crate::{Address, Percept, Result};
 
 /// The longest key of a row, and the longest id of a send, in bytes.
@@ -113,8 +113,9 @@ impl Transaction {
     /// Like [`send`](Self::send), and the percept arrives at `due`, or as soon after it as a host
     /// runs.
     ///
-    /// `due` and `id` together name the send in the whole store: another with both the same
-    /// replaces it. An id from [`Records::new_id`] is never used twice.
+    /// `due` and `id` together name the send in the whole store, so give each send an id of its
+    /// own, as from [`Records::new_id`]. Of two sends with both the same, only one is sure to
+    /// arrive: the later, unless the earlier has fallen due.
     pub fn send_at(
         &self,
         due: Timestamp,
@@ -177,25 +178,39 @@ impl Records {
         }
     }
 
-    /// Runs `change` once, and gives its result with the batch that is left to commit.
-    pub(crate) async fn draft<T, F>(
-        &self,
-        change: impl FnOnce(Transaction) -> F,
-    ) -> Result<(T, Batch)>
+    /// Runs `change`, and gives its result with the batch that is left to commit.
+    pub(crate) async fn draft<T, F>(&self, change: impl Fn(Transaction) -> F) -> Result<(T, Batch)>
     where
         F: Future<Output = Result<T>>,
     {
-        let shared = Arc::new(Mutex::new(Some(Changes::default())));
-        let value = change(Transaction {
-            records: self.clone(),
-            changes: shared.clone(),
-        })
-        .await;
-        let changes = shared.lock().take().unwrap_or_default();
-        // One read alone was true when it was made, so there is nothing to check.
-        if changes.reads == 1 && changes.batch.writes.len() == 1 {
-            return Ok((value?, Batch::default()));
+        loop {
+            let shared = Arc::new(Mutex::new(Some(Changes::default())));
+            let result = change(Transaction {
+                records: self.clone(),
+                changes: shared.clone(),
+            })
+            .await;
+            let Changes {
+                mut batch, reads, ..
+            } = shared.lock().take().unwrap_or_default();
+            // One read alone was true when it was made, so it needs no check.
+            let error = match result {
+                Ok(value) if reads == 1 && batch.writes.len() == 1 => {
+                    return Ok((value, Batch::default()));
+                }
+                Ok(value) => return Ok((value, batch)),
+                Err(error) if reads <= 1 => return Err(error),
+                Err(error) => error,
+            };
+            // Its reads may be from either side of another commit, and the error about a state that
+            // never was. So the error stands only if they still hold.
+            batch.wakes.clear();
+            batch
+                .writes
+                .retain(|write| matches!(write, Write::Expect { .. }));
+            if self.commit_unless_gone(batch).await? {
+                return Err(error);
+            }
         }
-        Ok((value?, changes.batch))
     }
 }

@@ -174,3 +174,27 @@ async fn a_tool_finds_the_records_and_what_middleware_has_added() {
     host.run_turn(&id, "Count.").await.unwrap();
     assert_eq!(counts(host.records()).await, [("acme".to_owned(), 1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_rests_on_reads_from_either_side_of_a_commit_is_not_final() {
+    let records = Records::with_clock(store(), clock());
+    let compare = records.transact(|tx| async move {
+        let left = tx.get(COUNTS, "left").await?;
+        sleep(DAY).await;
+        if tx.get(COUNTS, "right").await? != left {
+            return Err(Error::msg("they differ"));
+        }
+        Ok(left)
+    });
+    let add_to_both = async {
+        sleep(SECOND).await;
+        let change = |tx| async move {
+            add_one(&tx, "left").await?;
+            add_one(&tx, "right").await
+        };
+        records.transact(change).await
+    };
+    let (compared, added) = tokio::join!(compare, add_to_both);
+    assert_eq!(added.unwrap(), 1);
+    assert_eq!(compared.unwrap(), Some(1));
+}
