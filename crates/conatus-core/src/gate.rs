@@ -36,8 +36,8 @@ pub(crate) enum Action<'a> {
 
 /// Decides about a call under today's rules, which may not be those under which it was recorded.
 ///
-/// `prepare` checks the call against today's tools. It counts a refusal, so it is not called while
-/// a call only waits.
+/// `prepare` checks the call against today's tools. A refusal by it is added to the tool's
+/// statistics, so it is not called while a call only waits.
 pub(crate) fn decide(
     record: CallRecord<'_>,
     prepare: impl FnOnce() -> Result<Prepared, ToolError>,
@@ -112,7 +112,8 @@ impl CallRecord<'_> {
                 .by
                 .as_ref()
                 .is_some_and(|by| approvers.contains(by));
-        // Both kinds of agent bind an approval before they come here. Only a replay does not.
+        // An approval from format 1 has no fingerprint until it is next read, which is before it
+        // comes here. Only in a replay can it still lack one.
         let is_same_tool = approval.tool == call.tool().name()
             && (approval.fingerprint.as_ref()).is_none_or(|was| *was == call.tool().fingerprint());
         may_decide && is_same_tool && approval.arguments == *call.arguments()

@@ -5,8 +5,16 @@
 //! in any process, then looks for its answer. An answer either is the call's result or sends the
 //! call through the gate again. A turn that ends first withdraws the wait.
 //!
-//! A new kind is a variant of both enums. The compiler then names the places that give it its life:
-//! `gate::decide`, `turn/call.rs`, `assistant/waits.rs` and `Journal::withdraw`.
+//! A new kind is a variant of both enums here, and touches these places:
+//!
+//! - `gate::decide` asks for it, and says what its answer means.
+//! - `turn/calls.rs` folds the events that open and answer it, and `turn/call.rs` plans its call.
+//! - `assistant/waits.rs` opens it and looks for its answer, as `agent/tools.rs` does for a plain
+//!   agent. `assistant/replay.rs` reads both from the record.
+//! - The journal leaves the conversation as rows, with a `Pause` and a `WaitingFor` that say why,
+//!   and withdraws the wait. Whatever stores the answer must also set a timer that wakes the turn.
+//!
+//! Waiting for a model is a `Pause` but no `Wait`, since it holds up a request and not a call.
 
 use crate::Approval;
 use crate::tool::Prepared;
@@ -42,7 +50,8 @@ pub(crate) struct Delegation {
 }
 
 impl Wait {
-    /// Whether it has no answer yet. A specialist's answer ends the call, so no call has one.
+    /// Whether it has no answer yet. A specialist's answer ends the call and the wait with it, so
+    /// that wait is open for as long as it exists.
     pub(crate) fn is_open(&self) -> bool {
         match self {
             Self::Approval(approval) => approval.decision.is_none(),

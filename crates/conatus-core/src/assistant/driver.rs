@@ -69,8 +69,8 @@ pub(crate) struct Handler<'a> {
     pub(crate) host_stopping: Cancel,
     pub(crate) progress: NoteProgress<'a>,
     pub(crate) caller_waits: bool,
-    /// Its delivery, if it reports a failure of that turn itself. The turn then does not wait for a
-    /// model either.
+    /// The id of the item, if a failure of its turn is to be reported at once: to a caller who
+    /// waits, or for a tick. That turn then does not wait for a model that is down.
     pub(crate) reported: Option<String>,
 }
 
@@ -182,8 +182,9 @@ impl<'a> Driver<'a> {
 
     /// Runs the open turn and the queued ones until none is left or one waits.
     ///
-    /// `wanted` is the sequence of the event that brought a message. This gives the result of its
-    /// turn if that was reached, and else of the last one; or with none wanted, of the first.
+    /// `wanted` is the sequence of the event that brought a message. The result is that message's
+    /// turn's if it was reached, and otherwise the last turn's. Without `wanted`, it is the first
+    /// turn's.
     pub(crate) async fn drain(
         &mut self,
         wanted: Option<u64>,

@@ -25,8 +25,7 @@ impl Executor {
     /// Runs the handler of `agent`, which is built if there is none, on `item`. Nothing that the
     /// handler has done but its steps takes effect before [`conclude`](Self::conclude).
     ///
-    /// What only some attempts await is boxed, here and there. It would otherwise be part of every
-    /// worker's task.
+    /// The futures that only some attempts need are boxed, to keep every worker's task small.
     pub(crate) async fn attempt(
         &self,
         instance: &dyn Instance,

@@ -144,7 +144,8 @@ struct Handled {
 
 impl Agent for AssistantInstance {
     async fn perceive(&mut self, percept: &Percept, cx: &mut Context) -> Result {
-        // An outside sender can choose any topic, and reaches an agent through an engine.
+        // The topics `WAKE` and `MESSAGE` steer the conversation. An outside sender can choose any
+        // topic, and always comes through an engine, so only a direct send may use them.
         let own_topic = Some(percept.topic()).filter(|_| cx.engine().is_none());
         // The sender of a message reads a failure in the answer. Any other failure must be a dead
         // letter.
@@ -176,7 +177,10 @@ impl Agent for AssistantInstance {
         }
         let step_log = cx.step_log();
         step_log.outcome = Some(outcome);
-        if let Some(stored) = step_log.stored.as_mut().filter(|_| is_accounted || is_told) {
+        // The conversation now keeps the entry in the account, so the executor must not close it.
+        if (is_accounted || is_told)
+            && let Some(stored) = &mut step_log.stored
+        {
             stored.arrival = None;
         }
         if let Some(result) = result {

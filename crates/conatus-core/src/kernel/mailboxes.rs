@@ -164,8 +164,8 @@ pub(crate) struct Offer<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sender {
     Outside,
-    /// An outside sender that holds a place for the same percept already. Backpressure has had its
-    /// say.
+    /// An outside sender that already holds a place for the same percept with another agent.
+    /// Backpressure is not asked again, or the sender could wait for room that it holds itself.
     OutsideAgain,
     Handler,
     /// A timer or a recovery. The percept was accepted earlier, so nothing refuses it now.

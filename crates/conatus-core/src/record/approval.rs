@@ -10,6 +10,9 @@ use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::{ApprovalRule, Prepared};
 use crate::{Address, Approval, Decision, Refusal, Verdict};
 
+/// The due time of a timer that is to fire as soon as it is stored.
+const AT_ONCE: Timestamp = Timestamp::UNIX_EPOCH;
+
 pub(crate) const APPROVALS: Table = Table("approvals");
 /// The ids of the undecided ones.
 pub(super) const PENDING: Table = Table("pending_approvals");
@@ -52,7 +55,7 @@ impl Approval {
     /// Adds to `batch` the removal of the wake that its decision set, once the decision has been
     /// taken up.
     pub(crate) fn taken_up(&self, batch: &mut Batch) {
-        batch.delete(TIMERS, Timer::key(Timestamp::UNIX_EPOCH, &self.id));
+        batch.delete(TIMERS, Timer::key(AT_ONCE, &self.id));
     }
 
     pub(super) fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
@@ -260,7 +263,7 @@ impl Records {
                 Announcement::of_approval(&after, &mut batch)?;
             }
             if after.decision != before.decision || after.refusals != before.refusals {
-                after.wake_at(Timestamp::UNIX_EPOCH, &mut batch)?;
+                after.wake_at(AT_ONCE, &mut batch)?;
             }
             match self.commit(batch).await {
                 Err(StoreError::Conflict) => {}

@@ -107,10 +107,8 @@ impl Society {
 }
 
 fn caller(call: &Invocation) -> Address {
-    call.conversation_id.as_ref().map_or_else(
-        || Address::new(&call.agent),
-        |id| Address::keyed(&call.agent, id),
-    )
+    call.conversation()
+        .unwrap_or_else(|| Address::new(&call.agent))
 }
 
 fn tool_error(error: crate::Error) -> ToolError {

@@ -1,9 +1,10 @@
-//! Values that a caller hands to a tool beside its arguments, found by their type.
+//! What a tool is given beside its arguments: values that it finds by their type, and its caller.
 
 use std::any::Any;
 use std::sync::Arc;
 
 use super::{Invocation, Prepared};
+use crate::Address;
 
 /// A call has few, so a list is quicker than a map.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,13 @@ impl Prepared {
 }
 
 impl Invocation {
+    /// The address of the conversation that made the call, if an assistant made it. A percept that
+    /// is sent there is that conversation's next turn.
+    pub fn conversation(&self) -> Option<Address> {
+        let id = self.conversation_id.as_deref()?;
+        Some(Address::keyed(&self.agent, id))
+    }
+
     /// The value of this type that came with the call, if one did.
     ///
     /// A call by an assistant or an agent comes with its [`Records`](crate::Records).

@@ -18,14 +18,14 @@ const ROUNDS_FOR_EVENT: u32 = 25;
 const REQUESTS: u32 = 200;
 
 pub(crate) enum TurnStep {
-    /// Ask the function at this place in [`Rules::additions`] what it adds to the turn's message.
+    /// Ask the function at this index of [`Rules::additions`] what it adds to the turn's message.
     Extend(usize),
     /// Ask the model, after the [trim](super::View::trim_before) that its window calls for.
     Ask,
     /// Record this event, which tells the model something about its reply or about a limit.
     Tell(EventKind),
-    /// Carry out these plans together. Only refusals, requests for approval and calls that read
-    /// come in company.
+    /// Carry out these plans together. There is more than one only if each is a refusal, a request
+    /// for approval or a call that only reads.
     Calls(Vec<CallPlan>),
     End(TurnEnd),
 }
