@@ -2,6 +2,7 @@
 //! their form is a promise.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::Address;
 
 /// A tool call that a person must decide on. It covers these exact arguments and what the tool
 /// does. If either has changed when the call is to run, a person is asked again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// Names it to [`Records::decide`](crate::Records::decide).
@@ -32,8 +33,10 @@ pub struct Approval {
     /// Who may decide. If empty, anyone who can reach the records may.
     pub approvers: Vec<String>,
     /// When it was raised.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub requested_at: Timestamp,
     /// When it expires, unless it is decided before.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub expires_at: Timestamp,
     /// The instance that waits. In a delegation, that is the coordinator at the top.
     pub waiting: Address,
@@ -42,16 +45,18 @@ pub struct Approval {
     /// How it ended, once it has.
     pub decision: Option<Decision>,
     /// When it ended.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub decided_at: Option<Timestamp>,
 }
 
 /// A person tried to decide an approval that is not theirs to decide.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Refusal {
     /// Who.
     pub by: String,
     /// When.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
 }
 
@@ -67,7 +72,7 @@ pub struct Refusal {
 ///     Ok(())
 /// }
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// What was decided.
@@ -79,7 +84,7 @@ pub struct Decision {
 }
 
 /// How an approval ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// The call runs.

@@ -1,6 +1,6 @@
 // One row for each agent. A keyed agent is one row too, however many instances it has, and opens to its busiest.
 
-/** @import { AgentLoad, Load, Snapshot } from "./types.js" */
+/** @import { AgentSnapshot, InstanceSnapshot, Snapshot } from "./types.js" */
 
 import { waitingAt } from "./account.js";
 import { h } from "./dom.js";
@@ -25,25 +25,25 @@ const COLUMNS = [
   "Status",
 ];
 
-/** @param {Load} load */
+/** @param {AgentSnapshot | InstanceSnapshot} load */
 function timeCells({ avg_execution_ms, utilization_percent }) {
   const meter = h("span.meter", { "--share": `${utilization_percent}%` });
   return [numberCell(avg_execution_ms), h("td.number", {}, utilization_percent.toFixed(1), meter)];
 }
 
-/** @param {Load} load */
+/** @param {AgentSnapshot | InstanceSnapshot} load */
 function statusCell({ is_running, queue_length }) {
   return h("td", {}, is_running ? pill("Running", "busy") : pill(queue_length ? "Queued" : "Idle", "quiet"));
 }
 
-/** @param {AgentLoad} agent */
+/** @param {AgentSnapshot} agent */
 function agentStatusCell(agent) {
   const waits = !agent.is_running && !agent.queue_length && waitingAt(agent.id) > 0;
   const state = troubleOf(agent.id) ?? (waits && pill("Waiting", "warn"));
   return state ? h("td", {}, state) : statusCell(agent);
 }
 
-/** @param {AgentLoad} agent */
+/** @param {AgentSnapshot} agent */
 function instanceRows({ id, busiest }) {
   return busiest.map((instance) =>
     h(
@@ -81,7 +81,7 @@ export function agentTable() {
   const opened = new Set();
   let filter = "";
 
-  /** @param {AgentLoad} agent */
+  /** @param {AgentSnapshot} agent */
   function rows(agent) {
     const { id, metrics } = agent;
     const onclick = () => {
@@ -101,10 +101,9 @@ export function agentTable() {
       h("th", { scope: "row" }, id, " ", expander),
       [agent.queue_length, agent.queue_growth_rate].map(numberCell),
       timeCells(agent),
-      [agent.rejected, agent.total_handled, metrics["Tools.TotalInvoked"] ?? 0, metrics["Tools.Errors"] ?? 0].map(
-        numberCell,
-      ),
-      h("td", {}, h("code", {}, metrics["Tools.LastTool"])),
+      [agent.rejected, agent.total_handled].map(numberCell),
+      [metrics["Tools.TotalInvoked"], metrics["Tools.Errors"]].map((count) => numberCell(Number(count ?? 0))),
+      h("td", {}, h("code", {}, String(metrics["Tools.LastTool"] ?? ""))),
       agentStatusCell(agent),
     );
     return [row, opened.has(id) && instanceRows(agent)];

@@ -1,6 +1,6 @@
 // The host's API, and what the browser remembers of it.
 
-/** @import { Update } from "./types.js" */
+/** @import { Frame } from "./types.js" */
 
 const ROOT = new URL("..", import.meta.url);
 const PATIENCE_MS = 15_000;
@@ -94,13 +94,13 @@ export function get(route) {
  * The first update is `lagged`, since the pieces of a reply that has begun will not come.
  * @param {string} route
  * @param {AbortSignal} signal
- * @param {(update: Update) => void} onUpdate
+ * @param {(update: Frame) => void} onUpdate
  */
 export async function follow(route, signal, onUpdate) {
   const response = await open(route, { signal }, "text/event-stream");
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
-  onUpdate({ update: "lagged" });
+  onUpdate({ update: "lagged", missed: 0 });
   while (reader) {
     const { done, value } = await reader.read().catch(unanswered);
     if (done) return;

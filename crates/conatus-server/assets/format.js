@@ -1,6 +1,6 @@
 // Numbers, times and names as people read them.
 
-/** @import { Address, List, Usage } from "./types.js" */
+/** @import { Address, Usage } from "./types.js" */
 
 import { now } from "./view.js";
 
@@ -20,7 +20,7 @@ export function plural(count, noun) {
   return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** @param {List<unknown>} list */
+/** @param {{ items: unknown[], next: string | null }} list */
 export function size({ items, next }) {
   return `${items.length}${next ? "+" : ""}`;
 }
@@ -54,9 +54,12 @@ export function tokens({ input_tokens, output_tokens }) {
 
 /** @param {Usage[]} usages */
 export function total(usages) {
-  const sum = (/** @type {"input_tokens" | "output_tokens"} */ way) =>
-    usages.reduce((sum, usage) => sum + usage[way], 0);
-  return { input_tokens: sum("input_tokens"), output_tokens: sum("output_tokens") };
+  const sum = (/** @type {keyof Usage} */ count) => usages.reduce((sum, usage) => sum + (usage[count] ?? 0), 0);
+  return {
+    input_tokens: sum("input_tokens"),
+    output_tokens: sum("output_tokens"),
+    cached_input_tokens: sum("cached_input_tokens"),
+  };
 }
 
 /** @param {Usage} usage */

@@ -1,7 +1,7 @@
 // The small pieces that pages are made of.
 
 /** @import { Child, Folded } from "./dom.js" */
-/** @import { List, Summary } from "./types.js" */
+/** @import { Summary } from "./types.js" */
 /** @typedef {"good" | "warn" | "bad" | "busy" | "quiet"} Tone */
 
 import { get, path } from "./api.js";
@@ -188,7 +188,7 @@ export function conversationList(summaries) {
  * @template T
  */
 export class Pager {
-  /** @type {List<T>} */
+  /** @type {{ items: T[], next: string | null }} */
   list = { items: [], next: null };
   /** The cursors that led to this page. @type {string[]} */
   trail = [];

@@ -1,6 +1,6 @@
 // What the status and the numbers of a snapshot mean.
 
-/** @import { AgentLoad, Load, Snapshot } from "./types.js" */
+/** @import { AgentSnapshot, InstanceSnapshot, Snapshot } from "./types.js" */
 /** @import { Tone } from "./parts.js" */
 
 import { waitingAt } from "./account.js";
@@ -13,15 +13,15 @@ import { host } from "./view.js";
 const QUEUE = { amber: 128, overloaded: 200, red: 256 };
 const NAMED = 5;
 
-/** @param {Load} load */
+/** @param {AgentSnapshot | InstanceSnapshot} load */
 const isOverloaded = (load) => load.queue_length > QUEUE.overloaded;
 
-/** @param {AgentLoad} agent */
+/** @param {AgentSnapshot} agent */
 function isMostlyIdle({ id, utilization_percent, queue_length }) {
   return utilization_percent < 10 && queue_length === 0 && !waitingAt(id) && !troubleOf(id);
 }
 
-/** @type {[string, Tone, (agent: AgentLoad) => boolean, string][]} */
+/** @type {[string, Tone, (agent: AgentSnapshot) => boolean, string][]} */
 const REMARKS = [
   ["In trouble", "bad", (agent) => Boolean(troubleOf(agent.id)), "The top of this page says what is wrong."],
   [
@@ -39,14 +39,14 @@ const REMARKS = [
   [
     "Tool errors",
     "warn",
-    (agent) => (agent.metrics["Tools.Errors"] ?? 0) > 0,
+    (agent) => Number(agent.metrics["Tools.Errors"] ?? 0) > 0,
     "The Tools page shows which calls fail.",
   ],
   ["Mostly idle", "quiet", isMostlyIdle, ""],
 ];
 
 /**
- * @param {Load} load
+ * @param {AgentSnapshot | InstanceSnapshot} load
  * @returns {Tone | undefined}
  */
 export function pressure({ queue_length }) {
@@ -54,7 +54,7 @@ export function pressure({ queue_length }) {
   return queue_length >= QUEUE.amber ? "warn" : undefined;
 }
 
-/** @param {AgentLoad[]} agents */
+/** @param {AgentSnapshot[]} agents */
 function names(agents) {
   const more = agents.length > NAMED ? ` and ${number(agents.length - NAMED)} more` : "";
   return (
@@ -65,7 +65,7 @@ function names(agents) {
   );
 }
 
-/** @param {AgentLoad[]} agents */
+/** @param {AgentSnapshot[]} agents */
 export function remarks(agents) {
   const items = REMARKS.flatMap(([title, tone, applies, advice]) => {
     const found = agents.filter(applies);

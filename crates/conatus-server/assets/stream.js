@@ -1,6 +1,6 @@
 // Following a conversation on one connection at most: a browser has six for a host, among all its tabs.
 
-/** @import { Update } from "./types.js" */
+/** @import { Frame } from "./types.js" */
 
 import { Failure, follow, path } from "./api.js";
 
@@ -10,7 +10,7 @@ const RETRY_MS = 1000;
  * Follows a conversation until `leave`, through restarts of the host. A hidden tab holds no connection.
  * @param {string} id
  * @param {AbortSignal} leave
- * @param {(update: Update) => void} onUpdate gets each event once, each turn as it changes, and `lagged` as each connection opens and ends
+ * @param {(update: Frame) => void} onUpdate gets each event once, each turn as it changes, and `lagged` as each connection opens and ends
  */
 export async function watch(id, leave, onUpdate) {
   let after = 0;
@@ -30,7 +30,7 @@ export async function watch(id, leave, onUpdate) {
     } finally {
       hide.abort();
     }
-    onUpdate({ update: "lagged" });
+    onUpdate({ update: "lagged", missed: 0 });
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 }

@@ -1,42 +1,631 @@
-// The parts of the API's JSON that the dashboard reads. `/api/openapi.json` has all of it.
+// Generated from the OpenAPI document by `UPDATE_TYPES=1 cargo test -p conatus-server --test it typescript`.
 
-export interface List<T> {
-  items: T[];
+export type AccountEntry = {
+  id: string;
+  agent: string | null;
+  topic: string;
+  received_at: string;
+  state: EventState;
+  since: string;
+  waiting_for?: WaitingFor;
+  detail?: string;
+  conversation?: string;
+  merged_into?: string;
+  dead_letter?: string;
+  brakes?: Array<Brake>;
+  note?: string;
+};
+
+export type AccountEntryPage = {
+  items: Array<AccountEntry>;
   next: string | null;
-}
-export interface Usage {
-  input_tokens: number;
-  output_tokens: number;
-  cached_input_tokens?: number;
-}
-export interface DailyUsage {
-  day: string;
-  agent: string;
-  own: Usage;
-}
-export interface Address {
+};
+
+export type Address = {
   agent: string;
   key?: string;
-}
+};
 
-export interface Load {
-  is_running: boolean;
-  queue_length: number;
-  avg_execution_ms: number;
-  utilization_percent: number;
-}
-export interface AgentLoad extends Load {
+export type Agent = {
+  name: string;
+  description: string;
+  keyed: boolean;
+  assistant: boolean;
+  topics: Array<string>;
+  engines: Array<string>;
+  roles: Array<string>;
+  skills: Array<string>;
+  delegates: Array<string>;
+};
+
+export type AgentAccount = {
+  waiting: Record<string, number>;
+  dead_letters: number;
+  filtered: number;
+  merged: number;
+  answered: number;
+  cancelled: number;
+  brakes: Record<string, number>;
+};
+
+export type AgentPage = {
+  items: Array<Agent>;
+  next: string | null;
+};
+
+export type AgentSnapshot = {
   id: string;
   keyed: boolean;
   instances: number;
   running: number;
+  is_running: boolean;
+  queue_length: number;
   total_handled: number;
   rejected: number;
+  avg_execution_ms: number;
   queue_growth_rate: number;
-  metrics: { "Tools.TotalInvoked"?: number; "Tools.Errors"?: number; "Tools.LastTool"?: string | null };
-  busiest: (Load & { key: string })[];
-}
-export interface Snapshot {
+  utilization_percent: number;
+  outcomes: Outcomes;
+  metrics: Record<string, unknown>;
+  busiest: Array<InstanceSnapshot>;
+};
+
+export type Approval = {
+  id: string;
+  agent: string;
+  conversation: string | null;
+  tool: string;
+  arguments: unknown;
+  fingerprint?: string;
+  outcome_unknown: boolean;
+  approvers: Array<string>;
+  requested_at: string;
+  expires_at: string;
+  waiting: Address;
+  refusals: Array<Refusal>;
+  decision: Decision | null;
+  decided_at: string | null;
+};
+
+export type ApprovalPage = {
+  items: Array<Approval>;
+  next: string | null;
+};
+
+export type ApprovalRule = {
+  approvers: Array<string>;
+  expires: string;
+};
+
+export type Arrival = {
+  item: string;
+  at: string;
+  note?: string;
+};
+
+export type Batching = {
+  group: string;
+  quiet: Duration;
+  max: Duration;
+};
+
+export type Brake = "bot" | "overlap" | "repeated_call" | "requests" | "slowed";
+
+export type CallEnd = {
+  call_id: string;
+  name: string;
+  content: string;
+  is_error?: boolean;
+  code?: ErrorCode;
+  cut_at?: number;
+  duration_ms?: number;
+  usage?: Usage;
+  requests?: number;
+  brakes?: Array<Brake>;
+};
+
+export type Cancelled = {
+  cancelled: boolean;
+};
+
+export type Catalog = {
+  items: Array<Tool>;
+  next: string | null;
+  status: LoadStatus;
+  errors: Array<string>;
+  loaded_at: string;
+  reloadable: boolean;
+};
+
+export type ChunkChoice = {
+  index: number;
+  delta: ChunkDelta;
+  finish_reason: string | null;
+};
+
+export type ChunkDelta = {
+  role?: string;
+  content?: string;
+};
+
+export type Completion = {
+  id: string;
+  created: number;
+  model: string;
+  object: string;
+  choices: Array<CompletionChoice>;
+  usage: CompletionUsage;
+  conatus: CompletionOutcome;
+};
+
+export type CompletionChoice = {
+  index: number;
+  message: CompletionMessage;
+  logprobs: null;
+  finish_reason: string;
+};
+
+export type CompletionChunk = {
+  id: string;
+  created: number;
+  model: string;
+  object: string;
+  choices: Array<ChunkChoice>;
+  usage?: CompletionUsage;
+  conatus?: CompletionOutcome;
+};
+
+export type CompletionMessage = {
+  role: string;
+  content: string | null;
+  refusal: null;
+};
+
+export type CompletionOutcome = {
+  conversation: string;
+  stop_reason: StopReason;
+  approvals: Array<string>;
+};
+
+export type CompletionRequest = {
+  model: string;
+  messages: Array<{
+    role: string;
+    content?: unknown;
+    tool_calls?: Array<{
+      id: string;
+      function: {
+        name: string;
+        arguments: string;
+      };
+    }> | null;
+    tool_call_id?: string | null;
+  }>;
+  stream?: boolean | null;
+  stream_options?: {
+    include_usage?: boolean | null;
+  } | null;
+};
+
+export type CompletionUsage = {
+  prompt_tokens: number;
+  completion_tokens: number;
+  total_tokens: number;
+};
+
+export type ConversationState = "idle" | "running" | "awaiting_approval" | "waiting";
+
+export type DailyUsage = {
+  day: string;
+  agent: string;
+  own: Usage;
+  delegated: Usage;
+  updated_at?: string;
+};
+
+export type DailyUsagePage = {
+  items: Array<DailyUsage>;
+  next: string | null;
+};
+
+export type DeadLetter = {
+  id: string;
+  to: Address;
+  percept: Percept;
+  error: string;
+  report?: string;
+  attempts: number;
+  at: string;
+  arrival?: Arrival;
+};
+
+export type DeadLetterPage = {
+  items: Array<DeadLetter>;
+  next: string | null;
+};
+
+export type Decision = {
+  verdict: Verdict;
+  by: string | null;
+  reason: string | null;
+};
+
+export type Delivery = {
+  id: string | null;
+  agents: number;
+  duplicate: boolean;
+};
+
+export type Duration = {
+  secs: number;
+  nanos: number;
+};
+
+export type Effect = "pure" | "idempotent" | "write" | "external";
+
+export type Entry = {
+  address: Address;
+  description: string;
+  roles: Array<string>;
+  skills: Array<string>;
+};
+
+export type EntryPage = {
+  items: Array<Entry>;
+  next: string | null;
+};
+
+export type Error = {
+  error: {
+    code: string;
+    message: string;
+  };
+};
+
+export type ErrorCode = "tool_not_found" | "version_not_found" | "validation_failed" | "output_invalid" | "not_authorized" | "approval_required" | "approval_expired" | "bad_credentials" | "timeout" | "rate_limited" | "circuit_open" | "concurrency_limited" | "budget_exceeded" | "cancelled" | "failed" | "not_implemented" | "outcome_unknown" | "unhandled";
+
+export type Event = {
+  version: number;
+  conversation: string;
+  sequence: number;
+  turn: number;
+  round: number;
+  at: string;
+} & ({
+  kind: "message_added";
+  message: Message;
+} | Input & {
+  kind: "message_queued";
+} | {
+  kind: "turn_started";
+  agent: string;
+  message: Message;
+  trigger?: EventTrigger;
+  output?: unknown;
+  queued?: boolean;
+  takes?: Array<number>;
+  slowed?: boolean;
+} | ViewAddition & {
+  kind: "view_extended";
+} | Trim & {
+  kind: "view_trimmed";
+} | {
+  kind: "model_request_started";
+  model: string;
+  setup?: Setup;
+} | {
+  kind: "model_awaited";
+  error?: string;
+  usage: Usage;
+} | {
+  kind: "model_response_received";
+  message: Message;
+  finish: Finish;
+  usage: Usage;
+  model?: string;
+  asked?: string;
+  cut_call?: boolean;
+  redact?: Array<string>;
+} | {
+  kind: "reply_rejected";
+  message: Message;
+} | {
+  kind: "report_requested";
+  message: Message;
+  error: string;
+  brake?: Brake;
+} | {
+  kind: "tool_call_started";
+  call_id: string;
+  tool: string;
+  nonce?: string;
+} | {
+  kind: "delegation_started";
+  call_id: string;
+  agent: string;
+  delegated_to: string;
+} | CallEnd & {
+  kind: "tool_call_completed";
+} | CallEnd & {
+  kind: "tool_call_denied";
+} | CallEnd & {
+  kind: "tool_call_failed";
+} | {
+  kind: "approval_requested";
+  call_id: string;
+  approval: Approval;
+  redact?: Array<string>;
+} | {
+  kind: "approval_bound";
+  approval_id: string;
+  fingerprint: string;
+} | {
+  kind: "approval_refused";
+  approval_id: string;
+  by: string;
+} | {
+  kind: "approval_decided";
+  approval_id: string;
+  verdict: Verdict;
+  by: string | null;
+  reason: string | null;
+} | {
+  kind: "turn_ended";
+  stop_reason: StopReason;
+  error?: string;
+  usage: Usage;
+  turn_budget?: boolean;
+  dead_letter?: boolean;
+} | {
+  kind: "unknown";
+});
+
+export type EventPage = {
+  items: Array<Event>;
+  next: string | null;
+};
+
+export type EventState = "filtered" | "merged" | "waiting" | "answered" | "cancelled" | "dead_letter";
+
+export type EventTrigger = {
+  delivery: string;
+  topic: string;
+  id?: string;
+  key?: string;
+  correlation?: string;
+  metadata?: Record<string, string>;
+  person?: boolean;
+  words?: boolean;
+  arrival?: Arrival;
+  batch?: Batching;
+};
+
+export type Export = {
+  version: number;
+  id: string;
+  agent: string | null;
+  events: Array<Event>;
+  delegated?: Array<Export>;
+  redacted?: boolean;
+};
+
+export type Fact = {
+  key: string;
+  value: unknown;
+  version: Version;
+  author: Address | null;
+  posted_at: string;
+  lease: Lease | null;
+};
+
+export type FactPage = {
+  items: Array<Fact>;
+  next: string | null;
+};
+
+export type Finish = "stop" | "tool_calls" | "length" | "content_filter";
+
+export type Frame = Turn & {
+  update: "turn";
+} | Update;
+
+export type Health = {
+  status: string;
+};
+
+export type Image = {
+  media_type: string;
+  base64: string;
+} | {
+  url: string;
+};
+
+export type Import = Record<string, unknown> | Array<unknown>;
+
+export type Imported = {
+  ids: Array<string>;
+};
+
+export type Input = {
+  message: Message;
+  trigger?: EventTrigger;
+  output?: unknown;
+};
+
+export type InstanceSnapshot = {
+  key: string;
+  is_running: boolean;
+  queue_length: number;
+  avg_execution_ms: number;
+  utilization_percent: number;
+};
+
+export type Kind = "percept" | "tick" | "command" | "job";
+
+export type Labels = {
+  id?: string;
+  key?: string;
+  deadline?: string;
+  correlation?: string;
+  metadata?: Record<string, string>;
+  message?: boolean;
+  person?: boolean;
+  batch?: Batching;
+};
+
+export type LearnedWindow = {
+  tokens: number;
+  turn: number;
+  turns: number;
+};
+
+export type Lease = {
+  key: string;
+  holder: Address | null;
+  until: string;
+  version: Version;
+  id: string;
+};
+
+export type LoadStatus = "loaded" | "loading" | "failed";
+
+export type Message = {
+  role: Role;
+  parts: Array<Part>;
+  follow_up?: boolean;
+};
+
+export type Model = {
+  id: string;
+  object: string;
+  created: number;
+  owned_by: string;
+};
+
+export type ModelWait = {
+  since: string;
+  error: string | null;
+};
+
+export type Models = {
+  object: string;
+  data: Array<Model>;
+};
+
+export type NewApproval = {
+  agent: string;
+  tool: string;
+  arguments: Record<string, unknown>;
+  rule?: {
+    approvers?: Array<string>;
+    expires?: string;
+  };
+};
+
+export type NewConversation = {
+  agent?: string | null;
+  system_prompt?: string | null;
+};
+
+export type NewDecision = {
+  decision: "approve" | "deny";
+  reason?: string | null;
+  by?: string | null;
+};
+
+export type NewPercept = {
+  topic: string;
+  payload?: unknown;
+  key?: string | null;
+  id?: string | null;
+};
+
+export type NewTurn = {
+  message: string;
+  agent?: string | null;
+};
+
+export type Outcomes = {
+  succeeded: number;
+  waiting: number;
+  cancelled: number;
+  failed: number;
+  timed_out: number;
+  preempted: number;
+  expired: number;
+  dropped: number;
+  suspended: number;
+  rejected: number;
+  shed: number;
+  collapsed: number;
+};
+
+export type Part = {
+  type: "text";
+  text: string;
+} | ToolCall & {
+  type: "tool_call";
+} | ToolResult & {
+  type: "tool_result";
+} | Reasoning & {
+  type: "reasoning";
+} | Image & {
+  type: "image";
+};
+
+export type Percept = {
+  topic: string;
+  payload?: unknown;
+  kind: Kind;
+  priority: number;
+  labels?: Labels;
+};
+
+export type Problem = {
+  kind: string;
+  agent: string | null;
+  message: string;
+  since: string;
+};
+
+export type Reasoning = {
+  provider: string;
+  text?: string;
+  opaque?: unknown;
+};
+
+export type Refusal = {
+  by: string;
+  at: string;
+};
+
+export type Retried = {
+  retried: number;
+};
+
+export type Role = "system" | "user" | "assistant" | "tool";
+
+export type Round = {
+  number: number;
+  is_report: boolean;
+  repeated: boolean;
+  requested_model: string;
+  model: string;
+  started_at: string;
+  ended_at: string | null;
+  wait: ModelWait | null;
+  reply: Message | null;
+  finish: Finish | null;
+  usage: Usage;
+  rejection: string | null;
+};
+
+export type Setup = {
+  instructions: string;
+  tools: Record<string, string>;
+};
+
+export type Snapshot = {
   total_agents: number;
   running_agents: number;
   queued_items: number;
@@ -46,236 +635,191 @@ export interface Snapshot {
   worker_count: number;
   in_cluster: boolean;
   timestamp: string;
-  outcomes: { failed: number; timed_out: number; waiting: number; cancelled: number };
+  outcomes: Outcomes;
+  duplicates: number;
+  unrouted: number;
   faults: number;
-  agents: AgentLoad[];
-}
+  agents: Array<AgentSnapshot>;
+};
 
-export type WaitingFor = "turn" | "batch" | "time" | "model" | "person";
-export type Brake = "bot" | "overlap" | "repeated_call" | "requests" | "slowed";
-export interface Problem {
-  kind: string;
-  agent: string | null;
-  message: string;
-  since: string;
-}
-export interface AgentAccount {
-  waiting: Partial<Record<WaitingFor, number>>;
-  dead_letters: number;
-  filtered: number;
-  merged: number;
-  answered: number;
-  cancelled: number;
-  brakes: Partial<Record<Brake, number>>;
-}
-export interface Status {
+export type Status = {
   ok: boolean;
-  problems: Problem[];
+  problems: Array<Problem>;
   agents: Record<string, AgentAccount>;
   counted_since: string;
-}
-export interface AccountEntry {
-  id: string;
-  agent: string | null;
-  topic: string;
-  received_at: string;
-  state: "filtered" | "merged" | "waiting" | "answered" | "cancelled" | "dead_letter";
-  since: string;
-  waiting_for?: WaitingFor;
-  detail?: string;
-  conversation?: string;
-  merged_into?: string;
-  dead_letter?: string;
-  brakes?: Brake[];
-  note?: string;
-}
-export interface Delivery {
-  id: string;
-  agents: number;
-  duplicate: boolean;
-}
-export interface StoredMessage {
+};
+
+export type StopReason = "final_answer" | "awaiting_approval" | "max_rounds" | "tool_call_limit" | "budget" | "cancelled" | "failed";
+
+export type StoredMessage = {
   id: string;
   event: string;
-}
-export interface Retried {
-  retried: number;
-}
+};
 
-export interface Agent {
-  name: string;
-  description: string;
-  assistant: boolean;
-  topics: string[];
-  engines: string[];
-  delegates: string[];
-}
-export interface Trigger {
-  kind: string;
-  name: string;
-  topic: string;
-  detail: string;
-  agents: string[];
-}
-
-export interface Tool {
-  name: string;
-  description: string;
-  version: string;
-  effect: string;
-  approval: { approvers: string[] } | null;
-  schema: unknown;
-  agents: string[];
-  calls: number;
-  errors: number;
-}
-export interface Catalog extends List<Tool> {
-  status: string;
-  errors: string[];
-  loaded_at: string;
-  reloadable: boolean;
-}
-
-export interface Decision {
-  verdict: "approved" | "denied" | "expired" | "withdrawn";
-  by?: string | null;
-  reason?: string | null;
-}
-export interface Approval {
+export type Subject = {
   id: string;
-  agent: string;
-  conversation: string | null;
-  tool: string;
-  arguments: unknown;
-  outcome_unknown: boolean;
-  approvers: string[];
-  requested_at: string;
-  expires_at: string;
-  waiting: Address;
-  decision: Decision | null;
-}
+};
 
-export interface DeadLetter {
-  id: string;
-  to: Address;
-  percept: { topic: string };
-  error: string;
-  report?: string;
-  attempts: number;
-  at: string;
-}
-export interface Fact {
-  key: string;
-  value: unknown;
-  author: Address | null;
-  posted_at: string;
-  lease: { holder: Address | null; until: string } | null;
-}
-export interface Entry {
-  address: Address;
-  description: string;
-  roles: string[];
-  skills: string[];
-}
-
-export interface Summary {
+export type Summary = {
   id: string;
   agent: string;
   title: string;
-  state: "idle" | "running" | "awaiting_approval" | "waiting";
+  state: ConversationState;
+  created_at: string;
   updated_at: string;
   turns: number;
   usage: Usage;
   parent: string | null;
-}
+};
 
-export type Part =
-  | { type: "text" | "reasoning"; text?: string }
-  | { type: "tool_call"; id: string; name: string; arguments: unknown }
-  | { type: "tool_result"; content: string }
-  | { type: "image" };
-export interface Message {
-  role: string;
-  parts: Part[];
-}
-export interface Input {
-  message: Message;
-  trigger?: { topic: string; id?: string; words?: boolean };
-}
-export interface CallEnd {
+export type SummaryPage = {
+  items: Array<Summary>;
+  next: string | null;
+};
+
+export type Tool = {
+  name: string;
+  description: string;
+  version: string;
+  effect: Effect;
+  approval: ApprovalRule | null;
+  schema: unknown;
+  metadata: Record<string, string>;
+  agents: Array<string>;
+  calls: number;
+  errors: number;
+};
+
+export type ToolCall = {
+  id: string;
+  name: string;
+  arguments: unknown;
+};
+
+export type ToolResult = {
+  call_id: string;
+  name: string;
   content: string;
-  code?: string;
-  usage?: Usage;
-  brakes?: Brake[];
-}
-export interface ViewAddition {
-  source: string;
-  text?: string;
-  untrusted?: boolean;
-  error?: string;
-}
-export interface Trim {
+  is_error?: boolean;
+};
+
+export type Trigger = {
+  kind: string;
+  name: string;
+  topic: string;
+  detail: string;
+  agents: Array<string>;
+};
+
+export type TriggerPage = {
+  items: Array<Trigger>;
+  next: string | null;
+};
+
+export type Trim = {
   model: string;
+  kept: number;
   left_out: number;
   result_bytes?: number;
+  max_messages?: number;
+  max_tokens?: number;
   overflowed?: boolean;
-}
-export type Event = { conversation: string; sequence: number; turn: number; round: number; at: string } & (
-  | { kind: "message_added"; message: Message }
-  | ({ kind: "message_queued" } & Input)
-  | { kind: "turn_started" | "turn_ended" }
-);
-export interface ModelWait {
-  since: string;
-  error: string | null;
-}
-export interface Round {
+  learned?: LearnedWindow;
+};
+
+export type Turn = {
+  conversation: string;
   number: number;
-  is_report: boolean;
-  repeated: boolean;
-  model: string;
+  sequence: number;
   started_at: string;
-  ended_at: string | null;
-  wait: ModelWait | null;
-  reply: Message | null;
+  inputs: Array<Input>;
+  dequeued: Array<number>;
+  slowed: boolean;
+  additions: Array<ViewAddition>;
+  trims: Array<TurnTrim>;
+  rounds: Array<Round>;
+  calls: Array<TurnCall>;
+  model_wait: ModelWait | null;
+  limit_reached: string | null;
+  limit_brake: Brake | null;
   usage: Usage;
-  rejection: string | null;
-}
-export interface TurnCall {
+  ended_at: string | null;
+  stop_reason: StopReason | null;
+  error: string | null;
+  dead_letter: boolean;
+};
+
+export type TurnCall = {
   id: string;
   round: number;
   name: string;
   arguments: unknown;
-  approvals: Approval[];
+  approvals: Array<Approval>;
   specialist: string | null;
   delegated_to: string | null;
   started_at: string | null;
   ended_at: string | null;
   result: CallEnd | null;
   denied: boolean;
-}
-export interface Turn {
+};
+
+export type TurnResult = {
   conversation: string;
-  number: number;
-  started_at: string;
-  inputs: Input[];
-  dequeued: number[];
-  slowed: boolean;
-  additions: ViewAddition[];
-  trims: (Trim & { place: number })[];
-  rounds: Round[];
-  calls: TurnCall[];
-  limit_reached: string | null;
-  limit_brake: Brake | null;
+  stop_reason: StopReason;
+  answer: string | null;
+  report?: string;
+  rounds: number;
   usage: Usage;
-  ended_at: string | null;
-  stop_reason: string | null;
-  error: string | null;
-  dead_letter: boolean;
-}
-export type Update =
-  | ({ update: "event" } & Event)
-  | ({ update: "turn" } & Turn)
-  | { update: "text" | "reasoning"; conversation: string; text: string }
-  | { update: "discard"; conversation: string }
-  | { update: "lagged" };
+  error?: string;
+  approvals?: Array<Approval>;
+};
+
+export type TurnTrim = {
+  place: number;
+  model: string;
+  kept: number;
+  left_out: number;
+  result_bytes?: number;
+  max_messages?: number;
+  max_tokens?: number;
+  overflowed?: boolean;
+  learned?: LearnedWindow;
+};
+
+export type Update = Event & {
+  update: "event";
+} | {
+  update: "text";
+  conversation: string;
+  text: string;
+} | {
+  update: "reasoning";
+  conversation: string;
+  text: string;
+} | {
+  update: "discard";
+  conversation: string;
+} | {
+  update: "lagged";
+  missed: number;
+};
+
+export type Usage = {
+  input_tokens: number;
+  output_tokens: number;
+  cached_input_tokens: number;
+  cache_write_tokens?: number;
+};
+
+export type Verdict = "approved" | "denied" | "expired" | "withdrawn";
+
+export type Version = string;
+
+export type ViewAddition = {
+  source: string;
+  text?: string;
+  untrusted?: boolean;
+  error?: string;
+};
+
+export type WaitingFor = "turn" | "batch" | "time" | "model" | "person";

@@ -1,6 +1,6 @@
 // What all pages share: the latest state of the host, and the means to have it read or drawn again.
 
-/** @import { Approval, DeadLetter, List, Snapshot, Status } from "./types.js" */
+/** @import { ApprovalPage, DeadLetterPage, Snapshot, Status } from "./types.js" */
 /** @import { Child } from "./dom.js" */
 
 /**
@@ -19,9 +19,9 @@ export const host = {
   samples: [],
   /** @type {Status | undefined} */
   status: undefined,
-  /** @type {List<Approval>} */
+  /** @type {ApprovalPage} */
   approvals: { items: [], next: null },
-  /** @type {List<DeadLetter>} */
+  /** @type {DeadLetterPage} */
   letters: { items: [], next: null },
   reachable: true,
   /** How far the host's clock is ahead of the browser's, in milliseconds. */

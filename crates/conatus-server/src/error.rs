@@ -6,6 +6,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use conatus_core::store::StoreError;
 use conatus_core::{DecideError, DeliverError, ImportError, Refused, TurnError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub(crate) type ApiResult<T = Response> = Result<T, ApiError>;
@@ -18,12 +19,14 @@ pub(crate) struct ApiError {
 }
 
 /// A request was refused, or failed.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
 pub(crate) struct ErrorBody {
     error: ErrorDetail,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 struct ErrorDetail {
     /// What went wrong, for programs, such as `not_found`.
     code: &'static str,

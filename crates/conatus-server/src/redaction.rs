@@ -3,12 +3,14 @@
 use conatus_core::Export;
 use conatus_core::event::Event;
 use conatus_core::tool::redact;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 /// Whether secrets are taken out, as they are unless the query says `redact=false`.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 pub(crate) struct Redaction {
+    /// Whether secrets are taken out, as they are by default.
     redact: Option<bool>,
 }
 

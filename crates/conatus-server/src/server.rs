@@ -7,6 +7,7 @@ use axum::Router;
 use axum::middleware::{from_fn_with_state, map_response};
 use conatus_core::{BoxFuture, Host};
 use prometheus_client::registry::Registry;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::api::Api;
@@ -46,7 +47,7 @@ pub struct Server {
 }
 
 /// A source of percepts, as `GET /api/triggers` lists it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Trigger {
     /// What sort of source it is, such as `webhook`, `slack` or `schedule`.

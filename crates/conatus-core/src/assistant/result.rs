@@ -13,7 +13,7 @@ use crate::{Approval, DecideError, Refused};
 
 /// A turn that has ended, or waits for a person. A reached limit and a model's error are results
 /// too.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnResult {
     /// The conversation's id.

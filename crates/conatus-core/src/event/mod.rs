@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use display::{redact_json, redacted_text};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use sink::{ConsoleSink, JsonLinesSink, MemorySink, Sink};
@@ -23,7 +24,7 @@ use crate::tool::ErrorCode;
 use crate::{Approval, Decision};
 
 /// One thing that happened in a conversation. It never changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// The version of this format.
@@ -37,6 +38,7 @@ pub struct Event {
     /// The round of that turn, from 1; 0 before the model is asked.
     pub round: u32,
     /// When it happened.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
     /// What happened.
     #[serde(flatten)]
@@ -72,7 +74,7 @@ impl Event {
 }
 
 /// What an [`Event`] records.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
@@ -286,7 +288,7 @@ impl EventKind {
 }
 
 /// What a turn answers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Input {
     /// The message.
@@ -331,7 +333,7 @@ impl From<Message> for Input {
 }
 
 /// Digests of what a model is given besides the history, by which a replay notices a change.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Setup {
     /// Of the instructions.
@@ -341,7 +343,7 @@ pub struct Setup {
 }
 
 /// The one result of a call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallEnd {
     /// What the model reads.
@@ -381,7 +383,7 @@ impl CallEnd {
 }
 
 /// Why a turn stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
     /// The model answered.

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Not;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Percept;
 use crate::percept::Batching;
 
 /// The percept that started a turn.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "EventTrigger")]
 pub struct Trigger {
     /// Names this handing of the percept to the agent. It stays the same across a crash.
     pub delivery: String,
@@ -44,10 +46,11 @@ pub struct Trigger {
 }
 
 /// How an event entered the account. This stays with it when it is tried again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Arrival {
     /// The id of its first item.
     pub(crate) item: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub(crate) at: Timestamp,
     /// What went wrong with a condition of its subscription.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,7 +58,9 @@ pub(crate) struct Arrival {
 }
 
 /// A limit that keeps an agent from running away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Brake {
@@ -72,7 +77,9 @@ pub enum Brake {
 }
 
 /// Where an event stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum EventState {
     /// It woke nobody, on purpose.

@@ -3,10 +3,11 @@
 use std::ops::Not;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What one model is sent of a conversation from here on. It replaces that model's earlier trim.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Trim {
     /// The model, as `PROVIDER:NAME`. Each fallback has a window, and so a trim, of its own.
@@ -34,7 +35,7 @@ pub struct Trim {
 }
 
 /// A bound on requests that was learned from an overflow.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LearnedWindow {
     /// The most tokens of a request.
@@ -46,7 +47,7 @@ pub struct LearnedWindow {
 }
 
 /// What a function of [`Assistant::add_to_view`](crate::Assistant::add_to_view) gave for a turn.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ViewAddition {
     /// The name under which the function was added.

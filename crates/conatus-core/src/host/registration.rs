@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::EngineId;
@@ -29,8 +30,9 @@ pub struct Registration {
 }
 
 /// What a host says of one of its agents.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Agent")]
 pub struct AgentInfo {
     /// Its name.
     pub name: String,

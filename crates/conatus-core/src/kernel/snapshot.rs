@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ use super::stats::ItemOutcome;
 const BUSIEST: usize = 20;
 
 /// The state of a host.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Snapshot {
     /// Agent instances in memory.
@@ -35,6 +36,7 @@ pub struct Snapshot {
     /// Whether the host is one worker of a cluster. Every figure here is then that worker's own.
     pub in_cluster: bool,
     /// When it was taken.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub timestamp: Timestamp,
     /// How all items so far have ended.
     pub outcomes: Outcomes,
@@ -49,7 +51,7 @@ pub struct Snapshot {
 }
 
 /// One agent, with all of its instances together.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentSnapshot {
     /// Its name.
@@ -83,7 +85,7 @@ pub struct AgentSnapshot {
 }
 
 /// One instance of a keyed agent.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct InstanceSnapshot {
     /// Its key.
@@ -99,7 +101,7 @@ pub struct InstanceSnapshot {
 }
 
 /// How items have ended. Each percept that is offered to an agent is counted in exactly one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Outcomes {
     /// Its handler succeeded.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,11 +21,12 @@ const LARGEST_KEPT: usize = 8 << 10;
 /// assert_eq!(message.role(), Role::User);
 /// assert_eq!(message.text(), "Is checkout healthy?");
 /// ```
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Message(Arc<MessageContent>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct MessageContent {
     role: Role,
     parts: Vec<Part>,
@@ -41,7 +43,7 @@ impl PartialEq for MessageContent {
 }
 
 /// Who a message is from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// Instructions to the model.
@@ -55,7 +57,7 @@ pub enum Role {
 }
 
 /// A piece of a message.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
@@ -75,7 +77,7 @@ pub enum Part {
 }
 
 /// A model's thinking. It is sent back unchanged to the provider that made it, and to no other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reasoning {
     /// The provider that made it.
     pub provider: String,
@@ -88,7 +90,7 @@ pub struct Reasoning {
 }
 
 /// A picture.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Image {
     /// The picture itself.
@@ -116,7 +118,7 @@ impl Image {
 }
 
 /// A model's request to run a tool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
     /// Pairs the call with its result. It is never empty, and no two calls of a reply share one.
     pub id: String,
@@ -127,7 +129,7 @@ pub struct ToolCall {
 }
 
 /// What a model reads in answer to one call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolResult {
     /// The id of the call.
     pub call_id: String,

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -24,10 +25,11 @@ pub use value::ValueError;
 /// assert_eq!(percept.payload::<u32>()?, 1250);
 /// # Ok::<(), conatus_core::ValueError>(())
 /// ```
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Percept {
     topic: Cow<'static, str>,
     #[serde(default, skip_serializing_if = "Shared::is_absent")]
+    #[schemars(with = "serde_json::Value")]
     payload: Shared,
     kind: Kind,
     priority: i32,
@@ -36,7 +38,7 @@ pub struct Percept {
     labels: Option<Box<Labels>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Labels {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,6 +46,7 @@ struct Labels {
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     deadline: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     correlation: Option<String>,
@@ -58,7 +61,7 @@ struct Labels {
 }
 
 /// Lets percepts of one group that wait in a conversation share a turn.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Batching {
     pub(crate) group: String,
     /// The turn waits until none has come for this long,
@@ -68,7 +71,7 @@ pub(crate) struct Batching {
 }
 
 /// What sort of work a [`Percept`] is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[repr(u32)]
 pub enum Kind {

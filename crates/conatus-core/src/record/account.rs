@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Records, key_prefix};
@@ -25,7 +26,7 @@ const KEPT: Duration = Duration::from_hours(30 * 24);
 const DETAIL: usize = 500;
 
 /// What has become of one event, for one agent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AccountEntry {
     /// The event's id. One that came without gets the id of its item.
@@ -35,10 +36,12 @@ pub struct AccountEntry {
     /// The event's topic.
     pub topic: String,
     /// When it was acknowledged.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub received_at: Timestamp,
     /// Where it stands.
     pub state: EventState,
     /// Since when.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
     /// What it waits for, while it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,7 +70,9 @@ pub struct AccountEntry {
 }
 
 /// What an event waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WaitingFor {
@@ -84,7 +89,7 @@ pub enum WaitingFor {
 }
 
 /// The events of one agent that have reached each closed state, and the brakes that acted on them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Totals {
     /// See [`EventState::Filtered`].

@@ -1,6 +1,7 @@
 //! Reading conversations: their summaries, their events, and which of them have work left.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_PAGE, Page, Records};
@@ -22,7 +23,7 @@ const TITLE: usize = 80;
 const EVENTS_AT_ONCE: usize = 256;
 
 /// A conversation at a glance. It is written when a turn starts, begins to wait, and ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Summary {
     /// The conversation's id.
@@ -34,8 +35,10 @@ pub struct Summary {
     /// What it is doing.
     pub state: ConversationState,
     /// When it was made or imported.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub created_at: Timestamp,
     /// When it last changed.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub updated_at: Timestamp,
     /// How many turns have begun.
     pub turns: u32,
@@ -46,7 +49,7 @@ pub struct Summary {
 }
 
 /// What a conversation is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConversationState {
     /// No turn is open.

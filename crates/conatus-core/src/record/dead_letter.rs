@@ -1,6 +1,7 @@
 //! Dead letters: work that was given up, kept for a person to look at.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::account::{AccountEntry, WaitingFor};
@@ -21,7 +22,7 @@ pub(crate) const PERCEPTS: Table = Table("percepts");
 const PAGE_BYTES: usize = 4 << 20;
 
 /// A percept that could not be handled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DeadLetter {
     /// The id of its item.
@@ -39,6 +40,7 @@ pub struct DeadLetter {
     /// How often it was tried.
     pub attempts: u32,
     /// When it was given up.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) arrival: Option<Arrival>,

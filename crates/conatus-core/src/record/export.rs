@@ -1,5 +1,6 @@
 //! A conversation as one document, to keep, move or replay.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
@@ -20,7 +21,7 @@ use crate::store::StoreError;
 /// assert_eq!(Export::parse(&json)?.messages()?.len(), 2);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Export {
     /// The version of this format.

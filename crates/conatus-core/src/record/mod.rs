@@ -50,6 +50,7 @@ pub(crate) use model_wait::{LONGEST_MODEL_WAIT, ModelWaitKey, ModelWaitRow, Woke
 pub use outbox::{Consumer, ConsumerStatus, OutboxItem, OutboxKind};
 use parking_lot::Mutex;
 pub use retention::Pruned;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use shared::{Claim, mailbox};
@@ -138,7 +139,8 @@ impl Inner {
 }
 
 /// One page of a list.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     /// The items.
     pub items: Vec<T>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -21,7 +22,7 @@ const LINGER: Duration = Duration::from_secs(10);
 const PROBES: Table = Table("probes");
 
 /// Whether the agents are doing their work, and if not, why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether there is no problem.
@@ -31,11 +32,12 @@ pub struct Status {
     /// The account by agent. Events to which no agent listens are under the empty name.
     pub agents: BTreeMap<String, AgentAccount>,
     /// When this process began to count the [`Totals`].
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub counted_since: Timestamp,
 }
 
 /// Something that keeps an agent from its work, or that a person should look at.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Problem {
     /// Its kind, such as `model` or `dead_letters`.
@@ -45,11 +47,12 @@ pub struct Problem {
     /// What is wrong, as a sentence. It is redacted, as an event is.
     pub message: String,
     /// Since when.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
 }
 
 /// The events of one agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentAccount {
     /// Those that wait now, by what they wait for.

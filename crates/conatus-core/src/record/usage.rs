@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -31,10 +32,11 @@ const IN_MEMORY: Duration = Duration::from_hours(3 * 24);
 pub(super) type Ledger = Mutex<BTreeMap<(Date, Arc<str>), (DailyUsage, Instant)>>;
 
 /// The tokens that one agent took on one day.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DailyUsage {
     /// The day, in UTC.
+    #[schemars(with = "String", extend("format" = "date"))]
     pub day: Date,
     /// The agent's name.
     pub agent: String,
@@ -44,6 +46,7 @@ pub struct DailyUsage {
     pub delegated: Usage,
     /// When it last rose. Format 1 does not have that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub updated_at: Option<Timestamp>,
 }
 

@@ -91,7 +91,18 @@ pub(super) struct ToolDefinition {
 ///
 /// The levels are ordered from the safest to the least safe.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -121,13 +132,14 @@ impl fmt::Display for Effect {
 }
 
 /// Who must agree before a call runs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalRule {
     /// The people who may decide. Empty means anyone with access to the approvals.
     pub approvers: Vec<String>,
     /// How long a request stays open: 7 days by default.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub expires: Duration,
 }
 

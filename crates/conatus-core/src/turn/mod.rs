@@ -28,6 +28,7 @@ use jiff::Timestamp;
 use repeats::Repeats;
 pub(crate) use results::{call_end, kept_chars};
 pub(crate) use rules::{Allowance, Limits, Rules};
+use schemars::JsonSchema;
 use serde::Serialize;
 pub(crate) use step::{TurnEnd, TurnStep};
 pub use timeline::{Round, Turn, TurnCall, TurnTrim};
@@ -84,10 +85,11 @@ pub(crate) struct OpenTurn {
 }
 
 /// A turn's wait for its model. It lasts until the next reply.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelWait {
     /// When it began.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
     /// How the model failed. Without it, the model is only busy.
     pub error: Option<String>,

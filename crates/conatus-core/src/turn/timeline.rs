@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -33,7 +34,7 @@ use crate::model::{Finish, Message, Usage};
 /// assert_eq!(turn.rounds.len(), 1);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Turn {
     /// The conversation's id.
@@ -43,6 +44,7 @@ pub struct Turn {
     /// The sequence of the last event that was applied.
     pub sequence: u64,
     /// When it began.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
     /// What it answers, oldest first. A batch has several.
     pub inputs: Vec<Input>,
@@ -67,6 +69,7 @@ pub struct Turn {
     /// Its tokens so far, with those of the specialists that have answered.
     pub usage: Usage,
     /// When it ended.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
     /// Why it ended.
     pub stop_reason: Option<StopReason>,
@@ -77,7 +80,7 @@ pub struct Turn {
 }
 
 /// A request of a [`Turn`] to its model. One that is made again takes the place of the one before.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Round {
     /// Its number, from 1. A report has that of the round before it.
@@ -91,8 +94,10 @@ pub struct Round {
     /// The model that answered, or until one has, the same.
     pub model: Arc<str>,
     /// When it was made.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
     /// When it was answered, failed or was given up.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
     /// Its wait in the store for the model, if it had one.
     pub wait: Option<ModelWait>,
@@ -107,7 +112,7 @@ pub struct Round {
 }
 
 /// A trim of what a [`Turn`] sends to a model.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnTrim {
     /// The place in [`Turn::rounds`] of the request that it was made for, which may not have begun.
@@ -118,7 +123,7 @@ pub struct TurnTrim {
 }
 
 /// A call that a [`Turn`] makes, to a tool or a specialist.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnCall {
     /// The model's id for it, which may recur in another round.
@@ -136,8 +141,10 @@ pub struct TurnCall {
     /// That specialist's conversation.
     pub delegated_to: Option<String>,
     /// When it began to run, if it did.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub started_at: Option<Timestamp>,
     /// When it ended.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
     /// How it ended.
     pub result: Option<CallEnd>,

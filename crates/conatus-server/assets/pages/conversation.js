@@ -1,6 +1,6 @@
 // One conversation, live.
 
-/** @import { Event, Input, Summary, Turn, TurnCall, Update } from "../types.js" */
+/** @import { Event, Frame, Input, Summary, Turn, TurnCall } from "../types.js" */
 
 import { get, path, send } from "../api.js";
 import { ApprovalCard } from "../approval.js";
@@ -95,7 +95,7 @@ export function conversation(id, leave) {
   let summary;
   let shown = TURNS_AT_ONCE;
 
-  /** @param {Update} update */
+  /** @param {Frame} update */
   function onUpdate(update) {
     const ours = update.update === "lagged" || update.conversation === id;
     if (update.update === "event") {

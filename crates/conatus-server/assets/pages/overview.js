@@ -1,6 +1,6 @@
 // Is it healthy, what is waiting for me, what did it do, and what did it cost?
 
-/** @import { DailyUsage, List, Snapshot, Summary } from "../types.js" */
+/** @import { DailyUsage, DailyUsagePage, Snapshot, Summary } from "../types.js" */
 /** @import { Tone } from "../parts.js" */
 
 import { accountCard, countWaiting } from "../account.js";
@@ -104,7 +104,7 @@ async function readWeek() {
   /** @type {DailyUsage[]} */
   const week = [];
   for (let after = ""; ;) {
-    /** @type {List<DailyUsage>} */
+    /** @type {DailyUsagePage} */
     const { items, next } = await get(`usage?after=${encodeURIComponent(after)}`);
     const recent = items.filter((usage) => usage.day >= day(6));
     week.push(...recent);

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use conatus_core::tool::ApprovalRule;
 use conatus_core::{Approval, DecideError, Decision, Page};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -17,7 +18,7 @@ const ANONYMOUS: &str = "api";
 const LONGEST_NAME: usize = 256;
 const LONGEST_REASON: usize = 8192;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewDecision {
     decision: Choice,
@@ -26,7 +27,7 @@ pub(super) struct NewDecision {
     by: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Choice {
     Approve,
@@ -34,7 +35,7 @@ enum Choice {
 }
 
 /// A call that a client makes itself, as `conatus mcp` does beside a host.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewApproval {
     /// The caller, as approvers see it.

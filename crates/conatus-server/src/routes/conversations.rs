@@ -1,5 +1,6 @@
 //! Conversations: making, reading and importing them, and running their turns.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::Json;
@@ -8,17 +9,18 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use conatus_core::model::Message;
 use conatus_core::{Assistant, Export, Host, Page, Refused, Summary, TurnError, TurnResult};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::paging::Paging;
-use super::paging::{Accepted, Subject};
+use super::responses::{Accepted, Subject};
 use crate::api::{Api, detached};
 use crate::body::{self, JsonBody};
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewConversation {
     /// The assistant. It is needed unless the host has only one.
@@ -26,7 +28,7 @@ pub(super) struct NewConversation {
     system_prompt: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewTurn {
     message: String,
@@ -34,13 +36,13 @@ pub(super) struct NewTurn {
     agent: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Owner {
     /// The assistant for exports that name none.
     agent: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct StoredMessage {
     /// The conversation's id.
     id: String,
@@ -48,13 +50,13 @@ pub(super) struct StoredMessage {
     event: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Cancelled {
     /// Whether a turn was open.
     cancelled: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Imported {
     /// The conversations that were stored.
     ids: Vec<String>,
@@ -222,7 +224,7 @@ pub(super) async fn import(
         |_| Ok(()),
     )
     .await?;
-    let exports = tokio::task::spawn_blocking(move || parse_exports(&bytes))
+    let Import(exports) = tokio::task::spawn_blocking(move || parse_exports(&bytes))
         .await
         .map_err(ApiError::internal)??;
     let owner = match owner.agent.is_some() || exports.iter().any(|export| export.agent.is_none()) {
@@ -236,7 +238,23 @@ pub(super) async fn import(
     Ok(Json(Imported { ids }))
 }
 
-fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {
+/// The body of an import. It is not deserialized as one type, since its form is told from its fields.
+pub(super) struct Import(Vec<Export>);
+
+impl JsonSchema for Import {
+    fn schema_name() -> Cow<'static, str> {
+        "Import".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "An export, ours or Agent Kit's, or an array of them.",
+            "type": ["object", "array"],
+        })
+    }
+}
+
+fn parse_exports(bytes: &[u8]) -> ApiResult<Import> {
     let not_json = |cause: &dyn std::fmt::Display| {
         ApiError::invalid(format_args!("the body is not JSON: {cause}"))
     };
@@ -244,12 +262,11 @@ fn parse_exports(bytes: &[u8]) -> ApiResult<Vec<Export>> {
         .map_err(|cause| not_json(&cause))?
         .trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with('[') {
-        return Ok(vec![Export::parse(text)?]);
+        return Ok(Import(vec![Export::parse(text)?]));
     }
     let each: Vec<&RawValue> = serde_json::from_str(text).map_err(|cause| not_json(&cause))?;
-    each.iter()
-        .map(|export| Ok(Export::parse(export.get())?))
-        .collect()
+    let exports = each.iter().map(|export| Export::parse(export.get()));
+    Ok(Import(exports.collect::<Result<_, _>>()?))
 }
 
 /// The assistant of this name, or with no name the host's only one.

@@ -3,21 +3,23 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use conatus_core::{DeadLetter, Page};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::paging::Paging;
-use super::paging::{Accepted, Subject};
+use super::responses::{Accepted, Subject};
 use crate::api::{Api, detached};
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
 
 // The JSON of a dead letter, after redaction.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(transparent)]
-pub(super) struct ShownDeadLetter(Value);
+#[schemars(inline, rename = "DeadLetter")]
+pub(super) struct ShownDeadLetter(#[schemars(with = "DeadLetter")] Value);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Retried {
     /// How many dead letters were handed back.
     retried: u64,

@@ -14,10 +14,12 @@ use conatus_core::event::{Event, EventKind};
 use conatus_core::store::StoreError;
 use conatus_core::{Page, Records, Subscription, TurnError, Update};
 use futures_util::{Stream, StreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::operation::{Describe, Operation};
 use super::paging::Paging;
-use super::turns::TurnFrames;
+use super::turns::{Frame, TurnFrames};
 use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
@@ -27,12 +29,28 @@ const CATCH_UP: usize = 200;
 /// How often a stream looks for the events that other workers of a cluster have stored.
 const POLL: Duration = Duration::from_millis(250);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Scope {
+    /// Whether a stream has the specialists' live updates too.
     #[serde(default)]
     delegated: bool,
+    /// Whether a stream also has each turn, as its events add up to it.
     #[serde(default)]
     turns: bool,
+}
+
+/// Stands for the header with which a browser resumes a stream.
+pub(super) struct LastEventId;
+
+impl Describe for LastEventId {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.parameters.push(serde_json::json!({
+            "name": "Last-Event-ID",
+            "in": "header",
+            "description": "Like `after`, and ahead of it.",
+            "schema": {"type": "integer"},
+        }));
+    }
 }
 
 pub(super) async fn of_conversation(
@@ -115,7 +133,7 @@ impl Frames {
         let mut frames = Vec::new();
         if event.sequence > self.after {
             let head = sse::Event::default().id(event.sequence.to_string());
-            frames.push(data(head, &Update::Event(event)));
+            frames.push(data(head, &Frame::Update(&Update::Event(event))));
         }
         frames.extend(turn);
         Ok(frames)

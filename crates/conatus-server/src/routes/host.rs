@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::{Query, State};
 use conatus_core::engine::Filter;
 use conatus_core::{AgentInfo, DailyUsage, Page, Percept, Snapshot, Status};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::paging::{Paging, whole};
@@ -12,7 +13,7 @@ use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 
 /// The process is alive and takes requests.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Health {
     /// Always `ok`.
     status: &'static str,
@@ -50,7 +51,8 @@ pub(super) async fn usage(
 }
 
 /// A source of percepts.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Trigger")]
 pub(super) struct ListedTrigger {
     #[serde(flatten)]
     trigger: Trigger,

@@ -1,15 +1,14 @@
-//! Lists and their pages, and other responses that several routes give.
+//! Lists and their pages.
 
 use std::num::NonZeroUsize;
 
 use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use conatus_core::Page;
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 /// Which page of a list is wanted.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Paging {
     /// The `next` of the page before. For events, it is the sequence after which to begin.
     after: Option<String>,
@@ -37,19 +36,4 @@ pub(super) fn whole<T>(items: impl IntoIterator<Item = T>) -> Json<Page<T>> {
         items: items.into_iter().collect(),
         next: None,
     })
-}
-
-/// JSON with the status 202: the work is stored, and goes on after the response.
-pub(super) struct Accepted<T>(pub(super) T);
-
-impl<T: Serialize> IntoResponse for Accepted<T> {
-    fn into_response(self) -> Response {
-        (StatusCode::ACCEPTED, Json(self.0)).into_response()
-    }
-}
-
-/// Names what a request has made or acted on.
-#[derive(Serialize)]
-pub(super) struct Subject {
-    pub(super) id: String,
 }

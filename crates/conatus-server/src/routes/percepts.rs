@@ -4,20 +4,22 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use conatus_core::{AccountEntry, Delivery, Page, Percept};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::paging::Accepted;
 use super::paging::whole;
+use super::responses::Accepted;
 use crate::api::Api;
 use crate::body::JsonBody;
 use crate::error::{ApiError, ApiResult};
 use crate::payload::Payload;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewPercept {
     topic: String,
+    #[schemars(with = "Option<serde_json::Value>")]
     payload: Option<Box<RawValue>>,
     /// One key is one conversation for each agent.
     key: Option<String>,
@@ -26,7 +28,8 @@ pub(super) struct NewPercept {
 }
 
 /// What the sender of an event is told.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Delivery")]
 pub(crate) struct Receipt {
     /// The id by which `/api/percepts/{id}` finds the event. A webhook's ping has none.
     id: Option<String>,

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use conatus_core::society::{Entry, Fact, SocietyError};
 use conatus_core::store::StoreError;
 use conatus_core::{Error, Page};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -14,7 +15,7 @@ use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 use crate::redaction::Redaction;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Below {
     /// Only keys that begin with this.
     #[serde(default)]

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use conatus_core::tool::{ApprovalRule, Effect, Tool};
 use conatus_core::{Host, Page, Timestamp};
 use futures_util::FutureExt;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ use crate::api::{Api, Loaded, detached};
 use crate::error::{ApiError, ApiResult};
 
 /// The tools, and how the last reload went.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Catalog {
     #[serde(flatten)]
     tools: Page<ListedTool>,
@@ -24,11 +25,12 @@ pub(super) struct Catalog {
     /// Why the last reload failed.
     errors: Vec<String>,
     /// When the tools in use were loaded.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     loaded_at: Timestamp,
     reloadable: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum LoadStatus {
     Loaded,
@@ -37,7 +39,8 @@ enum LoadStatus {
 }
 
 /// A tool, and how it has been used.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Tool")]
 struct ListedTool {
     #[serde(flatten)]
     definition: Definition,
@@ -47,7 +50,7 @@ struct ListedTool {
     errors: u64,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(PartialEq, Serialize, JsonSchema)]
 struct Definition {
     name: String,
     description: String,

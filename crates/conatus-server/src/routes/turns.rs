@@ -4,7 +4,8 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::response::sse;
 use conatus_core::event::Event;
-use conatus_core::{Transcript, Turn, TurnError};
+use conatus_core::{Transcript, Turn, TurnError, Update};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::api::Api;
@@ -36,11 +37,14 @@ pub(super) struct TurnFrames {
     has_changed: bool,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "update", rename = "turn")]
-struct TurnUpdate<'a> {
-    #[serde(flatten)]
-    turn: &'a Turn,
+/// The data of a frame in the stream of one conversation.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "update", rename_all = "snake_case")]
+pub(super) enum Frame<'a> {
+    /// A turn, as far as it has come.
+    Turn(&'a Turn),
+    #[serde(untagged)]
+    Update(&'a Update),
 }
 
 impl TurnFrames {
@@ -64,6 +68,6 @@ impl TurnFrames {
         }
         self.has_changed = false;
         let frame = sse::Event::default().event("turn");
-        frame.json_data(TurnUpdate { turn }).ok()
+        frame.json_data(Frame::Turn(turn)).ok()
     }
 }

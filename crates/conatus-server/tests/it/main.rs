@@ -9,6 +9,7 @@ mod concealing;
 mod conversations;
 mod limits;
 mod metrics;
+mod openapi;
 mod operating;
 #[path = "../../../conatus-core/tests/it/cluster/simulated.rs"]
 mod simulated;
@@ -18,4 +19,5 @@ mod status;
 mod streams;
 #[cfg(feature = "otel")]
 mod traces;
+mod typescript;
 mod webhooks;

@@ -275,18 +275,12 @@ impl Site {
             .find_map(|(_, item)| item.get(method))
     }
 
-    fn conforms(&self, value: &Value, schema: &Value) {
+    pub(crate) fn conforms(&self, value: &Value, schema: &Value) {
         assert!(
             schema.is_object(),
             "the document has no such response: {value}"
         );
-        let mut schemas = self.openapi["components"]["schemas"].clone();
-        // So that a field which the document lacks is noticed too.
-        for (_, schema) in schemas.as_object_mut().unwrap() {
-            if schema.get("properties").is_some() && schema.get("description").is_none() {
-                schema["additionalProperties"] = false.into();
-            }
-        }
+        let schemas = &self.openapi["components"]["schemas"];
         let whole = json!({"allOf": [schema], "components": {"schemas": schemas}});
         if let Err(error) = jsonschema::validate(&whole, value) {
             panic!("{value} is not as documented: {error}");

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +16,7 @@ const LARGEST: usize = 1 << 20;
 const DEEPEST: usize = 64;
 
 /// One value on the blackboard.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Fact {
     /// Its key, as it was last posted.
@@ -27,6 +28,7 @@ pub struct Fact {
     /// Who posted it, unless that came from outside the agents.
     pub author: Option<Address>,
     /// When it was posted.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub posted_at: Timestamp,
     /// The claim on it, while one holds.
     pub lease: Option<Lease>,
@@ -40,7 +42,7 @@ impl Fact {
 }
 
 /// Names one post. It is never used again, even after the fact is removed and posted anew.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Version(pub(in crate::society) String);
 
@@ -51,13 +53,14 @@ impl fmt::Display for Version {
 }
 
 /// A claim on a fact, for a limited time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     /// The fact's key.
     pub key: String,
     /// Who claimed it, unless that came from outside the agents.
     pub holder: Option<Address>,
     /// When the claim lapses.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub until: Timestamp,
     /// The version that was claimed.
     pub version: Version,

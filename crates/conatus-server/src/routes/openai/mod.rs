@@ -15,7 +15,8 @@ use crate::api::{Api, detached};
 use crate::body::JsonBody;
 use crate::error::{ApiError, ApiResult};
 use request::{CompletionRequest, Request};
-use response::{Completion, Head, Model, Models};
+pub(super) use response::{Completion, CompletionChunk};
+use response::{Head, Model, Models};
 
 pub(super) async fn models(State(api): State<Api>) -> Json<Models> {
     let assistants = api.host.agents().iter().filter(|agent| agent.assistant);

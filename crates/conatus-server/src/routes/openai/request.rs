@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use conatus_core::model::{Image, Message, Part, Role, ToolCall};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -25,7 +26,7 @@ pub(super) struct Request {
 }
 
 /// As in OpenAI's Chat Completions API.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(in crate::routes) struct CompletionRequest {
     /// The name of an assistant.
     model: String,
@@ -36,12 +37,12 @@ pub(in crate::routes) struct CompletionRequest {
     others: Map<String, Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct WireMessage {
     role: String,
     #[serde(default)]
@@ -50,7 +51,7 @@ struct WireMessage {
     tool_call_id: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum WirePart {
     Text { text: String },
@@ -58,18 +59,18 @@ enum WirePart {
     ImageUrl { image_url: ImageUrl },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct ImageUrl {
     url: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct WireCall {
     id: String,
     function: Function,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Function {
     name: String,
     arguments: String,

@@ -2,12 +2,13 @@
 
 use axum::http::StatusCode;
 use conatus_core::{StopReason, TurnResult};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::{ApiError, ApiResult};
 
 /// The assistants, as models.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(in crate::routes) struct Models {
     /// Always `list`.
     object: &'static str,
@@ -15,7 +16,7 @@ pub(in crate::routes) struct Models {
 }
 
 /// An assistant, as a model.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(in crate::routes) struct Model {
     /// The assistant's name.
     id: String,
@@ -46,7 +47,7 @@ impl Model {
 }
 
 /// What all parts of one response share.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub(super) struct Head {
     id: String,
     created: i64,
@@ -64,7 +65,7 @@ impl Head {
 }
 
 /// The answer of a turn, or the notice that it waits for a person.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(in crate::routes) struct Completion {
     #[serde(flatten)]
     head: Head,
@@ -75,7 +76,7 @@ pub(in crate::routes) struct Completion {
     conatus: CompletionOutcome,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CompletionChoice {
     index: u32,
     message: CompletionMessage,
@@ -83,7 +84,7 @@ struct CompletionChoice {
     finish_reason: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CompletionMessage {
     role: &'static str,
     content: Option<String>,
@@ -114,7 +115,7 @@ impl Completion {
 }
 
 /// A frame of a streamed completion.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(in crate::routes) struct CompletionChunk {
     #[serde(flatten)]
     head: Head,
@@ -127,14 +128,14 @@ pub(in crate::routes) struct CompletionChunk {
     conatus: Option<CompletionOutcome>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct ChunkChoice {
     index: u32,
     delta: ChunkDelta,
     finish_reason: Option<&'static str>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct ChunkDelta {
     #[serde(skip_serializing_if = "Option::is_none")]
     role: Option<&'static str>,
@@ -185,7 +186,7 @@ impl CompletionChunk {
 }
 
 /// The tokens of the whole turn.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CompletionUsage {
     prompt_tokens: u64,
     completion_tokens: u64,
@@ -203,7 +204,7 @@ impl CompletionUsage {
 }
 
 /// What OpenAI's form has no place for.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CompletionOutcome {
     conversation: String,
     stop_reason: StopReason,
