@@ -150,7 +150,7 @@ test("visits to conversations and running turns leave the browser its connection
 
 test("a turn shows what was added to its message, and what its model was not sent", async (t) => {
   const { page, origin, api } = await visit(t);
-  const says = (role, text) => ({ role, parts: [{ type: "text", text }] });
+  const says = (/** @type {string} */ role, /** @type {string} */ text) => ({ role, parts: [{ type: "text", text }] });
   const usage = { input_tokens: 9, output_tokens: 1 };
   const model = "test:small";
   const events = [
