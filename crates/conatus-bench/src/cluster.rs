@@ -262,7 +262,7 @@ async fn outcomes(records: &Records) -> Result<(usize, usize)> {
             .store()
             .scan(Table("inbox"), Scan::page(None, 1))
             .await;
-        quiet = if inbox.is_ok_and(|letters| letters.is_empty()) {
+        quiet = if inbox.is_ok_and(|rows| rows.is_empty()) {
             quiet + 1
         } else {
             0

@@ -6,10 +6,10 @@ use tokio::sync::Notify;
 
 /// A signal that running work should stop. Clones share it, and the earliest reason stands.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<Signal>);
+pub struct Cancel(Arc<CancelState>);
 
 #[derive(Debug, Default)]
-struct Signal {
+struct CancelState {
     reason: OnceLock<CancelReason>,
     raised: Notify,
 }

@@ -7,9 +7,9 @@ use std::fmt;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Any failure of a handler, a runner or a service. `?` makes one from every standard error.
-pub struct Error(Box<Failure>);
+pub struct Error(Box<ErrorDetail>);
 
-struct Failure {
+struct ErrorDetail {
     cause: Box<dyn std::error::Error + Send + Sync>,
     permanent: bool,
 }
@@ -17,7 +17,7 @@ struct Failure {
 impl Error {
     /// An error that is just a message.
     pub fn msg(message: impl fmt::Display) -> Self {
-        Self(Box::new(Failure {
+        Self(Box::new(ErrorDetail {
             cause: message.to_string().into(),
             permanent: false,
         }))
@@ -51,7 +51,7 @@ impl Error {
 
 impl<E: std::error::Error + Send + Sync + 'static> From<E> for Error {
     fn from(cause: E) -> Self {
-        Self(Box::new(Failure {
+        Self(Box::new(ErrorDetail {
             cause: Box::new(cause),
             permanent: false,
         }))

@@ -19,29 +19,29 @@ use crate::{Address, AgentRef, AskError, Context, Percept, Refused, Result, Send
 ///
 /// Sent to a keyed agent's bare name, a percept goes to the instance for its own key.
 #[derive(Clone, Copy)]
-pub struct Target<'a>(Destination<'a>);
+pub struct Target<'a>(TargetKind<'a>);
 
 #[derive(Clone, Copy)]
-enum Destination<'a> {
+enum TargetKind<'a> {
     Name(&'a str, Option<&'a str>),
     Handle(&'a AgentRef),
 }
 
 impl<'a> From<&'a str> for Target<'a> {
     fn from(agent: &'a str) -> Self {
-        Self(Destination::Name(agent, None))
+        Self(TargetKind::Name(agent, None))
     }
 }
 
 impl<'a> From<&'a Address> for Target<'a> {
     fn from(address: &'a Address) -> Self {
-        Self(Destination::Name(address.agent(), address.key()))
+        Self(TargetKind::Name(address.agent(), address.key()))
     }
 }
 
 impl<'a> From<&'a AgentRef> for Target<'a> {
     fn from(agent: &'a AgentRef) -> Self {
-        Self(Destination::Handle(agent))
+        Self(TargetKind::Handle(agent))
     }
 }
 
@@ -52,7 +52,7 @@ impl<'a> Target<'a> {
         mailboxes: &Arc<dyn Mailboxes>,
         percept: &Percept,
     ) -> Result<Cow<'a, Arc<dyn Instance>>, Refused> {
-        if let Destination::Handle(agent) = self.0 {
+        if let TargetKind::Handle(agent) = self.0 {
             if !Arc::ptr_eq(&agent.mailboxes, mailboxes) {
                 return Err(Refused::FOREIGN_HANDLE);
             }
@@ -66,8 +66,8 @@ impl<'a> Target<'a> {
 
     fn name(self) -> (&'a str, Option<&'a str>) {
         match self.0 {
-            Destination::Name(agent, key) => (agent, key),
-            Destination::Handle(agent) => (agent.address().agent(), agent.address().key()),
+            TargetKind::Name(agent, key) => (agent, key),
+            TargetKind::Handle(agent) => (agent.address().agent(), agent.address().key()),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::driver::Driver;
 use crate::event::EventKind;
 use crate::record::Pause;
 use crate::store::StoreError;
-use crate::tool::{CallOptions, Outcome, Prepared};
+use crate::tool::{CallOptions, CallOutcome, Prepared};
 use crate::turn::{CallPlan, ReadyCall, TurnEnd, call_end};
 use crate::{BoxFuture, Refused};
 
@@ -129,14 +129,14 @@ impl Driver<'_> {
 struct RunningCall {
     id: String,
     name: String,
-    work: BoxFuture<'static, Outcome>,
+    work: BoxFuture<'static, CallOutcome>,
 }
 
 /// Takes out the calls that have finished, once any has.
 fn poll_next(
     running: &mut Vec<RunningCall>,
     cx: &mut Context<'_>,
-) -> Poll<Vec<(RunningCall, Outcome)>> {
+) -> Poll<Vec<(RunningCall, CallOutcome)>> {
     let mut finished = Vec::new();
     let mut place = 0;
     while let Some(call) = running.get_mut(place) {

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::on::{self, Verdict};
+use super::on::{self, Routing};
 use super::{DynRunner, Engine, Filter};
 use crate::event::Arrival;
 use crate::kernel::{self, EngineIndex, Item, Kernel, Mailboxes, Once, REPEAT_WINDOW, Recipient};
@@ -38,7 +38,7 @@ impl Feed {
     pub async fn send(&self, percept: Percept) -> usize {
         let mut taken = 0;
         for (to, percept) in self.work(percept).unwrap_or_default() {
-            let Verdict::Take(percept, _) = self.judge(&to, percept) else {
+            let Routing::Take(percept, _) = self.judge(&to, percept) else {
                 continue;
             };
             match self.mailboxes.route(to.agent(), to.key(), &percept) {
@@ -141,13 +141,13 @@ impl Feed {
         let mut unhandled = Vec::new();
         for (to, percept) in self.work(percept)? {
             match self.judge(&to, percept) {
-                Verdict::Filter(percept, why) => {
+                Routing::Filter(percept, why) => {
                     unhandled.push(
                         self.unhandled(&percept, Some(to.agent()), EventState::Filtered)
                             .because(&why),
                     );
                 }
-                Verdict::Take(percept, note) => {
+                Routing::Take(percept, note) => {
                     for earlier in collapsed {
                         let mut entry =
                             self.unhandled(earlier, Some(to.agent()), EventState::Merged);
@@ -169,12 +169,12 @@ impl Feed {
         kernel::deliver(&self.mailboxes, recipients, unhandled, once).await
     }
 
-    fn judge(&self, to: &Address, percept: Percept) -> Verdict {
+    fn judge(&self, to: &Address, percept: Percept) -> Routing {
         let verdict = on::judge(
             self.filters.read().get(to).map_or(&[], Vec::as_slice),
             percept,
         );
-        if let Verdict::Take(percept, Some(note)) = &verdict {
+        if let Routing::Take(percept, Some(note)) = &verdict {
             tracing::warn!(agent = %to, topic = percept.topic(), "{note}; the percept is delivered");
         }
         verdict
@@ -288,7 +288,7 @@ impl Feed {
     }
 
     /// Runs `runner` on a task of its own, and again after each failure.
-    pub(crate) fn start(&self, mut runner: Box<dyn DynRunner>) -> Running {
+    pub(crate) fn start(&self, mut runner: Box<dyn DynRunner>) -> StartedRunner {
         const SOONEST: Duration = Duration::from_secs(1);
         const LATEST: Duration = Duration::from_secs(60);
         let feed = Self {
@@ -323,17 +323,17 @@ impl Feed {
                 delay = (delay * 2).min(LATEST);
             }
         });
-        Running { stopping, task }
+        StartedRunner { stopping, task }
     }
 }
 
 /// A runner that has been started.
-pub(crate) struct Running {
+pub(crate) struct StartedRunner {
     stopping: Cancel,
     task: JoinHandle<()>,
 }
 
-impl Running {
+impl StartedRunner {
     pub(crate) async fn stop(mut self) {
         self.stopping.cancel();
         if tokio::time::timeout(Duration::from_secs(1), &mut self.task)

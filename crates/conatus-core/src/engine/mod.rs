@@ -9,7 +9,7 @@ mod router;
 mod runner;
 
 pub use feed::Feed;
-pub(crate) use feed::Running;
+pub(crate) use feed::StartedRunner;
 pub use on::On;
 pub use router::{Broadcast, Filter, Filtered, Router};
 pub(crate) use runner::DynRunner;

@@ -41,7 +41,7 @@ pub struct On {
 }
 
 /// What an agent's subscriptions make of a percept.
-pub(super) enum Verdict {
+pub(super) enum Routing {
     /// It gets this one. The note says what went wrong with a condition or a key.
     Take(Percept, Option<String>),
     /// It is kept from the agent, for this reason.
@@ -132,14 +132,14 @@ fn evaluate<T>(read: &Read<T>, percept: &Percept) -> Result<T> {
 }
 
 /// Applies an agent's filters to a percept that its engine has routed to it.
-pub(super) fn judge(filters: &[Filter], percept: Percept) -> Verdict {
+pub(super) fn judge(filters: &[Filter], percept: Percept) -> Routing {
     if filters.iter().all(|filter| filter.subscription().is_none()) {
-        return Verdict::Take(percept, None);
+        return Routing::Take(percept, None);
     }
     let mut declined = None;
     for filter in filters.iter().filter(|filter| filter.matches(&percept)) {
         let Some(on) = filter.subscription() else {
-            return Verdict::Take(percept.clone(), None);
+            return Routing::Take(percept.clone(), None);
         };
         let mut notes = Vec::new();
         match on.when.as_ref().map(|when| evaluate(when, &percept)) {
@@ -151,13 +151,13 @@ pub(super) fn judge(filters: &[Filter], percept: Percept) -> Verdict {
             Some(Ok(true)) | None => {}
         }
         let percept = on.shape(percept.clone(), &mut notes);
-        return Verdict::Take(percept, (!notes.is_empty()).then(|| notes.join("; ")));
+        return Routing::Take(percept, (!notes.is_empty()).then(|| notes.join("; ")));
     }
     match declined {
         Some(pattern) => {
-            Verdict::Filter(percept, format!("the `when` of `{pattern}` does not hold"))
+            Routing::Filter(percept, format!("the `when` of `{pattern}` does not hold"))
         }
         // An engine such as the broadcast one routes without regard to filters.
-        None => Verdict::Take(percept, None),
+        None => Routing::Take(percept, None),
     }
 }

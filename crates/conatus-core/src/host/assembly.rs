@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use super::{Host, HostBuilder, Inner, Registration};
+use super::{Host, HostBuilder, HostState, Registration};
 use crate::engine::{Feed, Loop, Timer};
 use crate::executor::{AgentCode, Executor};
 use crate::kernel::{Definition, Kernel, Mailboxes, Registry};
@@ -52,7 +52,7 @@ impl HostBuilder {
             Some(cluster) => Records::shared(cluster.clone(), self.clock),
             None => Records::with(self.store, self.clock, self.seed),
         };
-        let assistants = self.roster.attach(&records);
+        let assistants = self.assistant_setup.attach(&records);
         let kernel = Arc::new(Kernel::new(
             Registry::new(definitions, engine_names),
             records,
@@ -102,7 +102,7 @@ impl HostBuilder {
                 feeds[usize::from(engine.index)].attach_all(&agent, &filters);
             }
         }
-        Host(Arc::new(Inner {
+        Host(Arc::new(HostState {
             builder: self.id,
             kernel,
             mailboxes,

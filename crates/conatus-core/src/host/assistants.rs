@@ -21,7 +21,7 @@ const IN_MEMORY: Duration = Duration::from_hours(24);
 
 /// What a host's builder has been told about assistants.
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct AssistantSetup {
     /// Each with the place of its registration.
     assistants: Vec<(usize, Assistant, Arc<Hosted>)>,
     sinks: Vec<EventObserver>,
@@ -51,7 +51,7 @@ impl HostBuilder {
     pub fn assistant(&mut self, assistant: Assistant) -> &mut Registration {
         let hosted = Arc::<Hosted>::default();
         let config = assistant.config.clone();
-        self.roster
+        self.assistant_setup
             .assistants
             .push((self.agents.len(), assistant, hosted.clone()));
         let shared = hosted.clone();
@@ -76,7 +76,9 @@ impl HostBuilder {
 
     /// Copies the events of all assistants to `sink`.
     pub fn sink(&mut self, sink: impl Sink) -> &mut Self {
-        self.roster.sinks.push(EventObserver::of_sink(sink));
+        self.assistant_setup
+            .sinks
+            .push(EventObserver::of_sink(sink));
         self
     }
 
@@ -85,7 +87,7 @@ impl HostBuilder {
     ///
     /// By default a host with a store keeps everything, and one without keeps a day.
     pub fn retention(&mut self, keep: Duration) -> &mut Self {
-        self.roster.retention = Some(keep);
+        self.assistant_setup.retention = Some(keep);
         self
     }
 
@@ -93,11 +95,11 @@ impl HostBuilder {
     /// with any.
     pub(super) fn bind_assistants(&mut self) -> Vec<String> {
         let tools = self.tools().clone();
-        let Roster {
+        let AssistantSetup {
             assistants,
             retention,
             ..
-        } = &mut self.roster;
+        } = &mut self.assistant_setup;
         for (place, assistant, _) in assistants.iter_mut() {
             *assistant = assistant.clone().edit(|config| {
                 config.toolbox = Some(self.agents[*place].toolbox.clone());
@@ -127,7 +129,7 @@ impl HostBuilder {
     }
 }
 
-impl Roster {
+impl AssistantSetup {
     /// Puts the assistants and the sinks on the host's records, and gives the assistants by name.
     pub(super) fn attach(self, records: &Records) -> BTreeMap<String, Assistant> {
         for sink in self.sinks {

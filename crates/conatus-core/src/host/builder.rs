@@ -59,7 +59,7 @@ pub struct HostBuilder {
     pub(super) cluster: Option<Arc<dyn Cluster>>,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
-    pub(super) roster: super::assistants::Roster,
+    pub(super) assistant_setup: super::assistants::AssistantSetup,
 }
 
 impl HostBuilder {
@@ -86,7 +86,7 @@ impl HostBuilder {
             cluster: None,
             clock: Clock::system(),
             seed: None,
-            roster: Default::default(),
+            assistant_setup: Default::default(),
         };
         builder.metrics("Tools", move |agent| {
             let stats = tools.agent_stats(agent);

@@ -27,7 +27,7 @@ pub use signals::{Signal, Signals};
 pub use starting::StartError;
 
 use crate::agent::Capabilities;
-use crate::engine::{Feed, Running};
+use crate::engine::{Feed, StartedRunner};
 use crate::kernel::{self, Kernel, Mailboxes};
 use crate::tool::Tools;
 use crate::{
@@ -56,9 +56,9 @@ type Check = Box<dyn Fn() -> Option<Problem> + Send + Sync>;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Host(Arc<Inner>);
+pub struct Host(Arc<HostState>);
 
-struct Inner {
+struct HostState {
     /// Which builder made it.
     builder: u64,
     kernel: Arc<Kernel>,
@@ -81,7 +81,7 @@ struct Inner {
 struct Started {
     /// The tasks that wake waiting turns, and remove old rows.
     tasks: tokio::task::JoinSet<()>,
-    runners: Vec<Running>,
+    runners: Vec<StartedRunner>,
     services: Vec<Box<dyn service::DynService>>,
     stopped: Option<Stopped>,
 }

@@ -22,7 +22,7 @@ pub(super) const SAVES: &str = "conversations.jsonl";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Conversation {
+struct ImportedConversation {
     #[serde(alias = "id")]
     id: String,
     #[serde(alias = "messages")]
@@ -83,7 +83,7 @@ struct Save {
 
 /// Each message becomes one `message_added` event.
 pub(super) fn convert(json: Value) -> Result<Export, ImportError> {
-    let Conversation {
+    let ImportedConversation {
         id,
         messages,
         unknown,

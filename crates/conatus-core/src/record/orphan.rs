@@ -78,14 +78,14 @@ impl Records {
                 .map(|turn| &turn.input)
                 .filter(|input| input.trigger.is_none());
             if let Some(percept) = input.map(untrusted::percept_of) {
-                let letter = DeadLetter::new(
+                let dead_letter = DeadLetter::new(
                     self.new_id(),
                     to.clone(),
                     percept,
                     why.clone(),
                     self.clock().now(),
                 );
-                letter.keep(&mut journal.rows)?;
+                dead_letter.keep(&mut journal.rows)?;
             }
             journal
                 .abandon(&TurnEnd::new(StopReason::Failed, &why))

@@ -147,7 +147,7 @@ impl TurnAccount<'_> {
         if let Some(id) = &trigger.id {
             percept = percept.with_id(id);
         }
-        let letter = DeadLetter::new(
+        let dead_letter = DeadLetter::new(
             trigger.delivery.clone(),
             self.conversation.clone(),
             percept,
@@ -158,7 +158,7 @@ impl TurnAccount<'_> {
             report,
             attempts: 1,
             arrival: trigger.arrival.clone(),
-            ..letter
+            ..dead_letter
         }
     }
 }

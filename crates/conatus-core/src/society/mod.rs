@@ -43,9 +43,9 @@ const KEY_LOCKS: usize = 256;
 /// The capability behind [`Context::blackboard`](crate::Context::blackboard) and
 /// [`Context::directory`](crate::Context::directory). Clones share it.
 #[derive(Clone)]
-pub struct Society(Arc<Inner>);
+pub struct Society(Arc<SocietyState>);
 
-struct Inner {
+struct SocietyState {
     roster: OnceLock<Arc<Roster>>,
     /// For tools, which work on the host's rows whoever calls them. They may outlive the host, and
     /// its store must not.
@@ -82,7 +82,7 @@ impl Society {
     }
 
     fn new() -> Self {
-        Self(Arc::new(Inner {
+        Self(Arc::new(SocietyState {
             roster: OnceLock::new(),
             records: RwLock::new(None),
             key_locks: std::array::from_fn(|_| tokio::sync::Mutex::new(())),

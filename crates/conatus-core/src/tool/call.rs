@@ -65,7 +65,7 @@ pub struct Invocation {
 /// How a call ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct CallOutcome {
     /// The tool's output, or why there is none.
     pub result: Result<Value, ToolError>,
     /// The attempts made, from 1, counting those that a limit refused.

@@ -56,7 +56,7 @@ mod version;
 #[cfg(unix)]
 mod watcher;
 
-pub use call::{CallOptions, Invocation, Outcome, Prepared};
+pub use call::{CallOptions, CallOutcome, Invocation, Prepared};
 pub use catalog::Catalog;
 pub use counts::{CountChange, CountStore};
 pub(crate) use definition::ToolKind;

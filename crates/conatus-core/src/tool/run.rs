@@ -18,7 +18,7 @@ use super::limits::after;
 use super::program::StartedProgram;
 use super::room::ProgramPlace;
 use super::{
-    CallOptions, CountStore, Effect, Invocation, Origin, Outcome, Prepared, Tool, ToolError,
+    CallOptions, CallOutcome, CountStore, Effect, Invocation, Origin, Prepared, Tool, ToolError,
     ToolEvent, ToolEventKind, middleware, redact,
 };
 
@@ -30,7 +30,7 @@ tokio::task_local! {
 impl Prepared {
     /// Runs the call under its middleware and policies, and checks the output. Dropping the future
     /// cancels it.
-    pub fn run(self, options: CallOptions) -> BoxFuture<'static, Outcome> {
+    pub fn run(self, options: CallOptions) -> BoxFuture<'static, CallOutcome> {
         Box::pin(async move {
             let (run, call) = ToolRun::begin(self, options);
             let mut ending = CallGuard {
@@ -51,7 +51,7 @@ impl Prepared {
             let CallProgress {
                 attempts, cached, ..
             } = *run.progress.lock();
-            Outcome {
+            CallOutcome {
                 result,
                 attempts,
                 duration: run.started.elapsed(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conatus_core::tool::{
-    CallOptions, ErrorCode, Outcome, Policies, Tool, ToolError, ToolEventKind, Toolbox, Tools,
+    CallOptions, CallOutcome, ErrorCode, Policies, Tool, ToolError, ToolEventKind, Toolbox, Tools,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ pub(crate) fn run(
     toolbox: &Toolbox,
     arguments: Value,
     options: CallOptions,
-) -> impl Future<Output = Outcome> + use<> {
+) -> impl Future<Output = CallOutcome> + use<> {
     toolbox
         .catalog()
         .prepare("t", &arguments)
