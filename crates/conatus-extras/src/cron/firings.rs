@@ -13,7 +13,7 @@ const KEPT_GAPS: usize = 100;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Firings {
-    /// When it fires, as [`Cron`] displays it. A schedule for which this changes begins anew.
+    /// When it fires, as [`Cron`](crate::Cron) displays it. A schedule for which this changes begins anew.
     pub schedule: String,
     /// Every run that was due up to this moment has been made or recorded as missed.
     pub through: Timestamp,
