@@ -230,7 +230,8 @@ pub(crate) async fn flood(args: &Args) -> Result {
     let late = memory("VmRSS")?;
     host.stop().await;
     let handled = handled.load(std::sync::atomic::Ordering::Relaxed);
-    let refused = host.snapshot().rejected_items;
+    let outcomes = host.snapshot().outcomes;
+    let refused = outcomes.rejected + outcomes.shed;
     if handled + refused != messages {
         return Err(
             format!("{handled} handled and {refused} refused are not the {messages} sent").into(),

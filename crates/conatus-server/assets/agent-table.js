@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { number, plural } from "./format.js";
 import { card, empty, numberCell, pill, search, table, visible } from "./parts.js";
 import { troubleOf } from "./problems.js";
-import { pressure, remarks } from "./remarks.js";
+import { pressure, refused, remarks } from "./remarks.js";
 import { redraw } from "./view.js";
 
 const MOST_ROWS = 100;
@@ -66,7 +66,7 @@ function summary(snapshot) {
     `${number(snapshot.running_agents)} running`,
     `${number(snapshot.queued_items)} queued`,
     `${number(snapshot.total_handled_items)} handled`,
-    `${number(snapshot.rejected_items)} rejected`,
+    `${number(refused(snapshot))} rejected`,
     `${number(snapshot.throughput_per_second)}/s`,
     snapshot.in_cluster ? "on this worker" : plural(snapshot.worker_count, "worker"),
   ];
@@ -83,7 +83,7 @@ export function agentTable() {
 
   /** @param {AgentSnapshot} agent */
   function rows(agent) {
-    const { id, metrics } = agent;
+    const { id, outcomes } = agent;
     const onclick = () => {
       if (!opened.delete(id)) opened.add(id);
       redraw();
@@ -97,13 +97,12 @@ export function agentTable() {
       );
     const row = h(
       "tr",
-      { key: id, class: pressure(agent) ?? (agent.total_handled === 0 && !troubleOf(id) && "dimmed") },
+      { key: id, class: pressure(agent) ?? (outcomes.succeeded === 0 && !troubleOf(id) && "dimmed") },
       h("th", { scope: "row" }, id, " ", expander),
       [agent.queue_length, agent.queue_growth_rate].map(numberCell),
       timeCells(agent),
-      [agent.rejected, agent.total_handled].map(numberCell),
-      [metrics["Tools.TotalInvoked"], metrics["Tools.Errors"]].map((count) => numberCell(Number(count ?? 0))),
-      h("td", {}, h("code", {}, String(metrics["Tools.LastTool"] ?? ""))),
+      [refused(agent), outcomes.succeeded, agent.tool_calls, agent.tool_errors].map(numberCell),
+      h("td", {}, h("code", {}, agent.last_tool)),
       agentStatusCell(agent),
     );
     return [row, opened.has(id) && instanceRows(agent)];

@@ -13,6 +13,14 @@ import { host } from "./view.js";
 const QUEUE = { amber: 128, overloaded: 200, red: 256 };
 const NAMED = 5;
 
+/**
+ * The percepts that admission or backpressure has refused.
+ * @param {Snapshot | AgentSnapshot} counted
+ */
+export function refused({ outcomes }) {
+  return outcomes.rejected + outcomes.shed;
+}
+
 /** @param {AgentSnapshot | InstanceSnapshot} load */
 const isOverloaded = (load) => load.queue_length > QUEUE.overloaded;
 
@@ -33,15 +41,10 @@ const REMARKS = [
   [
     "Dropping work",
     "bad",
-    (agent) => agent.rejected > 0,
+    (agent) => refused(agent) > 0,
     "Percepts were refused: check the admission and backpressure policies.",
   ],
-  [
-    "Tool errors",
-    "warn",
-    (agent) => Number(agent.metrics["Tools.Errors"] ?? 0) > 0,
-    "The Tools page shows which calls fail.",
-  ],
+  ["Tool errors", "warn", (agent) => agent.tool_errors > 0, "The Tools page shows which calls fail."],
   ["Mostly idle", "quiet", isMostlyIdle, ""],
 ];
 
@@ -79,7 +82,9 @@ export function remarks(agents) {
  * @param {Snapshot} snapshot
  * @returns {[verdict: string, reason: string, tone: Tone]}
  */
-export function health({ agents, faults, rejected_items }) {
+export function health(snapshot) {
+  const { agents, faults } = snapshot;
+  const rejected = refused(snapshot);
   const overloaded = agents.filter(isOverloaded);
   if (!host.reachable) return ["Unreachable", "Trying again every second", "bad"];
   if (host.status?.ok === false)
@@ -88,7 +93,7 @@ export function health({ agents, faults, rejected_items }) {
   const behind = agents.filter(pressure);
   const troubles = [
     behind.length && `a long queue at ${names(behind)}`,
-    rejected_items && `${number(rejected_items)} rejected`,
+    rejected && `${number(rejected)} rejected`,
     faults && `${plural(faults, "fault")} in the log`,
   ].filter(Boolean);
   return troubles.length

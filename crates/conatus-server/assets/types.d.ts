@@ -60,12 +60,13 @@ export type AgentSnapshot = {
   running: number;
   is_running: boolean;
   queue_length: number;
-  total_handled: number;
-  rejected: number;
   avg_execution_ms: number;
   queue_growth_rate: number;
   utilization_percent: number;
   outcomes: Outcomes;
+  tool_calls: number;
+  tool_errors: number;
+  last_tool: string | null;
   metrics: Record<string, unknown>;
   busiest: Array<InstanceSnapshot>;
 };
@@ -629,7 +630,6 @@ export type Snapshot = {
   total_agents: number;
   running_agents: number;
   queued_items: number;
-  rejected_items: number;
   total_handled_items: number;
   throughput_per_second: number;
   worker_count: number;

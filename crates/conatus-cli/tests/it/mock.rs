@@ -24,10 +24,8 @@ impl Mock {
             url: format!("http://{}/v1", listener.local_addr().unwrap()),
             seen: Arc::default(),
         };
-        let (seen, responses): (_, Vec<String>) = (
-            mock.seen.clone(),
-            responses.iter().map(|&each| each.into()).collect(),
-        );
+        let seen = mock.seen.clone();
+        let responses: Vec<String> = responses.iter().map(|&each| each.into()).collect();
         std::thread::spawn(move || {
             let mut kept = Vec::new();
             for (number, stream) in listener.incoming().flatten().enumerate() {

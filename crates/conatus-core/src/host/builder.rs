@@ -65,8 +65,7 @@ pub struct HostBuilder {
 impl HostBuilder {
     pub(super) fn new() -> Self {
         static BUILDERS: AtomicU64 = AtomicU64::new(0);
-        let tools = Tools::new();
-        let mut builder = Self {
+        Self {
             id: BUILDERS.fetch_add(1, Ordering::Relaxed),
             agents: Vec::new(),
             engines: vec![("topics".into(), Box::new(Reactive::filtered()))],
@@ -75,7 +74,7 @@ impl HostBuilder {
             capabilities: Capabilities::default(),
             metrics: Vec::new(),
             checks: Vec::new(),
-            tools: tools.clone(),
+            tools: Tools::new(),
             tool_errors: Vec::new(),
             policies: Policies::new(),
             scheduling: None,
@@ -87,17 +86,7 @@ impl HostBuilder {
             clock: Clock::system(),
             seed: None,
             assistant_setup: Default::default(),
-        };
-        builder.metrics("Tools", move |agent| {
-            let stats = tools.agent_stats(agent);
-            let last = stats.last_tool.as_deref().into();
-            BTreeMap::from([
-                ("TotalInvoked".into(), stats.invoked.into()),
-                ("Errors".into(), stats.errors.into()),
-                ("LastTool".into(), last),
-            ])
-        });
-        builder
+        }
     }
 
     /// Adds an agent. `make` builds it for its earliest percept, and again after a panic or a

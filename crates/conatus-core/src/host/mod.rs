@@ -152,6 +152,10 @@ impl Host {
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = kernel::snapshot(&*self.0.mailboxes);
         for agent in &mut snapshot.agents {
+            let tools = self.tools().agent_stats(&agent.id);
+            agent.tool_calls = tools.invoked;
+            agent.tool_errors = tools.errors;
+            agent.last_tool = tools.last_tool.as_deref().map(Into::into);
             for (provider, provide) in &self.0.metrics {
                 let metrics = self
                     .0

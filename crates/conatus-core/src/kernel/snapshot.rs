@@ -25,8 +25,6 @@ pub struct Snapshot {
     pub running_agents: usize,
     /// Items that wait, delayed ones included.
     pub queued_items: usize,
-    /// Percepts that were refused for want of room, rejected or shed.
-    pub rejected_items: u64,
     /// Items that succeeded.
     pub total_handled_items: u64,
     /// Attempts a second, smoothed.
@@ -66,10 +64,6 @@ pub struct AgentSnapshot {
     pub is_running: bool,
     /// Items that wait.
     pub queue_length: usize,
-    /// Items that succeeded.
-    pub total_handled: u64,
-    /// Percepts that were refused for want of room, rejected or shed.
-    pub rejected: u64,
     /// The recent time of one item, averaged over the instances that have handled one.
     pub avg_execution_ms: f64,
     /// The recent growth of its queues, in items a second.
@@ -78,7 +72,13 @@ pub struct AgentSnapshot {
     pub utilization_percent: f64,
     /// How its items have ended.
     pub outcomes: Outcomes,
-    /// What the metrics providers say of it, as `Provider.name`.
+    /// The tool calls that it has made.
+    pub tool_calls: u64,
+    /// How many of them failed or were refused.
+    pub tool_errors: u64,
+    /// The tool that it called last.
+    pub last_tool: Option<String>,
+    /// What the program's own providers of metrics say of it, as `provider.name`.
     pub metrics: BTreeMap<String, Value>,
     /// The 20 keyed instances with the most work.
     pub busiest: Vec<InstanceSnapshot>,
@@ -144,7 +144,6 @@ pub(crate) fn snapshot(mailboxes: &dyn Mailboxes) -> Snapshot {
         total_agents: agents.iter().map(|agent| agent.instances).sum(),
         running_agents: agents.iter().map(|agent| agent.running).sum(),
         queued_items: agents.iter().map(|agent| agent.queue_length).sum(),
-        rejected_items: outcomes.rejected + outcomes.shed,
         total_handled_items: outcomes.succeeded,
         throughput_per_second: rounded(activity.attempts_per_second, 2),
         worker_count: activity.workers,
@@ -165,8 +164,6 @@ fn agent_snapshot(mailboxes: &dyn Mailboxes, agent: &Registered) -> AgentSnapsho
         id: agent.definition.name.to_string(),
         keyed,
         instances: usize::from(!keyed),
-        total_handled: outcomes.succeeded,
-        rejected: outcomes.rejected + outcomes.shed,
         outcomes,
         ..AgentSnapshot::default()
     };

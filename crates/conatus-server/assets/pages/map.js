@@ -109,7 +109,7 @@ function label({ kind, name, detail, agent, to, column, row }) {
     { key: `${kind} ${name}`, class: agent ? kind : "source", title: `${name}\n${detail}`, ...place },
     h("span.kind", {}, kind, (agent && troubleOf(name)) || state),
     h("strong", {}, name),
-    h("span.muted", {}, detail || (load && `${number(load.total_handled)} handled`)),
+    h("span.muted", {}, detail || (load && `${number(load.outcomes.succeeded)} handled`)),
     to.length > 0 &&
       h("span.unseen", {}, `${agent ? "delegates to" : "wakes"} ${to.map((next) => next.name).join(", ")}`),
   );

@@ -182,10 +182,10 @@ fn the_tool_echoes_and_moves_the_tool_metrics() {
             .len(),
         5
     );
-    let metrics = &run.agent("hello-tools").metrics;
-    assert_eq!(metrics["Tools.TotalInvoked"], 5);
-    assert_eq!(metrics["Tools.Errors"], 0);
-    assert_eq!(metrics["Tools.LastTool"], "echo");
+    let agent = run.agent("hello-tools");
+    assert_eq!(agent.tool_calls, 5);
+    assert_eq!(agent.tool_errors, 0);
+    assert_eq!(agent.last_tool.as_deref(), Some("echo"));
 }
 
 #[test]

@@ -267,11 +267,10 @@ async fn a_retry_repeats_only_the_failed_calls_that_are_safe() {
         .await
         .unwrap_err();
     assert_eq!(log.text(), "done unsafe safe safe safe");
-    let metrics = json!(host.snapshot().agents[1].metrics);
-    assert_eq!(
-        metrics,
-        json!({"Tools.Errors": 4, "Tools.LastTool": "safe", "Tools.TotalInvoked": 5})
-    );
+    let agent = host.snapshot().agents.remove(1);
+    assert_eq!(agent.tool_calls, 5);
+    assert_eq!(agent.tool_errors, 4);
+    assert_eq!(agent.last_tool.as_deref(), Some("safe"));
 }
 
 #[tokio::test(start_paused = true)]

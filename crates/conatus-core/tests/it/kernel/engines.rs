@@ -167,7 +167,7 @@ async fn a_loop_ticks_after_each_period_and_a_slow_agent_holds_up_no_other() {
     assert_eq!(log.text(), "busy");
     pass(2100).await;
     assert_eq!(log.text(), "busy b<loop:tick b<loop:tick b<loop:tick");
-    assert_eq!(host.snapshot().agents[1].rejected, 3);
+    assert_eq!(host.snapshot().agents[1].outcomes.rejected, 3);
     assert_eq!(a.address().agent(), "a");
 }
 

@@ -148,7 +148,7 @@ async fn a_sender_learns_what_happened() {
         a.send(say("four")).await.unwrap_err().reason,
         Refused::Stopped
     );
-    assert_eq!(host.snapshot().agents[0].rejected, 2);
+    assert_eq!(host.snapshot().agents[0].outcomes.rejected, 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,7 +30,11 @@ async fn a_snapshot_lists_idle_agents_and_changes_nothing() {
         [2, 100, 1]
     );
     assert_eq!(
-        [&idle["id"], &idle["total_handled"], &idle["is_running"]],
+        [
+            &idle["id"],
+            &idle["outcomes"]["succeeded"],
+            &idle["is_running"]
+        ],
         [&json!("idle"), &json!(0), &json!(false)]
     );
     assert_eq!(a["avg_execution_ms"], 100.0);
@@ -98,13 +102,5 @@ async fn metrics_merge_under_their_provider_and_a_failing_one_is_skipped() {
         .iter()
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
-    assert_eq!(
-        names,
-        [
-            "Name.Length=1",
-            "Tools.Errors=0",
-            "Tools.LastTool=null",
-            "Tools.TotalInvoked=0"
-        ]
-    );
+    assert_eq!(names, ["Name.Length=1",]);
 }
