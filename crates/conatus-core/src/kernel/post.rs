@@ -113,7 +113,7 @@ impl Post {
         let id = Timer::id_in(timer_key);
         match kernel.records.end_orphaned_wait(id, to).await {
             // Trying again would hold up every later timer for good.
-            Err(error @ (StoreError::Invalid(_) | StoreError::Newer(_))) => {
+            Err(error) if error.is_of_one_record() => {
                 kernel.fault("a wait whose agent is gone was not ended", &error);
                 Ok(())
             }

@@ -18,6 +18,8 @@ use crate::{Address, Kind, Timestamp};
 
 const META: Table = Table("meta");
 const FORMAT: &str = "format";
+/// The format cannot say this, since data of format 2 may also have approvals with no fingerprint.
+const APPROVALS_WOKEN: &str = "approvals_woken";
 
 impl Records {
     /// Brings what an earlier release stored up to today's format. A host does this as it starts.
@@ -25,19 +27,24 @@ impl Records {
     /// It can be cut short at any moment, and does nothing once it has finished.
     pub async fn upgrade(&self) -> Result<(), StoreError> {
         self.learn_consumers().await?;
-        if self.is_upgraded().await? {
+        let mut done = Batch::default();
+        if !self.is_upgraded().await? {
+            // A percept that is in the inbox and in its conversation has one key, and the
+            // conversation knows more of it.
+            self.upgrade_table(INBOX, FEW).await?;
+            self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
+            self.upgrade_table(DEAD_LETTERS, FEW).await?;
+            self.upgrade_table(TIMERS, FEW).await?;
+            done.put(META, FORMAT, encode(&Event::VERSION)?);
+        }
+        if self.store().get(META, APPROVALS_WOKEN).await?.is_none() {
+            self.upgrade_table(PENDING, MAX_PAGE).await?;
+            done.put(META, APPROVALS_WOKEN, "null");
+        }
+        if done.is_empty() {
             return Ok(());
         }
-        // A percept that is in the inbox and in its conversation has one key, and the conversation
-        // knows more of it.
-        self.upgrade_table(INBOX, FEW).await?;
-        self.upgrade_table(CONVERSATIONS, MAX_PAGE).await?;
-        self.upgrade_table(DEAD_LETTERS, FEW).await?;
-        self.upgrade_table(TIMERS, FEW).await?;
-        self.upgrade_table(PENDING, MAX_PAGE).await?;
-        let mut batch = Batch::default();
-        batch.put(META, FORMAT, encode(&Event::VERSION)?);
-        self.commit(batch).await
+        self.commit(done).await
     }
 
     /// Whether the account covers all that is stored, as it does after an [upgrade](Self::upgrade).
@@ -61,8 +68,8 @@ impl Records {
                 let mut batch = Batch::default();
                 match self.upgrade_row(table, &key, &row, &mut batch).await {
                     // One record that cannot be read must not keep the host from all the others.
-                    Err(error @ (StoreError::Invalid(_) | StoreError::Newer(_))) => {
-                        tracing::warn!(table = table.0, key, %error, "a record is left out of the account");
+                    Err(error) if error.is_of_one_record() => {
+                        tracing::warn!(table = table.0, key, %error, "a record is left out of the upgrade");
                     }
                     Err(error) => return Err(error),
                     Ok(()) if batch.writes.is_empty() => {}

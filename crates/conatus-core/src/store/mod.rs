@@ -165,6 +165,13 @@ pub enum StoreError {
     Newer(String),
 }
 
+impl StoreError {
+    /// Whether one record is at fault and not the storage, so that work on others can go on.
+    pub fn is_of_one_record(&self) -> bool {
+        matches!(self, Self::Invalid(_) | Self::Newer(_))
+    }
+}
+
 /// The JSON reader stops at 128 levels, and what is stored must be readable.
 const MAX_DEPTH: usize = 127;
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use conatus_core::event::EventKind;
 use conatus_core::model::{Finish, Scripted};
 use conatus_core::store::{Batch, Store, Table};
 use conatus_core::tool::{ApprovalRule, Effect, Program, Tool, ToolError};
@@ -210,30 +211,51 @@ fn an_approval_lapses_when_what_the_tool_does_has_changed() {
     }
 }
 
+/// Makes the data look as if it was stored in this format before approvals had fingerprints.
+async fn remove_fingerprints(disk: &Disk, mut approval: Approval, format: u32) {
+    let mut batch = Batch::default();
+    approval.fingerprint = None;
+    batch.put(
+        Table("approvals"),
+        &approval.id,
+        json!(approval).to_string(),
+    );
+    batch.delete_prefix(Table("meta"), "");
+    if format == 2 {
+        batch.put(Table("meta"), "format", "2");
+    }
+    let mut rewritten = Batch::default();
+    if let Some(id) = &approval.conversation {
+        batch.forget(id, 0..=u64::MAX);
+        for mut event in disk.events(id, 0, usize::MAX).await.unwrap() {
+            if let EventKind::ApprovalRequested { approval, .. } = &mut event.kind {
+                approval.fingerprint = None;
+            }
+            rewritten.append(event);
+        }
+    }
+    disk.commit(batch).await.unwrap();
+    disk.commit(rewritten).await.unwrap();
+}
+
 #[test]
-fn a_plain_agents_approval_of_format_1_is_bound_at_the_first_start() {
-    for (identity, asked_again) in [("first", 0), ("second", 1)] {
-        let [_, case] = Case::both();
-        case.begin(case.pay(Effect::External));
-        case.life(case.pay(Effect::External), async |host| {
-            let mut approval = waiting(host.records()).await.remove(0);
-            approval.fingerprint = None;
-            let mut batch = Batch::default();
-            batch.put(
-                Table("approvals"),
-                &approval.id,
-                json!(approval).to_string(),
+fn an_approval_without_a_fingerprint_is_bound_at_the_first_start() {
+    for (format, identity, asked_again) in [(1, "second", 1), (2, "second", 1), (2, "first", 0)] {
+        for case in Case::both() {
+            case.begin(case.pay(Effect::External));
+            case.life(case.pay(Effect::External), async |host| {
+                let approval = waiting(host.records()).await.remove(0);
+                remove_fingerprints(&case.disk, approval, format).await;
+            });
+            case.life(case.pay(Effect::External).identity("first"), async |_| {});
+            let again = case.life(
+                case.pay(Effect::External).identity(identity),
+                async |host| approve(host, "oncall").await,
             );
-            batch.delete(Table("meta"), "format");
-            case.disk.commit(batch).await.unwrap();
-        });
-        case.life(case.pay(Effect::External).identity("first"), async |_| {});
-        let again = case.life(
-            case.pay(Effect::External).identity(identity),
-            async |host| approve(host, "oncall").await,
-        );
-        assert_eq!(again.len(), asked_again);
-        assert_eq!(case.world.ran().len(), 1 - asked_again);
+            let which = format!("{:?}, format {format}, {identity}", case.caller);
+            assert_eq!(again.len(), asked_again, "{which}");
+            assert_eq!(case.world.ran().len(), 1 - asked_again, "{which}");
+        }
     }
 }
 
