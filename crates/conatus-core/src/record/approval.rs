@@ -69,7 +69,8 @@ impl Approval {
 }
 
 impl Records {
-    /// The approvals that wait for a decision, oldest first.
+    /// The approvals that wait for a decision, oldest first. One that cannot be read is logged and
+    /// left out.
     pub async fn pending_approvals(
         &self,
         after: Option<&str>,
@@ -88,7 +89,13 @@ impl Records {
                 .page::<()>(PENDING, Scan::page(page.next.as_deref(), limit))
                 .await?;
             for (id, ()) in ids.items {
-                let found = self.approval(&id).await?;
+                let found = match self.approval(&id).await {
+                    Err(error) if error.is_of_one_record() => {
+                        tracing::warn!(approval = id, %error, "an approval is not listed");
+                        None
+                    }
+                    found => found?,
+                };
                 page.items.extend(
                     found.filter(|found| found.decision.is_none() && now < found.expires_at),
                 );

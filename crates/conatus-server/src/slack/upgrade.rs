@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use conatus_core::store::StoreError;
 use conatus_core::{Host, Records, Result, Summary, Timestamp, Transaction, TypedTable};
 use serde::Deserialize;
 
@@ -35,8 +36,18 @@ pub(super) async fn upgrade(host: &Host) -> Result {
     if records.get(UPGRADES, TO_CONSUMER).await?.is_none() {
         let mut cursors = Vec::new();
         for id in conversations_of_threads(host).await? {
-            if let Some(summary) = records.conversation(&id).await? {
-                cursors.push((id, carry_over(records, &summary).await?));
+            match carry_over(records, &id).await {
+                Ok(Some(after)) => cursors.push((id, after)),
+                Ok(None) => {}
+                // One conversation that cannot be read must not keep the host from starting.
+                Err(error)
+                    if error
+                        .downcast_ref()
+                        .is_some_and(StoreError::is_of_one_record) =>
+                {
+                    tracing::warn!(conversation = id, %error, "answers that may be owed are not posted");
+                }
+                Err(error) => return Err(error),
             }
         }
         // A worker that was late, and has found cursors gone, finds the consumer added too.
@@ -67,14 +78,17 @@ async fn conversations_of_threads(host: &Host) -> Result<Vec<String>> {
 }
 
 /// Notes the pieces that were posted of an unfinished answer, and gives the sequence after which
-/// the conversation's answers are owed.
-async fn carry_over(records: &Records, summary: &Summary) -> Result<u64> {
-    let cursor = records.get(CURSORS, &summary.id).await?;
+/// the conversation's answers are owed, if there is such a conversation.
+async fn carry_over(records: &Records, id: &str) -> Result<Option<u64>> {
+    let Some(summary) = records.conversation(id).await? else {
+        return Ok(None);
+    };
+    let cursor = records.get(CURSORS, id).await?;
     let Some(cursor) = cursor.filter(|cursor| cursor.created_at == summary.created_at) else {
-        return Ok(0);
+        return Ok(Some(0));
     };
     if cursor.pieces > 0
-        && let Some(reply) = &first_reply_after(records, summary, cursor.after).await?
+        && let Some(reply) = &first_reply_after(records, &summary, cursor.after).await?
     {
         let note_posted = |tx: Transaction| async move {
             for (mark, _) in reply.pieces.iter().take(cursor.pieces) {
@@ -84,7 +98,7 @@ async fn carry_over(records: &Records, summary: &Summary) -> Result<u64> {
         };
         records.transact(note_posted).await?;
     }
-    Ok(cursor.after)
+    Ok(Some(cursor.after))
 }
 
 async fn first_reply_after(

@@ -1,5 +1,5 @@
-//! What the app does beside delivering: learning who it is, and removing rows that are no longer
-//! needed. Every worker of a cluster may do all of it at once.
+//! What the app does beside delivering: learning who it is, finding approvals that lack a card, and
+//! removing rows that are no longer needed. Every worker of a cluster may do all of it at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::card::CARDS;
 use super::posting::ATTEMPTS;
 use super::replies::POSTED;
 use super::threads::{FOLLOWED, MESSAGES};
-use super::{App, id};
+use super::{App, Slack, id};
 
 const PERIOD: Duration = Duration::from_hours(24);
 const AFTER_FAILURE: Duration = Duration::from_mins(5);
@@ -46,7 +46,31 @@ impl App {
         }
     }
 
+    /// An approval gets no card if it is raised while there is no channel for it. The consumer is
+    /// left to post it, since only one worker delivers, and that one posts no card twice.
+    async fn ask_for_missing_cards(&self) -> Result {
+        let records = self.host.records();
+        let mut after = None;
+        loop {
+            let page = records.pending_approvals(after.as_deref(), PAGE).await?;
+            for approval in &page.items {
+                if records.get(CARDS, &approval.id).await?.is_none() {
+                    records
+                        .repeat_approval(Slack::CONSUMER, &approval.id)
+                        .await?;
+                }
+            }
+            after = page.next;
+            if after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     async fn tidy(&self) -> Result {
+        if self.settings.approvals_channel.is_some() {
+            self.ask_for_missing_cards().await?;
+        }
         let records = self.host.records();
         let now = records.clock().now();
         let is_old = |at: &Timestamp| at.checked_add(FOLLOWED).is_ok_and(|until| until <= now);

@@ -1,5 +1,6 @@
 //! A host behind a listener, and a client that holds every JSON response to the OpenAPI document.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -497,11 +498,13 @@ impl Model for Puppet {
     }
 }
 
-/// A store whose writes fail while it is full.
+/// A store whose writes fail while it is full, and whose logs can be damaged.
 #[derive(Default)]
 pub(crate) struct Disk {
     store: MemoryStore,
     pub(crate) full: AtomicBool,
+    /// What reading the events of each of these conversations fails with.
+    pub(crate) unreadable: parking_lot::Mutex<HashMap<String, StoreError>>,
 }
 
 impl Store for Disk {
@@ -534,6 +537,9 @@ impl Store for Disk {
         after: u64,
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Event>, StoreError>> {
-        self.store.events(id, after, limit)
+        match self.unreadable.lock().get(id).cloned() {
+            Some(error) => Box::pin(async { Err(error) }),
+            None => self.store.events(id, after, limit),
+        }
     }
 }

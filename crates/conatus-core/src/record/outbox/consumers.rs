@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::lease::{CONSUMERS, ConsumerLease};
 use super::row::{Announcement, OUTBOX, OutboxRow, consumer_prefix, lane_prefix, put_rows};
+use crate::Approval;
 use crate::clock::elapsed;
-use crate::event::EventKind;
+use crate::event::{Event, EventKind};
 use crate::record::{MAX_PAGE, Problem, Records};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 
@@ -34,7 +35,8 @@ impl Records {
     /// whether or not it runs. [`consume`](Self::consume) does this too, with no cursors.
     ///
     /// A new consumer begins with the approvals that are pending. For each (conversation, sequence)
-    /// in `cursors`, it also gets the turns that ended after that event.
+    /// in `cursors`, it also gets the turns that ended after that event. A conversation that cannot
+    /// be read is logged and left out.
     pub async fn add_consumer(
         &self,
         name: &str,
@@ -48,11 +50,10 @@ impl Records {
             ));
         }
         // First, so that what this process stores while the past is being read is not missed.
-        self.0.consumers.add(name);
-        if self.store().get(CONSUMERS, name).await?.is_some() {
-            return Ok(());
-        }
-        match self.begin_consumer(name, cursors).await {
+        self.0.consumers.begin_adding(name);
+        let begun = self.begin_consumer(name, cursors).await;
+        self.0.consumers.end_adding(name);
+        match begun {
             // Another worker has added it, and may already have delivered some of the past.
             Err(StoreError::Conflict) => Ok(()),
             other => other,
@@ -65,13 +66,13 @@ impl Records {
         name: &str,
         cursors: &[(String, u64)],
     ) -> Result<(), StoreError> {
+        if self.store().get(CONSUMERS, name).await?.is_some() {
+            return Ok(());
+        }
         for (conversation, after) in cursors {
             let mut batch = Batch::default();
-            for event in self
-                .store()
-                .events(conversation, *after, usize::MAX)
-                .await?
-            {
+            let read = self.store().events(conversation, *after, usize::MAX).await;
+            for event in none_if_unreadable(conversation, read)? {
                 if matches!(event.kind, EventKind::TurnEnded { .. }) {
                     Announcement::of_turn(&event, 0, &mut batch)?;
                 }
@@ -83,9 +84,7 @@ impl Records {
             let page = self.pending_approvals(after.as_deref(), MAX_PAGE).await?;
             let mut batch = Batch::default();
             for approval in &page.items {
-                let conversation = approval.conversation.as_deref().unwrap_or_default();
-                let events = self.all_events(conversation).await?;
-                Announcement::of_pending(approval, &events, &mut batch)?;
+                self.announce_pending(approval, &mut batch).await?;
             }
             after = page.next;
             if after.is_none() {
@@ -94,6 +93,40 @@ impl Records {
             }
             self.commit_for_new(name, batch).await?;
         }
+    }
+
+    /// Only its conversation says what to redact of an approval, so without that it is not
+    /// announced.
+    async fn announce_pending(
+        &self,
+        approval: &Approval,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let conversation = approval.conversation.as_deref().unwrap_or_default();
+        let events = none_if_unreadable(conversation, self.all_events(conversation).await)?;
+        Announcement::of_pending(approval, &events, batch)
+    }
+
+    /// Hands a consumer the item of a pending approval again, for when it had nowhere to put it the
+    /// first time. It does nothing if the approval has been decided, or there is no such consumer.
+    ///
+    /// Any worker of a cluster may call it. The item has the same id as before, and comes through
+    /// the worker that delivers.
+    pub async fn repeat_approval(&self, consumer: &str, id: &str) -> Result<(), StoreError> {
+        let approval = self.approval(id).await?;
+        let Some(approval) = approval.filter(|approval| approval.decision.is_none()) else {
+            return Ok(());
+        };
+        if self.store().get(CONSUMERS, consumer).await?.is_none() {
+            return Ok(());
+        }
+        let mut announced = Batch::default();
+        self.announce_pending(&approval, &mut announced).await?;
+        let mut batch = Batch::default();
+        put_rows(consumer, &announced.announcements, &mut batch);
+        self.commit(batch).await?;
+        self.0.consumers.wake_all();
+        Ok(())
     }
 
     /// Commits a batch whose announcements are for one consumer alone, unless that exists by now.
@@ -109,16 +142,23 @@ impl Records {
 
     /// Removes a consumer with the items that it has not delivered, and gives its last status. One
     /// that is running, here or on another worker, is left alone, and gives `None`.
+    ///
+    /// Another worker may store items for it until that worker next reads the list of consumers.
+    /// Calling this again removes those, and gives `None` if there are none.
     pub async fn remove_consumer(&self, name: &str) -> Result<Option<ConsumerStatus>, StoreError> {
-        let Some(row) = self.store().get(CONSUMERS, name).await? else {
-            return Ok(None);
-        };
-        if self.0.consumers.is_running(name) || decode::<ConsumerLease>(&row)?.is_anothers(self) {
+        // With a slash, it would name some of another consumer's rows.
+        check_name(name)?;
+        let row = self.store().get(CONSUMERS, name).await?;
+        let lease: Option<ConsumerLease> = row.as_deref().map(decode).transpose()?;
+        if self.0.consumers.is_running(name) || lease.is_some_and(|lease| lease.is_anothers(self)) {
             return Ok(None);
         }
         let status = self.consumer_status(name.into()).await?;
+        if row.is_none() && status.waiting == 0 {
+            return Ok(None);
+        }
         let mut batch = Batch::default();
-        batch.expect(CONSUMERS, name, Some(row));
+        batch.expect(CONSUMERS, name, row);
         batch.delete(CONSUMERS, name);
         batch.delete_prefix(OUTBOX, consumer_prefix(name));
         if !self.commit_unless_gone(batch).await? {
@@ -202,6 +242,20 @@ impl Records {
             }
         }
         Ok(false)
+    }
+}
+
+/// One conversation that cannot be read must not keep a consumer from all the others.
+fn none_if_unreadable(
+    conversation: &str,
+    read: Result<Vec<Event>, StoreError>,
+) -> Result<Vec<Event>, StoreError> {
+    match read {
+        Err(error) if error.is_of_one_record() => {
+            tracing::warn!(conversation, %error, "a consumer is not told of a conversation's past");
+            Ok(Vec::new())
+        }
+        read => read,
     }
 }
 

@@ -27,9 +27,31 @@ pub(crate) struct ConsumerNames(Mutex<KnownNames>);
 struct KnownNames {
     stored: BTreeSet<String>,
     read_at: Option<Instant>,
-    /// Those that this process has added, which a read that began earlier would lack. While one
-    /// runs here, this has what wakes it.
-    own: BTreeMap<String, Option<Arc<Notify>>>,
+    reads_begun: u64,
+    /// Those that this process has added, which a read that began earlier would lack.
+    own: BTreeMap<String, OwnConsumer>,
+}
+
+enum OwnConsumer {
+    /// Its row may not be stored yet.
+    Adding,
+    /// With what wakes it.
+    Running(Arc<Notify>),
+    /// This process has not written its row since that many reads had begun. So if a later read
+    /// lacks it, it has been removed.
+    Idle { reads_begun: u64 },
+}
+
+impl KnownNames {
+    fn is_running(&self, name: &str) -> bool {
+        matches!(self.own.get(name), Some(OwnConsumer::Running(_)))
+    }
+
+    fn set_idle(&mut self, name: &str) {
+        let reads_begun = self.reads_begun;
+        self.own
+            .insert(name.into(), OwnConsumer::Idle { reads_begun });
+    }
 }
 
 impl ConsumerNames {
@@ -48,8 +70,18 @@ impl ConsumerNames {
             .collect()
     }
 
-    pub(super) fn add(&self, name: &str) {
-        self.0.lock().own.entry(name.into()).or_default();
+    pub(super) fn begin_adding(&self, name: &str) {
+        let mut known = self.0.lock();
+        if !known.is_running(name) {
+            known.own.insert(name.into(), OwnConsumer::Adding);
+        }
+    }
+
+    pub(super) fn end_adding(&self, name: &str) {
+        let mut known = self.0.lock();
+        if !known.is_running(name) {
+            known.set_idle(name);
+        }
     }
 
     pub(super) fn remove(&self, name: &str) {
@@ -61,24 +93,46 @@ impl ConsumerNames {
     /// Notes that it runs here and gives what wakes it, unless it runs here already.
     pub(super) fn start(&self, name: &str) -> Option<Arc<Notify>> {
         let mut known = self.0.lock();
-        match known.own.entry(name.into()).or_default() {
-            Some(_) => None,
-            idle => Some(idle.insert(Arc::default()).clone()),
+        if known.is_running(name) {
+            return None;
         }
+        let wake = Arc::new(Notify::new());
+        let running = OwnConsumer::Running(wake.clone());
+        known.own.insert(name.into(), running);
+        Some(wake)
     }
 
     pub(super) fn stop(&self, name: &str) {
-        self.0.lock().own.insert(name.into(), None);
+        self.0.lock().set_idle(name);
     }
 
     pub(super) fn is_running(&self, name: &str) -> bool {
-        self.0.lock().own.get(name).is_some_and(Option::is_some)
+        self.0.lock().is_running(name)
     }
 
-    fn wake_all(&self) {
-        for wake in self.0.lock().own.values().flatten() {
-            wake.notify_one();
+    pub(super) fn wake_all(&self) {
+        for consumer in self.0.lock().own.values() {
+            if let OwnConsumer::Running(wake) = consumer {
+                wake.notify_one();
+            }
         }
+    }
+
+    /// Gives the read its number, from 1.
+    fn begin_read(&self) -> u64 {
+        let mut known = self.0.lock();
+        known.reads_begun += 1;
+        known.reads_begun
+    }
+
+    fn end_read(&self, number: u64, stored: BTreeSet<String>) {
+        let mut known = self.0.lock();
+        known.own.retain(|name, consumer| match consumer {
+            OwnConsumer::Idle { reads_begun } => number <= *reads_begun || stored.contains(name),
+            OwnConsumer::Adding | OwnConsumer::Running(_) => true,
+        });
+        known.stored = stored;
+        known.read_at = Some(Instant::now());
     }
 
     fn is_fresh(&self) -> bool {
@@ -97,11 +151,11 @@ impl Records {
     }
 
     pub(super) async fn read_consumers(&self) -> Result<BTreeSet<String>, StoreError> {
+        let number = self.0.consumers.begin_read();
         let rows = self.store().scan(CONSUMERS, Scan::prefix("")).await?;
-        let mut known = self.0.consumers.0.lock();
-        known.stored = rows.into_iter().map(|(name, _)| name).collect();
-        known.read_at = Some(Instant::now());
-        Ok(known.stored.clone())
+        let stored: BTreeSet<_> = rows.into_iter().map(|(name, _)| name).collect();
+        self.0.consumers.end_read(number, stored.clone());
+        Ok(stored)
     }
 
     /// Commits a batch that has announcements, with a row of each for every consumer.
@@ -142,5 +196,26 @@ impl Records {
             return Ok(());
         }
         self.commit(batch).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_read_that_began_after_a_consumer_was_added_shows_it_to_be_gone() {
+        let names = ConsumerNames::default();
+        names.begin_adding("hook");
+        names.end_read(names.begin_read(), BTreeSet::new());
+        assert!(!names.is_empty(), "while it is being added");
+
+        let early = names.begin_read();
+        names.end_adding("hook");
+        names.end_read(early, BTreeSet::new());
+        assert!(!names.is_empty(), "after a read that began too early");
+
+        names.end_read(names.begin_read(), BTreeSet::new());
+        assert!(names.is_empty());
     }
 }

@@ -258,6 +258,58 @@ async fn a_consumer_gets_what_another_process_stored_until_it_is_removed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_worker_forgets_a_consumer_that_another_has_removed() {
+    for has_run in [false, true] {
+        let store = super::store();
+        let outbox = async || store.scan(Table("outbox"), Scan::prefix("")).await.unwrap();
+        let worker = Records::with_clock(store.clone(), clock());
+        let remover = Records::with_clock(store.clone(), clock());
+        worker.add_consumer("hook", &[]).await.unwrap();
+        if has_run {
+            let consumer = worker.consume("hook", Heard::default().taker()).await;
+            consumer.unwrap().stop().await;
+        }
+        say(&chatting(&worker), "before").await;
+        assert!(remover.remove_consumer("hook/before").await.is_err());
+        assert!(remover.remove_consumer("hook").await.unwrap().is_some());
+
+        say(&chatting(&worker), "unaware").await;
+        sleep(11 * SECOND).await;
+        say(&chatting(&worker), "aware").await;
+        let left = remover.remove_consumer("hook").await.unwrap();
+        assert_eq!(left.unwrap().waiting, 1, "has run: {has_run}");
+        assert_eq!(outbox().await, []);
+        assert_eq!(remover.remove_consumer("hook").await.unwrap(), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_is_repeated_to_one_consumer_while_it_is_pending() {
+    let records = Records::with_clock(super::store(), clock());
+    let asked = records.request_approval("client", "pay", json!({}), Default::default());
+    let id = asked.await.unwrap().id;
+    let heard = Heard::default();
+    let other = Heard::default();
+    let _consumer = records.consume("hook", heard.taker()).await.unwrap();
+    let _other = records.consume("other", other.taker()).await.unwrap();
+    let repeat = async || {
+        sleep(SECOND).await;
+        records.repeat_approval("hook", &id).await.unwrap();
+        records.repeat_approval("unknown", &id).await.unwrap();
+        sleep(SECOND).await;
+    };
+    repeat().await;
+    records.decide(&id, Decision::deny("ada")).await.unwrap();
+    repeat().await;
+    assert_eq!(
+        heard.words(),
+        ["client asks", "client asks", "client Denied"]
+    );
+    assert_eq!(other.words(), ["client asks", "client Denied"]);
+    assert_eq!(records.remove_consumer("unknown").await.unwrap(), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_consumer_begins_with_its_cursors_and_the_approvals_that_are_pending() {
     let records = Records::with_clock(super::store(), clock());
     for conversation in ["a", "a", "a", "b"] {

@@ -306,6 +306,45 @@ async fn a_plain_agents_approval_is_posted_without_its_secrets_and_shows_its_end
 }
 
 #[tokio::test]
+async fn an_approval_raised_before_there_was_a_channel_is_posted_once_by_the_next_workers() {
+    let slack = Workspace::new().await;
+    let cluster = crate::simulated::Simulated::default();
+    let worker = async |app| {
+        let model = Scripted::new().calls("restart", json!({"service": "hunter2"}));
+        let mut host = conatus_core::Host::builder();
+        host.cluster(cluster.member())
+            .assistant(ops(model).tool(restart().redact("service")))
+            .on("alerts/*");
+        start(host, app).await
+    };
+    let first = worker(slack.app()).await;
+    let records = first.host.records();
+    let alert = Percept::signal("alerts/firing");
+    first.host.deliver(alert).await.unwrap();
+    eventually(async || {
+        records
+            .pending_approvals(None, 1)
+            .await
+            .unwrap()
+            .items
+            .pop()
+    })
+    .await;
+    eventually(async || (records.consumers().await.unwrap()[0].waiting == 0).then_some(())).await;
+    first.host.stop().await;
+    assert_eq!(slack.messages(0).await.len(), 0);
+
+    let app = || slack.app().approvals_channel("COPS").unwrap();
+    let (two, three) = tokio::join!(worker(app()), worker(app()));
+    let (_, card) = asked(&slack, &two).await;
+    assert_eq!(card["channel"], "COPS");
+    assert!(arguments(&card).contains("[redacted]"), "{card}");
+    let four = worker(app()).await;
+    tokio::join!(two.host.stop(), three.host.stop(), four.host.stop());
+    assert_eq!(slack.messages(1).await.len(), 1);
+}
+
+#[tokio::test]
 async fn the_workers_of_a_cluster_post_each_message_once() {
     let slack = Workspace::new().await;
     let cluster = crate::simulated::Simulated::default();

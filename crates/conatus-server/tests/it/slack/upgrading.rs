@@ -2,7 +2,7 @@
 //! as version 0.1.0 wrote them.
 
 use conatus_core::model::Scripted;
-use conatus_core::store::{Batch, Scan, Table};
+use conatus_core::store::{Batch, Scan, StoreError, Table};
 use conatus_core::{Approval, Decision, Host, Percept, Timestamp};
 use conatus_server::Slack;
 use serde_json::{Value, json};
@@ -179,4 +179,47 @@ async fn cards_that_were_posted_are_kept_up_to_date_and_the_others_are_posted() 
     new.sort();
     assert!(new[0].starts_with("1.0: I could not finish"), "{new:?}");
     assert_eq!(new[1..], ["2.0: Done.", "3.0: ops asks to call restart."]);
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_is_left_out_and_the_rest_is_posted() {
+    let damaged = StoreError::Invalid("a stored record cannot be read".into());
+    for error in [damaged, StoreError::Newer("an event of format 9".into())] {
+        let slack = Workspace::new().await;
+        let assistant = || {
+            let model = Scripted::new().says("Hello.").calls("restart", json!({}));
+            ops(model).tool(restart())
+        };
+        let host = slack.host(assistant()).start().await.unwrap();
+        let rows = Batch::default();
+        let mut earlier = Earlier { host, rows };
+        let mut waiting = Vec::new();
+        for thread in ["1.0", "2.0", "3.0", "4.0"] {
+            let id = earlier.say(thread, "hello").await;
+            earlier.end_of(&id, 1).await;
+            earlier.say(thread, "restart").await;
+            waiting.push((earlier.approval_of(&id).await, id));
+        }
+        let [(_, halfway), (_, owed), (approval, _), _] = &waiting[..] else {
+            panic!("{waiting:?}");
+        };
+        let (created_at, _) = earlier.end_of(halfway, 1).await;
+        let cursor = json!({"created_at": created_at, "after": 0, "pieces": 1});
+        earlier.put("slack_cursors", halfway, cursor);
+        earlier.put("approvals", &approval.id, json!("damaged"));
+        earlier.stop().await;
+        let unreadable = [halfway, owed].map(|id| (id.clone(), error.clone()));
+        slack.disk.unreadable.lock().extend(unreadable);
+
+        let site = slack.install(assistant()).await;
+        slack.messages(3).await;
+        let mut said = slack.transcript(site).await;
+        said.sort();
+        let expected = [
+            "3.0: Hello.",
+            "4.0: Hello.",
+            "4.0: ops asks to call restart.",
+        ];
+        assert_eq!(said, expected, "{error}");
+    }
 }
