@@ -37,6 +37,20 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "code",
 ];
 
+/// Parts of the providers' own paths, which their messages also use as words. Any other part of a
+/// path may be a gateway's token.
+const API_SEGMENTS: [&str; 9] = [
+    "anthropic",
+    "chat",
+    "completions",
+    "deployments",
+    "messages",
+    "models",
+    "openai",
+    "responses",
+    "v1beta",
+];
+
 pub(crate) type TokenSource =
     Box<dyn Fn() -> BoxFuture<'static, Result<String, ModelError>> + Send + Sync>;
 
@@ -93,6 +107,12 @@ impl Secrets {
         for (name, written) in [("user", user), ("password", password)] {
             self.add_named(name, written);
             self.add_named(name, &percent_decode_str(written).decode_utf8_lossy());
+        }
+        for written in url.path().split('/') {
+            if !API_SEGMENTS.contains(&written) {
+                self.add_sent(written);
+                self.add_sent(&percent_decode_str(written).decode_utf8_lossy());
+            }
         }
         let written = url
             .query()

@@ -178,17 +178,15 @@ impl Incoming<'_> {
             return None;
         }
         let location = self.response.headers().get(LOCATION)?.to_str().ok()?;
-        // Against the whole URL, a relative address would repeat its path.
-        let origin = Url::parse(&endpoint::origin(self.response.url())).ok()?;
-        origin.join(location).ok()
+        self.response.url().join(location).ok()
     }
 
     async fn refusal(&mut self) -> Failure {
         if let Some(target) = self.redirection() {
             let origin = endpoint::origin(&target);
-            let path = target.path();
-            let message =
-                format!("redirected to {origin}{path}: if you trust it, change the base URL");
+            let message = format!(
+                "redirected to an address at {origin}: if you trust it, change the base URL"
+            );
             return Failure::new(Kind::Unusable, message);
         }
         let status = self.response.status();

@@ -34,7 +34,7 @@ impl Subscriber for Log {
     fn exit(&self, _: &Id) {}
 }
 
-fn every_way_to_give_a_key(name: &str, address: &str) -> [Builder; 8] {
+fn every_way_to_give_a_key(name: &str, address: &str) -> [Builder; 10] {
     let at = |url: String| Provider::builder(name).base_url(url).variables(|_| None);
     let plain = || at(format!("http://{address}"));
     [
@@ -44,6 +44,8 @@ fn every_way_to_give_a_key(name: &str, address: &str) -> [Builder; 8] {
         plain().header("x-token", format!("Token {KEY}")),
         at(format!("http://user:{KEY}@{address}")),
         at(format!("http://{KEY}@{address}")),
+        at(format!("http://{address}/{KEY}/v1")),
+        at(format!("http://{address}/{}", KEY.replace('M', "%4D"))),
         at(format!("http://{address}/?key={KEY}")),
         at(format!(
             "http://{address}/?a=b&token={}",
@@ -112,9 +114,10 @@ fn a_key_shows_nowhere_when_the_options_are_wrong() {
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
     let elsewhere = Server::giving([Answer::saying("Hi.")]).await;
-    let server = Server::giving([
-        Answer::raw(307, "").header("location", &format!("{}/v2?key={KEY}", elsewhere.url))
-    ])
+    let server = Server::giving([Answer::raw(307, "").header(
+        "location",
+        &format!("{}/moved/{KEY}?key={KEY}", elsewhere.url),
+    )])
     .await;
     for name in APIS {
         let error = hello(&server.builder(name).api_key(KEY).build().unwrap(), false)
@@ -123,12 +126,23 @@ async fn a_redirect_is_not_followed() {
         assert!(
             error
                 .message
-                .contains(&format!("redirected to {}/v2:", elsewhere.url)),
+                .contains(&format!("redirected to an address at {}:", elsewhere.url)),
             "{error}"
         );
         assert_clean(&error.message);
     }
     assert!(elsewhere.received().is_empty());
+}
+
+#[tokio::test]
+async fn a_path_that_a_server_quotes_keeps_only_the_words_of_the_api() {
+    let path = format!("/{KEY}/openai/v1/chat/completions");
+    let server = Server::giving([Answer::error(404, &format!("Cannot POST {path}"))]).await;
+    let builder = server.builder("openai:m");
+    let model = builder.base_url(format!("{}{path}", server.url)).build();
+    let error = hello(&model.unwrap(), false).await.unwrap_err();
+    let expected = "Cannot POST /[redacted]/openai/v1/chat/completions";
+    assert!(error.message.contains(expected), "{error}");
 }
 
 #[tokio::test]
