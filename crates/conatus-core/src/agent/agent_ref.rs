@@ -11,7 +11,7 @@ use super::mail::await_answer;
 use crate::kernel::{
     self, DIRECT, Instance, Item, Mailboxes, Once, REPEAT_WINDOW, Recipient, ReplyTo,
 };
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::{
     Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target,
 };
@@ -108,7 +108,7 @@ impl AgentRef {
     pub(crate) async fn deliver_question(
         &self,
         percept: Percept,
-    ) -> Result<impl Future<Output = Result<Shared, AskError>> + use<>, AskError> {
+    ) -> Result<impl Future<Output = Result<SharedValue, AskError>> + use<>, AskError> {
         let (reply, answer) = oneshot::channel();
         match self.store(percept, Some(reply)).await {
             Ok(Delivery::Stored(_)) => Ok(await_answer(answer)),

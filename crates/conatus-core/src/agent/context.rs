@@ -8,7 +8,7 @@ use super::mail::Outgoing;
 use crate::kernel::{
     AttemptEnd, DIRECT, EngineIndex, Instance, Item, ItemOutcome, Kernel, Mailboxes, StepLog,
 };
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::record::inbox::STEPS;
 use crate::store::{Batch, StoreError};
 use crate::{Address, Cancel, Capability, EventState, Knowledge, Percept, Records};
@@ -41,7 +41,7 @@ pub struct Context {
     pub(crate) is_awaited: bool,
     pub(super) correlation: Option<String>,
     pub(super) outbox: Vec<Outgoing>,
-    pub(super) reply: Option<Shared>,
+    pub(super) reply: Option<SharedValue>,
     pub(super) step_log: Option<Box<StepLog>>,
     items: Knowledge,
 }
@@ -203,7 +203,7 @@ impl Context {
 
     /// Lets the attempt take effect in memory, gives each of its sends to `post`, and returns its
     /// reply.
-    pub(crate) fn commit(&mut self, mut post: impl FnMut(Outgoing)) -> Option<Shared> {
+    pub(crate) fn commit(&mut self, mut post: impl FnMut(Outgoing)) -> Option<SharedValue> {
         self.knowledge.commit();
         self.step_log = None;
         for outgoing in self.outbox.drain(..) {

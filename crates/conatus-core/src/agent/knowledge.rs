@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, Scan, StoreError, Table, decode};
 use crate::{Address, Records, ValueError};
@@ -32,11 +32,11 @@ pub struct Knowledge(Option<Box<Facts>>);
 
 #[derive(Clone, Debug, Default)]
 struct Facts {
-    values: BTreeMap<String, Shared>,
+    values: BTreeMap<String, SharedValue>,
     version: u64,
     /// The version at the last commit, and what each key changed since then held.
     committed: u64,
-    undo: BTreeMap<String, Option<Shared>>,
+    undo: BTreeMap<String, Option<SharedValue>>,
 }
 
 impl Knowledge {
@@ -54,7 +54,7 @@ impl Knowledge {
         self.0
             .as_ref()
             .and_then(|facts| facts.values.get(key))
-            .map(Shared::read)
+            .map(SharedValue::read)
             .transpose()
     }
 
@@ -70,7 +70,7 @@ impl Knowledge {
     pub fn set(&mut self, key: impl Into<String>, value: impl Serialize + Send + Sync + 'static) {
         let facts = self.0.get_or_insert_default();
         let key = key.into();
-        let before = facts.values.insert(key.clone(), Shared::new(value));
+        let before = facts.values.insert(key.clone(), SharedValue::new(value));
         facts.undo.entry(key).or_insert(before);
         facts.version += 1;
     }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use crate::kernel::{DIRECT, Instance, Item, Mailboxes, Offer, Place, Sender};
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::record::Timer;
 use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, StoreError};
@@ -130,7 +130,7 @@ impl Context {
     /// Sets the answer to the percept, in case it was asked. It is given when this handler
     /// succeeds.
     pub fn reply(&mut self, answer: impl Serialize + Send + Sync + 'static) {
-        self.reply = Some(Shared::new(answer));
+        self.reply = Some(SharedValue::new(answer));
     }
 
     /// Sends a percept at once, and waits up to `limit` for its handler's [`reply`](Self::reply).
@@ -165,7 +165,7 @@ impl Context {
             asked => asked?,
         }
         let cancel = self.cancellation();
-        let answer: Shared = tokio::select! {
+        let answer: SharedValue = tokio::select! {
             biased;
             answer = tokio::time::timeout(limit, await_answer(answer)) => answer.unwrap_or(Err(AskError::Timeout(limit)))?,
             _ = cancel.cancelled() => return Err(AskError::Failed("the asker was cancelled".into()).into()),
@@ -214,8 +214,8 @@ impl Context {
 }
 
 pub(super) async fn await_answer(
-    answer: oneshot::Receiver<Result<Shared, AskError>>,
-) -> Result<Shared, AskError> {
+    answer: oneshot::Receiver<Result<SharedValue, AskError>>,
+) -> Result<SharedValue, AskError> {
     answer
         .await
         .map_err(|_| AskError::Failed("the question was dropped".into()))?

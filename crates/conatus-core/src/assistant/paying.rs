@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use super::driver::Driver;
 use super::team::TeamMember;
 use crate::model::Usage;
-use crate::record::{Charge, DailyBudget, Reservation};
+use crate::record::{DailyBudget, Reservation, TokenCharge};
 use crate::store::StoreError;
 
 impl<'a> Driver<'a> {
@@ -52,7 +52,7 @@ impl<'a> Driver<'a> {
         reservation: Option<Reservation>,
     ) {
         let Some(day) = day else { return };
-        let charge = |(place, payer): (usize, &TeamMember)| Charge {
+        let charge = |(place, payer): (usize, &TeamMember)| TokenCharge {
             day,
             agent: payer.config.name.clone(),
             usage,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Input, Trigger};
 use crate::Percept;
 use crate::model::Message;
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 
 const OPENING: &str = "\n<untrusted_data>\n";
 const CLOSING: &str = "\n</untrusted_data>";
@@ -20,8 +20,8 @@ pub(crate) fn describe(percept: &Percept, limit: usize) -> Result<Message, serde
     #[derive(Serialize)]
     struct Data<'a> {
         topic: &'a str,
-        #[serde(skip_serializing_if = "Shared::is_null")]
-        payload: &'a Shared,
+        #[serde(skip_serializing_if = "SharedValue::is_null")]
+        payload: &'a SharedValue,
     }
     let json = serde_json::to_string(&Data {
         topic: percept.topic(),

@@ -6,11 +6,11 @@ use super::errors::{AskError, Refused};
 use super::registry::{EngineIndex, Registry};
 use super::step_log::{StepLog, Stored};
 use crate::Percept;
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::record::inbox::InboxRow;
 
 /// Where the answer to a question goes.
-pub(crate) type ReplyTo = oneshot::Sender<Result<Shared, AskError>>;
+pub(crate) type ReplyTo = oneshot::Sender<Result<SharedValue, AskError>>;
 
 /// One percept for one instance.
 pub(crate) struct Item {
@@ -100,7 +100,7 @@ impl Item {
     }
 
     /// Tells whoever asked, if anyone did.
-    pub(crate) fn answer(&mut self, answer: impl FnOnce() -> Result<Shared, AskError>) {
+    pub(crate) fn answer(&mut self, answer: impl FnOnce() -> Result<SharedValue, AskError>) {
         if let Some(reply) = self.take_reply() {
             // An asker that has gone needs no answer.
             let _ = reply.send(answer());

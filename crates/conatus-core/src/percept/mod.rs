@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 pub use address::Address;
-pub(crate) use value::Shared;
+pub(crate) use value::SharedValue;
 pub use value::ValueError;
 
 /// One work item for an agent: something that happened, a tick, a command or a job.
@@ -28,9 +28,9 @@ pub use value::ValueError;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Percept {
     topic: Cow<'static, str>,
-    #[serde(default, skip_serializing_if = "Shared::is_absent")]
+    #[serde(default, skip_serializing_if = "SharedValue::is_absent")]
     #[schemars(with = "serde_json::Value")]
-    payload: Shared,
+    payload: SharedValue,
     kind: Kind,
     priority: i32,
     // Most percepts have none of these, and mailboxes stay small without them.
@@ -100,7 +100,7 @@ impl Percept {
         payload: impl Serialize + Send + Sync + 'static,
     ) -> Self {
         Self {
-            payload: Shared::new(payload),
+            payload: SharedValue::new(payload),
             ..Self::signal(topic)
         }
     }
@@ -115,7 +115,7 @@ impl Percept {
     pub fn signal(topic: impl Into<Cow<'static, str>>) -> Self {
         Self {
             topic: topic.into(),
-            payload: Shared::NULL,
+            payload: SharedValue::NULL,
             kind: Kind::Percept,
             priority: 0,
             labels: None,
@@ -256,7 +256,7 @@ impl Percept {
         } = Stored::deserialize(row)?;
         Ok(Self {
             topic: topic.into(),
-            payload: payload.map_or(Shared::NULL, Shared::new),
+            payload: payload.map_or(SharedValue::NULL, SharedValue::new),
             kind,
             priority,
             labels,
@@ -275,7 +275,7 @@ impl Percept {
         self.labels.as_ref()?.batch.as_ref()
     }
 
-    pub(crate) fn shared_payload(&self) -> &Shared {
+    pub(crate) fn shared_payload(&self) -> &SharedValue {
         &self.payload
     }
 
@@ -313,7 +313,7 @@ impl Percept {
 
     pub(crate) fn without_payload(self) -> Self {
         Self {
-            payload: Shared::NULL,
+            payload: SharedValue::NULL,
             ..self
         }
     }

@@ -15,7 +15,7 @@ pub(crate) trait Erased: Any + erased_serde::Serialize + Send + Sync {}
 impl<T: Serialize + Send + Sync + 'static> Erased for T {}
 
 #[derive(Clone)]
-pub(crate) enum Shared {
+pub(crate) enum SharedValue {
     /// Nothing, or a count or an id, plus one. These are common enough to be spared an allocation.
     Inline(Option<NonZeroU64>),
     Boxed(Arc<dyn Erased>),
@@ -29,7 +29,7 @@ pub struct ValueError {
     cause: serde_json::Error,
 }
 
-impl Shared {
+impl SharedValue {
     pub(crate) const NULL: Self = Self::Inline(None);
 
     pub(crate) fn new(value: impl Serialize + Send + Sync + 'static) -> Self {
@@ -96,13 +96,13 @@ fn convert<T: DeserializeOwned>(value: &dyn Erased) -> serde_json::Result<T> {
     }
 }
 
-impl Default for Shared {
+impl Default for SharedValue {
     fn default() -> Self {
         Self::NULL
     }
 }
 
-impl Serialize for Shared {
+impl Serialize for SharedValue {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Inline(number) => number.map(|number| number.get() - 1).serialize(serializer),
@@ -111,13 +111,13 @@ impl Serialize for Shared {
     }
 }
 
-impl<'de> Deserialize<'de> for Shared {
+impl<'de> Deserialize<'de> for SharedValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Value::deserialize(deserializer).map(Self::new)
     }
 }
 
-impl fmt::Debug for Shared {
+impl fmt::Debug for SharedValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&serde_json::to_string(self).unwrap_or_else(|error| format!("<{error}>")))
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Records;
 use crate::event::Arrival;
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::ToolError;
 use crate::{Address, Percept};
@@ -61,7 +61,7 @@ pub(crate) struct InboxRow {
 }
 
 /// A handler's reply, if it made one, or why it did not get to the end.
-pub(crate) type Answer<'a> = Result<Option<&'a Shared>, &'a str>;
+pub(crate) type Answer<'a> = Result<Option<&'a SharedValue>, &'a str>;
 
 /// Adds to `batch` the answer to the question `id`.
 pub(crate) fn write_answer(

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::conversation::fold;
 use super::outbox::Announcement;
 use super::turn_account::TurnAccount;
-use super::usage::Charge;
+use super::usage::TokenCharge;
 use super::{
     Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer,
     WaitingFor,
@@ -62,7 +62,7 @@ pub(crate) struct Journal {
     events: Vec<Event>,
     /// Rows for the next commit.
     pub(crate) rows: Batch,
-    pub(crate) charges: Vec<Charge>,
+    pub(crate) charges: Vec<TokenCharge>,
     /// The tokens that were reserved for those, which are released once they are charged.
     pub(crate) reservation: Option<Reservation>,
     /// Commits that have not resolved, with the events to publish once they have.

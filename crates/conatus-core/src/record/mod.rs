@@ -61,8 +61,8 @@ pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, Timer};
 use tokio::sync::Notify;
 pub use transaction::Transaction;
 pub use update::Update;
-pub(crate) use usage::Charge;
 pub use usage::DailyUsage;
+pub(crate) use usage::TokenCharge;
 
 use crate::store::{Batch, Cluster, MemoryStore, Scan, Store, StoreError, Table, decode};
 use crate::{BoxFuture, Clock};
@@ -85,9 +85,9 @@ pub(crate) const FEW: usize = 16;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Records(Arc<Inner>);
+pub struct Records(Arc<RecordsState>);
 
-struct Inner {
+struct RecordsState {
     store: Box<dyn Store>,
     lasting: bool,
     /// In a cluster, what tells these records from those of other workers.
@@ -115,7 +115,7 @@ fn key_prefix(name: &str) -> String {
     serde_json::Value::from(name).to_string()
 }
 
-impl Inner {
+impl RecordsState {
     fn new(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
         let seed = seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1);
         Self {
@@ -166,25 +166,25 @@ impl Records {
     }
 
     pub(crate) fn shared(cluster: Arc<dyn Cluster>, clock: Clock) -> Self {
-        let store = Box::new(shared::Shared(cluster, clock));
+        let store = Box::new(shared::ClusterStore(cluster, clock));
         let worker = uuid::Uuid::new_v4().simple().to_string();
-        Self(Arc::new(Inner {
+        Self(Arc::new(RecordsState {
             worker: Some(worker),
-            ..Inner::new(Some(store), clock, None)
+            ..RecordsState::new(Some(store), clock, None)
         }))
     }
 
     /// The records of an assistant for which no store was chosen.
     pub(crate) fn scratch() -> Self {
-        Self(Arc::new(Inner {
+        Self(Arc::new(RecordsState {
             scratch: true,
-            ..Inner::new(None, Clock::system(), None)
+            ..RecordsState::new(None, Clock::system(), None)
         }))
     }
 
     /// Without a store, records are kept in memory. Without a seed, ids are random.
     pub(crate) fn with(store: Option<Box<dyn Store>>, clock: Clock, seed: Option<u64>) -> Self {
-        Self(Arc::new(Inner::new(store, clock, seed)))
+        Self(Arc::new(RecordsState::new(store, clock, seed)))
     }
 
     /// The store itself. For tables of your own, [`TypedTable`] is easier.

@@ -87,9 +87,9 @@ pub(crate) fn mailbox(address: &Address) -> String {
 }
 
 /// A cluster as a plain store.
-pub(super) struct Shared(pub(super) Arc<dyn Cluster>, pub(super) Clock);
+pub(super) struct ClusterStore(pub(super) Arc<dyn Cluster>, pub(super) Clock);
 
-impl Store for Shared {
+impl Store for ClusterStore {
     fn commit(&self, mut batch: Batch) -> BoxFuture<'static, Result<(), StoreError>> {
         let requests = std::mem::take(&mut batch.wakes)
             .into_iter()

@@ -78,7 +78,7 @@ impl DailyUsage {
 }
 
 /// Tokens to add to one agent's day.
-pub(crate) struct Charge {
+pub(crate) struct TokenCharge {
     pub(crate) day: Date,
     pub(crate) agent: Arc<str>,
     pub(crate) usage: Usage,
@@ -184,13 +184,13 @@ impl Records {
     pub(super) fn commit_charging(
         &self,
         mut batch: Batch,
-        charges: Vec<Charge>,
+        charges: Vec<TokenCharge>,
     ) -> Result<BoxFuture<'static, Result<(), StoreError>>, StoreError> {
         if charges.is_empty() {
             return Ok(self.commit(batch));
         }
         let mut ledger = self.0.ledger.lock();
-        for Charge {
+        for TokenCharge {
             day,
             agent,
             usage,

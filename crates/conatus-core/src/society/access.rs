@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Roster, Society, off};
+use super::{KnownAgents, Society, off};
 use crate::{Address, Context, Error, Host, Records, Result, Transaction};
 
 pub(super) struct Access<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Access<'a> {
 /// What one operation works with.
 pub(super) struct Operation {
     pub(super) tx: Transaction,
-    pub(super) roster: Arc<Roster>,
+    pub(super) known_agents: Arc<KnownAgents>,
     /// In whose name it is made.
     pub(super) actor: Option<Address>,
 }
@@ -42,7 +42,7 @@ impl<'a> Access<'a> {
             .capability::<Society>()
             .as_deref()
             .cloned()
-            .inspect(|society| society.enrol(host));
+            .inspect(|society| society.learn_agents(host));
         Self {
             society,
             records: host.records().clone(),
@@ -66,9 +66,9 @@ impl<'a> Access<'a> {
         })
     }
 
-    pub(super) fn roster(&self) -> Result<Arc<Roster>> {
-        let roster = self.society()?.0.roster.get();
-        roster.cloned().ok_or_else(|| off("society"))
+    pub(super) fn known_agents(&self) -> Result<Arc<KnownAgents>> {
+        let known_agents = self.society()?.0.known_agents.get();
+        known_agents.cloned().ok_or_else(|| off("society"))
     }
 
     fn society(&self) -> Result<&Society> {
@@ -86,12 +86,12 @@ impl<'a> Access<'a> {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        let roster = self.roster()?;
+        let known_agents = self.known_agents()?;
         let actor = &self.actor;
         let change = |tx| {
             operation(Operation {
                 tx,
-                roster: roster.clone(),
+                known_agents: known_agents.clone(),
                 actor: actor.clone(),
             })
         };

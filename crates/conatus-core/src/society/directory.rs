@@ -145,7 +145,7 @@ impl<'a> Directory<'a> {
     /// It outlasts a restart, unless the program then says something else of that agent or no
     /// longer has it.
     pub async fn register(&mut self, entry: Entry) -> Result {
-        self.0.roster()?.check(&entry.address)?;
+        self.0.known_agents()?.check(&entry.address)?;
         entry.check()?;
         self.set("directory.register", &entry.address, Some(&entry))
             .await?;
@@ -161,9 +161,11 @@ impl<'a> Directory<'a> {
     /// The entry at exactly this address.
     pub async fn find(&mut self, address: &Address) -> Result<Option<Entry>> {
         let key = &row_key(address);
-        let find = |Operation { tx, roster, .. }| async move {
+        let find = |Operation {
+                        tx, known_agents, ..
+                    }| async move {
             let entry = tx.get(ENTRIES, key).await?;
-            Ok(entry.filter(|entry| roster.check(&entry.address).is_ok()))
+            Ok(entry.filter(|entry| known_agents.check(&entry.address).is_ok()))
         };
         self.0.run("directory.find", key, find).await
     }
@@ -201,7 +203,9 @@ impl<'a> Directory<'a> {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Page<Entry>> {
-        let read = |Operation { tx, roster, .. }| async move {
+        let read = |Operation {
+                        tx, known_agents, ..
+                    }| async move {
             let records = tx.records();
             // One more than the page holds tells whether another follows.
             let mut found = match label {
@@ -211,7 +215,7 @@ impl<'a> Directory<'a> {
             let next = (found.len() > limit).then(|| found[limit - 1].0.clone());
             found.truncate(limit);
             let mut entries: Vec<_> = found.into_iter().map(|(_, entry)| entry).collect();
-            entries.retain(|entry| roster.check(&entry.address).is_ok());
+            entries.retain(|entry| known_agents.check(&entry.address).is_ok());
             Ok((entries, next))
         };
         let input = json!([label, after, limit]);

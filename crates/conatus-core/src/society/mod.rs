@@ -20,7 +20,7 @@ mod access;
 mod blackboard;
 mod contract;
 mod directory;
-mod roster;
+mod known_agents;
 mod tools;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -31,8 +31,8 @@ use access::Access;
 pub use blackboard::{Blackboard, Change, ChangeKind, Fact, Lease, Version};
 pub use contract::{Bid, Breach, Call, Contracting, Contractor, Outcome, Settlement};
 pub use directory::{Directory, Entry};
+use known_agents::KnownAgents;
 use parking_lot::RwLock;
-use roster::Roster;
 
 use crate::{Capability, Error, Host, HostBuilder, Records, Result, Service};
 
@@ -46,7 +46,7 @@ const KEY_LOCKS: usize = 256;
 pub struct Society(Arc<SocietyState>);
 
 struct SocietyState {
-    roster: OnceLock<Arc<Roster>>,
+    known_agents: OnceLock<Arc<KnownAgents>>,
     /// For tools, which work on the host's rows whoever calls them. They may outlive the host, and
     /// its store must not.
     records: RwLock<Option<Records>>,
@@ -83,15 +83,17 @@ impl Society {
 
     fn new() -> Self {
         Self(Arc::new(SocietyState {
-            roster: OnceLock::new(),
+            known_agents: OnceLock::new(),
             records: RwLock::new(None),
             key_locks: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
             contract_net: AtomicBool::new(false),
         }))
     }
 
-    fn enrol(&self, host: &Host) {
-        self.0.roster.get_or_init(|| Arc::new(Roster::of(host)));
+    fn learn_agents(&self, host: &Host) {
+        self.0
+            .known_agents
+            .get_or_init(|| Arc::new(KnownAgents::of(host)));
     }
 
     fn key_lock(&self, key: &str) -> &tokio::sync::Mutex<()> {
@@ -114,7 +116,7 @@ impl Service for DirectoryFiller {
     const SUPPORTS_AGENTS: bool = true;
 
     async fn start(&mut self, host: &Host) -> Result {
-        self.0.enrol(host);
+        self.0.learn_agents(host);
         let fill = |tx| directory::fill(tx, host.agents());
         host.records().transact(fill).await?;
         *self.0.0.records.write() = Some(host.records().clone());

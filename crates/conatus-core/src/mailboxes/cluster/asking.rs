@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ClusterMailboxes;
 use super::rows::write_row;
 use crate::kernel::{DIRECT, Kernel, Phase, Refused, ReplyTo};
-use crate::percept::Shared;
+use crate::percept::SharedValue;
 use crate::record::inbox::ANSWERS;
 use crate::record::mailbox;
 use crate::store::{Batch, StoreError, Table, decode, encode};
@@ -91,14 +91,14 @@ async fn poll_answer(
     kernel: &Kernel,
     id: &str,
     reply: &ReplyTo,
-) -> Option<Result<Shared, AskError>> {
+) -> Option<Result<SharedValue, AskError>> {
     let mut pause = Duration::from_millis(20);
     loop {
         tokio::time::sleep(pause).await;
         pause = pause.mul_f32(1.25).min(Duration::from_millis(500));
         match kernel
             .records
-            .row::<Result<Shared, String>>(ANSWERS, id)
+            .row::<Result<SharedValue, String>>(ANSWERS, id)
             .await
         {
             Ok(Some(answer)) => return Some(answer.map_err(AskError::Failed)),

@@ -58,11 +58,11 @@ impl OutboxItem {
                 OutboxKind::ApprovalRaised { approval, redact }
             }
             Announcement::ApprovalDecided(approval) => OutboxKind::ApprovalDecided(approval),
-            Announcement::DeadLetter(mut letter) => {
-                if let Some(stored) = records.dead_letter(&letter.id).await? {
-                    letter.percept = stored.percept;
+            Announcement::DeadLetter(mut dead_letter) => {
+                if let Some(stored) = records.dead_letter(&dead_letter.id).await? {
+                    dead_letter.percept = stored.percept;
                 }
-                OutboxKind::DeadLetter(letter)
+                OutboxKind::DeadLetter(dead_letter)
             }
         };
         Ok(Self {

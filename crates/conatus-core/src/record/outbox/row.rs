@@ -120,20 +120,23 @@ impl Announcement {
         Self::of_approval(pending, batch)
     }
 
-    pub(crate) fn of_dead_letter(letter: &DeadLetter, batch: &mut Batch) -> Result<(), StoreError> {
-        let mut percept = Percept::signal(letter.percept.topic().to_owned());
-        if let Some(id) = letter.percept.id() {
+    pub(crate) fn of_dead_letter(
+        dead_letter: &DeadLetter,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let mut percept = Percept::signal(dead_letter.percept.topic().to_owned());
+        if let Some(id) = dead_letter.percept.id() {
             percept = percept.with_id(id);
         }
         // One that is handed back may fail again, under the same id.
-        let moment = letter.at.as_millisecond();
-        let id = format!("dead_letter/{}/{moment}", letter.id);
-        let lane = format!("dead_letter:{}", letter.id);
+        let moment = dead_letter.at.as_millisecond();
+        let id = format!("dead_letter/{}/{moment}", dead_letter.id);
+        let lane = format!("dead_letter:{}", dead_letter.id);
         let announcement = Self::DeadLetter(DeadLetter {
             percept,
-            ..letter.clone()
+            ..dead_letter.clone()
         });
-        announcement.add(id, letter.at, &lane, moment.unsigned_abs(), batch)
+        announcement.add(id, dead_letter.at, &lane, moment.unsigned_abs(), batch)
     }
 
     fn of_request(

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::watch::{self, WatchOrigin, Watchers};
 use super::{Change, ChangeKind, Fact, Lease, Version};
 use crate::society::access::Operation;
-use crate::society::roster::NOTICES;
+use crate::society::known_agents::NOTICES;
 use crate::society::{fold, invalid};
 use crate::{Address, Percept, Result, TypedTable};
 
@@ -191,7 +191,7 @@ impl Draft {
                 actor == watcher
                     || (origin == WatchOrigin::Declared
                         && actor.agent() == watcher.agent()
-                        && operation.roster.is_assistant(actor))
+                        && operation.known_agents.is_assistant(actor))
             })
         };
         for (watcher, origin) in watchers {

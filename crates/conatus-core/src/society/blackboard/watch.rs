@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::society::access::{Operation, row_key};
-use crate::society::roster::NOTICES;
+use crate::society::known_agents::NOTICES;
 use crate::society::{invalid, label};
 use crate::store::Scan;
 use crate::{Address, Result, TypedTable};
@@ -39,7 +39,11 @@ pub(super) fn topic_pattern(keys: &str) -> Result<String> {
 
 /// Starts or ends the actor's watch, and says whether that changes anything.
 pub(super) async fn set(operation: Operation, pattern: &str, watching: bool) -> Result<bool> {
-    let Operation { tx, roster, actor } = operation;
+    let Operation {
+        tx,
+        known_agents,
+        actor,
+    } = operation;
     let watcher =
         actor.ok_or_else(|| invalid("only an agent can watch: name one with `acting_as`"))?;
     let key = format!("{pattern}\n{}", row_key(&watcher));
@@ -48,7 +52,7 @@ pub(super) async fn set(operation: Operation, pattern: &str, watching: bool) -> 
     }
     let (mut count, _) = tx.get(PATTERNS, pattern).await?.unwrap_or_default();
     if watching {
-        roster.check(&watcher)?;
+        known_agents.check(&watcher)?;
         if count >= MOST_WATCHERS {
             return Err(invalid("one pattern has at most 10,000 watchers"));
         }
@@ -68,10 +72,12 @@ pub(super) async fn set(operation: Operation, pattern: &str, watching: bool) -> 
 
 /// Everyone who watches a folded key, each once.
 pub(super) async fn watchers(operation: &Operation, key: &str) -> Result<Watchers> {
-    let Operation { tx, roster, .. } = operation;
+    let Operation {
+        tx, known_agents, ..
+    } = operation;
     let mut watchers = Watchers::new();
     for pattern in patterns_of(&format!("{NOTICES}{key}")) {
-        for watcher in roster.declaring(&pattern, key) {
+        for watcher in known_agents.declaring(&pattern, key) {
             watchers.entry(watcher).or_insert(WatchOrigin::Declared);
         }
         // The list below is not checked for changes, but this row is, and every watch that begins
@@ -89,7 +95,7 @@ pub(super) async fn watchers(operation: &Operation, key: &str) -> Result<Watcher
             let page = tx.records().list(WATCHERS, scan).await?;
             for (_, watcher) in page.items {
                 // The agent may have left the program since it began to watch.
-                if roster.check(&watcher).is_ok() {
+                if known_agents.check(&watcher).is_ok() {
                     watchers.insert(watcher, WatchOrigin::Asked);
                 }
             }

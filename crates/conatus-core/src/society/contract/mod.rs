@@ -176,7 +176,7 @@ impl Call {
             .await?;
         let open = |draft: &mut Draft| {
             let can_bid = |address: &Address| {
-                *address != manager && !draft.operation.roster.is_assistant(address)
+                *address != manager && !draft.operation.known_agents.is_assistant(address)
             };
             let contract = Contract {
                 manager: manager.clone(),

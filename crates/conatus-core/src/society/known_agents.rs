@@ -9,30 +9,30 @@ use crate::{Address, AgentInfo, Host, Percept, Result};
 pub(super) const NOTICES: &str = "blackboard/";
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct KnownAgents {
     members: HashMap<String, AgentInfo>,
     /// The agents that declare a topic pattern under [`NOTICES`], by the whole pattern.
     declared: HashMap<String, Vec<String>>,
 }
 
-impl Roster {
+impl KnownAgents {
     pub(super) fn of(host: &Host) -> Self {
-        let mut roster = Self::default();
+        let mut known_agents = Self::default();
         for info in host.agents() {
-            roster.members.insert(info.name.clone(), info.clone());
+            known_agents.members.insert(info.name.clone(), info.clone());
             for pattern in info
                 .topics
                 .iter()
                 .filter(|pattern| pattern.starts_with(NOTICES))
             {
-                roster
+                known_agents
                     .declared
                     .entry(fold(pattern))
                     .or_default()
                     .push(info.name.clone());
             }
         }
-        roster
+        known_agents
     }
 
     /// Refuses an address that nothing could be sent to.
