@@ -1,4 +1,4 @@
-//! The caller's deadline, as it bears on what comes before a tool starts.
+//! Time limits, and the caller's deadline as it bears on what comes before a tool starts.
 
 use std::time::Duration;
 
@@ -31,4 +31,9 @@ fn too_late() -> ToolError {
         ErrorCode::Timeout,
         "the call timed out before the tool could start",
     )
+}
+
+/// `start + delay`, for any delay.
+pub(super) fn after(start: Instant, delay: Duration) -> Instant {
+    start + delay.min(Duration::from_hours(24 * 365 * 30))
 }

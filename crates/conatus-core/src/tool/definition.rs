@@ -16,8 +16,7 @@ use super::policy::duration;
 use super::schema::{self, InputSchema};
 use super::secrets::{Concealer, spellings};
 use super::{
-    BoxError, ErrorCode, Invocation, Origin, Policies, Program, Secret, SetupError, ToolError,
-    names,
+    BoxError, Effect, ErrorCode, Invocation, Origin, Policies, Program, Secret, ToolError, names,
 };
 use crate::digest::digest;
 
@@ -84,51 +83,6 @@ pub(super) struct ToolDefinition {
     policies: Policies,
     redacted: Vec<String>,
     metadata: BTreeMap<String, String>,
-}
-
-/// What running a tool does to the world. It decides retry, caching, approval and recovery after a
-/// crash.
-///
-/// The levels are ordered from the safest to the least safe.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    /// Reads only.
-    Pure,
-    /// A write that is safe to repeat under one idempotency key.
-    Idempotent,
-    /// A write that is duplicated when it is repeated.
-    #[default]
-    Write,
-    /// Reaches the real world or cannot be undone, as mail and payments do. Needs approval unless
-    /// that is removed.
-    External,
-}
-
-impl Effect {
-    /// Whether a call may run again, with the same idempotency key, without asking anyone.
-    pub fn is_safe_to_repeat(self) -> bool {
-        matches!(self, Self::Pure | Self::Idempotent)
-    }
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
 }
 
 /// Who must agree before a call runs.
@@ -423,11 +377,6 @@ impl Tool {
     /// The facts attached with [`meta`](Self::meta).
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.0.metadata
-    }
-
-    /// Finds what would make publishing fail: a bad name, version, schema or policy.
-    pub fn check(&self) -> Result<(), SetupError> {
-        super::registry::ToolEntry::new(self.clone(), None).map(drop)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -338,4 +339,20 @@ pub(super) fn readable(duration: Duration) -> String {
         "{:#}",
         jiff::SignedDuration::from_millis(i64::try_from(millis(duration)).unwrap_or(i64::MAX))
     )
+}
+
+/// Whether the system lacks open files, processes or memory, which it may have again soon.
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    {
+        use rustix::io::Errno;
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+        )
+    }
+    #[cfg(not(unix))]
+    {
+        error.kind() == io::ErrorKind::OutOfMemory
+    }
 }

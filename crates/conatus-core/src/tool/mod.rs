@@ -26,46 +26,38 @@
 //! # }
 //! ```
 
-mod cache;
+// The files of this folder define a tool. The folders `registry`, `call` and `toolbox` build on
+// them, and each uses only those before it.
 mod call;
-mod catalog;
-mod counts;
 mod deadline;
 mod definition;
+mod effect;
 mod error;
-mod extensions;
 mod fingerprint;
 mod fragments;
-mod guards;
-mod limits;
-mod middleware;
+mod invocation;
 mod names;
-mod observe;
 mod policy;
 mod process;
 mod program;
 mod redact;
 mod registry;
-mod room;
-mod run;
+mod sanitize;
 mod schema;
 mod secrets;
-mod slots;
 mod toolbox;
 mod version;
 #[cfg(unix)]
 mod watcher;
 
-pub use call::{CallOptions, CallOutcome, Invocation, Prepared};
-pub use catalog::Catalog;
-pub use counts::{CountChange, CountStore};
+pub use call::middleware::Next;
+pub use call::{CallOutcome, Prepared};
 pub(crate) use definition::ToolKind;
-pub use definition::{ApprovalRule, Effect, Tool};
+pub use definition::{ApprovalRule, Tool};
+pub use effect::Effect;
 pub use error::{BoxError, ErrorClass, ErrorCode, SetupError, ToolError};
-pub use limits::CircuitState;
-pub use middleware::Next;
+pub use invocation::{CallOptions, Invocation};
 pub use names::{Origin, Patterns};
-pub use observe::{AgentToolStats, Latency, LimiterStats, ToolEvent, ToolEventKind, ToolStats};
 pub use policy::{
     Budget, Cache, Charge, CircuitBreaker, Concurrency, Policies, RateLimit, RetryPolicy,
 };
@@ -73,7 +65,12 @@ pub use process::ProcessGroup;
 pub use program::Program;
 pub use redact::{REDACTED, redact};
 pub use registry::Tools;
+pub use registry::counts::{CountChange, CountStore};
+pub use registry::limits::CircuitState;
+pub use registry::observe::{
+    AgentToolStats, Latency, LimiterStats, ToolEvent, ToolEventKind, ToolStats,
+};
 pub use secrets::Secret;
 pub(crate) use secrets::without_secrets;
 pub(crate) use toolbox::Authorizer;
-pub use toolbox::Toolbox;
+pub use toolbox::{Catalog, Toolbox};

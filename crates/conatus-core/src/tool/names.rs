@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use crate::digest::digest;
 use globset::{GlobBuilder, GlobSet};
 
 use super::SetupError;
+use crate::digest::digest;
 
 const LONGEST: usize = 256;
 const LONGEST_FOR_MODELS: usize = 64;

@@ -40,22 +40,6 @@ pub(super) fn spawn(mut command: Command) -> io::Result<(Child, ProcessGroup)> {
     Ok((child, group))
 }
 
-/// Whether the system lacks open files, processes or memory, which it may have again soon.
-pub(super) fn is_shortage(error: &io::Error) -> bool {
-    #[cfg(unix)]
-    {
-        use rustix::io::Errno;
-        matches!(
-            Errno::from_io_error(error),
-            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
-        )
-    }
-    #[cfg(not(unix))]
-    {
-        error.kind() == io::ErrorKind::OutOfMemory
-    }
-}
-
 /// A started [`Program`](super::Program) and every process that it starts. On Unix, they are all
 /// killed when this is dropped, and when this process dies in any way.
 #[derive(Debug)]

@@ -4,17 +4,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
-use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fmt, io};
 
-use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use serde_json::json;
 use tokio::process::{Child, Command};
 
-use super::secrets::blot_out;
-use super::{Invocation, ProcessGroup, Secret, Tool, ToolError, process, redact};
+use super::error::is_shortage;
+use super::{ProcessGroup, Secret, process};
 use crate::digest::digest;
 
 /// The variables that a program gets from this process: enough to find other programs and to read
@@ -31,14 +28,9 @@ const INHERITED: [&str; 9] = [
     "TEMP",
 ];
 
-const KEPT_OF_STDERR: usize = 8 * 1024;
-
 /// The waits between attempts to start a program while the system has no room for it.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// The exit status by which a program says that trying again may work: `EX_TEMPFAIL`.
-const TEMPORARY_FAILURE: i32 = 75;
 
 /// A program to start: its words, its folder and its environment. No shell reads the words.
 ///
@@ -58,7 +50,7 @@ pub struct Program {
     secrets: Vec<String>,
     /// Keeps them out of other tools' results.
     held: Vec<Secret>,
-    max_output: usize,
+    pub(super) max_output: usize,
 }
 
 impl Program {
@@ -112,7 +104,7 @@ impl Program {
         &self.secrets
     }
 
-    /// A digest of its words and variables, for [`Tool::identity`]. It leaves out the folder and the
+    /// A digest of its words and variables, for [`Tool::identity`](super::Tool::identity). It leaves out the folder and the
     /// values of secrets, so that a project can move and a key can be replaced.
     pub fn identity(&self) -> String {
         let is_secret = |value: &str| self.secrets.iter().any(|secret| secret == value.trim());
@@ -140,11 +132,14 @@ impl Program {
         self.spawn_with(&[]).await
     }
 
-    async fn spawn_with(&self, env: &[(&str, &str)]) -> io::Result<(Child, ProcessGroup)> {
+    pub(super) async fn spawn_with(
+        &self,
+        env: &[(&str, &str)],
+    ) -> io::Result<(Child, ProcessGroup)> {
         let mut pause = FIRST_PAUSE;
         loop {
             let shortage = match process::spawn(self.command(env)?) {
-                Err(error) if process::is_shortage(&error) => error,
+                Err(error) if is_shortage(&error) => error,
                 started => return started.map_err(|error| self.cannot_start(&error)),
             };
             if pause == FIRST_PAUSE {
@@ -202,169 +197,6 @@ impl Program {
                 self.folder().display()
             ),
         )
-    }
-
-    /// Starts the program for a call.
-    pub(super) async fn start(&self, call: &Invocation) -> io::Result<StartedProgram> {
-        let mut about = vec![
-            ("CONATUS_TOOL", &*call.tool),
-            ("CONATUS_AGENT", &*call.agent),
-            ("CONATUS_CORRELATION_ID", &*call.correlation_id),
-        ];
-        if let Some(key) = &call.idempotency_key {
-            about.push(("CONATUS_IDEMPOTENCY_KEY", key));
-        }
-        let (child, group) = self.spawn_with(&about).await?;
-        Ok(StartedProgram {
-            group,
-            child,
-            max_output: self.max_output,
-        })
-    }
-}
-
-/// A program that has been started for a call, and has yet to get its arguments. Dropping it kills
-/// its group.
-pub(super) struct StartedProgram {
-    group: ProcessGroup,
-    child: Child,
-    max_output: usize,
-}
-
-impl StartedProgram {
-    pub(super) async fn finish(
-        mut self,
-        tool: &Tool,
-        call: Invocation,
-    ) -> Result<Value, ToolError> {
-        // A secret is found only if it is whole, so more is kept than will be shown.
-        let kept = KEPT_OF_STDERR + tool.concealer().longest().max(KEPT_OF_STDERR);
-        let exchanged = self.exchange(format!("{}\n", call.arguments), kept).await;
-        let interrupted = |error: ToolError| {
-            if call.effect.is_safe_to_repeat() {
-                error
-            } else {
-                error.uncertain()
-            }
-        };
-        let (status, stdout, stderr) = exchanged.map_err(|error| interrupted(error.into()))?;
-        // What a program leaves running on purpose, such as a service that it restarted, is not
-        // ours to end.
-        self.group.release();
-        if status.success() {
-            let mut printed = String::from_utf8_lossy(&stdout).into_owned();
-            // A secret that is itself JSON could not be found once it was parsed.
-            let mut structured = tool.concealer().find(&printed);
-            structured.retain(|secret| printed[secret.clone()].starts_with(['{', '[']));
-            blot_out(&mut printed, structured);
-            return Ok(parse(&printed));
-        }
-        let said = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() {
-            &stdout
-        } else {
-            &stderr
-        });
-        let said = redact::last_bytes(&said, KEPT_OF_STDERR, tool, &call.arguments);
-        let said = said.trim();
-        let error = ToolError::failed(format!(
-            "the program failed ({status}){}{said}",
-            if said.is_empty() { "" } else { ": " }
-        ));
-        Err(match status.code() {
-            Some(TEMPORARY_FAILURE) => error.detail("exit_code", TEMPORARY_FAILURE).retryable(),
-            Some(code) => error.detail("exit_code", code),
-            None => interrupted(error),
-        })
-    }
-
-    /// Feeds and reads the program at once, until it exits. A process that it started may hold the
-    /// pipes open for ever, so after the exit only what is already in them is read. Of standard
-    /// error, at least the last `kept` bytes are given.
-    async fn exchange(
-        &mut self,
-        input: String,
-        kept: usize,
-    ) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
-        let child = &mut self.child;
-        let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(io::Error::other("the program has no pipes"));
-        };
-        // A program need not read its input, so a broken pipe is no failure.
-        let mut feed = pin!(async move { stdin.write_all(input.as_bytes()).await.is_ok() });
-        let mut output = Vec::new();
-        let mut errors = Vec::new();
-        let mut feeding = true;
-        let mut has_output = true;
-        let mut has_errors = true;
-        let mut status = None;
-        loop {
-            if output.len() > self.max_output {
-                return Err(io::Error::other(format!(
-                    "the program printed more than {} bytes",
-                    self.max_output
-                )));
-            }
-            if let Some(status) = status {
-                return Ok((status, output, errors));
-            }
-            if errors.len() > 2 * kept {
-                errors.drain(..errors.len() - kept);
-            }
-            tokio::select! {
-                _ = &mut feed, if feeding => feeding = false,
-                read = stdout.read_buf(&mut output), if has_output => has_output = read? > 0,
-                read = stderr.read_buf(&mut errors), if has_errors => has_errors = read? > 0,
-                exited = child.wait() => {
-                    status = Some(exited?);
-                    read_rest(&mut stdout, &mut output).await?;
-                    read_rest(&mut stderr, &mut errors).await?;
-                }
-            }
-        }
-    }
-}
-
-#[cfg(unix)]
-async fn read_rest(
-    pipe: &mut (impl AsyncRead + std::os::fd::AsFd + Unpin),
-    into: &mut Vec<u8>,
-) -> io::Result<usize> {
-    let waiting = rustix::io::ioctl_fionread(&*pipe)?;
-    pipe.take(waiting).read_to_end(into).await
-}
-
-#[cfg(not(unix))]
-async fn read_rest(pipe: &mut (impl AsyncRead + Unpin), into: &mut Vec<u8>) -> io::Result<usize> {
-    pipe.read_to_end(into).await
-}
-
-/// JSON is the value that it spells, and anything else is text. So is a number, like `1.10`, that
-/// JSON would respell.
-fn parse(output: &str) -> Value {
-    let text = output
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n']);
-    match serde_json::from_str::<Value>(text) {
-        Ok(Value::Number(number)) if number.to_string() != text.trim() => text.into(),
-        Ok(value) if !is_rounded(&value) => value,
-        _ => text.into(),
-    }
-}
-
-/// Whether it holds a number too large to have been read exactly.
-fn is_rounded(value: &Value) -> bool {
-    match value {
-        Value::Number(number) => {
-            number.is_f64()
-                && number
-                    .as_f64()
-                    .is_some_and(|float| float.abs() >= 2_f64.powi(53))
-        }
-        Value::Array(items) => items.iter().any(is_rounded),
-        Value::Object(fields) => fields.values().any(is_rounded),
-        _ => false,
     }
 }
 

@@ -4,13 +4,10 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::secrets::{Concealer, blot_out};
-use super::{Tool, ToolError, fragments};
+use super::fragments;
 
 /// What stands in place of a secret.
 pub const REDACTED: &str = "[redacted]";
-
-const LONGEST_MESSAGE: usize = 16 * 1024;
 
 /// A shorter argument is not looked for in messages, where it would match ordinary words and
 /// numbers.
@@ -71,7 +68,7 @@ const INNOCENT_TOKENS: &[&str] = &[
 /// each.
 ///
 /// A secret is the value of a key such as `password`, `api_key` or `accessToken`, or of one of
-/// `paths`, usually [`Tool::redacted_paths`]. A path such as `card.number` matches at any depth,
+/// `paths`, usually [`Tool::redacted_paths`](super::Tool::redacted_paths). A path such as `card.number` matches at any depth,
 /// through arrays and in any letter case; `*` stands for any one key. JSON that is held in a string
 /// is searched too, even if it is cut off, comes in lines or lies among other text. There the last
 /// key of a path is enough to match, and the pointer is that of the string.
@@ -160,7 +157,7 @@ impl Search<'_> {
 }
 
 /// Where the secrets are in text that need not parse.
-fn secret_fragments(text: &str, paths: &[String]) -> Vec<Range<usize>> {
+pub(super) fn secret_fragments(text: &str, paths: &[String]) -> Vec<Range<usize>> {
     let ends = |path: &str, key: &str| {
         path.rsplit('.')
             .find(|step| *step != "*")
@@ -174,7 +171,7 @@ fn secret_fragments(text: &str, paths: &[String]) -> Vec<Range<usize>> {
 }
 
 /// Says whether it removed anything.
-fn redact_fragments(text: &mut String, paths: &[String]) -> bool {
+pub(super) fn redact_fragments(text: &mut String, paths: &[String]) -> bool {
     let found = secret_fragments(text, paths);
     let has_any = !found.is_empty();
     blot_out(text, found);
@@ -252,58 +249,22 @@ pub(super) fn secrets_in(arguments: &Value, paths: &[String]) -> Vec<String> {
     found
 }
 
-/// The last step of a call. A result loses only credentials that the process holds, since a model
-/// must be able to read the rest.
-pub(super) fn finish(result: &mut Result<Value, ToolError>, tool: &Tool, secrets: Vec<String>) {
-    match result {
-        Ok(output) => tool.concealer().json(output),
-        Err(error) => sanitize(error, tool, secrets),
+/// Puts [`REDACTED`] in place of each part of `text`. Parts that overlap go as one, so that nothing
+/// of either is left.
+pub(super) fn blot_out(text: &mut String, mut parts: Vec<Range<usize>>) {
+    if parts.is_empty() {
+        return;
     }
-}
-
-/// Makes an error fit to store and show: no secrets, no terminal controls, and a bounded length.
-pub(super) fn sanitize(error: &mut ToolError, tool: &Tool, mut secrets: Vec<String>) {
-    secrets.extend_from_slice(&tool.0.concealed);
-    let concealer = Concealer::new(&secrets);
-    let message = &mut error.message;
-    concealer.text(message);
-    let length = message.len();
-    message.retain(|c| !c.is_control() || c == '\n' || c == '\t');
-    if message.len() < length {
-        // A secret may have had controls between its characters, as text in UTF-16 has.
-        concealer.text(message);
+    parts.sort_by_key(|part| part.start);
+    let mut clean = String::with_capacity(text.len());
+    let mut done = 0;
+    for part in parts {
+        if part.start >= done {
+            clean.push_str(&text[done..part.start]);
+            clean.push_str(REDACTED);
+        }
+        done = done.max(part.end);
     }
-    if message.len() > LONGEST_MESSAGE {
-        // The cut may part a value from its key, after which it could not be redacted.
-        redact_fragments(message, tool.redacted_paths());
-    }
-    if message.len() > LONGEST_MESSAGE {
-        let head = message.floor_char_boundary(LONGEST_MESSAGE / 2);
-        let tail = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE / 2);
-        message.replace_range(head..tail, " [cut] ");
-    }
-    if let Some(details) = &mut error.details {
-        redact(details, tool.redacted_paths());
-        concealer.json(details);
-    }
-}
-
-/// The last `bytes` of what a failed call printed, with no secret and no end of one.
-pub(super) fn last_bytes(text: &str, bytes: usize, tool: &Tool, arguments: &Value) -> String {
-    let start = text.ceil_char_boundary(text.len().saturating_sub(bytes));
-    let mut secrets = secrets_in(arguments, tool.redacted_paths());
-    secrets.extend_from_slice(&tool.0.concealed);
-    let mut found = Concealer::new(&secrets).find(text);
-    if start > 0 {
-        // The cut may part a value from its key, after which it could not be redacted.
-        found.extend(secret_fragments(text, tool.redacted_paths()));
-    }
-    found.retain(|part| part.end > start);
-    let found = found
-        .into_iter()
-        .map(|part| part.start.saturating_sub(start)..part.end - start)
-        .collect();
-    let mut end = text[start..].to_owned();
-    blot_out(&mut end, found);
-    end
+    clean.push_str(&text[done..]);
+    *text = clean;
 }

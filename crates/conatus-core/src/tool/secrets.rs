@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::REDACTED;
-use super::redact::secrets_in;
+use super::redact::{blot_out, secrets_in};
 
 /// Anything shorter turns up in results by chance.
 const SHORTEST: usize = 8;
@@ -266,24 +266,4 @@ impl<'a> Concealer<'a> {
             _ => {}
         }
     }
-}
-
-/// Puts [`REDACTED`] in place of each part of `text`. Parts that overlap go as one, so that nothing
-/// of either is left.
-pub(super) fn blot_out(text: &mut String, mut parts: Vec<Range<usize>>) {
-    if parts.is_empty() {
-        return;
-    }
-    parts.sort_by_key(|part| part.start);
-    let mut clean = String::with_capacity(text.len());
-    let mut done = 0;
-    for part in parts {
-        if part.start >= done {
-            clean.push_str(&text[done..part.start]);
-            clean.push_str(REDACTED);
-        }
-        done = done.max(part.end);
-    }
-    clean.push_str(&text[done..]);
-    *text = clean;
 }

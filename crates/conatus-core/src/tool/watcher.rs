@@ -12,7 +12,7 @@ use std::sync::Once;
 
 use parking_lot::Mutex;
 
-use super::process::is_shortage;
+use super::error::is_shortage;
 
 static WATCHER: Mutex<Watcher> = Mutex::new(Watcher {
     shell: None,

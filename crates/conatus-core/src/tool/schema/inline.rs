@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::resolve;
+use super::reference::resolve;
 
 const MOST_PARTS: usize = 20_000;
 const DEEPEST: usize = 100;

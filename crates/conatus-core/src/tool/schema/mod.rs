@@ -2,6 +2,7 @@
 
 mod inline;
 mod problems;
+mod reference;
 mod shape;
 
 use std::sync::{Arc, OnceLock};
@@ -184,17 +185,4 @@ fn compile(schema: &Value) -> Result<(Shape, Value, Validator), String> {
             }
         })?;
     Ok((shape, inlined, validator))
-}
-
-/// What a `$ref` points to.
-fn resolve<'a>(root: &'a Value, reference: &str) -> Result<&'a Value, String> {
-    (reference.strip_prefix('#'))
-        .and_then(|pointer| {
-            root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
-        })
-        .ok_or_else(|| {
-            format!(
-                "the reference {reference:?} is not a JSON Pointer to a part of the same schema"
-            )
-        })
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Map, Number, Value};
 
 use super::problems::FieldProblem;
-use super::resolve;
+use super::reference::resolve;
 use crate::tool::names::nearest;
 
 const NULL: u8 = 1;

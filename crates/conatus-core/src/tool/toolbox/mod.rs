@@ -1,5 +1,8 @@
 //! One agent's binding to a registry.
 
+mod binding;
+mod catalog;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -10,15 +13,15 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::middleware::Middleware;
+pub(crate) use self::binding::Authorizer;
+use self::binding::Binding;
+pub use self::catalog::Catalog;
+use super::call::bound::Caller;
 use super::registry::{Published, ToolEntry};
 use super::version::Selector;
 use super::{
-    AgentToolStats, CallOptions, Catalog, Invocation, Next, Patterns, Policies, Prepared,
-    SetupError, Tool, ToolError, Tools,
+    CallOptions, Invocation, Next, Patterns, Policies, Prepared, SetupError, Tool, ToolError, Tools,
 };
-
-pub(crate) type Authorizer = Arc<dyn Fn(&Prepared) -> Result<(), String> + Send + Sync>;
 
 /// The tools that one agent may call, and the rules for its calls. Clones are cheap, and changing
 /// one leaves the others.
@@ -47,43 +50,14 @@ pub struct Toolbox {
     latest: Arc<Mutex<Option<Catalog>>>,
 }
 
-#[derive(Clone)]
-pub(super) struct Binding {
-    pub(super) tools: Tools,
-    pub(super) agent: Arc<str>,
-    pub(super) counters: Arc<Mutex<AgentToolStats>>,
-    pub(super) private: Published,
-    pub(super) selectors: HashMap<String, Selector>,
-    pub(super) authorizers: Vec<Authorizer>,
-    pub(super) middleware: Vec<Middleware>,
-    pub(super) policies: Policies,
-    pub(super) mistake: Option<SetupError>,
-    allow: Option<Vec<Patterns>>,
-    deny: Vec<Patterns>,
-}
-
-impl Binding {
-    pub(super) fn allows(&self, name: &str) -> bool {
-        self.allow
-            .as_ref()
-            .is_none_or(|allow| allow.iter().any(|patterns| patterns.matches(name)))
-    }
-
-    pub(super) fn denies(&self, name: &str) -> bool {
-        self.deny.iter().any(|patterns| patterns.matches(name))
-    }
-}
-
 impl Toolbox {
-    pub(super) fn new(tools: Tools, counters: Arc<Mutex<AgentToolStats>>, agent: Arc<str>) -> Self {
+    fn new(caller: Caller) -> Self {
         let binding = Binding {
-            tools,
-            agent,
-            counters,
+            caller,
             private: Published::default(),
             selectors: HashMap::new(),
             authorizers: Vec::new(),
-            middleware: Vec::new(),
+            middleware: Arc::default(),
             policies: Policies::default(),
             mistake: None,
             allow: None,
@@ -107,7 +81,7 @@ impl Toolbox {
     fn try_edit(self, change: impl FnOnce(&mut Binding) -> Result<(), SetupError>) -> Self {
         self.edit(|binding| {
             if let Err(mistake) = change(binding) {
-                tracing::error!(agent = &*binding.agent, %mistake, "the toolbox is unusable");
+                tracing::error!(agent = &*binding.caller.agent, %mistake, "the toolbox is unusable");
                 binding.mistake.get_or_insert(mistake);
             }
         })
@@ -162,8 +136,7 @@ impl Toolbox {
         Fut: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
         self.edit(|binding| {
-            binding
-                .middleware
+            Arc::make_mut(&mut binding.middleware)
                 .push(Arc::new(move |call, next| middleware(call, next).boxed()))
         })
     }
@@ -189,11 +162,7 @@ impl Toolbox {
     /// The same settings and private tools, for another agent or on another registry.
     pub fn rebind(self, tools: &Tools, agent: &str) -> Self {
         let fresh = tools.bind(agent).binding;
-        self.edit(|binding| {
-            binding.tools = fresh.tools.clone();
-            binding.agent = fresh.agent.clone();
-            binding.counters = fresh.counters.clone();
-        })
+        self.edit(|binding| binding.caller = fresh.caller.clone())
     }
 
     /// The first mistake made in building this toolbox: a bad glob, selector, policy or private
@@ -204,17 +173,23 @@ impl Toolbox {
 
     /// The agent's name.
     pub fn agent(&self) -> &str {
-        &self.binding.agent
+        &self.binding.caller.agent
     }
 
     /// The registry.
     pub fn registry(&self) -> &Tools {
-        &self.binding.tools
+        &self.binding.caller.tools
     }
 
     /// The tools as they are now. It is built again only after the registry has changed.
     pub fn catalog(&self) -> Catalog {
-        let generation = self.binding.tools.0.generation.load(Ordering::Acquire);
+        let generation = self
+            .binding
+            .caller
+            .tools
+            .0
+            .generation
+            .load(Ordering::Acquire);
         let mut latest = self.latest.lock();
         match &*latest {
             Some(catalog) if catalog.generation() >= generation => catalog.clone(),
@@ -241,5 +216,18 @@ impl fmt::Debug for Toolbox {
             .field("agent", &self.agent())
             .field("tools", &self.catalog())
             .finish()
+    }
+}
+
+impl Tools {
+    /// An agent's view of this registry. Every tool is visible until the toolbox is given an allow
+    /// list.
+    pub fn bind(&self, agent: &str) -> Toolbox {
+        let agent = Arc::from(agent);
+        Toolbox::new(Caller {
+            tools: self.clone(),
+            counters: self.0.agent_counters.of(&agent),
+            agent,
+        })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::limiters::Limiter;
+use super::run::ToolRun;
 use crate::tool::error::readable;
-use crate::tool::run::ToolRun;
+use crate::tool::registry::limiters::Limiter;
 use crate::tool::{Budget, ErrorCode, RateLimit, ToolError, ToolEventKind};
 
 pub(super) fn rate_refusal(

@@ -3,14 +3,14 @@
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::limiters::Limiter;
 use super::refusals::{budget_refusal, refusal};
-use super::{Guards, price_ahead};
-use crate::tool::counts::{self, Demand};
+use super::run::ToolRun;
 use crate::tool::error::readable;
-use crate::tool::limits::Breaker;
-use crate::tool::run::ToolRun;
-use crate::tool::{Charge, ErrorCode, ToolError, ToolEventKind};
+use crate::tool::registry::counts::{self, Demand};
+use crate::tool::registry::guards::Guards;
+use crate::tool::registry::limiters::Limiter;
+use crate::tool::registry::limits::Breaker;
+use crate::tool::{Budget, Charge, ErrorCode, ToolError, ToolEventKind};
 
 /// One attempt's dealings with the breaker and the budget, which are settled however the attempt
 /// ends.
@@ -129,5 +129,14 @@ impl Drop for Pass<'_> {
                 breaker.settle(settings, era, self.healthy, now)
             });
         }
+    }
+}
+
+/// What an attempt pays before it runs.
+pub(super) fn price_ahead(budget: &Budget) -> f64 {
+    if budget.charge == Charge::Call {
+        budget.cost as f64
+    } else {
+        0.0
     }
 }

@@ -6,12 +6,12 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::{Cache, Invocation};
+use crate::tool::{Cache, Invocation};
 
-pub(super) type CacheKey = [u8; 32];
+pub(in crate::tool) type CacheKey = [u8; 32];
 
 #[derive(Default)]
-pub(super) struct Results {
+pub(in crate::tool) struct Results {
     by_key: HashMap<CacheKey, CachedResult>,
     by_age: BTreeMap<u64, CacheKey>,
     stored: u64,
@@ -24,7 +24,7 @@ struct CachedResult {
 }
 
 /// The same for arguments that differ only in the order of their keys.
-pub(super) fn key(settings: &Cache, call: &Invocation) -> CacheKey {
+pub(in crate::tool) fn key(settings: &Cache, call: &Invocation) -> CacheKey {
     let mut arguments = call.arguments.clone();
     arguments.sort_all_objects();
     let agent = (!settings.shared).then_some(&call.agent);
@@ -32,14 +32,14 @@ pub(super) fn key(settings: &Cache, call: &Invocation) -> CacheKey {
 }
 
 impl Results {
-    pub(super) fn get(&self, settings: &Cache, key: &CacheKey) -> Option<Value> {
+    pub(in crate::tool) fn get(&self, settings: &Cache, key: &CacheKey) -> Option<Value> {
         self.by_key
             .get(key)
             .filter(|kept| kept.at.elapsed() < settings.ttl)
             .map(|kept| kept.value.clone())
     }
 
-    pub(super) fn put(&mut self, settings: &Cache, key: CacheKey, value: Value) {
+    pub(in crate::tool) fn put(&mut self, settings: &Cache, key: CacheKey, value: Value) {
         self.stored += 1;
         if let Some(replaced) = self.by_key.insert(
             key,

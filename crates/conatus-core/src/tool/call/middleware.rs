@@ -9,30 +9,38 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::deadline::time_left;
-use super::limits::after;
 use super::run::ToolRun;
-use super::{Invocation, ToolError};
+use crate::tool::deadline::{after, time_left};
+use crate::tool::{Invocation, ToolError};
 
-pub(super) type Middleware =
+pub(in crate::tool) type Middleware =
     Arc<dyn Fn(Invocation, Next) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
+
+/// A toolbox's middleware, outermost first.
+pub(in crate::tool) type Chain = Arc<Vec<Middleware>>;
 
 /// The rest of the pipeline, as a middleware sees it: later middleware, the policies and the tool.
 /// It runs at most once.
 pub struct Next {
     run: Arc<ToolRun>,
+    chain: Chain,
     position: usize,
 }
 
 impl Next {
     /// Passes the call on. Arguments that the middleware has changed are not validated again.
     pub async fn run(self, call: Invocation) -> Result<Value, ToolError> {
-        let Self { run, position } = self;
-        if let Some(middleware) = run.bound.binding.middleware.get(position).cloned() {
+        let Self {
+            run,
+            chain,
+            position,
+        } = self;
+        if let Some(middleware) = chain.get(position).cloned() {
             return middleware(
                 call,
                 Self {
                     run,
+                    chain,
                     position: position + 1,
                 },
             )
@@ -67,7 +75,11 @@ impl Drop for Inside<'_> {
 }
 
 /// Runs the chain. Middleware gets the tool's timeout on the way in and again on the way out.
-pub(super) async fn run(run: &Arc<ToolRun>, call: Invocation) -> Result<Value, ToolError> {
+pub(super) async fn run(
+    chain: Chain,
+    run: &Arc<ToolRun>,
+    call: Invocation,
+) -> Result<Value, ToolError> {
     let limit = run.bound.guards.timeout();
     let deadline = call.deadline;
     time_left(deadline)?;
@@ -77,10 +89,11 @@ pub(super) async fn run(run: &Arc<ToolRun>, call: Invocation) -> Result<Value, T
         })
     };
     run.progress.lock().in_middleware = Some(run.started);
-    let mut chain = pin!(
+    let mut running = pin!(
         AssertUnwindSafe(
             Next {
                 run: run.clone(),
+                chain,
                 position: 0
             }
             .run(call)
@@ -89,7 +102,7 @@ pub(super) async fn run(run: &Arc<ToolRun>, call: Invocation) -> Result<Value, T
     );
     let mut until = end_from(run.started);
     loop {
-        if let Ok(ended) = timeout_at(until, &mut chain).await {
+        if let Ok(ended) = timeout_at(until, &mut running).await {
             let result =
                 ended.unwrap_or_else(|panic| Err(ToolError::panicked("a middleware", &*panic)));
             let repeatable = run.may_repeat || run.progress.lock().executing.is_none();

@@ -8,21 +8,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::tool::counts::SHORT_PERIOD;
-use crate::tool::limits::{Account, Breaker, Bucket};
-use crate::tool::slots::CallSlots;
+use super::counts::SHORT_PERIOD;
+use super::limits::{Account, Breaker, Bucket};
+use super::slots::CallSlots;
 use crate::tool::{LimiterStats, Tool};
 
 /// Everything that is counted under one id or one tool's name.
 #[derive(Default)]
-pub(super) struct Limiter {
-    pub(super) id: String,
-    pub(super) bucket: Mutex<Bucket>,
-    pub(super) account: Mutex<Account>,
-    pub(super) breaker: Mutex<Breaker>,
-    pub(super) slots: CallSlots,
-    pub(super) stored_bucket: StoredCount,
-    pub(super) stored_account: StoredCount,
+pub(in crate::tool) struct Limiter {
+    pub(in crate::tool) id: String,
+    pub(in crate::tool) bucket: Mutex<Bucket>,
+    pub(in crate::tool) account: Mutex<Account>,
+    pub(in crate::tool) breaker: Mutex<Breaker>,
+    pub(in crate::tool) slots: CallSlots,
+    pub(in crate::tool) stored_bucket: StoredCount,
+    pub(in crate::tool) stored_account: StoredCount,
     /// Whether a tool that is unsafe to repeat counts here. All the tools that share its limit then
     /// store their counts.
     has_unsafe_tool: AtomicBool,
@@ -30,11 +30,11 @@ pub(super) struct Limiter {
 
 /// The way to one row of a [`CountStore`].
 #[derive(Default)]
-pub(super) struct StoredCount {
-    pub(super) key: String,
+pub(in crate::tool) struct StoredCount {
+    pub(in crate::tool) key: String,
     /// The calls of one process change the row in turn, so that only other workers can cause a
     /// conflict.
-    pub(super) turn: tokio::sync::Mutex<()>,
+    pub(in crate::tool) turn: tokio::sync::Mutex<()>,
 }
 
 impl Limiter {
@@ -56,7 +56,7 @@ impl Limiter {
         }
     }
 
-    pub(super) fn is_stored(&self, period: Duration) -> bool {
+    pub(in crate::tool) fn is_stored(&self, period: Duration) -> bool {
         period > SHORT_PERIOD || self.has_unsafe_tool.load(Ordering::Relaxed)
     }
 }
@@ -75,7 +75,7 @@ struct LimiterKey {
 pub(in crate::tool) struct Limiters(Mutex<BTreeMap<LimiterKey, Arc<Limiter>>>);
 
 impl Limiters {
-    pub(super) fn get(
+    pub(in crate::tool) fn get(
         &self,
         agent: Option<&Arc<str>>,
         id: Option<&str>,

@@ -6,23 +6,19 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::{Budget, CircuitBreaker, RateLimit};
-
-/// `start + delay`, for any delay.
-pub(super) fn after(start: Instant, delay: Duration) -> Instant {
-    start + delay.min(Duration::from_hours(24 * 365 * 30))
-}
+use crate::tool::deadline::after;
+use crate::tool::{Budget, CircuitBreaker, RateLimit};
 
 /// A token bucket, kept as the moment at which it is full again.
 #[derive(Default)]
-pub(super) struct Bucket {
+pub(in crate::tool) struct Bucket {
     full_at: Option<Instant>,
     period: Duration,
 }
 
 impl Bucket {
     /// Takes a token, or says how long until there is one.
-    pub(super) fn take(&mut self, rate: &RateLimit, now: Instant) -> Result<(), Duration> {
+    pub(in crate::tool) fn take(&mut self, rate: &RateLimit, now: Instant) -> Result<(), Duration> {
         self.period = rate.per;
         let full_at = after(
             self.full_at.map_or(now, |at| at.max(now)),
@@ -37,13 +33,13 @@ impl Bucket {
     }
 
     /// Gives back a token that [`take`](Self::take) gave.
-    pub(super) fn refund(&mut self, rate: &RateLimit) {
+    pub(in crate::tool) fn refund(&mut self, rate: &RateLimit) {
         self.full_at = self
             .full_at
             .and_then(|at| at.checked_sub(rate.per / rate.calls));
     }
 
-    pub(super) fn saturation(&self, now: Instant) -> Option<f64> {
+    pub(in crate::tool) fn saturation(&self, now: Instant) -> Option<f64> {
         self.full_at
             .map(|at| (at - now).div_duration_f64(self.period).min(1.0))
     }
@@ -51,7 +47,7 @@ impl Bucket {
 
 /// What has been spent of a budget in the present period.
 #[derive(Default)]
-pub(super) struct Account {
+pub(in crate::tool) struct Account {
     renews_at: Option<Instant>,
     /// Counts the periods, so that what was paid in one is not refunded in the next.
     period: u64,
@@ -60,7 +56,7 @@ pub(super) struct Account {
 
 impl Account {
     /// Pays `price` and names the period, or says how long until the next one.
-    pub(super) fn pay(
+    pub(in crate::tool) fn pay(
         &mut self,
         budget: &Budget,
         price: f64,
@@ -75,20 +71,20 @@ impl Account {
         Ok(self.period)
     }
 
-    pub(super) fn refund(&mut self, period: u64, price: f64) {
+    pub(in crate::tool) fn refund(&mut self, period: u64, price: f64) {
         if self.period == period {
             self.spent -= price;
         }
     }
 
-    pub(super) fn owe(&mut self, budget: &Budget, price: f64, now: Instant) {
+    pub(in crate::tool) fn owe(&mut self, budget: &Budget, price: f64, now: Instant) {
         self.renew(budget, now);
         self.spent += price;
     }
 
     /// Ends the period no later than `moment`, as when the stored one began before this process
     /// did.
-    pub(super) fn renew_by(&mut self, moment: Instant) {
+    pub(in crate::tool) fn renew_by(&mut self, moment: Instant) {
         self.renews_at = self.renews_at.map(|at| at.min(moment));
     }
 
@@ -117,8 +113,8 @@ pub enum CircuitState {
 }
 
 #[derive(Default)]
-pub(super) struct Breaker {
-    pub(super) state: CircuitState,
+pub(in crate::tool) struct Breaker {
+    pub(in crate::tool) state: CircuitState,
     /// Counts changes of state, so that a call admitted before one has no say after it.
     era: u64,
     failures: u32,
@@ -128,7 +124,7 @@ pub(super) struct Breaker {
 
 impl Breaker {
     /// Admits a call in the present era, or refuses it with what is left of the cooldown.
-    pub(super) fn admit(
+    pub(in crate::tool) fn admit(
         &mut self,
         settings: &CircuitBreaker,
         now: Instant,
@@ -148,7 +144,7 @@ impl Breaker {
     }
 
     /// Ends an admitted call. `healthy` is `None` if it showed nothing about the tool.
-    pub(super) fn settle(
+    pub(in crate::tool) fn settle(
         &mut self,
         settings: &CircuitBreaker,
         era: u64,

@@ -6,21 +6,19 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::guards::Guards;
-use super::names::{nearest, quoted};
-use super::registry::ToolEntry;
-use super::run::correlation_id;
-use super::toolbox::Binding;
-use super::version::Selector;
-use super::{ErrorCode, Prepared, Tool, ToolError, ToolEvent, ToolEventKind, ToolStats, redact};
+use super::binding::Binding;
 use crate::model::ToolSpec;
+use crate::tool::call::bound::{Bound, refused};
+use crate::tool::names::{nearest, quoted};
+use crate::tool::registry::ToolEntry;
+use crate::tool::registry::guards::Guards;
+use crate::tool::version::Selector;
+use crate::tool::{ErrorCode, Prepared, Tool, ToolError};
 
-/// The tools that a [`Toolbox`](super::Toolbox) had at one moment. It never changes, so a turn that
+/// The tools that a [`Toolbox`](crate::tool::Toolbox) had at one moment. It never changes, so a turn that
 /// holds one keeps its tools through a reload. Clones share it.
 ///
 /// ```
@@ -56,17 +54,9 @@ struct Versions {
     preferred: Option<Arc<Bound>>,
 }
 
-/// One version of a tool, as one agent calls it.
-pub(super) struct Bound {
-    pub(super) binding: Arc<Binding>,
-    pub(super) entry: Arc<ToolEntry>,
-    pub(super) guards: Guards,
-    pub(super) counters: Arc<Mutex<ToolStats>>,
-}
-
 impl Catalog {
     pub(super) fn new(binding: &Arc<Binding>) -> Self {
-        let registry = &binding.tools.0;
+        let registry = &binding.caller.tools.0;
         let published = registry.published.read();
         let shared = published
             .versions
@@ -81,14 +71,14 @@ impl Catalog {
             let defaults = &published.defaults;
             let guards = Guards::new(
                 tool,
-                &binding.agent,
+                &binding.caller.agent,
                 &binding.policies,
                 defaults,
                 &registry.limiters,
             );
             let counters = registry.tool_counters.of(&tool.0.name);
             Arc::new(Bound {
-                binding: binding.clone(),
+                caller: binding.caller.clone(),
                 entry: entry.clone(),
                 guards,
                 counters,
@@ -178,9 +168,10 @@ impl Catalog {
         let binding = &self.0.binding;
         let bound = self
             .resolve(name, selector)
-            .map_err(|error| refused(binding, name, None, error))?;
+            .map_err(|error| refused(&binding.caller, name, None, error))?;
         let mut call = Prepared {
             bound: bound.clone(),
+            middleware: binding.middleware.clone(),
             arguments: arguments.clone(),
             place: None,
             counts: None,
@@ -249,65 +240,6 @@ fn authorize(binding: &Binding, call: &Prepared) -> Result<(), ToolError> {
             })
             .map_err(ToolError::denied)
     })
-}
-
-impl Prepared {
-    /// Ends the call without running it, as when its approval is denied. It is counted and observed
-    /// as failed.
-    pub fn refuse(self, mut error: ToolError) -> ToolError {
-        redact::sanitize(
-            &mut error,
-            self.tool(),
-            redact::secrets_in(&self.arguments, self.tool().redacted_paths()),
-        );
-        refused(
-            &self.bound.binding,
-            self.tool().name(),
-            Some(&self.bound),
-            error,
-        )
-    }
-}
-
-/// Counts and reports a call that ends before it runs.
-fn refused(binding: &Binding, name: &str, bound: Option<&Bound>, error: ToolError) -> ToolError {
-    let tool = bound.map(|bound| &bound.entry.tool);
-    {
-        let mut counters = binding.counters.lock();
-        counters.invoked(tool.map(|tool| &tool.0.name));
-        counters.errors += 1;
-    }
-    if let Some(mut totals) = bound.map(|bound| bound.counters.lock()) {
-        totals.invoked += 1;
-        totals.failed(&error);
-    }
-    let agent = &*binding.agent;
-    let correlation_id = &*correlation_id(None);
-    let _span = tracing::info_span!(
-        "tool",
-        tool.name = tool.map(Tool::name),
-        agent.id = agent,
-        correlation.id = correlation_id,
-        "error.type" = %error.code,
-    )
-    .entered();
-    for kind in [
-        ToolEventKind::Invoked,
-        ToolEventKind::Failed {
-            error: &error,
-            duration: Duration::ZERO,
-            attempts: 1,
-        },
-    ] {
-        binding.tools.emit(&ToolEvent {
-            name,
-            tool,
-            agent,
-            correlation_id,
-            kind,
-        });
-    }
-    error
 }
 
 impl fmt::Debug for Catalog {

@@ -1,23 +1,33 @@
-//! The shared registry of tools.
+//! The shared registry of tools, with the limits, caches and counters that its calls share.
+
+pub(super) mod cache;
+pub(super) mod counts;
+pub(super) mod guards;
+pub(super) mod limiters;
+pub(super) mod limits;
+pub(super) mod observe;
+pub(super) mod room;
+pub(super) mod slots;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
+use std::num::NonZeroU16;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::cache::Results;
-use super::guards::Limiters;
-use super::room::ProgramRoom;
+use self::cache::Results;
+use self::limiters::Limiters;
+use self::room::{DEFAULT_PROGRAMS, ProgramRoom};
 use super::schema::{Arguments, ResultSchema};
 use super::version::ToolVersion;
 use super::{
     AgentToolStats, LimiterStats, Policies, SetupError, Tool, ToolError, ToolEvent, ToolStats,
-    Toolbox, names,
+    names,
 };
 use crate::model::ToolSpec;
 
@@ -51,7 +61,7 @@ pub(super) struct ToolRegistry {
     reserved_groups: Mutex<HashSet<String>>,
     changes: watch::Sender<()>,
     observers: RwLock<Option<Arc<[ToolObserver]>>>,
-    agent_counters: Counters<AgentToolStats>,
+    pub(super) agent_counters: Counters<AgentToolStats>,
     pub(super) tool_counters: Counters<ToolStats>,
 }
 
@@ -291,13 +301,6 @@ impl Tools {
             .collect()
     }
 
-    /// An agent's view of this registry. Every tool is visible until the toolbox is given an allow
-    /// list.
-    pub fn bind(&self, agent: &str) -> Toolbox {
-        let agent = Arc::from(agent);
-        Toolbox::new(self.clone(), self.0.agent_counters.of(&agent), agent)
-    }
-
     /// A receiver that is woken whenever the registry changes.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changes.subscribe()
@@ -350,10 +353,32 @@ impl Tools {
     pub fn limiter_stats(&self) -> Vec<LimiterStats> {
         self.0.limiters.stats()
     }
+
+    /// Sets how many calls of this registry's [program tools](super::Tool::program) run at once.
+    /// The others wait, and their timeouts begin when they start.
+    ///
+    /// The registries on which this is not set share one bound of 64. Set it before the first call:
+    /// programs that are running or waiting already do not count toward the new bound.
+    pub fn set_max_programs(&self, programs: NonZeroU16) {
+        *self.0.room.lock() = Some(ProgramRoom::new(programs.get()));
+    }
+
+    pub(super) fn room(&self) -> Arc<ProgramRoom> {
+        static SHARED: LazyLock<Arc<ProgramRoom>> =
+            LazyLock::new(|| ProgramRoom::new(DEFAULT_PROGRAMS));
+        self.0.room.lock().as_ref().unwrap_or(&SHARED).clone()
+    }
 }
 
 impl fmt::Debug for Tools {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_list().entries(self.list()).finish()
+    }
+}
+
+impl Tool {
+    /// Finds what would make publishing fail: a bad name, version, schema or policy.
+    pub fn check(&self) -> Result<(), SetupError> {
+        ToolEntry::new(self.clone(), None).map(drop)
     }
 }

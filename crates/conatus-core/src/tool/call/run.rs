@@ -1,69 +1,27 @@
-//! Running a call that is authorized: through its middleware and policies, to its outcome.
+//! A call in flight: executing its tool, and reporting its start and its end.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
-use tracing::{Instrument, Span, field};
+use tracing::{Span, field};
 
-use super::catalog::Bound;
-use super::deadline::{time_left, within};
-use super::definition::{Body, ToolFunction};
-use super::limits::after;
+use super::bound::Bound;
 use super::program::StartedProgram;
-use super::room::ProgramPlace;
-use super::{
-    CallOptions, CallOutcome, CountStore, Effect, Invocation, Origin, Prepared, Tool, ToolError,
-    ToolEvent, ToolEventKind, middleware, redact,
+use crate::tool::deadline::{after, time_left, within};
+use crate::tool::definition::{Body, ToolFunction};
+use crate::tool::registry::observe::CallProgress;
+use crate::tool::registry::room::ProgramPlace;
+use crate::tool::{
+    CountStore, Effect, Invocation, Origin, Tool, ToolError, ToolEvent, ToolEventKind,
 };
 
 tokio::task_local! {
     /// The correlation id of the call whose tool is running.
     static CORRELATION: Arc<str>;
-}
-
-impl Prepared {
-    /// Runs the call under its middleware and policies, and checks the output. Dropping the future
-    /// cancels it.
-    pub fn run(self, options: CallOptions) -> BoxFuture<'static, CallOutcome> {
-        Box::pin(async move {
-            let (run, call) = ToolRun::begin(self, options);
-            let mut ending = CallGuard {
-                run: &run,
-                reported: false,
-            };
-            let secrets = redact::secrets_in(&call.arguments, run.tool().redacted_paths());
-            let work = async {
-                if run.bound.binding.middleware.is_empty() {
-                    run.enforce(call).await
-                } else {
-                    Box::pin(middleware::run(&run, call)).await
-                }
-            };
-            let mut result = work.instrument(run.span.clone()).await;
-            redact::finish(&mut result, run.tool(), secrets);
-            ending.report(result.as_ref().err());
-            let CallProgress {
-                attempts, cached, ..
-            } = *run.progress.lock();
-            CallOutcome {
-                result,
-                attempts,
-                duration: run.started.elapsed(),
-                cached,
-                tool: run.tool().clone(),
-                agent: run.bound.binding.agent.clone(),
-                correlation_id: run.correlation_id.clone(),
-                policies: run.bound.guards.policies.clone(),
-                circuit: run.bound.guards.circuit(),
-            }
-        })
-    }
 }
 
 /// A call in flight.
@@ -75,24 +33,14 @@ pub(super) struct ToolRun {
     /// The place that was taken ahead, until the first attempt uses it.
     pub(super) place: Mutex<Option<ProgramPlace>>,
     pub(super) counts: Option<Arc<dyn CountStore>>,
-    correlation_id: Arc<str>,
-    span: Span,
+    pub(super) correlation_id: Arc<str>,
+    pub(super) span: Span,
 }
 
 /// An attempt that has nothing left to wait for.
 pub(super) enum Launched<'a> {
     Function(&'a ToolFunction),
     Program(Box<StartedProgram>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct CallProgress {
-    pub(super) attempts: u32,
-    pub(super) cached: bool,
-    /// The time spent in the tool itself, if it was reached.
-    pub(super) executing: Option<Duration>,
-    /// Since when middleware has had the call, if it has it now.
-    pub(super) in_middleware: Option<Instant>,
 }
 
 /// The caller's correlation id, or that of the tool which is calling, or a new one.
@@ -103,32 +51,13 @@ pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
 }
 
 impl ToolRun {
-    fn begin(
-        Prepared {
-            bound,
-            arguments,
-            place,
-            counts,
-            extensions,
-        }: Prepared,
-        options: CallOptions,
-    ) -> (Arc<Self>, Invocation) {
+    pub(super) fn begin(
+        bound: Arc<Bound>,
+        place: Option<ProgramPlace>,
+        counts: Option<Arc<dyn CountStore>>,
+        call: &Invocation,
+    ) -> Arc<Self> {
         let tool = &bound.entry.tool;
-        let call = Invocation {
-            tool: tool.0.name.clone(),
-            version: tool.0.version.clone(),
-            effect: tool.effect_level(),
-            agent: bound.binding.agent.clone(),
-            arguments,
-            attempt: 1,
-            idempotency_key: options.idempotency_key.filter(|key| !key.is_empty()),
-            correlation_id: correlation_id(options.correlation_id),
-            causation_id: options.causation_id,
-            conversation_id: options.conversation_id,
-            deadline: options.deadline,
-            metadata: options.metadata,
-            extensions,
-        };
         let span = tracing::info_span!(
             "tool",
             otel.name = %format_args!("tool:{}", call.tool),
@@ -160,13 +89,13 @@ impl ToolRun {
             span,
             bound,
         };
-        run.bound.binding.counters.lock().invoked(Some(&call.tool));
+        run.bound.caller.counters.lock().invoked(Some(&call.tool));
         run.bound.counters.lock().invoked += 1;
         run.emit(ToolEventKind::Invoked);
         run.emit(ToolEventKind::PolicyApplied {
             policies: &run.bound.guards.policies,
         });
-        (Arc::new(run), call)
+        Arc::new(run)
     }
 
     pub(super) fn tool(&self) -> &Tool {
@@ -174,29 +103,17 @@ impl ToolRun {
     }
 
     pub(super) fn emit(&self, kind: ToolEventKind<'_>) {
-        let binding = &self.bound.binding;
+        let caller = &self.bound.caller;
         let tool = self.tool();
-        let agent = &*binding.agent;
+        let agent = &*caller.agent;
         let correlation_id = &*self.correlation_id;
-        binding.tools.emit(&ToolEvent {
+        caller.tools.emit(&ToolEvent {
             name: tool.name(),
             tool: Some(tool),
             agent,
             correlation_id,
             kind,
         });
-    }
-
-    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call
-    /// small.
-    pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
-        let guards = &self.bound.guards;
-        match &self.tool().0.body {
-            Body::Function(handler) if guards.is_plain() => {
-                self.execute(Launched::Function(handler), call).await
-            }
-            _ => Box::pin(guards.enforce(self, call)).await,
-        }
     }
 
     /// The place that a program needs for one attempt.
@@ -208,7 +125,7 @@ impl ToolRun {
         if taken.is_some() || !self.tool().is_program() {
             return Ok(taken);
         }
-        within(deadline, self.bound.binding.tools.room().take(1)).await
+        within(deadline, self.bound.caller.tools.room().take(1)).await
     }
 
     /// Starts the tool's program, if it has one. That may mean waiting, which the tool's timeout
@@ -260,13 +177,20 @@ impl ToolRun {
 }
 
 /// Reports the end of a call exactly once, also when its future is dropped.
-struct CallGuard<'a> {
+pub(super) struct CallGuard<'a> {
     run: &'a ToolRun,
     reported: bool,
 }
 
-impl CallGuard<'_> {
-    fn report(&mut self, error: Option<&ToolError>) {
+impl<'a> CallGuard<'a> {
+    pub(super) fn new(run: &'a ToolRun) -> Self {
+        Self {
+            run,
+            reported: false,
+        }
+    }
+
+    pub(super) fn report(&mut self, error: Option<&ToolError>) {
         self.reported = true;
         let run = self.run;
         let duration = run.started.elapsed();
@@ -283,7 +207,7 @@ impl CallGuard<'_> {
             }),
             Some(error) => {
                 run.span.record("error.type", field::display(error.code));
-                run.bound.binding.counters.lock().errors += 1;
+                run.bound.caller.counters.lock().errors += 1;
                 run.emit(ToolEventKind::Failed {
                     error,
                     duration,

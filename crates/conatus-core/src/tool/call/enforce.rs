@@ -1,119 +1,38 @@
 //! Enforces the policies: the cache, then for each attempt the breaker, budget, rate limit, slot,
 //! room for a program, stored counts and timeout.
 
-mod limiters;
-mod pass;
-mod refusals;
-
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::limiters::Limiter;
-pub(super) use self::limiters::Limiters;
-use self::pass::Pass;
-use self::refusals::{budget_refusal, rate_refusal, refusal};
-use super::counts::{self, Demand};
-use super::deadline::{time_left, within};
-use super::limits::after;
-use super::policy::DEFAULT_TIMEOUT;
-use super::run::ToolRun;
-use super::slots::SlotClaim;
-use super::{
-    Budget, Charge, CircuitBreaker, CircuitState, Concurrency, CountStore, ErrorClass, ErrorCode,
-    Invocation, Policies, RateLimit, Tool, ToolError, cache,
-};
+use super::pass::{Pass, price_ahead};
+use super::refusals::{budget_refusal, rate_refusal, refusal};
+use super::run::{Launched, ToolRun};
+use crate::tool::deadline::{after, time_left, within};
+use crate::tool::definition::Body;
+use crate::tool::registry::cache;
+use crate::tool::registry::counts::{self, Demand};
+use crate::tool::registry::guards::Guards;
+use crate::tool::registry::slots::SlotClaim;
+use crate::tool::{CountStore, ErrorClass, ErrorCode, Invocation, ToolError};
 
-/// The policies of one tool for one agent, with the limiters that they count in.
-pub(super) struct Guards {
-    pub(super) policies: Arc<Policies>,
-    breaker: Option<(CircuitBreaker, Arc<Limiter>)>,
-    budget: Option<(Budget, Arc<Limiter>)>,
-    rate: Option<(RateLimit, Arc<Limiter>)>,
-    slots: Option<(Concurrency, Arc<Limiter>)>,
+impl ToolRun {
+    /// Everything inside the middleware. Boxing the policies keeps the future of a plain call
+    /// small.
+    pub(super) async fn enforce(&self, call: Invocation) -> Result<Value, ToolError> {
+        let guards = &self.bound.guards;
+        match &self.tool().0.body {
+            Body::Function(handler) if guards.is_plain() => {
+                self.execute(Launched::Function(handler), call).await
+            }
+            _ => Box::pin(guards.enforce(self, call)).await,
+        }
+    }
 }
 
 impl Guards {
-    /// A limit that comes from the agent's own settings counts that agent's calls alone.
-    pub(super) fn new(
-        tool: &Tool,
-        agent: &Arc<str>,
-        agents: &Policies,
-        defaults: &Policies,
-        all: &Limiters,
-    ) -> Self {
-        let own = tool.own_policies();
-        let mut policies = own
-            .clone()
-            .or(agents)
-            .or(defaults)
-            .permitted_for(tool.effect_level());
-        policies.timeout.get_or_insert(DEFAULT_TIMEOUT);
-        let scope =
-            |is_set: fn(&Policies) -> bool| (is_set(agents) && !is_set(own)).then_some(agent);
-        Self {
-            breaker: policies.circuit_breaker.clone().map(|breaker| {
-                let limiter = all.get(
-                    scope(|layer| layer.circuit_breaker.is_some()),
-                    breaker.id.as_deref(),
-                    tool,
-                );
-                (breaker, limiter)
-            }),
-            budget: policies.budget.clone().map(|budget| {
-                let limiter = all.get(
-                    (!budget.shared).then_some(agent),
-                    budget.id.as_deref(),
-                    tool,
-                );
-                (budget, limiter)
-            }),
-            rate: policies.rate_limit.clone().map(|rate| {
-                let limiter = all.get(
-                    scope(|layer| layer.rate_limit.is_some()),
-                    rate.id.as_deref(),
-                    tool,
-                );
-                (rate, limiter)
-            }),
-            slots: policies.concurrency.clone().map(|slots| {
-                let limiter = all.get(
-                    scope(|layer| layer.concurrency.is_some()),
-                    slots.id.as_deref(),
-                    tool,
-                );
-                (slots, limiter)
-            }),
-            policies: Arc::new(policies),
-        }
-    }
-
-    pub(super) fn timeout(&self) -> Duration {
-        self.policies.timeout.unwrap_or(DEFAULT_TIMEOUT)
-    }
-
-    pub(super) fn circuit(&self) -> Option<CircuitState> {
-        self.breaker
-            .as_ref()
-            .map(|(_, limiter)| limiter.breaker.lock().state)
-    }
-
-    /// Whether the timeout is all there is to enforce.
-    pub(super) fn is_plain(&self) -> bool {
-        *self.policies
-            == Policies {
-                timeout: self.policies.timeout,
-                ..Policies::default()
-            }
-    }
-
-    pub(super) async fn enforce(
-        &self,
-        run: &ToolRun,
-        call: Invocation,
-    ) -> Result<Value, ToolError> {
+    async fn enforce(&self, run: &ToolRun, call: Invocation) -> Result<Value, ToolError> {
         let Some(settings) = &self.policies.cache else {
             return self.retry(run, call).await;
         };
@@ -296,14 +215,5 @@ impl Guards {
             .await
             .map_err(|_| busy("none ended in time"))?;
         Ok(Some(claim))
-    }
-}
-
-/// What an attempt pays before it runs.
-fn price_ahead(budget: &Budget) -> f64 {
-    if budget.charge == Charge::Call {
-        budget.cost as f64
-    } else {
-        0.0
     }
 }

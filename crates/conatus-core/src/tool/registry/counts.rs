@@ -4,23 +4,23 @@
 //! The counts in memory are asked first. They follow a clock that never jumps, so a running process
 //! gives no extra calls when the time of day leaps ahead.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BoxError, Budget, Prepared, RateLimit};
 use crate::BoxFuture;
 use crate::clock::is_ahead;
+use crate::tool::{BoxError, Budget, RateLimit};
 
 /// A count whose period is no longer than this is stored only for tools that are unsafe to repeat.
-pub(super) const SHORT_PERIOD: Duration = Duration::from_mins(1);
+pub(in crate::tool) const SHORT_PERIOD: Duration = Duration::from_mins(1);
 
 /// Each conflict means that another worker was counted, so only a broken store reaches this.
 const MOST_CONFLICTS: u32 = 200;
 
-/// Keeps the counts of rate limits and budgets. `Records` is one: see [`Prepared::count_in`].
+/// Keeps the counts of rate limits and budgets. `Records` is one: see
+/// [`Prepared::count_in`](crate::tool::Prepared::count_in).
 pub trait CountStore: Send + Sync + 'static {
     /// The time of day.
     fn now(&self) -> Timestamp;
@@ -45,22 +45,9 @@ pub struct CountChange {
     pub after: String,
 }
 
-impl Prepared {
-    /// Has the call counted in `store` before it runs, if it has a rate limit or a budget and
-    /// either the tool is unsafe to repeat or the period is longer than a minute. If the store
-    /// fails, the call does not run.
-    ///
-    /// Agents and assistants do this with their own records. Any other call is counted in memory
-    /// alone.
-    pub fn count_in(mut self, store: Arc<dyn CountStore>) -> Self {
-        self.counts = Some(store);
-        self
-    }
-}
-
 /// What an attempt asks of one count.
 #[derive(Clone, Copy)]
-pub(super) enum Demand<'a> {
+pub(in crate::tool) enum Demand<'a> {
     /// One call of a rate limit.
     Token(&'a RateLimit),
     /// Units of a budget, which must have them left.
@@ -71,11 +58,11 @@ pub(super) enum Demand<'a> {
 
 /// The answer to one [`Demand`].
 #[derive(Clone, Copy)]
-pub(super) struct CountAnswer {
-    pub(super) is_granted: bool,
+pub(in crate::tool) struct CountAnswer {
+    pub(in crate::tool) is_granted: bool,
     /// For a budget, the time until it is renewed. For a rate limit that refuses, the time until it
     /// has a token.
-    pub(super) wait: Duration,
+    pub(in crate::tool) wait: Duration,
 }
 
 /// The stored row.
@@ -89,7 +76,7 @@ struct Count {
 
 /// Stores all of `demands`, each under its key, or none of them if one is refused. It answers them
 /// in order.
-pub(super) async fn charge(
+pub(in crate::tool) async fn charge(
     store: &dyn CountStore,
     demands: &[(&str, Demand<'_>)],
 ) -> Result<Vec<CountAnswer>, BoxError> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use tokio::time::Instant;
 
-use super::run::CallProgress;
-use super::{CircuitState, ErrorCode, Policies, Tool, ToolError};
+use crate::tool::{CircuitState, ErrorCode, Policies, Tool, ToolError};
 
-/// Something that happened to a call, for [`Tools::observe`](super::Tools::observe). It holds no
+/// Something that happened to a call, for [`Tools::observe`](crate::tool::Tools::observe). It holds no
 /// arguments or results.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -84,7 +84,7 @@ pub struct AgentToolStats {
 }
 
 impl AgentToolStats {
-    pub(super) fn invoked(&mut self, tool: Option<&Arc<str>>) {
+    pub(in crate::tool) fn invoked(&mut self, tool: Option<&Arc<str>>) {
         self.invoked += 1;
         if let Some(tool) = tool {
             self.last_tool = Some(tool.clone());
@@ -111,11 +111,11 @@ pub struct ToolStats {
 }
 
 impl ToolStats {
-    pub(super) fn failed(&mut self, error: &ToolError) {
+    pub(in crate::tool) fn failed(&mut self, error: &ToolError) {
         *self.errors.entry(error.code).or_default() += 1;
     }
 
-    pub(super) fn ended(
+    pub(in crate::tool) fn ended(
         &mut self,
         error: Option<&ToolError>,
         duration: Duration,
@@ -176,4 +176,14 @@ pub struct LimiterStats {
     pub waiting: usize,
     /// The state of the breaker.
     pub circuit: CircuitState,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::tool) struct CallProgress {
+    pub(in crate::tool) attempts: u32,
+    pub(in crate::tool) cached: bool,
+    /// The time spent in the tool itself, if it was reached.
+    pub(in crate::tool) executing: Option<Duration>,
+    /// Since when middleware has had the call, if it has it now.
+    pub(in crate::tool) in_middleware: Option<Instant>,
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Concurrency;
+use crate::tool::Concurrency;
 
 #[derive(Default)]
-pub(super) struct CallSlots(Mutex<SlotsState>);
+pub(in crate::tool) struct CallSlots(Mutex<SlotsState>);
 
 #[derive(Default)]
 struct SlotsState {
@@ -27,14 +27,18 @@ struct SlotWaiter {
 }
 
 /// A slot, or a place in the queue for one. Dropping it gives up either.
-pub(super) struct SlotClaim<'a> {
+pub(in crate::tool) struct SlotClaim<'a> {
     slots: &'a CallSlots,
     queued: Option<(u64, oneshot::Receiver<()>)>,
 }
 
 impl CallSlots {
     /// Takes a slot or joins the queue, unless that is full.
-    pub(super) fn claim(&self, settings: &Concurrency, agent: &Arc<str>) -> Option<SlotClaim<'_>> {
+    pub(in crate::tool) fn claim(
+        &self,
+        settings: &Concurrency,
+        agent: &Arc<str>,
+    ) -> Option<SlotClaim<'_>> {
         let mut state = self.0.lock();
         if state.waiting == 0 && state.in_use < settings.limit {
             state.in_use += 1;
@@ -66,7 +70,7 @@ impl CallSlots {
     }
 
     /// The calls that run and those that wait.
-    pub(super) fn load(&self) -> (usize, usize) {
+    pub(in crate::tool) fn load(&self) -> (usize, usize) {
         let state = self.0.lock();
         (state.in_use, state.waiting)
     }
@@ -101,11 +105,11 @@ impl SlotsState {
 }
 
 impl SlotClaim<'_> {
-    pub(super) fn is_queued(&self) -> bool {
+    pub(in crate::tool) fn is_queued(&self) -> bool {
         self.queued.is_some()
     }
 
-    pub(super) async fn granted(&mut self) {
+    pub(in crate::tool) async fn granted(&mut self) {
         if let Some((_, woken)) = &mut self.queued {
             let _ = woken.await;
             self.queued = None;

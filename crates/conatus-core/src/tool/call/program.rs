@@ -1,0 +1,183 @@
+//! One call to a program: starting it, giving it the arguments and reading what it prints.
+
+use std::io;
+use std::pin::pin;
+use std::process::ExitStatus;
+
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::Child;
+
+use crate::tool::redact::blot_out;
+use crate::tool::sanitize::last_bytes;
+use crate::tool::{Invocation, ProcessGroup, Program, Tool, ToolError};
+
+const KEPT_OF_STDERR: usize = 8 * 1024;
+
+/// The exit status by which a program says that trying again may work: `EX_TEMPFAIL`.
+const TEMPORARY_FAILURE: i32 = 75;
+
+impl Program {
+    /// Starts the program for a call.
+    pub(super) async fn start(&self, call: &Invocation) -> io::Result<StartedProgram> {
+        let mut about = vec![
+            ("CONATUS_TOOL", &*call.tool),
+            ("CONATUS_AGENT", &*call.agent),
+            ("CONATUS_CORRELATION_ID", &*call.correlation_id),
+        ];
+        if let Some(key) = &call.idempotency_key {
+            about.push(("CONATUS_IDEMPOTENCY_KEY", key));
+        }
+        let (child, group) = self.spawn_with(&about).await?;
+        Ok(StartedProgram {
+            group,
+            child,
+            max_output: self.max_output,
+        })
+    }
+}
+
+/// A program that has been started for a call, and has yet to get its arguments. Dropping it kills
+/// its group.
+pub(super) struct StartedProgram {
+    group: ProcessGroup,
+    child: Child,
+    max_output: usize,
+}
+
+impl StartedProgram {
+    pub(super) async fn finish(
+        mut self,
+        tool: &Tool,
+        call: Invocation,
+    ) -> Result<Value, ToolError> {
+        // A secret is found only if it is whole, so more is kept than will be shown.
+        let kept = KEPT_OF_STDERR + tool.concealer().longest().max(KEPT_OF_STDERR);
+        let exchanged = self.exchange(format!("{}\n", call.arguments), kept).await;
+        let interrupted = |error: ToolError| {
+            if call.effect.is_safe_to_repeat() {
+                error
+            } else {
+                error.uncertain()
+            }
+        };
+        let (status, stdout, stderr) = exchanged.map_err(|error| interrupted(error.into()))?;
+        // What a program leaves running on purpose, such as a service that it restarted, is not
+        // ours to end.
+        self.group.release();
+        if status.success() {
+            let mut printed = String::from_utf8_lossy(&stdout).into_owned();
+            // A secret that is itself JSON could not be found once it was parsed.
+            let mut structured = tool.concealer().find(&printed);
+            structured.retain(|secret| printed[secret.clone()].starts_with(['{', '[']));
+            blot_out(&mut printed, structured);
+            return Ok(parse(&printed));
+        }
+        let said = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() {
+            &stdout
+        } else {
+            &stderr
+        });
+        let said = last_bytes(&said, KEPT_OF_STDERR, tool, &call.arguments);
+        let said = said.trim();
+        let error = ToolError::failed(format!(
+            "the program failed ({status}){}{said}",
+            if said.is_empty() { "" } else { ": " }
+        ));
+        Err(match status.code() {
+            Some(TEMPORARY_FAILURE) => error.detail("exit_code", TEMPORARY_FAILURE).retryable(),
+            Some(code) => error.detail("exit_code", code),
+            None => interrupted(error),
+        })
+    }
+
+    /// Feeds and reads the program at once, until it exits. A process that it started may hold the
+    /// pipes open for ever, so after the exit only what is already in them is read. Of standard
+    /// error, at least the last `kept` bytes are given.
+    async fn exchange(
+        &mut self,
+        input: String,
+        kept: usize,
+    ) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
+        let child = &mut self.child;
+        let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::Error::other("the program has no pipes"));
+        };
+        // A program need not read its input, so a broken pipe is no failure.
+        let mut feed = pin!(async move { stdin.write_all(input.as_bytes()).await.is_ok() });
+        let mut output = Vec::new();
+        let mut errors = Vec::new();
+        let mut feeding = true;
+        let mut has_output = true;
+        let mut has_errors = true;
+        let mut status = None;
+        loop {
+            if output.len() > self.max_output {
+                return Err(io::Error::other(format!(
+                    "the program printed more than {} bytes",
+                    self.max_output
+                )));
+            }
+            if let Some(status) = status {
+                return Ok((status, output, errors));
+            }
+            if errors.len() > 2 * kept {
+                errors.drain(..errors.len() - kept);
+            }
+            tokio::select! {
+                _ = &mut feed, if feeding => feeding = false,
+                read = stdout.read_buf(&mut output), if has_output => has_output = read? > 0,
+                read = stderr.read_buf(&mut errors), if has_errors => has_errors = read? > 0,
+                exited = child.wait() => {
+                    status = Some(exited?);
+                    read_rest(&mut stdout, &mut output).await?;
+                    read_rest(&mut stderr, &mut errors).await?;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(unix)]
+async fn read_rest(
+    pipe: &mut (impl AsyncRead + std::os::fd::AsFd + Unpin),
+    into: &mut Vec<u8>,
+) -> io::Result<usize> {
+    let waiting = rustix::io::ioctl_fionread(&*pipe)?;
+    pipe.take(waiting).read_to_end(into).await
+}
+
+#[cfg(not(unix))]
+async fn read_rest(pipe: &mut (impl AsyncRead + Unpin), into: &mut Vec<u8>) -> io::Result<usize> {
+    pipe.read_to_end(into).await
+}
+
+/// JSON is the value that it spells, and anything else is text. So is a number, like `1.10`, that
+/// JSON would respell.
+fn parse(output: &str) -> Value {
+    let text = output
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
+    match serde_json::from_str::<Value>(text) {
+        Ok(Value::Number(number)) if number.to_string() != text.trim() => text.into(),
+        Ok(value) if !is_rounded(&value) => value,
+        _ => text.into(),
+    }
+}
+
+/// Whether it holds a number too large to have been read exactly.
+fn is_rounded(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.is_f64()
+                && number
+                    .as_f64()
+                    .is_some_and(|float| float.abs() >= 2_f64.powi(53))
+        }
+        Value::Array(items) => items.iter().any(is_rounded),
+        Value::Object(fields) => fields.values().any(is_rounded),
+        _ => false,
+    }
+}
