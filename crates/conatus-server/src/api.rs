@@ -9,9 +9,10 @@ use conatus_core::{Host, Timestamp};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::Limits;
 use crate::error::{ApiError, ApiResult};
 use crate::metrics::Metrics;
-use crate::{Limits, Server};
+use crate::settings::Settings;
 
 /// How many bodies of the largest size may be held at once for senders that are not yet known.
 const UNCHECKED_BODIES: usize = 16;
@@ -26,7 +27,7 @@ pub(crate) struct Api(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) host: Host,
-    pub(crate) server: Server,
+    pub(crate) settings: Settings,
     pub(crate) streams: Arc<Semaphore>,
     /// One permit is one byte.
     pub(crate) unchecked_bytes: Arc<Semaphore>,
@@ -45,12 +46,12 @@ pub(crate) struct Loaded {
 }
 
 impl Api {
-    pub(crate) fn new(server: Server, host: &Host) -> Self {
+    pub(crate) fn new(settings: Settings, host: &Host) -> Self {
         let semaphore =
             |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
         Self(Arc::new(Shared {
-            streams: semaphore(server.limits.streams),
-            unchecked_bytes: semaphore(server.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
+            streams: semaphore(settings.limits.streams),
+            unchecked_bytes: semaphore(settings.limits.body_bytes.saturating_mul(UNCHECKED_BODIES)),
             large_payloads: Semaphore::new(LARGE_PAYLOADS),
             importing: tokio::sync::Mutex::default(),
             reloading: tokio::sync::Mutex::default(),
@@ -61,12 +62,12 @@ impl Api {
             .into(),
             metrics: Metrics::watch(host),
             host: host.clone(),
-            server,
+            settings,
         }))
     }
 
     pub(crate) fn limits(&self) -> &Limits {
-        &self.server.limits
+        &self.settings.limits
     }
 
     /// Waits until a payload of this size may be routed. A condition parses it, into many times its

@@ -34,7 +34,7 @@ const HEADERS: [(HeaderName, &str); 7] = [
 
 impl FromRef<Api> for Token {
     fn from_ref(api: &Api) -> Self {
-        api.server.token.clone()
+        api.settings.token.clone()
     }
 }
 
@@ -55,7 +55,7 @@ pub(crate) async fn token(State(token): State<Token>, request: Request, next: Ne
 /// name at us.
 pub(crate) async fn same_site(State(api): State<Api>, request: Request, next: Next) -> ApiResult {
     let allowed = |name: &str| {
-        api.server
+        api.settings
             .hosts
             .iter()
             .any(|allowed| allowed.eq_ignore_ascii_case(name))

@@ -15,6 +15,7 @@ mod payload;
 mod redaction;
 mod routes;
 mod server;
+mod settings;
 mod signing;
 mod slack;
 #[cfg(feature = "otel")]
@@ -28,7 +29,8 @@ pub use limits::Limits;
 pub use listener::Listener;
 /// The library of the registry that [`Server::metrics`] takes.
 pub use prometheus_client;
-pub use server::{Server, Trigger};
+pub use server::Server;
+pub use settings::Trigger;
 pub use signing::TriggerError;
 pub use slack::Slack;
 pub use token::{Token, TokenError};

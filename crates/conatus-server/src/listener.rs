@@ -1,6 +1,7 @@
 //! A socket that serves the router for as long as the host runs, and bounds what connections can
 //! hold.
 
+use std::fmt;
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::pin::{Pin, pin};
@@ -42,8 +43,18 @@ pub struct Listener {
     closing: Cancel,
 }
 
+impl Server {
+    /// Takes `address`, such as `127.0.0.1:6060`, at once. So a port in use is an error before any
+    /// agent runs.
+    pub fn bind(self, address: impl ToSocketAddrs + fmt::Display) -> io::Result<Listener> {
+        Listener::bind(self, &address).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
+        })
+    }
+}
+
 impl Listener {
-    pub(crate) fn bind(server: Server, address: impl ToSocketAddrs) -> io::Result<Self> {
+    fn bind(server: Server, address: impl ToSocketAddrs) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
         // The standard library's queue of 128 would drop a burst of webhooks.
@@ -79,7 +90,7 @@ impl Listener {
     /// The address that opens the dashboard and signs the browser in. It holds the token: show it,
     /// and do not log it.
     pub fn sign_in_url(&self) -> String {
-        self.server.token.sign_in_url(&self.url())
+        self.server.settings.token.sign_in_url(&self.url())
     }
 }
 
@@ -94,7 +105,7 @@ impl Service for Listener {
                 .ok_or_else(|| Error::msg("it has been started before"))?,
         )?;
         let router = self.server.clone().router(host);
-        let limits = self.server.limits.clone();
+        let limits = self.server.settings.limits.clone();
         self.serving = Some(tokio::spawn(accept(
             socket,
             router,

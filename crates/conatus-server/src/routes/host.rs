@@ -33,7 +33,10 @@ pub(super) async fn snapshot(State(api): State<Api>) -> Json<Snapshot> {
 }
 
 pub(super) async fn metrics(State(api): State<Api>) -> ApiResult {
-    let scraped = api.metrics.scrape(&api.host, &api.server.registries).await;
+    let scraped = api
+        .metrics
+        .scrape(&api.host, &api.settings.registries)
+        .await;
     scraped.map_err(ApiError::internal)
 }
 
@@ -61,7 +64,7 @@ pub(super) struct ListedTrigger {
 }
 
 pub(super) async fn triggers(State(api): State<Api>) -> Json<Page<ListedTrigger>> {
-    whole(api.server.triggers.iter().map(|trigger| {
+    whole(api.settings.triggers.iter().map(|trigger| {
         let hears = |agent: &&AgentInfo| {
             agent
                 .topics

@@ -77,7 +77,7 @@ pub(super) async fn list(State(api): State<Api>) -> Json<Catalog> {
         status,
         errors: errors.unwrap_or_default(),
         loaded_at: at,
-        reloadable: api.server.reload.is_some(),
+        reloadable: api.settings.reload.is_some(),
     })
 }
 
@@ -89,7 +89,7 @@ pub(super) async fn reload(State(api): State<Api>) -> ApiResult<Json<Catalog>> {
             "this host has no scripts to reload",
         )
     };
-    let reload = api.server.reload.clone().ok_or_else(nothing)?;
+    let reload = api.settings.reload.clone().ok_or_else(nothing)?;
     let shared = api.clone();
     detached(async move {
         let _alone = shared.reloading.lock().await;

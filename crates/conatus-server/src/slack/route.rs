@@ -45,7 +45,12 @@ impl Server {
     /// one app.
     #[must_use]
     pub fn slack(mut self, slack: &Slack) -> Self {
-        if self.triggers.iter().any(|other| other.kind == "slack") {
+        if self
+            .settings
+            .triggers
+            .iter()
+            .any(|other| other.kind == "slack")
+        {
             tracing::error!("a server takes one Slack app, so the second has no route");
             return self;
         }

@@ -189,6 +189,7 @@ impl Server {
         let name = &webhook.name;
         let path = format!("/hooks/{}", webhook.name);
         if self
+            .settings
             .triggers
             .iter()
             .any(|other| other.kind == KIND && other.name.eq_ignore_ascii_case(name))
