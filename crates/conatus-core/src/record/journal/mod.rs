@@ -1,38 +1,29 @@
 //! The writer of one conversation. It folds each event at once, and stores them in batches with the
 //! rows they change.
 
+mod ending;
+mod waiting;
+
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::try_join;
 use jiff::Timestamp;
 
+pub(crate) use self::waiting::{Pause, wake};
 use super::conversation::fold;
 use super::outbox::Announcement;
 use super::turn_account::TurnAccount;
 use super::usage::TokenCharge;
-use super::{
-    Claim, ConversationState, Handle, ModelWaitKey, Records, Reservation, Summary, Timer,
-    WaitingFor,
-};
-use crate::event::{Event, EventKind, Input, StopReason, redacted_text};
+use super::{ConversationState, Records, Reservation, Summary};
+use crate::event::{Event, EventKind, Input};
 use crate::model::{Delta, Usage};
 use crate::store::{Batch, StoreError, Write};
-use crate::turn::{Machine, ModelWait, TurnEnd};
-use crate::wait::Wait;
-use crate::{Address, Approval, BoxFuture};
+use crate::turn::Machine;
+use crate::{Address, BoxFuture};
 
 type Commit = BoxFuture<'static, Result<(), StoreError>>;
-
-/// Why a conversation that has work to do is left as rows.
-pub(crate) enum Pause {
-    /// Its turn waits for these decisions.
-    Person(Vec<Approval>),
-    /// Its turn, or a specialist's, waits for a model.
-    Model(ModelWait),
-}
 
 pub(crate) struct Journal {
     records: Records,
@@ -188,82 +179,6 @@ impl Journal {
         self.summary_due = true;
     }
 
-    /// Whether it was left waiting, and nothing has happened since.
-    pub(crate) fn is_paused(&self) -> bool {
-        self.paused.is_some()
-    }
-
-    pub(crate) fn waits_for_model(&self) -> bool {
-        self.paused == Some(ConversationState::Waiting) && self.machine.turn.is_some()
-    }
-
-    /// Has the next commit say that the open turn waits.
-    pub(crate) fn pause(&mut self, pause: &Pause) -> Result<(), StoreError> {
-        let now = self.records.clock().now();
-        match pause {
-            Pause::Person(approvals) => {
-                self.paused = Some(ConversationState::AwaitingApproval);
-                let since = approvals.iter().map(|approval| approval.requested_at).min();
-                self.note_waiting(WaitingFor::Person, since.unwrap_or(now), None)
-            }
-            Pause::Model(ModelWait { since, error }) => {
-                self.paused = Some(ConversationState::Waiting);
-                self.note_waiting(WaitingFor::Model, *since, error.as_deref())
-            }
-        }
-    }
-
-    /// Has the next commit say that the open turn goes on.
-    pub(crate) fn resume(&mut self) -> Result<(), StoreError> {
-        match self.paused.take() {
-            Some(_) => self.note_waiting(WaitingFor::Turn, self.records.clock().now(), None),
-            None => Ok(()),
-        }
-    }
-
-    /// Has the next commit say that the queued events wait for their time, and set the timer for
-    /// it.
-    pub(crate) fn hold_until(
-        &mut self,
-        due: Timestamp,
-        waiting_for: WaitingFor,
-    ) -> Result<(), StoreError> {
-        self.paused = Some(ConversationState::Waiting);
-        if let Some(head) = self.machine.backlog.get(0).map(|head| head.input.clone()) {
-            self.note_queued(&head, waiting_for)?;
-        }
-        self.wake_at(due)
-    }
-
-    /// Has the next commit set a timer for a host to go on with it.
-    pub(crate) fn wake_at(&mut self, due: Timestamp) -> Result<(), StoreError> {
-        let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else {
-            return Ok(());
-        };
-        Timer::waking(due, Address::keyed(&summary.agent, &self.id)).set(&self.id, &mut self.rows)
-    }
-
-    /// Has the next commit say what a queued message waits for.
-    pub(crate) fn note_queued(
-        &mut self,
-        input: &Input,
-        waiting_for: WaitingFor,
-    ) -> Result<(), StoreError> {
-        self.account(|account, _| account.queued(input, waiting_for))
-    }
-
-    fn note_waiting(
-        &mut self,
-        waiting_for: WaitingFor,
-        since: Timestamp,
-        detail: Option<&str>,
-    ) -> Result<(), StoreError> {
-        self.account(|account, machine| match &machine.turn {
-            Some(turn) => account.waiting(turn, waiting_for, since, detail),
-            None => Ok(()),
-        })
-    }
-
     fn account(
         &mut self,
         write: impl FnOnce(&mut TurnAccount<'_>, &Machine) -> Result<(), StoreError>,
@@ -369,22 +284,6 @@ impl Journal {
         Ok(())
     }
 
-    fn end_model_wait(&mut self) {
-        let wait = self
-            .machine
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.model_wait.as_ref());
-        if let (Some(wait), Some(summary)) = (wait, &self.summary) {
-            let key = ModelWaitKey {
-                agent: &summary.agent,
-                since: wait.since,
-                conversation: &self.id,
-            };
-            key.remove(self.records.clock().now(), &mut self.rows);
-        }
-    }
-
     /// Stores all that has been recorded, and then publishes it.
     pub(crate) async fn flush(&mut self) -> Result<(), StoreError> {
         self.submit().inspect_err(|_| self.unload())?;
@@ -446,148 +345,6 @@ impl Journal {
         Ok(())
     }
 
-    /// Records what has happened to an approval's row since `known` was folded.
-    pub(crate) fn take_up(&mut self, known: &Approval, row: Approval) -> Result<(), StoreError> {
-        for refusal in row.refusals.into_iter().skip(known.refusals.len()) {
-            self.record(EventKind::ApprovalRefused {
-                approval_id: row.id.clone(),
-                by: refusal.by,
-            })?;
-        }
-        let Some(decision) = row.decision else {
-            return Ok(());
-        };
-        known.taken_up(&mut self.rows);
-        self.record(EventKind::ApprovalDecided {
-            approval_id: row.id,
-            decision,
-        })
-    }
-
-    /// Ends the open turn, giving each open call a result first.
-    pub(crate) fn close(&mut self, ending: &TurnEnd) -> Result<(), StoreError> {
-        let trigger = self
-            .machine
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.input.trigger.as_ref());
-        let is_unanswered = !matches!(
-            ending.stop_reason,
-            StopReason::FinalAnswer | StopReason::Cancelled
-        );
-        let dead_letter = is_unanswered
-            && self.records.keeps_rows()
-            && trigger.is_some_and(|trigger| self.reported.as_ref() != Some(&trigger.delivery));
-        if let Some(trigger) = trigger.filter(|_| dead_letter) {
-            let why = redacted_text(ending.error.as_deref().unwrap_or_default());
-            tracing::error!(
-                conversation = &*self.id,
-                topic = trigger.topic,
-                id = trigger.delivery,
-                "dead letter: {why}"
-            );
-        }
-        let events = self
-            .machine
-            .closing(ending, take(&mut self.delegated), dead_letter);
-        events.into_iter().try_for_each(|kind| self.record(kind))
-    }
-
-    /// Ends the open turn from outside, after withdrawing all that it waits for.
-    ///
-    /// In this order, a crash halfway leaves a turn that finds itself cancelled when it goes on.
-    pub(crate) fn abandon<'a>(
-        &'a mut self,
-        ending: &'a TurnEnd,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move {
-            let waits: Vec<_> = self.machine.open_waits().cloned().collect();
-            for wait in &waits {
-                self.withdraw(wait).await?;
-            }
-            self.close(ending)?;
-            self.flush().await
-        })
-    }
-
-    /// Ends a wait that has no answer. A specialist's turn is cancelled, and its tokens are taken
-    /// over.
-    pub(crate) async fn withdraw(&mut self, wait: &Wait) -> Result<(), StoreError> {
-        match wait {
-            Wait::Approval(approval) => {
-                if let Some(row) = self.records.withdraw(&approval.id).await? {
-                    self.take_up(approval, row)?;
-                }
-            }
-            Wait::Specialist(delegation) => {
-                let specialist = self.records.handle(&delegation.conversation);
-                self.delegated = cancel_specialist(&specialist, &self.lineage).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Has the next commit stop any other worker that is running the turn.
-    pub(super) fn dismiss_worker(&mut self) {
-        if let Some(summary) = self.summary.as_ref().filter(|_| self.records.is_shared()) {
-            Claim::revoke(&Address::keyed(&summary.agent, &self.id), &mut self.rows);
-        }
-    }
-
-    /// Has a host take up the queued messages, which no driver is about to.
-    pub(crate) fn wake_for_backlog(&mut self) -> Result<(), StoreError> {
-        if self.machine.backlog.is_empty() {
-            Ok(())
-        } else {
-            self.wake_at(Timestamp::UNIX_EPOCH)
-        }
-    }
-
-    /// Hands all that has been recorded to the store without waiting, after ending a running turn
-    /// if told how. This is for a future that is being dropped. What must be awaited is left to a
-    /// task.
-    pub(crate) fn leave(&mut self, handle: &Arc<Handle>, ending: Option<TurnEnd>) {
-        let mut waits = Vec::new();
-        if let Some(ending) = ending.filter(|_| !self.is_paused()) {
-            waits = self.machine.open_waits().cloned().collect();
-            // A failure unloads the journal, and the turn is then open as it would be after a
-            // crash.
-            self.close(&ending).ok();
-        }
-        if self.machine.turn.is_none() && !self.is_paused() {
-            self.wake_for_backlog().ok();
-        }
-        if self.flush().now_or_never().is_some() && waits.is_empty() {
-            return;
-        }
-        let handle = handle.clone();
-        let lineage = self.lineage.clone();
-        let mut rest = Box::pin(async move {
-            for wait in waits {
-                match wait {
-                    Wait::Approval(approval) => {
-                        handle.records.withdraw(&approval.id).await?;
-                        let mut batch = Batch::default();
-                        approval.taken_up(&mut batch);
-                        handle.records.commit(batch).await?;
-                    }
-                    Wait::Specialist(delegation) => {
-                        let specialist = handle.records.handle(&delegation.conversation);
-                        cancel_specialist(&specialist, &lineage).await?;
-                    }
-                }
-            }
-            handle.journal.lock().await.settle().await
-        });
-        if rest.as_mut().now_or_never().is_none()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(rest.map(|done| {
-                done.inspect_err(|error| tracing::warn!(%error, "a dropped turn is not tidied"))
-            }));
-        }
-    }
-
     pub(super) fn is_finished_root(&self) -> bool {
         let is_specialist = self
             .summary
@@ -595,26 +352,6 @@ impl Journal {
             .is_some_and(|summary| summary.parent.is_some());
         self.machine.sequence > 0 && !self.machine.is_busy() && !is_specialist
     }
-}
-
-/// Cancels a specialist's turn unless it has ended, and gives its tokens.
-async fn cancel_specialist(handle: &Handle, lineage: &[Arc<str>]) -> Result<Usage, StoreError> {
-    let mut journal = handle.journal.lock().await;
-    journal.load_below(lineage).await?;
-    if journal.machine.turn.is_some() {
-        journal.abandon(&TurnEnd::cancelled()).await?;
-    }
-    Ok(journal
-        .machine
-        .outcome
-        .as_ref()
-        .map(|outcome| outcome.usage)
-        .unwrap_or_default())
-}
-
-/// Adds to `batch` a timer that has a host go on with a conversation.
-pub(crate) fn wake(agent: &str, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
-    Timer::waking(Timestamp::UNIX_EPOCH, Address::keyed(agent, id)).set(id, batch)
 }
 
 fn has_happened(kind: &EventKind) -> bool {
