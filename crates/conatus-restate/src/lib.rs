@@ -5,6 +5,7 @@
 //! time, and the records, whose state is the store. This crate knows nothing of what the rows mean.
 
 mod client;
+mod error;
 mod listener;
 mod objects;
 mod rows;
@@ -15,12 +16,15 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use client::Client;
 use conatus_core::store::{Batch, Cluster, Store, StoreError, WakeRequest, Worker};
 use conatus_core::{BoxFuture, Error, Result};
-use listener::Listener;
 use parking_lot::Mutex;
 use restate_sdk::endpoint::Endpoint;
+
+use crate::client::Client;
+use crate::listener::Listener;
+
+pub use crate::error::RestateError;
 
 /// A Restate cluster. Give it to [`HostBuilder::cluster`](conatus_core::HostBuilder::cluster) to
 /// make a host one of its workers, or to [`Records::of_cluster`](conatus_core::Records::of_cluster)
@@ -43,11 +47,6 @@ pub struct Restate {
     identity_keys: Vec<String>,
     listener: Mutex<Option<Listener>>,
 }
-
-/// A worker cannot be set up as it was told, for the reason given.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct RestateError(String);
 
 impl Restate {
     /// The cluster whose ingress is at `url`. Call it inside a tokio runtime, on which its requests

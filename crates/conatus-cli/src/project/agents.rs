@@ -6,9 +6,8 @@ use conatus::Assistant;
 use conatus::model::Scripted;
 use conatus::tool::{Patterns, Tools};
 
-use super::Project;
-use super::models::Shared;
 use super::report::Report;
+use super::{Project, SharedModel};
 use crate::failure::{Failure, Result};
 use crate::suggest::suggest;
 
@@ -187,7 +186,7 @@ impl Project {
         silent(head).team(self.team_of(head).into_iter().map(silent))
     }
 
-    pub(super) fn assistant(&self, name: &str, model: Shared, tools: &Tools) -> Assistant {
+    pub(super) fn assistant(&self, name: &str, model: SharedModel, tools: &Tools) -> Assistant {
         let mut assistant = Assistant::new(model).named(name);
         let Some(agent) = self.file.agents.get(name) else {
             return assistant;

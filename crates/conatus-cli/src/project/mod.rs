@@ -6,6 +6,7 @@
 mod agents;
 mod file;
 mod finding;
+mod loading;
 mod mcp;
 mod models;
 mod programs;
@@ -22,23 +23,24 @@ mod values;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use conatus::{Host, HostBuilder};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::file::File;
-use self::finding::{Finding, Level, fail_on};
-use self::models::Shared;
-use self::report::{Report, Source};
-pub(crate) use self::toolset::Toolset;
-use self::triggers::Triggers;
-pub(crate) use self::values::Period;
+use self::finding::Finding;
+use self::report::Source;
 use crate::failure::{Failure, Result};
+
+pub(crate) use self::toolset::Toolset;
+pub(crate) use self::values::Period;
 
 pub(crate) const FILE_NAME: &str = "conatus.toml";
 
 const LARGEST_FILE: u64 = 4 << 20;
+
+type SharedModel = Arc<dyn conatus::model::Model>;
 
 pub(crate) struct Project {
     source: Source,
@@ -50,7 +52,7 @@ pub(crate) struct Project {
     warnings: Vec<Finding>,
     /// The models that have been opened, by table. Each holds its admission point, so all who use a
     /// table share one.
-    opened: Mutex<BTreeMap<String, Shared>>,
+    opened: Mutex<BTreeMap<String, SharedModel>>,
 }
 
 /// The file that `path` stands for.
@@ -81,41 +83,6 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 impl Project {
-    /// Reads and checks a project. With `model`, every agent gets that one.
-    pub(crate) fn load(path: &Path, model: Option<String>) -> Result<Self> {
-        let path = locate(path)?;
-        let text = read_text(&path)
-            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
-        let source = Source { path, text };
-        let mut report = Report::new(&source);
-        let file = report.read();
-        let is_read = file.is_some();
-        let mut project = Self {
-            source: source.clone(),
-            file: file.unwrap_or_default(),
-            model,
-            tool_names: Vec::new(),
-            warnings: Vec::new(),
-            opened: Mutex::default(),
-        };
-        if is_read {
-            project.tool_names = project.check_tools(&mut report);
-            project.check_models(&mut report);
-            project.check_agents(&mut report);
-            project.triggers(&mut report);
-        }
-        let (errors, warnings) = report
-            .problems
-            .into_iter()
-            .partition(|problem| problem.level == Level::Error);
-        fail_on(errors)?;
-        project.check_replacement()?;
-        Ok(Self {
-            warnings,
-            ..project
-        })
-    }
-
     pub(crate) fn path(&self) -> &Path {
         &self.source.path
     }
@@ -126,45 +93,6 @@ impl Project {
 
     pub(crate) fn tool_names(&self) -> &[String] {
         &self.tool_names
-    }
-
-    /// What is doubtful in the file, and the variables that it needs and this environment lacks.
-    pub(crate) fn warnings(&self) -> Vec<Finding> {
-        let mut report = Report::new(&self.source);
-        report.problems.clone_from(&self.warnings);
-        self.open_models(&self.agent_names(), &mut report);
-        report.problems
-    }
-
-    /// The agents, tools and triggers in a builder that has no store and no server yet. The tools
-    /// are running.
-    pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset, Triggers)> {
-        self.require_an_agent()?;
-        let mut host = Host::builder();
-        let mut report = Report::new(&self.source);
-        report.problems.clone_from(&self.warnings);
-        let models = self.open_models(&self.agent_names(), &mut report);
-        let triggers = self.triggers(&mut report);
-        report.finish()?;
-        for warning in &self.warnings {
-            tracing::warn!("{warning}");
-        }
-        self.announce_prepared_replies(&self.agent_names());
-        let toolset = self.start_tools(host.tools()).await?;
-        // Loading has reported all that there is to say of the subscriptions.
-        let mut reported = Report::new(&self.source);
-        for (name, model) in models {
-            let assistant = self.assistant(name, model, host.tools());
-            let registration = host.assistant(assistant);
-            for subscription in self.subscriptions(name, &mut reported) {
-                registration.on(subscription);
-            }
-        }
-        if let Some(Period(keep)) = self.file.retention {
-            host.retention(keep);
-        }
-        triggers.attach(&mut host)?;
-        Ok((host, toolset, triggers))
     }
 }
 

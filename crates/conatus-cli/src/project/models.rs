@@ -6,14 +6,12 @@ use std::sync::Arc;
 use conatus::model::{self, Fallback, Settings};
 use conatus::models::{Builder, Provider};
 
-use super::Project;
 use super::file::Model;
 use super::finding::Level;
 use super::report::{Report, refuse_secrets};
+use super::{Project, SharedModel};
 use crate::failure::{Failure, Result};
 use crate::suggest::suggest;
-
-pub(super) type Shared = Arc<dyn model::Model>;
 
 const DEFAULT: &str = "default";
 
@@ -223,7 +221,7 @@ impl Project {
         &self,
         agents: &[&'a str],
         report: &mut Report<'_>,
-    ) -> Vec<(&'a str, Shared)> {
+    ) -> Vec<(&'a str, SharedModel)> {
         let mut model_of = |agent| self.open_with_fallbacks(self.table_of(agent), report);
         agents
             .iter()
@@ -231,7 +229,7 @@ impl Project {
             .collect()
     }
 
-    fn open_with_fallbacks(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
+    fn open_with_fallbacks(&self, table: &str, report: &mut Report<'_>) -> Option<SharedModel> {
         let mut models = vec![self.open_once(table, report)];
         if let Some(written) = self
             .file
@@ -255,7 +253,7 @@ impl Project {
         })
     }
 
-    fn open_once(&self, table: &str, report: &mut Report<'_>) -> Option<Shared> {
+    fn open_once(&self, table: &str, report: &mut Report<'_>) -> Option<SharedModel> {
         let mut opened = self.opened.lock();
         if let Some(model) = opened.get(table) {
             return Some(model.clone());
@@ -294,7 +292,7 @@ impl Project {
     }
 }
 
-fn open(model: &Model, table: &str, folder: &Path, report: &mut Report<'_>) -> Option<Shared> {
+fn open(model: &Model, table: &str, folder: &Path, report: &mut Report<'_>) -> Option<SharedModel> {
     let key = if model.api_key_env.is_some() {
         "api_key_env"
     } else {

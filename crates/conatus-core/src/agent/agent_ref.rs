@@ -1,5 +1,6 @@
-//! Talking to one agent from outside the host.
+//! Talking to one agent from outside the host, and naming the agent that a percept is for.
 
+use std::borrow::Cow;
 use std::future::ready;
 use std::sync::Arc;
 
@@ -7,14 +8,11 @@ use futures_util::future::Either;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::mail::await_answer;
 use crate::kernel::{
     self, DIRECT, Instance, Item, Mailboxes, Once, REPEAT_WINDOW, Recipient, ReplyTo,
 };
 use crate::percept::SharedValue;
-use crate::{
-    Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError, Target,
-};
+use crate::{Address, AskError, DeliverError, Delivery, Percept, Receipt, Refused, SendError};
 
 /// A cheap handle to an agent. Inside a handler, pass it to [`Context::send`](crate::Context::send)
 /// or [`Context::ask`](crate::Context::ask), which cannot deadlock.
@@ -159,4 +157,69 @@ impl std::fmt::Debug for AgentRef {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "AgentRef({})", self.address())
     }
+}
+
+/// Where to send: made from an agent's name, an [`Address`] or an [`AgentRef`].
+///
+/// Sent to a keyed agent's bare name, a percept goes to the instance for its own key.
+#[derive(Clone, Copy)]
+pub struct Target<'a>(TargetKind<'a>);
+
+#[derive(Clone, Copy)]
+enum TargetKind<'a> {
+    Name(&'a str, Option<&'a str>),
+    Handle(&'a AgentRef),
+}
+
+impl<'a> From<&'a str> for Target<'a> {
+    fn from(agent: &'a str) -> Self {
+        Self(TargetKind::Name(agent, None))
+    }
+}
+
+impl<'a> From<&'a Address> for Target<'a> {
+    fn from(address: &'a Address) -> Self {
+        Self(TargetKind::Name(address.agent(), address.key()))
+    }
+}
+
+impl<'a> From<&'a AgentRef> for Target<'a> {
+    fn from(agent: &'a AgentRef) -> Self {
+        Self(TargetKind::Handle(agent))
+    }
+}
+
+impl<'a> Target<'a> {
+    /// The instance that `percept` goes to.
+    pub(super) fn resolve(
+        self,
+        mailboxes: &Arc<dyn Mailboxes>,
+        percept: &Percept,
+    ) -> Result<Cow<'a, Arc<dyn Instance>>, Refused> {
+        if let TargetKind::Handle(agent) = self.0 {
+            if !Arc::ptr_eq(&agent.mailboxes, mailboxes) {
+                return Err(Refused::FOREIGN_HANDLE);
+            }
+            if !agent.is_routed {
+                return Ok(Cow::Borrowed(&agent.instance));
+            }
+        }
+        let (agent, key) = self.name();
+        mailboxes.route(agent, key, percept).map(Cow::Owned)
+    }
+
+    pub(super) fn name(self) -> (&'a str, Option<&'a str>) {
+        match self.0 {
+            TargetKind::Name(agent, key) => (agent, key),
+            TargetKind::Handle(agent) => (agent.address().agent(), agent.address().key()),
+        }
+    }
+}
+
+pub(super) async fn await_answer(
+    answer: oneshot::Receiver<Result<SharedValue, AskError>>,
+) -> Result<SharedValue, AskError> {
+    answer
+        .await
+        .map_err(|_| AskError::Failed("the question was dropped".into()))?
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::capability::Capabilities;
-use super::mail::Outgoing;
+use super::outgoing::Outgoing;
 use crate::kernel::{
     AttemptEnd, DIRECT, EngineIndex, Instance, Item, ItemOutcome, Kernel, Mailboxes, StepLog,
 };

@@ -1,108 +1,17 @@
 //! Sending to other agents, and asking them.
 
-use std::borrow::Cow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::kernel::{DIRECT, Instance, Item, Mailboxes, Offer, Place, Sender};
+use super::agent_ref::await_answer;
+use super::outgoing::Outgoing;
+use crate::kernel::{DIRECT, Item, Mailboxes, Offer, Sender};
 use crate::percept::SharedValue;
-use crate::record::Timer;
-use crate::record::inbox::encode_bounded;
-use crate::store::{Batch, StoreError};
-use crate::{Address, AgentRef, AskError, Context, Percept, Refused, Result, SendError};
-
-/// Where to send: made from an agent's name, an [`Address`] or an [`AgentRef`].
-///
-/// Sent to a keyed agent's bare name, a percept goes to the instance for its own key.
-#[derive(Clone, Copy)]
-pub struct Target<'a>(TargetKind<'a>);
-
-#[derive(Clone, Copy)]
-enum TargetKind<'a> {
-    Name(&'a str, Option<&'a str>),
-    Handle(&'a AgentRef),
-}
-
-impl<'a> From<&'a str> for Target<'a> {
-    fn from(agent: &'a str) -> Self {
-        Self(TargetKind::Name(agent, None))
-    }
-}
-
-impl<'a> From<&'a Address> for Target<'a> {
-    fn from(address: &'a Address) -> Self {
-        Self(TargetKind::Name(address.agent(), address.key()))
-    }
-}
-
-impl<'a> From<&'a AgentRef> for Target<'a> {
-    fn from(agent: &'a AgentRef) -> Self {
-        Self(TargetKind::Handle(agent))
-    }
-}
-
-impl<'a> Target<'a> {
-    /// The instance that `percept` goes to.
-    pub(super) fn resolve(
-        self,
-        mailboxes: &Arc<dyn Mailboxes>,
-        percept: &Percept,
-    ) -> Result<Cow<'a, Arc<dyn Instance>>, Refused> {
-        if let TargetKind::Handle(agent) = self.0 {
-            if !Arc::ptr_eq(&agent.mailboxes, mailboxes) {
-                return Err(Refused::FOREIGN_HANDLE);
-            }
-            if !agent.is_routed {
-                return Ok(Cow::Borrowed(&agent.instance));
-            }
-        }
-        let (agent, key) = self.name();
-        mailboxes.route(agent, key, percept).map(Cow::Owned)
-    }
-
-    fn name(self) -> (&'a str, Option<&'a str>) {
-        match self.0 {
-            TargetKind::Name(agent, key) => (agent, key),
-            TargetKind::Handle(agent) => (agent.address().agent(), agent.address().key()),
-        }
-    }
-}
-
-/// A send that leaves when its handler succeeds.
-pub(crate) struct Outgoing {
-    pub(crate) place: Place,
-    /// There is none once a stored timer has taken the percept over.
-    pub(crate) item: Option<Item>,
-    pub(crate) delay: Option<Duration>,
-}
-
-impl Outgoing {
-    /// Makes it a stored percept, or a stored timer, of `batch`.
-    pub(super) fn write(
-        &mut self,
-        mailboxes: &dyn Mailboxes,
-        batch: &mut Batch,
-    ) -> Result<(), StoreError> {
-        let kernel = mailboxes.kernel();
-        let to = self.place.instance.address();
-        let Some(Item { percept, .. }) = self.item.take() else {
-            return Ok(());
-        };
-        let Some(delay) = self.delay else {
-            let row = kernel.inbox_row(to, percept, DIRECT);
-            self.item = Some(mailboxes.write(row, None, batch)?);
-            return Ok(());
-        };
-        // It must fit the inbox when it falls due.
-        encode_bounded(&[&percept])?;
-        let due = kernel.records.clock().after(delay);
-        Timer::sending(due, to.clone(), percept).set(&kernel.records.new_id(), batch)
-    }
-}
+use crate::store::Batch;
+use crate::{Address, AskError, Context, Percept, Result, SendError, Target};
 
 impl Context {
     /// Sends a percept when this handler succeeds, so once, however often it is tried. It never
@@ -211,14 +120,6 @@ impl Context {
             *percept = percept.clone().with_correlation(correlation);
         }
     }
-}
-
-pub(super) async fn await_answer(
-    answer: oneshot::Receiver<Result<SharedValue, AskError>>,
-) -> Result<SharedValue, AskError> {
-    answer
-        .await
-        .map_err(|_| AskError::Failed("the question was dropped".into()))?
 }
 
 /// Ends a handler's wait for an answer, however that ends.

@@ -6,17 +6,17 @@ mod context;
 mod knowledge;
 mod mail;
 mod mape;
+mod outgoing;
 mod steps;
 mod tools;
 
-pub use agent_ref::AgentRef;
+pub use agent_ref::{AgentRef, Target};
 pub(crate) use capability::Capabilities;
 pub use capability::Capability;
 pub use context::Context;
 pub use knowledge::Knowledge;
-pub(crate) use mail::Outgoing;
-pub use mail::Target;
 pub use mape::{Mape, MapeK};
+pub(crate) use outgoing::Outgoing;
 
 use crate::{BoxFuture, Percept, Result};
 

@@ -8,6 +8,7 @@ mod calling;
 mod conversation;
 mod delegation;
 mod driver;
+mod extending;
 mod intake;
 mod paying;
 mod replay;
@@ -19,20 +20,13 @@ mod waits;
 
 use std::sync::{Arc, OnceLock};
 
-use additions::AddToView;
-pub use additions::{Addition, NewTurn};
-pub(crate) use asking::Route;
-pub use conversation::Conversation;
-pub(crate) use driver::{Driver, Handler};
-pub(crate) use intake::Taken;
-pub use replay::{Divergence, ReplayError};
-pub use result::{TurnError, TurnResult};
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use team::Specialist;
-use team::Team;
 
+use self::additions::AddToView;
+use self::team::Team;
 use crate::event::Sink;
 use crate::model::{Message, Model, Settings};
 use crate::record::{DailyBudget, EventObserver, check_id};
@@ -40,6 +34,15 @@ use crate::store::Store;
 use crate::tool::{Authorizer, Prepared, SetupError, Tool, Toolbox, Tools};
 use crate::turn::Limits;
 use crate::{DecideError, Decision, Export, ImportError, Records};
+
+pub use additions::{Addition, NewTurn};
+pub(crate) use asking::Route;
+pub use conversation::Conversation;
+pub(crate) use driver::{Driver, Handler};
+pub(crate) use intake::Taken;
+pub use replay::{Divergence, ReplayError};
+pub use result::{TurnError, TurnResult};
+pub use team::Specialist;
 
 /// A model with instructions and tools. Clones are cheap and share its conversations.
 ///
@@ -420,6 +423,33 @@ impl Assistant {
         self.records().import(&[export], self.name()).await?;
         conversation.handle.journal.lock().await.load().await?;
         Ok(conversation)
+    }
+
+    /// Has `function` add text to each turn's message, such as the time or what a search found.
+    ///
+    /// It is asked once, before the turn's first request. Its answer is stored as an event under
+    /// `name`, so neither recovery nor replay asks again, and later turns still show it to the
+    /// model. If it fails, panics or takes more than 30 seconds, the event has the error and the
+    /// turn goes on without it. It must not send to its own conversation, which is busy.
+    ///
+    /// ```
+    /// use conatus_core::{Addition, Assistant, model::Scripted};
+    ///
+    /// let assistant = Assistant::new(Scripted::new()).add_to_view("time", |turn| async move {
+    ///     Ok(Addition::trusted(format!("It is {}.", turn.records.clock().now())))
+    /// });
+    /// ```
+    #[must_use]
+    pub fn add_to_view<Fut>(
+        self,
+        name: &str,
+        function: impl Fn(NewTurn) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = crate::Result<Addition>> + Send + 'static,
+    {
+        let function: AddToView = Arc::new(move |turn| function(turn).boxed());
+        self.edit(|config| config.additions.push((name.into(), function)))
     }
 }
 

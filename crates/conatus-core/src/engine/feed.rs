@@ -1,24 +1,20 @@
 //! A running engine: the way from its runners into the kernel.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::RwLock;
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
 
-use super::on::{self, Routing};
-use super::{DynRunner, Engine, Filter};
+use super::filter::{Routing, judge};
+use super::{Engine, Filter};
 use crate::event::Arrival;
 use crate::kernel::{self, EngineIndex, Item, Kernel, Mailboxes, Once, REPEAT_WINDOW, Recipient};
 use crate::store::StoreError;
 use crate::{
-    AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, Error, EventState, Percept,
-    Records, Refused,
+    AccountEntry, Address, Brake, Cancel, DeliverError, Delivery, EventState, Percept, Records,
+    Refused,
 };
 
 /// Where a runner reports to its engine. Clones share the engine.
@@ -170,7 +166,7 @@ impl Feed {
     }
 
     fn judge(&self, to: &Address, percept: Percept) -> Routing {
-        let verdict = on::judge(
+        let verdict = judge(
             self.filters.read().get(to).map_or(&[], Vec::as_slice),
             percept,
         );
@@ -261,11 +257,11 @@ impl Feed {
         self.mailboxes.claim_tick(name, period).await
     }
 
-    fn kernel(&self) -> &Kernel {
+    pub(super) fn kernel(&self) -> &Kernel {
         self.mailboxes.kernel()
     }
 
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         self.kernel()
             .registry
             .engine_name(self.index)
@@ -287,61 +283,11 @@ impl Feed {
         Ok(work)
     }
 
-    /// Runs `runner` on a task of its own, and again after each failure.
-    pub(crate) fn start(&self, mut runner: Box<dyn DynRunner>) -> StartedRunner {
-        const SOONEST: Duration = Duration::from_secs(1);
-        const LATEST: Duration = Duration::from_secs(60);
-        let feed = Self {
-            stopping: Cancel::new(),
+    /// A feed of the same engine, for one runner that can be stopped alone.
+    pub(super) fn stopped_by(&self, stopping: Cancel) -> Self {
+        Self {
+            stopping,
             ..self.clone()
-        };
-        let stopping = feed.stopping.clone();
-        let task = self.kernel().runtime.spawn(async move {
-            let mut delay = SOONEST;
-            loop {
-                let began = Instant::now();
-                let ran = AssertUnwindSafe(runner.run(&feed)).catch_unwind().await;
-                let Err(error) = ran.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) else {
-                    return;
-                };
-                feed.kernel().fault(
-                    &format!("a runner of the engine `{}` failed", feed.name()),
-                    &error,
-                );
-                delay = if began.elapsed() > LATEST {
-                    SOONEST
-                } else {
-                    delay
-                };
-                if feed
-                    .until_stopping(tokio::time::sleep(delay))
-                    .await
-                    .is_none()
-                {
-                    return;
-                }
-                delay = (delay * 2).min(LATEST);
-            }
-        });
-        StartedRunner { stopping, task }
-    }
-}
-
-/// A runner that has been started.
-pub(crate) struct StartedRunner {
-    stopping: Cancel,
-    task: JoinHandle<()>,
-}
-
-impl StartedRunner {
-    pub(crate) async fn stop(mut self) {
-        self.stopping.cancel();
-        if tokio::time::timeout(Duration::from_secs(1), &mut self.task)
-            .await
-            .is_err()
-        {
-            self.task.abort();
-            self.task.await.ok();
         }
     }
 }

@@ -4,14 +4,17 @@
 //! The [`Reactive`] engine leaves the choice of agents to a [`Router`].
 
 mod feed;
+mod filter;
 mod on;
+mod restarting;
 mod router;
 mod runner;
 
 pub use feed::Feed;
-pub(crate) use feed::StartedRunner;
+pub use filter::Filter;
 pub use on::On;
-pub use router::{Broadcast, Filter, Filtered, Router};
+pub(crate) use restarting::StartedRunner;
+pub use router::{Broadcast, Filtered, Router};
 pub(crate) use runner::DynRunner;
 pub use runner::{Runner, Timer, channel, stream};
 

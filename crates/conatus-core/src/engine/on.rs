@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Filter;
 use crate::digest::digest;
 use crate::event::redacted_text;
 use crate::percept::Batching;
@@ -35,21 +34,13 @@ type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
 #[must_use]
 pub struct On {
     pub(super) pattern: String,
-    when: Option<Read<bool>>,
+    pub(super) when: Option<Read<bool>>,
     key: Option<Read<String>>,
     batch: Option<Batching>,
 }
 
-/// What an agent's subscriptions make of a percept.
-pub(super) enum Routing {
-    /// It gets this one. The note says what went wrong with a condition or a key.
-    Take(Percept, Option<String>),
-    /// It is kept from the agent, for this reason.
-    Filter(Percept, String),
-}
-
 impl On {
-    /// The percepts whose topic matches a [pattern](Filter).
+    /// The percepts whose topic matches a [pattern](super::Filter).
     pub fn topic(pattern: &str) -> Self {
         Self {
             pattern: pattern.into(),
@@ -101,7 +92,7 @@ impl On {
     }
 
     /// Gives a percept that it takes its key and its batch.
-    fn shape(&self, mut percept: Percept, notes: &mut Vec<String>) -> Percept {
+    pub(super) fn shape(&self, mut percept: Percept, notes: &mut Vec<String>) -> Percept {
         match self.key.as_ref().map(|key| evaluate(key, &percept)) {
             Some(Ok(key)) if key.trim().is_empty() => notes.push(self.note("key", "it is blank")),
             Some(Ok(key)) if key.len() > Percept::MAX_LABEL => {
@@ -120,44 +111,13 @@ impl On {
         percept.batched(batching.clone())
     }
 
-    fn note(&self, part: &str, cause: impl std::fmt::Display) -> String {
+    pub(super) fn note(&self, part: &str, cause: impl std::fmt::Display) -> String {
         let cause = redacted_text(cause);
         format!("the `{part}` of `{}` failed: {cause:.300}", self.pattern)
     }
 }
 
-fn evaluate<T>(read: &Read<T>, percept: &Percept) -> Result<T> {
+pub(super) fn evaluate<T>(read: &Read<T>, percept: &Percept) -> Result<T> {
     catch_unwind(AssertUnwindSafe(|| read(percept)))
         .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-}
-
-/// Applies an agent's filters to a percept that its engine has routed to it.
-pub(super) fn judge(filters: &[Filter], percept: Percept) -> Routing {
-    if filters.iter().all(|filter| filter.subscription().is_none()) {
-        return Routing::Take(percept, None);
-    }
-    let mut declined = None;
-    for filter in filters.iter().filter(|filter| filter.matches(&percept)) {
-        let Some(on) = filter.subscription() else {
-            return Routing::Take(percept.clone(), None);
-        };
-        let mut notes = Vec::new();
-        match on.when.as_ref().map(|when| evaluate(when, &percept)) {
-            Some(Ok(false)) => {
-                declined.get_or_insert(&on.pattern);
-                continue;
-            }
-            Some(Err(error)) => notes.push(on.note("when", error)),
-            Some(Ok(true)) | None => {}
-        }
-        let percept = on.shape(percept.clone(), &mut notes);
-        return Routing::Take(percept, (!notes.is_empty()).then(|| notes.join("; ")));
-    }
-    match declined {
-        Some(pattern) => {
-            Routing::Filter(percept, format!("the `when` of `{pattern}` does not hold"))
-        }
-        // An engine such as the broadcast one routes without regard to filters.
-        None => Routing::Take(percept, None),
-    }
 }

@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{KnownAgents, Society, off};
+use super::Society;
+use super::checks::off;
+use super::known_agents::KnownAgents;
 use crate::{Address, Context, Error, Host, Records, Result, Transaction};
 
 pub(super) struct Access<'a> {

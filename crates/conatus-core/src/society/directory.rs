@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::{Access, Operation, row_key};
-use super::{fold, invalid, label};
+use super::checks::{fold, invalid, label};
 use crate::store::Scan;
 use crate::{Address, AgentInfo, Context, Host, Page, Records, Result, Transaction, TypedTable};
 

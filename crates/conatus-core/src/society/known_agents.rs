@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{fold, invalid};
+use super::checks::{fold, invalid};
 use crate::{Address, AgentInfo, Host, Percept, Result};
 
 /// The topic of a notice is this, followed by the fact's key.

@@ -1,7 +1,7 @@
 //! How agents find each other and work together: a [`Directory`], a [`Blackboard`], and Contract
 //! Net on top of them.
 //!
-//! Society is a [`Capability`], switched on with [`HostBuilder::society`]. Its state is rows in the
+//! Society is a [`Capability`](crate::Capability), switched on with [`HostBuilder::society`]. Its state is rows in the
 //! host's store. It is written on the crate's public items alone, as your own capability would be.
 //!
 //! ```
@@ -18,56 +18,20 @@
 
 mod access;
 mod blackboard;
+mod capability;
+mod checks;
 mod contract;
 mod directory;
 mod known_agents;
 mod tools;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use crate::{Host, HostBuilder, Result, Service};
 
-use access::Access;
 pub use blackboard::{Blackboard, Change, ChangeKind, Fact, Lease, Version};
+pub use capability::Society;
+pub use checks::SocietyError;
 pub use contract::{Bid, Breach, Call, Contracting, Contractor, Outcome, Settlement};
 pub use directory::{Directory, Entry};
-use known_agents::KnownAgents;
-use parking_lot::RwLock;
-
-use crate::{Capability, Error, Host, HostBuilder, Records, Result, Service};
-
-/// Writers of one key take turns. Without that, each of them would try again after every other
-/// one's commit.
-const KEY_LOCKS: usize = 256;
-
-/// The capability behind [`Context::blackboard`](crate::Context::blackboard) and
-/// [`Context::directory`](crate::Context::directory). Clones share it.
-#[derive(Clone)]
-pub struct Society(Arc<SocietyState>);
-
-struct SocietyState {
-    known_agents: OnceLock<Arc<KnownAgents>>,
-    /// For tools, which work on the host's rows whoever calls them. They may outlive the host, and
-    /// its store must not.
-    records: RwLock<Option<Records>>,
-    key_locks: [tokio::sync::Mutex<()>; KEY_LOCKS],
-    contract_net: AtomicBool,
-}
-
-/// A request that the society refuses, and would refuse again. An [`Error`] that holds one is
-/// permanent.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SocietyError {
-    /// The host was built without this method of [`HostBuilder`].
-    #[error("this host was built without `HostBuilder::{0}`")]
-    Off(&'static str),
-    /// The request is past a limit, or of the wrong shape.
-    #[error("{0}")]
-    Invalid(String),
-}
-
-impl Capability for Society {}
 
 impl Society {
     /// The society of `host`, which is added unless it is there.
@@ -79,33 +43,6 @@ impl Society {
         host.capability(society.clone());
         host.service(DirectoryFiller(society.clone()));
         society
-    }
-
-    fn new() -> Self {
-        Self(Arc::new(SocietyState {
-            known_agents: OnceLock::new(),
-            records: RwLock::new(None),
-            key_locks: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
-            contract_net: AtomicBool::new(false),
-        }))
-    }
-
-    fn learn_agents(&self, host: &Host) {
-        self.0
-            .known_agents
-            .get_or_init(|| Arc::new(KnownAgents::of(host)));
-    }
-
-    fn key_lock(&self, key: &str) -> &tokio::sync::Mutex<()> {
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        &self.0.key_locks[hasher.finish() as usize % KEY_LOCKS]
-    }
-}
-
-impl std::fmt::Debug for Society {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Society").finish_non_exhaustive()
     }
 }
 
@@ -127,40 +64,4 @@ impl Service for DirectoryFiller {
         *self.0.0.records.write() = None;
         Ok(())
     }
-}
-
-fn invalid(problem: impl Into<String>) -> Error {
-    Error::from(SocietyError::Invalid(problem.into())).permanent()
-}
-
-fn off(switch: &'static str) -> Error {
-    Error::from(SocietyError::Off(switch)).permanent()
-}
-
-/// The form in which texts that ignore case are compared. It goes letter by letter, so that a
-/// prefix stays a prefix.
-fn fold(text: &str) -> String {
-    text.chars()
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase)
-        .collect()
-}
-
-/// Checks a key, pattern, role or skill, and returns it [folded](fold).
-fn label(what: &str, text: &str) -> Result<String> {
-    const LONGEST: usize = 512;
-    if text.trim().is_empty() {
-        return Err(invalid(format!("a {what} cannot be blank")));
-    }
-    let folded = Some(text)
-        .filter(|text| text.len() <= LONGEST)
-        .map(fold)
-        .filter(|folded| folded.len() <= LONGEST);
-    let folded = folded.ok_or_else(|| invalid(format!("a {what} is at most {LONGEST} bytes")))?;
-    if text.contains(char::is_control) {
-        return Err(invalid(format!(
-            "the {what} {text:?} has a control character"
-        )));
-    }
-    Ok(folded)
 }

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::access::Access;
+use super::checks::invalid;
 use super::directory::Label;
-use super::{Access, Blackboard, Directory, Fact, Lease, Society, SocietyError, Version, invalid};
+use super::{Blackboard, Directory, Fact, Lease, Society, SocietyError, Version};
 use crate::tool::{Effect, Invocation, Tool, ToolError};
 use crate::{Address, Result};
 

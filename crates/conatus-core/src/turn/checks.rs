@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::is_blank;
 use crate::model::{Message, Part, Role};
 
 pub(super) fn check_input(message: &Message) -> Result<(), String> {
@@ -67,4 +66,11 @@ pub(crate) fn check_pairing<'a>(
         }
     }
     all_answered(&open)
+}
+
+pub(crate) fn is_blank(message: &Message) -> bool {
+    !message
+        .parts()
+        .iter()
+        .any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
 }

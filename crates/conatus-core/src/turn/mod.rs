@@ -8,6 +8,8 @@ mod backlog;
 mod call;
 mod calls;
 mod checks;
+mod due;
+mod end;
 mod repeats;
 mod results;
 mod rules;
@@ -19,27 +21,29 @@ mod view;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub(crate) use backlog::{Backlog, NextTurn, is_paced};
-pub(crate) use call::{CallPlan, ReadyCall, WaitingCall};
-use calls::Calls;
-use checks::check_input;
-pub(crate) use checks::{check_message, check_pairing};
 use jiff::Timestamp;
-use repeats::Repeats;
-pub(crate) use results::{call_end, kept_chars};
-pub(crate) use rules::{Allowance, Limits, Rules};
 use schemars::JsonSchema;
 use serde::Serialize;
-pub(crate) use step::{TurnEnd, TurnStep};
-pub use timeline::{Round, Turn, TurnCall, TurnTrim};
-pub use transcript::Transcript;
-pub(crate) use view::{Fit, View};
 
+use self::calls::Calls;
+use self::checks::check_input;
+use self::repeats::Repeats;
 use crate::Approval;
 use crate::clock::is_ahead;
 use crate::event::{Brake, Event, EventKind, Input, Setup, StopReason, Trigger};
-use crate::model::{Finish, Message, Part, Role, Usage};
+use crate::model::{Finish, Message, Role, Usage};
 use crate::wait::Wait;
+
+pub(crate) use backlog::{Backlog, NextTurn, is_paced};
+pub(crate) use call::{CallPlan, ReadyCall, WaitingCall};
+pub(crate) use checks::{check_message, check_pairing, is_blank};
+pub(crate) use end::TurnEnd;
+pub(crate) use results::{call_end, kept_chars};
+pub(crate) use rules::{Allowance, Limits, Rules};
+pub(crate) use step::TurnStep;
+pub use timeline::{Round, Turn, TurnCall, TurnTrim};
+pub use transcript::Transcript;
+pub(crate) use view::{Fit, View};
 
 /// How many ended turns are remembered by their delivery. One that is handled again is always among
 /// the latest.
@@ -480,11 +484,4 @@ impl OpenTurn {
 /// Whether a reply was not cut off. Only then are its calls made.
 fn is_whole(finish: Finish, cut_call: bool) -> bool {
     !cut_call && matches!(finish, Finish::Stop | Finish::ToolCalls)
-}
-
-pub(crate) fn is_blank(message: &Message) -> bool {
-    !message
-        .parts()
-        .iter()
-        .any(|part| matches!(part, Part::Text { text } if !text.trim().is_empty()))
 }

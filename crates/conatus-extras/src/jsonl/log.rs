@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::{failed, if_present, name};
 use conatus_core::event::Event;
 use conatus_core::store::StoreError;
+
+use super::file_error::{failed, if_present};
+use super::name;
 
 /// A stretch of this many bytes is read through, not searched.
 const STRETCH: u64 = 4096;

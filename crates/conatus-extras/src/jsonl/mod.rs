@@ -1,5 +1,6 @@
 //! The store that keeps each conversation as a file of JSON Lines.
 
+mod file_error;
 mod log;
 mod name;
 mod plan;
@@ -18,8 +19,10 @@ use conatus_core::event::Event;
 use conatus_core::store::{
     Batch, Folder, HeldFile, OpenError, Scan, Store, StoreError, Table, encode,
 };
-use plan::Plan;
 use tokio::sync::oneshot;
+
+use self::file_error::failed;
+use self::plan::Plan;
 
 /// Holds the plan that undoes the batch in progress, and is otherwise empty.
 const UNDO: &str = ".undo";
@@ -217,17 +220,5 @@ impl Files {
 
     fn note(&self, undo: &str) -> Result<(), StoreError> {
         plan::replace_from(&self.undo_file, 0, undo).map_err(failed(&self.folder.path().join(UNDO)))
-    }
-}
-
-fn failed(path: &Path) -> impl Fn(io::Error) -> StoreError + Copy {
-    move |cause| StoreError::Failed(format!("`{}`: {cause}", path.display()))
-}
-
-/// Makes a missing file `None`.
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

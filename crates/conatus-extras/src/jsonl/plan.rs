@@ -6,11 +6,12 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write as _};
 use std::path::{Component, Path};
 
-use serde::{Deserialize, Serialize};
-
-use super::{failed, if_present, log, name, rows};
 use conatus_core::event::Event;
 use conatus_core::store::{Batch, Folder, Scan, StoreError, Write, encode};
+use serde::{Deserialize, Serialize};
+
+use super::file_error::{failed, if_present};
+use super::{log, name, rows};
 
 /// What becomes of each file, by its path in the store's folder.
 #[derive(Default, Serialize, Deserialize)]

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::{failed, if_present, name};
 use conatus_core::store::{Scan, StoreError, Table, encode};
+
+use super::file_error::{failed, if_present};
+use super::name;
 
 pub(super) fn contents(key: &str, value: &str) -> Result<String, StoreError> {
     Ok(format!("{}\n{value}", encode(&key)?))

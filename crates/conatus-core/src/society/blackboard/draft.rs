@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::watch::{self, WatchOrigin, Watchers};
 use super::{Change, ChangeKind, Fact, Lease, Version};
 use crate::society::access::Operation;
+use crate::society::checks::{fold, invalid};
 use crate::society::known_agents::NOTICES;
-use crate::society::{fold, invalid};
 use crate::{Address, Percept, Result, TypedTable};
 
 /// Rows by folded key.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::society::invalid;
+use crate::society::checks::invalid;
 use crate::{Address, Result};
 
 const LARGEST: usize = 1 << 20;

@@ -6,21 +6,24 @@ mod watch;
 
 use std::time::Duration;
 
-pub(super) use draft::Draft;
-use draft::FACTS;
-pub use fact::{Change, ChangeKind, Fact, Lease, Version};
-pub(super) use fact::{bounded, typed};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use self::draft::FACTS;
 use super::access::{Access, Operation};
-use super::contract::CONTRACTS;
-use super::{fold, invalid, label};
+use super::checks::{fold, invalid, label};
 use crate::store::Scan;
 use crate::{Address, Context, Host, Page, Records, Result};
 
+pub(super) use draft::Draft;
+pub use fact::{Change, ChangeKind, Fact, Lease, Version};
+pub(super) use fact::{bounded, typed};
+
 const MOST_SEGMENTS: usize = 32;
+
+/// The prefix of the keys of open contracts.
+pub(super) const CONTRACTS: &str = "contracts/";
 
 /// Facts that all agents share, by key. Keys ignore case, and `/` splits them into segments for
 /// watching.

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use crate::society::access::{Operation, row_key};
+use crate::society::checks::{invalid, label};
 use crate::society::known_agents::NOTICES;
-use crate::society::{invalid, label};
 use crate::store::Scan;
 use crate::{Address, Result, TypedTable};
 

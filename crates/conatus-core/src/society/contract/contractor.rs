@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 
 use super::state::{Contract, ContractEvent};
 use super::{AWARD, CALL, advance, key_of};
+use crate::society::Blackboard;
 use crate::society::blackboard::{bounded, typed};
-use crate::society::{Blackboard, invalid};
+use crate::society::checks::invalid;
 use crate::{Agent, Context, Percept, Result};
 
 const LONGEST_REASON: usize = 1000;

@@ -11,19 +11,19 @@ mod state;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use contractor::{Contracting, Contractor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state::{Contract, ContractEvent, ContractStep};
 
-use super::blackboard::{Draft, bounded, typed};
+use self::state::{Contract, ContractEvent, ContractStep};
+use super::blackboard::{CONTRACTS, Draft, bounded, typed};
+use super::checks::{invalid, off};
 use super::directory::Label;
-use super::{Blackboard, Directory, Society, invalid, off};
+use super::{Blackboard, Directory, Society};
 use crate::{Address, Agent, Context, Error, HostBuilder, Kind, Percept, Result};
 
-/// The prefix of the keys of open contracts.
-pub(super) const CONTRACTS: &str = "contracts/";
+pub use contractor::{Contracting, Contractor};
+pub use state::{Bid, Breach, Outcome};
 
 const CALL: &str = "contract/call";
 const AWARD: &str = "contract/award";
@@ -100,41 +100,6 @@ impl Settlement {
         };
         typed(&key_of(&self.contract), result).map(Some)
     }
-}
-
-/// What came of a contract.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    /// The task was done.
-    Done {
-        /// By whom, and at what cost.
-        bid: Bid,
-        /// What the contractor reported.
-        result: Value,
-    },
-    /// Nobody was invited, or all refused or were silent.
-    NoBids,
-    /// Every bidder was awarded the task in turn, and none delivered.
-    AllFailed,
-}
-
-/// An offer to do a task.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bid {
-    /// Who made it.
-    pub contractor: Address,
-    /// The lowest wins, and among equals the earliest.
-    pub cost: f64,
-}
-
-/// A winner that failed, or did not report in time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Breach {
-    /// Its bid.
-    pub bid: Bid,
-    /// What went wrong.
-    pub reason: String,
 }
 
 impl Society {

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Bid, Breach, Outcome};
 use crate::Address;
 
 /// The value of a contract's fact.
@@ -101,4 +100,39 @@ impl Contract {
         self.round += 1;
         ContractStep::Award(self.awarded.insert(self.bids.remove(0)).contractor.clone())
     }
+}
+
+/// What came of a contract.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The task was done.
+    Done {
+        /// By whom, and at what cost.
+        bid: Bid,
+        /// What the contractor reported.
+        result: Value,
+    },
+    /// Nobody was invited, or all refused or were silent.
+    NoBids,
+    /// Every bidder was awarded the task in turn, and none delivered.
+    AllFailed,
+}
+
+/// An offer to do a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bid {
+    /// Who made it.
+    pub contractor: Address,
+    /// The lowest wins, and among equals the earliest.
+    pub cost: f64,
+}
+
+/// A winner that failed, or did not report in time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Breach {
+    /// Its bid.
+    pub bid: Bid,
+    /// What went wrong.
+    pub reason: String,
 }

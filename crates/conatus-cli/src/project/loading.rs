@@ -1,0 +1,89 @@
+//! Reading and checking a whole project, and making a host of it.
+
+use std::io::Read;
+use std::path::Path;
+
+use conatus::{Host, HostBuilder};
+use parking_lot::Mutex;
+
+use super::finding::{Finding, Level, fail_on};
+use super::report::{Report, Source};
+use super::triggers::Triggers;
+use super::{Period, Project, Toolset, locate, read_text};
+use crate::failure::{Failure, Result};
+
+impl Project {
+    /// Reads and checks a project. With `model`, every agent gets that one.
+    pub(crate) fn load(path: &Path, model: Option<String>) -> Result<Self> {
+        let path = locate(path)?;
+        let text = read_text(&path)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
+        let source = Source { path, text };
+        let mut report = Report::new(&source);
+        let file = report.read();
+        let is_read = file.is_some();
+        let mut project = Self {
+            source: source.clone(),
+            file: file.unwrap_or_default(),
+            model,
+            tool_names: Vec::new(),
+            warnings: Vec::new(),
+            opened: Mutex::default(),
+        };
+        if is_read {
+            project.tool_names = project.check_tools(&mut report);
+            project.check_models(&mut report);
+            project.check_agents(&mut report);
+            project.triggers(&mut report);
+        }
+        let (errors, warnings) = report
+            .problems
+            .into_iter()
+            .partition(|problem| problem.level == Level::Error);
+        fail_on(errors)?;
+        project.check_replacement()?;
+        Ok(Self {
+            warnings,
+            ..project
+        })
+    }
+
+    /// What is doubtful in the file, and the variables that it needs and this environment lacks.
+    pub(crate) fn warnings(&self) -> Vec<Finding> {
+        let mut report = Report::new(&self.source);
+        report.problems.clone_from(&self.warnings);
+        self.open_models(&self.agent_names(), &mut report);
+        report.problems
+    }
+
+    /// The agents, tools and triggers in a builder that has no store and no server yet. The tools
+    /// are running.
+    pub(crate) async fn host(&self) -> Result<(HostBuilder, Toolset, Triggers)> {
+        self.require_an_agent()?;
+        let mut host = Host::builder();
+        let mut report = Report::new(&self.source);
+        report.problems.clone_from(&self.warnings);
+        let models = self.open_models(&self.agent_names(), &mut report);
+        let triggers = self.triggers(&mut report);
+        report.finish()?;
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
+        self.announce_prepared_replies(&self.agent_names());
+        let toolset = self.start_tools(host.tools()).await?;
+        // Loading has reported all that there is to say of the subscriptions.
+        let mut reported = Report::new(&self.source);
+        for (name, model) in models {
+            let assistant = self.assistant(name, model, host.tools());
+            let registration = host.assistant(assistant);
+            for subscription in self.subscriptions(name, &mut reported) {
+                registration.on(subscription);
+            }
+        }
+        if let Some(Period(keep)) = self.file.retention {
+            host.retention(keep);
+        }
+        triggers.attach(&mut host)?;
+        Ok((host, toolset, triggers))
+    }
+}

@@ -1,0 +1,38 @@
+//! How a turn ends.
+
+use crate::event::StopReason;
+
+pub(crate) struct TurnEnd {
+    pub(crate) stop_reason: StopReason,
+    pub(crate) error: Option<String>,
+    pub(super) turn_budget: bool,
+}
+
+impl TurnEnd {
+    pub(crate) fn new(stop_reason: StopReason, error: impl Into<String>) -> Self {
+        Self {
+            stop_reason,
+            error: Some(error.into()),
+            turn_budget: false,
+        }
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::without_error(StopReason::Cancelled)
+    }
+
+    pub(super) fn without_error(stop_reason: StopReason) -> Self {
+        Self {
+            stop_reason,
+            error: None,
+            turn_budget: false,
+        }
+    }
+
+    pub(super) fn over_turn_budget() -> Self {
+        Self {
+            turn_budget: true,
+            ..Self::new(StopReason::Budget, "the turn's token budget is used up")
+        }
+    }
+}
