@@ -1,6 +1,5 @@
 //! Reading and checking a whole project, and making a host of it.
 
-use std::io::Read;
 use std::path::Path;
 
 use conatus::{Host, HostBuilder};

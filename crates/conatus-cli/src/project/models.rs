@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use conatus::model::{self, Fallback, Settings};
+use conatus::model::{Fallback, Settings};
 use conatus::models::{Builder, Provider};
 
 use super::file::Model;

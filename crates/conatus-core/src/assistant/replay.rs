@@ -106,7 +106,8 @@ fn replay(
         if !fingerprints.shows_lapse(event) {
             today = difference(&machine, &export.events[place..], &rules);
         }
-        if let (None, EventKind::ModelRequestStarted { setup, .. }) = (&today, &event.kind)
+        if today.is_none()
+            && let EventKind::ModelRequestStarted { setup, .. } = &event.kind
             && let Some(recorded) = setup.as_ref().or(machine.setup.as_ref())
         {
             today = changes(recorded, &member.setup(&catalog));

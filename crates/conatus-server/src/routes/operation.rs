@@ -206,13 +206,13 @@ impl<T: JsonSchema> Describe for EventStream<T> {
 }
 
 /// An async function whose arguments and result can all be described.
-pub(super) trait Signature<Arguments> {
+pub(super) trait DescribeHandler<Arguments> {
     fn describe(operation: &mut Operation<'_>);
 }
 
 macro_rules! signature {
     ($($argument:ident)*) => {
-        impl<Handler, Running, $($argument: Describe),*> Signature<($($argument,)*)> for Handler
+        impl<Handler, Running, $($argument: Describe),*> DescribeHandler<($($argument,)*)> for Handler
         where
             Handler: FnOnce($($argument),*) -> Running,
             Running: Future<Output: Describe>,

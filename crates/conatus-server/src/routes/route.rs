@@ -3,7 +3,7 @@
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
-use super::operation::{Describe, Operation, Signature};
+use super::operation::{Describe, DescribeHandler, Operation};
 use crate::api::Api;
 
 /// What a route asks of its callers.
@@ -26,21 +26,21 @@ pub(super) struct Route {
 
 pub(super) fn get<H, T: 'static, A>(path: &'static str, handler: H) -> Route
 where
-    H: Handler<T, Api> + Signature<A>,
+    H: Handler<T, Api> + DescribeHandler<A>,
 {
     Route::new("get", path, routing::get(handler), H::describe)
 }
 
 pub(super) fn post<H, T: 'static, A>(path: &'static str, handler: H) -> Route
 where
-    H: Handler<T, Api> + Signature<A>,
+    H: Handler<T, Api> + DescribeHandler<A>,
 {
     Route::new("post", path, routing::post(handler), H::describe)
 }
 
 pub(super) fn delete<H, T: 'static, A>(path: &'static str, handler: H) -> Route
 where
-    H: Handler<T, Api> + Signature<A>,
+    H: Handler<T, Api> + DescribeHandler<A>,
 {
     Route::new("delete", path, routing::delete(handler), H::describe)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::run::correlation_id;
+use super::correlation::correlation_id;
 use crate::tool::registry::ToolEntry;
 use crate::tool::registry::guards::Guards;
 use crate::tool::{AgentToolStats, Tool, ToolError, ToolEvent, ToolEventKind, ToolStats, Tools};

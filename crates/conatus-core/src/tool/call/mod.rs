@@ -2,6 +2,7 @@
 //! policies, and then runs the tool.
 
 pub(super) mod bound;
+mod correlation;
 mod enforce;
 pub(super) mod middleware;
 mod pass;
@@ -19,8 +20,9 @@ use serde_json::Value;
 use tracing::Instrument;
 
 use self::bound::{Bound, refused};
+use self::correlation::correlation_id;
 use self::middleware::Chain;
-use self::run::{CallGuard, ToolRun, correlation_id};
+use self::run::{CallGuard, ToolRun};
 use super::invocation::Extensions;
 use super::redact::secrets_in;
 use super::registry::observe::CallProgress;

@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{Span, field};
 
 use super::bound::Bound;
+use super::correlation::CORRELATION;
 use super::program::StartedProgram;
 use crate::tool::deadline::{after, time_left, within};
 use crate::tool::definition::{Body, ToolFunction};
@@ -18,11 +19,6 @@ use crate::tool::registry::room::ProgramPlace;
 use crate::tool::{
     CountStore, Effect, Invocation, Origin, Tool, ToolError, ToolEvent, ToolEventKind,
 };
-
-tokio::task_local! {
-    /// The correlation id of the call whose tool is running.
-    static CORRELATION: Arc<str>;
-}
 
 /// A call in flight.
 pub(super) struct ToolRun {
@@ -41,13 +37,6 @@ pub(super) struct ToolRun {
 pub(super) enum Launched<'a> {
     Function(&'a ToolFunction),
     Program(Box<StartedProgram>),
-}
-
-/// The caller's correlation id, or that of the tool which is calling, or a new one.
-pub(super) fn correlation_id(given: Option<String>) -> Arc<str> {
-    let given = given.filter(|id| !id.trim().is_empty()).map(Arc::from);
-    (given.or_else(|| CORRELATION.try_get().ok()))
-        .unwrap_or_else(|| Arc::from(&*uuid::Uuid::new_v4().simple().encode_lower(&mut [0; 32])))
 }
 
 impl ToolRun {
