@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::service::DynService;
-use super::{Check, MetricsProvider, Registration, Service};
+use super::{Check, EngineId, MetricsProvider, Registration, Service};
 use crate::agent::Capabilities;
 use crate::engine::{DynRunner, Engine, Reactive, Runner};
 use crate::kernel::EngineIndex;
@@ -16,13 +16,6 @@ use crate::policy::{Policies, Scheduling};
 use crate::store::{Cluster, Store};
 use crate::tool::{SetupError, Tool, Tools};
 use crate::{Agent, Capability, Clock, Problem};
-
-/// Names an engine of one [`HostBuilder`], and of the host that it starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EngineId {
-    pub(super) builder: u64,
-    pub(super) index: EngineIndex,
-}
 
 /// Collects agents, engines and settings. Mistakes in the wiring are reported together by
 /// [`start`](Self::start).

@@ -18,13 +18,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use builder::{EngineId, HostBuilder};
 use parking_lot::Mutex;
-pub use registration::{AgentInfo, Registration};
 use serde_json::Value;
-pub use service::Service;
-pub use signals::{Signal, Signals};
-pub use starting::StartError;
 
 use crate::agent::Capabilities;
 use crate::engine::{Feed, StartedRunner};
@@ -34,6 +29,12 @@ use crate::{
     AgentRef, Assistant, Capability, DeliverError, Delivery, Error, Outcomes, Percept, Problem,
     Records, Refused, Snapshot, Stopped,
 };
+
+pub use builder::HostBuilder;
+pub use registration::{AgentInfo, EngineId, Registration};
+pub use service::Service;
+pub use signals::{Signal, Signals};
+pub use starting::StartError;
 
 type MetricsProvider = Box<dyn Fn(&str) -> BTreeMap<String, Value> + Send + Sync>;
 

@@ -6,14 +6,20 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::EngineId;
 use super::hosted_assistant::conversation_id;
 use crate::engine::Filter;
 use crate::executor::Factory;
-use crate::kernel::Conversational;
+use crate::kernel::{Conversational, EngineIndex};
 use crate::policy::Policies;
 use crate::tool::{Tool, Toolbox};
 use crate::{Address, Knowledge};
+
+/// Names an engine of one [`HostBuilder`](super::HostBuilder), and of the host that it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EngineId {
+    pub(super) builder: u64,
+    pub(super) index: EngineIndex,
+}
 
 /// An agent that has been added to a [`HostBuilder`](super::HostBuilder), for further settings.
 pub struct Registration {
