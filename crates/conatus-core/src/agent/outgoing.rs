@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::kernel::{DIRECT, Item, Mailboxes, Place};
-use crate::record::Timer;
+use crate::record::TimerRow;
 use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, StoreError};
 
@@ -36,6 +36,6 @@ impl Outgoing {
         // It must fit the inbox when it falls due.
         encode_bounded(&[&percept])?;
         let due = kernel.records.clock().after(delay);
-        Timer::sending(due, to.clone(), percept).set(&kernel.records.new_id(), batch)
+        TimerRow::sending(due, to.clone(), percept).set(&kernel.records.new_id(), batch)
     }
 }

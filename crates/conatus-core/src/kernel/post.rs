@@ -8,7 +8,7 @@ use super::item::{Item, ReplyTo};
 use super::mailboxes::{Mailboxes, Offer, Place, Sender};
 use super::registry::DIRECT;
 use crate::record::inbox::{InboxRow, WAKE};
-use crate::record::{PERCEPTS, Timer};
+use crate::record::{PERCEPTS, TimerRow};
 use crate::store::{Batch, StoreError, Write};
 use crate::{Address, Percept};
 
@@ -54,7 +54,7 @@ impl Post {
     pub(crate) async fn add_timer(
         &mut self,
         key: &str,
-        timer: Timer,
+        timer: TimerRow,
     ) -> Result<Option<Address>, StoreError> {
         let mailboxes = self.mailboxes.clone();
         let kernel = mailboxes.kernel();
@@ -110,7 +110,7 @@ impl Post {
 
     async fn end_orphaned_wait(&self, timer_key: &str, to: &Address) -> Result<(), StoreError> {
         let kernel = self.mailboxes.kernel();
-        let id = Timer::id_in(timer_key);
+        let id = TimerRow::id_in(timer_key);
         match kernel.records.end_orphaned_wait(id, to).await {
             // Trying again would hold up every later timer for good.
             Err(error) if error.is_of_one_record() => {

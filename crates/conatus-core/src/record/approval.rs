@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::outbox::Announcement;
-use super::{MAX_PAGE, Page, Records, TIMERS, Timer};
+use super::{MAX_PAGE, Page, Records, TIMERS, TimerRow};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::{ApprovalRule, Prepared};
 use crate::{Address, Approval, Decision, Refusal, Verdict};
@@ -55,11 +55,11 @@ impl Approval {
     /// Adds to `batch` the removal of the wake that its decision set, once the decision has been
     /// taken up.
     pub(crate) fn taken_up(&self, batch: &mut Batch) {
-        batch.delete(TIMERS, Timer::key(AT_ONCE, &self.id));
+        batch.delete(TIMERS, TimerRow::key(AT_ONCE, &self.id));
     }
 
     pub(super) fn wake_at(&self, due: Timestamp, batch: &mut Batch) -> Result<(), StoreError> {
-        Timer::waking(due, self.waiting.clone()).set(&self.id, batch)
+        TimerRow::waking(due, self.waiting.clone()).set(&self.id, batch)
     }
 
     fn close(&mut self, decision: Decision, now: Timestamp) {
@@ -263,7 +263,7 @@ impl Records {
             if after.decision.is_some() {
                 batch
                     .delete(PENDING, id)
-                    .delete(TIMERS, Timer::key(after.expires_at, id));
+                    .delete(TIMERS, TimerRow::key(after.expires_at, id));
             }
             if after.decision != before.decision {
                 self.learn_consumers().await?;

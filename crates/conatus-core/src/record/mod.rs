@@ -57,7 +57,7 @@ pub(crate) use shared::{Claim, mailbox};
 pub use status::{AgentAccount, Problem, Status};
 pub use subscription::Subscription;
 pub use table::TypedTable;
-pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, Timer};
+pub(crate) use timer::{TIMERS, TIMERS_BY_MAILBOX, TimerRow};
 use tokio::sync::Notify;
 pub use transaction::Transaction;
 pub use update::Update;

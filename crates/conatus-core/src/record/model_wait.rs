@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Records, Timer, key_prefix};
+use super::{Records, TimerRow, key_prefix};
 use crate::Address;
 use crate::clock::{elapsed, is_ahead, later};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
@@ -37,14 +37,14 @@ pub(crate) struct ModelWaitKey<'a> {
 
 impl ModelWaitKey<'_> {
     fn text(&self) -> String {
-        key_prefix(self.agent) + &Timer::key(self.since, self.conversation)
+        key_prefix(self.agent) + &TimerRow::key(self.since, self.conversation)
     }
 
     /// Adds the wait to `batch`, with a timer for the case that no host is looking at these rows,
     /// and for its end.
     pub(crate) fn write(&self, row: &ModelWaitRow, batch: &mut Batch) -> Result<(), StoreError> {
         batch.put(MODEL_WAITS, self.text(), encode(row)?);
-        Timer::waking(self.next_check(row.written_at), row.root.clone())
+        TimerRow::waking(self.next_check(row.written_at), row.root.clone())
             .set(self.conversation, batch)
     }
 
@@ -52,7 +52,7 @@ impl ModelWaitKey<'_> {
         batch.delete(MODEL_WAITS, self.text());
         batch.delete(
             super::TIMERS,
-            Timer::key(self.next_check(now), self.conversation),
+            TimerRow::key(self.next_check(now), self.conversation),
         );
     }
 
@@ -108,7 +108,7 @@ impl Records {
                     batch
                         .expect(MODEL_WAITS, &key, Some(text))
                         .delete(MODEL_WAITS, &key);
-                    Timer::waking(Timestamp::UNIX_EPOCH, row.root)
+                    TimerRow::waking(Timestamp::UNIX_EPOCH, row.root)
                         .set(&self.new_id(), &mut batch)?;
                     woken += 1;
                 }

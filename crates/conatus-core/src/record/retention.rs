@@ -172,7 +172,7 @@ impl Records {
     /// Whether the work that waited has read the decision, so that the row is no longer its only
     /// record.
     async fn is_taken_up(&self, approval: &Approval) -> Result<bool, StoreError> {
-        let wake = super::Timer::key(Timestamp::UNIX_EPOCH, &approval.id);
+        let wake = super::TimerRow::key(Timestamp::UNIX_EPOCH, &approval.id);
         if self.store().get(super::TIMERS, &wake).await?.is_some() {
             return Ok(false);
         }

@@ -13,7 +13,7 @@ pub(crate) const TIMERS: Table = Table("timers");
 pub(crate) const TIMERS_BY_MAILBOX: Table = Table("agenda");
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Timer {
+pub(crate) struct TimerRow {
     pub(crate) due: Timestamp,
     pub(crate) to: Address,
     /// Without one, the agent is woken to look at the approvals that it waits for.
@@ -35,7 +35,7 @@ fn stored_percept<'de, D: Deserializer<'de>>(row: D) -> Result<Option<Percept>, 
     Percept::deserialize_stored(row).map(Some)
 }
 
-impl Timer {
+impl TimerRow {
     /// A timer that has an agent look at what it waits for.
     pub(crate) fn waking(due: Timestamp, to: Address) -> Self {
         Self {

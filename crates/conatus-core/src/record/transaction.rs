@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::inbox::encode_bounded;
-use super::{Records, TIMERS, Timer, TypedTable};
+use super::{Records, TIMERS, TimerRow, TypedTable};
 use crate::store::{Batch, StoreError, Table, Write, decode};
 use crate::{Address, Percept, Result};
 
@@ -129,13 +129,13 @@ impl Transaction {
             .map_err(|problem| StoreError::Invalid(problem.into()))?;
         // It must fit the inbox when it falls due.
         encode_bounded(&[&percept])?;
-        Timer::sending(due, to, percept).set(id, &mut self.changes()?.batch)
+        TimerRow::sending(due, to, percept).set(id, &mut self.changes()?.batch)
     }
 
     /// Takes back what [`send_at`](Self::send_at) stored with this `due` and `id`. A percept that
     /// has fallen due may still arrive.
     pub fn cancel_send(&self, due: Timestamp, id: &str) -> Result<(), StoreError> {
-        self.changes()?.batch.delete(TIMERS, Timer::key(due, id));
+        self.changes()?.batch.delete(TIMERS, TimerRow::key(due, id));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use super::conversation::{CONVERSATIONS, fold};
 use super::dead_letter::DEAD_LETTERS;
 use super::inbox::{INBOX, InboxRow, WAKE};
 use super::turn_account::TurnAccount;
-use super::{ConversationState, DeadLetter, FEW, MAX_PAGE, Records, Summary, TIMERS, Timer};
+use super::{ConversationState, DeadLetter, FEW, MAX_PAGE, Records, Summary, TIMERS, TimerRow};
 use crate::event::{Arrival, Event};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Kind, Timestamp};
@@ -156,7 +156,7 @@ fn upgrade_inbox_row(
 /// Of the timers, only a dead letter that has been handed back is an event.
 fn upgrade_timer(
     key: &str,
-    mut timer: Timer,
+    mut timer: TimerRow,
     now: Timestamp,
     batch: &mut Batch,
 ) -> Result<(), StoreError> {

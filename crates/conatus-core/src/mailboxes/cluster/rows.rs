@@ -4,7 +4,7 @@ use futures_util::future::try_join3;
 use jiff::Timestamp;
 
 use crate::record::inbox::{INBOX, InboxRow, RUNS, Run, encode_bounded};
-use crate::record::{TIMERS_BY_MAILBOX, Timer, mailbox};
+use crate::record::{TIMERS_BY_MAILBOX, TimerRow, mailbox};
 use crate::store::{Batch, Scan, StoreError, Table, Wake, decode};
 use crate::{Address, Kind, Percept, Records};
 
@@ -87,7 +87,7 @@ pub(super) async fn work_of(records: &Records, to: &Address) -> Result<Work, Sto
         first(16, TIMERS_BY_MAILBOX),
     )
     .await?;
-    let later = prefix.clone() + &Timer::key(records.clock().now(), "~");
+    let later = prefix.clone() + &TimerRow::key(records.clock().now(), "~");
     timers.retain(|(key, _)| *key < later);
     let is_followed = inbox.len() > 1;
     let Some((mut key, mut row)) = inbox.into_iter().next() else {

@@ -16,7 +16,7 @@ use super::instance::ClusterInstance;
 use super::rows::{Head, TICKS, UNTIL_WOKEN, Work, tick_key, wake_at, work_of};
 use crate::kernel::{Post, Refused};
 use crate::record::inbox::{INBOX, RUNS};
-use crate::record::{Claim, TIMERS, TIMERS_BY_MAILBOX, Timer, mailbox};
+use crate::record::{Claim, TIMERS, TIMERS_BY_MAILBOX, TimerRow, mailbox};
 use crate::store::{Batch, StoreError, Table, Worker, decode, encode};
 use crate::{Address, BoxFuture, Result};
 
@@ -116,7 +116,7 @@ impl ClusterMailboxes {
                 post.batch.delete(TIMERS_BY_MAILBOX, entry);
                 // A timer that was taken back has left its entry behind. One that was replaced
                 // may belong to another mailbox now.
-                let timer = records.row::<Timer>(TIMERS, &key).await?;
+                let timer = records.row::<TimerRow>(TIMERS, &key).await?;
                 if let Some(timer) = timer.filter(|timer| timer.to == *to) {
                     post.batch.delete(TIMERS, &key);
                     if post.add_timer(&key, timer).await?.is_some() {

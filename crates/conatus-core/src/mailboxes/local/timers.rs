@@ -10,7 +10,7 @@ use super::LocalMailboxes;
 use crate::Address;
 use crate::kernel::{Post, STALL};
 use crate::policy::Pressure;
-use crate::record::{TIMERS, Timer};
+use crate::record::{TIMERS, TimerRow};
 use crate::store::{Scan, StoreError};
 
 const PAGE: usize = 64;
@@ -62,7 +62,7 @@ impl LocalMailboxes {
         let mut after = None;
         loop {
             let page = records
-                .page::<Timer>(TIMERS, Scan::page(after.as_deref(), PAGE))
+                .page::<TimerRow>(TIMERS, Scan::page(after.as_deref(), PAGE))
                 .await?;
             let mut post = Post::new(self.clone());
             let mut woken = Vec::new();

@@ -9,7 +9,7 @@ use crate::event::EventState;
 use crate::record::account::{AccountEntry, WaitingFor};
 use crate::record::inbox::{InboxRow, STEPS, Step, StepState, write_answer};
 use crate::record::outbox::Announcement;
-use crate::record::{FEW, MAX_PAGE, Page, Records, Timer};
+use crate::record::{FEW, MAX_PAGE, Page, Records, TimerRow};
 use crate::store::{Batch, Scan, StoreError, decode, encode};
 
 const PAGE_BYTES: usize = 4 << 20;
@@ -169,8 +169,8 @@ impl Records {
             .waiting(WaitingFor::Turn, self.clock().now())
             .write(&mut batch)?;
         let arrival = Some(letter.arrival());
-        let retry = Timer::sending(Timestamp::UNIX_EPOCH, letter.to, letter.percept);
-        Timer {
+        let retry = TimerRow::sending(Timestamp::UNIX_EPOCH, letter.to, letter.percept);
+        TimerRow {
             retries: Some(letter.id),
             arrival,
             ..retry

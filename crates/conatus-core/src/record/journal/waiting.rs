@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Journal;
 use crate::event::{EventKind, Input};
-use crate::record::{ConversationState, ModelWaitKey, Timer, WaitingFor};
+use crate::record::{ConversationState, ModelWaitKey, TimerRow, WaitingFor};
 use crate::store::{Batch, StoreError};
 use crate::turn::ModelWait;
 use crate::{Address, Approval};
@@ -70,7 +70,8 @@ impl Journal {
         let Some(summary) = self.summary.as_ref().filter(|_| self.records.keeps_rows()) else {
             return Ok(());
         };
-        Timer::waking(due, Address::keyed(&summary.agent, &self.id)).set(&self.id, &mut self.rows)
+        TimerRow::waking(due, Address::keyed(&summary.agent, &self.id))
+            .set(&self.id, &mut self.rows)
     }
 
     /// Has a host take up the queued messages, which no driver is about to.
@@ -140,5 +141,5 @@ impl Journal {
 
 /// Adds to `batch` a timer that has a host go on with a conversation.
 pub(crate) fn wake(agent: &str, id: &str, batch: &mut Batch) -> Result<(), StoreError> {
-    Timer::waking(Timestamp::UNIX_EPOCH, Address::keyed(agent, id)).set(id, batch)
+    TimerRow::waking(Timestamp::UNIX_EPOCH, Address::keyed(agent, id)).set(id, batch)
 }
