@@ -136,7 +136,8 @@ async fn a_redirect_is_not_followed() {
 
 #[tokio::test]
 async fn a_path_that_a_server_quotes_keeps_only_the_words_of_the_api() {
-    let path = format!("/{KEY}/openai/v1/chat/completions");
+    // Not `KEY`, which other tests have the whole process conceal.
+    let path = "/gw-71c0e2d4b6a8/openai/v1/chat/completions";
     let server = Server::giving([Answer::error(404, &format!("Cannot POST {path}"))]).await;
     let builder = server.builder("openai:m");
     let model = builder.base_url(format!("{}{path}", server.url)).build();
