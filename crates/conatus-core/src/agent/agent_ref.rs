@@ -1,13 +1,12 @@
 //! Talking to one agent from outside the host, and naming the agent that a percept is for.
 
 use std::borrow::Cow;
-use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::Either;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+use crate::kernel::Sending;
 use crate::kernel::{
     self, DIRECT, Instance, Item, Mailboxes, Once, REPEAT_WINDOW, Recipient, ReplyTo,
 };
@@ -68,8 +67,28 @@ impl AgentRef {
     }
 
     /// Queues a percept in memory, waiting for room.
-    pub async fn send(&self, percept: Percept) -> Result<Receipt, SendError> {
-        self.queue(percept, None).await
+    #[inline]
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "an `async fn` copies the percept once more, which shows in a profile"
+    )]
+    pub fn send(
+        &self,
+        percept: Percept,
+    ) -> impl Future<Output = Result<Receipt, SendError>> + Send {
+        async move {
+            match self.begin_send(percept) {
+                Sending::Taken(receipt) => Ok(receipt),
+                Sending::Pending(pending) => pending.await,
+            }
+        }
+    }
+
+    fn begin_send(&self, percept: Percept) -> Sending<'_> {
+        match Target::from(self).resolve(&self.mailboxes, &percept) {
+            Ok(to) => self.mailboxes.send(&to, Item::new(percept, DIRECT)),
+            Err(reason) => Sending::refused(SendError { reason, percept }),
+        }
     }
 
     /// Queues a percept in memory if there is room now.
@@ -89,9 +108,11 @@ impl AgentRef {
         percept: Percept,
     ) -> Result<T, AskError> {
         let (reply, answer) = oneshot::channel();
-        self.queue(percept, Some(reply))
-            .await
-            .map_err(|error| error.reason)?;
+        let to = Target::from(self).resolve(&self.mailboxes, &percept)?;
+        let mut question = Item::new(percept, DIRECT);
+        question.set_reply(Some(reply));
+        let sent = self.mailboxes.send(&to, question).finish().await;
+        sent.map_err(|error| error.reason)?;
         Ok(await_answer(answer).await?.read()?)
     }
 
@@ -115,15 +136,6 @@ impl AgentRef {
             }
             Err(DeliverError::Refused(reason)) => Err(reason.into()),
             Err(DeliverError::Store(error)) => Err(error.into()),
-        }
-    }
-
-    fn queue(&self, percept: Percept, reply: Option<ReplyTo>) -> kernel::Sending<'_> {
-        match Target::from(self).resolve(&self.mailboxes, &percept) {
-            Ok(to) => self
-                .mailboxes
-                .send(&to, Item::new(percept, DIRECT).replying(reply)),
-            Err(reason) => Either::Left(ready(Err(SendError { reason, percept }))),
         }
     }
 

@@ -206,8 +206,10 @@ impl Context {
     pub(crate) fn commit(&mut self, mut post: impl FnMut(Outgoing)) -> Option<SharedValue> {
         self.knowledge.commit();
         self.step_log = None;
-        for outgoing in self.outbox.drain(..) {
-            post(outgoing);
+        if !self.outbox.is_empty() {
+            for outgoing in self.outbox.drain(..) {
+                post(outgoing);
+            }
         }
         self.reply.take()
     }

@@ -42,6 +42,7 @@ impl Feed {
                     let sent = self
                         .mailboxes
                         .send(&to, Item::new(percept, self.index))
+                        .finish()
                         .await;
                     taken += usize::from(sent.is_ok());
                 }

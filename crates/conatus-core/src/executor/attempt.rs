@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_millis(100);
 enum HandlerEnd {
     Returned(Result),
     /// It panicked or was dropped half way, so its agent cannot be trusted any more.
-    CutShort(AttemptEnd),
+    CutShort(Box<AttemptEnd>),
 }
 
 impl Executor {
@@ -26,16 +26,19 @@ impl Executor {
     /// handler has done but its steps takes effect before [`conclude`](Self::conclude).
     ///
     /// The futures that only some attempts need are boxed, to keep every worker's task small.
+    /// So is the error, since most attempts succeed and their result is then a single word.
     pub(crate) async fn attempt(
         &self,
         instance: &dyn Instance,
         cx: &mut Context,
         agent: &mut Option<Box<dyn DynAgent>>,
         item: &mut Item,
-    ) -> Result<(), AttemptEnd> {
+    ) -> Result<(), Box<AttemptEnd>> {
         cx.begin(item);
         if cx.is_stored() {
-            Box::pin(self.load_stored(cx, item)).await?;
+            Box::pin(self.load_stored(cx, item))
+                .await
+                .map_err(AttemptEnd::from)?;
         }
         let handler = match agent {
             Some(handler) => handler,
@@ -44,7 +47,7 @@ impl Executor {
         // Work that has begun is finished, however late: it may have waited for a person, or
         // through a restart.
         if self.kernel.is_overdue(&item.percept) && !cx.has_steps() {
-            return Err(AttemptEnd::Expired);
+            return Err(AttemptEnd::Expired.into());
         }
         self.capabilities.attach(cx).map_err(AttemptEnd::Failed)?;
         let deadline = self.deadline(instance, item);
@@ -63,14 +66,14 @@ impl Executor {
             }
         };
         if let Some(end) = cx.interruption() {
-            return Err(end);
+            return Err(end.into());
         }
         // An error is how a handler gives way when it is asked to.
         returned.map_err(|error| match instance.cancellation().reason() {
             Some(reason @ (CancelReason::Preemption | CancelReason::Shutdown)) => {
-                AttemptEnd::Cancelled(reason)
+                AttemptEnd::Cancelled(reason).into()
             }
-            _ => AttemptEnd::Failed(error),
+            _ => AttemptEnd::Failed(error).into(),
         })
     }
 
@@ -133,7 +136,7 @@ impl Executor {
         };
         instance.cancellation().raise(reason);
         let _ = tokio::time::timeout(GRACE, running).await;
-        HandlerEnd::CutShort(AttemptEnd::Cancelled(reason))
+        HandlerEnd::CutShort(AttemptEnd::Cancelled(reason).into())
     }
 }
 
@@ -145,7 +148,7 @@ fn poll_contained(
         Ok(poll) => poll.map(HandlerEnd::Returned),
         Err(panic) => {
             let failed = AttemptEnd::Failed(Error::from_panic(&*panic));
-            Poll::Ready(HandlerEnd::CutShort(failed))
+            Poll::Ready(HandlerEnd::CutShort(failed.into()))
         }
     }
 }

@@ -14,19 +14,20 @@ use crate::store::StoreError;
 use crate::{AskError, CancelReason, Context, Error, Problem};
 
 /// Where an item goes after an attempt.
+#[derive(Clone, Copy)]
 pub(crate) enum After {
     /// It has an outcome.
     Finished,
     /// Behind the item that preempted it.
-    Requeue(Box<Item>),
+    Requeue,
     /// It is tried again after this long.
-    Retry(Box<Item>, Duration),
+    Retry(Duration),
     /// It holds up its mailbox until the instance is woken.
-    Park(Box<Item>),
+    Park,
     /// It holds up its mailbox until the store may work again.
-    Stall(Box<Item>),
+    Stall,
     /// It holds up its mailbox for as long as this host runs.
-    Suspend(Box<Item>),
+    Suspend,
 }
 
 impl Executor {
@@ -38,21 +39,20 @@ impl Executor {
         &self,
         instance: &dyn Instance,
         cx: &mut Context,
-        mut item: Item,
-        mut attempt: Result<(), AttemptEnd>,
+        item: &mut Item,
+        mut attempt: Result<(), Box<AttemptEnd>>,
         post: impl FnMut(Outgoing),
     ) -> After {
         if attempt.is_ok() && cx.must_store() {
-            attempt = Box::pin(store_success(cx, &item)).await;
+            attempt = Box::pin(store_success(cx, item)).await;
         }
         if let Err(end) = attempt {
-            return Box::pin(self.set_back(instance, cx, item, end)).await;
+            return Box::pin(self.set_back(instance, cx, item, *end)).await;
         }
         let outcome = cx.outcome().unwrap_or(ItemOutcome::Succeeded);
         let reply = cx.commit(post);
         self.registered(instance).count(outcome);
         item.answer(|| Ok(reply.unwrap_or_default()));
-        self.kernel.contain("dropping a percept", || drop(item));
         After::Finished
     }
 
@@ -61,29 +61,29 @@ impl Executor {
         &self,
         instance: &dyn Instance,
         cx: &mut Context,
-        mut item: Item,
+        item: &mut Item,
         end: AttemptEnd,
     ) -> After {
-        cx.roll_back(&mut item);
+        cx.roll_back(item);
         let (outcome, why) = match end {
             AttemptEnd::Postponed(delay) => return self.retry_after(item, delay).await,
             AttemptEnd::Stalled(error) => return self.stall(item, &error),
             AttemptEnd::Suspended => {
-                self.put_down(&mut item).await;
+                self.put_down(item).await;
                 item.answer_stopped();
-                return After::Suspend(Box::new(item));
+                return After::Suspend;
             }
             AttemptEnd::Requeued => {
-                self.put_down(&mut item).await;
-                return After::Requeue(Box::new(item));
+                self.put_down(item).await;
+                return After::Requeue;
             }
             AttemptEnd::Cancelled(CancelReason::Shutdown) => {
-                self.put_down(&mut item).await;
+                self.put_down(item).await;
                 self.abandon(instance, item);
                 return After::Finished;
             }
-            AttemptEnd::Parked(raised) => match self.park(cx, &mut item, raised.as_deref()).await {
-                Ok(()) => return After::Park(Box::new(item)),
+            AttemptEnd::Parked(raised) => match self.park(cx, item, raised.as_deref()).await {
+                Ok(()) => return After::Park,
                 Err(error @ StoreError::Invalid(_)) => (ItemOutcome::Failed, error.to_string()),
                 Err(error) => return self.stall(item, &error),
             },
@@ -100,7 +100,7 @@ impl Executor {
                 let topic = item.percept.topic();
                 let attempt = item.failures;
                 tracing::warn!(%agent, topic, attempt, "the handler failed: {error}");
-                match self.ask_retry_policy(instance, &item, &error) {
+                match self.ask_retry_policy(instance, item, &error) {
                     Retry::After(delay) => return self.retry_after(item, delay).await,
                     Retry::GiveUp => (ItemOutcome::Failed, error.to_string()),
                 }
@@ -121,16 +121,14 @@ impl Executor {
     async fn give_up(
         &self,
         instance: &dyn Instance,
-        mut item: Item,
+        item: &mut Item,
         outcome: ItemOutcome,
         why: &str,
         answer: Answer<'_>,
     ) -> After {
         let is_stored = item.is_stored();
         if (is_stored || outcome == ItemOutcome::Failed)
-            && let Err(error) = self
-                .make_dead_letter(instance, &mut item, why, answer)
-                .await
+            && let Err(error) = self.make_dead_letter(instance, item, why, answer).await
         {
             // The inbox still has a stored percept, and it must keep its place until it is out of
             // there.
@@ -164,22 +162,22 @@ impl Executor {
         chosen.unwrap_or_else(|| policy::backoff(3)(failure))
     }
 
-    async fn retry_after(&self, mut item: Item, delay: Duration) -> After {
-        self.put_down(&mut item).await;
-        After::Retry(Box::new(item), delay)
+    async fn retry_after(&self, item: &mut Item, delay: Duration) -> After {
+        self.put_down(item).await;
+        After::Retry(delay)
     }
 
-    fn stall(&self, mut item: Item, error: &StoreError) -> After {
+    fn stall(&self, item: &mut Item, error: &StoreError) -> After {
         let records = &self.kernel.records;
         self.kernel.fault("work is held up", error);
         let (subject, problem) = Problem::held_up(error, records.clock().now());
         records.note_trouble(subject, problem);
         item.unload();
-        After::Stall(Box::new(item))
+        After::Stall
     }
 
     /// Ends an item that this host will not get to.
-    pub(crate) fn abandon(&self, instance: &dyn Instance, mut item: Item) {
+    pub(crate) fn abandon(&self, instance: &dyn Instance, item: &mut Item) {
         let outcome = if item.is_stored() && self.kernel.records.is_lasting() {
             ItemOutcome::Suspended
         } else {
@@ -191,11 +189,11 @@ impl Executor {
 }
 
 /// Commits a handler's success, which does not count until then.
-async fn store_success(cx: &mut Context, item: &Item) -> Result<(), AttemptEnd> {
+async fn store_success(cx: &mut Context, item: &Item) -> Result<(), Box<AttemptEnd>> {
     // Serializing runs the user's code.
     let stored = AssertUnwindSafe(cx.store_commit(&item.percept)).catch_unwind();
     match stored.await {
-        Ok(stored) => Ok(stored?),
-        Err(panic) => Err(AttemptEnd::Failed(Error::from_panic(&*panic).permanent())),
+        Ok(stored) => Ok(stored.map_err(AttemptEnd::from)?),
+        Err(panic) => Err(AttemptEnd::Failed(Error::from_panic(&*panic).permanent()).into()),
     }
 }

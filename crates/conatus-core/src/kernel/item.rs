@@ -31,6 +31,7 @@ struct Extra {
 
 impl Item {
     /// An item in memory.
+    #[inline]
     pub(crate) fn new(percept: Percept, engine: EngineIndex) -> Self {
         Self {
             percept,
@@ -49,11 +50,10 @@ impl Item {
         item
     }
 
-    pub(crate) fn replying(mut self, reply: Option<ReplyTo>) -> Self {
+    pub(crate) fn set_reply(&mut self, reply: Option<ReplyTo>) {
         if reply.is_some() {
             self.extra.get_or_insert_default().reply = reply;
         }
-        self
     }
 
     pub(crate) fn step_log(&mut self) -> Option<&mut StepLog> {

@@ -1,11 +1,8 @@
 //! The seam between a host and the place where its mailboxes live.
 
 use std::any::Any;
-use std::future::Ready;
 use std::sync::Arc;
 use std::time::Duration;
-
-use futures_util::future::Either;
 
 use super::errors::{AskError, Refused, SendError};
 use super::item::{Item, ReplyTo};
@@ -135,9 +132,25 @@ pub(crate) trait Instance: Any + Send + Sync {
     fn cancellation(&self) -> Cancel;
 }
 
-/// A send. Most are decided at once, and need no allocation.
-pub(crate) type Sending<'a> =
-    Either<Ready<Result<Receipt, SendError>>, BoxFuture<'a, Result<Receipt, SendError>>>;
+/// An outside send. Most are taken at once, and need no future.
+#[must_use]
+pub(crate) enum Sending<'a> {
+    Taken(Receipt),
+    Pending(BoxFuture<'a, Result<Receipt, SendError>>),
+}
+
+impl Sending<'_> {
+    pub(crate) fn refused(error: SendError) -> Self {
+        Self::Pending(Box::pin(std::future::ready(Err(error))))
+    }
+
+    pub(crate) async fn finish(self) -> Result<Receipt, SendError> {
+        match self {
+            Self::Taken(receipt) => Ok(receipt),
+            Self::Pending(pending) => pending.await,
+        }
+    }
+}
 
 /// A percept was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

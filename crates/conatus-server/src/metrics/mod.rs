@@ -18,6 +18,7 @@ use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::registry::Registry;
 
 use self::family::Counters;
+#[cfg(feature = "otel")]
 pub(crate) use self::family::name;
 use self::turns::Turns;
 

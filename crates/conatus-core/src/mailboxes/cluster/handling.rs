@@ -75,28 +75,27 @@ impl ClusterMailboxes {
             };
             loop {
                 match self
-                    .run_item(&instance, &mut cx, &mut agent, item, claim)
+                    .run_item(&instance, &mut cx, &mut agent, &mut item, claim)
                     .await?
                 {
                     After::Finished => break,
-                    After::Requeue(again) => item = *again,
-                    After::Stall(kept) => {
+                    After::Requeue => {}
+                    After::Stall => {
                         // This worker keeps what it could not store, unless another gets there
                         // sooner.
                         report.send(Err(Error::msg("the store failed")));
                         self.await_store(&key, claim).await?;
-                        item = *kept;
                     }
-                    After::Retry(item, delay) => {
+                    After::Retry(delay) => {
                         self.hold(to, &key, &item, Some(clock.after(delay))).await?;
                         return Ok(false);
                     }
-                    After::Park(item) => {
+                    After::Park => {
                         self.hold(to, &key, &item, None).await?;
                         return Ok(false);
                     }
-                    After::Suspend(item) => {
-                        self.executor.abandon(&*instance, *item);
+                    After::Suspend => {
+                        self.executor.abandon(&*instance, &mut item);
                         return Err(Refused::Stopped.into());
                     }
                 }
@@ -134,13 +133,13 @@ impl ClusterMailboxes {
         instance: &ClusterInstance,
         cx: &mut Context,
         agent: &mut Option<Box<dyn DynAgent>>,
-        mut item: Item,
+        item: &mut Item,
         claim: &Claim,
     ) -> Result<After> {
         let executor = &self.executor;
         let mut running = Box::pin(async {
-            executor.wait_for_memory(&mut item).await;
-            executor.attempt(instance, cx, agent, &mut item).await
+            executor.wait_for_memory(item).await;
+            executor.attempt(instance, cx, agent, item).await
         });
         let attempt = tokio::select! {
             biased;
@@ -153,7 +152,7 @@ impl ClusterMailboxes {
         };
         self.kernel.contain("dropping a handler", || drop(running));
         let Some(attempt) = attempt.filter(|_| !claim.is_lost()) else {
-            cx.roll_back(&mut item);
+            cx.roll_back(item);
             executor.abandon(instance, item);
             return Err(Error::msg(
                 "the work was cancelled, or taken over by another worker",

@@ -4,8 +4,6 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::Either;
-
 use super::ClusterMailboxes;
 use super::asking::write_not_waiting;
 use super::instance::ClusterInstance;
@@ -35,8 +33,8 @@ impl Mailboxes for ClusterMailboxes {
 
     fn send(&self, to: &Arc<dyn Instance>, item: Item) -> Sending<'_> {
         match self.begin_send(to, item) {
-            Ok(storing) => Either::Right(Box::pin(storing)),
-            Err(error) => Either::Left(ready(Err(error))),
+            Ok(storing) => Sending::Pending(Box::pin(storing)),
+            Err(error) => Sending::refused(error),
         }
     }
 
@@ -76,7 +74,9 @@ impl Mailboxes for ClusterMailboxes {
     ) -> Result<Item, StoreError> {
         row.asked = reply.is_some();
         write_row(&row, batch)?;
-        Ok(Item::of_row(row, Stored::default(), &self.kernel.registry).replying(reply))
+        let mut item = Item::of_row(row, Stored::default(), &self.kernel.registry);
+        item.set_reply(reply);
+        Ok(item)
     }
 
     fn fill(&self, _: Place, mut item: Item) {

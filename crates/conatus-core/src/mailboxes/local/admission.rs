@@ -9,7 +9,7 @@ use parking_lot::MutexGuard;
 use super::LocalMailboxes;
 use super::instance::{InstanceState, LocalInstance, RunState};
 use super::room::Waiter;
-use crate::kernel::{Item, Offer, Phase, Refused, Registered, Sender};
+use crate::kernel::{Instance, Item, Offer, Phase, Place, Refused, Registered, Sender};
 use crate::policy::{self, Admission, Load, Mailbox, Policies, Preemption, Pressure, Running};
 use crate::{CancelReason, Kind};
 
@@ -19,19 +19,26 @@ pub(super) enum NoPlace {
     HostFull,
     /// It may wait for the mailbox.
     MailboxFull,
+    /// The instance has left the table, and its address must be looked up again.
+    Evicted,
     Refused(Refused),
 }
 
-/// How long admission wants an item put off, if it does.
-pub(super) type Deferral = Option<Duration>;
+/// A place that has just been taken, with its instance still locked. A sender that has its item at
+/// hand can fill it without locking again.
+pub(super) struct Reserved<'a> {
+    pub(super) state: MutexGuard<'a, InstanceState>,
+    /// How long admission wants the item put off.
+    pub(super) defer: Option<Duration>,
+}
 
 impl LocalMailboxes {
-    /// Takes a place if there is one now. `to` is replaced if it has been evicted.
-    pub(super) fn try_reserve(
+    /// Asks backpressure and admission, and takes a place if both agree.
+    pub(super) fn admit<'a>(
         &self,
-        to: &mut Arc<LocalInstance>,
+        to: &'a LocalInstance,
         offer: Offer<'_>,
-    ) -> Result<Deferral, NoPlace> {
+    ) -> Result<Reserved<'a>, NoPlace> {
         if offer.sender.is_shut_out(&self.kernel) {
             return Err(NoPlace::Refused(Refused::Stopped));
         }
@@ -43,55 +50,74 @@ impl LocalMailboxes {
                 (Pressure::Shed, _) => return Err(NoPlace::Refused(Refused::Shed)),
             }
         }
-        let admission = loop {
-            match self.admit(to, policies, offer) {
-                Some(admission) => break admission,
-                None => *to = self.look_up(to.agent, to.address.key()),
-            }
+        let mut state = to.lock();
+        let admission = self.ask_admission(&mut state, policies, offer);
+        if state.run_state == RunState::Evicted {
+            return Err(NoPlace::Evicted);
+        }
+        let defer = match admission {
+            Admission::Accept => None,
+            Admission::Defer(delay) => Some(delay),
+            Admission::Full => return Err(NoPlace::MailboxFull),
+            Admission::Reject(reason) => return Err(NoPlace::Refused(Refused::Rejected(reason))),
         };
-        match admission {
-            Admission::Accept => Ok(None),
-            Admission::Defer(delay) => Ok(Some(delay)),
-            Admission::Full => Err(NoPlace::MailboxFull),
-            Admission::Reject(reason) => Err(NoPlace::Refused(Refused::Rejected(reason))),
+        state.reserved += 1;
+        self.unfinished.fetch_add(1, Ordering::SeqCst);
+        Ok(Reserved { state, defer })
+    }
+
+    fn ask_admission(
+        &self,
+        state: &mut MutexGuard<'_, InstanceState>,
+        policies: &Policies,
+        offer: Offer<'_>,
+    ) -> Admission {
+        if offer.sender == Sender::Store {
+            return Admission::Accept;
+        }
+        let built_in = policy::bounded(256);
+        loop {
+            let mailbox = Mailbox {
+                len: state.len(),
+                busy: state.run_state == RunState::Running,
+                stored: offer.stored,
+                overdue: self.kernel.is_overdue(offer.percept),
+            };
+            let Some(decide) = &policies.admission else {
+                return built_in(offer.percept, mailbox);
+            };
+            // The user's policy runs unlocked, so it may look at the host. If the mailbox grows
+            // meanwhile it is asked again, so its bound holds all the same.
+            let chosen = MutexGuard::unlocked(state, || {
+                self.kernel
+                    .contain("the admission policy", || decide(offer.percept, mailbox))
+            });
+            if state.len() <= mailbox.len {
+                return chosen.unwrap_or_else(|| built_in(offer.percept, mailbox));
+            }
         }
     }
 
-    /// Asks admission, and reserves the place if it agrees. It gives nothing if its answer is out
-    /// of date, or the instance has been evicted.
-    fn admit(
+    /// Takes a place at the address of `to`, if there is one now.
+    pub(super) fn try_reserve(
         &self,
-        to: &LocalInstance,
-        policies: &Policies,
+        to: &Arc<dyn Instance>,
         offer: Offer<'_>,
-    ) -> Option<Admission> {
-        let overdue = self.kernel.is_overdue(offer.percept);
-        let mut state = to.lock();
-        let mailbox = Mailbox {
-            len: state.len(),
-            busy: state.run_state == RunState::Running,
-            stored: offer.stored,
-            overdue,
-        };
-        let chosen = match &policies.admission {
-            _ if offer.sender == Sender::Store => Some(Admission::Accept),
-            // The user's policy runs unlocked, so it may look at the host. If the mailbox grows
-            // meanwhile it is asked again, so its bound holds all the same.
-            Some(decide) => MutexGuard::unlocked(&mut state, || {
-                self.kernel
-                    .contain("the admission policy", || decide(offer.percept, mailbox))
+    ) -> Result<Place, NoPlace> {
+        let instance = LocalInstance::of(to).map_err(NoPlace::Refused)?;
+        match self.admit(instance, offer) {
+            Ok(Reserved { defer, .. }) => Ok(Place {
+                instance: to.clone(),
+                defer,
             }),
-            None => None,
-        };
-        if state.run_state == RunState::Evicted || state.len() > mailbox.len {
-            return None;
+            Err(NoPlace::Evicted) => self.try_reserve(&self.successor(instance), offer),
+            Err(no_place) => Err(no_place),
         }
-        let admission = chosen.unwrap_or_else(|| policy::bounded(256)(offer.percept, mailbox));
-        if matches!(admission, Admission::Accept | Admission::Defer(_)) {
-            state.reserved += 1;
-            self.unfinished.fetch_add(1, Ordering::SeqCst);
-        }
-        Some(admission)
+    }
+
+    /// The instance that is now at the address of one which may have been evicted.
+    pub(super) fn successor(&self, instance: &LocalInstance) -> Arc<dyn Instance> {
+        self.look_up(instance.agent, instance.address.key())
     }
 
     pub(super) fn pressure(&self, policies: &Policies, stored: bool) -> Pressure {
@@ -109,24 +135,24 @@ impl LocalMailboxes {
         chosen.unwrap_or_else(|| policy::throttle(10_000, 50_000)(load))
     }
 
-    /// Goes on from a [`try_reserve`](Self::try_reserve) that found no place: waits and tries again
-    /// until there is one, or the percept is refused.
+    /// Takes a place, waiting until there is one or the percept is refused.
     pub(super) async fn wait_for_place(
         &self,
-        to: &mut Arc<LocalInstance>,
+        to: &Arc<dyn Instance>,
         offer: Offer<'_>,
-        mut no_place: NoPlace,
-    ) -> Result<Deferral, Refused> {
+    ) -> Result<Place, Refused> {
         // A tick in memory does not wait for a mailbox, so that one slow agent stops no timer.
         let waits_for_mailbox = offer.stored || offer.percept.kind() != Kind::Tick;
         let mut last_waiter: Option<Waiter> = None;
         loop {
-            let room = match no_place {
-                NoPlace::HostFull => self.room.clone(),
-                NoPlace::MailboxFull if waits_for_mailbox => {
-                    to.lock().room.get_or_insert_default().clone()
+            let room = match self.try_reserve(to, offer) {
+                Ok(place) => return Ok(place),
+                Err(NoPlace::HostFull) => self.room.clone(),
+                Err(NoPlace::MailboxFull) if waits_for_mailbox => {
+                    let full = self.look_up(to.agent(), to.address().key());
+                    full.lock().room.get_or_insert_default().clone()
                 }
-                no_place => return Err(self.refuse(to, no_place)),
+                Err(no_place) => return Err(self.refuse(to, no_place)),
             };
             let waiter = match last_waiter.take() {
                 Some(waiter) if waiter.is_in(&room) => {
@@ -138,19 +164,15 @@ impl LocalMailboxes {
                 _ => Waiter::new(room),
             };
             waiter.announce();
-            match self.try_reserve(to, offer) {
-                Ok(deferral) => return Ok(deferral),
-                Err(again) => no_place = again,
-            }
             last_waiter = Some(waiter);
         }
     }
 
     /// Counts a percept that will not wait for a place, and says why it has none.
-    pub(super) fn refuse(&self, to: &LocalInstance, no_place: NoPlace) -> Refused {
-        self.agent_of(to).count_refusal(match no_place {
-            NoPlace::HostFull | NoPlace::MailboxFull => Refused::Full,
+    pub(super) fn refuse(&self, to: &Arc<dyn Instance>, no_place: NoPlace) -> Refused {
+        self.kernel.registry.agents()[to.agent()].count_refusal(match no_place {
             NoPlace::Refused(reason) => reason,
+            _ => Refused::Full,
         })
     }
 
@@ -166,16 +188,20 @@ impl LocalMailboxes {
 
     /// Puts `item` in its reserved place, and schedules the instance if it was idle.
     pub(super) fn queue(&self, to: Arc<LocalInstance>, item: Item) {
-        if self.insert(&to, item) {
+        if self.insert(&to, to.lock(), item) {
             self.schedule(to);
         }
     }
 
     /// Puts `item` in its reserved place. Returns whether the instance has become ready, and so
     /// must be scheduled.
-    pub(super) fn insert(&self, to: &LocalInstance, item: Item) -> bool {
+    pub(super) fn insert(
+        &self,
+        to: &LocalInstance,
+        mut state: MutexGuard<'_, InstanceState>,
+        item: Item,
+    ) -> bool {
         let agent = self.agent_of(to);
-        let mut state = to.lock();
         state.reserved -= 1;
         // A stop sets the phase, and then empties each mailbox under its lock. So an item is either
         // abandoned here, or found there.
@@ -202,8 +228,8 @@ impl LocalMailboxes {
     }
 
     /// Ends an item that the host will not get to.
-    pub(super) fn abandon(&self, instance: &LocalInstance, item: Item) {
-        self.executor.abandon(instance, item);
+    pub(super) fn abandon(&self, instance: &LocalInstance, mut item: Item) {
+        self.executor.abandon(instance, &mut item);
         self.unfinished.fetch_sub(1, Ordering::SeqCst);
     }
 

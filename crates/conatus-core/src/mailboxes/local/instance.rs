@@ -88,6 +88,12 @@ impl LocalInstance {
     }
 
     /// The instance behind a handle.
+    pub(super) fn of(handle: &Arc<dyn Instance>) -> Result<&Self, Refused> {
+        let any: &dyn Any = &**handle;
+        any.downcast_ref().ok_or(Refused::FOREIGN_HANDLE)
+    }
+
+    /// Like [`of`](Self::of), and keeps the handle.
     pub(super) fn behind(handle: Arc<dyn Any + Send + Sync>) -> Result<Arc<Self>, Refused> {
         handle.downcast().map_err(|_| Refused::FOREIGN_HANDLE)
     }

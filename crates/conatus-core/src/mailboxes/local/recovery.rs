@@ -126,14 +126,15 @@ impl LocalMailboxes {
         Ok(Some((instance, item)))
     }
 
-    fn queue_recovered(&self, mut instance: Arc<LocalInstance>, mut item: Item) {
+    fn queue_recovered(&self, instance: Arc<LocalInstance>, mut item: Item) {
         let offer = Offer {
             percept: &item.percept,
             engine: item.engine,
             sender: Sender::Store,
             stored: true,
         };
-        if self.try_reserve(&mut instance, offer).is_err() {
+        // Nothing is evicted before the start, and nothing else refuses what is stored.
+        if self.admit(&instance, offer).is_err() {
             return;
         }
         if let Some(stored) = item.stored_mut()

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::future::Either;
-
 use super::LocalMailboxes;
-use super::admission::{Deferral, NoPlace};
+use super::admission::{NoPlace, Reserved};
 use super::instance::{LocalInstance, RunState};
 use crate::kernel::{
     Activity, DIRECT, Instance, InstanceLoad, Item, ItemOutcome, Kernel, Mailboxes, Offer, Place,
@@ -18,27 +16,42 @@ use crate::record::inbox::{INBOX, InboxRow, RUNS, Run, encode_bounded, inbox_key
 use crate::store::{Batch, StoreError, encode};
 use crate::{Address, AskError, BoxFuture, Kind, Percept, Result};
 
-/// How far a send in memory gets without waiting.
-enum FirstTry {
-    Taken(Receipt),
-    Refused(SendError),
-    NoPlace(Arc<LocalInstance>, Item, NoPlace),
-}
+/// An item in memory that was not taken at once.
+struct NotTaken(Item, NoPlace);
 
 impl LocalMailboxes {
-    fn try_once(&self, to: &Arc<dyn Instance>, item: Item, sender: Sender) -> FirstTry {
-        let mut to = match LocalInstance::behind(to.clone()) {
+    /// Takes an item that is not stored, if there is room now.
+    fn try_queue(
+        &self,
+        handle: &Arc<dyn Instance>,
+        item: Item,
+        sender: Sender,
+    ) -> Result<Receipt, Box<NotTaken>> {
+        let to = match LocalInstance::of(handle) {
             Ok(to) => to,
-            Err(reason) => return FirstTry::Refused(SendError::of(item.percept, reason)),
+            Err(reason) => return Err(Box::new(NotTaken(item, NoPlace::Refused(reason)))),
         };
-        if item.percept.kind() == Kind::Tick && self.has_same_tick(&to, &item) {
-            self.agent_of(&to).count(ItemOutcome::Collapsed);
-            return FirstTry::Taken(Receipt::Collapsed);
+        if item.percept.kind() == Kind::Tick && self.has_same_tick(to, &item) {
+            self.agent_of(to).count(ItemOutcome::Collapsed);
+            return Ok(Receipt::Collapsed);
         }
-        match self.try_reserve(&mut to, offer(&item, sender)) {
-            Ok(deferral) => FirstTry::Taken(self.accept(to, item, deferral)),
-            Err(no_place) => FirstTry::NoPlace(to, item, no_place),
+        let Reserved { state, defer } = match self.admit(to, offer(&item, sender)) {
+            Ok(reserved) => reserved,
+            Err(NoPlace::Evicted) => return self.try_queue(&self.successor(to), item, sender),
+            Err(no_place) => return Err(Box::new(NotTaken(item, no_place))),
+        };
+        if defer.is_some() {
+            // Setting an alarm may lock the instance.
+            drop(state);
+            let instance = handle.clone();
+            return Ok(self.accept(Place { instance, defer }, item));
         }
+        if self.insert(to, state, item)
+            && let Ok(to) = LocalInstance::behind(handle.clone())
+        {
+            self.schedule(to);
+        }
+        Ok(Receipt::Accepted)
     }
 
     fn send_now(
@@ -47,12 +60,28 @@ impl LocalMailboxes {
         item: Item,
         sender: Sender,
     ) -> Result<Receipt, SendError> {
-        match self.try_once(to, item, sender) {
-            FirstTry::Taken(receipt) => Ok(receipt),
-            FirstTry::Refused(error) => Err(error),
-            FirstTry::NoPlace(to, item, no_place) => {
-                Err(SendError::of(item.percept, self.refuse(&to, no_place)))
+        self.try_queue(to, item, sender).map_err(|not_taken| {
+            let NotTaken(item, no_place) = *not_taken;
+            SendError::of(item.percept, self.refuse(to, no_place))
+        })
+    }
+
+    /// Goes on with an outside send that was not taken at once.
+    async fn send_when_room(
+        &self,
+        to: Arc<dyn Instance>,
+        NotTaken(item, no_place): NotTaken,
+    ) -> Result<Receipt, SendError> {
+        let place = match no_place {
+            NoPlace::Refused(_) => Err(self.refuse(&to, no_place)),
+            _ => {
+                self.wait_for_place(&to, offer(&item, Sender::Outside))
+                    .await
             }
+        };
+        match place {
+            Ok(place) => Ok(self.accept(place, item)),
+            Err(reason) => Err(SendError::of(item.percept, reason)),
         }
     }
 
@@ -68,17 +97,15 @@ impl LocalMailboxes {
     }
 
     /// Puts an item that is not stored in its reserved place, now or later.
-    fn accept(&self, to: Arc<LocalInstance>, item: Item, deferral: Deferral) -> Receipt {
-        match deferral {
-            Some(delay) => {
-                self.queue_after(delay, to, item);
-                Receipt::Deferred(delay)
-            }
-            None => {
-                self.queue(to, item);
-                Receipt::Accepted
+    fn accept(&self, place: Place, item: Item) -> Receipt {
+        let receipt = place.defer.map_or(Receipt::Accepted, Receipt::Deferred);
+        if let Ok(to) = LocalInstance::behind(place.instance) {
+            match place.defer {
+                Some(delay) => self.queue_after(delay, to, item),
+                None => self.queue(to, item),
             }
         }
+        receipt
     }
 
     /// Abandons whatever is still queued or delayed, and drops the agents.
@@ -120,25 +147,17 @@ impl Mailboxes for LocalMailboxes {
     }
 
     fn send(&self, to: &Arc<dyn Instance>, item: Item) -> Sending<'_> {
-        match self.try_once(to, item, Sender::Outside) {
-            FirstTry::Taken(receipt) => Either::Left(ready(Ok(receipt))),
-            FirstTry::Refused(error) => Either::Left(ready(Err(error))),
-            FirstTry::NoPlace(mut to, item, no_place) => Either::Right(Box::pin(async move {
-                let offer = offer(&item, Sender::Outside);
-                match self.wait_for_place(&mut to, offer, no_place).await {
-                    Ok(deferral) => Ok(self.accept(to, item, deferral)),
-                    Err(reason) => Err(SendError::of(item.percept, reason)),
-                }
-            })),
+        match self.try_queue(to, item, Sender::Outside) {
+            Ok(receipt) => Sending::Taken(receipt),
+            Err(not_taken) => {
+                Sending::Pending(Box::pin(self.send_when_room(to.clone(), *not_taken)))
+            }
         }
     }
 
     fn reserve(&self, to: &Arc<dyn Instance>, offer: Offer<'_>) -> Result<Place, Refused> {
-        let mut instance = LocalInstance::behind(to.clone())?;
-        match self.try_reserve(&mut instance, offer) {
-            Ok(defer) => Ok(Place { instance, defer }),
-            Err(no_place) => Err(self.refuse(&instance, no_place)),
-        }
+        self.try_reserve(to, offer)
+            .map_err(|no_place| self.refuse(to, no_place))
     }
 
     fn reserve_when_room<'a>(
@@ -146,14 +165,7 @@ impl Mailboxes for LocalMailboxes {
         to: &'a Arc<dyn Instance>,
         offer: Offer<'a>,
     ) -> BoxFuture<'a, Result<Place, Refused>> {
-        Box::pin(async move {
-            let mut instance = LocalInstance::behind(to.clone())?;
-            let defer = match self.try_reserve(&mut instance, offer) {
-                Ok(defer) => defer,
-                Err(no_place) => self.wait_for_place(&mut instance, offer, no_place).await?,
-            };
-            Ok(Place { instance, defer })
-        })
+        Box::pin(self.wait_for_place(to, offer))
     }
 
     fn release(&self, place: Place) {
@@ -178,7 +190,8 @@ impl Mailboxes for LocalMailboxes {
         }
         let mut item = Item::of_row(row, stored, &self.kernel.registry);
         item.unload();
-        Ok(item.replying(reply))
+        item.set_reply(reply);
+        Ok(item)
     }
 
     /// A stored percept is not deferred, so that it keeps its place in the order.
@@ -197,7 +210,8 @@ impl Mailboxes for LocalMailboxes {
     ) -> BoxFuture<'a, Result<(), AskError>> {
         Box::pin(async move {
             self.asks.add(asker, to.address())?;
-            let question = Item::new(percept, DIRECT).replying(Some(reply));
+            let mut question = Item::new(percept, DIRECT);
+            question.set_reply(Some(reply));
             match self.send_now(to, question, Sender::Handler) {
                 Ok(_) => Ok(()),
                 Err(error) => Err(error.reason.into()),

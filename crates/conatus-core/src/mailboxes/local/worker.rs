@@ -4,6 +4,7 @@
 //! another worker can start, and stays with that handler. So a quick handler costs no task, and a
 //! waiting one holds no slot.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -169,16 +170,18 @@ impl WorkerTask<'_> {
                 return 0;
             }
             state.running_since = began;
-            let Some(item) = self.take_item(&instance, &mut state) else {
+            let Some(item) = state.mailbox.pop_front() else {
                 return 0;
             };
+            self.note_taken(&item, &instance, &mut state);
             state.run_state = RunState::Running;
             self.cx.knowledge = std::mem::take(&mut state.knowledge);
             (item, state.agent.take())
         };
         let mut items = 0;
         loop {
-            let after = self.run_item(&instance, &mut agent, item).await;
+            let after = self.run_item(&instance, &mut agent, &mut item).await;
+            let hold = self.dispose(after, &instance, item);
             items += 1;
             // Reading the clock costs as much as a quick handler. A slow one is noticed after the
             // first item.
@@ -188,14 +191,14 @@ impl WorkerTask<'_> {
             }
             let mut state = instance.lock();
             state.attempt = None;
-            let hold = put_back(after, &mut state);
             let may_go_on = hold.is_none()
                 && items < quantum
                 && self.now - began < SLICE
                 && self.slot.is_held()
                 && !local.kernel.lifecycle.has_reached(Phase::Stopped);
-            if may_go_on && let Some(next) = self.take_item(&instance, &mut state) {
+            if may_go_on && let Some(next) = state.mailbox.pop_front() {
                 item = next;
+                self.note_taken(&item, &instance, &mut state);
                 // The run queue is never locked under an instance.
                 drop(state);
                 self.hand_over();
@@ -219,22 +222,23 @@ impl WorkerTask<'_> {
         &mut self,
         instance: &Arc<LocalInstance>,
         agent: &mut Option<Box<dyn DynAgent>>,
-        mut item: Item,
+        item: &mut Item,
     ) -> After {
         let local = self.local;
         let executor = &local.executor;
         let is_stored = item.is_stored();
         if is_stored {
-            Box::pin(executor.wait_for_memory(&mut item)).await;
-            if local.stored_work.holds_back(instance, &item) {
+            Box::pin(executor.wait_for_memory(item)).await;
+            if local.stored_work.holds_back(instance, item) {
                 item.unload();
-                return After::Park(Box::new(item));
+                return After::Park;
             }
         }
         let mut attempt = executor
-            .attempt(&**instance, &mut self.cx, agent, &mut item)
+            .attempt(&**instance, &mut self.cx, agent, item)
             .await;
-        if let Err(AttemptEnd::Cancelled(CancelReason::Preemption)) = attempt
+        if let Err(end) = &mut attempt
+            && matches!(**end, AttemptEnd::Cancelled(CancelReason::Preemption))
             && (is_stored
                 || instance
                     .lock()
@@ -242,39 +246,51 @@ impl WorkerTask<'_> {
                     .as_ref()
                     .is_some_and(|it| it.requeue))
         {
-            attempt = Err(AttemptEnd::Requeued);
+            **end = AttemptEnd::Requeued;
         }
         let post = |outgoing| post(local, outgoing, &mut self.readied);
-        match executor
+        executor
             .conclude(&**instance, &mut self.cx, item, attempt, post)
             .await
-        {
+    }
+
+    /// Sends an item where it goes after its attempt, and says whether it holds up its mailbox.
+    fn dispose(&self, after: After, instance: &Arc<LocalInstance>, mut item: Item) -> Option<Hold> {
+        let local = self.local;
+        let hold = match after {
             After::Finished => {
                 local.unfinished.fetch_sub(1, Ordering::SeqCst);
-                After::Finished
+                local.kernel.contain("dropping a percept", || drop(item));
+                return None;
+            }
+            After::Requeue => {
+                instance.lock().pin(item);
+                return None;
             }
             // A stored percept keeps its place in its key's order. Any other may be overtaken while
             // it waits.
-            After::Retry(mut item, delay) if !is_stored => {
+            After::Retry(delay) if !item.is_stored() => {
                 item.pinned = false;
                 instance.lock().reserved += 1;
-                local.queue_after(delay, instance.clone(), *item);
-                After::Finished
+                local.queue_after(delay, instance.clone(), item);
+                return None;
             }
-            after => after,
-        }
+            After::Retry(delay) => Hold::For(delay),
+            After::Stall => Hold::For(STALL),
+            After::Park | After::Suspend => Hold::UntilWoken,
+        };
+        instance.lock().hold(item);
+        Some(hold)
     }
 
-    /// Takes the item at the head, to run it.
-    fn take_item(&self, instance: &LocalInstance, state: &mut InstanceState) -> Option<Item> {
-        let item = state.mailbox.pop_front()?;
+    /// Notes that `item` has left the mailbox to be run.
+    fn note_taken(&self, item: &Item, instance: &LocalInstance, state: &mut InstanceState) {
         if self.local.agent_of(instance).is_preemptive {
             state.attempt.get_or_insert_default().percept = Some(item.percept.clone());
             state.running_since = self.local.kernel.now();
         }
         state.woken = false;
         state.offer_room();
-        Some(item)
     }
 
     fn stop_running(
@@ -293,7 +309,7 @@ impl WorkerTask<'_> {
             _ if state.mailbox.is_empty() => {
                 state.run_state = RunState::Idle;
                 // The buffer would be most of an idle agent's memory.
-                state.mailbox.shrink_to_fit();
+                state.mailbox = VecDeque::new();
                 self.local.sweep_later(instance, state);
             }
             _ => {
@@ -316,22 +332,6 @@ impl WorkerTask<'_> {
     }
 }
 
-/// Puts an item that is not finished back in its mailbox, and says whether it holds that up.
-fn put_back(after: After, state: &mut InstanceState) -> Option<Hold> {
-    let (item, hold) = match after {
-        After::Finished => return None,
-        After::Requeue(item) => {
-            state.pin(*item);
-            return None;
-        }
-        After::Retry(item, delay) => (item, Hold::For(delay)),
-        After::Stall(item) => (item, Hold::For(STALL)),
-        After::Park(item) | After::Suspend(item) => (item, Hold::UntilWoken),
-    };
-    state.hold(*item);
-    Some(hold)
-}
-
 /// Lets one send of a handler that has succeeded go.
 fn post(local: &LocalMailboxes, outgoing: Outgoing, readied: &mut Vec<Arc<LocalInstance>>) {
     let Outgoing { place, item, delay } = outgoing;
@@ -347,7 +347,7 @@ fn post(local: &LocalMailboxes, outgoing: Outgoing, readied: &mut Vec<Arc<LocalI
         && !item.is_stored()
     {
         local.queue_after(delay, to, item);
-    } else if local.insert(&to, item) {
+    } else if local.insert(&to, to.lock(), item) {
         readied.push(to);
     }
 }
