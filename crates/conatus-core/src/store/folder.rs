@@ -194,6 +194,18 @@ impl HeldFile {
 /// The file's device and number. Windows does not let an open file be replaced, so there it is
 /// enough that it exists.
 fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    // Once a file's times have been read, Linux stamps its next write afresh, and the sync after
+    // that must write the stamp too, which makes it half as slow again. So this asks for no times.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+        if let Ok(file) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            return Ok((
+                makedev(file.stx_dev_major, file.stx_dev_minor),
+                file.stx_ino,
+            ));
+        }
+    }
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
