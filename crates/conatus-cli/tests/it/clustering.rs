@@ -297,6 +297,11 @@ fn a_waiting_turn_moves_up_from_sqlite_and_on_to_a_new_deployment() {
         .exits(1)
         .tells(&["are in Restate"]);
     assert_eq!(decide(&new, &approval, "approve"), 200);
+    // The new deployment's tool runs another command, which that approval does not cover.
+    new.process.logs("waits for approval");
+    let again = pending(&sandbox, 1);
+    assert_ne!(again["id"], approval["id"]);
+    assert_eq!(decide(&new, &again, "approve"), 200);
     new.process.logs("The DBA says: Result: rebooted");
     let chat = sandbox
         .run(&[
