@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::Result;
 use crate::kernel::{DIRECT, Item, Mailboxes, Place};
 use crate::record::TimerRow;
-use crate::record::inbox::encode_bounded;
 use crate::store::{Batch, StoreError};
 
 /// A send that leaves when its handler succeeds.
@@ -33,9 +32,7 @@ impl Outgoing {
             self.item = Some(mailboxes.write(row, None, batch)?);
             return Ok(());
         };
-        // It must fit the inbox when it falls due.
-        encode_bounded(&[&percept])?;
         let due = kernel.records.clock().after(delay);
-        TimerRow::sending(due, to.clone(), percept).set(&kernel.records.new_id(), batch)
+        TimerRow::sending_bounded(due, to.clone(), percept)?.set(&kernel.records.new_id(), batch)
     }
 }

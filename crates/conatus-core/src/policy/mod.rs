@@ -215,6 +215,9 @@ pub enum Admission {
     Reject(&'static str),
 }
 
+/// Why a percept is rejected whose deadline has passed.
+pub(crate) const OVERDUE: &str = "its deadline has passed";
+
 /// The stored percepts that a [`bounded`] mailbox holds, unless its capacity is higher.
 const STORED_CAPACITY: usize = 10_000;
 
@@ -223,7 +226,7 @@ const STORED_CAPACITY: usize = 10_000;
 pub fn bounded(capacity: usize) -> impl Fn(&Percept, Mailbox) -> Admission + Copy {
     move |_, mailbox| {
         if mailbox.overdue {
-            Admission::Reject("its deadline has passed")
+            Admission::Reject(OVERDUE)
         } else if mailbox.len
             >= if mailbox.stored {
                 capacity.max(STORED_CAPACITY)

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::inbox::encode_bounded;
 use super::mailbox;
 use crate::event::Arrival;
 use crate::store::{Batch, StoreError, Table, Wake, encode};
@@ -52,6 +53,17 @@ impl TimerRow {
             percept: Some(percept),
             ..Self::waking(due, to)
         }
+    }
+
+    /// Like [`sending`](Self::sending), for a percept whose size its sender chose. That must fit
+    /// the inbox when it falls due.
+    pub(crate) fn sending_bounded(
+        due: Timestamp,
+        to: Address,
+        percept: Percept,
+    ) -> Result<Self, StoreError> {
+        encode_bounded(&[&percept])?;
+        Ok(Self::sending(due, to, percept))
     }
 
     /// Adds it to `batch`. Timers that are due at the same time are carried out in the order of

@@ -127,9 +127,7 @@ impl Transaction {
         percept
             .check()
             .map_err(|problem| StoreError::Invalid(problem.into()))?;
-        // It must fit the inbox when it falls due.
-        encode_bounded(&[&percept])?;
-        TimerRow::sending(due, to, percept).set(id, &mut self.changes()?.batch)
+        TimerRow::sending_bounded(due, to, percept)?.set(id, &mut self.changes()?.batch)
     }
 
     /// Takes back what [`send_at`](Self::send_at) stored with this `due` and `id`. A percept that

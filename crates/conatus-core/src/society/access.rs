@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::Society;
 use super::checks::off;
 use super::known_agents::KnownAgents;
-use crate::{Address, Context, Error, Host, Records, Result, Transaction};
+use crate::store::Scan;
+use crate::{Address, Context, Error, Host, Records, Result, Transaction, TypedTable};
 
 pub(super) struct Access<'a> {
     society: Option<Society>,
@@ -118,6 +119,30 @@ impl<'a> Access<'a> {
         let society = self.society()?.clone();
         let _only_writer = society.key_lock(key).lock().await;
         self.run(name, (key, input), operation).await
+    }
+}
+
+/// Up to `limit` rows whose keys begin with `prefix`, from as many pages as that takes.
+pub(super) async fn rows<T: DeserializeOwned>(
+    records: &Records,
+    table: TypedTable<T>,
+    prefix: &str,
+    after: Option<&str>,
+    limit: usize,
+) -> Result<Vec<(String, T)>> {
+    let mut rows = Vec::new();
+    let mut after = after.map(String::from);
+    loop {
+        let scan = Scan {
+            prefix,
+            ..Scan::page(after.as_deref(), limit - rows.len())
+        };
+        let page = records.list(table, scan).await?;
+        rows.extend(page.items);
+        after = page.next;
+        if after.is_none() || rows.len() >= limit {
+            return Ok(rows);
+        }
     }
 }
 

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::access::{Access, Operation, row_key};
+use super::access::{Access, Operation, row_key, rows};
 use super::checks::{fold, invalid, label};
-use crate::store::Scan;
 use crate::{Address, AgentInfo, Context, Host, Page, Records, Result, Transaction, TypedTable};
 
 /// Entries by address.
@@ -227,30 +225,6 @@ impl<'a> Directory<'a> {
         let key = &row_key(address);
         let change = |Operation { tx, .. }| async move { replace(&tx, key, entry).await };
         self.0.write(name, key, json!(entry), change).await
-    }
-}
-
-/// Up to `limit` rows whose keys begin with `prefix`, from as many pages as that takes.
-async fn rows<T: DeserializeOwned>(
-    records: &Records,
-    table: TypedTable<T>,
-    prefix: &str,
-    after: Option<&str>,
-    limit: usize,
-) -> Result<Vec<(String, T)>> {
-    let mut rows = Vec::new();
-    let mut after = after.map(String::from);
-    loop {
-        let scan = Scan {
-            prefix,
-            ..Scan::page(after.as_deref(), limit - rows.len())
-        };
-        let page = records.list(table, scan).await?;
-        rows.extend(page.items);
-        after = page.next;
-        if after.is_none() || rows.len() >= limit {
-            return Ok(rows);
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::rows::{TICKS, tick_key, write_row};
 use crate::kernel::{
     DIRECT, Instance, Item, ItemOutcome, Offer, Place, Receipt, Refused, SendError, Sender,
 };
-use crate::policy::{Admission, Mailbox, bounded};
+use crate::policy::OVERDUE;
 use crate::record::inbox::InboxRow;
 use crate::store::{Batch, StoreError};
 
@@ -24,16 +24,8 @@ impl ClusterMailboxes {
         if offer.sender.is_shut_out(&self.kernel) {
             return Err(Refused::Stopped);
         }
-        let mailbox = Mailbox {
-            len: 0,
-            busy: false,
-            stored: true,
-            overdue: self.kernel.is_overdue(offer.percept),
-        };
-        if offer.sender != Sender::Store
-            && let Admission::Reject(reason) = bounded(usize::MAX)(offer.percept, mailbox)
-        {
-            return Err(Refused::Rejected(reason));
+        if offer.sender != Sender::Store && self.kernel.is_overdue(offer.percept) {
+            return Err(Refused::Rejected(OVERDUE));
         }
         let is_bounded = matches!(offer.sender, Sender::Outside | Sender::Handler);
         let mut has_room = false;

@@ -5,10 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::society::access::{Operation, row_key};
+use crate::society::access::{Operation, row_key, rows};
 use crate::society::checks::{invalid, label};
 use crate::society::known_agents::NOTICES;
-use crate::store::Scan;
 use crate::{Address, Result, TypedTable};
 
 /// For each pattern that is watched: how many watch it, and an id that changes whenever they do.
@@ -86,22 +85,10 @@ pub(super) async fn watchers(operation: &Operation, key: &str) -> Result<Watcher
             continue;
         }
         let prefix = format!("{pattern}\n");
-        let mut after = None;
-        loop {
-            let scan = Scan {
-                after: after.as_deref(),
-                ..Scan::prefix(&prefix)
-            };
-            let page = tx.records().list(WATCHERS, scan).await?;
-            for (_, watcher) in page.items {
-                // The agent may have left the program since it began to watch.
-                if known_agents.check(&watcher).is_ok() {
-                    watchers.insert(watcher, WatchOrigin::Asked);
-                }
-            }
-            after = page.next;
-            if after.is_none() {
-                break;
+        for (_, watcher) in rows(tx.records(), WATCHERS, &prefix, None, usize::MAX).await? {
+            // The agent may have left the program since it began to watch.
+            if known_agents.check(&watcher).is_ok() {
+                watchers.insert(watcher, WatchOrigin::Asked);
             }
         }
     }
