@@ -13,8 +13,8 @@ const FORGOTTEN: Duration = Duration::from_mins(5);
 impl Host {
     /// Whether the agents are doing their work, and if not, why and since when.
     ///
-    /// It reads the entries of the account that wait or are dead letters, so its cost follows their
-    /// number.
+    /// It reads the entries of the account that wait or are dead letters, up to 10,000 of them. If
+    /// there are more, it reports a `backlog` problem, and its counts of those are too low.
     pub async fn status(&self) -> Status {
         let kernel = &self.0.kernel;
         self.records().probe_store().await;

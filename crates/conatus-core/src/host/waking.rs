@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::assistant::Route;
 use crate::clock::{is_ahead, later};
-use crate::record::{WaitingFor, Woken, wake};
+use crate::record::{AccountEntry, WaitingFor, Woken, wake};
 use crate::store::{Batch, StoreError};
 use crate::{Host, Records};
 
@@ -18,6 +18,10 @@ const BUSY: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_secs(1);
 /// How often the time of day is compared with the time that has passed.
 const CLOCK_CHECK: Duration = Duration::from_mins(1);
+/// After this many pages of the account, the search for waits that a wrong clock put off rests
+/// between pages. A large backlog then costs a host that starts little at any one time.
+const PAGES_AT_ONCE: usize = 10;
+const BETWEEN_PAGES: Duration = Duration::from_secs(1);
 
 /// The turns that wait for one agent's model.
 struct Waiters {
@@ -98,24 +102,42 @@ pub(super) async fn wake_when_clock_goes_back(records: Records) {
 }
 
 async fn wake_waits_from_the_future(records: &Records) -> Result<(), StoreError> {
+    let mut after = None;
+    let mut pages = 0;
+    loop {
+        let page = records.open_page(after.as_deref()).await?;
+        wake_those_put_off(records, page.items).await?;
+        after = page.next;
+        if after.is_none() {
+            return Ok(());
+        }
+        pages += 1;
+        if pages >= PAGES_AT_ONCE {
+            sleep(BETWEEN_PAGES).await;
+        }
+    }
+}
+
+async fn wake_those_put_off(
+    records: &Records,
+    entries: Vec<AccountEntry>,
+) -> Result<(), StoreError> {
     let now = records.clock().now();
     let mut conversations = BTreeMap::new();
-    records
-        .visit_open_entries(|entry| {
-            // An event may have come under the right clock and have been put off under the wrong
-            // one. A conversation that is woken too early only sets its timer again.
-            let has_timer = matches!(
-                entry.waiting_for,
-                Some(WaitingFor::Batch | WaitingFor::Time)
-            );
-            if let (Some(agent), Some(id), Some(_)) =
-                (entry.agent, entry.conversation, entry.waiting_for)
-                && (has_timer || is_ahead(entry.since, now))
-            {
-                conversations.insert(id, agent);
-            }
-        })
-        .await?;
+    for entry in entries {
+        // An event may have come under the right clock and have been put off under the wrong
+        // one. A conversation that is woken too early only sets its timer again.
+        let has_timer = matches!(
+            entry.waiting_for,
+            Some(WaitingFor::Batch | WaitingFor::Time)
+        );
+        if let (Some(agent), Some(id), Some(_)) =
+            (entry.agent, entry.conversation, entry.waiting_for)
+            && (has_timer || is_ahead(entry.since, now))
+        {
+            conversations.insert(id, agent);
+        }
+    }
     let mut batch = Batch::default();
     for (id, agent) in &conversations {
         wake(agent, id, &mut batch)?;

@@ -2,7 +2,7 @@
 //! state.
 //!
 //! An entry is always written in the batch that causes its change, so no crash can part the two.
-//! Entries that still need something have a table of their own, which the status reads whole.
+//! Entries that still need something have a table of their own, which the status reads.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_PAGE, Records, key_prefix};
+use super::{MAX_PAGE, Page, Records, key_prefix};
 use crate::event::{Arrival, Brake, Ended, EventState, Trigger, redacted_text};
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::{Address, Percept};
@@ -304,22 +304,34 @@ impl Records {
             .any(|(_, entry)| entry.state != EventState::DeadLetter))
     }
 
-    /// Hands `visit` each entry that waits or is a dead letter, a page at a time.
+    /// One page of the entries that wait or are dead letters.
+    pub(crate) async fn open_page(
+        &self,
+        after: Option<&str>,
+    ) -> Result<Page<AccountEntry>, StoreError> {
+        let Page { items, next } = self.page(OPEN, Scan::page(after, MAX_PAGE)).await?;
+        let items = items.into_iter().map(|(_, entry)| entry).collect();
+        Ok(Page { items, next })
+    }
+
+    /// Hands `visit` the entries that wait or are dead letters, a page at a time, until it has had
+    /// `most`. Says whether those were all.
     pub(crate) async fn visit_open_entries(
         &self,
+        most: usize,
         mut visit: impl FnMut(AccountEntry),
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         let mut after = None;
-        loop {
-            let page = self
-                .page(OPEN, Scan::page(after.as_deref(), MAX_PAGE))
-                .await?;
-            for (_, entry) in page.items {
-                visit(entry);
+        for _ in 0..most.div_ceil(MAX_PAGE) {
+            let page = self.open_page(after.as_deref()).await?;
+            page.items.into_iter().for_each(&mut visit);
+            after = page.next;
+            if after.is_none() {
+                return Ok(true);
             }
-            let Some(next) = page.next else { return Ok(()) };
-            after = Some(next);
         }
+        let rest = self.store().scan(OPEN, Scan::page(after.as_deref(), 1));
+        Ok(rest.await?.is_empty())
     }
 
     /// Removes the closed entries whose time has run out.

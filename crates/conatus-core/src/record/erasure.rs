@@ -13,7 +13,7 @@ use super::inbox::{ANSWERS, INBOX, InboxRow, RUNS, write_answer};
 use super::ties::{TIES, delete_tied};
 use super::{
     AccountEntry, Claim, ConversationError, DeadLetter, FEW, Journal, KeyRow, MAX_PAGE, PERCEPTS,
-    Records, Summary, TIMERS, TimerRow,
+    Records, Summary, TIMERS, TimerRow, mailbox,
 };
 use crate::event::{Arrival, EventState, SetAside};
 use crate::store::{Batch, Scan, StoreError, Table, decode};
@@ -222,7 +222,12 @@ impl Records {
     async fn empty_mailbox(&self, address: &Address, batch: &mut Batch) -> Result<(), StoreError> {
         // A cluster sends no further tick until it has handled the one that waits.
         let is_ours = |row: &InboxRow| row.to == *address && row.percept.kind() != Kind::Tick;
-        for Found { key, row, .. } in self.rows_where(INBOX, FEW, is_ours).await? {
+        // In a cluster the keys begin with the mailbox, so no other mailbox's rows need be read.
+        let prefix = match self.is_shared() {
+            true => mailbox(address),
+            false => String::new(),
+        };
+        for Found { key, row, .. } in self.rows_under(INBOX, &prefix, FEW, is_ours).await? {
             batch.delete(INBOX, &key).delete(RUNS, key);
             if row.asked {
                 write_answer(&row.id, Err(ERASED), batch)?;
@@ -268,10 +273,24 @@ impl Records {
         page: usize,
         is_wanted: impl Fn(&T) -> bool,
     ) -> Result<Vec<Found<T>>, StoreError> {
+        self.rows_under(table, "", page, is_wanted).await
+    }
+
+    /// Like [`rows_where`](Self::rows_where), among the rows whose keys begin with `prefix`.
+    async fn rows_under<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        prefix: &str,
+        page: usize,
+        is_wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<Found<T>>, StoreError> {
         let mut found = Vec::new();
         let mut after = None;
         loop {
-            let scan = Scan::page(after.as_deref(), page);
+            let scan = Scan {
+                prefix,
+                ..Scan::page(after.as_deref(), page)
+            };
             let rows = self.store().scan(table, scan).await?;
             let last = rows.last().filter(|_| rows.len() == page);
             after = last.map(|(key, _)| key.clone());

@@ -1,6 +1,6 @@
 //! The status: the account added up, and what is wrong in plain words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -19,6 +19,8 @@ use crate::store::{Batch, StoreError, Table};
 const LONG_WAIT: Duration = Duration::from_mins(15);
 /// A trouble is over once it has not been met for this long.
 const LINGER: Duration = Duration::from_secs(10);
+/// How many entries of the account one status reads, so that a large backlog does not slow it.
+const MOST_COUNTED: usize = 10_000;
 const PROBES: Table = Table("probes");
 
 /// Whether the agents are doing their work, and if not, why.
@@ -235,7 +237,7 @@ impl Records {
             counted_since: observations.began,
         };
         let mut groups: BTreeMap<(String, Trouble), Group> = BTreeMap::new();
-        let read = self.visit_open_entries(|entry| {
+        let read = self.visit_counted_entries(|entry| {
             let agent = entry.agent.clone().unwrap_or_default();
             let account = status.agents.entry(agent.clone()).or_default();
             account.dead_letters += u64::from(entry.state == EventState::DeadLetter);
@@ -254,9 +256,13 @@ impl Records {
                     .add(entry);
             }
         });
-        if let Err(error) = read.await {
-            let (subject, problem) = Problem::held_up(&error, now);
-            self.note_trouble(subject, problem);
+        match read.await {
+            Ok(None) => {}
+            Ok(Some(problem)) => status.add(problem),
+            Err(error) => {
+                let (subject, problem) = Problem::held_up(&error, now);
+                self.note_trouble(subject, problem);
+            }
         }
         match self.consumer_problems().await {
             Ok(problems) => {
@@ -284,6 +290,34 @@ impl Records {
             status.add(problem.clone());
         }
         status
+    }
+
+    /// Hands `visit` the open entries that a status counts. If there are more, that is a problem.
+    async fn visit_counted_entries(
+        &self,
+        mut visit: impl FnMut(AccountEntry),
+    ) -> Result<Option<Problem>, StoreError> {
+        let mut oldest = self.clock().now();
+        let mut dead_letters = HashSet::new();
+        let read = self.visit_open_entries(MOST_COUNTED, |entry| {
+            oldest = oldest.min(entry.since);
+            dead_letters.extend(entry.dead_letter.clone());
+            visit(entry);
+        });
+        if read.await? {
+            return Ok(None);
+        }
+        // The backlog must not hide that there are dead letters.
+        for entry in self.latest_dead_entries().await? {
+            if dead_letters.insert(entry.dead_letter.clone().unwrap_or_default()) {
+                visit(entry);
+            }
+        }
+        let message = format!(
+            "More than {MOST_COUNTED} events are waiting or are dead letters. The status reads no more than that, so \
+             its counts are too low"
+        );
+        Ok(Some(Problem::new("backlog", message, oldest)))
     }
 
     /// Finds out whether the store takes writes, for a host that may have had nothing to write.

@@ -89,11 +89,15 @@ impl DeadLetter {
     }
 
     pub(super) fn enter(&self, entry: AccountEntry, batch: &mut Batch) -> Result<(), StoreError> {
+        self.mark_dead(entry).write(batch)
+    }
+
+    fn mark_dead(&self, entry: AccountEntry) -> AccountEntry {
         let mut entry = entry
             .ended(EventState::DeadLetter, self.at)
             .because(&self.error);
         entry.dead_letter = Some(self.id.clone());
-        entry.write(batch)
+        entry
     }
 
     /// Adds to `batch` the removal of all but its entry.

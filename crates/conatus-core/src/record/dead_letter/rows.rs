@@ -84,6 +84,19 @@ impl Records {
         }
     }
 
+    /// The entries that the few latest dead letters have in the account.
+    pub(in crate::record) async fn latest_dead_entries(
+        &self,
+    ) -> Result<Vec<AccountEntry>, StoreError> {
+        let scan = Scan {
+            reverse: true,
+            ..Scan::page(None, FEW)
+        };
+        let page = self.page::<DeadLetter>(DEAD_LETTERS, scan).await?;
+        let entry = |(_, letter): &(_, DeadLetter)| letter.mark_dead(letter.entry());
+        Ok(page.items.iter().map(entry).collect())
+    }
+
     /// One dead letter.
     pub async fn dead_letter(&self, id: &str) -> Result<Option<DeadLetter>, StoreError> {
         match self.row(DEAD_LETTERS, id).await? {
@@ -119,7 +132,7 @@ impl Records {
     pub async fn retry_dead_letters(&self) -> Result<u64, StoreError> {
         // One that fails again while this runs is not handed back twice.
         let mut ids = Vec::new();
-        self.visit_open_entries(|entry| ids.extend(entry.dead_letter))
+        self.visit_open_entries(usize::MAX, |entry| ids.extend(entry.dead_letter))
             .await?;
         ids.sort_unstable();
         let mut count = 0;

@@ -2,6 +2,7 @@
 
 mod account;
 mod admission;
+mod backlog;
 mod batching;
 mod brakes;
 mod queueing;
