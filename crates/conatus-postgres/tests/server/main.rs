@@ -7,6 +7,7 @@
 )]
 mod behaviour;
 mod connecting;
+#[path = "../../../conatus-core/tests/it/cluster/behaviour/mod.rs"]
 mod dispatched;
 mod limits;
 mod losing_workers;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use conatus_core::store::Store;
 use conatus_core::{Host, HostBuilder};
 
+use crate::paused::PausedCluster as ClusterOfOne;
 use crate::support::Schema;
 
 /// Runs `scenario` on the two workers of a new schema, each of which `wire` has set up.

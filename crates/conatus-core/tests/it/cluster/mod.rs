@@ -3,12 +3,15 @@
 
 mod behaviour;
 mod consuming;
+mod dispatch;
 mod losing_workers;
 mod migrating;
 mod simulated;
 mod together;
 
 use conatus_core::{Host, HostBuilder};
+
+use self::dispatch::Dispatch as ClusterOfOne;
 
 /// Runs `scenario` on two workers, each of which `wire` has set up.
 #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -1,5 +1,7 @@
 //! The parts of the behaviour suite that run a host, once more with that host as the worker of a
 //! cluster. Every percept then comes to its handler through a wake request and a claim.
+//!
+//! `conatus-postgres` runs it too, with its own `ClusterOfOne`.
 
 #![allow(
     clippy::duplicate_mod,
@@ -19,7 +21,6 @@ mod consuming;
 mod deciding;
 #[path = "../../behaviour/disk.rs"]
 mod disk;
-mod dispatch;
 #[path = "../../behaviour/gate.rs"]
 mod gate;
 #[path = "../../behaviour/hosting.rs"]
@@ -28,6 +29,8 @@ mod hosting;
 mod plain_agents;
 #[path = "../../behaviour/reloading.rs"]
 mod reloading;
+#[path = "../../behaviour/steady.rs"]
+mod steady;
 #[path = "../../behaviour/transacting.rs"]
 mod transacting;
 #[path = "../../behaviour/verifying.rs"]
@@ -35,13 +38,13 @@ mod verifying;
 #[path = "../../behaviour/waiting.rs"]
 mod waiting;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use conatus_core::store::Store;
 use conatus_core::{Host, HostBuilder};
 
 use crate::behaviour::{provider, support};
-use crate::store;
 
 // What a cluster does differently, as `docs/cluster.md` says.
 const FATAL_DEATHS: usize = 7;
@@ -52,6 +55,10 @@ const HAS_QUEUES: bool = false;
 /// A cluster takes no seed.
 fn host_on(store: impl Store, _seed: Option<u64>) -> HostBuilder {
     let mut host = Host::builder();
-    host.cluster(dispatch::Dispatch::on(store));
+    host.cluster(super::ClusterOfOne::on(store));
     host
+}
+
+fn store() -> Arc<dyn Store> {
+    Arc::new(steady::Steady(crate::store()))
 }
