@@ -1,6 +1,7 @@
 //! The cluster's seam: joining as a worker, and leaving.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use conatus_core::store::{Batch, Cluster, Share, Store, StoreError, Table, WakeRequest, Worker};
@@ -35,7 +36,7 @@ impl Postgres {
 
     async fn counted(&self, count: Statement) -> Result<usize, StoreError> {
         let database = self.0.database.clone();
-        let counting = async move { database.run(&[count]).await };
+        let counting = async move { database.read(&[count]).await };
         let rows = self.0.runtime.spawn(counting).await.map_err(closed)??;
         let count = rows.concat().first().map_or(0, |row| row.get::<_, i64>(0));
         Ok(count as usize)
@@ -91,6 +92,9 @@ impl Cluster for Postgres {
     }
 
     fn open_alone(&self) -> BoxFuture<'_, Result<bool>> {
+        // A migration expects an empty target, and refuses an empty source in words of its own.
+        let warns = &self.0.database.warns_of_no_tables;
+        warns.store(false, Ordering::Relaxed);
         Box::pin(async { Ok(self.workers().await? == 0) })
     }
 

@@ -1,6 +1,7 @@
 //! The connections of one process, and sending several statements in one round trip.
 
 use std::future::ready;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, Pool, Runtime};
@@ -49,6 +50,8 @@ pub(crate) struct Database {
     /// A slow search takes no connection from the agents.
     searching: Pool,
     is_laid_out: OnceCell<()>,
+    /// Whether it is yet to be said that the schema has no tables, which a mistyped name would cause.
+    pub(crate) warns_of_no_tables: AtomicBool,
 }
 
 /// A statement with its parameters.
@@ -86,42 +89,66 @@ impl Database {
             searching: pool(&settings, SEARCHING_CONNECTIONS, "")?,
             settings,
             is_laid_out: OnceCell::new(),
+            warns_of_no_tables: AtomicBool::new(true),
         })
     }
 
+    /// A connection for writing. The first makes the tables, or brings them up to date.
     pub(crate) async fn connection(&self) -> Result<Connection, Fault> {
-        self.connection_from(&self.working).await
-    }
-
-    async fn connection_from(&self, pool: &Pool) -> Result<Connection, Fault> {
-        let mut object = pool.get().await?;
+        let mut object = self.working.get().await?;
         let lay_out = layout::ensure(&mut object, &self.settings.schema);
         self.is_laid_out.get_or_try_init(|| lay_out).await?;
-        Ok(Connection {
-            object: Some(object),
-            is_clean: true,
-        })
+        Ok(Connection::of(object))
     }
 
     /// Runs statements that do no harm if they run twice, and gives the rows of each.
     pub(crate) async fn run(&self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
-        self.run_on(&self.working, statements).await
+        let run = || async { self.connection().await?.finish(statements).await };
+        with_second_try(&self.working, run).await
     }
 
+    /// Like [`run`](Self::run), for statements that only read. It makes no tables, and without them
+    /// each statement gives no row.
+    pub(crate) async fn read(&self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+        with_second_try(&self.working, || self.read_on(&self.working, statements)).await
+    }
+
+    /// Like [`read`](Self::read), for a statement that may take long.
     pub(crate) async fn search(&self, statement: Statement) -> Result<Vec<Row>, Fault> {
-        let mut rows = self.run_on(&self.searching, &[statement]).await?;
+        let statements = [statement];
+        let read = || self.read_on(&self.searching, &statements);
+        let mut rows = with_second_try(&self.searching, read).await?;
         Ok(rows.pop().unwrap_or_default())
     }
 
-    async fn run_on(&self, pool: &Pool, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
-        match self.connection_from(pool).await?.finish(statements).await {
-            // The connection may have broken long ago, while nobody used it.
-            Err(Fault::Unreachable(_)) => {
-                pool.retain(|_, _| false);
-                self.connection_from(pool).await?.finish(statements).await
+    async fn read_on(&self, pool: &Pool, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+        let object = pool.get().await?;
+        if !self.is_laid_out.initialized() {
+            let look = layout::exists(&object, &self.settings.schema);
+            if !within(LONGEST_REQUEST, look).await? {
+                if self.warns_of_no_tables.swap(false, Ordering::Relaxed) {
+                    let place = self.settings.place();
+                    tracing::warn!("Nothing has been stored in PostgreSQL ({place}) yet.");
+                }
+                return Ok(statements.iter().map(|_| Vec::new()).collect());
             }
-            answered => answered,
+            self.is_laid_out.set(()).ok();
         }
+        Connection::of(object).finish(statements).await
+    }
+}
+
+/// The first connection that `request` gets may have broken long ago, while nobody used it.
+async fn with_second_try<T, F: Future<Output = Result<T, Fault>>>(
+    pool: &Pool,
+    request: impl Fn() -> F,
+) -> Result<T, Fault> {
+    match request().await {
+        Err(Fault::Unreachable(_)) => {
+            pool.retain(|_, _| false);
+            request().await
+        }
+        answered => answered,
     }
 }
 
@@ -159,6 +186,13 @@ pub(crate) async fn within<T>(
 }
 
 impl Connection {
+    fn of(object: Object) -> Self {
+        Self {
+            object: Some(object),
+            is_clean: true,
+        }
+    }
+
     /// Sends all of the statements before it waits for any, and gives the rows of each.
     pub(crate) async fn send(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
         self.is_clean = false;

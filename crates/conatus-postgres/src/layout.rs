@@ -36,6 +36,17 @@ pub(crate) async fn ensure(client: &mut Client, schema: &str) -> Result<(), Faul
     Ok(transaction.commit().await?)
 }
 
+/// Whether the tables are there. It changes nothing, and so refuses those of an earlier release.
+pub(crate) async fn exists(client: &Client, schema: &str) -> Result<bool, Fault> {
+    match version(client, schema).await? {
+        0 => Ok(false),
+        done if done == STEPS.len() => Ok(true),
+        _ => Err(Fault::Refused(format!(
+            "the schema `{schema}` is from an earlier version of Conatus: start a worker of this one on it"
+        ))),
+    }
+}
+
 /// How many of the steps have been made.
 async fn version(client: &impl GenericClient, schema: &str) -> Result<usize, Fault> {
     let find = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'conatus_layout'";

@@ -71,7 +71,8 @@ impl Postgres {
     /// The database at `url`, such as `postgres://user:password@host/database?sslmode=verify-full`.
     /// The parameter `schema` names the schema, which is `conatus` by default.
     ///
-    /// It connects when it is first used, and then makes the schema or brings it up to date.
+    /// It connects when it is first used. The first write, or the start of a worker, makes the schema
+    /// or brings it up to date. Reading changes nothing, and a schema that is not there reads as empty.
     pub fn new(url: &str) -> Result<Self, PostgresError> {
         let settings = Settings::of(url)?;
         let password = settings.config.get_password();

@@ -131,7 +131,7 @@ async fn answer(database: &Database, reads: Vec<Read>) {
     ];
     let statements = Vec::from_iter(statements.into_iter().flatten());
     let mut found = Vec::from_iter(reads.iter().map(|_| Vec::new()));
-    let outcome = database.run(&statements).await.map(|results| {
+    let outcome = database.read(&statements).await.map(|results| {
         for row in results.into_iter().flatten() {
             found[row.get::<_, i32>(0) as usize].push(row);
         }

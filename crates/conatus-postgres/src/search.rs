@@ -140,10 +140,11 @@ fn page(rows: &[Row], limit: usize) -> Result<Found<String>, StoreError> {
     let next = last
         .filter(|_| rows.len() > limit)
         .and_then(|row| row.get(1));
+    let total: i64 = rows.first().map_or(0, |row| row.get(0));
     Ok(Found {
         items: keys.map(text).collect::<Result<_, _>>()?,
         next: next.map(text).transpose()?,
-        total: rows.first().map(|row| row.get::<_, i64>(0).unsigned_abs()),
+        total: Some(total.unsigned_abs()),
     })
 }
 

@@ -108,6 +108,10 @@ impl Commit {
         })
     }
 
+    fn is_empty(&self) -> bool {
+        self.batch.writes.is_empty() && self.requests.is_empty()
+    }
+
     fn bytes(&self) -> usize {
         let rows = self.batch.writes.iter().map(|write| match write {
             Write::Put { value, .. } => value.len(),
@@ -181,6 +185,11 @@ impl Writer {
 
     /// Says which of the batches held, and so took effect.
     async fn commit(&mut self, group: &[Commit]) -> Result<Vec<bool>, StoreError> {
+        if group.iter().all(Commit::is_empty) {
+            // Such a batch only asks whether the earlier ones are through and the server answers.
+            self.database.read(&[statement!("SELECT 1")]).await?;
+            return Ok(vec![true; group.len()]);
+        }
         self.number += 1;
         self.in_doubt = None;
         let began = Instant::now();

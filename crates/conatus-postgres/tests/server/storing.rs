@@ -6,7 +6,8 @@ use conatus_core::store::{
     Batch, Cluster, Entry, Filter, MemoryStore, Scan, Store, StoreError, Table,
 };
 use conatus_core::testing::check_durable_store;
-use conatus_core::{Records, Timestamp, TypedTable};
+use conatus_core::{Migration, Records, Timestamp, TypedTable};
+use conatus_postgres::Postgres;
 use futures_util::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -54,10 +55,40 @@ async fn a_schema_that_is_newer_or_in_the_way_is_refused_and_not_changed() {
 
     let taken = Schema::new();
     in_schema(&taken, "CREATE SCHEMA @; CREATE TABLE @.events ()");
-    let refusal = taken.open().get(NOTES, "k").await.unwrap_err().to_string();
+    let refusal = taken.open().commit(putting("k", "1")).await.unwrap_err();
+    let refusal = refusal.to_string();
     assert!(refusal.contains(r#""events" already exists"#), "{refusal}");
     let tables = "SELECT count(*) FROM pg_tables WHERE schemaname = '@'";
     assert_eq!(in_schema(&taken, tables), [1]);
+}
+
+#[tokio::test]
+async fn reading_makes_no_schema_and_sees_one_that_is_made_later() {
+    let schema = Schema::new();
+    let reader = schema.open();
+    assert_eq!(reader.get(NOTES, "k").await.unwrap(), None);
+    assert_eq!(reader.workers().await.unwrap(), 0);
+    assert_eq!(reader.tables().await.unwrap().len(), 0);
+    reader.commit(Batch::default()).await.unwrap();
+    let schemas = "SELECT count(*) FROM pg_namespace WHERE nspname = '@'";
+    assert_eq!(in_schema(&schema, schemas), [0]);
+
+    schema.open().commit(putting("k", "1")).await.unwrap();
+    assert_eq!(reader.get(NOTES, "k").await.unwrap().unwrap(), "1");
+}
+
+#[tokio::test]
+async fn a_migration_reads_its_source_without_the_right_to_write() {
+    let schema = Schema::new();
+    schema.open().commit(putting("k", "1")).await.unwrap();
+    let read_only = schema.url() + "&options=-c%20default_transaction_read_only%3Don";
+    let target = Records::new(MemoryStore::new());
+    for url in [read_only, schema.url()] {
+        let source = Records::of_cluster(Postgres::new(&url).unwrap());
+        let migrated = Migration::new(&source, &target).run().await.unwrap();
+        assert_eq!(migrated.rows["notes"], 1);
+    }
+    assert_eq!(in_schema(&schema, "SELECT count(*) FROM @.writers"), [1]);
 }
 
 /// Each takes two of three counters, in its own order, and the first to take one makes it.

@@ -91,7 +91,10 @@ impl Lent {
             behind.len() - 1
         });
         let (schema, postgres) = BEHIND.lock()[number].clone();
-        aside(postgres.commit(Batch::default())).unwrap();
+        // The first write makes the tables.
+        let mut batch = Batch::default();
+        batch.delete(PASSAGE, "");
+        aside(postgres.commit(batch)).unwrap();
         let tables = ["rows", "events", "entries", "wakes"];
         let emptying = tables.map(|table| format!("DELETE FROM @.{table};"));
         in_schema(&schema, &emptying.concat());
