@@ -1,8 +1,9 @@
 //! `migrate`: everything from one store to another.
 
+use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::run::restate;
 use crate::args::Output;
 use crate::data::Location;
 use crate::failure::{Failure, Result};
+use crate::project::{self, Project};
 use crate::terminal::{self, count, note, print, print_json, print_table};
 
 #[derive(Args)]
@@ -26,6 +28,10 @@ pub(crate) struct MigrateCommand {
     #[arg(long, value_name = "STORE")]
     #[arg(env = "CONATUS_MIGRATE_TO", hide_env_values = true)]
     to: String,
+    /// The conatus.toml, or its folder, whose secrets are kept out of the target's search index
+    /// [default: the one here, and the one beside a data folder]
+    #[arg(long, value_name = "PATH")]
+    project: Option<PathBuf>,
     /// Discard what an unfinished migration has left in the target
     #[arg(long)]
     start_over: bool,
@@ -45,6 +51,9 @@ pub(super) async fn migrate(command: MigrateCommand) -> Result {
     let to = Location::of(&command.to, "--to")?;
     command.check(&from, &to)?;
     from.check_holds_records()?;
+    // The target's index is made here, and leaves out only the secrets that this process holds.
+    let _projects = command.projects(&from, &to)?;
+    from.conceal_tokens();
     let source = command.open(&from, |folder| SqliteStore::open_frozen(folder))?;
     let target = command.open(&to, |folder| SqliteStore::open(folder))?;
 
@@ -86,6 +95,34 @@ impl MigrateCommand {
             _ => return Ok(()),
         };
         Err(Failure::usage(mistake))
+    }
+
+    /// Loads the projects that the records may belong to.
+    fn projects(&self, from: &Location, to: &Location) -> Result<Vec<Project>> {
+        if let Some(path) = &self.project {
+            return Ok(vec![Project::load(path, None)?]);
+        }
+        let folders = [from, to].into_iter().filter_map(Location::folder);
+        let beside = folders.map(|folder| folder.with_file_name(project::FILE_NAME));
+        let files = beside.chain([project::FILE_NAME.into()]);
+        let files = BTreeSet::from_iter(files.filter_map(|file| file.canonicalize().ok()));
+        let mut projects = Vec::new();
+        for file in files {
+            match Project::load(&file, None) {
+                Ok(project) => projects.push(project),
+                Err(_) => note(format!(
+                    "{} has mistakes, which `conatus check` shows.",
+                    file.display()
+                )),
+            }
+        }
+        if projects.is_empty() {
+            note(
+                "No project was loaded, so its secrets are not known. If one was typed into a message, a search \
+                 in the target will find that message. --project names the project.",
+            );
+        }
+        Ok(projects)
     }
 
     fn open(

@@ -5,6 +5,7 @@ use std::{fmt, fs, io};
 
 use conatus::postgres::Postgres;
 
+use super::Data;
 use super::database::NOTE_FILE;
 use super::host::CLUSTER_FILE;
 use crate::failure::{Failure, Result};
@@ -38,6 +39,25 @@ impl Location {
             _ => Err(refuse(
                 &"write a data folder, a postgres:// URL, or the http:// URL of Restate's ingress",
             )),
+        }
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Folder(folder) => Some(folder),
+            _ => None,
+        }
+    }
+
+    /// Has this process hold a folder's token as a secret.
+    pub(crate) fn conceal_tokens(&self) {
+        if let Some(folder) = self.folder() {
+            let data = Data {
+                folder: folder.into(),
+                database: None,
+                is_dry: false,
+            };
+            data.conceal_tokens();
         }
     }
 
