@@ -69,6 +69,11 @@ impl Filter {
         self.subscription().is_some_and(On::batches)
     }
 
+    /// Whether it has a condition, a key or a batch.
+    pub(crate) fn has_settings(&self) -> bool {
+        self.subscription().is_some_and(On::has_settings)
+    }
+
     /// Whether it matches `percept`. The condition of an [`On`] is applied later, by the engine's
     /// feed.
     pub fn matches(&self, percept: &Percept) -> bool {

@@ -29,7 +29,8 @@ type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
 /// ```
 ///
 /// Of an agent's subscriptions, the first whose pattern matches and whose condition holds takes the
-/// percept.
+/// percept. The blackboard's notices take no condition, key or batch, so a host does not start with
+/// one on a pattern under `blackboard/`.
 #[derive(Clone)]
 #[must_use]
 pub struct On {
@@ -89,6 +90,10 @@ impl On {
 
     pub(super) fn batches(&self) -> bool {
         self.batch.is_some()
+    }
+
+    pub(super) fn has_settings(&self) -> bool {
+        self.when.is_some() || self.key.is_some() || self.batches()
     }
 
     /// Gives a percept that it takes its key and its batch.

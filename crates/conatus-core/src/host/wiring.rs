@@ -81,6 +81,16 @@ impl HostBuilder {
                 "`{name}` has a subscription with a batch, which only an assistant can take"
             ));
         }
+        // A notice is stored with its change, straight for its watcher, and so passes no engine.
+        let with_settings = agent.filters.iter().filter(|filter| filter.has_settings());
+        for pattern in with_settings.filter_map(Filter::pattern) {
+            if pattern.starts_with("blackboard/") {
+                problems.push(format!(
+                    "`{name}` has a `when`, `key` or `batch` on `{pattern}`, which the \
+                     blackboard's notices do not take: choose among them by the pattern"
+                ));
+            }
+        }
         let mut attached = HashSet::new();
         for (engine, policies) in &agent.attachments {
             if engine.builder != self.id {

@@ -1,7 +1,8 @@
-use conatus_core::engine::{Feed, Loop, Runner, Timer};
+use conatus_core::engine::{Feed, Loop, On, Runner, Timer};
+use conatus_core::model::Scripted;
 use conatus_core::policy::Policies;
 use conatus_core::tool::Tool;
-use conatus_core::{Error, Host, Percept, Result, Service, StartError};
+use conatus_core::{Assistant, Error, Host, Percept, Result, Service, StartError};
 use serde_json::json;
 
 use super::puppet::*;
@@ -42,6 +43,37 @@ async fn every_mistake_in_the_wiring_is_reported_before_anything_starts() {
         ]
     );
     assert_eq!(log.text(), "");
+}
+
+#[tokio::test]
+async fn a_subscription_to_the_blackboard_takes_no_settings() {
+    let start = |subscription: On| {
+        let mut host = Host::builder();
+        host.society();
+        let planner = Assistant::new(Scripted::new()).named("planner");
+        host.assistant(planner).on(subscription);
+        host.start()
+    };
+    let tasks = || On::topic("Blackboard/tasks/*");
+    for subscription in [
+        tasks().when(|_| Ok(false)),
+        tasks().key(|_| Ok("all".into())),
+        tasks().batch(ms(1), ms(2)),
+    ] {
+        let Err(StartError::Wiring(problems)) = start(subscription).await else {
+            panic!("it started")
+        };
+        assert_eq!(
+            problems,
+            [
+                "`planner` has a `when`, `key` or `batch` on `blackboard/tasks/*`, which the \
+                 blackboard's notices do not take: choose among them by the pattern"
+            ]
+        );
+    }
+    for subscription in [tasks(), On::topic("blackboards/*").when(|_| Ok(false))] {
+        start(subscription).await.unwrap().stop().await;
+    }
 }
 
 struct Part<const SUPPORTS: bool>(&'static str, Log);
