@@ -197,6 +197,20 @@ impl Project {
                     "write numbers from 0 up",
                 );
             }
+            // A warning, because some servers, such as Ollama, serve such a request.
+            if let (Some(cap), Some(window)) = (model.max_output_tokens, model.context_tokens)
+                && cap >= window
+            {
+                report.note(
+                    Level::Warning,
+                    &at("max_output_tokens"),
+                    format!(
+                        "an output cap of {cap} tokens leaves no room for the request in a \
+                         context window of {window}, so a server may refuse every request"
+                    ),
+                    "lower `max_output_tokens`, or raise `context_tokens`",
+                );
+            }
             for other in model
                 .fallbacks
                 .iter()

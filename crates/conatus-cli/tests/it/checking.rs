@@ -261,3 +261,21 @@ fn tools_whose_names_differ_only_in_case_are_refused() {
         .exits(2)
         .tells(&["another tool is called"]);
 }
+
+#[test]
+fn an_output_cap_that_fills_the_context_window_gets_a_warning() {
+    for (cap, warnings) in [(4095, 0), (4096, 1), (8192, 1)] {
+        let sandbox = Sandbox::with(&format!(
+            "[models.default]\nname = \"ollama:qwen3:8b\"\ncontext_tokens = 4096\n\
+             max_output_tokens = {cap}\n[agents.ops]\n"
+        ));
+        let found = sandbox.json(&["check"])["warnings"].take();
+        assert_eq!(found.as_array().unwrap().len(), warnings, "{found}");
+        if warnings > 0 {
+            has(
+                &found.to_string(),
+                &[&format!("{cap} tokens"), "window of 4096"],
+            );
+        }
+    }
+}
