@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::args::PersonToken;
 use crate::data::{Access, Data, given_token};
 use crate::failure::{Failure, Result};
-use crate::project::{self, Project};
+use crate::project::{self, Environment, Project};
 use crate::terminal::{aside, count, print, print_json};
 
 pub(super) async fn token(arguments: PersonToken) -> Result {
@@ -111,13 +111,20 @@ async fn signed_in(data: &Data, project: &Path) -> Result<Option<Person>> {
     if people.is_empty() {
         return Ok(None);
     }
-    let person = match given_token() {
-        Some(token) => people.by_token(&data.read()?, token).await?,
-        None => None,
-    };
+    if let Some(token) = given_token() {
+        if let Some(person) = people.by_token(&data.read()?, &token).await? {
+            return Ok(Some(person.clone()));
+        }
+        if !data.is_servers_token(&token, &Environment::of(project)?) {
+            return Err(Failure::failed(format!(
+                "the token in CONATUS_TOKEN is unknown or revoked: set it to your own, or unset it \
+                 to decide as `{}`",
+                People::SERVER_NAME
+            )));
+        }
+    }
     // Whoever can write the data folder has the server's own token too.
-    let server = || Person::new(People::SERVER_NAME, Role::Admin);
-    Ok(Some(person.cloned().unwrap_or_else(server)))
+    Ok(Some(Person::new(People::SERVER_NAME, Role::Admin)))
 }
 
 /// Who is at the terminal, as far as the environment says.

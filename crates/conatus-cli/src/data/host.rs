@@ -141,6 +141,15 @@ impl Data {
         }
     }
 
+    /// Whether `token` is the server's own, as `.env` or else the folder has it.
+    pub(crate) fn is_servers_token(&self, token: &str, environment: &Environment) -> bool {
+        let own = match environment.written("CONATUS_TOKEN") {
+            Some(written) if !written.is_empty() => written.into(),
+            _ => fs::read_to_string(self.folder.join(TOKEN_FILE)).unwrap_or_default(),
+        };
+        Token::new(&own).is_ok_and(|own| own.expose() == token)
+    }
+
     /// Keeps the folder's token, and that of a host on it, out of the results of the tools that
     /// this command runs.
     pub(crate) fn conceal_tokens(&self) {

@@ -46,8 +46,13 @@ impl Environment {
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         match std::env::var_os(name) {
             Some(real) => real.into_string().ok(),
-            None => self.written.get(name).cloned(),
+            None => self.written(name).map(Into::into),
         }
+    }
+
+    /// The value in `.env`, whatever the real environment has.
+    pub(crate) fn written(&self, name: &str) -> Option<&str> {
+        self.written.get(name).map(String::as_str)
     }
 
     /// Like [`get`](Self::get), and keeps the value out of the results of tools.

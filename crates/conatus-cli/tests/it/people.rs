@@ -69,6 +69,45 @@ fn a_decision_needs_the_approvers_token_with_and_without_a_host() {
 }
 
 #[test]
+fn an_unknown_or_revoked_token_decides_nothing_with_and_without_a_host() {
+    for has_host in [false, true] {
+        let mut sandbox = Sandbox::with(&format!("{OPS}{PEOPLE}"))
+            .variable("SUPPORT_TOKEN", "the-token-of-support");
+        let _host = has_host.then(|| sandbox.host(&[]));
+        let revoked = make_token(&sandbox, "oncall");
+        sandbox.run(&["token", "oncall", "--revoke"]).exits(0);
+        sandbox.run(&["chat", "-m", "restart web"]).exits(0);
+        let id = sandbox.pending()["id"].take();
+        for token in ["a-token-of-nobody", &revoked] {
+            sandbox = sandbox.variable("CONATUS_TOKEN", token);
+            for verdict in ["approve", "deny"] {
+                let ran = sandbox.run(&["approvals", verdict, text(&id)]);
+                ran.exits(1).tells(&["token"]);
+            }
+        }
+        assert_eq!(sandbox.pending()["id"], id);
+    }
+}
+
+#[test]
+fn without_a_host_the_servers_own_token_decides_and_without_people_any_does() {
+    for (people, file, written, by) in [
+        (PEOPLE, ".conatus/token", "the-given-token\n", "by api"),
+        (PEOPLE, ".env", "CONATUS_TOKEN=the-given-token", "by api"),
+        ("", ".conatus/token", "another-token\n", "by oncall"),
+    ] {
+        let sandbox = Sandbox::with(&format!("{OPS}{people}"))
+            .variable("SUPPORT_TOKEN", "the-token-of-support")
+            .variable("CONATUS_TOKEN", "the-given-token");
+        sandbox.run(&["chat", "-m", "restart web"]).exits(0);
+        sandbox.write(file, written);
+        let id = sandbox.pending()["id"].take();
+        let ran = sandbox.run(&["approvals", "approve", text(&id)]);
+        ran.exits(0).tells(&[by]);
+    }
+}
+
+#[test]
 fn a_token_lasts_until_it_is_revoked_or_its_person_leaves() {
     let sandbox = team();
     let [oncall, backup] = ["oncall", "backup"].map(|name| make_token(&sandbox, name));
