@@ -1,5 +1,5 @@
 //! `migrate`. The ignored tests need a real server: `scripts/test-postgres` runs those in
-//! `on_postgres`, and `scripts/test-cluster` the one in `clustering`.
+//! `on_postgres`, and `scripts/test-cluster` those in `clustering`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -96,6 +96,42 @@ fn each_mistake_is_named_without_a_password() {
     assert!(!sandbox.path("absent").exists() && !sandbox.path("new").exists());
 }
 
+#[test]
+fn the_projects_secrets_do_not_become_search_terms_in_the_target() {
+    let hook = "[webhooks.pager]\nkind = 'github'\nsecret_env = 'PAGER'\n";
+    let sandbox = Sandbox::with(&format!("{OPS}{hook}"));
+    sandbox.write(".env", "DB_PASSWORD=tr0ub4dor3\nPAGER=c0rrecth0rse\n");
+    let host = sandbox.host(&[]);
+    let secrets = ["tr0ub4dor3", "c0rrecth0rse", &host.token.clone()];
+    let message = format!("pelican {}", secrets.join(" "));
+    sandbox.run(&["chat", "-m", &message]).exits(0);
+    drop(host);
+
+    let elsewhere = Sandbox::empty();
+    let [project, data] = ["", ".conatus"].map(|name| sandbox.path(name).display().to_string());
+    migrate(&elsewhere, &data, "beside").exits(0);
+    fs::rename(&data, elsewhere.path("moved")).unwrap();
+    let named = [
+        "migrate",
+        "--from",
+        "moved",
+        "--to",
+        "named",
+        "--project",
+        &project,
+    ];
+    elsewhere.run(&named).exits(0);
+    for target in ["beside", "named"] {
+        let found = |word| elsewhere.json(&["log", "--data", target, "--search", word]);
+        assert_eq!(found("pelican")["total"], 1);
+        for secret in secrets {
+            assert_eq!(found(secret)["total"], 0, "{secret} in {target}");
+        }
+    }
+    let unknown = migrate(&elsewhere, "moved", "unknown");
+    unknown.exits(0).tells(&["--project"]);
+}
+
 mod on_postgres {
     use super::*;
     use crate::on_postgres::database;
@@ -190,31 +226,57 @@ mod clustering {
     use super::*;
     use crate::clustering::{Rig, worker};
 
-    #[test]
-    #[ignore = "it needs a Restate server"]
-    fn every_feature_goes_there_and_back() {
-        let office = Office::with_work();
+    fn start(office: &Office, rig: &Rig, from: &str, to: &str) -> Running {
+        let listen = rig.worker(0);
+        let as_worker = ["--restate-listen", &listen, "--restate-key", &rig.key];
+        let command = [&["migrate", "--from", from, "--to", to], &as_worker[..]].concat();
+        office.sandbox.start(&command)
+    }
+
+    fn ends(mut command: Running, status: i32) -> String {
+        let ended = command.child.wait().unwrap();
+        assert_eq!(ended.code(), Some(status), "{}", command.log());
+        command.log()
+    }
+
+    /// Moves the office's work from `from` to Restate, uses it there, and moves it on to `to`.
+    fn passes_through_restate(office: &Office, from: &str, to: &str) {
         let rig = Rig::new();
-        let [url, listen] = [rig.url(), rig.worker(0)];
-        let start = |from, to| {
-            let as_worker = ["--restate-listen", &listen, "--restate-key", &rig.key];
-            let command = [&["migrate", "--from", from, "--to", to], &as_worker[..]].concat();
-            office.sandbox.start(&command)
-        };
-        let ends = |mut command: Running, status| {
-            let ended = command.child.wait().unwrap();
-            assert_eq!(ended.code(), Some(status), "{}", command.log());
-            command.log()
-        };
-        let there = start(".conatus", &url);
+        let there = start(office, &rig, from, &rig.url());
         rig.register(Some(0));
         ends(there, 0);
         let mut worker = worker(&office.sandbox, &rig, 0).serving();
         office.works_on(&worker);
-        has(&ends(start(&url, "back"), 1), &["a worker is running"]);
+        let move_on = || start(office, &rig, &rig.url(), to);
+        has(&ends(move_on(), 1), &["a worker is running"]);
         assert_eq!(worker.process.stop(Signal::TERM), Some(0));
-        ends(start(&url, "back"), 0);
+        ends(move_on(), 0);
+    }
+
+    #[test]
+    #[ignore = "it needs a Restate server"]
+    fn every_feature_goes_there_and_back() {
+        let office = Office::with_work();
+        passes_through_restate(&office, ".conatus", "back");
         office.has_come_back();
+    }
+
+    #[test]
+    #[ignore = "it needs a Restate server and a PostgreSQL server"]
+    fn every_feature_goes_straight_from_one_kind_of_cluster_to_the_other() {
+        let office = Office::with_work();
+        let [before, after] = ["SOCKET"; 2].map(crate::on_postgres::database);
+        migrate(&office.sandbox, ".conatus", &before).exits(0);
+        passes_through_restate(&office, &before, &after);
+
+        let mut worker = office
+            .sandbox
+            .host(&["--database", &after, "--data", "after"]);
+        office.approve(&worker, "after", "web");
+        assert_eq!(worker.process.stop(Signal::TERM), Some(0));
+        assert_eq!(office.sandbox.read("restarts").lines().count(), 2);
+        migrate(&office.sandbox, &after, "back").exits(0);
+        office.has_kept_its_records(&office.sandbox.host(&["--data", "back"]));
     }
 }
 
@@ -354,12 +416,17 @@ impl Office {
     }
 
     fn has_come_back(&self) {
-        let logs = odd_logs(&self.sandbox, "back");
-        assert!(logs.len() > 140 && logs == odd_logs(&self.sandbox, ".conatus"));
-        let read = |command: &[&str]| self.sandbox.json(&[command, &["--data", "back"]].concat());
         let host = self.sandbox.host(&["--data", "back"]);
         self.approve(&host, "back", "web");
         assert_eq!(self.sandbox.read("restarts").lines().count(), 2);
+        self.has_kept_its_records(&host);
+    }
+
+    /// `host` runs on the folder `back`.
+    fn has_kept_its_records(&self, host: &Host) {
+        let logs = odd_logs(&self.sandbox, "back");
+        assert!(logs.len() > 140 && logs == odd_logs(&self.sandbox, ".conatus"));
+        let read = |command: &[&str]| self.sandbox.json(&[command, &["--data", "back"]].concat());
         assert_eq!(read(&["notes", "--search", "pelican"])["total"], 1);
         assert_eq!(read(&["log", "--search", "albatross"])["total"], 1);
         assert_eq!(read(&["log", "--search", "herons"])["total"], 0);
