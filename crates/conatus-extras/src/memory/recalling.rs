@@ -110,6 +110,11 @@ async fn turns(
         if is_open && hit.kind.call_end().is_none() {
             continue;
         }
+        // A queued message bears the number of the turn before its own, as a batch's events do.
+        let is_before_open = open_turn == Some((id.clone(), hit.turn + 1));
+        if is_before_open && matches!(hit.kind, EventKind::MessageQueued(_)) {
+            continue;
+        }
         let whole = records.searchable_text(&hit).await?;
         if !seen_texts.insert(whole.clone()) {
             continue;
