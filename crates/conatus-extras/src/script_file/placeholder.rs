@@ -161,7 +161,8 @@ fn known(path: &str) -> Result<(), String> {
     }
 }
 
-/// Placeholders' names, each with the value that it must have or `{"contains": text}`.
+/// Placeholders' names, each with the value that it must have, `{"contains": text}` or
+/// `{"above": number}`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
 pub(super) struct Condition(Map<String, Value>);
@@ -170,6 +171,11 @@ impl Condition {
     pub(super) fn holds(&self, facts: &Facts) -> bool {
         self.0.iter().all(|(path, wanted)| {
             let found = facts.get(path).unwrap_or(&Value::Null);
+            if let Some(limit) = wanted.get("above").and_then(Value::as_f64) {
+                // Services such as Prometheus write their numbers as text.
+                let number = in_words(found).parse::<f64>();
+                return number.is_ok_and(|number| number > limit);
+            }
             match wanted.get("contains") {
                 Some(part) => in_words(found)
                     .to_lowercase()
@@ -186,6 +192,10 @@ impl TryFrom<Map<String, Value>> for Condition {
 
     fn try_from(tests: Map<String, Value>) -> Result<Self, String> {
         tests.keys().try_for_each(|path| known(path))?;
+        let mut limits = tests.values().filter_map(|wanted| wanted.get("above"));
+        if limits.any(|limit| !limit.is_number()) {
+            return Err("`above` takes a number".into());
+        }
         Ok(Self(tests))
     }
 }

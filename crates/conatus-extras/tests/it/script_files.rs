@@ -158,3 +158,21 @@ fn a_mistake_in_a_file_gives_its_line_and_cause() {
         assert!(error.contains("line 2"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn above_compares_numbers_also_in_text() {
+    let file = OPS.replace(r#"load": 1}"#, r#"load": {"above": 5}}"#);
+    let alert = r#"{"alerts": [{"service": "cart", "p95": 1}]}"#;
+    let loads = ["5.5", "\"38\"", "5", "\"NaN\"", "\"high\""];
+    let mut wakes = Vec::new();
+    for load in loads {
+        let status = format!(r#"{{"load": {load}}}"#);
+        let (_, answer) = turn(&mut ops(&file), alert, &[Ok(&status), Ok("[]")]).await;
+        wakes.push(answer.starts_with("Wake"));
+    }
+    assert_eq!(wakes, [true, true, false, false, false]);
+
+    let mistaken = file.replace(r#""above": 5"#, r#""above": "five""#);
+    let error = ScriptFile::parse("ops.json", &mistaken).unwrap_err();
+    assert!(error.to_string().contains("`above` takes a number"));
+}
