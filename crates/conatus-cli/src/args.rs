@@ -7,7 +7,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use conatus::model::Effort;
 
 use crate::commands::{
-    BacktestCommand, EvalCommand, FollowUpsCommand, LoginCommand, MigrateCommand, NotesCommand,
+    BacktestCommand, EvalCommand, FollowUpsCommand, InitCommand, LoginCommand, MigrateCommand,
+    NotesCommand,
 };
 use crate::finding::Finding;
 use crate::project::Period;
@@ -47,12 +48,8 @@ pub(crate) enum LogFormat {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Write a small project that answers at once, without a key
-    Init {
-        /// The folder to write it in
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-    },
+    /// Write a project that runs at once, without a key
+    Init(InitCommand),
     /// Find the mistakes in a project, without calling a model or a tool
     Check {
         /// A conatus.toml, or its folder

@@ -114,6 +114,7 @@ impl Session {
 
     pub(crate) async fn tools(&self) -> Result<&Tools> {
         let start = || async {
+            self.data.admit(&self.project)?;
             let toolset = self.project.start_tools(&Tools::new()).await?;
             toolset.ready().await;
             Ok::<_, Failure>(toolset)

@@ -212,3 +212,16 @@ impl Typing {
         ));
     }
 }
+
+/// A path as one word of a shell's command.
+pub(crate) fn quoted(path: &std::path::Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "/._-:".contains(letter));
+    if is_plain {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', "'\\''"))
+    }
+}

@@ -180,6 +180,10 @@ function dryRunNote() {
   );
 }
 
+function banner() {
+  return host.me?.banner ? h("p.notice.warn.dry-run", { role: "note" }, host.me.banner) : null;
+}
+
 function draw() {
   frame = 0;
   document.documentElement.dataset.theme = recall("theme");
@@ -197,7 +201,7 @@ function draw() {
     h("strong", {}, "The host is unreachable. "),
     "This is the last that was seen of it. Start it again, and the page will carry on by itself.",
   );
-  const notices = [dryRunNote(), !host.reachable && offline, staleLinkNote()];
+  const notices = [banner(), dryRunNote(), !host.reachable && offline, staleLinkNote()];
   const main = h("main", { key: visit.route, tabindex: -1 }, notices, content());
   const isHeld = keepStill(() =>
     patch(root, [h("button.skip", { onclick: focusPage }, "Skip to the page"), sidebar(), main]),

@@ -646,6 +646,7 @@ export type Me = {
   slack: string | null;
   may_name: boolean;
   operations: Array<string>;
+  banner: string | null;
 };
 
 export type Message = {

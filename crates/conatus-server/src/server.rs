@@ -46,6 +46,7 @@ impl Server {
                 token,
                 people: People::default(),
                 hosts: Vec::new(),
+                banner: None,
                 limits: Limits::default(),
                 reload: None,
                 on_reload: None,
@@ -82,6 +83,14 @@ impl Server {
         people.check_against(&self.settings.token)?;
         self.settings.people = people;
         Ok(self)
+    }
+
+    /// Shows this text at the top of every page of the dashboard, such as to say that a host is not
+    /// the real one.
+    #[must_use]
+    pub fn banner(mut self, text: &str) -> Self {
+        self.settings.banner = Some(text.into());
+        self
     }
 
     /// Sets the limits.

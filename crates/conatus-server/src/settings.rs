@@ -19,6 +19,7 @@ pub(crate) struct Settings {
     pub(crate) token: Token,
     pub(crate) people: People,
     pub(crate) hosts: Vec<String>,
+    pub(crate) banner: Option<String>,
     pub(crate) limits: Limits,
     pub(crate) reload: Option<Reload>,
     pub(crate) on_reload: Option<OnReload>,

@@ -4,17 +4,19 @@ mod approvals;
 mod ask;
 mod backtest;
 mod chat;
+mod check;
 mod clearing;
 mod dead_letters;
 mod eval;
 mod follow_ups;
+mod init;
 mod log;
 mod login;
 mod mcp;
 mod migrate;
+mod narration;
 mod notes;
 mod people;
-mod projects;
 mod reload;
 mod run;
 mod status;
@@ -29,6 +31,7 @@ pub(crate) use self::backtest::BacktestCommand;
 pub(crate) use self::clearing::OneConversation;
 pub(crate) use self::eval::EvalCommand;
 pub(crate) use self::follow_ups::FollowUpsCommand;
+pub(crate) use self::init::InitCommand;
 pub(crate) use self::login::LoginCommand;
 pub(crate) use self::migrate::MigrateCommand;
 pub(crate) use self::notes::NotesCommand;
@@ -71,9 +74,9 @@ pub(crate) async fn dispatch(command: Command, mut signals: Signals) -> Result {
         Command::DeadLetters(arguments) => {
             or_stop(&mut signals, dead_letters::dead_letters(arguments)).await
         }
-        Command::Init { dir } => projects::init(&dir),
+        Command::Init(arguments) => init::init(arguments),
         Command::Check { path, mcp, output } => {
-            or_stop(&mut signals, projects::check(&path, mcp, output)).await
+            or_stop(&mut signals, check::check(&path, mcp, output)).await
         }
         Command::Schema => terminal::print(format!("{:#}", project::schema())),
         Command::Completions { shell } => {

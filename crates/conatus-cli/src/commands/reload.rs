@@ -42,6 +42,8 @@ pub(super) async fn reload(place: &Place, output: Output) -> Result {
 pub(super) struct Site {
     pub(super) token: Token,
     pub(super) allowed_hosts: Vec<String>,
+    /// What the dashboard says on every page.
+    pub(super) banner: Option<String>,
     pub(super) requests: mpsc::UnboundedSender<Request>,
 }
 
@@ -50,6 +52,9 @@ impl Site {
         let mut server = Server::new(self.token.clone());
         for name in &self.allowed_hosts {
             server = server.allow_host(name);
+        }
+        if let Some(banner) = &self.banner {
+            server = server.banner(banner);
         }
         let requests = self.requests.clone();
         let scripts: Arc<[Scripts]> = toolset.scripts.as_slice().into();
@@ -119,6 +124,12 @@ impl Running {
                     "a reload cannot change {name}: restart the host for that"
                 )));
             }
+        }
+        if project.is_demo() != self.first.is_demo() {
+            return Err(Failure::usage(
+                "a reload cannot begin or end the demo, which has data of its own: restart the host \
+                 for that",
+            ));
         }
         let (mut builder, toolset, triggers) = project.host().await?;
         builder.check(logging::problem);

@@ -12,6 +12,7 @@ use futures_util::future::Either;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::narration::narrator;
 use super::reload::{Running, Site};
 use crate::args::Run;
 use crate::data::{Access, Api, Data, Owned};
@@ -45,6 +46,13 @@ pub(super) async fn run(
             data.folder().display()
         )));
     }
+    if project.is_demo() && (cluster.restate.is_some() || cluster.database.is_some()) {
+        return Err(Failure::usage(format!(
+            "a demo cannot be a worker of a cluster: set {} to run the project for real",
+            project.demo_variables()
+        )));
+    }
+    data.admit(&project)?;
     let place = match (data.database()?, &cluster.restate) {
         (Some(postgres), Some(_)) => {
             return Err(Failure::usage(format!(
@@ -59,7 +67,7 @@ pub(super) async fn run(
     let project = project.with_data(&data.real_folder());
     let traces = Traces::from_env().map_err(Failure::usage)?;
     // A collector could not tell them from those of the real host.
-    let traces = traces.filter(|_| !dry_run);
+    let traces = traces.filter(|_| !dry_run && !project.is_demo());
     let connect = |url| restate(url, cluster.restate_listen, &cluster.restate_key);
     let restate = cluster.restate.as_deref().map(connect).transpose()?;
     let prepare = async {
@@ -82,6 +90,7 @@ pub(super) async fn run(
         let site = Site {
             token: data.token(project.environment())?,
             allowed_hosts: allow_host,
+            banner: project.demo_notice(),
             requests,
         };
         let outlets = triggers.outlets.clone();
@@ -118,7 +127,12 @@ pub(super) async fn run(
         tracing::warn!("This is a dry run: only pure tools run, and nobody is asked or told.");
         host.stand_in(DryRun::new());
     }
-    host.sink(log).check(logging::problem).service(listener);
+    if project.is_demo() {
+        host.sink(narrator(&project, &data, &sign_in_url));
+    } else {
+        host.sink(log);
+    }
+    host.check(logging::problem).service(listener);
     if let Some(traces) = traces {
         host.service(traces);
     }

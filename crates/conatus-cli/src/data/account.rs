@@ -32,7 +32,7 @@ impl Data {
         let scratch = tempfile::tempdir()?;
         let folder = scratch.path().join("data");
         original.backup(&folder).await?;
-        let copy = Owned::upgraded(SqliteStore::open(&folder)?, self.is_dry).await?;
+        let copy = Owned::upgraded(SqliteStore::open(&folder)?, self.is_dry()).await?;
         read(&copy.records()).await
     }
 }

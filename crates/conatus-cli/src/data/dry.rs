@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use conatus::store::Folder;
 
-use super::Data;
+use super::{Data, Kind};
 use crate::failure::{Failure, Result};
 use crate::project;
 
@@ -45,18 +45,18 @@ impl Data {
         Self {
             folder,
             database: None,
-            is_dry: true,
+            kind: Kind::Dry,
         }
     }
 
     pub(crate) fn is_dry(&self) -> bool {
-        self.is_dry
+        self.kind == Kind::Dry
     }
 
     /// The folder that is hidden from programs, and has the logins to MCP servers. A dry run shares
     /// those with the real host, because a copy would spend that host's refresh token.
     pub(crate) fn real_folder(&self) -> PathBuf {
-        let is_inside = self.is_dry && self.folder.ends_with(FOLDER);
+        let is_inside = self.is_dry() && self.folder.ends_with(FOLDER);
         let outer = self.folder.parent().filter(|_| is_inside);
         let outer = outer.filter(|outer| !outer.as_os_str().is_empty());
         outer.unwrap_or(&self.folder).into()

@@ -5,6 +5,7 @@ mod account;
 mod api;
 mod counts;
 mod database;
+mod demo;
 mod dry;
 mod host;
 mod location;
@@ -36,7 +37,15 @@ pub(crate) const POLL: Duration = Duration::from_millis(100);
 pub(crate) struct Data {
     folder: PathBuf,
     database: Option<Database>,
-    is_dry: bool,
+    kind: Kind,
+}
+
+/// Whose work the data holds. The kinds are never mixed.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Real,
+    Dry,
+    Demo,
 }
 
 /// The way to change the data.
@@ -106,17 +115,20 @@ impl Data {
             || database::url_in_environment(project),
             |url| Ok(Some(url)),
         )?;
-        let folder = match (chosen, project::locate(project)) {
+        let folder: PathBuf = match (chosen, project::locate(project)) {
             (Some(folder), _) => folder.into(),
             (None, Ok(file)) => file.with_file_name(".conatus"),
             // A database can be read from anywhere.
             (None, Err(_)) if url.is_some() => project.join(".conatus"),
             (None, Err(failure)) => return Err(failure),
         };
+        if let Some(demo) = Self::of_demo(project, &folder, url.is_some()) {
+            return Ok(demo);
+        }
         Ok(Self {
             database: Database::of(url, &folder)?,
             folder,
-            is_dry: false,
+            kind: Kind::Real,
         })
     }
 
@@ -173,7 +185,7 @@ impl Data {
         let mut has_told = false;
         loop {
             let in_use = match SqliteStore::open(&self.folder) {
-                Ok(store) => return Owned::upgraded(store, self.is_dry).await.map(Access::Own),
+                Ok(store) => return Owned::upgraded(store, self.is_dry()).await.map(Access::Own),
                 Err(error @ OpenError::InUse(_)) => error,
                 Err(error) => return Err(error.into()),
             };

@@ -318,7 +318,7 @@ fn variable(name: &str, outcome: &Outcome) -> std::result::Result<Value, String>
 }
 
 /// A date becomes text, where serde would make an object of it.
-fn to_json(value: toml::Value) -> Value {
+pub(super) fn to_json(value: toml::Value) -> Value {
     match value {
         toml::Value::Datetime(moment) => moment.to_string().into(),
         toml::Value::Array(items) => items.into_iter().map(to_json).collect(),

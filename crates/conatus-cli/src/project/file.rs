@@ -56,6 +56,8 @@ pub(super) struct File {
     pub(super) slack: Option<Slack>,
     /// Where notices of answers, waits and failures go, by name.
     pub(super) notify: BTreeMap<String, super::notify::Table>,
+    /// What the project plays until it is given its real services.
+    pub(super) demo: Option<super::demo::Table>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

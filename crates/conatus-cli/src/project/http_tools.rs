@@ -5,14 +5,19 @@ use std::num::NonZeroUsize;
 
 use conatus::http::{Endpoint, EndpointPart, Method};
 use conatus::tool::Tool;
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::finding::Level;
 use super::report::{Report, refuse_secrets};
 use super::templates::report_template;
 use super::values::{Variable, is_secret_name, looks_like_a_key};
 use crate::suggest::suggest;
+
+/// Takes the place of an address that is not set, so that the rest is checked. It is never called.
+const STAND_IN: &str = "http://unset.invalid";
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -23,6 +28,9 @@ pub(super) struct Http {
     method: Option<String>,
     /// The address. `{name}` in its path or its query stands for an argument.
     url: Option<String>,
+    /// The variable that holds the start of the address, such as `http://prometheus:9090`. `url` is
+    /// then the rest, from its `/`.
+    base_url_env: Option<Variable>,
     /// The variable that holds a bearer token.
     token_env: Option<Variable>,
     /// Headers, in whose values `{name}` stands for an argument.
@@ -69,7 +77,16 @@ impl Http {
             return None;
         };
         refuse_key_in_query(&within("url"), url, report);
-        let mut endpoint = Endpoint::new(method?, url);
+        let base = match &self.base_url_env {
+            Some(_) if !url.starts_with('/') => {
+                let message = "beside `base_url_env`, `url` is the rest of the address";
+                report.error(&within("url"), message, "begin it with `/`");
+                return None;
+            }
+            Some(variable) => base_url(&within("base_url_env"), variable, report),
+            None => String::new(),
+        };
+        let mut endpoint = Endpoint::new(method?, base + url);
         let mut fixed = self.headers.clone();
         fixed.retain(|_, value| !value.contains('{'));
         refuse_secrets(&within("headers"), &fixed, "headers_env", report);
@@ -136,6 +153,31 @@ impl Http {
             EndpointPart::Redirect(origin) => vec!["redirect_to", origin],
         }
     }
+}
+
+/// The address in a variable, as the start of a template. It is no secret, so results keep it.
+fn base_url(at: &[&str], variable: &Variable, report: &mut Report<'_>) -> String {
+    let Variable(name) = variable;
+    let value = report.environment().get(name);
+    let Some(value) = value.filter(|value| !value.trim().is_empty()) else {
+        report.unset(at, variable);
+        return STAND_IN.into();
+    };
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
+            && url.fragment().is_none()
+            && !url.as_str().contains(['{', '}'])
+    };
+    let Some(url) = Url::parse(value.trim()).ok().filter(is_plain) else {
+        let message = format!("{name} is not an address such as http://prometheus:9090");
+        let help = "give it `http://` or `https://`, a host, and no user, password or query";
+        report.note(Level::Unset, at, message, help);
+        return STAND_IN.into();
+    };
+    url.as_str().trim_end_matches('/').into()
 }
 
 fn refuse_key_in_query(at: &[&str], url: &str, report: &mut Report<'_>) {

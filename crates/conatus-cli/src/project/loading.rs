@@ -27,6 +27,7 @@ impl Project {
             imports: Vec::new(),
             data_folder: source.path.with_file_name(".conatus"),
             society_tools: Vec::new(),
+            story: None,
             warnings: Vec::new(),
             guards: Vec::new(),
             opened: Mutex::default(),
@@ -44,6 +45,7 @@ impl Project {
             project.check_agents(&mut report);
             project.triggers(&mut report);
             project.check_approvers(&mut report);
+            project.take_up_demo(&mut report);
         }
         let (errors, warnings) = report
             .problems
@@ -72,13 +74,14 @@ impl Project {
         let mut host = Host::builder();
         let mut report = Report::new(&self.source);
         report.problems.clone_from(&self.warnings);
-        let models = self.open_models(&self.agent_names(), &mut report);
         let triggers = self.triggers(&mut report);
+        self.excuse_unset(&mut report);
+        let models = self.open_models(&self.agent_names(), &mut report);
         report.finish()?;
         for warning in &self.warnings {
             tracing::warn!("{warning}");
         }
-        if let Some(confinement) = self.confinement() {
+        if let Some(confinement) = self.confinement().filter(|_| !self.is_demo()) {
             confinement.log();
         }
         self.announce_prepared_replies(&self.agent_names());
@@ -103,6 +106,9 @@ impl Project {
             host.retention(keep);
         }
         triggers.attach(&mut host);
+        if let Some(story) = &self.story {
+            story.attach(&mut host);
+        }
         Ok((host, toolset, triggers))
     }
 }

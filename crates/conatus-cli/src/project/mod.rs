@@ -8,6 +8,7 @@ mod backtest;
 mod candidate;
 mod cases;
 mod confining;
+mod demo;
 mod environment;
 mod file;
 mod finding;
@@ -51,6 +52,7 @@ use self::finding::Finding;
 use self::report::Source;
 use crate::failure::{Failure, Result};
 
+pub(crate) use self::demo::is_demo;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::toolset::Toolset;
 pub(crate) use self::triggers::Triggers;
@@ -76,6 +78,8 @@ pub(crate) struct Project {
     /// Where the logins to those and other servers are kept.
     data_folder: PathBuf,
     society_tools: Vec<conatus::tool::Tool>,
+    /// What it plays, once it has been checked and if it runs as a demo.
+    story: Option<demo::Story>,
     warnings: Vec<Finding>,
     guards: Vec<conatus::tool::Guarded>,
     /// The models that have been opened, by table. Each holds its admission point, so all who use a

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Project;
+use super::demo::show_notices;
 use super::finding::Level;
 use super::report::Report;
 use super::triggers::{STAND_IN, with_secret};
@@ -24,7 +25,7 @@ pub(super) struct Table {
     /// The variable that holds the URL, in place of `url`, if the URL is a secret.
     url_env: Option<Variable>,
     /// The id of a channel, in which the app of `[slack]` posts.
-    slack: Option<String>,
+    pub(super) slack: Option<String>,
     /// A program and its arguments. It reads each notice as JSON on standard input.
     pub(super) command: Option<Vec<String>>,
     /// The variable with the secret that signs a URL's notices, as Standard Webhooks. A program is
@@ -110,7 +111,10 @@ impl Project {
         }
         let mut notices = Vec::new();
         for (name, written) in &self.file.notify {
-            let made = self.destination(name, written, slack.as_ref(), report);
+            let made = match self.story {
+                Some(_) => show_notices(name).ok(),
+                None => self.destination(name, written, slack.as_ref(), report),
+            };
             // The other settings are checked without the destination too.
             let trial = || Notify::function("trial", async |_| Ok(())).ok();
             let is_made = made.is_some();

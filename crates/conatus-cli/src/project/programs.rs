@@ -53,6 +53,9 @@ impl Project {
         let output = output
             .and_then(|path| self.read_schema(&["tools", name, "output_schema"], path, report));
         let mut tool = self.bare_tool(name, written, schema, report)?;
+        if let Some(story) = &self.story {
+            tool = story.in_place_of(&tool);
+        }
         if let Some(effect) = written.effect {
             tool = tool.effect(effect);
         }
@@ -142,6 +145,12 @@ impl Project {
         report: &mut Report<'_>,
     ) -> Program {
         let at = [section, name, "command"];
+        // A demo starts no program, so none has to be installed yet.
+        let if_absent = if self.is_demo() {
+            Level::Unset
+        } else {
+            if_absent
+        };
         let folder = std::path::absolute(self.folder().join(".")).unwrap_or_default();
         let search = env
             .get("PATH")

@@ -183,20 +183,21 @@ impl<'a> Report<'a> {
     }
 
     /// The value of the variable that is named `at` a place.
-    pub(super) fn variable(&mut self, at: &[&str], Variable(name): &Variable) -> Option<String> {
-        let value = self.environment().secret(name);
+    pub(super) fn variable(&mut self, at: &[&str], variable: &Variable) -> Option<String> {
+        let value = self.environment().secret(&variable.0);
         let value = value.filter(|value| !value.trim().is_empty());
         if value.is_none() {
-            let help =
-                format!("set it in `.env`, or where the command runs, as with `export {name}=…`");
-            self.note(
-                Level::Unset,
-                at,
-                format!("the variable {name} is not set"),
-                help,
-            );
+            self.unset(at, variable);
         }
         value
+    }
+
+    /// Reports that the variable which is named `at` a place has no value.
+    pub(super) fn unset(&mut self, at: &[&str], Variable(name): &Variable) {
+        let message = format!("the variable {name} is not set");
+        let help =
+            format!("set it in `.env`, or where the command runs, as with `export {name}=…`");
+        self.note(Level::Unset, at, message, help);
     }
 
     /// Adds the problems of a script project, which has files of its own.

@@ -103,6 +103,7 @@ impl Project {
         let mut report = Report::new(&self.source);
         let programs = self.program_tools(&mut report);
         let clients = self.clients(&mut report).into_iter().map(adjust).collect();
+        self.excuse_unset(&mut report);
         report.finish()?;
         self.publish(tools, programs, clients).await
     }
@@ -113,6 +114,7 @@ impl Project {
         let mut report = Report::new(&self.source);
         let programs = self.program_tools(&mut report);
         let clients = self.clients(&mut report);
+        self.excuse_unset(&mut report);
         for problem in &report.problems {
             tracing::warn!("{problem}");
         }
@@ -125,6 +127,7 @@ impl Project {
         programs: Vec<Tool>,
         clients: Vec<Client>,
     ) -> Result<Toolset> {
+        self.announce_demo();
         // A model that this command never opens still has its key in the environment.
         for model in self.file.models.values() {
             for Variable(name) in model.api_key_env.iter().chain(model.headers_env.values()) {
@@ -157,7 +160,7 @@ impl Project {
                 })
                 .await?;
         }
-        for client in clients {
+        for client in clients.into_iter().filter(|_| !self.is_demo()) {
             toolset
                 .servers
                 .push(client.start(tools).map_err(Failure::usage)?);

@@ -100,7 +100,10 @@ impl Project {
         }
         let people = read_people(&self.file, report);
         let slack = self.file.slack.as_ref().and_then(|written| {
-            self.check_audience(&["slack"], "slack/#", report);
+            // An app that posts notices has a use, even if nobody can talk to it.
+            if self.file.notify.values().all(|it| it.slack.is_none()) {
+                self.check_audience(&["slack"], "slack/#", report);
+            }
             Some(slack(written, report)?.people(people.clone()))
         });
         Triggers {

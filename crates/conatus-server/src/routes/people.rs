@@ -25,6 +25,8 @@ pub(super) struct Me {
     may_name: bool,
     /// The `operationId` of each route that they may use.
     operations: Vec<&'static str>,
+    /// What they are shown at the top of every page, such as that the host is a demo.
+    banner: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,6 +49,7 @@ pub(super) async fn me(State(api): State<Api>, caller: Caller) -> Json<Me> {
         slack: caller.person().and_then(Person::slack_id).map(Into::into),
         may_name: api.settings.people.is_empty(),
         operations: super::operations(caller.role()),
+        banner: api.settings.banner.clone(),
     })
 }
 

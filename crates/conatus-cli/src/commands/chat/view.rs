@@ -15,7 +15,7 @@ use crate::data::{Data, pending_approvals};
 use crate::failure::{Failure, Result};
 use crate::session::{Session, Watch};
 use crate::story;
-use crate::terminal::{self, Typing, aside, note, one_line};
+use crate::terminal::{self, Typing, aside, note, one_line, quoted};
 
 /// The characters of an argument list or a result that are shown.
 const SHOWN: usize = 300;
@@ -321,18 +321,5 @@ impl View {
                 quiet.as_secs()
             ));
         }
-    }
-}
-
-/// A path as one word of a shell's command.
-fn quoted(path: &std::path::Path) -> String {
-    let text = path.display().to_string();
-    let is_plain = text
-        .chars()
-        .all(|letter| letter.is_alphanumeric() || "/._-:".contains(letter));
-    if is_plain {
-        text
-    } else {
-        format!("'{}'", text.replace('\'', "'\\''"))
     }
 }
