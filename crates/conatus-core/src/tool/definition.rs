@@ -451,6 +451,16 @@ impl Tool {
     }
 
     /// The policies set on the tool itself.
+    /// Arguments as the tool would read them, such as `17` for `"17"` where it takes an integer.
+    /// They are not validated, and no default is filled in.
+    pub fn coerced(&self, arguments: &Value) -> Value {
+        let mut arguments = arguments.clone();
+        if let Ok(schema) = self.0.input.compiled() {
+            schema.coerce(&mut arguments);
+        }
+        arguments
+    }
+
     pub(super) fn own_policies(&self) -> &Policies {
         &self.0.policies
     }

@@ -91,11 +91,13 @@ impl Answering {
 }
 
 /// Whether a call that is ready to run is the one that a model wrote with this name and these
-/// arguments. Its defaults may have been filled in, and the written ones may be redacted.
+/// arguments. It has been coerced, its defaults may have been filled in, and the written ones may
+/// be redacted.
 fn is_same(tool: &Tool, arguments: &Value, name: &str, written: &Value) -> bool {
     if name != tool.name() && name != tool.model_name() {
         return false;
     }
+    let written = &tool.coerced(written);
     let Some((ready, written)) = arguments.as_object().zip(written.as_object()) else {
         return fits(arguments, written);
     };

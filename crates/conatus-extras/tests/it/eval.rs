@@ -89,6 +89,20 @@ async fn only_pure_tools_run_in_specialists_too_and_nothing_is_stored() -> Resul
 }
 
 #[tokio::test]
+async fn a_call_whose_arguments_were_coerced_is_known_for_what_it_was() {
+    let properties = json!({"replicas": {"type": "integer"}, "zones": {"type": "array"}});
+    let schema = json!({"type": "object", "properties": properties});
+    let scale = Tool::dynamic("scale", "Scales.", schema, |_| async { Ok(json!("done")) });
+    let written = json!({"replicas": "8", "zones": "[1]"});
+    let model = Scripted::new().calls_unchecked("scale", written);
+    let ops = Assistant::new(model.says("Scaled.")).tool(scale.effect(Effect::External));
+
+    let outcome = outcome(Case::message("a", "Go."), ops).await;
+    assert_eq!(sources(&outcome), [("scale", Source::Skipped)]);
+    assert!(outcome.calls[0].would_ask);
+}
+
+#[tokio::test]
 async fn an_event_passes_the_subscriptions_and_is_read_as_untrusted() {
     let model = Scripted::new().then(|messages| messages[0].text());
     let severe = On::topic("alerts/*").when(|it| Ok(it.payload::<Value>()?["severe"] == true));

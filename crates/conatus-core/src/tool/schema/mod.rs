@@ -116,6 +116,13 @@ impl Arguments {
         })
     }
 
+    /// Coerces the arguments where nothing is lost, and leaves the rest as it is.
+    pub(super) fn coerce(&self, arguments: &mut Value) {
+        if arguments.is_object() {
+            self.shape.fit(arguments);
+        }
+    }
+
     /// Coerces the arguments where nothing is lost, and then lists all that is wrong with them.
     pub(super) fn check(
         &self,
