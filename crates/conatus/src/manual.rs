@@ -9,6 +9,15 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    add_a_tool: "docs/guides/add-a-tool.md",
+    cap_spending: "docs/guides/cap-spending.md",
+    embed_in_a_service: "docs/guides/embed-in-a-service.md",
+    remember: "docs/guides/remember.md",
+    require_approval: "docs/guides/require-approval.md",
+    scale_out: "docs/guides/scale-out.md",
+    tell_the_team: "docs/guides/tell-the-team.md",
+    test_a_change: "docs/guides/test-a-change.md",
+    wake_on_an_alert: "docs/guides/wake-on-an-alert.md",
     approvals: "docs/approvals.md",
     assistants: "docs/assistants.md",
     backtest: "docs/backtest.md",

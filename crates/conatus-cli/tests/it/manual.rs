@@ -49,52 +49,11 @@ fn the_manuals_examples_make_one_valid_project_that_fits_the_schema() {
 }
 
 #[test]
-fn the_readmes_project_is_valid() {
-    let sandbox = Sandbox::with(&examples("README.md").concat());
-    sandbox.write("restart.sh", "");
-    sandbox.run(&["check"]).exits(0);
-}
-
-#[test]
 fn the_projects_on_the_pages_about_approvals_and_people_are_valid() {
     for page in ["docs/approvals.md", "docs/people.md"] {
         let sandbox = Sandbox::with(&examples(page).concat());
         assert_eq!(sandbox.json(&["check"])["warnings"], json!([]), "{page}");
     }
-}
-
-#[test]
-fn the_first_steps_go_as_the_manual_says() {
-    let sandbox = Sandbox::empty();
-    sandbox.run(&["init"]).exits(0);
-    let project = sandbox
-        .read("conatus.toml")
-        .replace(r#""pure""#, r#""external""#);
-    sandbox.write("conatus.toml", &project);
-    let waiting = sandbox
-        .run(&["chat", "-m", "What time is it?", "--json"])
-        .exits(0)
-        .json();
-    assert_eq!(waiting["stop_reason"], "awaiting_approval");
-    let approved = sandbox.run(&[
-        "approvals",
-        "approve",
-        waiting["approvals"][0]["id"].as_str().unwrap(),
-    ]);
-    has(&approved.exits(0).out, &["It is "]);
-
-    let project = project.replace(
-        "[agents.helper]",
-        "[agents.helper]\non = [\"schedule/hourly\"]",
-    );
-    sandbox.write(
-        "conatus.toml",
-        &(project + &examples("docs/getting-started.md")[0]),
-    );
-    assert_eq!(
-        sandbox.run(&["check", "--json"]).exits(0).json()["warnings"],
-        json!([])
-    );
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use reqwest::blocking::Client;
-
 use super::Result;
 use super::shell::Shell;
 
@@ -36,9 +34,7 @@ pub(super) fn send(shell: &Shell, words: &str) -> Result<(i32, String)> {
     }
 
     let method = method.unwrap_or(if body.is_some() { "POST" } else { "GET" });
-    // The route also sets up TLS, without which no client can be built.
-    drop(conatus_http::Route::to(&url.parse()?).client());
-    let client = Client::builder().no_proxy().build()?;
+    let client = conatus_http::Route::to(&url.parse()?).client()?.build()?;
     let mut request = client.request(method.parse()?, url);
     if let Some(body) = body {
         request = request.body(match body.strip_prefix('@') {
@@ -54,7 +50,10 @@ pub(super) fn send(shell: &Shell, words: &str) -> Result<(i32, String)> {
         let (name, value) = header.split_once(':').ok_or("a header needs a colon")?;
         request = request.header(name, value.trim());
     }
-    let response = request.send()?;
-    let failed = fails && !response.status().is_success();
-    Ok((if failed { 22 } else { 0 }, response.text()?))
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(async {
+        let response = request.send().await?;
+        let failed = fails && !response.status().is_success();
+        Ok((if failed { 22 } else { 0 }, response.text().await?))
+    })
 }
