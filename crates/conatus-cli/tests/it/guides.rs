@@ -166,6 +166,10 @@ fn a_page_that_is_wrong_fails_at_its_line() {
             &format!("{hosted}\n```console\n$ conatus tools list\n```"),
             "could reach a service",
         ),
+        (
+            "```console\n$ export SHOP_URL=https://example.com\n$ conatus tools list\n```",
+            "could reach a service",
+        ),
     ] {
         let error = follow(page, None).unwrap_err().to_string();
         assert!(error.contains(expected), "{page}\n{error}");

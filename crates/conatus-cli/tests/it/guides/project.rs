@@ -85,6 +85,7 @@ pub(super) fn stays_here(shell: &Shell, command: &str) -> Result {
         || project.get("mcp").is_some()
         || project.to_string().contains("://")
         || command.contains("://")
+        || shell.has_url_in_variable()
         || command.contains("--model") && !command.contains("--model scripted:");
     if reaches_out {
         let advice = "use prepared replies and no URL, or an `sh` block, which is not run";

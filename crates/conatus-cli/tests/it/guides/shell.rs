@@ -77,6 +77,15 @@ impl Shell {
         (self.hosts.iter()).any(|host| url.starts_with(&format!("http://{}/", host.address)))
     }
 
+    /// Whether `.env` or an exported variable has a URL, other than that of the test's database.
+    pub(super) fn has_url_in_variable(&self) -> bool {
+        let is_tests = |line: &str| self.database.as_ref().is_some_and(|url| line.contains(url));
+        [self.path(".env"), self.home.path().join("variables")]
+            .iter()
+            .filter_map(|file| fs::read_to_string(file).ok())
+            .any(|text| (text.lines()).any(|line| line.contains("://") && !is_tests(line)))
+    }
+
     fn sh(&self, script: &str) -> Command {
         let mut sh = Command::new("sh");
         sh.args(["-c", &format!("exec 2>&1; . ~/variables; {script}")])
