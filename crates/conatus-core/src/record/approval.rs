@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::approval_news::OUTCOMES;
 use super::outbox::Announcement;
-use super::{MAX_PAGE, Page, Records, TIMERS, TimerRow};
+use super::{MAX_PAGE, Page, Records, TIMERS, TimerRow, belongings};
 use crate::digest::digest;
 use crate::store::{Batch, Scan, StoreError, Table, decode, encode};
 use crate::tool::{ApprovalRule, Catalog, Requester};
@@ -77,6 +77,9 @@ impl Approval {
         batch
             .put(APPROVALS, &self.id, encode(self)?)
             .put(PENDING, &self.id, "null");
+        if let Some(conversation) = &self.conversation {
+            belongings::list(conversation, APPROVALS, &self.id, batch);
+        }
         for key in self.watch_keys() {
             batch.put(WATCHES, key, "null");
         }

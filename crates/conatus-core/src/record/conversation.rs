@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::CHECKPOINTS;
-use super::{MAX_PAGE, Page, Records, title};
+use super::{MAX_PAGE, Page, Records, belongings, title};
 use crate::event::EventKind::{MessageAdded, TurnEnded, TurnStarted};
 use crate::event::{Event, EventKind, Input};
 use crate::model::{Message, Role, Usage};
@@ -141,6 +141,9 @@ impl Summary {
             .delete(CHECKPOINTS, &self.id)
             .delete(BY_AGE, self.age_key())
             .delete(RUNNING, &self.id);
+        if let Some(parent) = &self.parent {
+            belongings::unlist(parent, CONVERSATIONS, &self.id, batch);
+        }
     }
 
     pub(super) fn age_key(&self) -> String {
@@ -176,6 +179,9 @@ impl Records {
     ) -> Result<(), StoreError> {
         if self.keeps_rows() || summary.parent.is_some() || summary.audience.is_some() {
             batch.put(CONVERSATIONS, &summary.id, encode(summary)?);
+        }
+        if let (Some(parent), None) = (&summary.parent, before) {
+            belongings::list(parent, CONVERSATIONS, &summary.id, batch);
         }
         if self.keeps_rows() {
             summary.index(before, batch)

@@ -1,6 +1,6 @@
 //! Erasing a conversation with all that came from it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -12,8 +12,8 @@ use super::dead_letter::DEAD_LETTERS;
 use super::inbox::{ANSWERS, INBOX, InboxRow, RUNS, write_answer};
 use super::ties::{TIES, delete_tied};
 use super::{
-    AccountEntry, Claim, ConversationError, DeadLetter, FEW, Journal, KeyRow, MAX_PAGE, PERCEPTS,
-    Records, Summary, TIMERS, TimerRow, mailbox,
+    AccountEntry, Claim, ConversationError, DeadLetter, FEW, Journal, KeyRow, PERCEPTS, Records,
+    Summary, TIMERS, TimerRow, mailbox,
 };
 use crate::event::{Arrival, EventState, SetAside};
 use crate::store::{Batch, Scan, StoreError, Table, decode};
@@ -45,6 +45,11 @@ impl Records {
             self.empty_mailbox(&address, &mut batch).await?;
             self.commit(batch).await?;
         }
+        let mut listed = Batch::default();
+        self.complete_belongings(&mut listed).await?;
+        if !listed.is_empty() {
+            self.commit(listed).await?;
+        }
         let handle = self.handle(id);
         let mut journal = handle.seize().await;
         loop {
@@ -71,20 +76,22 @@ impl Records {
         }
         let stored = self.store().get(CONVERSATIONS, id).await?;
         let summary = stored.as_deref().map(decode::<Summary>).transpose()?;
-        let specialists = self.specialists_below(id).await?;
+        let mut batch = Batch::erasure();
+        let specialists = self.specialists_below(id, &mut batch).await?;
         let mut ids: HashSet<&str> = specialists.iter().map(|each| &*each.id).collect();
         ids.insert(id);
 
-        let mut batch = Batch::erasure();
         // Notes outlast a conversation that retention has removed.
-        let is_ours = |conversation: &String| ids.contains(conversation.as_str());
-        let ties = self.rows_where(TIES, MAX_PAGE, is_ours).await?;
+        let mut ties = Vec::new();
+        for id in &ids {
+            ties.extend(self.take_belongings(id, TIES, &mut batch).await?);
+        }
         if summary.is_none() && journal.machine.sequence == 0 && ties.is_empty() {
             return Ok(false);
         }
-        for tie in ties {
-            batch.expect(TIES, &tie.key, Some(tie.text));
-            delete_tied(&tie.key, &mut batch);
+        for (tie, text) in ties {
+            batch.expect(TIES, &tie, Some(text));
+            delete_tied(&tie, &mut batch);
         }
         let approvals = self.erase_approvals(&ids, &mut batch).await?;
         let mut dead_letters = Vec::new();
@@ -114,20 +121,20 @@ impl Records {
         self.commit(batch).await.map(|()| true)
     }
 
-    /// They are found by their summaries, since retention may have removed the events that name
-    /// them.
-    async fn specialists_below(&self, id: &str) -> Result<Vec<Summary>, StoreError> {
-        let has_parent = |summary: &Summary| summary.parent.is_some();
-        let mut by_parent = HashMap::<_, Vec<_>>::new();
-        for Found { row, .. } in self.rows_where(CONVERSATIONS, MAX_PAGE, has_parent).await? {
-            by_parent.entry(row.parent.clone()).or_default().push(row);
-        }
+    /// They are not found by the events that name them, since retention may have removed those.
+    async fn specialists_below(
+        &self,
+        id: &str,
+        batch: &mut Batch,
+    ) -> Result<Vec<Summary>, StoreError> {
         let mut found = Vec::new();
         let mut parents = vec![id.to_owned()];
         while let Some(parent) = parents.pop() {
-            for child in by_parent.remove(&Some(parent)).unwrap_or_default() {
-                parents.push(child.id.clone());
-                found.push(child);
+            for (id, row) in self.take_belongings(&parent, CONVERSATIONS, batch).await? {
+                if let Ok(specialist) = decode(&row) {
+                    parents.push(id);
+                    found.push(specialist);
+                }
             }
         }
         Ok(found)
@@ -139,17 +146,14 @@ impl Records {
         conversations: &HashSet<&str>,
         batch: &mut Batch,
     ) -> Result<Vec<String>, StoreError> {
-        #[derive(Deserialize)]
-        struct Asked {
-            conversation: String,
-        }
-        let is_ours = |asked: &Asked| conversations.contains(asked.conversation.as_str());
         let mut ids = Vec::new();
-        for Found { key, .. } in self.rows_where(APPROVALS, MAX_PAGE, is_ours).await? {
-            for table in [APPROVALS, OUTCOMES, PENDING] {
-                batch.delete(table, &key);
+        for conversation in conversations {
+            for (id, _) in self.take_belongings(conversation, APPROVALS, batch).await? {
+                for table in [APPROVALS, OUTCOMES, PENDING] {
+                    batch.delete(table, &id);
+                }
+                ids.push(id);
             }
-            ids.push(key);
         }
         Ok(ids)
     }

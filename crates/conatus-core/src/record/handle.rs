@@ -91,6 +91,9 @@ impl Records {
         if has_dependents {
             SetAside::delete_all(id, batch);
             KeyRow::delete_all(id, batch);
+            for table in [CONVERSATIONS, APPROVALS] {
+                super::belongings::unlist_all(id, table, batch);
+            }
         }
         let events =
             has_dependents.then(|| self.store().events(id, 0, usize::MAX).now_or_never()?.ok());

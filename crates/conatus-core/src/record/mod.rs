@@ -9,6 +9,7 @@ mod alerts;
 mod approval;
 mod approval_news;
 mod audience;
+mod belongings;
 mod budget;
 mod call_question;
 mod checkpoint;

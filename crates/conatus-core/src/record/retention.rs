@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::approval::APPROVALS;
 use super::approval_news::OUTCOMES;
 use super::conversation::CONVERSATIONS;
-use super::{ConversationState, MAX_PAGE, Records, Summary};
+use super::{ConversationState, MAX_PAGE, Records, Summary, belongings};
 use crate::Approval;
 use crate::event::{Event, EventKind, SetAside};
 use crate::model::Role;
@@ -167,6 +167,9 @@ impl Records {
                 if approval.decided_at.is_some_and(|at| at < cutoff)
                     && self.is_taken_up(&approval).await?
                 {
+                    if let Some(conversation) = &approval.conversation {
+                        belongings::unlist(conversation, APPROVALS, &id, &mut batch);
+                    }
                     batch.delete(OUTCOMES, &id).delete(APPROVALS, id);
                     count += 1;
                 }

@@ -17,6 +17,7 @@ const RESERVED: &[&str] = &[
     "approval_watches",
     "approvals",
     "asks",
+    "belongings",
     "checkpoints",
     "claims",
     "consumers",

@@ -2,11 +2,13 @@
 //!
 //! They are stored, so that any process can erase, whether or not it has the program's code.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use crate::store::{Batch, StoreError, Table, encode};
+use super::{Records, belongings};
+use crate::store::{Batch, StoreError, Table, Write, decode, encode};
 
 /// The id of a conversation, by the `TABLE/KEY` of a row.
 pub(super) const TIES: Table = Table("ties");
@@ -23,6 +25,34 @@ pub(super) fn tie(
 ) -> Result<(), StoreError> {
     batch.put(TIES, tie_key(table, key), encode(&conversation)?);
     Ok(())
+}
+
+impl Records {
+    /// Has a transaction's batch list the ties that it makes, and unlist those that it ends.
+    pub(super) async fn list_ties(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        let mut owners = BTreeMap::new();
+        for write in &batch.writes {
+            match write {
+                Write::Put { table, key, value } if *table == TIES => {
+                    owners.insert(key.clone(), Some(decode::<String>(value)?));
+                }
+                Write::Delete { table, key } if *table == TIES => {
+                    owners.insert(key.clone(), None);
+                }
+                _ => {}
+            }
+        }
+        let before = try_join_all(owners.keys().map(|tie| self.row::<String>(TIES, tie))).await?;
+        for ((tie, owner), before) in owners.into_iter().zip(before) {
+            if let Some(before) = before {
+                belongings::unlist(&before, TIES, &tie, batch);
+            }
+            if let Some(owner) = owner {
+                belongings::list(&owner, TIES, &tie, batch);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Adds to `batch` the removal of a row, and of its tie if it has one.

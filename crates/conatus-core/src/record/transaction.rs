@@ -226,7 +226,10 @@ impl Records {
                 Ok(value) if reads == 1 && batch.writes.len() == 1 => {
                     return Ok((value, Batch::default()));
                 }
-                Ok(value) => return Ok((value, batch)),
+                Ok(value) => {
+                    self.list_ties(&mut batch).await?;
+                    return Ok((value, batch));
+                }
                 Err(error) if reads <= 1 => return Err(error),
                 Err(error) => error,
             };

@@ -43,6 +43,7 @@ impl Records {
             self.upgrade_table(PENDING, MAX_PAGE).await?;
             done.put(META, APPROVALS_WOKEN, "null");
         }
+        self.begin_belongings(&mut done).await?;
         if done.is_empty() {
             return Ok(());
         }

@@ -5,6 +5,7 @@ mod asking_people;
 mod cancelling;
 mod delegating;
 mod embedding;
+mod erasing;
 mod following;
 mod importing;
 mod large_texts;
