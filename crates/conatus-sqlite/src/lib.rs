@@ -18,7 +18,7 @@ use conatus_core::BoxFuture;
 use conatus_core::event::Event;
 pub use conatus_core::store::OpenError;
 use conatus_core::store::{
-    Batch, Filter, Folder, Found, Hit, Index, Pager, Scan, Store, StoreError, Table,
+    Batch, Filter, Folder, Found, Hit, Index, Scan, Store, StoreError, Table,
 };
 use parking_lot::RwLock;
 use rusqlite::Connection;
@@ -268,12 +268,7 @@ impl Index for SqliteStore {
         let filter = filter.clone();
         let after = after.map(String::from);
         Box::pin(self.search(move |connection| {
-            index::list(
-                connection,
-                table,
-                &filter,
-                Pager::new(after.as_deref(), limit),
-            )
+            index::list(connection, table, &filter, after.as_deref(), limit)
         }))
     }
 

@@ -1,6 +1,7 @@
 //! The search index, on FTS5: its tables, and how passages and terms are written in them.
 
 mod backlog;
+mod counts;
 mod query;
 mod update;
 
@@ -32,7 +33,7 @@ pub(crate) fn create(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 fn exists(connection: &Connection) -> rusqlite::Result<bool> {
-    let sql = "SELECT 1 FROM sqlite_schema WHERE name = 'search_entries'";
+    let sql = "SELECT 1 FROM sqlite_schema WHERE name = 'search_counts'";
     connection.prepare_cached(sql)?.exists([])
 }
 

@@ -4,7 +4,9 @@ use conatus_core::store::{Filter, Found, Hit, Pager, Table, best_passages};
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params, params_from_iter};
 
-use super::{LAST_SEQUENCE, PassageId, exists, label_line, nanoseconds, scope_token, token};
+use super::{
+    LAST_SEQUENCE, PassageId, counts, exists, label_line, nanoseconds, scope_token, token,
+};
 
 /// A term with fewer passages than this is rare, and all of them are read.
 const COMMON: usize = 1000;
@@ -15,12 +17,17 @@ pub(crate) fn list(
     connection: &Connection,
     table: Table,
     filter: &Filter,
-    mut pager: Pager,
+    after: Option<&str>,
+    limit: usize,
 ) -> rusqlite::Result<Option<Found<String>>> {
     let _snapshot = connection.unchecked_transaction()?;
     if is_behind(connection, !filter.terms.is_empty())? {
         return Ok(None);
     }
+    if let Some(found) = counts::walk(connection, table, filter, after, limit)? {
+        return Ok(Some(found));
+    }
+    let mut pager = Pager::new(after, limit);
     let having = entries_having(connection, &filter.terms)?;
     let mut conditions = String::from("tbl = ?");
     let mut values = vec![Value::from(table.0.to_owned())];

@@ -1,5 +1,11 @@
 -- The index is derived from the rows and events, so it is no part of the file's format.
 
+-- An index that lacks one of today's tables is made again.
+DROP TABLE IF EXISTS search_entries;
+DROP TABLE IF EXISTS search_passages;
+DROP TABLE IF EXISTS search_backlog;
+DROP TABLE IF EXISTS search_cursor;
+
 -- In the order of their keys, so that a list reads one table's entries and nothing else. Times are nanoseconds.
 CREATE TABLE search_entries (
     tbl TEXT NOT NULL,
@@ -12,6 +18,16 @@ CREATE TABLE search_entries (
     scope TEXT NOT NULL,
     text_digest INTEGER NOT NULL,
     PRIMARY KEY (tbl, key)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX search_order ON search_entries (tbl, position);
+
+-- How many entries have exactly these labels, so that a list need not count them.
+CREATE TABLE search_counts (
+    tbl TEXT NOT NULL,
+    labels TEXT NOT NULL,
+    entries INTEGER NOT NULL,
+    PRIMARY KEY (tbl, labels)
 ) STRICT, WITHOUT ROWID;
 
 -- One row for each passage. The core makes the terms, and does the ranking.

@@ -6,7 +6,9 @@ use std::ops::RangeInclusive;
 use conatus_core::store::{Batch, Entry, Scan, Write};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{LAST_SEQUENCE, Passage, PassageId, digest, label_line, nanoseconds, scope_token};
+use super::{
+    LAST_SEQUENCE, Passage, PassageId, counts, digest, label_line, nanoseconds, scope_token,
+};
 use crate::read::{self, Keys};
 use crate::sql::{clamp, run, text};
 
@@ -17,6 +19,7 @@ pub(crate) struct Update<'a> {
     pub(super) connection: &'a Connection,
     /// FTS5 writes a segment whenever a row id is lower than the last, so these go in together.
     added: BTreeMap<PassageId, String>,
+    counts: counts::Changes,
     has_backlog: bool,
 }
 
@@ -25,6 +28,8 @@ pub(super) struct Stored {
     pub(super) id: i64,
     pub(super) scope: String,
     text_digest: i64,
+    position: String,
+    labels: String,
 }
 
 impl<'a> Update<'a> {
@@ -32,6 +37,7 @@ impl<'a> Update<'a> {
         Self {
             connection,
             added: BTreeMap::new(),
+            counts: counts::Changes::default(),
             has_backlog: false,
         }
     }
@@ -116,6 +122,7 @@ impl<'a> Update<'a> {
             return self.delete(table, key);
         };
         let before = self.stored(table, key)?;
+        let labels = entry.labels.iter();
         let now = Stored {
             id: match &before {
                 Some(before) => before.id,
@@ -123,28 +130,37 @@ impl<'a> Update<'a> {
             },
             text_digest: digest(&entry.text).cast_signed(),
             scope: entry.scope,
+            position: entry.position,
+            labels: labels
+                .map(|(name, value)| label_line(name, value))
+                .collect(),
         };
-        let labels = entry.labels.iter();
-        let labels: String = labels
-            .map(|(name, value)| label_line(name, value))
-            .collect();
+        // Setting a position rewrites it in `search_order`, even if it is the same.
         run(
             self.connection,
             "INSERT INTO search_entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                 ON CONFLICT (tbl, key) DO UPDATE
-                SET position = ?4, began = ?5, changed = ?6, labels = ?7, scope = ?8, text_digest = ?9",
+                SET began = ?5, changed = ?6, labels = ?7, scope = ?8, text_digest = ?9",
             params![
                 table,
                 key,
                 now.id,
-                entry.position,
+                now.position,
                 nanoseconds(entry.began),
                 nanoseconds(entry.changed),
-                labels,
+                now.labels,
                 now.scope,
                 now.text_digest
             ],
         )?;
+        self.counts.add(table, &now.labels, 1);
+        if let Some(before) = &before {
+            self.counts.add(table, &before.labels, -1);
+            if before.position != now.position {
+                let sql = "UPDATE search_entries SET position = ? WHERE id = ?";
+                run(self.connection, sql, params![now.position, now.id])?;
+            }
+        }
         let lacks_events = match before {
             None => true,
             Some(before) if before.scope != now.scope => {
@@ -169,7 +185,8 @@ impl<'a> Update<'a> {
     }
 
     fn delete(&mut self, table: &str, key: &str) -> rusqlite::Result<()> {
-        if let Some(Stored { id, .. }) = self.stored(table, key)? {
+        if let Some(Stored { id, labels, .. }) = self.stored(table, key)? {
+            self.counts.add(table, &labels, -1);
             self.remove(id, 0..=LAST_SEQUENCE)?;
             run(
                 self.connection,
@@ -186,13 +203,16 @@ impl<'a> Update<'a> {
     }
 
     pub(super) fn stored(&self, table: &str, key: &str) -> rusqlite::Result<Option<Stored>> {
-        let sql = "SELECT id, scope, text_digest FROM search_entries WHERE tbl = ? AND key = ?";
+        let sql = "SELECT id, scope, text_digest, position, labels FROM search_entries
+            WHERE tbl = ? AND key = ?";
         let mut select = self.connection.prepare_cached(sql)?;
         let stored = select.query_row([table, key], |row| {
             Ok(Stored {
                 id: row.get(0)?,
                 scope: row.get(1)?,
                 text_digest: row.get(2)?,
+                position: row.get(3)?,
+                labels: row.get(4)?,
             })
         });
         stored.optional()
@@ -237,6 +257,6 @@ impl<'a> Update<'a> {
             let sql = "INSERT INTO search_passages (rowid, tokens) VALUES (?, ?)";
             run(self.connection, sql, params![id.0, tokens])?;
         }
-        Ok(())
+        self.counts.write(self.connection)
     }
 }

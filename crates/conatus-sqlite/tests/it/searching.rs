@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use conatus_core::model::Scripted;
-use conatus_core::store::{Entry, Filter, MemoryStore, Store};
+use conatus_core::store::{Batch, Entry, Filter, MemoryStore, Store, Table};
 use conatus_core::tool::{Tool, ToolError};
-use conatus_core::{Assistant, Export, Records, Timestamp};
+use conatus_core::{Assistant, Export, Records, Timestamp, TypedTable};
 use conatus_sqlite::SqliteStore;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ async fn best(records: &Records, question: &str) -> (String, u64) {
 
 fn remove_index(folder: &Path) {
     let connection = rusqlite::Connection::open(folder.join("conatus.db")).unwrap();
-    for table in ["entries", "passages", "backlog", "cursor"] {
+    for table in ["entries", "passages", "backlog", "cursor", "counts"] {
         let sql = format!("DROP TABLE search_{table}");
         connection.execute_batch(&sql).unwrap();
     }
@@ -113,6 +113,52 @@ async fn the_index_finds_what_reading_finds() {
             count(&read, &words).await,
             "{words}"
         );
+    }
+}
+
+#[tokio::test]
+async fn pages_and_totals_follow_rows_that_move_change_their_labels_and_go() {
+    const NOTES: TypedTable<serde_json::Value> = TypedTable::new("indexed_notes");
+    let folder = tempfile::tempdir().unwrap();
+    let indexed = Records::new(SqliteStore::open(&folder).unwrap());
+    let read = Records::new(MemoryStore::new());
+    let mut random = fastrand::Rng::with_seed(20);
+    for _ in 0..5 {
+        let mut batch = Batch::default();
+        for _ in 0..150 {
+            let key = random.u32(0..200).to_string();
+            // The first agent is common and the last is rare, so both ways of listing are taken.
+            let agent = random.u32(1..200).leading_zeros() - 24;
+            let time = "2030-01-01T00:00:00Z";
+            let entry = json!({
+                "position": format!("{}/{key}", random.u32(0..3)), "began": time, "changed": time,
+                "labels": {"agent": agent.to_string()}, "scope": "", "text": "",
+            });
+            match random.u32(0..4) {
+                0 => batch.delete(Table("indexed_notes"), key),
+                _ => batch.put(
+                    Table("indexed_notes"),
+                    key,
+                    json!({"entry": entry}).to_string(),
+                ),
+            };
+        }
+        indexed.store().commit(batch.clone()).await.unwrap();
+        read.store().commit(batch).await.unwrap();
+        let by_agent = (0..9).map(|agent| Filter::default().agent(&agent.to_string()));
+        for filter in by_agent.chain([Filter::default()]) {
+            let mut after = None;
+            loop {
+                let found = indexed.find(NOTES, &filter, after.as_deref(), 7).await;
+                let wanted = read.find(NOTES, &filter, after.as_deref(), 7).await;
+                let found = found.unwrap();
+                assert_eq!(found, wanted.unwrap(), "{filter:?} after {after:?}");
+                after = found.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+        }
     }
 }
 
