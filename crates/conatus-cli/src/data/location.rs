@@ -55,7 +55,7 @@ impl Location {
             let data = Data {
                 folder: folder.into(),
                 database: None,
-                is_dry: false,
+                kind: super::Kind::Real,
             };
             data.conceal_tokens();
         }
