@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -15,6 +14,10 @@ const CAPACITY: usize = 2 << 20;
 
 /// A pipe takes this much at once, so a slow reader shows progress even within a long line.
 const CHUNK: usize = 4096;
+
+/// How long the writer lets lines gather once it has caught up. A busy host then pays for one write
+/// and one wake in this time, and not for one of each a line.
+const GATHERING: Duration = Duration::from_millis(1);
 
 /// At the end, a reader who takes nothing for this long is given up on. So is any reader after the
 /// longer time.
@@ -70,8 +73,8 @@ pub(crate) struct Outlet {
 }
 
 struct State {
-    /// The first stays here until all of it is written.
-    lines: VecDeque<Arc<str>>,
+    /// A line stays here until all of it is written.
+    lines: VecDeque<Box<str>>,
     bytes: usize,
     dropped: Option<Dropped>,
     /// The lines that were dropped since the reader was last told.
@@ -152,6 +155,9 @@ impl Outlet {
             .spawn(move || {
                 loop {
                     self.write_next(write, tell);
+                    if self.state.lock().bytes < CHUNK {
+                        std::thread::sleep(GATHERING);
+                    }
                 }
             })?;
         self.is_open.store(true, Ordering::Release);
@@ -159,20 +165,20 @@ impl Outlet {
     }
 
     fn write_next(&self, write: fn(&[u8]) -> io::Result<()>, tell: fn(u64)) {
-        let line = {
+        let (count, text) = {
             let mut state = self.state.lock();
             self.queued
                 .wait_while(&mut state, |state| state.lines.is_empty());
-            state.lines.front().cloned().unwrap_or_default()
+            state.next_lines()
         };
-        for chunk in line.as_bytes().chunks(CHUNK) {
+        for chunk in text.as_bytes().chunks(CHUNK) {
             // If the stream is closed, there is nobody to tell.
             if write(chunk).is_err() {
                 break;
             }
             self.written.notify_all();
         }
-        let untold = self.state.lock().pop();
+        let untold = self.state.lock().pop(count);
         if untold > 0 {
             tell(untold);
             self.state.lock().is_telling = false;
@@ -192,10 +198,25 @@ impl Outlet {
 }
 
 impl State {
-    /// Removes the line that has been written, and gives the number of dropped lines to tell of
+    /// The whole lines that fit one chunk, or else the first alone: their number and their text.
+    fn next_lines(&self) -> (usize, String) {
+        let mut text = String::new();
+        let mut count = 0;
+        for line in &self.lines {
+            if count > 0 && text.len() + line.len() > CHUNK {
+                break;
+            }
+            text.push_str(line);
+            count += 1;
+        }
+        (count, text)
+    }
+
+    /// Removes the lines that have been written, and gives the number of dropped lines to tell of
     /// now.
-    fn pop(&mut self) -> u64 {
-        self.bytes -= self.lines.pop_front().map_or(0, |line| line.len());
+    fn pop(&mut self, count: usize) -> u64 {
+        let written = self.lines.drain(..count);
+        self.bytes -= written.map(|line| line.len()).sum::<usize>();
         // With half of the queue free, the notice is sure of a place, and does not follow every
         // line.
         self.is_telling = self.untold > 0 && self.bytes <= CAPACITY / 2;
@@ -204,5 +225,31 @@ impl State {
         } else {
             0
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_wait_share_a_write_and_none_is_cut() {
+        static WRITES: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+        let outlet = Outlet::new();
+        let lines: Vec<_> = (0..400).map(|number| format!("{number:099}\n")).collect();
+        for line in &lines {
+            outlet.send(line);
+        }
+        while outlet.state.lock().bytes > 0 {
+            let write = |chunk: &[u8]| {
+                WRITES.lock().push(chunk.into());
+                Ok(())
+            };
+            outlet.write_next(write, |_| {});
+        }
+        let writes = WRITES.lock();
+        assert_eq!(writes.len(), 10);
+        assert!(writes.iter().all(|chunk| chunk.ends_with(b"\n")));
+        assert_eq!(writes.concat(), lines.concat().as_bytes());
     }
 }
