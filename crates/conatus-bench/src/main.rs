@@ -5,17 +5,15 @@
 
 mod adder;
 mod ageing;
-mod backtest;
-mod cluster;
 mod commit;
 mod faults;
 mod kernel;
 mod measure;
 mod program;
-mod search;
+#[cfg(feature = "service")]
+mod service;
 mod startup;
 mod turn;
-mod webhooks;
 
 use std::process::exit;
 
@@ -25,11 +23,6 @@ use tokio::runtime::Builder;
 async fn run(args: Args) -> Result {
     match args.workload.as_str() {
         "ageing" => ageing::run(&args).await,
-        "backtest" => backtest::run(&args).await,
-        "past-calls" => backtest::fill(&args).await,
-        "backlog" => cluster::backlog::run(&args).await,
-        "cluster" => cluster::run(&args).await,
-        "cluster-worker" => cluster::worker::run(&args).await,
         "commit" => commit::run(&args).await,
         "fanout" => kernel::fanout(&args).await,
         "pingpong" => kernel::pingpong(&args).await,
@@ -42,12 +35,12 @@ async fn run(args: Args) -> Result {
         "fill" => startup::fill(&args).await,
         "startup" => startup::startup(&args).await,
         "program" => program::run(&args).await,
-        "search" => search::run(&args).await,
         "stress" => faults::stress(&args).await,
         "crash" => faults::crash(&args).await,
-        "webhooks" => webhooks::run(&args).await,
-        "webhook-host" => webhooks::host(&args).await,
-        other => Err(format!("there is no workload `{other}`").into()),
+        #[cfg(feature = "service")]
+        _ => service::run(&args).await,
+        #[cfg(not(feature = "service"))]
+        other => Err(format!("without the feature `service`, there is no `{other}`").into()),
     }
 }
 

@@ -213,7 +213,7 @@ fn request(number: u64) -> Result<String> {
 }
 
 /// The status of the answer. The client is this bare because it shares the machine with the host.
-async fn exchange(
+pub(crate) async fn exchange(
     link: &mut Option<BufReader<TcpStream>>,
     address: &str,
     request: &str,
@@ -237,7 +237,8 @@ async fn exchange(
     Ok(head.split(' ').nth(1).unwrap_or_default().parse()?)
 }
 
-async fn check(records: &Records, count: u64) -> Result {
+/// Checks that there are `count` conversations, each of one finished turn.
+pub(crate) async fn check(records: &Records, count: u64) -> Result {
     let mut found = 0;
     let mut after = None;
     loop {
