@@ -15,5 +15,5 @@ export default [
       "prefer-const": "error",
     },
   },
-  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["tests/**", "doors/**"], languageOptions: { globals: globals.node } },
 ];
