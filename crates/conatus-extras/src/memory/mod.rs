@@ -5,6 +5,7 @@
 
 mod excerpt;
 mod notes;
+mod past_turn;
 mod recalling;
 mod tools;
 

@@ -1,23 +1,22 @@
 //! The answer of `recall`: the notes and the past turns that best match a question.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use conatus_core::event::{Event, EventKind};
 use conatus_core::model::Role;
 use conatus_core::store::{Entry, Hit, StoreError, terms_sought};
-use conatus_core::{Addition, Records, Timestamp};
+use conatus_core::{Addition, Timestamp};
 use serde::Serialize;
 
 use super::excerpt::excerpt;
 use super::tools::Caller;
-use super::{Note, Notes};
+use super::{Note, Notes, past_turn};
 
 const MOST_NOTES: usize = 8;
 const MOST_TURNS: usize = 5;
 /// Hits that repeat a turn or a text are passed over, so many more are asked for than are shown.
 const CANDIDATES: usize = 100;
-/// How many events on each side of a hit are read for its turn's message and answer.
-const AROUND: u64 = 12;
 
 #[derive(Serialize)]
 pub(super) struct Recalled {
@@ -90,7 +89,7 @@ async fn turns(
     let open_turn = open_turn.map(|summary| (summary.id, summary.turns));
     let mut allowed = HashMap::new();
     let mut seen_texts = HashSet::new();
-    let mut shown_events = HashSet::new();
+    let mut shown_spans: Vec<(String, RangeInclusive<u64>)> = Vec::new();
     let mut turns = Vec::new();
     for Hit { key: id, sequence } in hits {
         if turns.len() == MOST_TURNS {
@@ -99,42 +98,47 @@ async fn turns(
         if !allowed.contains_key(&id) {
             allowed.insert(id.clone(), caller.may_recall(&id).await?);
         }
-        if !allowed[&id] || shown_events.contains(&(id.clone(), sequence)) {
+        let is_shown = |sequence: u64| {
+            let mut spans = shown_spans.iter();
+            spans.any(|(other, span)| *other == id && span.contains(&sequence))
+        };
+        if !allowed[&id] || is_shown(sequence) {
             continue;
         }
-        let Some(hit) = events(records, &id, sequence, sequence).await?.pop() else {
+        let found = past_turn::events(records, &id, sequence.saturating_sub(1), sequence);
+        let Some(hit) = found.await?.pop() else {
             continue;
         };
-        // The open turn's message is the question itself. Its early results may have left the view.
-        let is_open = open_turn == Some((id.clone(), hit.turn));
-        if is_open && hit.kind.call_end().is_none() {
-            continue;
-        }
         // A queued message bears the number of the turn before its own, as a batch's events do.
         let is_before_open = open_turn == Some((id.clone(), hit.turn + 1));
         if is_before_open && matches!(hit.kind, EventKind::MessageQueued(_)) {
             continue;
         }
         let whole = records.searchable_text(&hit).await?;
-        if !seen_texts.insert(whole.clone()) {
+        if seen_texts.contains(&whole) {
             continue;
         }
-        let around = match is_open {
-            true => Vec::new(),
-            false => {
-                events(
-                    records,
-                    &id,
-                    sequence.saturating_sub(AROUND),
-                    sequence + AROUND,
-                )
-                .await?
-            }
+        let hit = past_turn::as_taken(records, hit).await?;
+        // The open turn's message is the question itself. Its early results may have left the view.
+        let is_open = open_turn == Some((id.clone(), hit.turn));
+        if is_open && hit.kind.call_end().is_none() || is_shown(hit.sequence) {
+            continue;
+        }
+        seen_texts.insert(whole.clone());
+        let (at, place) = (hit.at, hit.sequence);
+        let shown = match is_open {
+            true => vec![hit],
+            false => past_turn::around(records, hit).await?,
         };
-        let shown = with_context(&hit, &around);
-        shown_events.extend(shown.iter().map(|event| (id.clone(), event.sequence)));
+        if let (Some(first), Some(last)) = (shown.first(), shown.last()) {
+            // Another hit in a turn that has no answer has the same message before it.
+            if is_shown(first.sequence) {
+                continue;
+            }
+            shown_spans.push((id.clone(), first.sequence..=last.sequence));
+        }
         let lines = shown.iter().filter_map(|event| {
-            let text = match event.sequence == sequence {
+            let text = match event.sequence == place {
                 true => whole.clone(),
                 false => event.searchable_text(None),
             };
@@ -142,58 +146,12 @@ async fn turns(
         });
         turns.push(RecalledTurn {
             conversation: id,
-            date: date(hit.at),
+            date: date(at),
             // An answer may repeat what a payload said, so none of it is trusted.
             text: Addition::untrusted(Vec::from_iter(lines).join("\n")).to_string(),
         });
     }
     Ok(turns)
-}
-
-/// The events from `first` to `last`. Those that cannot be read are left out.
-async fn events(
-    records: &Records,
-    id: &str,
-    first: u64,
-    last: u64,
-) -> Result<Vec<Event>, StoreError> {
-    let after = first.saturating_sub(1);
-    match records.events(id, after, (last - after) as usize).await {
-        Ok(page) => Ok(Vec::from_iter(
-            page.items
-                .into_iter()
-                .filter(|event| event.sequence <= last),
-        )),
-        Err(error) if error.is_of_one_record() => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
-}
-
-/// A hit, after the message that led to it and before the answer that came of it.
-fn with_context<'a>(hit: &'a Event, around: &'a [Event]) -> Vec<&'a Event> {
-    let same_turn = || around.iter().filter(|event| event.turn == hit.turn);
-    let message = same_turn().rfind(|event| event.sequence <= hit.sequence && is_message(event));
-    let answer = same_turn().find(|event| event.sequence >= hit.sequence && is_answer(event));
-    let mut shown = Vec::from_iter([message, Some(hit), answer].into_iter().flatten());
-    shown.dedup_by_key(|event| event.sequence);
-    shown
-}
-
-fn is_message(event: &Event) -> bool {
-    match &event.kind {
-        EventKind::TurnStarted { .. } => true,
-        EventKind::MessageAdded { message } => message.role() == Role::User,
-        _ => false,
-    }
-}
-
-fn is_answer(event: &Event) -> bool {
-    match &event.kind {
-        EventKind::ModelResponseReceived { message, .. } | EventKind::MessageAdded { message } => {
-            message.role() == Role::Assistant && message.tool_calls().next().is_none()
-        }
-        _ => false,
-    }
 }
 
 fn speaker(event: &Event) -> &str {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use conatus_core::engine::On;
 use conatus_core::model::{Message, Role, Scripted, ScriptedReply};
 use conatus_core::store::{Filter, MemoryStore};
 use conatus_core::testing::simulate;
 use conatus_core::tool::{Secret, Tool, ToolError};
-use conatus_core::{Assistant, Conversation, Percept, Timestamp};
+use conatus_core::{Assistant, Clock, Conversation, Host, Percept, Timestamp};
 use conatus_extras::memory::{self, Notes};
 use serde_json::{Value, json};
 
@@ -247,4 +248,63 @@ async fn a_note_holds_no_secret_and_is_neither_blank_nor_huge() {
         let refusal = call(&chat, &format!("remember {text}")).await.to_string();
         assert!(refusal.contains(why), "{refusal}");
     }
+}
+
+/// The texts of the turns that a new conversation of `agent` recalls.
+async fn recalled_turns(agent: &Assistant, query: &str) -> Vec<String> {
+    let recalled = call(&agent.conversation(), &format!("recall {query}")).await;
+    let turns = recalled["turns"].as_array().unwrap().iter();
+    Vec::from_iter(turns.map(|turn| turn["text"].as_str().unwrap().to_owned()))
+}
+
+#[tokio::test]
+async fn a_long_turn_is_recalled_once_with_its_message_and_its_answer() {
+    let store = MemoryStore::new();
+    let mut model = Scripted::new();
+    for step in 0..7 {
+        let animal = if step % 3 == 0 { "otter" } else { "newt" };
+        model = model.calls("look", json!({"at": format!("{animal} {step}")}));
+    }
+    let schema = json!({"type": "object", "additionalProperties": true});
+    let look = Tool::dynamic("look", "Look.", schema, |_| {
+        std::future::ready(Ok::<_, ToolError>(json!("Seen.")))
+    });
+    let worker = Assistant::new(model.says("A duplicate.")).named("ops");
+    let worker = worker.tool(look).store(store.clone());
+    worker.ask("Triage the walrus.").await.unwrap();
+
+    let ops = agent("ops").store(store);
+    for query in ["walrus", "otter", "duplicate"] {
+        let mut turns = recalled_turns(&ops, query).await;
+        turns.retain(|turn| !turn.contains("user: recall"));
+        assert_eq!(turns.len(), 1, "{turns:?}");
+        assert!(turns[0].contains("user: Triage the walrus."), "{turns:?}");
+        assert!(turns[0].contains("you: A duplicate."), "{turns:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_of_a_batch_is_recalled_with_the_answer_to_that_batch() {
+    let store = MemoryStore::new();
+    let model = Scripted::new().says("Earlier.").says("Restarted.");
+    let quiet = Duration::from_secs(1);
+    let mut host = Host::builder();
+    host.clock(Clock::starting_at(Timestamp::now()));
+    host.store(store.clone())
+        .assistant(Assistant::new(model).named("ops"))
+        .on(On::topic("alerts/*").batch(quiet, quiet));
+    let host = host.start().await.unwrap();
+    for names in [["disk", "inodes"], ["latency", "pool"]] {
+        for name in names {
+            let alert = Percept::new("alerts/firing", json!({"name": name}));
+            host.deliver(alert).await.unwrap();
+        }
+        tokio::time::sleep(quiet * 5).await;
+    }
+    host.stop().await;
+
+    let turns = recalled_turns(&agent("ops").store(store), "latency pool").await;
+    assert_eq!(turns.len(), 1, "{turns:?}");
+    assert!(turns[0].contains("you: Restarted."), "{turns:?}");
+    assert!(!turns[0].contains("disk"), "{turns:?}");
 }
