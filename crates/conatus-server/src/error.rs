@@ -89,6 +89,11 @@ impl ApiError {
         self
     }
 
+    /// The message, if the request was refused for its credentials.
+    pub(crate) fn why_unauthorized(&self) -> Option<&str> {
+        (self.status == StatusCode::UNAUTHORIZED).then_some(&self.body.error.message)
+    }
+
     pub(crate) fn body(&self) -> &ErrorBody {
         &self.body
     }

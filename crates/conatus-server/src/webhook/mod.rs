@@ -6,6 +6,7 @@ mod credentials;
 mod github;
 mod notice;
 mod receiving;
+mod refusals;
 pub(crate) mod standard;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use axum::extract::{Request, State};
 use axum::routing::post;
 
 use self::notice::is_plain;
+use self::refusals::Refusals;
 use self::standard::Verifier;
 use crate::api::Api;
 use crate::error::ApiError;
@@ -207,8 +209,14 @@ impl Server {
         let trigger = Trigger::new(KIND, name, format!("{name}/*"))
             .detail(format!("POST {path} ({})", webhook.kind()));
         let webhook = Arc::new(webhook);
+        let refusals = Arc::new(Refusals::default());
         let receive = async move |State(api): State<Api>, request: Request| {
             let received = webhook.receive(&api, request).await;
+            match received.as_ref().map_err(ApiError::why_unauthorized) {
+                Ok(_) => refusals.end(),
+                Err(Some(cause)) => refusals.add(&webhook.name, cause, &api.host),
+                Err(None) => {}
+            }
             received.map_err(ApiError::inviting_retry)
         };
         // Grafana lets its users choose `PUT`.

@@ -449,3 +449,22 @@ async fn the_largest_delivery_of_github_is_stored_whole() {
     let seen = eventually(async || desk.payloads().pop()).await;
     assert_eq!(seen["patch"].as_str().unwrap().len(), 25_000_000 - 12);
 }
+
+#[tokio::test]
+async fn a_sender_with_another_secret_is_a_problem_until_a_delivery_is_taken() {
+    let site = Desk::default().open(github(), Timestamp::now()).await;
+    for id in ["1", "2", "3"] {
+        assert!(site.host.status().await.ok);
+        let request = unsigned(&site, "issues", id, "{}");
+        let answer = site.send(request.header("x-hub-signature-256", "sha256=00"));
+        assert_eq!(answer.await.refusal().0, 401);
+    }
+    let problem = eventually(async || site.host.status().await.problems.pop()).await;
+    assert_eq!(problem.kind, "webhook");
+    assert!(problem.message.contains("`github` has refused its last 3"));
+
+    deliver(&site, "issues", "4", &about("issue")).await.ok();
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(15)).await;
+    assert!(site.host.status().await.ok);
+}
