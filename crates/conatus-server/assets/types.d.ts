@@ -138,6 +138,7 @@ export type Arrival = {
   item: string;
   at: string;
   note?: string;
+  retried?: boolean;
 };
 
 export type Attachment = {

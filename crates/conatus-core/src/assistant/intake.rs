@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::driver::Driver;
 use super::{TurnError, TurnResult};
 use crate::Percept;
-use crate::event::{EventKind, Input, SetAside};
+use crate::event::{EventKind, Input, SetAside, untrusted};
 use crate::model::{Message, Part};
 use crate::record::{PERCEPTS, WaitingFor};
 use crate::store::{StoreError, encode};
@@ -283,7 +283,7 @@ impl Driver<'_> {
         let slowed = is_paced(&input) && backlog.is_at_limit(now, limits.turns_per_hour);
         if inputs.len() > 1 {
             let (message, whole) = self.describe_batch(&inputs);
-            input.message = message;
+            input.message = untrusted::noting_retries(message, &inputs);
             input.set_aside = whole.as_ref().map(|whole| whole.id.clone());
             if let Some(whole) = whole {
                 whole.write(&self.handle.id, &mut self.journal.rows)?;

@@ -63,6 +63,9 @@ pub(crate) struct Arrival {
     /// What went wrong with a condition of its subscription.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) note: Option<String>,
+    /// Whether it has been a dead letter.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) retried: bool,
 }
 
 /// A limit that keeps an agent from running away.
@@ -160,6 +163,7 @@ impl Arrival {
             item: item.into(),
             at,
             note: None,
+            retried: false,
         }
     }
 }

@@ -78,6 +78,20 @@ pub(crate) fn with_note(message: &Message, note: &str) -> Message {
     message.with_parts(parts)
 }
 
+/// `message` with a warning, if it tells of any of `inputs` that is an event being tried again.
+pub(crate) fn noting_retries(message: Message, inputs: &[&Input]) -> Message {
+    let is_retry = |input: &&Input| {
+        let arrival = input.trigger.as_ref().and_then(|it| it.arrival.as_ref());
+        arrival.is_some_and(|arrival| arrival.retried) && input.data().is_some()
+    };
+    if !inputs.iter().any(is_retry) {
+        return message;
+    }
+    let note = "\n[An earlier attempt at this failed, and this is another. \
+                Calls that it made are not undone, so check before you repeat one.]";
+    with_note(&message, note)
+}
+
 /// Any text that others may have written, with a warning.
 pub(crate) fn describe_text(text: &str) -> String {
     let data = marked(text);

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::assistant::{Driver, Handler, HostedForm, Taken};
 use crate::digest::digest;
-use crate::event::{Arrival, Input, SetAside, StopReason, Trigger};
+use crate::event::{Arrival, Input, SetAside, StopReason, Trigger, untrusted};
 use crate::kernel::{self, Behaviour, Conversational, ItemOutcome};
 use crate::model::Message;
 use crate::record::check_id;
@@ -334,7 +334,7 @@ fn input(
     );
     trigger.person |= is_awaited;
     trigger.direct = trigger.is_event() && !is_subscribed;
-    let input = Input {
+    let mut input = Input {
         trigger: Some(Arc::new(trigger)),
         set_aside: whole.as_ref().map(|whole| whole.id.clone()),
         context: percept.context().cloned(),
@@ -342,6 +342,7 @@ fn input(
         idempotency_key: percept.idempotency_key().map(Into::into),
         ..message.into()
     };
+    input.message = untrusted::noting_retries(input.message.clone(), &[&input]);
     Ok((input, whole.map(Box::new)))
 }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{DEAD_LETTERS, DeadLetter, PAGE_BYTES, PERCEPTS};
 use crate::Percept;
-use crate::event::EventState;
+use crate::event::{Arrival, EventState};
 use crate::record::account::{AccountEntry, WaitingFor};
 use crate::record::inbox::{InboxRow, STEPS, Step, StepState, write_answer};
 use crate::record::outbox::Announcement;
@@ -179,7 +179,10 @@ impl Records {
             .entry()
             .waiting(WaitingFor::Turn, self.clock().now())
             .write(&mut batch)?;
-        let arrival = Some(letter.arrival());
+        let arrival = Some(Arrival {
+            retried: true,
+            ..letter.arrival()
+        });
         let retry = TimerRow::sending(Timestamp::UNIX_EPOCH, letter.to, letter.percept);
         TimerRow {
             retries: Some(letter.id),

@@ -104,6 +104,25 @@ async fn each_event_of_a_batch_that_fails_is_a_dead_letter_and_they_come_back_as
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_model_is_told_that_an_event_is_being_tried_again() {
+    for (on, count) in [(On::topic("alerts/*"), 1), (batched(), 1), (batched(), 3)] {
+        let model = Provider::answering();
+        model.state().failure = Some(ModelError::new("status 400"));
+        let host = host_on(on, Assistant::new(model.clone())).await;
+        for id in 0..count {
+            host.deliver(alert(id).with_key("k")).await.unwrap();
+        }
+        sleep(DAY).await;
+        model.set_down(false);
+        host.records().retry_dead_letters().await.unwrap();
+        sleep(MINUTE).await;
+        let warnings = turns(&host, "ops.k").await.into_iter();
+        let warnings = warnings.map(|message| message.matches("An earlier attempt").count());
+        assert_eq!(Vec::from_iter(warnings), [0, 1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn notices_that_queue_behind_a_turn_merge_up_to_one_that_keeps_its_own() {
     let model = Provider::answering();
     model.state().latency = MINUTE;
