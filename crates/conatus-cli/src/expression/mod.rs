@@ -105,11 +105,26 @@ impl Expression {
         &self,
         value_of: impl Fn(&str) -> Result<Value, String>,
     ) -> Result<String, String> {
+        Ok(match self.text_or_number(value_of)? {
+            Value::String(text) => text,
+            // 7 and 7.0 are one label.
+            Value::Number(number) if number.is_f64() => {
+                number.as_f64().unwrap_or_default().to_string()
+            }
+            number => number.to_string(),
+        })
+    }
+
+    /// Evaluates a label, and keeps its type.
+    pub(crate) fn text_or_number(
+        &self,
+        value_of: impl Fn(&str) -> Result<Value, String>,
+    ) -> Result<Value, String> {
         match self.evaluate(value_of)? {
-            cel::Value::String(text) => Ok(Arc::unwrap_or_clone(text)),
-            cel::Value::Int(number) => Ok(number.to_string()),
-            cel::Value::UInt(number) => Ok(number.to_string()),
-            cel::Value::Float(number) => Ok(number.to_string()),
+            cel::Value::String(text) => Ok(Arc::unwrap_or_clone(text).into()),
+            cel::Value::Int(number) => Ok(number.into()),
+            cel::Value::UInt(number) => Ok(number.into()),
+            cel::Value::Float(number) => Ok(number.into()),
             other => Err(format!(
                 "it gave {}, and not text or a number",
                 describe(&other)

@@ -1,6 +1,8 @@
 //! The shape of a subscription in `conatus.toml`. The comments on its tables are the descriptions in
 //! the file's JSON Schema.
 
+use std::collections::BTreeMap;
+
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
@@ -19,6 +21,9 @@ pub(super) struct Subscription {
     /// A CEL expression on `topic` and `payload` that gives text or a number. One value is one
     /// conversation.
     pub(super) key: Option<String>,
+    /// The fields of the turn's context, which approval rules and programs read. Each is a CEL
+    /// expression on `topic` and `payload` that gives text or a number.
+    pub(super) context: BTreeMap<String, String>,
     /// Gives the events of one key a single turn.
     #[serde(deserialize_with = "batch")]
     pub(super) batch: Option<Batch>,
@@ -27,7 +32,10 @@ pub(super) struct Subscription {
 impl Subscription {
     /// Whether it is more than a topic.
     pub(super) fn has_settings(&self) -> bool {
-        self.when.is_some() || self.key.is_some() || self.batch.is_some()
+        self.when.is_some()
+            || self.key.is_some()
+            || !self.context.is_empty()
+            || self.batch.is_some()
     }
 }
 

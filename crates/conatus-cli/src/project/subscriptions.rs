@@ -1,10 +1,10 @@
-//! An agent's `on`: the events that wake it, with their conditions, keys and batches.
+//! An agent's `on`: the events that wake it, with their conditions, keys, contexts and batches.
 
 use std::time::Duration;
 
 use conatus::engine::{Filter, On};
 use conatus::{Error, Percept};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Project;
 use super::finding::Level;
@@ -31,8 +31,23 @@ impl Project {
             let at = ["agents", agent, "on", &item(place)];
             subscriptions.extend(subscription(&at, table, report));
             check_reached(&at, table, &written[..place], report);
+            self.check_sent(&at, table, report);
         }
         subscriptions
+    }
+
+    /// Warns of a topic under a webhook's name that has more segments than the webhook ever sends.
+    fn check_sent(&self, at: &[&str], written: &Subscription, report: &mut Report<'_>) {
+        let topic = written.topic.as_deref().unwrap_or_default();
+        let [name, event, _, ..] = Vec::from_iter(topic.split('/'))[..] else {
+            return;
+        };
+        let sent = format!("{name}/{event}");
+        if self.file.webhooks.contains_key(name) && !matches_topic(topic, &sent) {
+            let message = format!("[webhooks.{name}] sends no event on `{topic}`");
+            let help = format!("write `{sent}`, and test the payload with `when`");
+            report.note(Level::Warning, at, message, help);
+        }
     }
 }
 
@@ -79,6 +94,15 @@ fn subscription(at: &[&str], written: &Subscription, report: &mut Report<'_>) ->
                 .map_err(Error::msg)
         });
     }
+    let mut fields = Vec::new();
+    for (name, text) in &written.context {
+        let at = [at, &["context", name]].concat();
+        let field = expression(&at, Some(text), Purpose::Label, report);
+        fields.extend(field.map(|field| (name.clone(), field)));
+    }
+    if !fields.is_empty() {
+        on = on.context(move |percept| context(&fields, percept).map_err(Error::msg));
+    }
     if let Some(batch) = &written.batch {
         let (quiet, max) = times(batch);
         if quiet > max {
@@ -105,6 +129,15 @@ fn expression(
     Expression::new(text, purpose, &VARIABLES)
         .map_err(|mistake| report.expression(at, text, mistake))
         .ok()
+}
+
+fn context(fields: &[(String, Expression)], percept: &Percept) -> Result<Value, String> {
+    let mut context = Map::new();
+    for (name, field) in fields {
+        let value = field.text_or_number(|name| variable(name, percept))?;
+        context.insert(name.clone(), value);
+    }
+    Ok(context.into())
 }
 
 fn variable(name: &str, percept: &Percept) -> Result<Value, String> {

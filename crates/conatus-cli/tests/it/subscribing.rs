@@ -271,6 +271,55 @@ fn each_mistake_in_a_subscription_is_reported_once_at_its_place() {
 }
 
 #[test]
+fn check_warns_of_a_topic_that_its_webhook_never_sends() {
+    let with = |topic: &str| {
+        let agent = format!("[agents.a]\non = ['{topic}']\n[webhooks.shop]\nkind = 'token'\n");
+        Sandbox::with(&format!(
+            "[models.default]\nname = 'scripted:replies.json'\n{agent}"
+        ))
+    };
+    let ran = with("shop/orders/placed").run(&["check"]).exits(0);
+    ran.tells(&[
+        "sends no event on `shop/orders/placed`",
+        "write `shop/orders`",
+    ]);
+    for topic in ["shop/orders", "shop/#"] {
+        assert_eq!(with(topic).json(&["check"])["warnings"], json!([]));
+    }
+}
+
+#[test]
+fn a_context_ties_a_tool_to_the_event_that_woke_the_agent() {
+    let sandbox = Sandbox::with(
+        r#"[models.default]
+        name = "scripted:replies.json"
+        [agents.a]
+        tools = ["label"]
+        on = [{ topic = "alerts/*", key = 'payload.name', context = { issue = 'payload.number' } }]
+        [tools.label]
+        command = ["sh", "-c", "echo labelled $CONATUS_CONTEXT"]
+        parameters = { number = "integer" }
+        deny_when = 'args.number != context.issue'"#,
+    );
+    let replies = json!([{"call": "label", "arguments": {"number": 7}}, {"say": "{{result}}"}]);
+    let scripts = json!({"scripts": [{"replies": replies}]});
+    sandbox.write("replies.json", &scripts.to_string());
+    let host = sandbox.host(&[]);
+    host.alert("own", &json!({"name": "own", "number": 7}));
+    host.alert("other", &json!({"name": "other", "number": 8}));
+    host.alert("none", &json!({"name": "none"}));
+    sandbox.status_once(|status| status["agents"]["a"]["answered"] == 3);
+    for (command, said) in [
+        (["log", "a.own"], r#"labelled {"issue":7}"#),
+        (["log", "a.other"], "denied by the rule"),
+        (["log", "a.none"], "could not be evaluated"),
+        (["status", "none"], "the `context` of `alerts/*` failed"),
+    ] {
+        has(&sandbox.run(&command).exits(0).out, &[said]);
+    }
+}
+
+#[test]
 fn no_expression_overflows_the_stack() {
     let shapes = [
         ("(", ")"),

@@ -1,13 +1,15 @@
-//! A subscription: a topic pattern, with a condition, a key and a batch for the percepts that match
-//! it.
+//! A subscription: a topic pattern, with a condition, a key, a context and a batch for the percepts
+//! that match it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::digest::digest;
 use crate::event::redacted_text;
-use crate::percept::Batching;
+use crate::percept::{Batching, check_context};
 use crate::{Error, Percept, Result};
 
 type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
@@ -29,14 +31,15 @@ type Read<T> = Arc<dyn Fn(&Percept) -> Result<T> + Send + Sync>;
 /// ```
 ///
 /// Of an agent's subscriptions, the first whose pattern matches and whose condition holds takes the
-/// percept. The blackboard's notices take no condition, key or batch, so a host does not start with
-/// one on a pattern under `blackboard/`.
+/// percept. The blackboard's notices take none of these settings, so a host does not start with one
+/// on a pattern under `blackboard/`.
 #[derive(Clone)]
 #[must_use]
 pub struct On {
     pub(super) pattern: String,
     pub(super) when: Option<Read<bool>>,
     key: Option<Read<String>>,
+    context: Option<Read<Value>>,
     batch: Option<Batching>,
 }
 
@@ -47,6 +50,7 @@ impl On {
             pattern: pattern.into(),
             when: None,
             key: None,
+            context: None,
             batch: None,
         }
     }
@@ -75,6 +79,20 @@ impl On {
         }
     }
 
+    /// Gives each the [context](Percept::with_context) that `context` finds in it, as a JSON object.
+    /// Tools and approval rules can then tell what the turn is about without trusting the model.
+    ///
+    /// If it fails or panics, the context is empty, and the percept's entry has a note of that.
+    pub fn context(
+        self,
+        context: impl Fn(&Percept) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            context: Some(Arc::new(context)),
+            ..self
+        }
+    }
+
     /// Gives those of one key a single turn, once none has come for `quiet`, or `max` after the
     /// first. It is for assistants. Percepts without a key are batched with each other.
     pub fn batch(self, quiet: Duration, max: Duration) -> Self {
@@ -93,10 +111,10 @@ impl On {
     }
 
     pub(super) fn has_settings(&self) -> bool {
-        self.when.is_some() || self.key.is_some() || self.batches()
+        self.when.is_some() || self.key.is_some() || self.context.is_some() || self.batches()
     }
 
-    /// Gives a percept that it takes its key and its batch.
+    /// Gives a percept that it takes its key, its context and its batch.
     pub(super) fn shape(&self, mut percept: Percept, notes: &mut Vec<String>) -> Percept {
         match self.key.as_ref().map(|key| evaluate(key, &percept)) {
             Some(Ok(key)) if key.trim().is_empty() => notes.push(self.note("key", "it is blank")),
@@ -106,6 +124,16 @@ impl On {
             Some(Ok(key)) => percept = percept.with_key(key),
             Some(Err(error)) => notes.push(self.note("key", error)),
             None => {}
+        }
+        if let Some(read) = &self.context {
+            let context = evaluate(read, &percept).and_then(|context| {
+                check_context(&context).map_err(Error::msg)?;
+                Ok(context)
+            });
+            percept = percept.with_context(context.unwrap_or_else(|error| {
+                notes.push(self.note("context", error));
+                json!({})
+            }));
         }
         let Some(batching) = &self.batch else {
             return percept;
