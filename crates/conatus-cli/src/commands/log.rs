@@ -141,7 +141,7 @@ async fn show_sent(records: &Records, id: &str, sequence: u64, json: bool) -> Re
 
 pub(super) fn unknown(id: &str, data: &Data) -> Failure {
     Failure::failed(format!(
-        "there is no conversation {id} in {}: `conatus log` lists them",
+        "there is no conversation {id} in {}: `conatus log` lists them, and `conatus log --search WORDS` finds one",
         data.folder().display()
     ))
 }

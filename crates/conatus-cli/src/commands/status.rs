@@ -55,7 +55,8 @@ async fn find(data: &Data) -> Result<Status> {
             format!("No host is running on {folder}. Other workers of its cluster may be.")
         }
         None => format!(
-            "No host is running on {folder}, so no event is handled. Start one with `conatus run`."
+            "No host is running on {folder}, so no event is handled. Start one with `conatus run`. \
+             A host in your own Rust program is not seen here, so ask its API."
         ),
     };
     let mut status = data

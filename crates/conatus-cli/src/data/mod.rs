@@ -199,7 +199,8 @@ impl Data {
             }
             if began.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_told, true) {
                 tracing::warn!(
-                    "Waiting for another command to finish with {}.",
+                    "Waiting for another command to finish with {}. If a Rust program of yours has \
+                     that folder, use the program's dashboard or API.",
                     self.folder.display()
                 );
             }
