@@ -9,9 +9,20 @@ from .build import Build
 from .support import RELEASE, ROOT, run, scratch
 
 # What the examples depend on.
-CRATES = (
-    "axum clap conatus futures_util schemars serde serde_json tempfile tokio tower tracing tracing_subscriber".split()
-)
+CRATES = [
+    "axum",
+    "clap",
+    "conatus",
+    "futures_util",
+    "schemars",
+    "serde",
+    "serde_json",
+    "tempfile",
+    "tokio",
+    "tower",
+    "tracing",
+    "tracing_subscriber",
+]
 INNER_CRATES = [f"conatus_{name}" for name in ["core", "mcp", "models", "protoscript", "restate", "server", "sqlite"]]
 
 CORE = "crates/conatus-core/src"
