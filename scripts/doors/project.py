@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from doors.network import TOKEN
+
 FILE = """
 [models.default]
 name = "scripted:replies.json"
@@ -125,6 +127,8 @@ def write(folder: Path, conatus: Path, outside: str, spares: int, notifies: bool
             manifest = {"schemaVersion": 1, "projectFile": "Project.pts", "exports": exports}
             (each / f"{name}.json").write_text(json.dumps(manifest))
     (folder / "peer/conatus.toml").write_text(PEER)
+    # With no host running, this is how a command knows the token for the server's own.
+    (folder / ".env").write_text(f"CONATUS_TOKEN={TOKEN}\n")
     (folder / "replies.json").write_text(json.dumps({"scripts": SCRIPTS}))
     parts = [FILE.format(outside=outside, conatus=json.dumps(str(conatus)))]
     parts += [NOTIFY.format(outside=outside)] if notifies else []
