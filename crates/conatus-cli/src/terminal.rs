@@ -110,6 +110,16 @@ pub(crate) fn note(line: impl Display) {
     write_error(&clean(&format!("{line}\n")));
 }
 
+/// Does `work`, and says what it is if it does not end at once.
+pub(crate) async fn announcing<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(done) = tokio::time::timeout(std::time::Duration::from_millis(500), &mut work).await {
+        return done;
+    }
+    note(what);
+    work.await
+}
+
 /// Like [`note`], and faint on a terminal.
 pub(crate) fn aside(line: impl Display) {
     if is_rich() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) {

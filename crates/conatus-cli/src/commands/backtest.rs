@@ -13,13 +13,15 @@ use crate::args::Output;
 use crate::data::Data;
 use crate::failure::Result;
 use crate::project::Project;
-use crate::terminal::{count, local_time, one_line, print, write};
+use crate::terminal::{announcing, count, local_time, one_line, print, write};
 
 /// The bytes of one rank's items that stay in memory. The rest wait in a temporary file.
 const IN_MEMORY: usize = 1 << 20;
 /// The most groups that are shown of one rank, and the most items of one group.
 const GROUPS: usize = 200;
 const EXAMPLES: usize = 3;
+
+const READING: &str = "Reading every stored conversation.";
 
 const HEADINGS: [&str; Change::RANKS] = [
     "Would now run unasked",
@@ -64,7 +66,7 @@ async fn list_all(backtest: &Backtest, records: &Records) -> Result {
             spooled = spool(&mut ranks[change.rank()], &change);
         }
     });
-    let coverage = serde_json::to_string(&coverage.await?)?;
+    let coverage = serde_json::to_string(&announcing(READING, coverage).await?)?;
     spooled?;
     write(r#"{"items":["#)?;
     let mut separator = "";
@@ -112,7 +114,7 @@ struct Group {
 async fn summarise(backtest: &Backtest, records: &Records) -> Result {
     let mut sections: [Section; Change::RANKS] = Default::default();
     let coverage = backtest.run(records, |change| sections[change.rank()].add(change));
-    let coverage = coverage.await?;
+    let coverage = announcing(READING, coverage).await?;
     for (heading, section) in HEADINGS.into_iter().zip(&sections) {
         if !section.groups.is_empty() {
             print(heading)?;

@@ -15,7 +15,7 @@ use crate::data::{Access, Data};
 use crate::failure::{Failure, Result};
 use crate::project::Project;
 use crate::story;
-use crate::terminal::{count, note, print, print_json};
+use crate::terminal::{announcing, count, note, print, print_json};
 
 async fn stored(id: &str, place: &Place) -> Result<conatus::Export> {
     let data = Data::at(place)?;
@@ -155,9 +155,8 @@ pub(super) async fn backup(place: &Place, to: PathBuf) -> Result {
             "the records of this folder are in Restate: back them up there",
         ));
     }
-    SqliteStore::open_read_only(data.folder())?
-        .backup(&to)
-        .await?;
+    let store = SqliteStore::open_read_only(data.folder())?;
+    announcing("Copying the whole data file.", store.backup(&to)).await?;
     print(format!(
         "Copied {} to {}.",
         data.folder().display(),
