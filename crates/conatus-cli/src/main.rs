@@ -29,6 +29,11 @@ use serde_json::json;
 use crate::args::{Arguments, LogFormat};
 use crate::failure::Result;
 
+/// A busy host frees on one thread much of what it allocates on another, at which the system's
+/// allocator is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let status = run_and_report(Arguments::parse());
     outlet::flush();
