@@ -218,11 +218,12 @@ pub(crate) fn check_with(path: &Path, connect: Connect) -> Result<(), OpenError>
     Ok(())
 }
 
+/// SQLite does not notice damage inside a text, but we write none that is not UTF-8.
 pub(crate) fn is_damage(cause: &rusqlite::Error) -> bool {
     matches!(
         cause.sqlite_error_code(),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-    )
+    ) || matches!(cause, rusqlite::Error::Utf8Error(..))
 }
 
 pub(crate) fn refusal(path: &Path, cause: &rusqlite::Error) -> OpenError {

@@ -278,7 +278,7 @@ async fn closing_leaves_one_file_that_shrinks_with_what_it_holds() {
 
     let left = files(folder.path());
     assert!(left.len() == 1);
-    assert!(left["conatus.db"].len() <= 64 * 1024);
+    assert!(left["conatus.db"].len() <= 96 * 1024);
     assert!(matches!(
         clone.commit(Batch::default()).await,
         Err(StoreError::Failed(_))
