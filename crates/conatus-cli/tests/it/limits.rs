@@ -330,7 +330,8 @@ fn a_host_whose_folder_is_deleted_acknowledges_nothing() {
         )
     };
     assert_eq!(post().0, 202);
-    std::fs::remove_dir_all(sandbox.path(".conatus")).unwrap();
+    // A reader of the host may make a file there meanwhile.
+    eventually(|| std::fs::remove_dir_all(sandbox.path(".conatus")).ok());
     let (status, body) = post();
     assert_eq!(status, 503, "{body}");
     host.process.logs("was deleted or moved");

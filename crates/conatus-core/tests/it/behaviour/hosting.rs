@@ -75,6 +75,8 @@ async fn a_key_is_one_conversation_for_each_agent_and_a_payload_is_marked_as_dat
     ] {
         host.deliver(percept).await.unwrap();
     }
+    // A worker that stops leaves the second percept of a key to the others.
+    sleep(Duration::from_secs(10)).await;
     host.stop().await;
 
     let records = host.records();
