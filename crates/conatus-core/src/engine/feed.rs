@@ -74,7 +74,7 @@ impl Feed {
     }
 
     /// Enters a percept into the account as filtered, and gives it to no agent. Its source can then
-    /// be told that it has arrived.
+    /// be told that it has arrived. One that is sent again keeps its one entry.
     pub async fn dismiss(
         &self,
         percept: Percept,
@@ -89,6 +89,18 @@ impl Feed {
         let mut agents: Vec<_> = work.iter().map(|(to, _)| Some(to.agent())).collect();
         if agents.is_empty() {
             agents.push(None);
+        }
+        // Its id is not remembered as a repeat, since a later subscription may want it.
+        if let Some(id) = percept.id() {
+            let entries = self.records().account(id).await?;
+            let is_entered = |agent: Option<&str>| {
+                let mut entries = entries.iter();
+                entries.any(|it| it.state == EventState::Filtered && it.agent.as_deref() == agent)
+            };
+            agents.retain(|agent| !is_entered(*agent));
+            if agents.is_empty() {
+                return Ok(Delivery::Filtered);
+            }
         }
         let entry = |agent: Option<&str>| {
             let mut entry = self

@@ -468,3 +468,14 @@ async fn a_sender_with_another_secret_is_a_problem_until_a_delivery_is_taken() {
     tokio::time::sleep(Duration::from_secs(15)).await;
     assert!(site.host.status().await.ok);
 }
+
+#[tokio::test]
+async fn an_event_that_nobody_listens_to_has_one_entry_however_often_it_comes() {
+    let server = server().webhook(github()).unwrap();
+    let site = Site::start(Desk::default().host("alerts/*"), server).await;
+    for _ in 0..3 {
+        let receipt = deliver(&site, "issues", "1", &about("issue")).await.ok();
+        let entries = site.host.records().account(receipt["id"].as_str().unwrap());
+        assert_eq!(entries.await.unwrap().len(), 1);
+    }
+}
