@@ -40,6 +40,7 @@ def workload(*commands: str, figure: str = "") -> Run:
     def run(world: World) -> None:
         with tempfile.TemporaryDirectory() as folder, mock() as port:
             names = {"dir": f"dir={folder}", "port": port, "history": world.history, "turns": world.turns}
+            names["several"] = world.several
             lines = [bench(world.programs, *(word.format_map(names) for word in each.split())) for each in commands]
         line = lines[-1]
         world.samples.append((line[figure] if figure else 1e3 / line["ops_per_s"], line["cpu_us_per_op"] / 1e3))
@@ -56,8 +57,8 @@ START = "startup {dir} conversations={history}"
 PAST_CALLS = "past-calls {dir} calls={history}"
 SEARCH = "search {dir} turns={history} searches=20"
 CASES = [
-    rust("A turn of 3 calls, no store", "input", workload("turn {port} seconds=0.5 history={turns}")),
-    rust("The same, streamed", "input", workload("turn {port} seconds=0.5 history={turns} stream=1")),
+    rust("A turn of 3 calls, no store", "input", workload("turn {port} seconds=0.5 history={several}")),
+    rust("The same, streamed", "input", workload("turn {port} seconds=0.5 history={several} stream=1")),
     rust("The same, durable", "nothing", workload(FILL, "durable {port} {dir} seconds=0.5")),
     rust("The same, through a host", "nothing", workload(FILL, "hosted {port} {dir} seconds=0.5")),
     rust("The same, in one conversation", "input", workload("thread {port} {dir} turns={turns}")),

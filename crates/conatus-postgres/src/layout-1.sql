@@ -40,12 +40,14 @@ CREATE TABLE entries (
 ) WITH (fillfactor = 80);
 CREATE INDEX entries_by_term ON entries USING gin (terms);
 
+-- `OFFSET 0` keeps the join from starting with the entries. Without fresh statistics the server would choose that, and search
+-- the events' index once for each entry.
 CREATE VIEW passages AS
     SELECT tbl, id, key, position, scope, 0::bigint AS sequence, terms FROM entries
     UNION ALL
-    SELECT tbl, id, key, position, scope, sequence, events.terms
-    FROM events JOIN entries ON id = log
-    WHERE tbl = 'conversations' AND events.terms IS NOT NULL;
+    SELECT 'conversations' COLLATE "C", log, key, position, scope, sequence, terms
+    FROM events, LATERAL (SELECT key, position, scope FROM entries WHERE tbl = 'conversations' AND id = log OFFSET 0) AS entry
+    WHERE terms IS NOT NULL;
 
 -- Equal requests are one row. `at` is when to serve it next, and is null while a worker has it and nobody has asked again.
 CREATE TABLE wakes (
